@@ -1,0 +1,1 @@
+"""The packet dissector and wire-format codec for InfiniBand and RoCE."""

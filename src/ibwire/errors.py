@@ -1,0 +1,25 @@
+"""What ibwire raises. Damage inside a packet is never among them: that is `Packet.stop`."""
+
+
+class Error(Exception):
+    """The base of every ibwire error."""
+
+
+class EncodeError(Error, ValueError):
+    """The caller asked for a packet that the wire cannot carry, such as a PSN of 2**24."""
+
+
+class UnknownNameError(Error, LookupError):
+    """No field, header or link goes by this name."""
+
+
+class HexError(Error, ValueError):
+    """Text is not hex in any form that ibwire reads."""
+
+
+class CaptureError(Error):
+    """A capture cannot be read or written. The message names the file, the frame and the cause."""
+
+
+class TruncatedCaptureError(CaptureError):
+    """A capture ends inside a record. Every frame before that record has been delivered."""

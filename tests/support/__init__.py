@@ -1,0 +1,31 @@
+"""What the tests need from outside: shared captures, bundled captures and system programs."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PCAPS = ROOT / "pcaps"
+SHARED = ROOT.parent / "shared" / "captures"
+
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference captures in ../shared")
+
+
+def needs_program(name):
+    return pytest.mark.skipif(shutil.which(name) is None, reason=f"needs {name} on the PATH")
+
+
+def shared_captures():
+    """Every reference capture, as parameters; one skipped parameter where there are none."""
+    paths = sorted(SHARED.glob("*/*.pcap"))
+    return [pytest.param(path, id=path.stem) for path in paths] or [pytest.param(None, marks=needs_shared)]
+
+
+def run(*command, **options):
+    """The standard output of a program that must succeed."""
+    done = subprocess.run([os.fspath(word) for word in command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,166 @@
+"""gzip, xz, bzip2 and zstd, from chunks to chunks. Each library is imported when first needed.
+
+The libraries' file classes will not do: they wait for a full buffer, which stalls a pipe.
+"""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, Protocol
+
+from ibwire.capture.limits import MAX_DECOMPRESSION_WINDOW
+from ibwire.errors import CaptureError, TruncatedCaptureError
+
+# The most that goes into or comes out of a decompressor in one call. A call that meets damage
+# returns nothing, so this also bounds the good bytes that are lost with it.
+_STEP = 16 << 10
+
+_GZIP_FRAMING = 31  # zlib's `wbits` for a gzip header and trailer
+
+
+class Decompressor(Protocol):
+    @property
+    def eof(self) -> bool: ...
+    @property
+    def unused_data(self) -> bytes: ...
+    def decompress(self, data: bytes, max_length: int) -> bytes: ...
+
+
+class Compressor(Protocol):
+    def compress(self, data: bytes, /) -> bytes: ...
+    def flush(self) -> bytes: ...
+
+
+class Library(NamedTuple):
+    compressor: Callable[[], Compressor]
+    decompressor: Callable[[], Decompressor]
+    error: type[Exception]
+
+
+class Compression(NamedTuple):
+    name: str
+    suffix: str
+    magic: tuple[bytes, ...]
+    load: Callable[[], Library]
+
+    def compress(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        compressor = self._library().compressor()
+        yield from map(compressor.compress, chunks)
+        yield compressor.flush()
+
+    def decompress(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """The content of every member, each byte as soon as the input determines it."""
+        library = self._library()
+        member: Decompressor | None = None
+        for data in _in_steps(chunks):
+            while True:
+                if member is None:
+                    data = data.lstrip(b"\0")  # padding may follow a member
+                    if not data:
+                        break
+                    member = library.decompressor()
+                try:
+                    content, data = member.decompress(data, _STEP), b""
+                except library.error as error:
+                    raise self._refusal(error) from error
+                if content:
+                    yield content
+                if member.eof:
+                    member, data = None, member.unused_data
+                elif not content:
+                    break
+        if member is not None:
+            raise TruncatedCaptureError(f"the capture is cut short: the {self.name} stream ends early")
+
+    def _library(self) -> Library:
+        try:
+            return self.load()
+        except ImportError as error:
+            raise CaptureError(f"this Python has no {self.name} support: {error}") from error
+
+    def _refusal(self, error: Exception) -> CaptureError:
+        if "memory" in str(error).lower():  # neither lzma nor zstd has a type for this
+            limit = MAX_DECOMPRESSION_WINDOW >> 20
+            return CaptureError(f"the {self.name} stream needs a window past the limit of {limit} MiB")
+        return CaptureError(f"corrupt {self.name} stream: {error}")
+
+
+def _in_steps(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    for chunk in chunks:
+        for at in range(0, len(chunk), _STEP):
+            yield chunk[at : at + _STEP]
+
+
+def _gzip() -> Library:
+    import zlib
+
+    class GzipDecompressor:
+        """Keeps its unconsumed input, as the other three do, and delivers all that precedes damage."""
+
+        def __init__(self) -> None:
+            self._zlib = zlib.decompressobj(_GZIP_FRAMING)
+            self._pending = b""
+            self._near_damage = False
+            self.eof = False
+            self.unused_data = b""
+
+        def decompress(self, data: bytes, max_length: int) -> bytes:
+            self._pending += data
+            if self._near_damage:
+                return self._creep()
+            before = self._zlib.copy()
+            try:
+                content = self._zlib.decompress(self._pending, max_length)
+            except zlib.error:
+                self._zlib, self._near_damage = before, True
+                return self._creep()
+            self._pending = self._zlib.unconsumed_tail
+            self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+            return content
+
+        def _creep(self) -> bytes:
+            content = b""
+            while self._pending and not content:
+                content, self._pending = self._zlib.decompress(self._pending[:1]), self._pending[1:]
+            return content
+
+    return Library(lambda: zlib.compressobj(wbits=_GZIP_FRAMING), GzipDecompressor, zlib.error)
+
+
+def _xz() -> Library:
+    import lzma
+
+    return Library(
+        lzma.LZMACompressor,
+        lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, memlimit=MAX_DECOMPRESSION_WINDOW),
+        lzma.LZMAError,
+    )
+
+
+def _bzip2() -> Library:
+    import bz2
+
+    return Library(bz2.BZ2Compressor, bz2.BZ2Decompressor, OSError)
+
+
+def _zstd() -> Library:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+
+    window_log = MAX_DECOMPRESSION_WINDOW.bit_length() - 1
+    return Library(
+        lambda: zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: True}),
+        lambda: zstd.ZstdDecompressor(options={zstd.DecompressionParameter.window_log_max: window_log}),
+        zstd.ZstdError,
+    )
+
+
+_ZSTD_SKIPPABLE = tuple(bytes([first]) + b"\x2a\x4d\x18" for first in range(0x50, 0x60))  # pzstd starts so
+
+COMPRESSIONS = (
+    Compression("gzip", ".gz", (b"\x1f\x8b\x08",), _gzip),
+    Compression("xz", ".xz", (b"\xfd7zX",), _xz),
+    Compression("bzip2", ".bz2", tuple(b"BZh%d" % level for level in range(1, 10)), _bzip2),
+    Compression("zstd", ".zst", (b"\x28\xb5\x2f\xfd", *_ZSTD_SKIPPABLE), _zstd),
+)

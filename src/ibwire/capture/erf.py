@@ -1,0 +1,160 @@
+"""Endace's Extensible Record Format: end to end in a bare file, or one to a pcap or pcapng record.
+
+timestamp:64 (little-endian)  more:1 type:7  flags:8  rlen:16  lctr:16  wlen:16
+8-byte extension headers, while `more` is set; 2 filler bytes, for Ethernet; the packet; padding
+"""
+
+from collections.abc import Iterator
+from struct import Struct
+
+from ibwire.capture.links import ERF_TYPES, FLOW_CONTROL, UNKNOWN, WRITTEN_AS_ERF
+from ibwire.capture.messages import locate
+from ibwire.capture.record import NS_PER_SECOND, Record, new_tuple
+from ibwire.capture.stream import Stream
+from ibwire.errors import CaptureError
+
+TIMESTAMP = Struct("<Q")  # seconds, in fixed point with 32 bits of fraction
+FIELDS = Struct(">8xBBHHH")  # type, flags, rlen, lctr, wlen
+HEADER_SIZE = FIELDS.size
+EXTENSION_SIZE = 8
+ETHERNET_FILLER_SIZE = 2
+
+MORE_HEADERS = 0x80
+TYPE_MASK = 0x7F
+PORT_MASK = 0x03
+VARYING_LENGTH = 0x04
+RESERVED_FLAGS = 0x80
+
+METADATA = 27
+PADDING = 48
+ASSIGNED_TYPES = frozenset([*range(1, 30), PADDING])
+
+# Wireshark calls a link packet malformed unless two more bytes follow it and wlen counts them.
+LINK_PACKET_SIZE = 6
+LINK_PACKET_FILLER = b"\0\0"
+
+_MAX_LENGTH = 0xFFFF
+_RECORDS_TO_RECOGNISE = 4
+_PLAUSIBLE_WIRE_LENGTH = 16 << 10  # above any jumbo frame
+_PLAUSIBLE_OVERHEAD = 160  # headers, extension headers and padding
+
+
+def is_erf(stream: Stream) -> bool:
+    """Whether the stream starts with ERF records, which have no magic number.
+
+    One plausible header with a loss counter of zero settles it, so that a pipe is not kept waiting:
+    no text has those two zero bytes, and random bytes pass less than once in ten million.
+    Otherwise it takes several plausible records in a row, or a file that ends where a record does.
+    """
+    at = 0
+    for _ in range(_RECORDS_TO_RECOGNISE):
+        data = stream.peek(at + HEADER_SIZE)
+        if len(data) < at + HEADER_SIZE:
+            return len(data) == at > 0
+        erf_type, flags, size, lost, wire_length = FIELDS.unpack_from(data, at)
+        if not _is_plausible(erf_type & TYPE_MASK, flags, size, wire_length):
+            return False
+        if lost == 0:
+            break
+        at += size
+    return True
+
+
+def _is_plausible(erf_type: int, flags: int, size: int, wire_length: int) -> bool:
+    if erf_type not in ASSIGNED_TYPES or flags & RESERVED_FLAGS or size < HEADER_SIZE:
+        return False
+    if erf_type == PADDING:
+        return size % 8 == 0
+    if erf_type != METADATA and not 0 < wire_length <= _PLAUSIBLE_WIRE_LENGTH:
+        return False
+    in_fixed_slot = not flags & VARYING_LENGTH and size % 8 == 0 and size <= _PLAUSIBLE_WIRE_LENGTH
+    return size <= wire_length + _PLAUSIBLE_OVERHEAD or in_fixed_slot
+
+
+def read(stream: Stream) -> Iterator[Record]:
+    """The records of a bare ERF file."""
+    data, at, number = stream.data, 0, 1
+    try:
+        while True:
+            if at + HEADER_SIZE > len(data):
+                data, at = stream.advance(at, HEADER_SIZE), 0
+                if not data:
+                    return
+            erf_type, _, size, _, _ = FIELDS.unpack_from(data, at)
+            if size < HEADER_SIZE:
+                raise CaptureError(f"corrupt ERF record: its length of {size} is less than its header's")
+            if at + size > len(data):
+                data, at = stream.advance(at, size), 0
+            if erf_type & TYPE_MASK != PADDING:  # Wireshark gives padding no number
+                stamp, packet, wire_length, link, port = unwrap(data, at, at + size)
+                yield new_tuple(Record, (number, to_ns(stamp), packet, wire_length, link, port, None))
+                number += 1
+            at += size
+    except CaptureError as error:
+        locate(error, f"frame {number}")
+        raise
+
+
+def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, int]:
+    """The timestamp, packet, wire length, link and capture port of the record `data[start:stop]`.
+
+    rlen is not consulted: inside pcap, some writers count padding that they do not store.
+    """
+    at = start + HEADER_SIZE
+    if at > stop:
+        raise CaptureError(f"corrupt ERF record: {stop - start} bytes cannot hold its header")
+    erf_type, flags, _, _, wire_length = FIELDS.unpack_from(data, start)
+    more = erf_type & MORE_HEADERS
+    while more:
+        if at + EXTENSION_SIZE > stop:
+            raise CaptureError("corrupt ERF record: its extension headers run past its end")
+        more = data[at] & MORE_HEADERS
+        at += EXTENSION_SIZE
+    link = ERF_TYPES.get(erf_type & TYPE_MASK, UNKNOWN)
+    if link == "ethernet":
+        at += ETHERNET_FILLER_SIZE
+    packet = data[at : at + wire_length if at + wire_length < stop else stop]
+    if (
+        link == FLOW_CONTROL
+        and len(packet) == wire_length
+        and packet[LINK_PACKET_SIZE:] == LINK_PACKET_FILLER
+    ):
+        packet, wire_length = packet[:LINK_PACKET_SIZE], LINK_PACKET_SIZE
+    return TIMESTAMP.unpack_from(data, start)[0], packet, wire_length, link, flags & PORT_MASK
+
+
+def wrap(record: Record, wire_length: int) -> tuple[bytes, int]:
+    """A native packet as an ERF record, and the length which that record has uncut."""
+    packet = record.data
+    if record.link == FLOW_CONTROL and len(packet) == wire_length == LINK_PACKET_SIZE:
+        packet += LINK_PACKET_FILLER
+        wire_length = len(packet)
+    if HEADER_SIZE + wire_length > _MAX_LENGTH:
+        limit = _MAX_LENGTH - HEADER_SIZE
+        raise CaptureError(f"a packet of {wire_length} bytes is past ERF's limit of {limit}")
+    flags = VARYING_LENGTH | record.interface & PORT_MASK
+    header = bytearray(HEADER_SIZE)
+    FIELDS.pack_into(header, 0, WRITTEN_AS_ERF[record.link], flags, HEADER_SIZE + len(packet), 0, wire_length)
+    TIMESTAMP.pack_into(header, 0, from_ns(record.time_ns or 0))
+    return bytes(header) + packet, HEADER_SIZE + wire_length
+
+
+def to_ns(stamp: int) -> int:
+    """The nearest nanosecond. ERF's step is under a quarter of one, so `from_ns` loses nothing."""
+    return (stamp * NS_PER_SECOND + (1 << 31)) >> 32
+
+
+def from_ns(time_ns: int) -> int:
+    """The nearest timestamp. It wraps in 2106, when only pcapng's own time goes on."""
+    return ((time_ns << 32) + NS_PER_SECOND // 2) // NS_PER_SECOND % (1 << 64)
+
+
+def best_time(stamp: int, pcap_time_ns: int) -> int:
+    """The better of the two times that an ERF record has inside pcap.
+
+    A capture card's stamp is the original, and finer than pcap's copy. But ibdump makes its stamp
+    from the pcap time, with 4295 for 2**32 / 10**6, which puts it up to 8 µs late.
+    """
+    microseconds = pcap_time_ns % NS_PER_SECOND // 1000
+    from_ibdump = (stamp - microseconds * 4295) & 0xFFFFFFFF == 0
+    return pcap_time_ns if from_ibdump or not stamp else to_ns(stamp)

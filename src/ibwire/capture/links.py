@@ -1,0 +1,51 @@
+"""The numbers by which containers say what a packet starts with, and our names for them."""
+
+from ibwire.errors import CaptureError
+
+UNKNOWN = "unknown"
+FLOW_CONTROL = "flow-control"
+ERF = "erf"  # never a record's link: the ERF header in front of each packet gives that
+
+# The link types of pcap and pcapng. Where several share a name, the first is the one written.
+LINK_TYPES = {
+    1: "ethernet",
+    101: "ip",
+    228: "ip",  # IPv4 only
+    229: "ip",  # IPv6 only
+    12: "ip",  # before 101 was assigned
+    14: "ip",  # the same, on OpenBSD
+    113: "linux-sll",
+    276: "linux-sll2",
+    197: ERF,
+    247: "infiniband",
+}
+
+ERF_TYPES = {
+    2: "ethernet",
+    11: "ethernet",  # 11, 16 and 20 have a classifier's colour in place of the loss counter
+    16: "ethernet",
+    20: "ethernet",
+    21: "infiniband",
+    25: FLOW_CONTROL,
+}
+
+# Wireshark refuses link type 247, and link packets have no link type at all.
+WRITTEN_AS_ERF = {link: erf_type for erf_type, link in ERF_TYPES.items() if link != "ethernet"}
+
+_WRITTEN_AS = {link: link_type for link_type, link in reversed(LINK_TYPES.items())}
+_WRITTEN_AS |= dict.fromkeys(WRITTEN_AS_ERF, _WRITTEN_AS.pop(ERF))
+
+
+def link_type_for(link: str) -> int:
+    """The link type under which packets of this link are written."""
+    if link not in _WRITTEN_AS:
+        raise CaptureError(f"link {link!r} cannot be written; these can: {', '.join(sorted(_WRITTEN_AS))}")
+    return _WRITTEN_AS[link]
+
+
+def describe_link_types() -> str:
+    """Every link type that is read, for a message."""
+    numbers: dict[str, list[str]] = {}
+    for link_type, link in LINK_TYPES.items():
+        numbers.setdefault(link, []).append(str(link_type))
+    return ", ".join(f"{link} ({', '.join(types)})" for link, types in numbers.items())

@@ -1,0 +1,21 @@
+"""Error messages are built from the inside out: the cause, then the frame, then the file."""
+
+import os
+
+from ibwire.errors import CaptureError
+
+
+def locate(error: CaptureError, place: str) -> None:
+    """Put where it happened in front of the message of an error that is on its way up."""
+    error.args = (f"{place}: {error}",)
+
+
+def name_of(file: object) -> str:
+    """What to call a path or a file object."""
+    name = file if isinstance(file, str | os.PathLike) else getattr(file, "name", None)
+    return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "<stream>"
+
+
+def reason(error: Exception) -> str:
+    """The system's words for a failure, without the errno and the file name."""
+    return getattr(error, "strerror", None) or str(error)

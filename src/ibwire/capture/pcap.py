@@ -1,0 +1,118 @@
+"""Classic pcap (draft-ietf-opsawg-pcap): a file header, then a small header before each packet."""
+
+from collections.abc import Iterator
+from struct import Struct
+from typing import NamedTuple
+
+from ibwire.capture import erf
+from ibwire.capture.limits import MAX_RECORD_SIZE, MAX_WRITTEN_PACKET_SIZE
+from ibwire.capture.links import ERF, LINK_TYPES, describe_link_types, link_type_for
+from ibwire.capture.messages import locate
+from ibwire.capture.payload import stored
+from ibwire.capture.record import NS_PER_SECOND, Record, new_tuple
+from ibwire.capture.stream import Stream
+from ibwire.errors import CaptureError
+
+FILE_HEADER = "4sHH8xII"  # magic, major and minor version, snap length, link type
+FILE_HEADER_SIZE = 24
+RECORD_HEADER = "IIII"  # seconds, ticks, captured length, wire length
+RECORD_HEADER_SIZE = 16
+VERSION = (2, 4)
+LINK_TYPE_MASK = 0xFFFF  # the bits above say how long an FCS the packets end in
+
+_WRITTEN_MAGIC = b"\x4d\x3c\xb2\xa1"
+
+# The magic number gives the byte order and the nanoseconds in a tick.
+MAGIC = {
+    b"\xd4\xc3\xb2\xa1": ("<", 1000),
+    b"\xa1\xb2\xc3\xd4": (">", 1000),
+    _WRITTEN_MAGIC: ("<", 1),
+    b"\xa1\xb2\x3c\x4d": (">", 1),
+}
+
+
+class Layout(NamedTuple):
+    """What the file header says about every record."""
+
+    byte_order: str
+    tick_ns: int
+    link: str
+
+
+def read_layout(stream: Stream) -> Layout:
+    """Interpret the file header, and leave it in the stream."""
+    data = stream.peek(FILE_HEADER_SIZE)
+    if len(data) < FILE_HEADER_SIZE:
+        raise CaptureError(f"the file ends inside its pcap header, after {len(data)} bytes")
+    byte_order, tick_ns = MAGIC[data[:4]]
+    _, major, minor, _, link_word = Struct(byte_order + FILE_HEADER).unpack_from(data)
+    if major != VERSION[0]:
+        raise CaptureError(f"pcap version {major}.{minor} is not supported, only {VERSION[0]}.x")
+    link_type = link_word & LINK_TYPE_MASK
+    if link_type not in LINK_TYPES:
+        raise CaptureError(f"link type {link_type} is not supported; ibwire reads {describe_link_types()}")
+    return Layout(byte_order, tick_ns, LINK_TYPES[link_type])
+
+
+def read(stream: Stream) -> Iterator[Record]:
+    byte_order, tick_ns, link = read_layout(stream)
+    unpack_header = Struct(byte_order + RECORD_HEADER).unpack_from
+    holds_erf = link == ERF
+    data, at, number = stream.data, FILE_HEADER_SIZE, 1
+    try:
+        while True:
+            if at + RECORD_HEADER_SIZE > len(data):
+                data, at = stream.advance(at, RECORD_HEADER_SIZE), 0
+                if not data:
+                    return
+            seconds, ticks, size, wire_length = unpack_header(data, at)
+            if size > MAX_RECORD_SIZE:
+                raise CaptureError(f"a record of {size} bytes is past the limit of {MAX_RECORD_SIZE}")
+            start = at + RECORD_HEADER_SIZE
+            if start + size > len(data):
+                data, start = stream.advance(at, RECORD_HEADER_SIZE + size), RECORD_HEADER_SIZE
+            at = start + size
+            time_ns = seconds * NS_PER_SECOND + ticks * tick_ns
+            if holds_erf:
+                stamp, packet, wire_length, link, port = erf.unwrap(data, start, at)
+                time_ns = erf.best_time(stamp, time_ns)
+                yield new_tuple(Record, (number, time_ns, packet, wire_length, link, port, None))
+            else:
+                if wire_length < size:
+                    wire_length = size
+                yield new_tuple(Record, (number, time_ns, data[start:at], wire_length, link, 0, None))
+            number += 1
+    except CaptureError as error:
+        locate(error, f"frame {number}")
+        raise
+
+
+class Encoder:
+    """Records to a little-endian, nanosecond pcap. The first record decides the link type."""
+
+    _file_header = Struct("<" + FILE_HEADER)
+    _record_header = Struct("<" + RECORD_HEADER)
+
+    def __init__(self) -> None:
+        self._link: str | None = None
+
+    def encode(self, record: Record) -> bytes:
+        prefix = b""
+        if self._link is None:
+            prefix = self._begin(record.link)
+        elif record.link != self._link and link_type_for(record.link) != link_type_for(self._link):
+            raise CaptureError(
+                f"one pcap cannot hold both {self._link} and {record.link} packets; use pcapng"
+            )
+        seconds, ticks = divmod(record.time_ns or 0, NS_PER_SECOND)
+        if seconds >> 32:
+            raise CaptureError(f"a time of {record.time_ns} ns is outside pcap's years, 1970 to 2106")
+        data, wire_length = stored(record)
+        return prefix + self._record_header.pack(seconds, ticks, len(data), wire_length) + data
+
+    def finish(self) -> bytes:
+        return b"" if self._link else self._begin("ethernet")
+
+    def _begin(self, link: str) -> bytes:
+        self._link = link
+        return self._file_header.pack(_WRITTEN_MAGIC, *VERSION, MAX_WRITTEN_PACKET_SIZE, link_type_for(link))

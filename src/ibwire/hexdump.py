@@ -1,0 +1,283 @@
+"""Hex as people paste it, and the dump that ibwire prints.
+
+Text is a dump with offsets, a Python bytes literal, C arrays or plain hex. Whatever a form says twice
+(offsets, the ASCII column, a declared size) must agree, and text with two readings is refused.
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from ibwire.errors import HexError
+
+SIZE_LIMIT = 4 << 20  # characters of text, and bytes that `*` lines may expand it to
+_MAX_WORDS = 64  # in one row; bounds the search for its ASCII column
+
+_OFFSET_OR_DATA = "may start with an offset or with data; put ': ' after an offset, or remove the spaces"
+_PRINTABLE = bytes(byte if 0x20 <= byte < 0x7F else ord(".") for byte in range(256))
+_QUOTES = "\"'`"
+_TYPOGRAPHY = str.maketrans(
+    "\u2018\u2019\u201c\u201d\u201e\u00a0\u2007\u202f\u2011\u2013\u00b7", '\'\'"""   --.', "\ufeff\u200b"
+) | {0x2026: "..."}
+
+
+def _pattern(source: str) -> re.Pattern[str]:
+    r"""Verbose, blind to case, with \h for a hex digit. Possessive repeats keep matching linear."""
+    return re.compile(source.replace(r"\h", "[0-9a-f]"), re.VERBOSE | re.IGNORECASE | re.ASCII)
+
+
+_FENCE = _pattern(r"(```|~~~) [`~]*+ \s*+ (?!\h{2,}$) [a-z+-]*+ $")
+_PROMPT = _pattern(r"(\(\S+\)\s)? (\[?[\w.-]++@[^$\#%]++)? [$\#%] (\s|$) | [\w.]*hexdump\( | bytes\(\w+\)$")
+_SIGN_OF_DUMP = _pattern(r"""
+      (0x)? \h{2,16}: \s++ (0x)? \h{2,}+ (\s|$)                 # a colon after the first word only
+    | (0x)? 0\h{2,6}0 \s{2,}+ (\h\h (\s|$) | \h{4,8} \s\S)      # a wider gap after it
+    | (0x)? 00\h{1,5}0 \s (0x)? \h\h \s++ \S                    # single bytes after it""")
+_HOST_ORDER = _pattern(r"0{7} \s | 0{6} \s++ (\h{4} | \h{8}) (\s|$)")  # plain hexdump and od
+_ROW = _pattern(r"(?P<offset> (0x)? (\h{2,16}: | \h{4,16})) \s++ (?P<rest> (?P<word>(\h\h)++) (\s.*)?)")
+_LAST_OFFSET = _pattern(r"(0x)? \h{4,16}")
+_NEXT_WORD = _pattern(r"\s{1,2} ((?:\h\h)++) (?!\S)")
+# Other lines of a dump are skipped as summaries. These must not be: they may hold bytes.
+_LIKE_A_ROW = _pattern(r"""
+    (\S++\s++){1,2} (\h\h)++ \s++ (\h\h)++ (\s|$) | 0\w{3,9} :? (\s|$) | (\h [\s:,-]*+)++ $ | \*$""")
+_BIT_FIELD = _pattern(r"[01.\s]++ =\s")  # tshark -V: "0000 00.. = Differentiated Services"
+_TITLE = _pattern(r"(?P<name> Data | .+(?=\s\(.{1,16}:$)) \s \( (?P<size>\d{1,9}) \s bytes? \) :?")
+_LITERAL_START = _pattern(r"""(\w++ \s*+ = \s*+)? (\w*+ \( \s*+)? (?=(?-i:b)['"])""")
+_LITERAL = _pattern(r"""(?-i: b(['"]) (
+    (?: \\x[0-9a-fA-F]{2} | \\ (?![4-7][0-7]{2}) [0-7\\'"abfnrtv] | (?!\1|\\) [ -~] )*+ ) \1 [\s\\+]*+ )""")
+# The first form is Wireshark's ASCII column, which may itself hold "*/".
+_COMMENT = _pattern(r"/\*\s.{8}\s\*/ (?=\n|$) | /\* ((?!/\*|\*/) [\s\S])*+ \*/ | //.*")
+_ARRAY = _pattern(r"""
+    \s*+ ((?P<name>[\w\s]++) (\[ (?P<size>\d{0,9}) \])? \s*+ = \s*+)? (\w++\()?
+    [{\[] (?P<body> (?: \s*+ 0x\h\h?+\b \s*+ ,?)*+) \s*+
+    (?P<end> [}\]] \)? ;? (\s*+ unsigned\sint\s\w+_len\s=\s(?P<length>\d{1,9});)? \s*+)?""")
+# Uneven gaps between escapes would be characters of the string, so one gap must serve throughout.
+_ESCAPES = _pattern(r"\\x\h\h (([\s,]*+) \\x\h\h (?: \2 \\x\h\h)*+)? ,?")
+_WORD = _pattern(r"(?:0x)? (\h++)")
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+
+    def error(self, problem: str) -> HexError:
+        return HexError(f"line {self.number}: {self.text[:48]!r}{'...' * (len(self.text) > 48)} {problem}")
+
+
+def format_hex(data: bytes) -> list[str]:
+    """The lines of a dump as `tshark -x` lays it out: offset, 16 bytes, ASCII."""
+    digits = max(4, len(f"{max(len(data) - 1, 0):x}"))
+    rows = ((at, data[at : at + 16]) for at in range(0, len(data), 16))
+    return [f"{at:0{digits}x}  {row.hex(' '):47}   {_ascii(row)}" for at, row in rows]
+
+
+def read_hex(text: str) -> list[bytes]:
+    """The packets in pasted hex: at least one, none empty. Raises HexError where it would have to guess."""
+    if len(text) > SIZE_LIMIT:
+        raise HexError(f"the text is over the limit of {SIZE_LIMIT >> 20} MiB; read it as a capture file")
+    lines = _tidy(text)
+    if any(_SIGN_OF_DUMP.match(line.text) for line in lines) or (lines and _HOST_ORDER.match(lines[0].text)):
+        packets = _read_dumps(lines)
+    elif _LITERAL_START.match(_join(lines).lstrip()):
+        packets = [_read_literal(_join(lines))]
+    else:
+        code = _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), _join(lines))
+        packets = list(_read_arrays(code)) if "{" in code or "[" in code else [_read_plain(code)]
+    if not packets or not all(packets):
+        raise HexError("the text holds no packet; give its bytes as hex digits, such as '02 00 ff ff'")
+    return packets
+
+
+def _ascii(data: bytes) -> str:
+    return data.translate(_PRINTABLE).decode()
+
+
+def _tidy(text: str) -> list[_Line]:
+    """The lines that say something, without what mail, chat and the terminal put around them."""
+    text = text.translate(_TYPOGRAPHY).rstrip()
+    if text.endswith(tuple(_QUOTES)) and text.lstrip()[0] == text[-1] and not text.endswith("```"):
+        text = text[:-1].replace(text[-1], "", 1)
+    lines: list[_Line] = []
+    for number, raw in enumerate(text.splitlines(), 1):
+        line = raw.lstrip("> \t").strip()
+        if line and not _FENCE.match(line) and (lines or not _PROMPT.match(line)):
+            lines.append(_Line(number, line))
+    return lines[:-1] if lines and _PROMPT.fullmatch(lines[-1].text) else lines
+
+
+def _join(lines: list[_Line]) -> str:
+    """The lines as one text in which each keeps its number."""
+    pairs = pairwise([_Line(1, ""), *lines])
+    return "".join("\n" * (line.number - above.number) + line.text for above, line in pairs)
+
+
+def _line_at(text: str, at: int) -> _Line:
+    at = len(text) - len(text[at:].lstrip())
+    return _Line(text.count("\n", 0, at) + 1, text[at:].partition("\n")[0])
+
+
+def _read_plain(text: str) -> bytes:
+    bare = (line.strip().rstrip("\\ \t").strip(_QUOTES + " \t") for line in text.split("\n"))
+    lines = [_Line(number, line) for number, line in enumerate(bare, 1) if line]
+    if "\\x" in text:
+        if bad := next((line for line in lines if not _ESCAPES.fullmatch(line.text)), None):
+            raise bad.error("is not only \\xNN escapes; put a Python string that has characters in b'...'")
+        return bytes.fromhex("".join(re.sub(r"\\.|,", "", line.text) for line in lines))
+    words = [_Line(line.number, word) for line in lines for word in re.findall(r"[^\s:,-]+", line.text)]
+    if bad := next((word for word in words if not _WORD.fullmatch(word.text)), None):
+        raise bad.error("is not hex; remove it, or paste the whole dump with its offsets")
+    digits = [word.text.lower().removeprefix("0x") for word in words]
+    if len(words) > 1 and all(word.text[1:2] in ("x", "X") and len(word.text) <= 4 for word in words):
+        return bytes(int(byte, 16) for byte in digits)
+    # One long run that an editor wrapped may break inside a byte.
+    wrapped = len(words) == len(lines) and len({len(run) for run in digits[:-1]}) == 1 and len(digits[0]) > 32
+    odd = [word for word in words if len(word.text) % 2]
+    if odd and (len(odd) % 2 or not wrapped):
+        raise odd[-1 if wrapped else 0].error("has an odd number of digits; write two for each byte")
+    _refuse_columns(lines, words, digits)
+    return bytes.fromhex("".join(digits))
+
+
+def _refuse_columns(lines: list[_Line], words: list[_Line], digits: list[str]) -> None:
+    """Offsets or an ASCII column can pass for plain hex. The first line gives them away."""
+    count = sum(word.number == words[0].number for word in words)
+    if 1 < count < len(words):
+        step = int(digits[count], 16) - int(digits[0], 16)
+        if step * 2 == len("".join(digits[1:count])) and (len(digits[0]) >= 4 or step == 16):
+            raise lines[0].error(_OFFSET_OR_DATA)
+    if (
+        count > 2
+        and "".join(digits[: count - 1]) == words[count - 1].text.encode().hex()
+        and "  " in lines[0].text
+    ):
+        raise lines[0].error("seems to end in an ASCII column; remove that, or the spaces before it")
+
+
+def _read_literal(text: str) -> bytes:
+    at = min(found for found in (text.find("b'"), text.find('b"')) if found >= 0)
+    start, parts = _line_at(text, at), []
+    while literal := _LITERAL.match(text, at):
+        parts.append(literal[2])
+        at = literal.end()
+    if text[at:].strip(") \n"):
+        raise _line_at(text, at).error("is not part of one bytes literal; check its quotes and escapes")
+    if re.fullmatch(r"([0-9a-fA-F]{2})++", "".join(parts)):
+        raise start.error("may be hex digits or ASCII bytes; remove the b and the quotes if it is hex")
+    return b"".join(part.encode().decode("unicode_escape").encode("latin-1") for part in parts)
+
+
+def _read_arrays(text: str) -> Iterator[bytes]:
+    at = 0
+    while at < len(text):
+        array = _ARRAY.match(text, at)
+        if not array or not array["end"]:
+            line = _line_at(text, array.end() if array and array.end() < len(text) else at)
+            raise line.error("does not fit a byte array; write it as {0x02, 0xff}, with both brackets")
+        data = bytes(int(byte, 16) for byte in _WORD.findall(array["body"]))
+        if (size := array["size"] or array["length"]) and int(size) != len(data):
+            raise _line_at(text, at).error(f"declares {size} bytes but has {len(data)}; copy all of it")
+        if not re.search(r"\bpkt\d+_\d+$", array["name"] or ""):  # Wireshark's further data sources
+            yield data
+        at = array.end()
+
+
+def _split_dumps(lines: list[_Line]) -> list[tuple[_Line | None, list[_Line]]]:
+    """The rows of each dump, with the summary or title right above them."""
+    dumps: list[tuple[_Line | None, list[_Line]]] = []
+    heading = None
+    for line in lines:
+        row = _ROW.fullmatch(line.text)
+        if _BIT_FIELD.match(line.text) or not (row or _LIKE_A_ROW.match(line.text)):
+            heading = line
+            continue
+        if not dumps or (row and not row["offset"].strip("0xX:")):
+            dumps.append((heading, []))
+        dumps[-1][1].append(line)
+        heading = None
+    return dumps
+
+
+def _read_dumps(lines: list[_Line]) -> list[bytes]:
+    packets: list[bytes] = []
+    room, in_frame, summarised = SIZE_LIMIT, False, False
+    for heading, rows in _split_dumps(lines):
+        data = _read_rows(rows, room)
+        room -= len(data)
+        title = _TITLE.fullmatch(heading.text) if heading else None
+        if heading and title and int(title["size"]) != len(data):
+            raise heading.error(f"is followed by {len(data)} bytes; copy the whole dump")
+        source = title["name"].split(" ")[0] if title else ""
+        if source in ("Frame", "Packet") or not title:
+            in_frame = bool(title)
+        elif in_frame or source in ("Reassembled", "Data"):
+            continue  # one of Wireshark's further data sources
+        # tcpdump -v dumps a payload that it cannot decode, such as PFC, and then the packet itself.
+        if summarised and not heading and rows[0].text.startswith("0x") and packets[-1] in data:
+            packets.pop()
+        summarised = bool(heading)
+        packets.append(data)
+    return packets
+
+
+def _read_rows(lines: list[_Line], room: int) -> bytes:
+    data, last, repeat = bytearray(), b"", False
+    has_column = column = None
+    for line in lines:
+        if line.text == "*" and last:
+            repeat = True
+            continue
+        row = _ROW.fullmatch(line.text)
+        if not row and not (data and _LAST_OFFSET.fullmatch(line.text)):
+            raise line.error("is not a row of the dump (an offset, then bytes); correct or remove it")
+        if _HOST_ORDER.match(line.text):
+            raise line.error("may have swapped bytes or octal offsets; use hexdump -C or od -Ax -tx1z")
+        offset = int(row["offset"].rstrip(":") if row else line.text, 16)
+        if repeat and offset > room:
+            raise line.error(f"takes the dump over the limit of {SIZE_LIMIT >> 20} MiB; check the offset")
+        if repeat:
+            data += last * ((offset - len(data)) // len(last))
+        if offset != len(data):
+            raise line.error(f"has offset {offset:#x} after {len(data):#x} bytes; copy the whole dump")
+        last, repeat = b"", False
+        if row:
+            last, column = _read_row(line, row, has_column)
+            data += last
+            # A row of spaces has a blank column, which settles nothing.
+            has_column = has_column or (column if last.strip(b" ") else None)
+    if repeat:
+        raise lines[-1].error("repeats a row up to an offset that is missing; copy the dump's last line")
+    if has_column and not column and last.strip(b" "):
+        raise lines[-1].error("lacks the ASCII column of the rows above, so it may be cut; copy all of it")
+    if len(lines) == 1 and not has_column and not re.search(r":|\s\s|\t", lines[0].text):
+        raise lines[0].error(_OFFSET_OR_DATA)
+    return bytes(data)
+
+
+def _read_row(line: _Line, row: re.Match[str], has_column: bool | None) -> tuple[bytes, bool]:
+    """A row's bytes, and whether an ASCII column follows. `has_column` is what the rows above showed."""
+    rest, width = row["rest"], len(row["word"])
+    ends = [width]
+    while len(ends) < _MAX_WORDS and (word := _NEXT_WORD.match(rest, ends[-1])) and len(word[1]) <= width:
+        ends.append(word.end())
+        if len(word[1]) < width:
+            break
+    all_hex = ends[-1] == len(rest)
+    # The column may look like more words. It starts where it spells out the bytes before it.
+    for end in [] if all_hex and has_column is False else reversed(ends):
+        data, column = bytes.fromhex(rest[:end]), "".join(rest[end:].split())
+        if len(column) > len(data) + 2:
+            break
+        shown = _ascii(data)
+        for plain in (shown.replace(" ", ""), shown.replace(" ", ".")):
+            if column and column in (plain, f"|{plain}|", f">{plain}<"):
+                if all_hex and has_column is None and "  " in line.text and not rest.startswith("  ", end):
+                    continue  # the spacing is intact, and sets no column apart
+                if all_hex and has_column is None and "  " not in line.text:
+                    raise line.error("may end in bytes or in ASCII; paste it with its spacing intact")
+                return data, True
+    if not all_hex:
+        problem = (
+            "is neither bytes nor their ASCII; correct or remove it, and avoid xxd -e, which swaps bytes"
+        )
+        raise _Line(line.number, rest[ends[-1] :].strip()).error(problem)
+    return bytes.fromhex(rest), False

@@ -65,7 +65,7 @@ class Compression(NamedTuple):
                 if content:
                     yield content
                 if member.eof:
-                    member, data = None, member.unused_data
+                    data, member = member.unused_data, None
                 elif not content:
                     break
         if member is not None:

@@ -32,6 +32,7 @@ OTHER_FRAMES = frozenset([9, 0x204, 0x216, 0x221, 0xBAD, 0x40000BAD])
 BLOCK_HEADER_SIZE = 8
 BLOCK_TRAILER_SIZE = 4
 MIN_BLOCK_SIZE = BLOCK_HEADER_SIZE + BLOCK_TRAILER_SIZE
+MIN_SECTION_HEADER_SIZE = 28
 
 FIXED_FIELDS = {
     SECTION_HEADER: "IHHq",  # byte-order magic, major and minor version, section length
@@ -190,6 +191,8 @@ def _bad_size(size: int) -> CaptureError:
 
 
 def read(stream: Stream) -> Iterator[Record]:
+    if len(stream.peek(MIN_SECTION_HEADER_SIZE)) < MIN_SECTION_HEADER_SIZE:
+        raise CaptureError(f"the file ends inside its pcapng header, after {len(stream.data)} bytes")
     section = Section("<", 0)  # enough to recognise the first section header
     data, at, number = stream.data, 0, 1
     try:

@@ -250,9 +250,7 @@ def test_text_over_the_limit_is_refused():
         read_hex("00" * SIZE_LIMIT)
 
 
-@pytest.mark.parametrize(
-    "unit", ["0", "0 ", " ", "/* ", "a@", "( ", "b'", "{0x1}", "\\x00", "`", "0000: 00\n"]
-)
+@pytest.mark.parametrize("unit", ["0", "0 ", " ", "/* ", "a@", "( ", "b'", "{0x1}", "\\x00", "`", "0000: 00\n"])
 @pytest.mark.parametrize("head", ["", f"{ROW}\n"], ids=["alone", "after a row"])
 def test_long_repetitive_text_is_refused_in_good_time(head, unit):
     start = time.process_time()

@@ -23,3 +23,7 @@ class CaptureError(Error):
 
 class TruncatedCaptureError(CaptureError):
     """A capture ends inside a record. Every frame before that record has been delivered."""
+
+
+class CaptureWarning(UserWarning):
+    """A capture ends inside a record, as when its writer was stopped. The frames before it were read."""

@@ -145,11 +145,7 @@ def _refuse_columns(lines: list[_Line], words: list[_Line], digits: list[str]) -
         step = int(digits[count], 16) - int(digits[0], 16)
         if step * 2 == len("".join(digits[1:count])) and (len(digits[0]) >= 4 or step == 16):
             raise lines[0].error(_OFFSET_OR_DATA)
-    if (
-        count > 2
-        and "".join(digits[: count - 1]) == words[count - 1].text.encode().hex()
-        and "  " in lines[0].text
-    ):
+    if count > 2 and "".join(digits[: count - 1]) == words[count - 1].text.encode().hex() and "  " in lines[0].text:
         raise lines[0].error("seems to end in an ASCII column; remove that, or the spaces before it")
 
 
@@ -276,8 +272,6 @@ def _read_row(line: _Line, row: re.Match[str], has_column: bool | None) -> tuple
                     raise line.error("may end in bytes or in ASCII; paste it with its spacing intact")
                 return data, True
     if not all_hex:
-        problem = (
-            "is neither bytes nor their ASCII; correct or remove it, and avoid xxd -e, which swaps bytes"
-        )
+        problem = "is neither bytes nor their ASCII; correct or remove it, and avoid xxd -e, which swaps bytes"
         raise _Line(line.number, rest[ends[-1] :].strip()).error(problem)
     return bytes.fromhex(rest), False

@@ -169,9 +169,7 @@ def mutated(draw, originals):
 
 
 plain_files = st.sampled_from(list(SAMPLES.values()))
-compressed_files = st.builds(
-    lambda f, data: f(data), st.sampled_from(list(COMPRESSORS.values())), plain_files
-)
+compressed_files = st.builds(lambda f, data: f(data), st.sampled_from(list(COMPRESSORS.values())), plain_files)
 often = settings(max_examples=settings().max_examples * 4)
 
 

@@ -207,8 +207,7 @@ def test_time_of_erf_inside_pcapng_is_the_blocks_where_it_has_one():
 
 
 @pytest.mark.parametrize(
-    "program",
-    [pytest.param(name, marks=needs_program(name)) for name in ("gzip", "xz", "bzip2", "zstd", "pzstd")],
+    "program", [pytest.param(name, marks=needs_program(name)) for name in ("gzip", "xz", "bzip2", "zstd", "pzstd")]
 )
 def test_compressed_in_several_members(filtered, program):
     generator = random.Random(2)
@@ -227,7 +226,5 @@ def test_no_decompressor_is_imported_for_a_plain_file():
         "assert len(list(ibwire.capture.read_records(sys.stdin.buffer))) == 3;"
         "print(*set(sys.modules) - before)"
     )
-    done = subprocess.run(
-        [sys.executable, "-c", script], input=SAMPLES["pcap"], capture_output=True, check=True
-    )
+    done = subprocess.run([sys.executable, "-c", script], input=SAMPLES["pcap"], capture_output=True, check=True)
     assert not {b"lzma", b"bz2", b"backports.zstd", b"compression.zstd", b"numpy"} & set(done.stdout.split())

@@ -51,9 +51,7 @@ def test_pcapng_round_trip(records):
 
 @pytest.mark.parametrize("format", ["pcap", "pcapng"])
 def test_number_is_ignored_and_what_is_missing_is_filled_in(format):
-    assert round_trip([Record(7, None, ACK, 0, "infiniband")], format) == [
-        Record(1, 0, ACK, 30, "infiniband")
-    ]
+    assert round_trip([Record(7, None, ACK, 0, "infiniband")], format) == [Record(1, 0, ACK, 30, "infiniband")]
 
 
 @needs_program("tshark")

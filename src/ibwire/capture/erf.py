@@ -114,11 +114,7 @@ def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, in
     if link == "ethernet":
         at += ETHERNET_FILLER_SIZE
     packet = data[at : at + wire_length if at + wire_length < stop else stop]
-    if (
-        link == FLOW_CONTROL
-        and len(packet) == wire_length
-        and packet[LINK_PACKET_SIZE:] == LINK_PACKET_FILLER
-    ):
+    if link == FLOW_CONTROL and len(packet) == wire_length and packet[LINK_PACKET_SIZE:] == LINK_PACKET_FILLER:
         packet, wire_length = packet[:LINK_PACKET_SIZE], LINK_PACKET_SIZE
     return TIMESTAMP.unpack_from(data, start)[0], packet, wire_length, link, flags & PORT_MASK
 

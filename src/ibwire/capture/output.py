@@ -50,9 +50,7 @@ def _output(path: Path, inputs: Inputs) -> AbstractContextManager[BinaryIO]:
 def _refuse_an_input(path: Path, existing: os.stat_result, inputs: Inputs) -> None:
     for source in inputs:
         with suppress(OSError):  # what is not on disk cannot be overwritten
-            status = (
-                Path(source).stat() if isinstance(source, str | os.PathLike) else os.fstat(source.fileno())
-            )
+            status = Path(source).stat() if isinstance(source, str | os.PathLike) else os.fstat(source.fileno())
             if os.path.samestat(existing, status):
                 raise CaptureError(f"{path}: cannot write: it is also the input, {name_of(source)}")
 

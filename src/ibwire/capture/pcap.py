@@ -101,9 +101,7 @@ class Encoder:
         if self._link is None:
             prefix = self._begin(record.link)
         elif record.link != self._link and link_type_for(record.link) != link_type_for(self._link):
-            raise CaptureError(
-                f"one pcap cannot hold both {self._link} and {record.link} packets; use pcapng"
-            )
+            raise CaptureError(f"one pcap cannot hold both {self._link} and {record.link} packets; use pcapng")
         seconds, ticks = divmod(record.time_ns or 0, NS_PER_SECOND)
         if seconds >> 32:
             raise CaptureError(f"a time of {record.time_ns} ns is outside pcap's years, 1970 to 2106")

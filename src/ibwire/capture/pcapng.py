@@ -74,8 +74,7 @@ class Section:
         self.block_header = Struct(byte_order + "II").unpack_from
         self.block_trailer = Struct(byte_order + "I").unpack_from
         self._packet_fields = {
-            kind: Struct(byte_order + FIXED_FIELDS[kind]).unpack_from
-            for kind in (ENHANCED_PACKET, OBSOLETE_PACKET)
+            kind: Struct(byte_order + FIXED_FIELDS[kind]).unpack_from for kind in (ENHANCED_PACKET, OBSOLETE_PACKET)
         }
 
     def following(self, magic: bytes) -> "Section":
@@ -148,9 +147,7 @@ class Section:
                 number = self.first_interface + int(stand_in[1])
         tick_ns = 0 if NS_PER_SECOND % ticks_per_second else NS_PER_SECOND // ticks_per_second
         link = LINK_TYPES.get(link_type, UNKNOWN)
-        self.interfaces.append(
-            Interface(number, link, snap_length, ticks_per_second, tick_ns, offset * NS_PER_SECOND)
-        )
+        self.interfaces.append(Interface(number, link, snap_length, ticks_per_second, tick_ns, offset * NS_PER_SECOND))
 
     def _split(self, kind: int, body: bytes) -> tuple[tuple[int, ...], bytes]:
         """A block's fixed fields, and what follows them."""

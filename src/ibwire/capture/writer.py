@@ -43,9 +43,7 @@ def write_records(
         suffix = (name.with_suffix("") if compression else name).suffix
         format = "pcapng" if suffix == ".pcapng" else "pcap"
     if format not in _ENCODERS:
-        raise CaptureError(
-            f"{name_of(target)}: cannot write format {format!r}, only {' or '.join(_ENCODERS)}"
-        )
+        raise CaptureError(f"{name_of(target)}: cannot write format {format!r}, only {' or '.join(_ENCODERS)}")
     count = 0
 
     def encoded(encoder: Encoder) -> Iterator[bytes]:

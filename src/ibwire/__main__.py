@@ -1,0 +1,3 @@
+from ibwire.cli import main
+
+main()

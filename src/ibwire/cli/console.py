@@ -1,0 +1,29 @@
+"""Standard output and standard error."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from ibwire.render.style import Style, printable
+
+
+def style_for(colour: str, link_rate: int | None = None) -> Style:
+    is_wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return Style(colour == "always" or (colour == "auto" and is_wanted), link_rate)
+
+
+def say(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def say_json(value: Any) -> None:
+    """One line, in ASCII, so that no text from a capture reaches the terminal unescaped."""
+    sys.stdout.write(json.dumps(value) + "\n")
+
+
+def complain(message: str) -> None:
+    sys.stdout.flush()
+    lines = "\n".join(map(printable, message.split("\n")))
+    sys.stderr.write(f"ibwire: {lines}\n")

@@ -1,0 +1,103 @@
+"""`ibwire decode`"""
+
+import codecs
+import sys
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from ibwire.cli import options
+from ibwire.cli.console import say, say_json, style_for
+from ibwire.codec import decoder
+from ibwire.codec.guess import Guess, guess_link
+from ibwire.errors import HexError
+from ibwire.hexdump import SIZE_LIMIT, format_hex, read_hex
+from ibwire.render.as_json import SCHEMA, packet_json
+from ibwire.render.tree import packet_tree
+from ibwire.units import counted
+
+
+@click.command()
+@click.argument("words", nargs=-1, metavar="[HEX]...")
+@click.option(
+    "--link",
+    metavar="LINK",
+    help="ethernet, infiniband, flow-control, ip, linux-sll, linux-sll2, or the header that comes first, "
+    "such as grh or bth. By default, whichever reading holds together best.",
+)
+@options.hex_dump
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each packet.")
+@options.udp_ports
+@options.link_rate
+@options.colour
+def decode(
+    words: tuple[str, ...],
+    link: str | None,
+    hex_dump: bool,
+    as_json: bool,
+    udp_ports: tuple[int, ...],
+    link_rate: int | None,
+    colour: str,
+) -> None:
+    """Show every field of bytes pasted as hex.
+
+    Plain hex, with spaces, colons, 0x or \\x, or a dump from xxd, hexdump -C, tcpdump or Wireshark. Give it
+    as arguments, as the name of a text file, or on standard input.
+
+    \b
+    Examples:
+      ibwire decode 01 0d 52 1b f9 c9
+      tcpdump -r trace.pcap -c 1 -xx | ibwire decode
+    """
+    style = style_for(colour, link_rate)
+    for number, data in enumerate(_packets(words), 1):
+        packet, reason = (
+            Guess(decoder.decode(data, link, udp_ports=udp_ports), "") if link else guess_link(data, udp_ports)
+        )
+        if as_json:
+            about = {"number": number, "captured_length": len(data), "link": packet.link, "link_assumed": not link}
+            say_json({"schema": SCHEMA, "frame": about} | packet_json(packet))
+            continue
+        assumed = f" (assumed: {reason}; --link gives another)" if reason else ""
+        title = f"{style.paint('title', f'Packet {number}')}: {counted(len(data), 'byte')}, link {packet.link}{assumed}"
+        say([*[""] * (number > 1), title, *packet_tree(packet, style), *(["", *format_hex(data)] if hex_dump else [])])
+
+
+def _packets(words: tuple[str, ...]) -> list[bytes]:
+    if words in ((), ("-",)):
+        if sys.stdin is None:
+            raise click.UsageError("give the hex as arguments, or on standard input")
+        if sys.stdin.isatty():
+            click.echo("Paste the hex, then press Ctrl-D.", err=True)
+        return _read(sys.stdin.buffer, "standard input")
+    try:
+        return read_hex(" ".join(words))
+    except HexError:
+        if len(words) > 1 or not _is_file(words[0]):
+            raise
+    try:
+        with Path(words[0]).open("rb") as file:
+            return _read(file, words[0])
+    except OSError as error:
+        raise HexError(f"{words[0]}: {error.strerror}") from None
+
+
+def _is_file(name: str) -> bool:
+    try:
+        return Path(name).exists()
+    except OSError:
+        return False
+
+
+def _read(stream: BinaryIO, name: str) -> list[bytes]:
+    data = stream.read(SIZE_LIMIT + 1)
+    if len(data) > SIZE_LIMIT:
+        raise HexError(f"{name}: more than {SIZE_LIMIT:,} bytes of text; for a capture file, use `ibwire dissect`")
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if b"\0" in data and not is_utf16:
+        raise HexError(f"{name}: this is not text; for a capture file, use `ibwire dissect`")
+    try:
+        return read_hex(data.decode("utf-16" if is_utf16 else "utf-8", "replace"))
+    except HexError as error:
+        raise HexError(f"{name}: {error}") from None

@@ -1,0 +1,252 @@
+"""What a well-formed packet looks like. Each rule judges one packet alone; CRCs have verdicts of their own."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.stack import Stack
+from ibwire.codec.walk import MAX_HEADERS
+from ibwire.headers import (
+    AETH,
+    ARP,
+    BTH,
+    DCETH,
+    GRH,
+    ICMP,
+    LRH,
+    PFC,
+    RETH,
+    TCP,
+    AckKind,
+    Ethernet,
+    FlowControl,
+    ICMPv6,
+    IPv4,
+    IPv6Extension,
+    LinkOp,
+    NakCode,
+    Pause,
+    Service,
+)
+from ibwire.headers.crcs import VCRC
+from ibwire.headers.extensions import WHOLE_WRITES
+from ibwire.headers.flow_control import MAC_CONTROL_ADDRESS
+from ibwire.headers.operations import OPERATIONS, PROVEN, Payload, label
+from ibwire.headers.routing import MANAGEMENT_VL, NEXT_IS_BTH
+from ibwire.registry.header import Header
+from ibwire.units import counted
+
+Severity = Literal["error", "warning", "info"]
+
+
+class Problem(NamedTuple):
+    code: str
+    severity: Severity
+    message: str
+    # Problems of one code and kind are reported together.
+    kind: str = ""
+
+
+Judge = Callable[[DecodedPacket], Iterable[Problem]]
+
+
+class Rule(NamedTuple):
+    judge: Judge
+    on: tuple[type[Header], ...]
+    reads: tuple[str, ...]
+
+    def applies(self, stack: Stack) -> bool:
+        return all(cls._spec in stack.innermost for cls in self.on)
+
+
+RULES: list[Rule] = []
+
+
+def _rule(*on: type[Header], reads: str = "") -> Callable[[Judge], Judge]:
+    """A rule for packets that have all of these headers. It must name every field that it reads."""
+
+    def enter(judge: Judge) -> Judge:
+        RULES.append(Rule(judge, on, tuple(reads.split())))
+        return judge
+
+    return enter
+
+
+_FABRIC = {cls._spec for cls in (LRH, GRH, BTH, FlowControl, Pause, PFC)}
+_HOST = {cls._spec for cls in (ARP, TCP, ICMP, ICMPv6)}
+
+
+def _concerns_us(packet: DecodedPacket) -> bool:
+    """It is RDMA or flow control, or it stops before anyone can tell."""
+    specs = packet._stack.innermost.keys() | ({packet._blocked.spec} if packet._blocked else set())
+    return bool(specs & _FABRIC) or (packet._blocked is not None and not specs & _HOST)
+
+
+def _severity(packet: DecodedPacket) -> Severity:
+    """Of a departure from what the opcode calls for."""
+    return "error" if packet.bth.opcode in PROVEN else "warning"
+
+
+def _declared_ends(packet: DecodedPacket) -> dict[str, int]:
+    """Where each of the lengths around the BTH says that the packet ends."""
+    return {bound.name: bound.end(bytes(packet)) for placed in packet._stack.carriers if (bound := placed.bound)}
+
+
+_LENGTHS = "lrh.packet_length grh.payload_length ipv4.total_length ipv6.payload_length udp.length"
+
+
+@_rule(BTH, reads=_LENGTHS)
+def _lengths_agree(packet: DecodedPacket) -> Iterator[Problem]:
+    ends = _declared_ends(packet)
+    if len(set(ends.values())) > 1:
+        each = " but ".join(f"at byte {end} by {name} ({packet[name]})" for name, end in ends.items())
+        yield Problem("length.mismatch", "error", f"The packet ends {each}.")
+
+
+@_rule(reads=f"bth.opcode {_LENGTHS}")
+def _nothing_is_missing(packet: DecodedPacket) -> Iterator[Problem]:
+    stop = packet.stop
+    if not stop or not _concerns_us(packet):
+        return
+    bounds = packet._stack.bounds
+    if stop.limit == "depth":
+        yield Problem("limit.depth", "warning", f"Only the first {MAX_HEADERS} headers of a packet are decoded.")
+    elif packet._blocked and packet._blocked.refusal:
+        yield Problem("length.short", "warning", f"{stop.limit} is less than the header's fixed part.", stop.limit)
+    elif bounds and stop.limit == bounds[-1].name:
+        if packet.bth and packet._blocked:
+            message = f"{label(packet.bth.opcode)} lacks a header that its opcode calls for: {stop}."
+            yield Problem("header.missing", _severity(packet), message)
+        else:
+            is_rdma = packet.icrc or packet.lrh or packet.grh
+            yield Problem("length.short", "error" if is_rdma else "warning", f"A length is too small: {stop}.")
+    elif len(ends := set(_declared_ends(packet).values())) < 2 or min(ends) > packet.captured_length:
+        yield _cut(packet)
+
+
+def _cut(packet: DecodedPacket) -> Problem:
+    stop = packet.stop
+    assert stop
+    if stop.limit == "snaplen":
+        message = (
+            f"Cut by the capture's snap length: {packet.captured_length} of {packet.wire_length} bytes were "
+            "kept, so CRCs are unchecked. Capture with -s 0 to check them."
+        )
+        return Problem("capture.cut", "info", message, "snaplen")
+    if stop.layer == VCRC.name and not stop.have:
+        return Problem("capture.cut", "info", "The capture does not store the VCRC, so it is unchecked.", "vcrc")
+    sizes = f"{packet.captured_length} bytes where {packet.declared_length} are declared"
+    sizes = sizes if packet.declared_length > packet.captured_length else str(stop)
+    if packet.lrh:
+        message = f"Shorter on the wire than its LRH says ({sizes}): it was cut, or lrh.packet_length is wrong."
+        return Problem("length.long", "warning", message)
+    message = (
+        f"Already short when it was captured ({sizes}), so the ICRC is unchecked. A mirror that truncates "
+        "does this, and so does a switch that trims packets instead of dropping them."
+    )
+    return Problem("capture.cut", "info", message, "wire")
+
+
+@_rule(BTH, reads="lrh.version grh.version ipv4.version ipv6.version bth.version")
+def _versions(packet: DecodedPacket) -> Iterator[Problem]:
+    for placed in packet._stack.carriers:
+        version = placed.spec.fields.get("version")
+        if version and packet[version.name] != version.default:
+            message = f"{version.name} is {packet[version.name]}, not {version.default}."
+            yield Problem("version.bad", "error", message, version.name)
+
+
+@_rule(BTH)
+def _network_headers(packet: DecodedPacket) -> Iterator[Problem]:
+    for placed in packet._stack.carriers:
+        name = placed.spec.name
+        if (verdict := packet.checksum(name)) and verdict.status == "bad":
+            # Adapters drop a packet for its IP checksum, but most ignore the UDP one.
+            severity: Severity = "error" if placed.spec.cls is IPv4 else "warning"
+            yield Problem("checksum.bad", severity, f"{name}.checksum is wrong.", name)
+        if sum(placed.tail) and placed.spec.cls in (IPv4, IPv6Extension):
+            message = (
+                "RoCE with IP options or extension headers, which adapters may refuse. "
+                "ibwire counts them in the ICRC, unmasked."
+            )
+            yield Problem("ip.options", "warning", message)
+
+
+@_rule(GRH, reads="grh.next_header")
+def _grh_announces_a_bth(packet: DecodedPacket) -> Iterator[Problem]:
+    if packet.grh.next_header != NEXT_IS_BTH:
+        message = f"grh.next_header is {packet.grh.next_header:#04x}, not {NEXT_IS_BTH:#04x}, so no BTH was read."
+        yield Problem("grh.next_header", "error", message)
+
+
+@_rule(BTH, reads="bth.opcode")
+def _opcode_is_known(packet: DecodedPacket) -> Iterator[Problem]:
+    opcode = packet.bth.opcode
+    if DCETH in packet:
+        message = "Mellanox's DC transport, by all signs: RD's opcodes, without RD's layout. Its own header is opaque."
+        yield Problem("opcode.dc", "info", message)
+    elif opcode not in OPERATIONS:
+        message = f"ibwire does not know this {label(opcode)}; what follows the BTH is left opaque."
+        yield Problem("opcode.unknown", "info", message, str(opcode))
+    elif packet.bth.service == Service.RD:
+        message = "Read as RD. Mellanox's DC uses the same opcodes; if this is DC, the fields after the BTH are wrong."
+        yield Problem("opcode.rd_or_dc", "info", message)
+
+
+@_rule(BTH, reads="bth.opcode bth.pad_count reth.dma_length")
+def _payload_fits_the_opcode(packet: DecodedPacket) -> Iterator[Problem]:
+    bth, size, stack = packet.bth, packet.payload_length, packet._stack
+    if size is None or packet._blocked or len(set(_declared_ends(packet).values())) > 1:
+        return
+    room = packet.declared_length - stack.size - sum(seal.crc.size for seal in stack.crcs.values())
+    if room < 0:
+        return
+    if bth.pad_count > room:
+        yield Problem("pad.bad", "error", f"bth.pad_count is {bth.pad_count}, but only {room} bytes follow.", "room")
+    elif room % 4:
+        message = (
+            f"Payload and pad are {counted(room, 'byte')}, not a multiple of 4 (bth.pad_count is {bth.pad_count})."
+        )
+        yield Problem("pad.bad", "error", message)
+    if bth.opcode not in OPERATIONS or DCETH in packet:
+        return
+    allowed, has = (OPERATIONS[bth.opcode].payload, f"{label(bth.opcode)} has {counted(size, 'byte')} of payload")
+    if size not in allowed.sizes:
+        yield Problem("payload.size", _severity(packet), f"{has}; it takes {allowed.words}.", allowed.name)
+    elif RETH in packet:
+        total = packet.reth.dma_length
+        if total != size if bth.opcode in WHOLE_WRITES else allowed is Payload.MTU and total <= size:
+            yield Problem("reth.length", _severity(packet), f"{has}, but reth.dma_length is {total}.")
+
+
+@_rule(AETH, reads="aeth.syndrome")
+def _syndrome_is_defined(packet: DecodedPacket) -> Iterator[Problem]:
+    aeth = packet.aeth
+    is_reserved = aeth.kind == AckKind.RESERVED or (aeth.kind == AckKind.NAK and aeth.code > max(NakCode))
+    if is_reserved and DCETH not in packet:
+        yield Problem("aeth.reserved", "warning", f"aeth.syndrome is {aeth.syndrome:#04x}, which is reserved.")
+
+
+@_rule(LRH, BTH, reads="lrh.vl bth.dest_qp")
+def _management_keeps_to_its_lane(packet: DecodedPacket) -> Iterator[Problem]:
+    vl, qp = packet.lrh.vl, packet.bth.dest_qp
+    if (vl == MANAGEMENT_VL) != (qp == 0):
+        message = f"A packet for QP {qp:#x} is on VL {vl}; VL {MANAGEMENT_VL} is for QP 0, and QP 0 uses no other."
+        yield Problem("lrh.vl", "warning", message)
+
+
+@_rule(FlowControl, reads="flow_control.op flow_control.vl")
+def _link_packet_is_defined(packet: DecodedPacket) -> Iterator[Problem]:
+    if packet.flow_control.op > max(LinkOp):
+        yield Problem(
+            "flow_control.reserved", "warning", f"flow_control.op {packet.flow_control.op} is reserved.", "op"
+        )
+    if packet.flow_control.vl == MANAGEMENT_VL:
+        yield Problem("flow_control.reserved", "warning", f"VL {MANAGEMENT_VL} has no flow control.", "vl")
+
+
+@_rule(Ethernet, PFC, reads="ethernet.dst")
+def _pfc_goes_to_its_address(packet: DecodedPacket) -> Iterator[Problem]:
+    if packet.ethernet.dst != MAC_CONTROL_ADDRESS:
+        message = f"A PFC frame goes to {packet.ethernet.dst}, not to {MAC_CONTROL_ADDRESS}."
+        yield Problem("pfc.destination", "warning", message)

@@ -1,0 +1,186 @@
+"""The walk through the parse graph.
+
+Which header comes next depends on a few bytes. A `Step` works its successor out from the registry the
+first time that it meets a value of those bytes, and looks it up from then on. The steps form a tree that
+grows with the traffic, so a packet of a familiar kind costs one dictionary lookup for each header.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import ClassVar
+
+from ibwire.codec.extents import Blocked, measure
+from ibwire.codec.places import Bits, Placed, bytes_at, offsets_of
+from ibwire.codec.stack import Stack, stack_of
+from ibwire.registry.catalogue import derived
+from ibwire.registry.graph import entry_edges
+from ibwire.registry.spec import Edge, Spec
+
+MAX_HEADERS = 32
+# Past this, the tree is dropped and grown again, so that hostile traffic cannot fill the memory.
+_MAX_LEARNED = 30_000
+
+# Edges that hold for one reading only, such as RoCE on another UDP port; each with the header that it leaves.
+Extras = tuple[tuple[Spec, Edge], ...]
+Decide = Callable[[bytes, int], "Step"]
+
+
+class Step:
+    """A point of the walk, reached if the frame has `reach` bytes."""
+
+    __slots__ = ("awaited", "bound", "decide", "deciding", "key", "reach", "reserve", "stack", "successors")
+    learned: ClassVar[int] = 0
+
+    def __init__(
+        self,
+        stack: Stack,
+        decide: Decide | None = None,
+        deciding: Iterable[Bits] | None = (),
+        awaited: Blocked | None = None,
+    ) -> None:
+        """`decide` is None at the end of the walk. `deciding` is None if any byte may matter to it."""
+        self.stack, self.decide = stack, decide
+        # What to report if the frame is too short for this step.
+        self.awaited = awaited
+        self.reach = awaited.reach if awaited else stack.size
+        self.deciding = None if deciding is None else offsets_of(deciding)
+        self.key = bytes_at(self.deciding or ()) if decide else None
+        self.successors: dict[Hashable, Step] = {}
+        # What the header that this step places does to the room for those after it.
+        self.bound: tuple[int, int, int, int, int] | None = None
+        self.reserve = 0
+
+    def learn(self, data: bytes, wire_length: int) -> Step:
+        assert self.decide
+        assert self.key
+        successor = self.decide(data, wire_length)
+        if self.deciding is not None:
+            self.successors[self.key(data)] = successor
+            Step.learned += 1
+            if Step.learned > _MAX_LEARNED:
+                Step.learned = 0
+                for grown in (first_step, _ended, _follow, _place, _placed):
+                    grown.cache_clear()
+        return successor
+
+
+def walk(step: Step, data: bytes, wire_length: int) -> tuple[Stack, Blocked | None]:
+    """The headers that fit, and the next one if it does not."""
+    end, limit = wire_length, len(data)
+    while key := step.key:
+        successor = step.successors.get(key(data)) or step.learn(data, wire_length)
+        if successor.reach > limit:
+            return step.stack, successor.awaited
+        step = successor
+        if step.bound:
+            high, low, mask, unit, base = step.bound
+            end = ((data[high] << 8 | data[low]) & mask) * unit + base
+            if end < limit:
+                limit = end
+        elif step.reserve and end - step.reserve < limit:
+            limit = end - step.reserve
+    return step.stack, None
+
+
+@derived
+@cache
+def first_step(link: str, extras: Extras = ()) -> Step:
+    start = _Position(stack_of(()), extras)
+    successor = _follow(start, tuple(entry_edges(link)))
+    return Step(start.stack, lambda *_: successor)
+
+
+@dataclass(frozen=True)
+class _Position:
+    stack: Stack
+    extras: Extras
+
+
+@derived
+@cache
+def _ended(stack: Stack) -> Step:
+    return Step(stack)
+
+
+def _refused(stack: Stack, spec: Spec, reason: str) -> Step:
+    return Step(stack, awaited=Blocked(spec, sys.maxsize, reason))
+
+
+@derived
+@cache
+def _follow(at: _Position, edges: tuple[Edge, ...]) -> Step:
+    """Take the first of these edges that the bytes ahead allow."""
+    if not edges:
+        return _ended(at.stack)
+    edge, stack = edges[0], at.stack
+
+    def branch(taken: bool) -> Step:
+        return _place(at, edge.chain) if taken else _follow(at, edges[1:])
+
+    if evidence := edge.evidence:
+
+        def ask(data: bytes, wire_length: int) -> Step:
+            return branch(evidence(data, stack.size, measure(stack, data, wire_length).payload_end))
+
+        return Step(stack, ask, deciding=None)
+    if edge.peek:
+        ahead = Placed(edge.chain[0], stack.size)
+        wanted = {ahead.bits(ahead.spec.fields[name]): value for name, value in edge.peek.items()}
+        return Step(
+            stack,
+            lambda data, _: branch(all(bits.read(data) == value for bits, value in wanted.items())),
+            wanted,
+            Blocked(ahead.spec, max(bits.stop for bits in wanted)),
+        )
+    return branch(True)
+
+
+@derived
+@cache
+def _place(at: _Position, chain: tuple[Spec, ...]) -> Step:
+    """Place the first header of the chain, after finding its size if that varies."""
+    if not chain:
+        return _ended(at.stack)
+    spec = chain[0]
+    if len(at.stack.placed) == MAX_HEADERS:
+        return _refused(at.stack, spec, "depth")
+    if not spec.tail:
+        return _placed(at, chain, ())
+    fixed = Placed(spec, at.stack.size)
+    sizers = [fixed.bits(spec.fields[name]) for name in spec.sizers]
+
+    def size(data: bytes, _: int) -> Step:
+        return _placed(at, chain, tuple(spec.tail_sizes(lambda sizer: fixed.bits(sizer).read(data))))
+
+    return Step(at.stack, size, sizers, Blocked(spec, fixed.stop))
+
+
+@derived
+@cache
+def _placed(before: _Position, chain: tuple[Spec, ...], tail: tuple[int, ...]) -> Step:
+    """The step whose stack ends with the first header of the chain."""
+    spec = chain[0]
+    at = _Position(before.stack.then(spec, tuple(max(0, size) for size in tail)), before.extras)
+    placed = at.stack.placed[-1]
+    edges = [edge for parent, edge in at.extras if parent is spec] + spec.edges
+    places = {name: placed.bits(spec.fields[name]) for edge in edges for name in edge.when}
+    awaited = Blocked(spec, placed.stop)
+
+    def choose(data: bytes, _: int) -> Step:
+        values = {name: bits.read(data) for name, bits in places.items()}.items()
+        return _follow(at, tuple(edge for edge in edges if edge.when.items() <= values))
+
+    if liar := next((m.extent for m, size in zip(spec.tail, tail, strict=True) if size < 0), None):
+        step = Step(at.stack, lambda *_: _refused(at.stack, spec, f"{spec.name}.{liar.sizer}"), (), awaited)
+    elif chain[1:]:
+        step = Step(at.stack, lambda *_: _place(at, chain[1:]), (), awaited)
+    else:
+        step = Step(at.stack, choose if edges else None, places.values(), awaited)
+    if len(at.stack.bounds) > len(before.stack.bounds):
+        step.bound = at.stack.bounds[-1][:5]
+    step.reserve = at.stack.reserve - before.stack.reserve
+    return step

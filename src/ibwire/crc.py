@@ -1,0 +1,32 @@
+"""The CRCs as functions. Each returns a number, which goes on the wire least significant byte first."""
+
+from ibwire.codec.decoder import decode
+from ibwire.errors import EncodeError
+from ibwire.headers.crcs import ICRC, LPCRC, VCRC
+from ibwire.registry.packet import Buffer
+
+__all__ = ["icrc", "lpcrc", "vcrc"]
+
+
+def icrc(data: Buffer, link: str = "ethernet") -> int:
+    """The ICRC that a frame should have. Its length fields say where that lies; it need not be there yet.
+
+    `link` is as for `decode`: "infiniband" for bytes from the LRH on, "grh" or "ip" for RoCE without Ethernet.
+    """
+    frame = bytes(data) + bytes(ICRC.size)
+    packet = decode(frame, link)
+    if packet.icrc is None or packet.icrc.expected is None:
+        why = packet.stop or "it has no BTH after an LRH, a GRH or UDP port 4791"
+        raise EncodeError(f"no ICRC can be computed for these bytes, read as {link}: {why}")
+    expected: int = packet.icrc.expected
+    return expected
+
+
+def vcrc(data: Buffer) -> int:
+    """The VCRC of a native packet, given from the first byte of its LRH through its ICRC."""
+    return VCRC.function(bytes(data), 0)
+
+
+def lpcrc(data: Buffer) -> int:
+    """The LPCRC of the first four bytes of a link packet."""
+    return LPCRC.function(bytes(data), 0)

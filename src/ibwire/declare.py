@@ -1,0 +1,9 @@
+"""All that it takes to declare a header. ibwire's own are declared with nothing else."""
+
+from ibwire.registry.fields import field, view
+from ibwire.registry.forms import IPV4, IPV6, MAC
+from ibwire.registry.graph import bind
+from ibwire.registry.header import Header, header
+from ibwire.registry.roles import Checksum, Length, NextHeader
+
+__all__ = ["IPV4", "IPV6", "MAC", "Checksum", "Header", "Length", "NextHeader", "bind", "field", "header", "view"]

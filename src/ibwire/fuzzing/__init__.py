@@ -1,0 +1,1 @@
+"""Packets for testing, drawn from the registry. Needs the `fuzz` extra."""

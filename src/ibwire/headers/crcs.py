@@ -1,0 +1,41 @@
+"""The three CRCs of InfiniBand."""
+
+import zlib
+
+import crcmod
+
+from ibwire.registry.crcs import Crc
+
+# crcmod wants the initial value (0xFFFF) already XORed with the final one.
+_crc16 = crcmod.mkCrcFun(0x1100B, initCrc=0, rev=True, xorOut=0xFFFF)
+
+# Stands in for the LRH wherever a router may replace that, and in RoCE, which has none.
+_NO_LRH = b"\xff" * 8
+
+ICRC = Crc(
+    "icrc",
+    "Invariant CRC",
+    size=4,
+    function=zlib.crc32,
+    starts={"lrh": b"", "grh": _NO_LRH, "ipv4": _NO_LRH, "ipv6": _NO_LRH},
+    invariant=True,
+    wireshark="infiniband.invariant.crc",
+)
+VCRC = Crc(
+    "vcrc",
+    "Variant CRC",
+    size=2,
+    function=_crc16,
+    starts={"lrh": b""},
+    invariant=False,
+    wireshark="infiniband.variant.crc",
+)
+LPCRC = Crc(
+    "lpcrc",
+    "Link packet CRC",
+    size=2,
+    function=_crc16,
+    starts={"flow_control": b""},
+    invariant=False,
+    wireshark="infiniband_link.lpcrc",
+)

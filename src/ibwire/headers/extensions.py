@@ -1,0 +1,172 @@
+"""The headers that may follow a BTH. `operations` says which opcode has which."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from construct import BitsInteger, Bytes, Int8ub, Int24ub, Int32ub, Int64ub, Nibble, this
+
+from ibwire.declare import Header, field, header, view
+from ibwire.headers.opcodes import Opcode
+from ibwire.headers.syndromes import NO_CREDIT_INFORMATION, AckKind, NakCode, describe
+from ibwire.registry.roles import MessageLength
+
+
+@header("rdeth", "Reliable Datagram Extended Transport Header", size=4, wireshark="infiniband.rdeth")
+class RDETH(Header):
+    reserved: int = field(Int8ub, "Reserved", default=0)
+    ee_context: int = field(Int24ub, "End-to-end context", default=0, wireshark="infiniband.rdeth.eecnxt")
+
+    def summary(self) -> str:
+        return f"read as RD: eec={self.ee_context}"
+
+
+@header("dceth", "Mellanox DC header (inferred)", size=20)
+class DCETH(Header):
+    """Stands where RD has its RDETH and DETH. Its layout is not published."""
+
+    data: bytes = field(Bytes(20), "Not decoded", default=bytes(20))
+
+    def summary(self) -> str:
+        return "read as Mellanox DC:"
+
+
+@header("deth", "Datagram Extended Transport Header", size=8, wireshark="infiniband.deth")
+class DETH(Header):
+    q_key: int = field(Int32ub, "Queue key", default=0, hex=True, wireshark="infiniband.deth.q_key:#018x")
+    reserved: int = field(Int8ub, "Reserved", default=0)
+    src_qp: int = field(Int24ub, "Source queue pair", default=0, hex=True, wireshark="infiniband.deth.srcqp:#010x")
+
+    def summary(self) -> str:
+        return f"src_qp={self.src_qp:#x} q_key={self.q_key:#x}"
+
+
+@header("xrceth", "XRC Extended Transport Header", size=4)
+class XRCETH(Header):
+    reserved: int = field(Int8ub, "Reserved", default=0)
+    srq: int = field(Int24ub, "Shared receive queue", default=0, hex=True)
+
+    def summary(self) -> str:
+        return f"srq={self.srq:#x}"
+
+
+WHOLE_WRITES = frozenset(opcode for opcode in Opcode if "WRITE_ONLY" in opcode.name or "ATOMIC_WRITE" in opcode.name)
+
+
+def _is_whole_write(headers: Sequence[Header]) -> bool:
+    return any(getattr(header, "opcode", None) in WHOLE_WRITES for header in headers)
+
+
+@header("reth", "RDMA Extended Transport Header", size=16, wireshark="infiniband.reth")
+class RETH(Header):
+    va: int = field(Int64ub, "Virtual address", default=0, hex=True, wireshark="infiniband.reth.va")
+    r_key: int = field(Int32ub, "Remote key", default=0, hex=True, wireshark="infiniband.reth.r_key")
+    dma_length: int | None = field(
+        Int32ub,
+        "Bytes in the whole message",
+        default=None,
+        role=MessageLength(_is_whole_write),
+        wireshark="infiniband.reth.dmalen",
+    )
+
+    def summary(self) -> str:
+        return f"va={self.va:#x} r_key={self.r_key:#x} dma_length={self.dma_length}"
+
+
+@header("atomiceth", "Atomic Extended Transport Header", size=28, wireshark="infiniband.atomiceth")
+class AtomicETH(Header):
+    # Wireshark files these two under the RETH.
+    va: int = field(Int64ub, "Virtual address", default=0, hex=True, wireshark="infiniband.reth.va")
+    r_key: int = field(Int32ub, "Remote key", default=0, hex=True, wireshark="infiniband.reth.r_key")
+    swap_add: int = field(Int64ub, "What to swap in, or to add", default=0, wireshark="infiniband.atomiceth.swapdt")
+    compare: int = field(Int64ub, "What to compare with", default=0, wireshark="infiniband.atomiceth.cmpdt")
+
+    def summary(self) -> str:
+        return f"va={self.va:#x} r_key={self.r_key:#x} swap_add={self.swap_add} compare={self.compare}"
+
+
+_KIND = this.syndrome >> 5 & 3
+_CODE = this.syndrome & 31
+
+
+@cache
+def _syndrome_meaning(syndrome: int) -> str:
+    aeth = AETH(syndrome)
+    return describe(aeth.kind, aeth.code)
+
+
+@header("aeth", "ACK Extended Transport Header", size=4, wireshark="infiniband.aeth")
+class AETH(Header):
+    syndrome: int = field(
+        Int8ub,
+        "ACK, RNR NAK or NAK, and its code",
+        default=NO_CREDIT_INFORMATION,
+        hex=True,
+        meaning=_syndrome_meaning,
+        wireshark="infiniband.aeth.syndrome:d",
+    )
+    msn: int = field(Int24ub, "Message sequence number", default=0, wireshark="infiniband.aeth.msn")
+
+    kind = view(_KIND, 2, "ACK, RNR_NAK or NAK", enum=AckKind, wireshark="infiniband.aeth.syndrome.opcode")
+    code = view(_CODE, 5, "The rest of the syndrome, whatever its kind")
+    credit_code = view(
+        _CODE, 5, "An ACK's credit code", when=_KIND == 0, wireshark="infiniband.aeth.syndrome.credit_count"
+    )
+    rnr_code = view(_CODE, 5, "An RNR NAK's timer code", when=_KIND == 1, wireshark="infiniband.aeth.syndrome.timer")
+    nak_code = view(
+        _CODE, 5, "A NAK's reason", when=_KIND == 3, enum=NakCode, wireshark="infiniband.aeth.syndrome.error_code"
+    )
+
+    def summary(self) -> str:
+        return f"msn={self.msn} ({_syndrome_meaning(self.syndrome)})"
+
+
+@header("atomicacketh", "Atomic ACK Extended Transport Header", size=8, wireshark="infiniband.atomicacketh")
+class AtomicAckETH(Header):
+    original: int = field(
+        Int64ub, "What the address held before", default=0, wireshark="infiniband.atomicacketh.origremdt"
+    )
+
+    def summary(self) -> str:
+        return f"original={self.original}"
+
+
+@header("immdt", "Immediate Data", size=4)
+class ImmDt(Header):
+    value: int = field(Int32ub, "Handed to the receiver", default=0, hex=True, wireshark="infiniband.immdt:08x")
+
+    def summary(self) -> str:
+        return f"immediate={self.value:#x}"
+
+
+@header("ieth", "Invalidate Extended Transport Header", size=4)
+class IETH(Header):
+    r_key: int = field(Int32ub, "Remote key to invalidate", default=0, hex=True, wireshark="infiniband.ieth:08x")
+
+    def summary(self) -> str:
+        return f"invalidate={self.r_key:#x}"
+
+
+def _selectivity_meaning(selectivity: int) -> str:
+    return {0: "the RETH's range", 1: "the whole region"}.get(selectivity, "reserved")
+
+
+def _placement_meaning(placement: int) -> str:
+    return " and ".join(name for mask, name in ((1, "global visibility"), (2, "persistence")) if placement & mask)
+
+
+@header("feth", "Flush Extended Transport Header", size=4)
+class FETH(Header):
+    reserved: int = field(BitsInteger(26), "Reserved", default=0)
+    selectivity: int = field(BitsInteger(2), "What to flush", default=0, meaning=_selectivity_meaning)
+    placement: int = field(Nibble, "How far to flush it", default=1, meaning=_placement_meaning)
+
+    def summary(self) -> str:
+        return f"selectivity={self.selectivity} placement={self.placement}"
+
+
+@header("cnp", "Congestion Notification Packet", size=16)
+class CNP(Header):
+    reserved: bytes = field(Bytes(16), "Reserved", default=bytes(16))
+
+    def summary(self) -> str:
+        return ""

@@ -1,0 +1,96 @@
+"""Flow control on the wire: InfiniBand's link packet, and Ethernet's PAUSE and PFC frames."""
+
+from enum import IntEnum
+from typing import Any
+
+from construct import Array, BitsInteger, Int8ub, Int16ub, Nibble, this
+
+from ibwire.declare import Header, field, header, view
+from ibwire.headers.crcs import LPCRC
+
+PRIORITIES = range(8)
+PAUSE_OPCODE = 0x0001
+PFC_OPCODE = 0x0101
+MAC_CONTROL_ADDRESS = "01:80:c2:00:00:01"
+_SHORTEST_FRAME = 60
+
+
+class LinkOp(IntEnum):
+    NORMAL = 0
+    INIT = 1
+
+
+@header("flow_control", "Flow control packet", size=4, crc=LPCRC, closed=True, wireshark="infiniband_link")
+class FlowControl(Header):
+    op: int = field(Nibble, "INIT while the port initialises", default=0, enum=LinkOp, wireshark="infiniband_link.op")
+    fctbs: int = field(
+        BitsInteger(12),
+        "64-byte blocks that this port has sent, modulo 4096",
+        default=0,
+        wireshark="infiniband_link.fctbs",
+    )
+    vl: int = field(Nibble, "Virtual lane", default=0, wireshark="infiniband_link.vl")
+    fccl: int = field(
+        BitsInteger(12),
+        "Blocks up to which its peer may send, modulo 4096",
+        default=0,
+        wireshark="infiniband_link.fccl",
+    )
+
+    def summary(self) -> str:
+        op = {LinkOp.NORMAL: "", LinkOp.INIT: " init"}.get(self.op, f" op={self.op}")  # type: ignore[call-overload]
+        return f"vl={self.vl} fctbs={self.fctbs} fccl={self.fccl}{op}"
+
+
+def _opcode(default: int) -> Any:
+    return field(Int16ub, "MAC control opcode", default=default, hex=True, wireshark="macc.opcode")
+
+
+def _pause_or_resume(quanta: int) -> str:
+    return f"pause {quanta} quanta" if quanta else "resume"
+
+
+@header("pause", "802.3x PAUSE", size=4, closed=True, min_frame=_SHORTEST_FRAME, wireshark="macc")
+class Pause(Header):
+    opcode: int = _opcode(PAUSE_OPCODE)
+    quanta: int = field(Int16ub, "In 512 bit times; 0 resumes", default=0, wireshark="macc.pause_time")
+
+    def summary(self) -> str:
+        return _pause_or_resume(self.quanta)
+
+
+def _enabled(mask: int) -> list[int]:
+    return [priority for priority in PRIORITIES if mask >> priority & 1]
+
+
+def _quanta_of(priority: int) -> Any:
+    doc = f"The quanta of priority {priority}"
+    return view(this.quanta[priority], 16, doc, wireshark=f"macc.cbfc.pause_time.c{priority}")  # type: ignore[index]
+
+
+@header("pfc", "Priority Flow Control", size=20, closed=True, min_frame=_SHORTEST_FRAME, wireshark="macc")
+class PFC(Header):
+    opcode: int = _opcode(PFC_OPCODE)
+    reserved: int = field(Int8ub, "Reserved", default=0)
+    enable: int = field(
+        Int8ub,
+        "A bit for each priority whose quanta count",
+        default=0,
+        hex=True,
+        meaning=lambda mask: ", ".join(f"priority {priority}" for priority in _enabled(mask)),
+        wireshark="macc.cbfc.enbv:#06x",
+    )
+    quanta: tuple[int, ...] = field(
+        Array(len(PRIORITIES), Int16ub), "By priority, in 512 bit times; 0 resumes", default=(0,) * len(PRIORITIES)
+    )
+
+    quanta0, quanta1, quanta2, quanta3, quanta4, quanta5, quanta6, quanta7 = map(_quanta_of, PRIORITIES)
+
+    @property
+    def pauses(self) -> dict[int, int]:
+        """The quanta of each priority that this frame speaks of."""
+        return {priority: self.quanta[priority] for priority in _enabled(self.enable)}
+
+    def summary(self) -> str:
+        each = (f"priority {priority} {_pause_or_resume(quanta)}" for priority, quanta in self.pauses.items())
+        return ", ".join(each) or "no priority enabled"

@@ -1,0 +1,88 @@
+"""What follows what: the whole parse graph. Of two bindings that both hold, the first is taken."""
+
+from typing import Any
+
+from ibwire.declare import Header, bind
+from ibwire.headers.dc import dc_chain, evidence_of_dc
+from ibwire.headers.ethernet import VLAN, Ethernet, EtherType, LinuxSLL, LinuxSLL2
+from ibwire.headers.extensions import CNP
+from ibwire.headers.flow_control import PAUSE_OPCODE, PFC, PFC_OPCODE, FlowControl, Pause
+from ibwire.headers.host import ARP, ICMP, TCP, ICMPv6
+from ibwire.headers.ip import ROCE_V2_PORT, UDP, IPProtocol, IPv4, IPv6, IPv6Extension
+from ibwire.headers.opcodes import Opcode, Service
+from ibwire.headers.operations import chain, service_of
+from ibwire.headers.routing import GRH, LRH, NEXT_IS_BTH, RWH, LinkNextHeader
+from ibwire.headers.transport import BTH
+from ibwire.headers.tunnels import ERSPAN1, ERSPAN2, ERSPAN3, GRE, VXLAN, Geneve, NvidiaMirror
+from ibwire.registry.graph import link
+
+link("ethernet", Ethernet)
+link("infiniband", LRH)
+link("flow-control", FlowControl)
+link("ip", IPv4, version=4)
+link("ip", IPv6, version=6)
+link("linux-sll", LinuxSLL)
+link("linux-sll2", LinuxSLL2)
+link("unknown", None)
+
+# InfiniBand
+bind(LRH, BTH, lnh=LinkNextHeader.LOCAL)
+bind(LRH, GRH, lnh=LinkNextHeader.GLOBAL)
+bind(LRH, IPv6, lnh=LinkNextHeader.RAW_IPV6)
+bind(LRH, RWH, lnh=LinkNextHeader.RAW)
+bind(GRH, BTH, next_header=NEXT_IS_BTH)
+
+# A native CNP may come with the RoCE one's body or without.
+bind(BTH, CNP, opcode=Opcode.NATIVE_CNP, evidence=lambda data, start, end: end - start >= CNP._spec.size)
+for opcode in Opcode:
+    if service_of(opcode) == Service.RD:
+        bind(BTH, *dc_chain(opcode), opcode=opcode, evidence=evidence_of_dc(opcode))
+    bind(BTH, *chain(opcode), opcode=opcode)
+
+# By EtherType
+_FRAMES = (Ethernet, VLAN, LinuxSLL, LinuxSLL2)
+bind(_FRAMES, IPv4, ethertype=EtherType.IPV4)
+bind(_FRAMES, IPv6, ethertype=EtherType.IPV6)
+bind(_FRAMES, GRH, ethertype=EtherType.ROCE_V1)
+bind(_FRAMES, VLAN, ethertype=EtherType.VLAN)
+bind(_FRAMES, VLAN, ethertype=EtherType.QINQ)
+bind(_FRAMES, VLAN, ethertype=EtherType.OLD_QINQ)
+bind(_FRAMES, Pause, ethertype=EtherType.MAC_CONTROL, peek={"opcode": PAUSE_OPCODE})
+bind(_FRAMES, PFC, ethertype=EtherType.MAC_CONTROL, peek={"opcode": PFC_OPCODE})
+bind(_FRAMES, ARP, ethertype=EtherType.ARP, peek={"protocol_type": EtherType.IPV4, "protocol_size": 4})
+
+# By IP protocol. A fragment is not reassembled, so what it carries stays opaque.
+_OVER_IP: dict[IPProtocol, type[Header]] = {
+    IPProtocol.UDP: UDP,
+    IPProtocol.TCP: TCP,
+    IPProtocol.GRE: GRE,
+    IPProtocol.ICMP: ICMP,
+    IPProtocol.ICMPV6: ICMPv6,
+    IPProtocol.IPV4: IPv4,
+    IPProtocol.IPV6: IPv6,
+}
+for protocol, carried in _OVER_IP.items():
+    bind(IPv4, carried, protocol=protocol, more_fragments=0, fragment_offset=0)
+    bind((IPv6, IPv6Extension), carried, next_header=protocol)
+for protocol in (IPProtocol.DESTINATION_OPTIONS, IPProtocol.HOP_BY_HOP, IPProtocol.ROUTING):
+    bind((IPv6, IPv6Extension), IPv6Extension, next_header=protocol)
+
+# By destination port alone: replies go to the same port, and the source port is only entropy.
+bind(UDP, BTH, dst_port=ROCE_V2_PORT)
+bind(UDP, VXLAN, dst_port=4789)
+bind(UDP, Geneve, dst_port=6081)
+
+# Mirrors and overlays
+_PLAIN_GRE: dict[str, Any] = {"version": 0, "routing_present": 0}
+bind(GRE, ERSPAN1, protocol=EtherType.ERSPAN, sequence_present=0, **_PLAIN_GRE)
+bind(GRE, ERSPAN2, protocol=EtherType.ERSPAN, sequence_present=1, **_PLAIN_GRE)
+bind(GRE, ERSPAN3, protocol=EtherType.ERSPAN_III, sequence_present=1, **_PLAIN_GRE)
+bind(GRE, ERSPAN3, protocol=EtherType.ERSPAN_III, sequence_present=0, **_PLAIN_GRE)
+bind(GRE, NvidiaMirror, protocol=EtherType.NVIDIA_MIRROR, **_PLAIN_GRE)
+for ethertype, carried in ((EtherType.BRIDGED_ETHERNET, Ethernet), (EtherType.IPV4, IPv4), (EtherType.IPV6, IPv6)):
+    bind(GRE, carried, protocol=ethertype, **_PLAIN_GRE)
+    bind(Geneve, carried, protocol=ethertype)
+bind((ERSPAN1, ERSPAN2, NvidiaMirror, VXLAN), Ethernet)
+bind(ERSPAN3, Ethernet, frame_type=0)
+bind(ERSPAN3, IPv4, frame_type=2, peek={"version": 4})
+bind(ERSPAN3, IPv6, frame_type=2, peek={"version": 6})

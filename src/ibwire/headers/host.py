@@ -1,0 +1,97 @@
+"""The host's own traffic, which shares a capture with RDMA: enough of it for a true summary line."""
+
+from typing import Any
+
+from construct import BitsInteger, Bytes, Int8ub, Int16ub, Int32ub, Nibble, this
+
+from ibwire.declare import IPV4, Checksum, Header, field, header
+from ibwire.headers.ethernet import EtherType
+from ibwire.headers.ip import IPProtocol
+
+
+def _checksum(protocol: IPProtocol | None, wireshark: str) -> Any:
+    role = Checksum(covers_payload=True, protocol=protocol)
+    return field(Int16ub, "Checksum", default=None, role=role, hex=True, wireshark=wireshark)
+
+
+@header("arp", "Address Resolution Protocol", size=8, closed=True)
+class ARP(Header):
+    """For IPv4, over link addresses of any size."""
+
+    hardware_type: int = field(Int16ub, "1 Ethernet, 32 InfiniBand", default=1, wireshark="arp.hw.type")
+    protocol_type: int = field(
+        Int16ub, "EtherType", default=EtherType.IPV4, hex=True, enum=EtherType, wireshark="arp.proto.type"
+    )
+    hardware_size: int | None = field(Int8ub, "Size of a link address", default=None, wireshark="arp.hw.size")
+    protocol_size: int = field(Int8ub, "Size of an IP address", default=4, wireshark="arp.proto.size")
+    operation: int = field(Int16ub, "1 request, 2 reply", default=1, wireshark="arp.opcode")
+    sender_hardware: bytes = field(Bytes(this.hardware_size), "The sender's link address", default=bytes(6))
+    sender_ip: str = field(IPV4, "The sender's IP address", default="192.0.2.1", wireshark="arp.src.proto_ipv4")
+    target_hardware: bytes = field(Bytes(this.hardware_size), "The target's link address", default=bytes(6))
+    target_ip: str = field(IPV4, "The target's IP address", default="192.0.2.2", wireshark="arp.dst.proto_ipv4")
+
+    def summary(self) -> str:
+        if self.operation == 1:
+            return f"{self.sender_ip} asks for {self.target_ip}"
+        if self.operation == 2:
+            return f"{self.sender_ip} is at {self.sender_hardware.hex(':')}"
+        return f"operation={self.operation}"
+
+
+def _tcp_flags(flags: int) -> str:
+    names = ("FIN", "SYN", "RST", "PSH", "ACK", "URG", "ECE", "CWR")
+    return ",".join(name for bit, name in enumerate(names) if flags >> bit & 1)
+
+
+@header("tcp", "Transmission Control Protocol", size=20)
+class TCP(Header):
+    src_port: int = field(Int16ub, "Source port", default=0xC000, wireshark="tcp.srcport tcp.port")
+    dst_port: int = field(Int16ub, "Destination port", default=0, wireshark="tcp.dstport tcp.port")
+    sequence: int = field(Int32ub, "Sequence number", default=0, wireshark="tcp.seq_raw")
+    acknowledgement: int = field(Int32ub, "Acknowledgement number", default=0, wireshark="tcp.ack_raw")
+    data_offset: int | None = field(Nibble, "Header length in 4-byte words", default=None)
+    flags: int = field(BitsInteger(12), "Flags", default=0, hex=True, meaning=_tcp_flags, wireshark="tcp.flags:#06x")
+    window: int = field(Int16ub, "Window, unscaled", default=0xFFFF, wireshark="tcp.window_size_value")
+    checksum: int | None = _checksum(IPProtocol.TCP, "tcp.checksum")
+    urgent_pointer: int = field(Int16ub, "Urgent pointer", default=0, wireshark="tcp.urgent_pointer")
+    options: bytes = field(Bytes(this.data_offset * 4 - 20), "Options", default=b"", wireshark="tcp.options")
+
+    def summary(self) -> str:
+        return f"{self.src_port} → {self.dst_port} {_tcp_flags(self.flags)}".rstrip()
+
+
+_ICMP_TYPES = {0: "echo reply", 3: "destination unreachable", 5: "redirect", 8: "echo request", 11: "time exceeded"}
+_ICMPV6_TYPES = {
+    1: "destination unreachable",
+    2: "packet too big",
+    3: "time exceeded",
+    128: "echo request",
+    129: "echo reply",
+    130: "multicast listener query",
+    131: "multicast listener report",
+    133: "router solicitation",
+    134: "router advertisement",
+    135: "neighbour solicitation",
+    136: "neighbour advertisement",
+    143: "multicast listener report v2",
+}
+
+
+@header("icmp", "Internet Control Message Protocol", size=4)
+class ICMP(Header):
+    type: int = field(Int8ub, "Type", default=8, meaning=lambda kind: _ICMP_TYPES.get(kind, ""))
+    code: int = field(Int8ub, "Code", default=0)
+    checksum: int | None = _checksum(None, "icmp.checksum")
+
+    def summary(self) -> str:
+        return _ICMP_TYPES.get(self.type, f"type={self.type}") + (f" code={self.code}" if self.code else "")
+
+
+@header("icmpv6", "Internet Control Message Protocol for IPv6", size=4)
+class ICMPv6(Header):
+    type: int = field(Int8ub, "Type", default=128, meaning=lambda kind: _ICMPV6_TYPES.get(kind, ""))
+    code: int = field(Int8ub, "Code", default=0)
+    checksum: int | None = _checksum(IPProtocol.ICMPV6, "icmpv6.checksum")
+
+    def summary(self) -> str:
+        return _ICMPV6_TYPES.get(self.type, f"type={self.type}") + (f" code={self.code}" if self.code else "")

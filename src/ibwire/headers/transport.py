@@ -1,0 +1,61 @@
+"""The Base Transport Header, which every RDMA packet has."""
+
+from functools import cache
+
+from construct import Bit, BitsInteger, Int8ub, Int16ub, Int24ub, Nibble, this
+
+from ibwire.declare import Header, field, header, view
+from ibwire.headers.crcs import ICRC
+from ibwire.headers.opcodes import Opcode, Service
+from ibwire.headers.operations import label, service_of
+from ibwire.registry.roles import PadCount
+
+MULTICAST_QP = 0xFFFFFF
+
+_label = cache(label)
+
+
+def _qp_meaning(qp: int) -> str:
+    return {0: "subnet management", 1: "general services", MULTICAST_QP: "multicast"}.get(qp, "")
+
+
+def _p_key_meaning(p_key: int) -> str:
+    full, partition = divmod(p_key, 0x8000)
+    name = {0: "invalid partition", 0x7FFF: "default partition"}.get(partition, f"partition {partition:#x}")
+    return f"{name}, {'full' if full else 'limited'} member"
+
+
+@header("bth", "Base Transport Header", size=12, crc=ICRC, wireshark="infiniband infiniband.bth")
+class BTH(Header):
+    opcode: int = field(
+        Int8ub,
+        "Service and operation",
+        default=Opcode.RC_SEND_ONLY,
+        enum=Opcode,
+        meaning=_label,
+        wireshark="infiniband.bth.opcode",
+    )
+    solicited: int = field(Bit, "Asks for a solicited event", default=0, wireshark="infiniband.bth.se")
+    mig_req: int = field(Bit, "Path migration state", default=0, wireshark="infiniband.bth.m")
+    pad_count: int | None = field(
+        BitsInteger(2), "Pad bytes after the payload", default=None, role=PadCount(4), wireshark="infiniband.bth.padcnt"
+    )
+    version: int = field(Nibble, "Transport version", default=0, wireshark="infiniband.bth.tver")
+    p_key: int = field(
+        Int16ub, "Partition key", default=0xFFFF, hex=True, meaning=_p_key_meaning, wireshark="infiniband.bth.p_key:d"
+    )
+    fecn: int = field(Bit, "Forward congestion notification", default=0, variant=True)
+    becn: int = field(Bit, "Backward congestion notification", default=0, variant=True)
+    reserved: int = field(BitsInteger(6), "Reserved", default=0, variant=True)
+    dest_qp: int = field(
+        Int24ub, "Destination queue pair", default=2, hex=True, meaning=_qp_meaning, wireshark="infiniband.bth.destqp"
+    )
+    ack_req: int = field(Bit, "Asks for an acknowledgement", default=0, wireshark="infiniband.bth.a")
+    reserved2: int = field(BitsInteger(7), "Reserved", default=0, wireshark="infiniband.bth.reserved7")
+    psn: int = field(Int24ub, "Packet sequence number", default=0, wireshark="infiniband.bth.psn")
+
+    service = view(service_of(this.opcode), 3, "The opcode's service; DC reads as RD", enum=Service)  # type: ignore[arg-type]
+
+    def summary(self) -> str:
+        flags = " ack_req" * self.ack_req + " solicited" * self.solicited + " fecn" * self.fecn + " becn" * self.becn
+        return f"{_label(self.opcode)} qp={self.dest_qp:#x} psn={self.psn}{flags}"

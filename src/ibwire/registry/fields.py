@@ -1,0 +1,166 @@
+"""Everything that has a name of the form `header.field`."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum, IntEnum
+from typing import Any
+
+from ibwire.errors import EncodeError
+from ibwire.registry.forms import AnyConstruct, Extent, Form, Unsigned, mentioned, recognise
+from ibwire.registry.roles import Role
+
+
+@dataclass(eq=False, repr=False)
+class Entry:
+    """A named value: what it is, and how it reads."""
+
+    form: Form
+    doc: str
+    _: KW_ONLY
+    name: str = ""
+    hex: bool = False
+    enum: type[IntEnum] | None = None
+    meaning: Callable[[Any], str] | None = None
+    # Wireshark's names, space-separated. A name may end in `:format` if tshark prints the value otherwise.
+    wireshark: str = ""
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    @property
+    def group(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def attribute(self) -> str:
+        return self.name.partition(".")[2]
+
+    @property
+    def aliases(self) -> dict[str, str]:
+        """Each Wireshark name, with the format of its numbers."""
+        names = (alias.partition(":") for alias in self.wireshark.split())
+        return {name: number_format or self.number_format for name, _, number_format in names}
+
+    @property
+    def number_format(self) -> str:
+        """A `format` specification, or "" if this is no number."""
+        if not isinstance(self.form, Unsigned):
+            return ""
+        return f"#0{2 + -(-self.form.bits // 4)}x" if self.hex else "d"
+
+    def text(self, value: Any, typed_as: str = "") -> str:
+        """The value alone, as tshark prints it if the name typed was Wireshark's."""
+        number_format = self.aliases.get(typed_as, self.number_format)
+        return format(value, number_format) if number_format else self.form.text(value)
+
+    def explain(self, value: Any) -> str:
+        """What the value means, or "" if there is nothing to add."""
+        if self.meaning:
+            return self.meaning(value)
+        return value.name if isinstance(value, Enum) else ""
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Field(Entry):
+    """Bits on the wire."""
+
+    construct: AnyConstruct
+    extent: Extent | None
+    default: Any
+    role: Role | None
+    variant: bool
+    index: int = 0
+    # In bits from the start of the header; None once a field of variable size has come before.
+    offset: int | None = None
+
+    @property
+    def may_be_none(self) -> bool:
+        """It is computed unless given, or it is there only when a flag says so."""
+        return self.role is not None or (self.extent is not None and self.form.bits is not None)
+
+    def raw(self, value: Any) -> Any:
+        """`value` as a header stores it."""
+        if value is None and self.may_be_none:
+            return None
+        try:
+            return self.form.raw(self.enum[value] if self.enum and isinstance(value, str) else value)
+        except (KeyError, TypeError, ValueError):
+            bounds = f" (0 to {2**self.form.bits - 1})" if isinstance(self.form, Unsigned) else ""
+            raise EncodeError(f"{self.name} must be {self.form}{bounds}, not {value!r}") from None
+
+    def value(self, raw: Any) -> Any:
+        if raw is None:
+            return None
+        return self.enum._value2member_map_.get(raw, raw) if self.enum else self.form.value(raw)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class View(Entry):
+    """A number worked out from the fields of one header. Its expressions work on ints and arrays alike."""
+
+    expression: Callable[[Any], Any]
+    when: Callable[[Any], Any] | None
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return mentioned((self.expression, self.when))
+
+    def of(self, fields: Mapping[str, Any]) -> int | None:
+        if any(fields[name] is None for name in self.reads) or (self.when and not self.when(fields)):
+            return None
+        number: int = self.expression(fields)
+        return self.enum._value2member_map_.get(number, number) if self.enum else number  # type: ignore[return-value]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Fact(Entry):
+    """Something about a whole packet or frame."""
+
+    read: Callable[[Any], Any]
+
+
+def field(
+    con: AnyConstruct,
+    doc: str,
+    *,
+    default: Any,
+    role: Role | None = None,
+    variant: bool = False,
+    hex: bool = False,
+    enum: type[IntEnum] | None = None,
+    meaning: Callable[[Any], str] | None = None,
+    wireshark: str = "",
+) -> Any:
+    """Declare a field of a header.
+
+    A field with a `role` is computed when it is None. A `variant` field may change on the way, so the
+    ICRC reads it as all ones. `hex`, `enum` and `meaning` say how a value reads.
+    """
+    form, extent = recognise(con)
+    return Field(
+        form,
+        doc,
+        construct=con,
+        extent=extent,
+        default=default,
+        role=role,
+        variant=variant,
+        hex=hex,
+        enum=enum,
+        meaning=meaning,
+        wireshark=wireshark,
+    )
+
+
+def view(
+    expression: Any,
+    bits: int,
+    doc: str,
+    *,
+    when: Any = None,
+    hex: bool = False,
+    enum: type[IntEnum] | None = None,
+    wireshark: str = "",
+) -> Any:
+    """Declare another reading of a header's fields, as a `this` expression. It is None unless `when` holds."""
+    return View(Unsigned(bits), doc, expression=expression, when=when, hex=hex, enum=enum, wireshark=wireshark)

@@ -1,0 +1,151 @@
+"""The base class of headers, and the decorator that declares one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+from ibwire.errors import EncodeError
+from ibwire.registry import catalogue
+from ibwire.registry.compiler import initialiser
+from ibwire.registry.crcs import Crc
+from ibwire.registry.fields import Field, View, field
+from ibwire.registry.forms import Unsigned
+from ibwire.registry.packet import Layer, Packet, expose
+from ibwire.registry.spec import Spec
+
+H = TypeVar("H", bound="Header")
+
+
+class _Slotted(type):
+    """Gives no header a `__dict__`, so that none can be changed and a misspelt field is an error."""
+
+    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> _Slotted:
+        return super().__new__(cls, name, bases, {"__slots__": (), **namespace})
+
+
+class Header(Layer, metaclass=_Slotted):
+    """An immutable header. Its fields are attributes; one that the encoder will compute is None."""
+
+    # Underscores keep these clear of field names, as in a named tuple.
+    __slots__ = ("_seen", "_values")
+    _spec: ClassVar[Spec]
+    _values: tuple[Any, ...]
+    # The computed fields whose values were read off the wire rather than asked for.
+    _seen: frozenset[int]
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        # Only the first call comes here: it installs the generated constructor.
+        cls = self._spec.cls
+        cls.__init__ = initialiser(self._spec)  # type: ignore[method-assign]
+        cls.__init__(self, *values, **named)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields in wire order."""
+        pairs = zip(self._spec.fields.items(), self._values, strict=True)
+        return {name: member.value(raw) for (name, member), raw in pairs}
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values. None asks for a computed field to be computed again."""
+        values, seen = list(self._values), set(self._seen)
+        fields = self._spec.fields
+        for name, value in changes.items():
+            if name not in fields:
+                raise EncodeError(catalogue.no_such("field", f"{self._spec.name}.{name}", self._names()))
+            member = fields[name]
+            values[member.index] = member.raw(value)
+            seen.discard(member.index)
+            if member.extent and not member.role and (sizer := fields[member.extent.sizer].index) in seen:
+                values[sizer] = None
+                seen.discard(sizer)
+        copy = object.__new__(type(self))
+        copy._values, copy._seen = tuple(values), frozenset(seen)
+        return copy
+
+    def _names(self) -> list[str]:
+        return [member.name for member in self._spec.fields.values()]
+
+    def summary(self) -> str:
+        """This header's share of the packet's line, when the line is about it."""
+        return self._spec.title
+
+    def remark(self) -> str:
+        """What is worth a word when this header only carries the ones that the line is about."""
+        return ""
+
+    def __bytes__(self) -> bytes:
+        """This header alone. `encode` takes it for a whole packet instead, and adds its CRC."""
+        from ibwire.codec.encoder import encode_header
+
+        return encode_header(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Header) and self._spec is other._spec and self._values == other._values
+
+    def __hash__(self) -> int:
+        return hash((self._spec, self._values))
+
+    def __repr__(self) -> str:
+        """As it would be typed, leaving out defaults."""
+        shown = []
+        for member, raw in zip(self._spec.fields.values(), self._values, strict=True):
+            if raw != member.raw(member.default):
+                value = member.value(raw)
+                if member.enum and isinstance(value, member.enum):
+                    text = f"{member.enum.__name__}.{value.name}"
+                else:
+                    text = member.text(value) if isinstance(value, int) else repr(value)
+                shown.append(f"{member.attribute}={text}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def header(
+    name: str,
+    title: str,
+    *,
+    size: int,
+    wireshark: str = "",
+    ends: tuple[str, str] | None = None,
+    crc: Crc | None = None,
+    closed: bool = False,
+    min_frame: int = 0,
+) -> Callable[[type[H]], type[H]]:
+    """Declare a header and enter it in the registry.
+
+    Its fields must add up to `size` bytes, not counting any from the first of variable size on. `ends`
+    names its source and destination. A `closed` header carries no payload: what follows is the frame's
+    trailer, padded by default to `min_frame` bytes.
+    """
+
+    def declare(cls: type[H]) -> type[H]:
+        members = vars(cls).items()
+        fields = {key: member for key, member in members if isinstance(member, Field)}
+        views = {key: member for key, member in members if isinstance(member, View)}
+        if taken := [key for key in (*fields, *views) if key.startswith("_") or hasattr(Header, key)]:
+            raise TypeError(f"{name}.{taken[0]} cannot be the name of a field")
+        if hasattr(Packet, name) and name not in catalogue.SPECS:
+            raise TypeError(f"{name} cannot be the name of a header")
+        spec = Spec(cls, name, title, size, fields, views, wireshark, ends, crc, closed, min_frame)
+        catalogue.enter(spec)
+        cls._spec = spec
+        for key, member in fields.items():
+            setattr(cls, key, property(_getter(member), doc=member.doc))
+        for key, derived in views.items():
+            setattr(cls, key, property(_view_getter(derived), doc=derived.doc))
+        expose(spec)
+        return cls
+
+    return declare
+
+
+def _getter(member: Field) -> Callable[[Header], Any]:
+    index, value = member.index, member.value
+    if isinstance(member.form, Unsigned) and not member.enum:
+        return lambda self: self._values[index]
+    return lambda self: value(self._values[index])
+
+
+def _view_getter(derived: View) -> Callable[[Header], Any]:
+    reads = derived.reads
+    return lambda self: derived.of({name: getattr(self, name) for name in reads})

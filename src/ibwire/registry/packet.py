@@ -1,0 +1,297 @@
+"""A packet: headers, a payload, and what follows the payload."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from ibwire.errors import EncodeError, UnknownNameError
+from ibwire.registry import catalogue
+from ibwire.registry.crcs import Crc, Verdict
+from ibwire.registry.fields import Fact
+from ibwire.registry.forms import Octets, Text, Unsigned
+from ibwire.registry.spec import Spec
+from ibwire.registry.stacking import afresh
+
+if TYPE_CHECKING:
+    from ibwire.registry.header import Header
+
+H = TypeVar("H", bound="Header")
+Buffer = bytes | bytearray | memoryview
+
+_new = object.__new__
+
+
+@dataclass(frozen=True)
+class Stop:
+    """Why decoding ended early: `layer`, at `offset`, needs `need` bytes, and `limit` leaves it `have`.
+
+    `limit` is "snaplen" if the capture kept too little of the frame, "frame" if the frame itself was too
+    short, "depth" if it has too many headers, or else the name of the field that declares too little.
+    """
+
+    layer: str
+    offset: int
+    need: int
+    have: int
+    limit: str
+
+    def __str__(self) -> str:
+        if self.limit == "depth":
+            return f"{self.layer} at byte {self.offset} is past the limit on headers in a packet"
+        cause = {"snaplen": "the capture kept", "frame": "the frame has"}.get(self.limit, f"{self.limit} leaves")
+        return f"{self.layer} at byte {self.offset} needs {self.need} bytes, but {cause} {self.have}"
+
+
+class Layer:
+    """What `/` stacks onto a packet. Only `Header` derives from it; it is here so that both can use it."""
+
+    __slots__ = ()
+
+    def __truediv__(self: Any, other: Header | Packet | Buffer) -> Packet:
+        packet = _new(Packet)
+        packet._payload, packet._given = b"", None
+        if isinstance(other, Layer) and not (self._seen or other._seen):
+            packet._headers = (self, other)
+            return packet
+        packet._headers = (self,)
+        return packet / other
+
+
+class Packet:
+    """An immutable packet. Make one by stacking headers with `/`, by `decode`, or from its parts.
+
+    A header is an attribute (`packet.bth`) and a field an item (`packet["bth.psn"]`); either is the
+    innermost of its kind, or None. `icrc`, `vcrc` and `lpcrc` are each a `Verdict`, or None.
+    """
+
+    __slots__ = ("_given", "_headers", "_payload")
+    _headers: tuple[Header, ...]
+    _payload: bytes
+    # The parts after the payload that are not to be computed. None while `/` has made all of the packet.
+    _given: Mapping[str, Any] | None
+
+    def __init__(self, headers: Iterable[Header], payload: Buffer = b"", **parts: int | Buffer | None) -> None:
+        """Take every value as it is. `parts` are `pad`, `trailer` and the CRCs, each computed unless given.
+
+        A CRC is a number, or the bytes to put in its place: `icrc=b""` leaves it out.
+        """
+        self._headers = tuple(headers)
+        if strays := [item for item in self._headers if not isinstance(item, Layer)]:
+            raise EncodeError(f"a packet is made of headers, not {strays[0]!r}")
+        self._payload = _octets("payload", payload)
+        self._given = {name: _part(name, value) for name, value in parts.items() if value is not None}
+
+    @property
+    def headers(self) -> tuple[Header, ...]:
+        """Outermost first."""
+        return self._headers
+
+    @property
+    def payload(self) -> bytes:
+        """What the last header carries, without pad or CRCs, as far as it was captured."""
+        return self._payload
+
+    @property
+    def pad(self) -> bytes:
+        return self._on_the_wire().pad
+
+    @property
+    def trailer(self) -> bytes:
+        """All that follows what was decoded: Ethernet padding, an FCS, or the start of a cut header."""
+        return self._on_the_wire().trailer
+
+    @property
+    def link(self) -> str:
+        """What to tell `decode` about these bytes."""
+        from ibwire.registry.graph import link_of
+
+        return link_of(self._headers[0]._spec) if self._headers else "unknown"
+
+    @property
+    def stop(self) -> Stop | None:
+        """Where and why decoding ended early, if it did."""
+        return self._on_the_wire().stop
+
+    @property
+    def captured_length(self) -> int:
+        return len(bytes(self))
+
+    @property
+    def wire_length(self) -> int:
+        return self.captured_length
+
+    @property
+    def declared_length(self) -> int:
+        """Where the packet ends, CRCs included, by its innermost length field."""
+        return self._on_the_wire().declared_length
+
+    @property
+    def payload_length(self) -> int | None:
+        """The payload's size as declared, however much was captured. None if a header before it was cut."""
+        return self._on_the_wire().payload_length
+
+    def checksum(self, header: str) -> Verdict | None:
+        """The verdict on the Internet checksum of a header, such as "ipv4"; None if there is none."""
+        return self._on_the_wire().checksum(header)
+
+    def _crc(self, crc: Crc) -> Verdict | None:
+        return self._on_the_wire()._crc(crc)
+
+    def _on_the_wire(self) -> Packet:
+        from ibwire.codec.decoder import decode
+
+        return decode(bytes(self), self.link)
+
+    def _innermost(self, spec: Spec) -> Header | None:
+        return next((header for header in reversed(self._headers) if header._spec is spec), None)
+
+    @overload
+    def all(self, key: type[H]) -> list[H]: ...
+    @overload
+    def all(self, key: str) -> list[Any]: ...
+    def all(self, key: type[Header] | str) -> list[Any]:
+        """Every occurrence of a header or a field, outermost first."""
+        if not isinstance(key, str):
+            return [header for header in self.headers if isinstance(header, key)]
+        named = catalogue.lookup(key)
+        if isinstance(named[0], Fact):
+            if named[0].group == "frame":
+                raise UnknownNameError(f"{key} belongs to a frame, not to its packet: use frame[{key!r}]")
+            values = [named[0].read(self)]
+        else:
+            values = [
+                header if isinstance(thing, Spec) else getattr(header, thing.attribute)
+                for header in self.headers
+                for thing in named
+                if header._spec.name == (thing.name if isinstance(thing, Spec) else thing.group)
+            ]
+        return [value for value in values if value is not None]
+
+    @overload
+    def __getitem__(self, key: type[H]) -> H: ...
+    @overload
+    def __getitem__(self, key: str) -> Any: ...
+    def __getitem__(self, key: type[Header] | str) -> Any:
+        if isinstance(key, str):
+            return (self.all(key) or [None])[-1]
+        if (header := self._innermost(key._spec)) is None:
+            raise KeyError(f"this packet has no {key.__name__}")
+        return header
+
+    def __contains__(self, key: type[Header] | str) -> bool:
+        return bool(self.all(key))
+
+    def __iter__(self) -> Iterator[Header]:
+        return iter(self.headers)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    def replace(self, fields: Mapping[str, Any] | None = None, /, **parts: Any) -> Packet:
+        """A copy with changes: `replace({"bth.psn": 5}, payload=b"new", icrc=0, reth=RETH(va=8))`.
+
+        A decoded length, checksum or CRC that was right stays right, and one that was wrong stays wrong by
+        as much. Set it to None to have it computed afresh.
+        """
+        headers = list(self.headers)
+        rest: dict[str, Any] = {}
+        for name, value in {**parts, **(fields or {})}.items():
+            if name in ("payload", "pad", "trailer", *catalogue.CRCS):
+                rest[name] = value
+            else:
+                _assign(headers, name, value)
+        return self._edited(headers, rest)
+
+    def _edited(self, headers: list[Header], parts: dict[str, Any]) -> Packet:
+        return Packet(headers, **{"payload": self._payload, **(self._given or {}), **parts})
+
+    def __truediv__(self, other: Header | Packet | Buffer) -> Packet:
+        """Add a header, a packet or payload. Whatever was decoded, and can be computed, is computed afresh."""
+        if self._given is None and not self._payload and not self._headers[-1]._seen:
+            packet = _new(Packet)
+            packet._given = None
+            if other.__class__ is bytes:
+                packet._headers, packet._payload = self._headers, other
+                return packet
+            if isinstance(other, Layer) and not other._seen:
+                packet._headers, packet._payload = (*self._headers, other), b""
+                return packet
+        if isinstance(other, Layer | Buffer):
+            other = Packet([other]) if isinstance(other, Layer) else Packet([], other)
+        if not isinstance(other, Packet):
+            return NotImplemented
+        if self.payload and other.headers:
+            raise EncodeError(f"{type(other.headers[0]).__name__} cannot follow a payload")
+        parts = {**(self._given or {}), **(other._given or {})}
+        return Packet(afresh(self.headers + other.headers), self.payload + other.payload, **parts)
+
+    def __bytes__(self) -> bytes:
+        from ibwire.codec.encoder import encode_built
+
+        # The registry cannot import the codec, so the first call puts the encoder in this method's place.
+        Packet.__bytes__ = encode_built  # type: ignore[method-assign,assignment]
+        return encode_built(self)
+
+    def __eq__(self, other: object) -> bool:
+        """Packets are equal if their bytes are."""
+        return isinstance(other, Packet) and bytes(self) == bytes(other)
+
+    def __hash__(self) -> int:
+        return hash(bytes(self))
+
+    def __repr__(self) -> str:
+        parts = [repr(header) for header in self.headers]
+        if payload := self.payload:
+            parts.append(repr(payload) if len(payload) <= 32 else f"<{len(payload)} bytes>")
+        return " / ".join(parts) or "Packet([])"
+
+
+def _octets(name: str, value: Any) -> bytes:
+    if not isinstance(value, Buffer):
+        raise EncodeError(f"{name} must be bytes, not {value!r}")
+    return bytes(value)
+
+
+def _part(name: str, value: Any) -> int | bytes:
+    crc = catalogue.CRCS.get(name)
+    if not crc and name not in ("pad", "trailer"):
+        raise EncodeError(catalogue.no_such("part of a packet", name, ["pad", "trailer", *catalogue.CRCS]))
+    if not crc or isinstance(value, Buffer):
+        return _octets(name, value)
+    try:
+        return Unsigned(8 * crc.size).raw(value)
+    except (TypeError, ValueError):
+        raise EncodeError(f"{name} must be bytes or a {8 * crc.size}-bit number, not {value!r}") from None
+
+
+def _assign(headers: list[Header], name: str, value: Any) -> None:
+    """Set the innermost header or field of this name."""
+    named = catalogue.lookup(name)
+    for position, header in reversed(list(enumerate(headers))):
+        if header._spec in named:
+            if not isinstance(value, header._spec.cls):
+                raise EncodeError(f"{name} must be a {header._spec.cls.__name__}, not {value!r}")
+            headers[position] = value
+            return
+        if changes := {key: value for key, member in header._spec.fields.items() if member in named}:
+            headers[position] = header.replace(**changes)
+            return
+    raise EncodeError(f"this packet has no {name} that can be set")
+
+
+def expose(spec: Spec) -> None:
+    """Make a header, and its CRC, attributes of every packet. Properties are faster than `__getattr__`."""
+    setattr(Packet, spec.name, property(lambda packet: packet._innermost(spec), doc=spec.title))
+    if crc := spec.crc:
+        setattr(Packet, crc.name, property(lambda packet: packet._crc(crc), doc=crc.title))
+
+
+catalogue.fact("payload.data", Octets(), "The payload, as far as captured", lambda p: p.payload or None)
+catalogue.fact("payload.length", Unsigned(32), "Its declared size, without pad", lambda p: p.payload_length)
+catalogue.fact("pad.data", Octets(), "What rounds the payload up to a whole word", lambda p: p.pad or None)
+catalogue.fact("trailer.data", Octets(), "All that follows what was decoded", lambda p: p.trailer or None)
+catalogue.fact("stop.layer", Text(), "What could not be decoded whole", lambda p: p.stop and p.stop.layer)
+catalogue.fact("stop.limit", Text(), "Why: snaplen, frame, depth or a field", lambda p: p.stop and p.stop.limit)

@@ -1,0 +1,37 @@
+"""What `/` forgets of a decoded header, so that the encoder computes it afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ibwire.registry.fields import Field
+from ibwire.registry.roles import Checksum, MessageLength, NextHeader, Sizer
+
+if TYPE_CHECKING:
+    from ibwire.registry.header import Header
+
+
+def afresh(headers: Sequence[Header]) -> Iterator[Header]:
+    for position, header in enumerate(headers):
+        members = (member for member in header._spec.fields.values() if member.index in header._seen)
+        stale = {member.attribute: None for member in members if _is_stale(member, headers, position)}
+        yield header.replace(**stale) if stale else header
+
+
+def _is_stale(member: Field, headers: Sequence[Header], position: int) -> bool:
+    header = headers[position]
+    value = header._values[member.index]
+    match member.role:
+        case Sizer():
+            return False  # its own header holds all that it describes
+        case NextHeader() if position + 1 == len(headers):
+            return False  # it alone says what the payload is
+        case NextHeader():
+            edges = header._spec.edges_to(headers[position + 1]._spec)
+            return all(edge.when.get(member.attribute) != value for edge in edges)
+        case MessageLength(is_whole):
+            return is_whole(headers)
+        case Checksum(optional=True):
+            return bool(value)
+    return True

@@ -1,0 +1,40 @@
+"""Findings as text: the verdict first, then each finding with its frames."""
+
+import textwrap
+from collections.abc import Iterator
+
+from ibwire.analysis.check import CRCS, CheckReport, Counts
+from ibwire.analysis.findings import Finding
+from ibwire.render.style import Style, printable
+from ibwire.units import counted
+
+_WIDTH = 100
+
+
+def check_text(name: str, report: CheckReport, style: Style) -> Iterator[str]:
+    errors = sum(finding.severity == "error" for finding in report.findings)
+    warnings = sum(finding.severity == "warning" for finding in report.findings)
+    verdict = style.paint("error", counted(errors, "error")) if errors else style.paint("good", "no errors")
+    if warnings:
+        verdict += ", " + style.paint("warning", counted(warnings, "warning"))
+    yield f"{printable(name)}: {counted(report.frames, 'frame')}, {verdict}"
+    for crc in CRCS:
+        counts: Counts = getattr(report, crc.name)
+        if counts != Counts():
+            yield f"  {crc.name.upper():<5} {counts.good:,} good, {counts.bad:,} bad, {counts.unchecked:,} unchecked"
+    for finding in report.findings:
+        yield ""
+        yield from finding_text(finding, style)
+
+
+def finding_text(finding: Finding, style: Style) -> Iterator[str]:
+    heading = f"{style.paint(finding.severity, finding.severity)} {style.paint('title', finding.code)}"
+    frames = ", ".join(map(str, finding.frames)) + ", …" * (finding.count > len(finding.frames))
+    if finding.count > 1:
+        heading += f" in {finding.count:,} frames: {frames}"
+    elif finding.frames:
+        heading += f" in frame {frames}"
+    yield heading
+    yield from textwrap.wrap(
+        finding.message, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+    )

@@ -1,8 +1,9 @@
 """The packet dissector and wire-format codec for InfiniBand and RoCE."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from ibwire import headers
-from ibwire.analysis.check import CheckReport, check
-from ibwire.analysis.findings import Finding
 from ibwire.codec.decoder import decode
 from ibwire.codec.encoder import encode
 from ibwire.errors import CaptureError, CaptureWarning, EncodeError, Error, UnknownNameError
@@ -10,6 +11,10 @@ from ibwire.files import read, write
 from ibwire.frames import Frame
 from ibwire.registry.crcs import Verdict
 from ibwire.registry.packet import Packet, Stop
+
+if TYPE_CHECKING:
+    from ibwire.analysis.check import CheckReport, check
+    from ibwire.analysis.findings import Finding
 
 __all__ = [
     "CaptureError",
@@ -30,3 +35,15 @@ __all__ = [
     "read",
     "write",
 ]
+
+# Imported when first used, so that a program which only decodes starts quickly.
+_LATE = {"CheckReport": "analysis.check", "Finding": "analysis.findings", "check": "analysis.check"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in ("crc", "declare", "flow_control", "schemas"):
+            return importlib.import_module(f"ibwire.{name}")
+        if name not in _LATE:
+            raise AttributeError(f"module 'ibwire' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"ibwire.{_LATE[name]}"), name)

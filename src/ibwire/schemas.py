@@ -18,6 +18,7 @@ from construct import (
     Check,
     ExprAdapter,
     If,
+    IfThenElse,
     RawCopy,
     RepeatUntil,
     Struct,
@@ -72,8 +73,13 @@ def _struct(spec: Spec) -> AnyConstruct:
     fields = spec.fields.items()
     if not any(isinstance(member.construct, BitsInteger) for _, member in fields):
         return Struct(*(name / member.construct * member.doc for name, member in fields))
-    in_bits = (m.construct if isinstance(m.construct, BitsInteger) else Bytewise(m.construct) for _, m in fields)
-    return BitStruct(*(name / con * member.doc for (name, member), con in zip(fields, in_bits, strict=True)))
+    return BitStruct(*(name / _in_bits(member.construct) * member.doc for name, member in fields))
+
+
+def _in_bits(con: AnyConstruct) -> AnyConstruct:
+    if isinstance(con, IfThenElse):
+        return If(con.condfunc, _in_bits(con.thensubcon))
+    return con if isinstance(con, BitsInteger) else Bytewise(con)
 
 
 def _public(container: Mapping[str, Any] | None) -> dict[str, Any]:

@@ -29,9 +29,10 @@ METADATA = 27
 PADDING = 48
 ASSIGNED_TYPES = frozenset([*range(1, 30), PADDING])
 
-# Wireshark calls a link packet malformed unless two more bytes follow it and wlen counts them.
+# Wireshark also reads a link packet as if it began with an LRH. Depending on two of its bits, it then calls
+# it malformed unless wlen leaves room for a GRH too.
 LINK_PACKET_SIZE = 6
-LINK_PACKET_FILLER = b"\0\0"
+LINK_PACKET_FILLER = bytes(42)
 
 _MAX_LENGTH = 0xFFFF
 _RECORDS_TO_RECOGNISE = 4
@@ -114,7 +115,7 @@ def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, in
     if link == "ethernet":
         at += ETHERNET_FILLER_SIZE
     packet = data[at : at + wire_length if at + wire_length < stop else stop]
-    if link == FLOW_CONTROL and len(packet) == wire_length and packet[LINK_PACKET_SIZE:] == LINK_PACKET_FILLER:
+    if link == FLOW_CONTROL and len(packet) == wire_length > LINK_PACKET_SIZE and not any(packet[LINK_PACKET_SIZE:]):
         packet, wire_length = packet[:LINK_PACKET_SIZE], LINK_PACKET_SIZE
     return TIMESTAMP.unpack_from(data, start)[0], packet, wire_length, link, flags & PORT_MASK
 

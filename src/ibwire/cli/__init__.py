@@ -3,24 +3,37 @@
 Exit status: 0 done, 1 a check found an error, 2 wrong usage or unreadable input.
 """
 
-import io
+import importlib
 import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import click
 
-from ibwire.cli.check import check
 from ibwire.cli.console import complain
-from ibwire.cli.decode import decode
-from ibwire.cli.dissect import dissect
-from ibwire.cli.fields import fields
 from ibwire.errors import Error
 
+_COMMANDS = ["dissect", "decode", "check", "fields"]
 _INTERRUPTED = 130
 
 
-@click.group(commands=[dissect, decode, check, fields], context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    """Imports only the command that is run: on a small capture, starting up is most of the time."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return _COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _COMMANDS:
+            found: click.Command = getattr(importlib.import_module(f"ibwire.cli.{cmd_name}"), cmd_name)
+            return found
+        if os.path.isfile(cmd_name):  # noqa: PTH113  # pathlib raises for a name that is too long
+            raise click.UsageError(f"say what to do with the file, as in: ibwire dissect {cmd_name}", ctx)
+        return None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ibwire", prog_name="ibwire")
 def command() -> None:
     """Dissect and check InfiniBand and RoCE packets.
@@ -32,9 +45,10 @@ def command() -> None:
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")
+    # Buffered even under PYTHONUNBUFFERED; the commands flush whenever they are about to wait.
+    with suppress(OSError, AttributeError):
+        descriptor, encoding = sys.stdout.fileno(), sys.stdout.encoding
+        sys.stdout = open(descriptor, "w", encoding=encoding, errors="replace", closefd=False)  # noqa: SIM115
     sys.exit(_run())
 
 

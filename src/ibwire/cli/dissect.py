@@ -1,7 +1,7 @@
 """`ibwire dissect`"""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import islice
 
 import click
@@ -11,13 +11,10 @@ from ibwire.cli import options
 from ibwire.cli.console import say, say_json, style_for
 from ibwire.files import frames
 from ibwire.frames import Frame
-from ibwire.hexdump import format_hex
 from ibwire.registry import catalogue
-from ibwire.render.as_json import frame_json
-from ibwire.render.field_lines import FieldLayout
 from ibwire.render.style import Style
-from ibwire.render.summary import summary_line
-from ibwire.render.tree import frame_tree
+
+Printer = Callable[[Frame], None]
 
 
 @click.command()
@@ -74,17 +71,19 @@ def dissect(
     source = options.source_of(file or read or "")
     if names:
         show = _fields_printer(names, layout)
-    elif as_json:
-        show = lambda frame: say_json(frame_json(frame))  # noqa: E731
     else:
-        style = style_for(colour, link_rate)
-        show = lambda frame: say(_text(frame, style, tree, hex_dump))  # noqa: E731
+        show = _json_printer() if as_json else _text_printer(style_for(colour, link_rate), tree, hex_dump)
     with options.cut_end_is_a_warning():
         for frame in islice(frames(read_records(source, before_wait=sys.stdout.flush), udp_ports), count):
             show(frame)
 
 
-def _fields_printer(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Callable[[Frame], None]:
+# Each printer imports its own renderer, to keep the start quick.
+
+
+def _fields_printer(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Printer:
+    from ibwire.render.field_lines import FieldLayout
+
     for name in names:
         catalogue.lookup(name)
     try:
@@ -95,9 +94,23 @@ def _fields_printer(names: tuple[str, ...], layout_options: tuple[str, ...]) -> 
     return lambda frame: say([layout.line(frame, names)])
 
 
-def _text(frame: Frame, style: Style, tree: bool, hex_dump: bool) -> Iterator[str]:
-    yield from frame_tree(frame, style) if tree else [summary_line(frame, style)]
-    if hex_dump:
-        yield from ("", *format_hex(frame.data))
-    if tree or hex_dump:
-        yield ""
+def _json_printer() -> Printer:
+    from ibwire.render.as_json import frame_json
+
+    return lambda frame: say_json(frame_json(frame))
+
+
+def _text_printer(style: Style, tree: bool, hex_dump: bool) -> Printer:
+    from ibwire.render.summary import summary_line
+
+    if not (tree or hex_dump):
+        return lambda frame: say([summary_line(frame, style)])
+
+    from ibwire.hexdump import format_hex
+    from ibwire.render.tree import frame_tree
+
+    def show(frame: Frame) -> None:
+        say(frame_tree(frame, style) if tree else [summary_line(frame, style)])
+        say(["", *format_hex(frame.data), ""] if hex_dump else [""])
+
+    return show

@@ -26,15 +26,16 @@ def _evidence(packet: DecodedPacket) -> tuple[int, str]:
     stack, size = packet._stack, packet.captured_length
     for name in stack.crcs:
         if packet[f"{name}.status"] == "good":
-            return 6, f"its {name.upper()} is good"
+            return 7, f"its {name.upper()} is good"
     if packet["ipv4.checksum_status"] == "good":
-        return 5, "its IPv4 checksum is good"
+        return 6, "its IPv4 checksum is good"
     version = stack.placed[0].spec.fields.get("version") if stack.placed else None
     if version and packet.all(version.name)[0] != version.default:
         return -1, ""
     # The VCRC is often left off.
     if stack.bounds and packet.declared_length - size in ((0, 2) if packet.lrh else (0,)):
-        return 4, "its length field fits"
+        # A GRH and an IPv6 header differ only in what they announce.
+        return 4 + (packet.bth is not None), "its length field fits"
     # Two bits choose what follows an LRH, and the opcode what follows a BTH: neither is evidence.
     if len(packet.headers) + bool(packet._blocked and packet.headers) > 1 and packet.link not in ("infiniband", "bth"):
         return 3, f"its {packet.headers[0]._spec.cls.__name__} header announces a header that ibwire knows"

@@ -186,7 +186,7 @@ def _opcode_is_known(packet: DecodedPacket) -> Iterator[Problem]:
         message = "Mellanox's DC transport, by all signs: RD's opcodes, without RD's layout. Its own header is opaque."
         yield Problem("opcode.dc", "info", message)
     elif opcode not in OPERATIONS:
-        message = f"ibwire does not know this {label(opcode)}; what follows the BTH is left opaque."
+        message = f"ibwire does not know {label(opcode)}, so what follows the BTH is left opaque."
         yield Problem("opcode.unknown", "info", message, str(opcode))
     elif packet.bth.service == Service.RD:
         message = "Read as RD. Mellanox's DC uses the same opcodes; if this is DC, the fields after the BTH are wrong."

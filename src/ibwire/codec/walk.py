@@ -32,7 +32,7 @@ Decide = Callable[[bytes, int], "Step"]
 class Step:
     """A point of the walk, reached if the frame has `reach` bytes."""
 
-    __slots__ = ("awaited", "bound", "decide", "deciding", "key", "reach", "reserve", "stack", "successors")
+    __slots__ = ("awaited", "before", "bound", "decide", "deciding", "key", "reach", "reserve", "stack", "successors")
     learned: ClassVar[int] = 0
 
     def __init__(
@@ -45,7 +45,7 @@ class Step:
         """`decide` is None at the end of the walk. `deciding` is None if any byte may matter to it."""
         self.stack, self.decide = stack, decide
         # What to report if the frame is too short for this step.
-        self.awaited = awaited
+        self.before, self.awaited = stack, awaited
         self.reach = awaited.reach if awaited else stack.size
         self.deciding = None if deciding is None else offsets_of(deciding)
         self.key = bytes_at(self.deciding or ()) if decide else None
@@ -71,11 +71,10 @@ class Step:
 def walk(step: Step, data: bytes, wire_length: int) -> tuple[Stack, Blocked | None]:
     """The headers that fit, and the next one if it does not."""
     end, limit = wire_length, len(data)
-    while key := step.key:
-        successor = step.successors.get(key(data)) or step.learn(data, wire_length)
-        if successor.reach > limit:
-            return step.stack, successor.awaited
-        step = successor
+    while step.reach <= limit:
+        key = step.key
+        if key is None:
+            return step.stack, None
         if step.bound:
             high, low, mask, unit, base = step.bound
             end = ((data[high] << 8 | data[low]) & mask) * unit + base
@@ -83,15 +82,17 @@ def walk(step: Step, data: bytes, wire_length: int) -> tuple[Stack, Blocked | No
                 limit = end
         elif step.reserve and end - step.reserve < limit:
             limit = end - step.reserve
-    return step.stack, None
+        try:
+            step = step.successors[key(data)]
+        except KeyError:
+            step = step.learn(data, wire_length)
+    return step.before, step.awaited
 
 
 @derived
 @cache
 def first_step(link: str, extras: Extras = ()) -> Step:
-    start = _Position(stack_of(()), extras)
-    successor = _follow(start, tuple(entry_edges(link)))
-    return Step(start.stack, lambda *_: successor)
+    return _follow(_Position(stack_of(()), extras), tuple(entry_edges(link)))
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,10 @@ class _Position:
 @derived
 @cache
 def _ended(stack: Stack) -> Step:
-    return Step(stack)
+    step = Step(stack)
+    # It places nothing, so it is reached whatever a length field says.
+    step.reach = -sys.maxsize
+    return step
 
 
 def _refused(stack: Stack, spec: Spec, reason: str) -> Step:
@@ -180,6 +184,7 @@ def _placed(before: _Position, chain: tuple[Spec, ...], tail: tuple[int, ...]) -
         step = Step(at.stack, lambda *_: _place(at, chain[1:]), (), awaited)
     else:
         step = Step(at.stack, choose if edges else None, places.values(), awaited)
+    step.before = before.stack
     if len(at.stack.bounds) > len(before.stack.bounds):
         step.bound = at.stack.bounds[-1][:5]
     step.reserve = at.stack.reserve - before.stack.reserve

@@ -117,7 +117,7 @@ class IPv4(Header):
 
 @header("ipv6", "Internet Protocol version 6", size=40, ends=("src", "dst"))
 class IPv6(Header):
-    version: int = field(Nibble, "Version", default=6, wireshark="ipv6.version")
+    version: int = field(Nibble, "Version", default=6, wireshark="ipv6.version ip.version")
     dscp: int = _dscp("ipv6.tclass.dscp")
     ecn: int = _ecn("ipv6.tclass.ecn")
     flow_label: int = field(

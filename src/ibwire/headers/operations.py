@@ -102,5 +102,5 @@ def label(opcode: int) -> str:
     service = Service(service_of(opcode))
     name = "RD or DC" if service is Service.RD else service.name
     if opcode not in OPERATIONS:
-        return f"{name} undefined opcode {opcode:#04x}"
+        return f"{name} opcode {opcode:#04x}"
     return OPERATIONS[opcode].label if service is Service.CNP else f"{name} {OPERATIONS[opcode].label}"

@@ -42,8 +42,10 @@ class Header(Layer, metaclass=_Slotted):
 
     def as_dict(self) -> dict[str, Any]:
         """The fields in wire order."""
-        pairs = zip(self._spec.fields.items(), self._values, strict=True)
-        return {name: member.value(raw) for (name, member), raw in pairs}
+        fields = dict(zip(self._spec.fields, self._values, strict=True))
+        for name, member in self._spec.converted:
+            fields[name] = member.value(fields[name])
+        return fields
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other values. None asks for a computed field to be computed again."""
@@ -143,6 +145,9 @@ def _getter(member: Field) -> Callable[[Header], Any]:
     index, value = member.index, member.value
     if isinstance(member.form, Unsigned) and not member.enum:
         return lambda self: self._values[index]
+    if member.enum:
+        named = member.enum._value2member_map_.get
+        return lambda self: named(raw := self._values[index], raw)
     return lambda self: value(self._values[index])
 
 

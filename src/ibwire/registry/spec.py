@@ -93,6 +93,11 @@ class Spec:
         return tuple(self.fields.values())[len(self.fixed) :]
 
     @cached_property
+    def converted(self) -> list[tuple[str, Field]]:
+        """The fields that are not seen as they are stored."""
+        return [(name, each) for name, each in self.fields.items() if each.enum or not isinstance(each.form, Unsigned)]
+
+    @cached_property
     def sizers(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(member.extent.sizer for member in self.tail if member.extent))
 

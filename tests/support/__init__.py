@@ -1,8 +1,10 @@
 """What the tests need from outside: shared captures, bundled captures and system programs."""
 
+import csv
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PCAPS = ROOT / "pcaps"
 SHARED = ROOT.parent / "shared" / "captures"
+IBWIRE = [sys.executable, "-m", "ibwire"]
 
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the reference captures in ../shared")
 
@@ -29,3 +32,14 @@ def run(*command, **options):
     done = subprocess.run([os.fspath(word) for word in command], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def ibwire_command(*words, **options):
+    """Run the command as a user does; the result has `returncode`, `stdout` and `stderr`."""
+    options.setdefault("text", not isinstance(options.get("input"), bytes))
+    return subprocess.run([*IBWIRE, *map(str, words)], capture_output=True, timeout=60, **options)
+
+
+def shared_table(name):
+    with (SHARED / name).open() as file:
+        return list(csv.DictReader(file, delimiter="\t"))

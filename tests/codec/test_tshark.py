@@ -1,0 +1,113 @@
+"""Every field that has a Wireshark name, against tshark, as text. docs/wireshark.md lists the differences."""
+
+from scapy.layers.inet import IP, TCP
+from scapy.layers.inet6 import ICMPv6EchoRequest
+
+import ibwire
+from ibwire.headers import ARP, BTH, GRH, LRH, PFC, RWH, Ethernet, FlowControl, IPv4, Opcode, Service
+from ibwire.headers.operations import OPERATIONS, Payload, chain
+from ibwire.registry import catalogue
+from ibwire.render.field_lines import FieldLayout
+
+from support import PCAPS, SHARED, needs_program, needs_shared, run
+from support.packets import roce, write_only
+from support.wrappers import ETHER, OVER_IPV4, OVER_IPV6, WRAPPERS
+
+pytestmark = needs_program("tshark")
+
+NAMES = sorted(
+    {alias for entry in catalogue.entries() for alias in entry.aliases}
+    | {"frame.number", "frame.time_epoch", "frame.time_relative", "frame.time_delta"}
+)
+_GUESSERS = "rpcordma smb_direct iser nvme-rdma smc lnet infiniband_sdp fcoib infiniband.eoib"
+OPTIONS = [
+    *(word for name in _GUESSERS.split() for word in ("--disable-protocol", name)),
+    *("--disable-heuristic", "eth_over_ib", "-o", "ip.defragment:FALSE"),
+]
+LISTED_TWICE = ("infiniband.immdt", "infiniband.ieth", "infiniband.variant.crc")
+AFTER_THE_BTH = ("deth", "rdeth", "reth", "atomiceth", "aeth", "atomicacketh", "immdt", "ieth", "invariant", "variant")
+
+
+def difference(name, frame, ours, theirs):
+    """Why the two may differ here, or None."""
+    packet, part = frame.packet, [*name.split("."), ""][1]
+    opcode = packet["bth.opcode"]
+    if name == "frame.interface_id":
+        return "tshark has it only in pcapng and ERF, and numbers ERF's ports as they appear"
+    if name.startswith("infiniband.") and part in AFTER_THE_BTH and opcode is not None:
+        if packet.bth.service == Service.RD:
+            return "tshark takes this BTH for 20 bytes"
+        if not theirs and (packet.bth.service in (Service.XRC, Service.CNP) or opcode & 31 > 0x17):
+            return "tshark does not know the opcode"
+        if part in ("invariant", "variant") and packet.stop:
+            return "tshark shows the last bytes of a cut frame as CRC"
+        if part in ("invariant", "variant") and packet.trailer and not packet.udp:
+            return "tshark takes the CRC from the end of the frame"
+        if part in ("invariant", "variant") and not theirs and packet.bth.dest_qp == 1:
+            return "tshark loses the CRCs after some MADs"
+    if name == "udp.checksum" and ours == "0x0000" and theirs == "0":
+        return "tshark prints a zero checksum over IPv6 in decimal"
+    if name in ("frame.len", "frame.cap_len") and packet.flow_control:
+        return "tshark counts the filler bytes"
+    if packet.nvidia_mirror:
+        return "tshark does not know NVIDIA's mirror header"
+    return None
+
+
+def compare(path):
+    """The names that had equal values somewhere."""
+    table = run("tshark", "-n", "-r", path, *OPTIONS, "-T", "fields", *(f"-e{name}" for name in NAMES))
+    agreed, unexplained = set(), {}
+    for frame, line in zip(ibwire.read(path), table.splitlines(), strict=True):
+        for name, ours, theirs in zip(
+            NAMES, FieldLayout().line(frame, NAMES).split("\t"), line.split("\t"), strict=True
+        ):
+            if ours and (theirs == ours or (name in LISTED_TWICE and theirs == f"{ours},{ours}")):
+                agreed.add(name)
+            elif ours != theirs and not difference(name, frame, ours, theirs):
+                unexplained.setdefault(name, (frame.number, ours, theirs, repr(frame.packet)))
+    assert not unexplained, "\n".join(map(str, unexplained.items()))
+    return agreed
+
+
+@needs_shared
+def test_the_reference_captures(tmp_path):
+    paths = [path for path in sorted(SHARED.glob("*/*.pcap")) if path.stem != "ipoib-dlt242"]
+    run("mergecap", "-a", "-F", "pcapng", "-w", tmp_path / "all", *paths)
+    assert {"infiniband.bth.psn", "infiniband.lrh.dlid", "infiniband.variant.crc"} <= compare(tmp_path / "all")
+
+
+def distinct(cls, **fixed):
+    """A header with a different value in each field, so that no two can be swapped unseen."""
+    free = [m for m in cls._spec.fixed if isinstance(m.default, int) and not m.attribute.startswith("version")]
+    values = {m.attribute: (0x9E3779B97F4A7C15 * (m.index + 3) >> 7) % 2**m.form.bits for m in free}
+    return cls(**values | fixed)
+
+
+def test_what_ibwire_builds_has_every_wireshark_field(tmp_path):
+    packets = []
+    for opcode in Opcode:
+        rest = ibwire.Packet(map(distinct, chain(opcode)), bytes(32) * (OPERATIONS[opcode].payload != Payload.NONE))
+        bth = distinct(BTH, opcode=opcode)
+        packets += [distinct(LRH) / distinct(GRH) / bth / rest, roce(opcode) / rest]
+    packets += [roce(Opcode.RC_ACKNOWLEDGE) / ibwire.headers.AETH(syndrome) for syndrome in (0x05, 0x2A, 0x62)]
+    packets += [
+        LRH() / RWH(ethertype=0x88B5) / bytes(16),
+        distinct(FlowControl, op=1) / b"",
+        Ethernet() / ARP(),
+        Ethernet() / IPv4(more_fragments=1, fragment_offset=185, protocol=17) / bytes(64),
+        Ethernet() / PFC(enable=0xA5, quanta=range(1, 9)),
+        ibwire.flow_control.pause_frame(77),
+    ]
+    others = [OVER_IPV4 / TCP(options=[("MSS", 1460)]), OVER_IPV6 / ICMPv6EchoRequest(), ETHER / IP(proto=1) / bytes(8)]
+    packets += [ibwire.decode(bytes(other)) for other in others]
+    packets += [ibwire.decode(*wrap(bytes(write_only()))[::-1]) for name, wrap in WRAPPERS.items() if name != "qinq"]
+    ibwire.write(tmp_path / "built.pcapng", [*packets, *ibwire.read(PCAPS / "native.pcap")])
+    # tshark reads an RDETH 8 bytes late, so that one has no second opinion.
+    assert set(NAMES) - compare(tmp_path / "built.pcapng") == {"infiniband.rdeth.eecnxt"}
+
+
+def test_link_packets_open_whatever_their_bits(tmp_path):
+    ibwire.write(tmp_path / "link.pcap", [FlowControl(fctbs=fctbs) for fctbs in range(4)])
+    shown = run("tshark", "-r", tmp_path / "link.pcap", "-Tfields", "-einfiniband_link.fctbs", "-e_ws.malformed")
+    assert shown.split() == ["0", "1", "2", "3"]

@@ -13,6 +13,10 @@ class UnknownNameError(Error, LookupError):
     """No field, header or link goes by this name."""
 
 
+class FilterError(Error, ValueError):
+    """A display filter cannot be understood. The message shows where."""
+
+
 class HexError(Error, ValueError):
     """Text is not hex in any form that ibwire reads."""
 

@@ -1,0 +1,69 @@
+"""Tests of values that are no numbers. They are classes, since a closure would not pickle."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ibwire.filters.ranges import Ranges, includes
+from ibwire.registry.forms import Address, Form, Octets
+
+
+def rank(form: Form, value: Any) -> Any:
+    """What a value is ordered by: an address as a number, and shorter bytes before longer, as in Wireshark."""
+    if isinstance(form, Address):
+        return int.from_bytes(form.raw(value))
+    return (len(value), value) if isinstance(form, Octets) else value
+
+
+@dataclass(frozen=True)
+class AddressWithin:
+    form: Form
+    mask: int | None
+    ranges: Ranges
+
+    def __call__(self, address: str) -> bool:
+        number = rank(self.form, address)
+        return includes(self.ranges, number if self.mask is None else number & self.mask)
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """An operator on the ranks of two values."""
+
+    form: Form
+    operator: Callable[[Any, Any], bool]
+
+    def __call__(self, left: Any, right: Any) -> bool:
+        return self.operator(rank(self.form, left), rank(self.form, right))
+
+
+@dataclass(frozen=True)
+class Against:
+    """A comparison whose right side is given."""
+
+    compare: Callable[[Any, Any], bool]
+    right: Any
+
+    def __call__(self, left: Any) -> bool:
+        return self.compare(left, self.right)
+
+
+@dataclass(frozen=True)
+class Among:
+    """A value lies between the two ranks of some span."""
+
+    form: Form
+    spans: tuple[tuple[Any, Any], ...]
+
+    def __call__(self, value: Any) -> bool:
+        place = rank(self.form, value)
+        return any(low <= place <= high for low, high in self.spans)
+
+
+@dataclass(frozen=True)
+class Contains:
+    form: Form
+    part: bytes | str
+
+    def __call__(self, value: Any) -> bool:
+        return self.part in self.form.raw(value)

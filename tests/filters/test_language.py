@@ -1,0 +1,140 @@
+"""What a filter becomes, and what tshark can give no second opinion on."""
+
+import decimal
+import operator
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ibwire
+from ibwire.filters import Filter
+from ibwire.filters.nodes import And, Not, Or, Present, Relates, Within
+from ibwire.headers import BTH, GRH, LRH
+
+from support import PCAPS, run
+from support.packets import write_only
+
+MAX_PSN = 2**24 - 1
+INT64 = (-(2**63), 2**63 - 1)
+BTH_, RETH_, AETH_ = map(Present, ("bth", "reth", "aeth"))
+
+
+@pytest.mark.parametrize(
+    ("text", "tree"),
+    [
+        ("bth or reth and not aeth", Or((BTH_, And((RETH_, Not(AETH_)))))),
+        ("((bth)) or reth or aeth", Or((BTH_, RETH_, AETH_))),
+        ("icrc", Present("icrc.status")),
+        ("bth.psn != 5", Within("bth.psn", None, ((0, 4), (6, MAX_PSN)), True)),
+        ("bth.psn !== 0", Within("bth.psn", None, ((1, MAX_PSN),), False)),
+        ("bth.psn < 0", Within("bth.psn", None, (), False)),
+        ("bth.psn in {9, 1..3, 2..5, 6}", Within("bth.psn", None, ((1, 6), (9, 9)), False)),
+        ("bth.psn & 6", Within("bth.psn", 6, ((1, MAX_PSN),), False)),
+        ("sll.pkttype > 300", Within("sll.pkttype", None, ((301, 65535),), False)),
+        ("frame.time_delta <= -1.000000001", Within("frame.time_delta", None, ((INT64[0], -1000000001),), False)),
+        ("frame.time_ns > -2", Within("frame.time_ns", None, ((-1, INT64[1]),), False)),
+        ("bth.psn != reth.va", Relates("bth.psn", operator.ne, "reth.va", True)),
+    ],
+)
+def test_trees(text, tree):
+    assert Filter(text).tree == tree
+
+
+@pytest.mark.parametrize("text", ["", " \n\xa0"])
+def test_an_empty_filter_matches_everything(text):
+    assert Filter(text).matches(ibwire.decode(b""))
+
+
+@pytest.mark.parametrize(
+    "pasted",
+    [
+        "bth\xa0and\u202faeth.kind\u2003==\u200b nak",
+        "\ufeffbth and\r\n\taeth.kind == nak\n",
+        "bth \\\n and aeth.kind == nak",
+        "bth and aeth.kind == \u201cNAK\u201d",
+        "bth and aeth.kind == \u201eNAK\u201c",
+        "bth and aeth.kind == \u2018NAK\u2019",
+    ],
+)
+def test_pasted_text(pasted):
+    assert Filter(pasted).tree == Filter("bth and aeth.kind == 3").tree
+
+
+@pytest.mark.parametrize(
+    ("literal", "payload"),
+    [
+        (r'"a\"\\\n\x00\377"', b'a"\\\n\x00\xff'),
+        (r'r"a\n"', b"a\\n"),
+        ('"\u201c\xe9\xa0\u201d"', "\u201c\xe9\xa0\u201d".encode()),
+        (r'"\u00e9"', "\xe9".encode()),
+        ("0x0a0b", b"\n\x0b"),
+        (":0a-0b.0c", b"\n\x0b\x0c"),
+    ],
+)
+def test_bytes(literal, payload):
+    wanted = Filter(f"payload.data == {literal}")
+    assert (wanted.matches(write_only(payload)), wanted.matches(write_only(payload + b"!"))) == (True, False)
+
+
+def test_all_in_a_set_lets_each_occurrence_match_another_member():
+    packet = write_only().replace({"udp.src_port": 50000})
+    assert Filter("all udp.port in {4791, 50000}").matches(packet)
+    assert not Filter("all udp.port in {4791, 50001}").matches(packet)
+
+
+def test_addresses_are_ordered_as_numbers():
+    assert Filter("grh.sgid < grh.dgid").matches(LRH() / GRH(sgid="fe80::9", dgid="fe80::10") / BTH())
+
+
+def test_a_header_that_is_cut_is_absent():
+    data = bytes(write_only())
+    cut = ibwire.decode(data[:50], wire_length=len(data))
+    assert Filter("udp and not bth.opcode and stop.layer == bth and not icrc.status == good").matches(cut)
+
+
+def test_a_status_selects_the_damaged_frames():
+    wanted = Filter("icrc.status == bad")
+    assert [frame.number for frame in ibwire.read(PCAPS / "rxe-injected-faults.pcap") if wanted.matches(frame)] == [
+        1,
+        12,
+    ]
+
+
+def test_times_are_exact_whatever_the_decimal_context():
+    frame = next(ibwire.read(PCAPS / "native.pcap"))
+    with decimal.localcontext(prec=3):
+        assert Filter(f"frame.time_epoch == {frame.time_ns // 10**9}.{frame.time_ns % 10**9:09}").matches(frame)
+
+
+psns = st.integers(0, 12) | st.integers(MAX_PSN - 2, MAX_PSN)
+
+
+@given(psns, st.sampled_from(["eq", "ne", "lt", "le", "gt", "ge"]), psns, psns)
+def test_comparisons_agree_with_pythons(psn, relation, mask, number):
+    packet, compare = write_only(psn=psn), getattr(operator, relation)
+    assert Filter(f"bth.psn {relation} {number}").matches(packet) == compare(psn, number)
+    assert Filter(f"{number:#x} {relation} bth.psn & {mask:#b}").matches(packet) == compare(number, psn & mask)
+
+
+@given(st.lists(st.tuples(psns, psns).map(sorted), min_size=1), psns)
+def test_sets_agree_with_pythons(ranges, psn):
+    wanted = Filter(f"bth.psn in {{{', '.join(f'{low}..{high}' for low, high in ranges)}}}")
+    assert wanted.matches(write_only(psn=psn)) == any(low <= psn <= high for low, high in ranges)
+
+
+@given(st.lists(st.booleans(), min_size=2, max_size=9))
+def test_xor_is_parity(truths):
+    text = " xor ".join("bth" if truth else "aeth" for truth in truths)
+    assert Filter(text).matches(write_only()) == (sum(truths) % 2 == 1)
+
+
+def test_lark_is_imported_by_the_first_filter_and_numpy_never():
+    script = """if True:
+        import sys, ibwire.filters
+        print("lark" in sys.modules)
+        ibwire.filters.Filter("bth.psn == 1")
+        print("lark" in sys.modules, "numpy" in sys.modules)
+    """
+    assert run(sys.executable, "-c", script).split() == ["False", "True", "False"]

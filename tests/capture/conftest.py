@@ -1,3 +1,4 @@
+import os
 import subprocess
 from decimal import Decimal
 
@@ -39,6 +40,28 @@ def outcome():
         return records, None
 
     return read
+
+
+class Pipe:
+    """A real pipe that fails the test, where a reader would hang, if it is read while empty."""
+
+    def __init__(self, reading, writing):
+        self.reading, self.writing, self.unread = reading, writing, False
+
+    def send(self, data):
+        self.writing.write(data)
+        self.unread = True
+
+    def before_wait(self):
+        assert self.unread, "waiting for bytes that the next record does not need"
+        self.unread = False
+
+
+@pytest.fixture
+def pipe():
+    read_end, write_end = os.pipe()
+    with os.fdopen(read_end, "rb") as reading, os.fdopen(write_end, "wb", buffering=0) as writing:
+        yield Pipe(reading, writing)
 
 
 @pytest.fixture(scope="session")

@@ -14,28 +14,6 @@ from capture.handmade import FRAME, PIECES, SAMPLES, TIME, pcap
 from ibwire.capture import Record, read_records, write_records
 
 
-class Pipe:
-    """A real pipe that fails the test, where a reader would hang, if it is read while empty."""
-
-    def __init__(self, reading, writing):
-        self.reading, self.writing, self.unread = reading, writing, False
-
-    def send(self, data):
-        self.writing.write(data)
-        self.unread = True
-
-    def before_wait(self):
-        assert self.unread, "waiting for bytes that the next record does not need"
-        self.unread = False
-
-
-@pytest.fixture
-def pipe():
-    read_end, write_end = os.pipe()
-    with os.fdopen(read_end, "rb") as reading, os.fdopen(write_end, "wb", buffering=0) as writing:
-        yield Pipe(reading, writing)
-
-
 @pytest.mark.parametrize("compressed", [False, True], ids=["plain", "gzip"])
 @pytest.mark.parametrize("name", PIECES)
 def test_each_record_comes_as_soon_as_its_bytes_have(pipe, name, compressed):

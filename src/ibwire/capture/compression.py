@@ -48,10 +48,16 @@ class Compression(NamedTuple):
         yield compressor.flush()
 
     def decompress(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """The content of every member, each byte as soon as the input determines it."""
+        """The content of every member, each byte as soon as the input determines it.
+
+        An empty chunk, which warns of a wait, is passed on.
+        """
         library = self._library()
         member: Decompressor | None = None
         for data in _in_steps(chunks):
+            if not data:
+                yield data
+                continue
             while True:
                 if member is None:
                     data = data.lstrip(b"\0")  # padding may follow a member
@@ -86,7 +92,7 @@ class Compression(NamedTuple):
 
 def _in_steps(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
-        for at in range(0, len(chunk), _STEP):
+        for at in range(0, len(chunk) or 1, _STEP):
             yield chunk[at : at + _STEP]
 
 

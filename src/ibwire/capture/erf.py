@@ -6,12 +6,20 @@ timestamp:64 (little-endian)  more:1 type:7  flags:8  rlen:16  lctr:16  wlen:16
 
 from collections.abc import Iterator
 from struct import Struct
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from ibwire.capture.container import Container
 from ibwire.capture.links import ERF_TYPES, FLOW_CONTROL, UNKNOWN, WRITTEN_AS_ERF
 from ibwire.capture.messages import locate
 from ibwire.capture.record import NS_PER_SECOND, Record, new_tuple
 from ibwire.capture.stream import Stream
 from ibwire.errors import CaptureError
+
+if TYPE_CHECKING:
+    from ibwire.bulk import Integers
+
+# The rules about time serve batches too. Their stamps are signed, and no step of theirs may pass 63 bits.
+Number = TypeVar("Number", int, "Integers")
 
 TIMESTAMP = Struct("<Q")  # seconds, in fixed point with 32 bits of fraction
 FIELDS = Struct(">8xBBHHH")  # type, flags, rlen, lctr, wlen
@@ -34,7 +42,9 @@ ASSIGNED_TYPES = frozenset([*range(1, 30), PADDING])
 LINK_PACKET_SIZE = 6
 LINK_PACKET_FILLER = bytes(42)
 
-_MAX_LENGTH = 0xFFFF
+MAX_LENGTH = 0xFFFF
+
+_LOW_HALF = 0xFFFFFFFF
 _RECORDS_TO_RECOGNISE = 4
 _PLAUSIBLE_WIRE_LENGTH = 16 << 10  # above any jumbo frame
 _PLAUSIBLE_OVERHEAD = 160  # headers, extension headers and padding
@@ -72,28 +82,31 @@ def _is_plausible(erf_type: int, flags: int, size: int, wire_length: int) -> boo
     return size <= wire_length + _PLAUSIBLE_OVERHEAD or in_fixed_slot
 
 
-def read(stream: Stream) -> Iterator[Record]:
-    """The records of a bare ERF file."""
-    data, at, number = stream.data, 0, 1
-    try:
-        while True:
-            if at + HEADER_SIZE > len(data):
-                data, at = stream.advance(at, HEADER_SIZE), 0
-                if not data:
-                    return
-            erf_type, _, size, _, _ = FIELDS.unpack_from(data, at)
-            if size < HEADER_SIZE:
-                raise CaptureError(f"corrupt ERF record: its length of {size} is less than its header's")
-            if at + size > len(data):
-                data, at = stream.advance(at, size), 0
-            if erf_type & TYPE_MASK != PADDING:  # Wireshark gives padding no number
+class BareErf(Container):
+    def read(self, stream: Stream) -> Iterator[Record]:
+        data, at = stream.data, stream.at
+        try:
+            while True:
+                if at + HEADER_SIZE > len(data):
+                    data, at = stream.advance(HEADER_SIZE), 0
+                    if not data:
+                        return
+                erf_type, _, size, _, _ = FIELDS.unpack_from(data, at)
+                if size < HEADER_SIZE:
+                    raise CaptureError(f"corrupt ERF record: its length of {size} is less than its header's")
+                if at + size > len(data):
+                    data, at = stream.advance(size), 0
+                if erf_type & TYPE_MASK == PADDING:  # Wireshark gives padding no number
+                    stream.at = at = at + size
+                    continue
                 stamp, packet, wire_length, link, port = unwrap(data, at, at + size)
-                yield new_tuple(Record, (number, to_ns(stamp), packet, wire_length, link, port, None))
-                number += 1
-            at += size
-    except CaptureError as error:
-        locate(error, f"frame {number}")
-        raise
+                record = new_tuple(Record, (self.number, to_ns(stamp), packet, wire_length, link, port, None))
+                stream.at = at = at + size
+                self.number += 1
+                yield record
+        except CaptureError as error:
+            locate(error, f"frame {self.number}")
+            raise
 
 
 def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, int]:
@@ -126,8 +139,8 @@ def wrap(record: Record, wire_length: int) -> tuple[bytes, int]:
     if record.link == FLOW_CONTROL and len(packet) == wire_length == LINK_PACKET_SIZE:
         packet += LINK_PACKET_FILLER
         wire_length = len(packet)
-    if HEADER_SIZE + wire_length > _MAX_LENGTH:
-        limit = _MAX_LENGTH - HEADER_SIZE
+    if HEADER_SIZE + wire_length > MAX_LENGTH:
+        limit = MAX_LENGTH - HEADER_SIZE
         raise CaptureError(f"a packet of {wire_length} bytes is past ERF's limit of {limit}")
     flags = VARYING_LENGTH | record.interface & PORT_MASK
     header = bytearray(HEADER_SIZE)
@@ -136,9 +149,11 @@ def wrap(record: Record, wire_length: int) -> tuple[bytes, int]:
     return bytes(header) + packet, HEADER_SIZE + wire_length
 
 
-def to_ns(stamp: int) -> int:
+def to_ns(stamp: Number) -> Number:
     """The nearest nanosecond. ERF's step is under a quarter of one, so `from_ns` loses nothing."""
-    return (stamp * NS_PER_SECOND + (1 << 31)) >> 32
+    seconds, fraction = stamp >> 32 & _LOW_HALF, stamp & _LOW_HALF
+    time_ns: Number = seconds * NS_PER_SECOND + ((fraction * NS_PER_SECOND + (1 << 31)) >> 32)
+    return time_ns
 
 
 def from_ns(time_ns: int) -> int:
@@ -146,12 +161,11 @@ def from_ns(time_ns: int) -> int:
     return ((time_ns << 32) + NS_PER_SECOND // 2) // NS_PER_SECOND % (1 << 64)
 
 
-def best_time(stamp: int, pcap_time_ns: int) -> int:
-    """The better of the two times that an ERF record has inside pcap.
+def is_better_time(stamp: Number, pcap_time_ns: Number) -> Any:
+    """Whether the stamp is the better of the two times that an ERF record has inside pcap.
 
     A capture card's stamp is the original, and finer than pcap's copy. But ibdump makes its stamp
     from the pcap time, with 4295 for 2**32 / 10**6, which puts it up to 8 µs late.
     """
     microseconds = pcap_time_ns % NS_PER_SECOND // 1000
-    from_ibdump = (stamp - microseconds * 4295) & 0xFFFFFFFF == 0
-    return pcap_time_ns if from_ibdump or not stamp else to_ns(stamp)
+    return (stamp != 0) & (stamp & _LOW_HALF != microseconds * 4295 & _LOW_HALF)

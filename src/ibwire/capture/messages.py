@@ -1,6 +1,8 @@
 """Error messages are built from the inside out: the cause, then the frame, then the file."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ibwire.errors import CaptureError
 
@@ -8,6 +10,15 @@ from ibwire.errors import CaptureError
 def locate(error: CaptureError, place: str) -> None:
     """Put where it happened in front of the message of an error that is on its way up."""
     error.args = (f"{place}: {error}",)
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    try:
+        yield
+    except CaptureError as error:
+        locate(error, place)
+        raise
 
 
 def name_of(file: object) -> str:

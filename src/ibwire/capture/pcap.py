@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from struct import Struct
-from typing import NamedTuple
 
 from ibwire.capture import erf
+from ibwire.capture.container import Container
 from ibwire.capture.limits import MAX_RECORD_SIZE, MAX_WRITTEN_PACKET_SIZE
 from ibwire.capture.links import ERF, LINK_TYPES, describe_link_types, link_type_for
 from ibwire.capture.messages import locate
@@ -31,60 +31,57 @@ MAGIC = {
 }
 
 
-class Layout(NamedTuple):
-    """What the file header says about every record."""
+class Pcap(Container):
+    def __init__(self, stream: Stream) -> None:
+        """Take the file header from the stream."""
+        super().__init__()
+        data = stream.peek(FILE_HEADER_SIZE)
+        if len(data) < FILE_HEADER_SIZE:
+            raise CaptureError(f"the file ends inside its pcap header, after {len(data)} bytes")
+        byte_order, self.tick_ns = MAGIC[data[:4]]
+        _, major, minor, _, link_word = Struct(byte_order + FILE_HEADER).unpack_from(data)
+        if major != VERSION[0]:
+            raise CaptureError(f"pcap version {major}.{minor} is not supported, only {VERSION[0]}.x")
+        link_type = link_word & LINK_TYPE_MASK
+        if link_type not in LINK_TYPES:
+            raise CaptureError(f"link type {link_type} is not supported; ibwire reads {describe_link_types()}")
+        self.link = LINK_TYPES[link_type]
+        self.record_header = Struct(byte_order + RECORD_HEADER)
+        stream.at = FILE_HEADER_SIZE
 
-    byte_order: str
-    tick_ns: int
-    link: str
-
-
-def read_layout(stream: Stream) -> Layout:
-    """Interpret the file header, and leave it in the stream."""
-    data = stream.peek(FILE_HEADER_SIZE)
-    if len(data) < FILE_HEADER_SIZE:
-        raise CaptureError(f"the file ends inside its pcap header, after {len(data)} bytes")
-    byte_order, tick_ns = MAGIC[data[:4]]
-    _, major, minor, _, link_word = Struct(byte_order + FILE_HEADER).unpack_from(data)
-    if major != VERSION[0]:
-        raise CaptureError(f"pcap version {major}.{minor} is not supported, only {VERSION[0]}.x")
-    link_type = link_word & LINK_TYPE_MASK
-    if link_type not in LINK_TYPES:
-        raise CaptureError(f"link type {link_type} is not supported; ibwire reads {describe_link_types()}")
-    return Layout(byte_order, tick_ns, LINK_TYPES[link_type])
-
-
-def read(stream: Stream) -> Iterator[Record]:
-    byte_order, tick_ns, link = read_layout(stream)
-    unpack_header = Struct(byte_order + RECORD_HEADER).unpack_from
-    holds_erf = link == ERF
-    data, at, number = stream.data, FILE_HEADER_SIZE, 1
-    try:
-        while True:
-            if at + RECORD_HEADER_SIZE > len(data):
-                data, at = stream.advance(at, RECORD_HEADER_SIZE), 0
-                if not data:
-                    return
-            seconds, ticks, size, wire_length = unpack_header(data, at)
-            if size > MAX_RECORD_SIZE:
-                raise CaptureError(f"a record of {size} bytes is past the limit of {MAX_RECORD_SIZE}")
-            start = at + RECORD_HEADER_SIZE
-            if start + size > len(data):
-                data, start = stream.advance(at, RECORD_HEADER_SIZE + size), RECORD_HEADER_SIZE
-            at = start + size
-            time_ns = seconds * NS_PER_SECOND + ticks * tick_ns
-            if holds_erf:
-                stamp, packet, wire_length, link, port = erf.unwrap(data, start, at)
-                time_ns = erf.best_time(stamp, time_ns)
-                yield new_tuple(Record, (number, time_ns, packet, wire_length, link, port, None))
-            else:
-                if wire_length < size:
-                    wire_length = size
-                yield new_tuple(Record, (number, time_ns, data[start:at], wire_length, link, 0, None))
-            number += 1
-    except CaptureError as error:
-        locate(error, f"frame {number}")
-        raise
+    def read(self, stream: Stream) -> Iterator[Record]:
+        unpack_header, tick_ns, link, port = self.record_header.unpack_from, self.tick_ns, self.link, 0
+        holds_erf = link == ERF
+        data, at = stream.data, stream.at
+        try:
+            while True:
+                if at + RECORD_HEADER_SIZE > len(data):
+                    data, at = stream.advance(RECORD_HEADER_SIZE), 0
+                    if not data:
+                        return
+                seconds, ticks, size, wire_length = unpack_header(data, at)
+                if size > MAX_RECORD_SIZE:
+                    raise CaptureError(f"a record of {size} bytes is past the limit of {MAX_RECORD_SIZE}")
+                start = at + RECORD_HEADER_SIZE
+                if start + size > len(data):
+                    data, start = stream.advance(RECORD_HEADER_SIZE + size), RECORD_HEADER_SIZE
+                at = start + size
+                time_ns = seconds * NS_PER_SECOND + ticks * tick_ns
+                if holds_erf:
+                    stamp, packet, wire_length, link, port = erf.unwrap(data, start, at)
+                    if erf.is_better_time(stamp, time_ns):
+                        time_ns = erf.to_ns(stamp)
+                else:
+                    packet = data[start:at]
+                    if wire_length < size:
+                        wire_length = size
+                record = new_tuple(Record, (self.number, time_ns, packet, wire_length, link, port, None))
+                stream.at = at
+                self.number += 1
+                yield record
+        except CaptureError as error:
+            locate(error, f"frame {self.number}")
+            raise
 
 
 class Encoder:

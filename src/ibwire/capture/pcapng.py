@@ -9,10 +9,11 @@ from struct import Struct, calcsize, unpack, unpack_from
 from typing import NamedTuple
 
 from ibwire.capture import erf
+from ibwire.capture.container import Container
 from ibwire.capture.limits import MAX_BLOCK_SIZE, MAX_INTERFACES
 from ibwire.capture.links import ERF, LINK_TYPES, UNKNOWN
 from ibwire.capture.messages import locate
-from ibwire.capture.record import NS_PER_SECOND, Record, new_tuple
+from ibwire.capture.record import MAX_TIME_NS, MIN_TIME_NS, NS_PER_SECOND, Record, new_tuple
 from ibwire.capture.stream import Stream
 from ibwire.errors import CaptureError
 
@@ -29,7 +30,9 @@ ENHANCED_PACKET = 6
 # These hold no packet, but Wireshark numbers them: journal entries, Sysdig events and custom blocks.
 OTHER_FRAMES = frozenset([9, 0x204, 0x216, 0x221, 0xBAD, 0x40000BAD])
 
+BLOCK_HEADER = "II"  # type, length
 BLOCK_HEADER_SIZE = 8
+BLOCK_TRAILER = "I"  # the length again
 BLOCK_TRAILER_SIZE = 4
 MIN_BLOCK_SIZE = BLOCK_HEADER_SIZE + BLOCK_TRAILER_SIZE
 MIN_SECTION_HEADER_SIZE = 28
@@ -43,6 +46,8 @@ FIXED_FIELDS = {
 }
 PACKET_FIELDS_SIZE = 20
 
+OPTION_HEADER = "HH"  # code, length of the value
+OPTION_HEADER_SIZE = 4
 END_OF_OPTIONS = 0
 COMMENT = 1
 IF_DESCRIPTION = 3
@@ -71,8 +76,8 @@ class Section:
         self.byte_order = byte_order
         self.first_interface = first_interface
         self.interfaces: list[Interface] = []
-        self.block_header = Struct(byte_order + "II").unpack_from
-        self.block_trailer = Struct(byte_order + "I").unpack_from
+        self.block_header = Struct(byte_order + BLOCK_HEADER).unpack_from
+        self.block_trailer = Struct(byte_order + BLOCK_TRAILER).unpack_from
         self._packet_fields = {
             kind: Struct(byte_order + FIXED_FIELDS[kind]).unpack_from for kind in (ENHANCED_PACKET, OBSOLETE_PACKET)
         }
@@ -97,6 +102,8 @@ class Section:
         interface, link, _, ticks_per_second, tick_ns, offset_ns = self.interfaces[index]
         ticks = high << 32 | low
         time_ns = offset_ns + (ticks * tick_ns if tick_ns else ticks * NS_PER_SECOND // ticks_per_second)
+        if not MIN_TIME_NS <= time_ns <= MAX_TIME_NS:
+            time_ns = None
         comment = self._comment(data[end + -size % 4 : stop]) if stop - end >= 4 else None
         if link == ERF:
             _, packet, wire_length, link, _ = erf.unwrap(data, at, end)
@@ -163,10 +170,10 @@ class Section:
     def _options(self, options: bytes) -> Iterator[tuple[int, bytes]]:
         at = 0
         while at < len(options):
-            code, size = unpack_from(self.byte_order + "HH", options, at)
+            code, size = unpack_from(self.byte_order + OPTION_HEADER, options, at)
             if code == END_OF_OPTIONS:
                 return
-            at += 4
+            at += OPTION_HEADER_SIZE
             if at + size > len(options):
                 raise CaptureError(f"corrupt pcapng block: its option {code} runs past its end")
             yield code, options[at : at + size]
@@ -187,35 +194,42 @@ def _bad_size(size: int) -> CaptureError:
     return CaptureError(f"corrupt pcapng block: no block can be {size} bytes long")
 
 
-def read(stream: Stream) -> Iterator[Record]:
-    if len(stream.peek(MIN_SECTION_HEADER_SIZE)) < MIN_SECTION_HEADER_SIZE:
-        raise CaptureError(f"the file ends inside its pcapng header, after {len(stream.data)} bytes")
-    section = Section("<", 0)  # enough to recognise the first section header
-    data, at, number = stream.data, 0, 1
-    try:
-        while True:
-            if at + MIN_BLOCK_SIZE > len(data):
-                data, at = stream.advance(at, MIN_BLOCK_SIZE), 0
-                if not data:
-                    return
-            kind, size = section.block_header(data, at)
-            if kind == SECTION_HEADER:
-                section = section.following(data[at + BLOCK_HEADER_SIZE : at + MIN_BLOCK_SIZE])
+class Pcapng(Container):
+    def __init__(self, stream: Stream) -> None:
+        super().__init__()
+        if len(stream.peek(MIN_SECTION_HEADER_SIZE)) < MIN_SECTION_HEADER_SIZE:
+            raise CaptureError(f"the file ends inside its pcapng header, after {len(stream.data)} bytes")
+        self.section = Section("<", 0)  # enough to recognise the first section header
+
+    def read(self, stream: Stream) -> Iterator[Record]:
+        data, at, section = stream.data, stream.at, self.section
+        record: Record | None
+        try:
+            while True:
+                if at + MIN_BLOCK_SIZE > len(data):
+                    data, at = stream.advance(MIN_BLOCK_SIZE), 0
+                    if not data:
+                        return
                 kind, size = section.block_header(data, at)
-            if size % 4 or not MIN_BLOCK_SIZE <= size <= MAX_BLOCK_SIZE:
-                raise _bad_size(size)
-            if at + size > len(data):
-                data, at = stream.advance(at, size), 0
-            start, stop = at + BLOCK_HEADER_SIZE, at + size - BLOCK_TRAILER_SIZE
-            if section.block_trailer(data, stop)[0] != size:
-                raise CaptureError("corrupt pcapng block: the lengths at its two ends differ")
-            at += size
-            if kind in (ENHANCED_PACKET, OBSOLETE_PACKET):
-                yield section.packet(number, kind, data, start, stop)
-                number += 1
-            elif record := section.other_block(number, kind, data[start:stop]):
-                yield record
-                number += 1
-    except CaptureError as error:
-        locate(error, f"frame {number}")
-        raise
+                if kind == SECTION_HEADER:
+                    section = section.following(data[at + BLOCK_HEADER_SIZE : at + MIN_BLOCK_SIZE])
+                    kind, size = section.block_header(data, at)
+                if size % 4 or not MIN_BLOCK_SIZE <= size <= MAX_BLOCK_SIZE:
+                    raise _bad_size(size)
+                if at + size > len(data):
+                    data, at = stream.advance(size), 0
+                start, stop = at + BLOCK_HEADER_SIZE, at + size - BLOCK_TRAILER_SIZE
+                if section.block_trailer(data, stop)[0] != size:
+                    raise CaptureError("corrupt pcapng block: the lengths at its two ends differ")
+                if kind in (ENHANCED_PACKET, OBSOLETE_PACKET):
+                    record = section.packet(self.number, kind, data, start, stop)
+                else:
+                    record = section.other_block(self.number, kind, data[start:stop])
+                    self.section = section
+                stream.at = at = at + size
+                if record:
+                    self.number += 1
+                    yield record
+        except CaptureError as error:
+            locate(error, f"frame {self.number}")
+            raise

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 NS_PER_SECOND = 1_000_000_000
+MIN_TIME_NS, MAX_TIME_NS = -(1 << 63), (1 << 63) - 1  # what a column can hold: the years 1677 to 2262
 
 
 class Record(NamedTuple):
@@ -11,7 +12,7 @@ class Record(NamedTuple):
     number: int
     """From 1, as Wireshark numbers frames."""
     time_ns: int | None
-    """Since the Unix epoch; None if the container gives no time."""
+    """Since the Unix epoch; None if the container gives no time, or one that does not fit in 64 bits."""
     data: bytes
     """The packet alone, without ERF header or padding."""
     wire_length: int

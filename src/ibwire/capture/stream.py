@@ -1,26 +1,29 @@
-"""Bytes as they arrive: a file as chunks, and a buffer over chunks. Knows no format."""
+"""A buffer over chunks. Knows no format."""
 
 import io
-import os
-from collections.abc import Callable, Iterator
-from typing import IO
+from collections.abc import Iterator
 
-from ibwire.capture.messages import reason
-from ibwire.errors import CaptureError, TruncatedCaptureError
-
-CHUNK_SIZE = 256 << 10
+from ibwire.errors import TruncatedCaptureError
 
 
 class Stream:
     """A buffer that waits only for bytes that were asked for, and holds only bytes that came.
 
-    A reader walks `data` with an offset of its own, and calls `advance` when the next record
-    is not all there. So a record inside a chunk costs no call, and a pipe is never read ahead.
+    A reader walks `data`, keeps `at` after the last record that it has dealt with, and calls `advance` when
+    the next is not all there. So a record inside a chunk costs no call, and a pipe is never read ahead.
     """
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks
+        self._dropped = 0
         self.data = b""
+        self.at = 0
+        self.wanted = 0  # what `advance` was last asked for
+
+    @property
+    def position(self) -> int:
+        """`at`, counted from the start of the input."""
+        return self._dropped + self.at
 
     def peek(self, size: int) -> bytes:
         """The buffer, grown to `size` bytes or more unless the input ends first."""
@@ -35,53 +38,33 @@ class Stream:
             self.data = grown.getvalue()
         return self.data
 
-    def advance(self, offset: int, size: int) -> bytes:
-        """The buffer from `offset` on, with `size` bytes or more; empty if the input ends at `offset`."""
-        self.data = self.data[offset:]
+    def advance(self, size: int) -> bytes:
+        """The buffer from `at` on, with `size` bytes or more; empty if the input ends there."""
+        self._dropped += self.at
+        self.data, self.at, self.wanted = self.data[self.at :], 0, size
         data = self.peek(size)
         if 0 < len(data) < size:
             raise TruncatedCaptureError(f"the capture is cut short: {len(data)} of {size} bytes are there")
         return data
 
+    def take_buffered(self) -> bytes:
+        """What has come and has not been dealt with, for a reader that takes over."""
+        rest, self.data, self.at = self.data[self.at :], b"", 0
+        return rest
+
     def drain(self) -> Iterator[bytes]:
         """All that is left, in chunks."""
-        data, self.data = self.data, b""
-        yield data
+        yield self.take_buffered()
         yield from self._chunks
 
-
-def read_chunks(file: IO[bytes], before_wait: Callable[[], object] | None) -> Iterator[bytes]:
-    """Whatever the file has ready, read after read, until it ends."""
-    if isinstance(file, io.TextIOBase):
-        raise CaptureError("the file is open in text mode; a capture needs binary mode")
-    while True:
-        if before_wait:
-            before_wait()
-        try:
-            chunk = _read_ready(file)
-        except EOFError as error:  # from a file object that decompresses
-            raise TruncatedCaptureError(f"the capture is cut short: {error}") from error
-        except (OSError, ValueError) as error:
-            raise CaptureError(f"cannot read: {reason(error)}") from error
-        if not chunk:
-            return
-        yield chunk
-
-
-def _read_ready(file: IO[bytes]) -> bytes:
-    # A buffered file's `read` would wait for a whole chunk.
-    read = getattr(file, "read1", file.read)
-    chunk: bytes = read(CHUNK_SIZE)
-    if not chunk and _is_nonblocking(file):  # "nothing yet" looks like the end
-        import select
-
-        select.select([file], [], [])
-        chunk = read(CHUNK_SIZE)
-    return chunk
-
-
-def _is_nonblocking(file: IO[bytes]) -> bool:
-    try:
-        return not os.get_blocking(file.fileno())
-    except (AttributeError, OSError):
-        return False
+    def read_into(self, room: memoryview, *, wait: bool) -> int:
+        """As `Source.read_into`, a chunk at a time. After it has declined to wait, the next call must allow it."""
+        while self.at == len(self.data):
+            chunk = next(self._chunks, None)
+            if chunk is None or not (chunk or wait):
+                return 0
+            self.data, self.at = chunk, 0
+        part = memoryview(self.data)[self.at : self.at + len(room)]
+        room[: len(part)] = part
+        self.at += len(part)
+        return len(part)

@@ -1,0 +1,89 @@
+"""Many frames at once: what `Record` says of one, as an array for each field."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ibwire.bulk import Integers
+from ibwire.capture.links import ERF, ERF_TYPES, LINK_TYPES, UNKNOWN
+from ibwire.capture.record import MAX_TIME_NS, MIN_TIME_NS, Record
+
+Mask = NDArray[np.bool_]
+
+LINKS = tuple(sorted({*LINK_TYPES.values(), *ERF_TYPES.values(), UNKNOWN} - {ERF}))
+LINK_CODES = {link: code for code, link in enumerate(LINKS)}
+COLUMNS = ("starts", "sizes", "wire_lengths", "times_ns", "has_time", "links", "interfaces")
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class Batch:
+    """One or more consecutive frames over one buffer."""
+
+    data: bytes | memoryview
+    """It stays as it is for as long as anything refers to it, on any thread."""
+    first_number: int
+    starts: Integers
+    """Of each packet in `data`, after any ERF header."""
+    sizes: Integers
+    """As captured."""
+    wire_lengths: Integers
+    times_ns: Integers
+    """0 where `has_time` is false."""
+    has_time: Mask
+    links: NDArray[np.uint8]
+    """Indices into `LINKS`."""
+    interfaces: Integers
+    comments: dict[int, str]
+    """By row."""
+
+    @classmethod
+    def of(cls, records: Iterable[Record]) -> "Batch":
+        """A copy of these records, numbered from the first one's number."""
+        fields = list(zip(*records, strict=True))
+        if not fields:
+            raise ValueError("a batch is never empty")
+        numbers, times, packets, wire_lengths, links, interfaces, comments = fields
+        if strange := set(links) - set(LINKS):
+            raise ValueError(f"no capture has the link {min(strange)!r}, only {', '.join(LINKS)}")
+        sizes = np.fromiter(map(len, packets), np.int64)
+        has_time = [time is not None and MIN_TIME_NS <= time <= MAX_TIME_NS for time in times]
+        return cls(
+            data=b"".join(packets),
+            first_number=numbers[0],
+            starts=sizes.cumsum() - sizes,
+            sizes=sizes,
+            wire_lengths=np.array(wire_lengths, np.int64),
+            times_ns=np.array([time if fits else 0 for time, fits in zip(times, has_time, strict=True)], np.int64),
+            has_time=np.array(has_time),
+            links=np.array([LINK_CODES[link] for link in links], np.uint8),
+            interfaces=np.array(interfaces, np.int64),
+            comments={row: comment for row, comment in enumerate(comments) if comment is not None},
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __repr__(self) -> str:
+        return f"<Batch of frames {self.first_number} to {self.first_number + len(self) - 1}>"
+
+    def record(self, row: int) -> Record:
+        row = range(len(self))[row]
+        start = self.starts.item(row)
+        return Record(
+            number=self.first_number + row,
+            time_ns=self.times_ns.item(row) if self.has_time[row] else None,
+            data=bytes(self.data[start : start + self.sizes.item(row)]),
+            wire_length=self.wire_lengths.item(row),
+            link=LINKS[self.links.item(row)],
+            interface=self.interfaces.item(row),
+            comment=self.comments.get(row),
+        )
+
+    def head(self, count: int) -> "Batch":
+        """The first `count` frames, or all if there are fewer."""
+        if count < 1:
+            raise ValueError("a batch is never empty")
+        comments = {row: comment for row, comment in self.comments.items() if row < count}
+        return replace(self, comments=comments, **{name: getattr(self, name)[:count] for name in COLUMNS})

@@ -16,6 +16,12 @@
 #define WITH_CLMUL __attribute__((target("pclmul")))
 #endif
 
+#ifdef __GNUC__
+#define PREFETCH __builtin_prefetch
+#else
+#define PREFETCH (void)
+#endif
+
 #define COUNT(buffer, type) ((buffer).len / (Py_ssize_t)sizeof(type))
 
 /* Compilers make one load of this, whatever the alignment and the machine's byte order. */
@@ -240,6 +246,8 @@ static PyObject *sums(PyObject *Py_UNUSED(module), PyObject *args)
 
 /* The walk */
 
+enum { CACHE_LINE = 64, SMALL_RECORD = 1024, LOOKAHEAD = 4096 };
+
 typedef struct {
     Py_ssize_t at, size, uncounted, shortest, longest;
     int is_big_endian;
@@ -254,7 +262,7 @@ static bool is_possible(LengthField field)
 static Py_ssize_t follow(const uint8_t *data, int64_t end, LengthField field, int64_t *bounds, Py_ssize_t limit)
 {
     Py_ssize_t count = 0;
-    int64_t start = bounds[0] = 0;
+    int64_t start = bounds[0] = 0, fetched = 0;
     while (count < limit && end - start >= field.shortest) {
         uint64_t length = 0;
         for (Py_ssize_t n = 0; n < field.size; n++)
@@ -263,6 +271,12 @@ static Py_ssize_t follow(const uint8_t *data, int64_t end, LengthField field, in
         if (length > (uint64_t)(end - start) || (int64_t)length < field.shortest || (int64_t)length > field.longest)
             break;
         bounds[++count] = start += (int64_t)length;
+
+        /* Each step would wait for memory. Among small records it is quicker to fetch every byte ahead. */
+        if (length > SMALL_RECORD || end - start < LOOKAHEAD)
+            fetched = start + LOOKAHEAD;
+        for (; fetched < start + LOOKAHEAD; fetched += CACHE_LINE)
+            PREFETCH(data + fetched);
     }
     return count;
 }

@@ -67,9 +67,8 @@ def compare(title: str, ours: Job, theirs: Job) -> None:
     counts = [max(1, int(ROUND_SECONDS / min(timer.repeat(3, 1)))) for timer in timers]
     rounds = [[timer.timeit(count) / count for timer, count in zip(timers, counts, strict=True)] for _ in range(ROUNDS)]
     our_best, their_best = map(min, zip(*rounds, strict=True))
-    print(
-        f"| {title} | {format_duration(our_best * 1e9)} | {format_duration(their_best * 1e9)} | {their_best / our_best:.1f} |"
-    )
+    times = " | ".join(format_duration(best * 1e9) for best in (our_best, their_best))
+    print(f"| {title} | {times} | {their_best / our_best:.1f} |")
 
 
 def main() -> None:

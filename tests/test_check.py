@@ -90,6 +90,7 @@ FAULTS = [
     ("info capture.cut", cut(write_only(), 60, wire_length=82)),
     ("info capture.cut", cut(write_only(), 75)),
     ("info capture.cut", NATIVE.replace(vcrc=b"")),
+    ("info capture.fragments", Ethernet() / IPv4(more_fragments=1) / UDP() / BTH()),
     ("info capture.other_port", Ethernet() / IPv4() / UDP(dst_port=4792) / BTH()),
 ]
 
@@ -151,6 +152,7 @@ RIGHT = homemade_icrc(DATA)
         (homemade_icrc(DATA, fill=0), "masked with zeros"),
         (homemade_icrc(DATA, prefix=b""), "eight 0xFF bytes"),
         (homemade_icrc(DATA, end=-7), "pad was left out"),
+        (zlib.crc32(DATA[:-4]), "Ethernet FCS"),
         (0x12345678, "damaged"),
     ],
 )
@@ -184,9 +186,31 @@ def test_one_rewritten_packet_is_an_error_with_its_cause(name, original, size):
 
 
 def test_a_path_that_rewrites_is_no_error_but_damage_beside_it_is():
-    packets = [rewritten(write_only(bytes(size)), "ipv4.id", 100 + size) for size in range(5)]
+    packets = [rewritten(write_only(bytes(size)).replace({"ipv4.id": 100 + size}), "ipv4.id", 0) for size in range(5)]
     report = check(*packets, write_only().replace(icrc=0))
     assert [(finding.code, finding.count) for finding in report.findings] == [("icrc.bad", 1), ("icrc.rewritten", 5)]
     assert "rewrote the IP id" in report.findings[1].message
-    assert "but was 0." in report.findings[1].message
+    assert "it reads 0 but was 100 (1 packet), " in report.findings[1].message
     assert (report.icrc.bad, check(*packets).ok) == (6, True)
+
+
+def test_flipped_bits_among_good_packets_are_no_rewrite():
+    damaged = [rewritten(write_only(), "udp.src_port", 0xC000 ^ bit) for bit in (1, 1, 4)]
+    (finding,) = check(write_only(), *damaged).findings
+    assert (finding.code, finding.count, finding.message[:11]) == ("icrc.bad", 3, "In frame 2:")
+
+
+def test_an_icrc_computed_before_the_ip_id_was_set_is_the_senders_fault():
+    (finding,) = check(*(rewritten(write_only(), "ipv4.id", number) for number in range(1, 6))).findings
+    assert (finding.code, finding.count, "sender" in finding.message) == ("icrc.bad", 5, True)
+
+
+def test_a_trimmed_packet_is_named():
+    trimmed = cut(write_only(bytes(256)).replace({"ipv4.total_length": 114}), 128)
+    assert "trims" in check(trimmed).findings[0].message
+
+
+def test_what_may_hide_rdma_is_not_called_none():
+    other = Ethernet() / IPv4() / UDP(dst_port=4792)
+    assert [f.code for f in check(other / b"hello", other / BTH()).findings] == ["capture.other_port"]
+    assert [f.code for f in check(cut(write_only(), 40, wire_length=82)).findings] == ["capture.cut"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ibwire import headers
 from ibwire.codec.decoder import decode
 from ibwire.codec.encoder import encode
-from ibwire.errors import CaptureError, CaptureWarning, EncodeError, Error, UnknownNameError
+from ibwire.errors import CaptureError, CaptureWarning, EncodeError, Error, FilterError, UnknownNameError
 from ibwire.files import read, write
 from ibwire.frames import Frame
 from ibwire.registry.crcs import Verdict
@@ -15,6 +15,7 @@ from ibwire.registry.packet import Packet, Stop
 if TYPE_CHECKING:
     from ibwire.analysis.check import CheckReport, check
     from ibwire.analysis.findings import Finding
+    from ibwire.table.scan import scan
 
 __all__ = [
     "CaptureError",
@@ -22,6 +23,7 @@ __all__ = [
     "CheckReport",
     "EncodeError",
     "Error",
+    "FilterError",
     "Finding",
     "Frame",
     "Packet",
@@ -33,16 +35,22 @@ __all__ = [
     "encode",
     "headers",
     "read",
+    "scan",
     "write",
 ]
 
 # Imported when first used, so that a program which only decodes starts quickly.
-_LATE = {"CheckReport": "analysis.check", "Finding": "analysis.findings", "check": "analysis.check"}
+_LATE = {
+    "CheckReport": "analysis.check",
+    "Finding": "analysis.findings",
+    "check": "analysis.check",
+    "scan": "table.scan",
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("crc", "declare", "flow_control", "schemas"):
+        if name in ("crc", "declare", "filters", "flow_control", "schemas"):
             return importlib.import_module(f"ibwire.{name}")
         if name not in _LATE:
             raise AttributeError(f"module 'ibwire' has no attribute {name!r}")

@@ -2,6 +2,7 @@
 
 from ibwire.codec.decoder import decode
 from ibwire.errors import EncodeError
+from ibwire.headers import FlowControl
 from ibwire.headers.crcs import ICRC, LPCRC, VCRC
 from ibwire.registry.packet import Buffer
 
@@ -13,7 +14,7 @@ def icrc(data: Buffer, link: str = "ethernet") -> int:
 
     `link` is as for `decode`: "infiniband" for bytes from the LRH on, "grh" or "ip" for RoCE without Ethernet.
     """
-    frame = bytes(data) + bytes(ICRC.size)
+    frame = bytes(memoryview(data)) + bytes(ICRC.size)
     packet = decode(frame, link)
     if packet.icrc is None or packet.icrc.expected is None:
         why = packet.stop or "it has no BTH after an LRH, a GRH or UDP port 4791"
@@ -24,9 +25,9 @@ def icrc(data: Buffer, link: str = "ethernet") -> int:
 
 def vcrc(data: Buffer) -> int:
     """The VCRC of a native packet, given from the first byte of its LRH through its ICRC."""
-    return VCRC.function(bytes(data), 0)
+    return VCRC.function(bytes(memoryview(data)), 0)
 
 
 def lpcrc(data: Buffer) -> int:
     """The LPCRC of the first four bytes of a link packet."""
-    return LPCRC.function(bytes(data), 0)
+    return LPCRC.function(bytes(memoryview(data)[: FlowControl._spec.size]), 0)

@@ -1,41 +1,87 @@
 """Reading and writing captures: where `capture` meets `codec`."""
 
+from __future__ import annotations
+
 import os
 import warnings
-from collections.abc import Iterable, Iterator
-from typing import BinaryIO, Literal
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, BinaryIO, Literal
 
-from ibwire.capture import Record, read_records, write_records
+from ibwire.capture import Reader, Record, open_capture, write_records
 from ibwire.errors import CaptureWarning, EncodeError, TruncatedCaptureError
 from ibwire.frames import Frame
 from ibwire.registry.header import Header
 from ibwire.registry.packet import Packet
 
+if TYPE_CHECKING:
+    from ibwire.filters import Filter
+
 File = str | os.PathLike[str] | BinaryIO
+
+# Importing NumPy and Polars takes as long as decoding about this many frames, so a job starts without them.
+FRAMES_BEFORE_TABLES = 4000
 
 _DEFAULT_GAP_NS = 1000
 
 
-def read(source: File, *, udp_ports: Iterable[int] = ()) -> Iterator[Frame]:
+def read(source: File, *, filter: str = "", udp_ports: Iterable[int] = ()) -> Iterator[Frame]:
     """The frames of a capture, as they arrive. Its content says what format it has.
 
     A last record cut short gives a `CaptureWarning`, and any other damage a `CaptureError`, each after the
-    frames before it. `udp_ports` are ports besides 4791 that carry RoCE v2.
+    frames before it. `filter` is a display filter; `udp_ports` are ports besides 4791 that carry RoCE v2.
     """
+    return _read(source, parsed(filter), udp_ports)
+
+
+def _read(source: File, wanted: Filter | None, udp_ports: Iterable[int]) -> Iterator[Frame]:
+    with cut_end_warns(), reading_of(source, udp_ports) as reading:
+        yield from filter(wanted.matches, reading.frames()) if wanted else reading.frames()
+
+
+def parsed(text: str) -> Filter | None:
+    if not text:
+        return None
+    from ibwire.filters import Filter
+
+    return Filter(text)
+
+
+@contextmanager
+def cut_end_warns() -> Iterator[None]:
     try:
-        yield from frames(read_records(source), udp_ports)
+        yield
     except TruncatedCaptureError as error:
-        warnings.warn(str(error), CaptureWarning, stacklevel=2)
+        warnings.warn(str(error), CaptureWarning, stacklevel=4)
 
 
-def frames(records: Iterable[Record], udp_ports: Iterable[int] = ()) -> Iterator[Frame]:
-    udp_ports, first, previous = tuple(udp_ports), None, None
-    for record in records:
-        if first is None:
-            first = previous = record.time_ns
-        yield Frame(record, first, previous, udp_ports)
-        if record.time_ns is not None:
-            previous = record.time_ns
+class Reading:
+    """A capture being read: frame by frame, or from any point on in tables."""
+
+    def __init__(self, reader: Reader, udp_ports: Iterable[int] = ()) -> None:
+        self.reader, self.udp_ports = reader, tuple(udp_ports)
+        # The times of the first frame that had one, and of the latest.
+        self.first_ns: int | None = None
+        self.previous_ns: int | None = None
+
+    def frames(self, limit: int | None = None) -> Iterator[Frame]:
+        for record in self.reader.records(limit):
+            if self.first_ns is None:
+                self.first_ns = self.previous_ns = record.time_ns
+            frame = Frame(record, self.first_ns, self.previous_ns, self.udp_ports)
+            if record.time_ns is not None:
+                self.previous_ns = record.time_ns
+            yield frame
+
+
+@contextmanager
+def reading_of(
+    source: File, udp_ports: Iterable[int] = (), before_wait: Callable[[], object] | None = None
+) -> Iterator[Reading]:
+    if isinstance(source, bytes | bytearray):
+        raise TypeError("a capture is a path or a binary file: wrap its bytes in io.BytesIO")
+    with open_capture(source, before_wait=before_wait) as reader:
+        yield Reading(reader, udp_ports)
 
 
 Writable = Packet | Header | Frame | tuple[int, Packet]

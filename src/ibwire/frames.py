@@ -9,7 +9,7 @@ from ibwire.capture import Record
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.registry import catalogue
 from ibwire.registry.fields import Fact
-from ibwire.registry.forms import Form, Seconds, Text, Unsigned
+from ibwire.registry.forms import Form, Nanoseconds, Seconds, Text, Unsigned
 
 
 class Frame:
@@ -91,7 +91,7 @@ def _headers(frame: Frame) -> str:
 
 _FACTS: list[tuple[str, Form, str, Callable[[Frame], Any], str]] = [
     ("number", Unsigned(64), "Position in the capture, from 1", attrgetter("number"), ""),
-    ("time_ns", Unsigned(64), "Nanoseconds since 1970", attrgetter("time_ns"), ""),
+    ("time_ns", Nanoseconds(), "Nanoseconds since 1970", attrgetter("time_ns"), ""),
     ("time_epoch", Seconds(), "Seconds since 1970", _since(lambda _: 0), ""),
     ("time_relative", Seconds(), "Seconds since the first frame", _since(attrgetter("_first_ns")), ""),
     ("time_delta", Seconds(), "Seconds since the frame before", _since(attrgetter("_previous_ns")), ""),

@@ -27,6 +27,7 @@ from construct import (
 
 from ibwire.codec.decoder import decode
 from ibwire.codec.encoder import filled_in, filled_in_alone
+from ibwire.codec.places import Placed
 from ibwire.headers import BTH, GRH, LRH, RWH, UDP, VLAN, Ethernet, FlowControl, IPv4, IPv6
 from ibwire.registry.catalogue import CRCS, SPECS
 from ibwire.registry.forms import AnyConstruct
@@ -34,7 +35,7 @@ from ibwire.registry.graph import link_of
 from ibwire.registry.header import Header
 from ibwire.registry.packet import Packet
 from ibwire.registry.roles import Length, PadCount
-from ibwire.registry.spec import Spec
+from ibwire.registry.spec import Edge, Spec
 
 __all__ = ["header_schema", "link_packet_schema", "native_schema", "roce_v1_schema", "roce_v2_schema"]
 
@@ -142,7 +143,7 @@ def _is_next(spec: Spec, before: Sequence[Spec]) -> Callable[[Any], bool]:
             return not before or context.get(spec.name) is not None
         parent, fields = [(each, fields) for each, fields in _present(before, context) if each.edges][-1]
         for edge in parent.edges:
-            if edge.when.items() <= fields.items() and (not edge.evidence or _shows(edge, parent, before, context)):
+            if edge.when.items() <= fields.items() and _shows(edge, parent, before, context):
                 return spec in edge.chain
         return False
 
@@ -155,14 +156,18 @@ def _is_last_tag(tag: Any, tags: Any, context: Any) -> bool:
     return not any(edge.when.items() <= tag.items() for edge in VLAN._spec.edges_to(VLAN._spec))
 
 
-def _shows(edge: Any, parent: Spec, specs: Sequence[Spec], context: Any) -> bool:
-    """Ask an edge's evidence, of the bytes from its parent's end to the payload's."""
+def _shows(edge: Edge, parent: Spec, specs: Sequence[Spec], context: Any) -> bool:
+    """Whether the bytes from the parent's end to the payload's bear an edge out."""
+    if not edge.peek and not edge.evidence:
+        return True
     stream, start = context._io, context[f"_at_{parent.name}"] + parent.size
     here, size = stream.tell(), max(0, _payload_end(specs, context) - start)
     stream.seek(start)
     data = stream.read(size)
     stream.seek(here)
-    return bool(edge.evidence(data, 0, size))
+    ahead = Placed(edge.chain[0], 0)
+    peeks = (ahead.bits(ahead.spec.fields[name]).read(data) in allowed for name, allowed in edge.peek.items())
+    return all(peeks) and (not edge.evidence or edge.evidence(data, 0, size))
 
 
 def _pad_count(specs: Sequence[Spec], context: Any) -> int:

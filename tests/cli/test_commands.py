@@ -10,7 +10,7 @@ import pytest
 import ibwire
 import ibwire.hexdump
 from ibwire.capture import Record, write_records
-from ibwire.headers import BTH, GRH, LRH, UDP, Ethernet, IPv4, IPv6
+from ibwire.headers import AETH, BTH, GRH, LRH, UDP, Ethernet, IPv4, IPv6
 
 from support import IBWIRE, PCAPS, SHARED, ibwire_command, needs_program, needs_shared, run
 from support.packets import write_only
@@ -78,6 +78,12 @@ def test_a_closed_pipe_is_silent(tmp_path):
         capture_output=True,
     )
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_closed_pipe_hides_no_error():
+    ours, theirs = os.pipe()
+    os.close(ours)
+    assert subprocess.run([*IBWIRE, "check", PCAPS / "rxe-injected-faults.pcap"], stdout=theirs).returncode == 1
 
 
 def test_a_full_disk_is_reported():
@@ -183,7 +189,8 @@ def test_decode_says_which_link_it_assumed(damage):
     cases = [
         (link, ibwire.encode(start / BTH() / b"data", **damage)) for link, each in starts.items() for start in each
     ]
-    cases.append(("bth", bytes(write_only())[42:]))
+    ack = bytes(LRH() / BTH(17) / AETH(0x61))
+    cases += [("bth", bytes(write_only())[42:]), ("infiniband", ack[:-6]), ("bth", ack[8:-6])]
     dumps = "\n".join(line for _, data in cases for line in ibwire.hexdump.format_hex(data))
     titles = [line for line in ibwire_command("decode", input=dumps).stdout.splitlines() if line.startswith("Packet")]
     assert [title.partition("link ")[2].partition(" (assumed: ")[0] for title in titles] == [link for link, _ in cases]

@@ -3,6 +3,7 @@ import ipaddress
 import pickle
 import subprocess
 import sys
+import zlib
 
 import construct
 import pytest
@@ -105,6 +106,8 @@ def test_rd_and_dc():
         (lambda: IPv4(src=bytearray(3)), "ipv4.src"),
         (lambda: Ethernet(dst="02:00:00:00:00:0g"), "ethernet.dst"),
         (lambda: BTH().replace(pns=1), "did you mean bth.psn"),
+        (lambda: Ethernet() / IPv4, r"stack IPv4\(\)"),
+        (lambda: GRE() / ibwire.decode(bytes(write_only())[:72]), "a cut packet"),
         (lambda: write_only() / BTH(), "cannot follow a payload"),
         (lambda: write_only().replace({"aeth.msn": 1}), "has no aeth.msn"),
         (lambda: write_only().replace(payload="text"), "payload must be bytes"),
@@ -220,6 +223,15 @@ class TestEditing:
         read = ibwire.decode(bytes(roce(Opcode.RC_RDMA_READ_REQUEST) / RETH(dma_length=4096)))
         assert (LRH() / read.bth / read.reth).reth.dma_length == 4096
         assert (read.ipv4 / read.udp.replace(length=9) / b"")["udp.length"] == 9
+
+    def test_a_good_fcs_stays_good(self):
+        data = bytes(write_only())
+        edited = ibwire.decode(data + zlib.crc32(data).to_bytes(4, "little")).replace(payload=b"other")
+        assert edited.trailer == zlib.crc32(bytes(write_only(b"other"))).to_bytes(4, "little")
+
+    def test_roce_on_another_port_stays_roce(self):
+        moved = self.packet.replace({"udp.dst_port": 5000})
+        assert (moved.icrc.status, moved.replace({"udp.dst_port": 4791})) == ("good", self.packet)
 
     def test_a_cut_packet_stays_cut(self):
         data = bytes(write_only(bytes(99)))

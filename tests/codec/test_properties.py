@@ -12,13 +12,12 @@ from ibwire.codec.judge import problems
 from ibwire.fuzzing.strategies import CARRIERS, any_headers, rdma_packets
 from ibwire.headers import BTH, GRH, LRH, UDP, VLAN, IPv4, IPv6, Opcode
 from ibwire.registry.catalogue import SPECS
-from ibwire.registry.graph import LINKS
 from ibwire.render.as_json import packet_json
 from ibwire.render.style import Style
 from ibwire.render.tree import packet_tree
 
-from support.packets import flipped, rebuilt, write_only
-from support.wrappers import WRAPPERS
+from support.damage import damaged_frames
+from support.packets import flipped, rebuilt
 
 every_header = pytest.mark.parametrize("cls", [spec.cls for spec in SPECS.values()], ids=list(SPECS))
 every_opcode = pytest.mark.parametrize("opcode", Opcode, ids=lambda opcode: opcode.name)
@@ -146,20 +145,6 @@ def test_a_flipped_bit(opcode, data):
         data.draw(rdma_packets(opcode=opcode)),
         lambda bits: data.draw(st.lists(st.sampled_from(bits), min_size=8, max_size=8)),
     )
-
-
-SEEDS = [wrap(bytes(write_only())) for wrap in WRAPPERS.values()]
-
-
-@st.composite
-def damaged_frames(draw):
-    made = rdma_packets().map(lambda packet: (packet.link, bytes(packet)))
-    noise = st.tuples(st.sampled_from(list(LINKS)), st.binary(max_size=120))
-    link, wire = draw(st.one_of(made, st.sampled_from(SEEDS), noise))
-    data = bytearray(wire)
-    for at, value in draw(st.lists(st.tuples(st.integers(0, 150), st.integers(0, 255)), max_size=6)):
-        data[at : at + 1] = [value]
-    return link, bytes(data[: draw(st.none() | st.integers(0, len(data)))]) + draw(st.binary(max_size=8))
 
 
 @settings(max_examples=30 * settings.default.max_examples)

@@ -117,7 +117,7 @@ def test_real_dc_is_not_read_as_rd():
     assert {(packet.reth.dma_length, len(packet.payload)) for packet in packets if packet.reth} == {(8, 8)}
     for packet in packets:
         # The lengths alone are enough, should the byte that RD reserves be zero.
-        assert packet.replace({"dceth.data": bytes(20)}).dceth
+        assert packet.replace({"dceth.flags": 0}).dceth
 
 
 @pytest.mark.parametrize(

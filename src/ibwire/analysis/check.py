@@ -10,7 +10,7 @@ from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.diagnosis import find_mistake, find_rewrite, swap
 from ibwire.codec.judge import problems
 from ibwire.codec.rules import Problem, Severity
-from ibwire.files import File, read
+from ibwire.files import FRAMES_BEFORE_TABLES, File, Reading, cut_end_warns, reading_of
 from ibwire.frames import Frame
 from ibwire.headers import UDP
 from ibwire.headers.crcs import ICRC, LPCRC, VCRC
@@ -21,6 +21,7 @@ CRCS = (ICRC, VCRC, LPCRC)
 # The search for a sender's mistake takes a fraction of a millisecond, so only this many packets get it.
 MAX_EXAMINED = 2000
 _MAX_PORTS_TRIED = 256
+TRIES_ON_A_PORT = 8
 
 _WHERE_TO_CAPTURE = (
     "An RDMA adapter bypasses the kernel, so tcpdump on its network interface sees none of that traffic. "
@@ -60,7 +61,16 @@ class Checker:
         self._tallies: dict[tuple[str, Severity, str], Tally] = defaultdict(Tally)
         self._messages: dict[tuple[str, Severity, str], str] = {}
         self._examined = 0
-        self._ports_tried: set[int] = set()
+        self._tries = Counter[int]()
+
+    def see_all(self, reading: Reading) -> None:
+        for frame in reading.frames(FRAMES_BEFORE_TABLES):
+            self.see(frame)
+        if reading.reader.has_more():
+            from ibwire.analysis.check_tables import check_tables
+            from ibwire.table.pipeline import tables
+
+            check_tables(self, tables(reading))
 
     def see(self, frame: Frame) -> None:
         self.frames += 1
@@ -111,15 +121,18 @@ class Checker:
         return Problem("icrc.bad", "error", message, "unexamined")
 
     def try_port(self, packet: DecodedPacket, number: int) -> None:
-        """The first datagram to each other UDP port is read as RoCE; a good ICRC proves that it is."""
+        """The first few datagrams to each other UDP port are read as RoCE; a good ICRC proves that they are."""
         placed = packet._stack.placed
-        if not placed or placed[-1].spec is not UDP._spec or len(self._ports_tried) >= _MAX_PORTS_TRIED:
+        if not placed or placed[-1].spec is not UDP._spec or not self.wants_port(port := packet.udp.dst_port):
             return
-        if (port := packet.udp.dst_port) not in self._ports_tried:
-            self._ports_tried.add(port)
-            if decode(bytes(packet), packet.link, udp_ports=[port])["icrc.status"] == "good":
-                message = f"UDP port {port} carries RoCE v2, which was not checked. Add --udp-port {port}."
-                self.note(Problem("capture.other_port", "info", message, str(port)), (number,))
+        self._tries[port] += 1
+        if decode(bytes(packet), packet.link, udp_ports=[port])["icrc.status"] == "good":
+            self._tries[port] = TRIES_ON_A_PORT
+            message = f"UDP port {port} carries RoCE v2, which was not checked. Add --udp-port {port}."
+            self.note(Problem("capture.other_port", "info", message, str(port)), (number,))
+
+    def wants_port(self, port: int) -> bool:
+        return self._tries[port] < TRIES_ON_A_PORT if port in self._tries else len(self._tries) < _MAX_PORTS_TRIED
 
     def report(self) -> CheckReport:
         counts = [Counts(**self.statuses[crc.name]) for crc in CRCS]
@@ -127,10 +140,11 @@ class Checker:
 
     def _findings(self) -> Iterator[Finding]:
         for key, tally in self._tallies.items():
-            yield tally.finding(key[0], key[1], self._messages[key])
-        yield from self.rewrites.findings()
-        explained = any(code in ("capture.other_port", "grh.next_header") for code, *_ in self._tallies)
-        if not explained and not any(self.statuses.values()):
+            code, severity, _ = key
+            yield (tally.finding if severity == "info" else tally.example)(code, severity, self._messages[key])
+        yield from self.rewrites.findings(some_are_good=self.statuses[ICRC.name]["good"] > 0)
+        may_hide_some = any(code.startswith(("capture.", "grh.", "limit.")) for code, *_ in self._tallies)
+        if not may_hide_some and not any(self.statuses.values()):
             message = f"No RDMA was found in {counted(self.frames, 'frame')}. {_WHERE_TO_CAPTURE}"
             yield Finding("capture.no_rdma", "info", message, 0, ())
 
@@ -138,6 +152,6 @@ class Checker:
 def check(source: File, *, udp_ports: Iterable[int] = ()) -> CheckReport:
     """What `ibwire check` prints of a capture, as objects."""
     checker = Checker()
-    for frame in read(source, udp_ports=udp_ports):
-        checker.see(frame)
+    with cut_end_warns(), reading_of(source, udp_ports) as reading:
+        checker.see_all(reading)
     return checker.report()

@@ -12,7 +12,7 @@ EVIDENCE = 10
 
 @dataclass(frozen=True)
 class Finding:
-    """`code` is stable, and `message` is not. The message describes the first of the frames."""
+    """`code` is stable, and `message` is not."""
 
     code: str
     severity: Severity
@@ -36,6 +36,10 @@ class Tally:
 
     def finding(self, code: str, severity: Severity, message: str) -> Finding:
         return Finding(code, severity, message, self.count, tuple(self.frames))
+
+    def example(self, code: str, severity: Severity, message: str) -> Finding:
+        """For a message whose figures are those of the first frame alone."""
+        return self.finding(code, severity, f"In frame {self.frames[0]}: {message}" if self.count > 1 else message)
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -1,7 +1,7 @@
-"""Tells a capture path that rewrites a field from packets that are damaged in that field."""
+"""Tells a capture path that rewrites a field from a sender's mistake, and from damage to that field."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from ibwire.analysis.findings import Finding, Tally
 from ibwire.codec.diagnosis import Rewrite
@@ -10,43 +10,71 @@ from ibwire.units import counted
 # So many different rewrites of one field cannot be chance, so the rest need not be told apart.
 _MAX_DISTINCT = 10_000
 _SHOWN = 4
+_IN_WORDS = {"udp.src_port": "the UDP source port", "udp.dst_port": "the UDP destination port", "ipv4.id": "the IP id"}
+
+Tallies = dict[Rewrite, Tally]
 
 
 class Rewrites:
     def __init__(self) -> None:
-        self._fields: dict[str, dict[Rewrite | None, Tally]] = defaultdict(lambda: defaultdict(Tally))
+        self._fields: dict[str, Tallies] = defaultdict(lambda: defaultdict(Tally))
+        self._overflow: dict[str, Tally] = defaultdict(Tally)
 
     def add(self, rewrite: Rewrite, frames: Sequence[int], count: int = 1) -> None:
         seen = self._fields[rewrite.field]
-        seen[rewrite if rewrite in seen or len(seen) < _MAX_DISTINCT else None].add(frames, count)
+        has_room = rewrite in seen or len(seen) < _MAX_DISTINCT
+        (seen[rewrite] if has_room else self._overflow[rewrite.field]).add(frames, count)
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, *, some_are_good: bool) -> Iterator[Finding]:
         for name, seen in self._fields.items():
-            presents, originals = Counter[int](), Counter[int]()
-            for rewrite, tally in seen.items():
-                if rewrite:
-                    presents[rewrite.present] += tally.count
-                    originals[rewrite.original] += tally.count
-            explained, alone, first_alone = Tally(), Tally(), None
-            for rewrite, tally in sorted(seen.items(), key=lambda item: item[1].frames):
-                if rewrite and presents[rewrite.present] == originals[rewrite.original] == 1:
-                    alone.add(tally.frames)
-                    first_alone = first_alone or rewrite
-                    del presents[rewrite.present], originals[rewrite.original]
-                else:
-                    explained.add(tally.frames, tally.count)
-            if alone.count:
-                yield alone.finding("icrc.bad", "error", f"The ICRC is wrong. {first_alone}")
-            if explained.count:
-                yield explained.finding("icrc.rewritten", "info", _explanation(name, presents, originals))
+            presents, originals = _counts(seen)
+            overflow = [self._overflow[name]] if name in self._overflow else []
+            if name == "ipv4.id" and list(originals) == [0] and len(presents) > 1:
+                message = (
+                    "The sender computed the ICRC with an IP id of 0, but the packets have other ids, as when a "
+                    "kernel's UDP socket fills them in. A receiver drops them."
+                )
+                yield _total([*seen.values(), *overflow]).finding("icrc.bad", "error", message)
+                continue
+            # One flipped bit among good packets is damage however often it happens, so it is no evidence.
+            presents, originals = _counts({r: t for r, t in seen.items() if not (some_are_good and _is_one_bit(r))})
+            explained = {
+                rewrite: tally
+                for rewrite, tally in seen.items()
+                if max(presents[rewrite.present], originals[rewrite.original]) > 1
+            }
+            if damaged := {rewrite: tally for rewrite, tally in seen.items() if rewrite not in explained}:
+                first = min(damaged, key=lambda rewrite: damaged[rewrite].frames)
+                yield _total(damaged.values()).example("icrc.bad", "error", f"The ICRC is wrong. {first}")
+            if explained or overflow:
+                total = _total([*explained.values(), *overflow])
+                yield total.finding("icrc.rewritten", "info", _explanation(name, *_counts(explained or seen)))
+
+
+def _is_one_bit(rewrite: Rewrite) -> bool:
+    return (rewrite.present ^ rewrite.original).bit_count() == 1
+
+
+def _counts(seen: Tallies) -> tuple[Counter[int], Counter[int]]:
+    presents, originals = Counter[int](), Counter[int]()
+    for rewrite, tally in seen.items():
+        presents[rewrite.present] += tally.count
+        originals[rewrite.original] += tally.count
+    return presents, originals
+
+
+def _total(tallies: Iterable[Tally]) -> Tally:
+    total = Tally()
+    for tally in tallies:
+        total.add(tally.frames, tally.count)
+    return total
 
 
 def _explanation(name: str, presents: Counter[int], originals: Counter[int]) -> str:
-    what = {"udp.src_port": "the UDP source port", "udp.dst_port": "the UDP destination port", "ipv4.id": "the IP id"}
     return (
-        f"The capture path rewrote {what.get(name, name)}: it reads {_values(presents)} but was {_values(originals)}. "
-        "With that put back these ICRCs are good, so the link did no damage. If the receiver got the packets "
-        "as captured (through a NAT, or from a sender that sets the field after the ICRC), it dropped them."
+        f"The capture path rewrote {_IN_WORDS.get(name, name)}: it reads {_values(presents)} but was "
+        f"{_values(originals)}. With that put back these ICRCs are good, so the link did no damage. If the receiver "
+        "got the packets as captured, as it would through a NAT, it dropped them."
     )
 
 

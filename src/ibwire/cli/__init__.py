@@ -5,6 +5,7 @@ Exit status: 0 done, 1 a check found an error, 2 wrong usage or unreadable input
 
 import importlib
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
@@ -14,7 +15,7 @@ import click
 from ibwire.cli.console import complain
 from ibwire.errors import Error
 
-_COMMANDS = ["dissect", "decode", "check", "fields"]
+_COMMANDS = ["dissect", "decode", "check", "export", "fields"]
 _INTERRUPTED = 130
 
 
@@ -45,18 +46,25 @@ def command() -> None:
 
 
 def main() -> NoReturn:
+    if sys.stdout is None:
+        sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
     # Buffered even under PYTHONUNBUFFERED; the commands flush whenever they are about to wait.
     with suppress(OSError, AttributeError):
         descriptor, encoding = sys.stdout.fileno(), sys.stdout.encoding
         sys.stdout = open(descriptor, "w", encoding=encoding, errors="replace", closefd=False)  # noqa: SIM115
+    # Being told to stop removes a half-written file, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # No command uses linear algebra, and starting its threads would slow NumPy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.exit(_run())
 
 
 def _run() -> int:
+    status = 0
     try:
         try:
             with command.make_context("ibwire", sys.argv[1:]) as context:
-                return command.invoke(context) or 0
+                status = command.invoke(context) or 0
         finally:
             sys.stdout.flush()
     except click.exceptions.Exit as done:
@@ -70,8 +78,9 @@ def _run() -> int:
         if isinstance(error, OSError):
             # What is still buffered cannot be written either; keep Python from trying again at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        # The reader has seen enough, as `head` does. That is no failure.
+        # The reader has seen enough, as `head` does. That is no failure, and it hides none.
         if isinstance(error, BrokenPipeError) or isinstance(error.__cause__, BrokenPipeError):
-            return 0
+            return status
         complain(f"cannot write the output: {error.strerror}" if isinstance(error, OSError) else str(error))
         return 2
+    return status

@@ -3,17 +3,16 @@
 import click
 
 from ibwire.analysis.check import Checker
-from ibwire.capture import read_records
 from ibwire.cli import options
 from ibwire.cli.console import say, say_json, style_for
+from ibwire.cli.reading import captured
 from ibwire.errors import CaptureError
-from ibwire.files import frames
 from ibwire.render.as_json import check_json
 from ibwire.render.reports import check_text
 
 
 @click.command()
-@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+@click.argument("file", type=options.CAPTURE)
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @options.udp_ports
 @options.colour
@@ -37,9 +36,8 @@ def check(file: str, as_json: bool, udp_ports: tuple[int, ...], colour: str) -> 
         return report.ok
 
     try:
-        with options.cut_end_is_a_warning():
-            for frame in frames(read_records(options.source_of(file)), udp_ports):
-                checker.see(frame)
+        with captured(file, udp_ports) as reading:
+            checker.see_all(reading)
     except (CaptureError, KeyboardInterrupt):
         # The frames before the damage still count, and Ctrl-C is how a live capture ends.
         if checker.frames:

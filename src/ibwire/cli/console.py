@@ -18,9 +18,13 @@ def say(lines: Iterable[str]) -> None:
     sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
+def json_line(value: Any) -> str:
+    """In ASCII, so that no text from a capture reaches the terminal unescaped."""
+    return json.dumps(value) + "\n"
+
+
 def say_json(value: Any) -> None:
-    """One line, in ASCII, so that no text from a capture reaches the terminal unescaped."""
-    sys.stdout.write(json.dumps(value) + "\n")
+    sys.stdout.write(json_line(value))
 
 
 def complain(message: str) -> None:

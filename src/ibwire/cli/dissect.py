@@ -1,28 +1,41 @@
 """`ibwire dissect`"""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable
-from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from ibwire.capture import read_records
 from ibwire.cli import options
-from ibwire.cli.console import say, say_json, style_for
-from ibwire.files import frames
+from ibwire.cli.console import json_line, style_for
+from ibwire.cli.reading import captured
+from ibwire.files import FRAMES_BEFORE_TABLES, Reading, parsed
 from ibwire.frames import Frame
 from ibwire.registry import catalogue
 from ibwire.render.style import Style
 
-Printer = Callable[[Frame], None]
+if TYPE_CHECKING:
+    from ibwire.filters import Filter
+    from ibwire.table.table import Table
+
+
+class Listing(NamedTuple):
+    """The text for a frame; and for a whole table, where there is a faster way than frame by frame."""
+
+    of_frame: Callable[[Frame], str]
+    of_table: Callable[[Table], str] | None = None
+    heading: str = ""
 
 
 @click.command()
-@click.argument("file", required=False, type=click.Path(allow_dash=True, readable=False))
-@click.option("-r", "read", type=click.Path(allow_dash=True, readable=False), help="The capture, as tshark takes it.")
+@click.argument("file", required=False, type=options.CAPTURE)
+@click.option("-r", "read", type=options.CAPTURE, help="The capture, as tshark takes it.")
 @click.option("-V", "tree", is_flag=True, help="Show every field, with its meaning.")
 @options.hex_dump
-@click.option("-c", "count", type=click.IntRange(1), metavar="N", help="Stop after reading N frames.")
+@options.count
+@options.display_filter
 @click.option("-T", "form", type=click.Choice(["text", "fields"]), help="With `fields`, print those named by -e.")
 @click.option("-e", "names", multiple=True, metavar="NAME", help="A field to print; see `ibwire fields`.")
 @click.option(
@@ -43,6 +56,7 @@ def dissect(
     tree: bool,
     hex_dump: bool,
     count: int | None,
+    filter_text: str,
     form: str | None,
     names: tuple[str, ...],
     layout: tuple[str, ...],
@@ -59,6 +73,7 @@ def dissect(
     Examples:
       ibwire dissect trace.pcap
       ibwire dissect -V -c 1 trace.pcap
+      ibwire dissect -Y 'bth.dest_qp == 17 && aeth.kind == NAK' trace.pcap
       ibwire dissect -T fields -e frame.number -e bth.psn trace.pcap
       tcpdump -i mlx5_0 -U -w - | ibwire dissect -
     """
@@ -68,20 +83,43 @@ def dissect(
         raise click.UsageError("name the fields to print with -e, as in: -T fields -e bth.psn")
     if sum(map(bool, (names, as_json, tree or hex_dump))) > 1:
         raise click.UsageError("choose one of -T fields, --json, and -V or -x")
-    source = options.source_of(file or read or "")
+    wanted = parsed(filter_text)
     if names:
-        show = _fields_printer(names, layout)
+        listing = _fields(names, layout)
     else:
-        show = _json_printer() if as_json else _text_printer(style_for(colour, link_rate), tree, hex_dump)
-    with options.cut_end_is_a_warning():
-        for frame in islice(frames(read_records(source, before_wait=sys.stdout.flush), udp_ports), count):
-            show(frame)
+        style = style_for(colour, link_rate)
+        listing = _json() if as_json else _details(style, tree, hex_dump) if tree or hex_dump else _summaries(style)
+    with captured(file or read or "", udp_ports, prints=True) as reading:
+        # A file that is no capture fails before the heading is printed.
+        reading.reader.has_more()
+        sys.stdout.write(listing.heading)
+        _list(reading, listing, wanted, count)
 
 
-# Each printer imports its own renderer, to keep the start quick.
+def _list(reading: Reading, listing: Listing, wanted: Filter | None, count: int | None) -> None:
+    gains_by_tables = (listing.of_table or wanted) and (count is None or count > FRAMES_BEFORE_TABLES)
+    for frame in reading.frames(FRAMES_BEFORE_TABLES if gains_by_tables else count):
+        if not wanted or wanted.matches(frame):
+            sys.stdout.write(listing.of_frame(frame))
+    if not gains_by_tables or not reading.reader.has_more():
+        return
+
+    from ibwire.table.pipeline import in_parallel, tables
+    from ibwire.table.selection import selected
+
+    if of_table := listing.of_table:
+        # Reading ahead on a pipe would hold back what has already arrived.
+        each = map if reading.reader.size is None else in_parallel
+        sys.stdout.writelines(each(lambda table: of_table(selected(table, wanted)), tables(reading, count)))
+    else:
+        for table in tables(reading, count):
+            sys.stdout.writelines(map(listing.of_frame, selected(table, wanted).frames()))
 
 
-def _fields_printer(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Printer:
+# Each listing imports its own renderers when it needs them, to keep the start quick.
+
+
+def _fields(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Listing:
     from ibwire.render.field_lines import FieldLayout
 
     for name in names:
@@ -90,27 +128,39 @@ def _fields_printer(names: tuple[str, ...], layout_options: tuple[str, ...]) -> 
         layout = FieldLayout.parse(layout_options)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="-E") from None
-    sys.stdout.write(layout.heading(names))
-    return lambda frame: say([layout.line(frame, names)])
+
+    def of_table(table: Table) -> str:
+        from ibwire.render.field_table import field_lines
+
+        return field_lines(table, names, layout)
+
+    return Listing(lambda frame: layout.line(frame, names) + "\n", of_table, layout.heading(names))
 
 
-def _json_printer() -> Printer:
-    from ibwire.render.as_json import frame_json
-
-    return lambda frame: say_json(frame_json(frame))
-
-
-def _text_printer(style: Style, tree: bool, hex_dump: bool) -> Printer:
+def _summaries(style: Style) -> Listing:
     from ibwire.render.summary import summary_line
 
-    if not (tree or hex_dump):
-        return lambda frame: say([summary_line(frame, style)])
+    def of_table(table: Table) -> str:
+        from ibwire.render.summary_table import summary_lines
 
+        return summary_lines(table, style)
+
+    return Listing(lambda frame: summary_line(frame, style) + "\n", of_table)
+
+
+def _json() -> Listing:
+    from ibwire.render.as_json import frame_json
+
+    return Listing(lambda frame: json_line(frame_json(frame)))
+
+
+def _details(style: Style, tree: bool, hex_dump: bool) -> Listing:
     from ibwire.hexdump import format_hex
+    from ibwire.render.summary import summary_line
     from ibwire.render.tree import frame_tree
 
-    def show(frame: Frame) -> None:
-        say(frame_tree(frame, style) if tree else [summary_line(frame, style)])
-        say(["", *format_hex(frame.data), ""] if hex_dump else [""])
+    def of_frame(frame: Frame) -> str:
+        lines = [*frame_tree(frame, style)] if tree else [summary_line(frame, style)]
+        return "\n".join([*lines, "", *format_hex(frame.data)] if hex_dump else lines) + "\n\n"
 
-    return show
+    return Listing(of_frame)

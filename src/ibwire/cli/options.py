@@ -1,14 +1,7 @@
 """What several commands take, declared once so that it reads the same in each."""
 
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import BinaryIO
-
 import click
 
-from ibwire.cli.console import complain
-from ibwire.errors import TruncatedCaptureError
 from ibwire.units import parse_rate
 
 udp_ports = click.option(
@@ -30,20 +23,8 @@ colour = click.option(
     help="By default, only on a terminal and unless NO_COLOR is set.",
 )
 hex_dump = click.option("-x", "hex_dump", is_flag=True, help="Add a hex dump of each packet.")
-
-
-def source_of(name: str) -> str | BinaryIO:
-    """A capture's name as the library takes it; `-` is standard input."""
-    if name != "-":
-        return name
-    if sys.stdin is None or sys.stdin.isatty():
-        raise click.UsageError("- reads a capture from a pipe, as in: tcpdump -U -w - | ibwire dissect -")
-    return sys.stdin.buffer
-
-
-@contextmanager
-def cut_end_is_a_warning() -> Iterator[None]:
-    try:
-        yield
-    except TruncatedCaptureError as error:
-        complain(f"warning: {error}")
+count = click.option("-c", "count", type=click.IntRange(1), metavar="N", help="Stop after reading N frames.")
+display_filter = click.option(
+    "-Y", "filter_text", default="", metavar="FILTER", help="Keep the frames that match this Wireshark display filter."
+)
+CAPTURE = click.Path(allow_dash=True, readable=False)

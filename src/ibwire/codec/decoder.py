@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import pairwise
 from types import MappingProxyType
 from typing import Any
 
@@ -11,6 +12,7 @@ from ibwire.codec.extents import Blocked, Extents, measure
 from ibwire.codec.stack import Stack
 from ibwire.codec.walk import Extras, first_step, walk
 from ibwire.headers import BTH, UDP
+from ibwire.headers.ip import ROCE_V2_PORT
 from ibwire.registry.crcs import Crc, Verdict
 from ibwire.registry.header import Header
 from ibwire.registry.packet import Buffer, Packet, Stop
@@ -127,10 +129,21 @@ class DecodedPacket(Packet):
             return seal.verdict(self._source[0], place.start) if place else Verdict(None, None)
         return Verdict(None, None) if self._blocked and self._blocked.spec.crc is crc else None
 
+    def _lacks_bytes(self) -> bool:
+        return len(self.payload) != self.payload_length
+
     def _edited(self, headers: list[Header], parts: dict[str, Any]) -> Packet:
         from ibwire.codec.editor import edit
 
         data, link, wire_length, udp_ports = self._source
+        for udp, following in pairwise(headers):
+            # RoCE that is moved to another port stays RoCE.
+            if (
+                isinstance(udp, UDP)
+                and isinstance(following, BTH)
+                and udp.dst_port not in (None, ROCE_V2_PORT, *udp_ports)
+            ):
+                udp_ports = (*udp_ports, udp.dst_port or 0)
         edited = edit(self, headers, parts)
         return decode(edited, link, wire_length=wire_length + len(edited) - len(data), udp_ports=udp_ports)
 

@@ -20,7 +20,7 @@ from ibwire.registry.crcs import Verdict
 # Each has at most 16 bits, so a random syndrome points at one in fewer than 1 case in 20,000.
 _REWRITABLE = ("udp.src_port", "ipv4.id", "udp.dst_port", "ipv4.dont_fragment")
 
-_POLYNOMIAL = 0xEDB88320
+_POLYNOMIAL = int(f"{ICRC.polynomial:032b}"[::-1], 2)
 _ONE = 0x80000000  # the polynomial 1, since this CRC keeps its bits reflected
 _ALL_ONES = 0xFFFFFFFF
 _LONGEST_PACKET = 8192
@@ -86,6 +86,8 @@ def find_mistake(packet: DecodedPacket) -> Mistake | None:
     data, at, found, expected = _parts(packet)
     if found in (0, _ALL_ONES):
         return Mistake("constant", f"It is {'all ones' if found else 'zero'}: the sender computed none.")
+    if packet.link == "ethernet" and found == zlib.crc32(data[:at]):
+        return Mistake("fcs", "It is the frame's Ethernet FCS: the sender left the ICRC out.")
     distance = _bit_errors().get(found ^ expected)
     if distance is not None and (offset := at + ICRC.size - 1 - distance // 8) >= (
         packet._stack.crcs[ICRC.name].start or 0

@@ -65,7 +65,7 @@ def _measure(stack: Stack, data: bytes, wire_length: int, blocked: Blocked | Non
     elif blocked and stack.bounds and blocked.reach > body_end:
         stop = Stop(blocked.spec.name, start, blocked.reach - start, body_end - start, declared_by)
     elif blocked:
-        stop = Stop(blocked.spec.name, start, blocked.reach - start, min(readable, body_end) - start, cut_by)
+        stop = Stop(blocked.spec.name, start, blocked.reach - start, readable - start, cut_by)
         return Extents(payload_end, declared_end, {}, start, stop)
     elif not has_room:
         stop = Stop(next(iter(stack.crcs)), start, stack.reserve, end - start, declared_by)

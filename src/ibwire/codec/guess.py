@@ -1,6 +1,7 @@
 """Which link some pasted bytes come from, judged by which reading of them holds together."""
 
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket, decode
@@ -32,14 +33,15 @@ def _evidence(packet: DecodedPacket) -> tuple[int, str]:
     version = stack.placed[0].spec.fields.get("version") if stack.placed else None
     if version and packet.all(version.name)[0] != version.default:
         return -1, ""
-    # The VCRC is often left off.
-    if stack.bounds and packet.declared_length - size in ((0, 2) if packet.lrh else (0,)):
+    # The last CRC is often left off, or both.
+    left_off = accumulate((seal.crc.size for seal in reversed(stack.crcs.values())), initial=0)
+    if stack.bounds and packet.declared_length - size in left_off:
         # A GRH and an IPv6 header differ only in what they announce.
         return 4 + (packet.bth is not None), "its length field fits"
     # Two bits choose what follows an LRH, and the opcode what follows a BTH: neither is evidence.
     if len(packet.headers) + bool(packet._blocked and packet.headers) > 1 and packet.link not in ("infiniband", "bth"):
         return 3, f"its {packet.headers[0]._spec.cls.__name__} header announces a header that ibwire knows"
-    is_well_formed = not packet.stop and all(problem.severity == "info" for problem in problems(packet))
+    is_well_formed = not packet._blocked and all(problem.severity == "info" for problem in problems(packet))
     if packet.link == "bth" and is_well_formed and isinstance(packet["bth.opcode"], Opcode):
         return 2, "it reads as a well-formed BTH; the ICRC cannot be checked without the headers before it"
     if FlowControl in packet and size - packet.declared_length in (0, 2):

@@ -21,6 +21,7 @@ from ibwire.headers import (
     Ethernet,
     FlowControl,
     ICMPv6,
+    IPProtocol,
     IPv4,
     IPv6Extension,
     LinkOp,
@@ -100,7 +101,12 @@ def _lengths_agree(packet: DecodedPacket) -> Iterator[Problem]:
     ends = _declared_ends(packet)
     if len(set(ends.values())) > 1:
         each = " but ".join(f"at byte {end} by {name} ({packet[name]})" for name, end in ends.items())
-        yield Problem("length.mismatch", "error", f"The packet ends {each}.")
+        outer, *_, inner = ends.values()
+        is_trimmed = packet.udp and outer <= packet.wire_length < inner
+        hint = (
+            " A switch that trims packets instead of dropping them may leave the UDP length so." if is_trimmed else ""
+        )
+        yield Problem("length.mismatch", "error", f"The packet ends {each}.{hint}", hint)
 
 
 @_rule(reads=f"bth.opcode {_LENGTHS}")
@@ -129,8 +135,8 @@ def _cut(packet: DecodedPacket) -> Problem:
     assert stop
     if stop.limit == "snaplen":
         message = (
-            f"Cut by the capture's snap length: {packet.captured_length} of {packet.wire_length} bytes were "
-            "kept, so CRCs are unchecked. Capture with -s 0 to check them."
+            f"Cut by the capture's snap length (the first to {packet.captured_length} of {packet.wire_length} bytes), "
+            "so CRCs are unchecked. Capture with -s 0 to check them."
         )
         return Problem("capture.cut", "info", message, "snaplen")
     if stop.layer == VCRC.name and not stop.have:
@@ -141,8 +147,8 @@ def _cut(packet: DecodedPacket) -> Problem:
         message = f"Shorter on the wire than its LRH says ({sizes}): it was cut, or lrh.packet_length is wrong."
         return Problem("length.long", "warning", message)
     message = (
-        f"Already short when it was captured ({sizes}), so the ICRC is unchecked. A mirror that truncates "
-        "does this, and so does a switch that trims packets instead of dropping them."
+        f"Already short when captured (the first: {sizes}), so the ICRC is unchecked. A mirror that truncates does "
+        "this, and so do a switch that trims packets instead of dropping them and a sender whose lengths are too large."
     )
     return Problem("capture.cut", "info", message, "wire")
 
@@ -170,6 +176,14 @@ def _network_headers(packet: DecodedPacket) -> Iterator[Problem]:
                 "ibwire counts them in the ICRC, unmasked."
             )
             yield Problem("ip.options", "warning", message)
+
+
+@_rule(IPv4, reads="ipv4.protocol ipv4.more_fragments ipv4.fragment_offset")
+def _fragments_hide_nothing(packet: DecodedPacket) -> Iterator[Problem]:
+    ip = packet.ipv4
+    if (ip.more_fragments or ip.fragment_offset) and ip.protocol in (IPProtocol.UDP, IPProtocol.GRE):
+        message = "IP fragments are not reassembled, so any RDMA in them is unchecked. Raise a mirror tunnel's MTU."
+        yield Problem("capture.fragments", "info", message)
 
 
 @_rule(GRH, reads="grh.next_header")

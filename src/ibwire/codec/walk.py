@@ -136,7 +136,7 @@ def _follow(at: _Position, edges: tuple[Edge, ...]) -> Step:
         wanted = {ahead.bits(ahead.spec.fields[name]): value for name, value in edge.peek.items()}
         return Step(
             stack,
-            lambda data, _: branch(all(bits.read(data) == value for bits, value in wanted.items())),
+            lambda data, _: branch(all(bits.read(data) in value for bits, value in wanted.items())),
             wanted,
             Blocked(ahead.spec, max(bits.stop for bits in wanted)),
         )
@@ -187,5 +187,6 @@ def _placed(before: _Position, chain: tuple[Spec, ...], tail: tuple[int, ...]) -
     step.before = before.stack
     if len(at.stack.bounds) > len(before.stack.bounds):
         step.bound = at.stack.bounds[-1][:5]
-    step.reserve = at.stack.reserve - before.stack.reserve
+    # With no length to say where the CRC is, it may have been left off, and the headers come first.
+    step.reserve = at.stack.reserve - before.stack.reserve if at.stack.bounds else 0
     return step

@@ -6,8 +6,9 @@ import crcmod
 
 from ibwire.registry.crcs import Crc
 
+_POLYNOMIAL_16 = 0x100B
 # crcmod wants the initial value (0xFFFF) already XORed with the final one.
-_crc16 = crcmod.mkCrcFun(0x1100B, initCrc=0, rev=True, xorOut=0xFFFF)
+_crc16 = crcmod.mkCrcFun(1 << 16 | _POLYNOMIAL_16, initCrc=0, rev=True, xorOut=0xFFFF)
 
 # Stands in for the LRH wherever a router may replace that, and in RoCE, which has none.
 _NO_LRH = b"\xff" * 8
@@ -16,6 +17,7 @@ ICRC = Crc(
     "icrc",
     "Invariant CRC",
     size=4,
+    polynomial=0x04C11DB7,
     function=zlib.crc32,
     starts={"lrh": b"", "grh": _NO_LRH, "ipv4": _NO_LRH, "ipv6": _NO_LRH},
     invariant=True,
@@ -25,6 +27,7 @@ VCRC = Crc(
     "vcrc",
     "Variant CRC",
     size=2,
+    polynomial=_POLYNOMIAL_16,
     function=_crc16,
     starts={"lrh": b""},
     invariant=False,
@@ -34,6 +37,7 @@ LPCRC = Crc(
     "lpcrc",
     "Link packet CRC",
     size=2,
+    polynomial=_POLYNOMIAL_16,
     function=_crc16,
     starts={"flow_control": b""},
     invariant=False,

@@ -7,7 +7,7 @@ when it makes no sense as RD: the RDETH's reserved byte is set, or its lengths a
 from collections.abc import Sequence
 
 from ibwire.declare import Header
-from ibwire.headers.extensions import DCETH, RDETH, RETH, WHOLE_WRITES
+from ibwire.headers.extensions import DCETH, RETH, WHOLE_WRITES
 from ibwire.headers.opcodes import Opcode
 from ibwire.headers.operations import OPERATIONS, Payload, chain
 from ibwire.registry.compiler import unpacker
@@ -18,10 +18,8 @@ def dc_chain(opcode: int) -> list[type[Header]]:
     return [DCETH, *OPERATIONS[opcode].headers]
 
 
-def evidence_of_dc(opcode: int) -> Evidence:
+def adds_up_only_as_dc(opcode: int) -> Evidence:
     def is_dc(data: bytes, start: int, end: int) -> bool:
-        if start + RDETH._spec.size <= min(end, len(data)) and unpacker(RDETH._spec)(data, start).reserved:
-            return True
         if _adds_up(opcode, chain(opcode), data, start, end):
             return False
         return _adds_up(opcode, dc_chain(opcode), data, start, end, extras=opcode in _WITH_EXTRAS)

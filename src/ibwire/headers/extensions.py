@@ -24,7 +24,8 @@ class RDETH(Header):
 class DCETH(Header):
     """Stands where RD has its RDETH and DETH. Its layout is not published."""
 
-    data: bytes = field(Bytes(20), "Not decoded", default=bytes(20))
+    flags: int = field(Int8ub, "Not decoded; the byte that RD reserves", default=0x10, hex=True)
+    data: bytes = field(Bytes(19), "Not decoded", default=bytes(19))
 
     def summary(self) -> str:
         return "read as Mellanox DC:"

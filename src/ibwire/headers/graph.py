@@ -3,7 +3,7 @@
 from typing import Any
 
 from ibwire.declare import Header, bind
-from ibwire.headers.dc import dc_chain, evidence_of_dc
+from ibwire.headers.dc import adds_up_only_as_dc, dc_chain
 from ibwire.headers.ethernet import VLAN, Ethernet, EtherType, LinuxSLL, LinuxSLL2
 from ibwire.headers.extensions import CNP
 from ibwire.headers.flow_control import PAUSE_OPCODE, PFC, PFC_OPCODE, FlowControl, Pause
@@ -36,7 +36,8 @@ bind(GRH, BTH, next_header=NEXT_IS_BTH)
 bind(BTH, CNP, opcode=Opcode.NATIVE_CNP, evidence=lambda data, start, end: end - start >= CNP._spec.size)
 for opcode in Opcode:
     if service_of(opcode) == Service.RD:
-        bind(BTH, *dc_chain(opcode), opcode=opcode, evidence=evidence_of_dc(opcode))
+        bind(BTH, *dc_chain(opcode), opcode=opcode, peek={"flags": range(1, 256)})
+        bind(BTH, *dc_chain(opcode), opcode=opcode, evidence=adds_up_only_as_dc(opcode))
     bind(BTH, *chain(opcode), opcode=opcode)
 
 # By EtherType

@@ -113,5 +113,5 @@ def no_such(kind: str, name: str, known: Iterable[str]) -> str:
 
     known, folded = list(known), name[:100].lower()
     near = [other for other in known if folded in (other.lower(), other.rpartition(".")[2])][:3]
-    near = near or difflib.get_close_matches(folded, known, n=1, cutoff=0.7)
+    near = near or difflib.get_close_matches(folded, known, n=1, cutoff=0.65)
     return f"no {kind} is called {name!r}" + (f"; did you mean {' or '.join(near)}?" if near else "")

@@ -14,6 +14,8 @@ class Crc:
     name: str
     title: str
     size: int
+    # Without its top bit. The CRC is reflected, and starts from and is XORed with all ones.
+    polynomial: int
     # Continues a CRC over more data, as zlib.crc32 does; 0 starts one.
     function: Callable[[bytes | bytearray, int], int]
     # It covers from the nearest of these headers on, after the bytes given here.

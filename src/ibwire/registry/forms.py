@@ -147,6 +147,16 @@ class Text(Form):
 
 
 @dataclass(frozen=True)
+class Nanoseconds(Unsigned):
+    """Not on the wire: a time. Unlike other numbers it is signed, as times are in NumPy and Polars."""
+
+    bits: int = 64
+
+    def __str__(self) -> str:
+        return "int64"
+
+
+@dataclass(frozen=True)
 class Seconds(Form):
     """Not on the wire: a time as a Decimal with nine places, since a float would lose nanoseconds."""
 

@@ -14,7 +14,7 @@ LINKS: dict[str, list[Edge]] = {}
 def bind(
     parents: type[Header] | Iterable[type[Header]],
     *chain: type[Header],
-    peek: Mapping[str, int] | None = None,
+    peek: Mapping[str, int | range] | None = None,
     evidence: Evidence | None = None,
     **when: int,
 ) -> None:
@@ -22,9 +22,9 @@ def bind(
 
     The first binding that holds is taken. Stacking the same headers fills those fields in.
     """
-    edge = Edge(tuple(cls._spec for cls in chain), when, peek or {}, evidence)
-    if edge.peek:
-        _require_integers(edge.chain[0], edge.peek)
+    edge = Edge(tuple(cls._spec for cls in chain), when, _ranges(peek or {}), evidence)
+    if peek:
+        _require_integers(edge.chain[0], {name: allowed[-1] for name, allowed in _ranges(peek).items()})
     for parent in [parents] if isinstance(parents, type) else parents:
         _require_integers(parent._spec, when)
         parent._spec.edges.append(edge)
@@ -35,8 +35,12 @@ def link(name: str, first: type[Header] | None, **peek: int) -> None:
     """Say that a frame of this link starts with `first`, if that header's fields have these values."""
     edges = LINKS.setdefault(name, [])
     if first:
-        edges.append(Edge((first._spec,), peek=peek))
+        edges.append(Edge((first._spec,), peek=_ranges(peek)))
     catalogue.changed()
+
+
+def _ranges(peek: Mapping[str, int | range]) -> dict[str, range]:
+    return {name: value if isinstance(value, range) else range(value, value + 1) for name, value in peek.items()}
 
 
 def _require_integers(spec: Spec, values: Mapping[str, int]) -> None:

@@ -139,6 +139,9 @@ class Packet:
     def _crc(self, crc: Crc) -> Verdict | None:
         return self._on_the_wire()._crc(crc)
 
+    def _lacks_bytes(self) -> bool:
+        return False
+
     def _on_the_wire(self) -> Packet:
         from ibwire.codec.decoder import decode
 
@@ -176,6 +179,8 @@ class Packet:
     def __getitem__(self, key: type[Header] | str) -> Any:
         if isinstance(key, str):
             return (self.all(key) or [None])[-1]
+        if not isinstance(key, type):
+            raise TypeError(f"a packet's items are names and header classes, not {key!r}; see `headers`")
         if (header := self._innermost(key._spec)) is None:
             raise KeyError(f"this packet has no {key.__name__}")
         return header
@@ -221,8 +226,12 @@ class Packet:
                 return packet
         if isinstance(other, Layer | Buffer):
             other = Packet([other]) if isinstance(other, Layer) else Packet([], other)
+        if isinstance(other, type) and issubclass(other, Layer):
+            raise EncodeError(f"{other.__name__} is a class: stack {other.__name__}()")
         if not isinstance(other, Packet):
             return NotImplemented
+        if cut := next((packet for packet in (self, other) if packet._lacks_bytes()), None):
+            raise EncodeError(f"a cut packet cannot be computed afresh ({cut.stop}): stack its bytes, or its headers")
         if self.payload and other.headers:
             raise EncodeError(f"{type(other.headers[0]).__name__} cannot follow a payload")
         parts = {**(self._given or {}), **(other._given or {})}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -28,7 +28,7 @@ class Edge:
     chain: tuple[Spec, ...]
     when: Mapping[str, int] = field(default_factory=dict)
     # What the first header of the chain must itself say.
-    peek: Mapping[str, int] = field(default_factory=dict)
+    peek: Mapping[str, Container[int]] = field(default_factory=dict)
     # For what no field announces. It is asked of each packet, so such packets decode more slowly.
     evidence: Evidence | None = None
 

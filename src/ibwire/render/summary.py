@@ -1,6 +1,5 @@
 """A packet in one line."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -40,44 +39,51 @@ def outline(stack: Stack) -> Outline:
 
 
 def summary_line(frame: Frame, style: Style = _PLAIN) -> str:
-    packet, time_ns = frame.packet, frame.time_ns
+    packet, seconds = frame.packet, frame["frame.time_relative"]
     protocol, addressed, _ = outline(packet._stack)
-    seconds = "" if time_ns is None else format(frame["frame.time_relative"], ".9f")
-    source, destination = ("", "") if addressed is None else _ends(packet.headers[addressed])
-    route = f"{source:>15} {'→' if source else ' '} {destination:<15}"
-    start = style.paint("dim", f"{frame.number:5} {seconds:>12}")
-    return f"{start} {route} {protocol:<6} {frame.wire_length:4} {describe(packet, style)}"
+    ends = route(None if addressed is None else packet.headers[addressed], protocol)
+    time = "" if seconds is None else f"{seconds:.9f}"
+    return line(style, frame.number, time, ends, frame.wire_length, describe(packet, style))
 
 
-def _ends(header: Header) -> list[str]:
-    ends = (getattr(header, name) for name in header._spec.ends or ())
-    return [f"LID {end}" if isinstance(end, int) else end for end in ends]
+def line(style: Style, number: int, time: str, route: str, size: int, description: str) -> str:
+    return f"{style.paint('dim', f'{number:5} {time:>12}')} {route} {size:4} {description}"
+
+
+def route(header: Header | None, protocol: str) -> str:
+    ends = [getattr(header, name) for name in header._spec.ends or ()] if header else ["", ""]
+    source, destination = (f"LID {end}" if isinstance(end, int) else end for end in ends)
+    return f"{source:>15} {'→' if header else ' '} {destination:<15} {protocol:<6}"
 
 
 def describe(packet: DecodedPacket, style: Style = _PLAIN) -> str:
-    """What the packet is and says, the verdicts on its CRCs, and what is wrong with it."""
+    """What the packet says, the verdicts on its CRCs, what is wrong with it, and what it came in."""
     headers, subject = packet.headers, outline(packet._stack).subject
-    words = [header.summary() for header in headers[subject:]] or [f"link {packet.link}, not decoded"]
-    if style.link_rate and headers and isinstance(headers[-1], Pause | PFC):
-        words.append(f"({pause_times(headers[-1], style.link_rate)})")
+    words = [said(header, style) for header in headers[subject:]]
+    return " ".join(filter(None, [*words, verdicts(packet, style), *map(remarked, headers[:subject])]))
+
+
+def said(header: Header, style: Style) -> str:
+    if style.link_rate and isinstance(header, Pause | PFC):
+        return f"{header.summary()} ({pause_times(header, style.link_rate)})"
+    return header.summary()
+
+
+def remarked(header: Header) -> str:
+    return f"[{remark}]" if (remark := header.remark()) else ""
+
+
+def verdicts(packet: DecodedPacket, style: Style) -> str:
+    words = [] if packet._stack.placed else [f"link {packet.link}, not decoded"]
     if packet.payload_length:
         words.append(f"payload={packet.payload_length}")
-    words += remarks(headers[:subject])
     for name in packet._stack.crcs:
         status = getattr(packet, name).status
         words.append(style.status(status, f"{name}={status}"))
-    return " ".join(filter(None, [*words, *troubles(packet, style)]))
-
-
-def remarks(carriers: Sequence[Header]) -> list[str]:
-    return [f"[{remark}]" for header in carriers if (remark := header.remark())]
-
-
-def troubles(packet: DecodedPacket, style: Style) -> list[str]:
-    found = [style.paint(each.severity, f"[{each.code}]") for each in problems(packet) if each.severity != "info"]
-    if packet.stop and not found:
-        return [style.paint("dim", f"[cut in {packet.stop.layer}]")]
-    return found
+    faults = [style.paint(each.severity, f"[{each.code}]") for each in problems(packet) if each.severity != "info"]
+    if packet.stop and not faults:
+        faults = [style.paint("dim", f"[cut in {packet.stop.layer}]")]
+    return " ".join(words + faults)
 
 
 def pause_times(header: Pause | PFC, link_rate: int) -> str:

@@ -1,0 +1,84 @@
+"""Opening the capture that a command was given, with a progress bar if reading it takes a while."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, BinaryIO
+
+import click
+
+from ibwire.cli.console import complain
+from ibwire.errors import TruncatedCaptureError
+from ibwire.files import Reading, reading_of
+from ibwire.render.style import printable
+
+_QUIET_SECONDS = 1.0
+
+
+def source_of(name: str) -> str | BinaryIO:
+    """A capture's name as the library takes it; `-` is standard input."""
+    if name != "-":
+        return name
+    if sys.stdin is None or sys.stdin.isatty():
+        raise click.UsageError("- reads a capture from a pipe, as in: tcpdump -U -w - | ibwire dissect -")
+    return sys.stdin.buffer
+
+
+@contextmanager
+def captured(name: str, udp_ports: Iterable[int], *, prints: bool = False) -> Iterator[Reading]:
+    """A command that `prints` as it reads is flushed before each wait, and gets no bar over its own lines."""
+    with cut_end_is_a_warning(), ExitStack() as stack:
+        bar = _Bar(name, stack) if sys.stderr.isatty() and not (prints and not _goes_to_a_file()) else None
+
+        def before_wait() -> None:
+            if prints:
+                sys.stdout.flush()
+            if bar:
+                bar.update()
+
+        reading = stack.enter_context(reading_of(source_of(name), udp_ports, before_wait))
+        if bar:
+            bar.reading = reading
+        yield reading
+
+
+def _goes_to_a_file() -> bool:
+    """A pipe may end at a pager on this terminal."""
+    return not sys.stdout.isatty() and sys.stdout.seekable()
+
+
+@contextmanager
+def cut_end_is_a_warning() -> Iterator[None]:
+    try:
+        yield
+    except TruncatedCaptureError as error:
+        complain(f"warning: {error}")
+
+
+class _Bar:
+    def __init__(self, name: str, stack: ExitStack) -> None:
+        self.name, self.stack, self.due = name, stack, time.monotonic() + _QUIET_SECONDS
+        self.reading: Reading | None = None
+        self.progress: Any = None
+
+    def update(self) -> None:
+        if not self.reading or time.monotonic() < self.due:
+            return
+        reader = self.reading.reader
+        if self.progress is None:
+            from rich import console, progress
+
+            columns = (
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.DownloadColumn(),
+                progress.TransferSpeedColumn(),
+                progress.TimeRemainingColumn(),
+            )
+            bar = progress.Progress(
+                *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            bar.add_task(printable(self.name), total=reader.size, completed=reader.bytes_read)
+            self.progress = self.stack.enter_context(bar)
+        self.progress.update(self.progress.task_ids[0], completed=reader.bytes_read)

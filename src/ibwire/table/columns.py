@@ -1,0 +1,115 @@
+"""A column of values, and finding the rows of columns that are alike. NumPy only."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ints = NDArray[Any]
+Bools = NDArray[np.bool_]
+# All the rows, or these of them, in order.
+Rows = slice | Ints
+
+_LARGEST_TABLE = 1 << 17
+
+
+class Column(NamedTuple):
+    """Numbers; or, with a dictionary, indices into it. A row that is not valid holds a harmless value."""
+
+    values: Ints
+    valid: Bools | None = None
+    dictionary: Sequence[Any] | None = None
+
+    @property
+    def present(self) -> Bools:
+        return np.ones(len(self.values), bool) if self.valid is None else self.valid
+
+    def take(self, rows: Rows) -> "Column":
+        return Column(self.values[rows], None if self.valid is None else self.valid[rows], self.dictionary)
+
+    def only(self, mask: Bools) -> "Column":
+        return self._replace(valid=mask if self.valid is None else self.valid & mask)
+
+    def to_list(self) -> list[Any]:
+        values = self.values.tolist()
+        if self.dictionary is not None:
+            values = [self.dictionary[index] for index in values]
+        return [value if is_valid else None for value, is_valid in zip(values, self.present.tolist(), strict=True)]
+
+
+def spread(values: Sequence[Any], which: Ints, *, as_numbers: bool = False) -> Column:
+    """The column whose row i is `values[which[i]]`; None is null."""
+    valid = np.array([value is not None for value in values])[which] if None in values else None
+    if as_numbers:
+        return Column(np.array([value or 0 for value in values], np.uint64)[which], valid)
+    return Column(which, valid, values)
+
+
+def merged(size: int, parts: Sequence[tuple[Rows, Column]]) -> Column:
+    """One column from some for different rows. Where they overlap, the last valid value wins."""
+    if len(parts) == 1 and isinstance(parts[0][0], slice):
+        return parts[0][1]
+    is_coded = parts[0][1].dictionary is not None
+    dtype = np.int64 if is_coded else np.result_type(*(column.values for _, column in parts))
+    values, valid, dictionary = np.zeros(size, dtype), np.zeros(size, bool), list[Any]()
+    for rows, column in parts:
+        own = column.values.astype(np.int64) + len(dictionary) if is_coded else column.values
+        dictionary += column.dictionary or ()
+        if column.valid is not None:
+            rows, own = np.arange(size)[rows][column.valid], own[column.valid]
+        values[rows], valid[rows] = own, True
+    return Column(values, None if valid.all() else valid, dictionary if is_coded else None)
+
+
+class Kinds(NamedTuple):
+    """Rows sorted into kinds: the first row of each kind, and each row's kind."""
+
+    firsts: Ints
+    which: Ints
+
+    def split(self) -> Iterator[Rows]:
+        """The rows of each kind."""
+        if len(self.firsts) == 1:
+            yield slice(None)
+        elif len(self.firsts) <= 16:
+            yield from (np.flatnonzero(self.which == kind) for kind in range(len(self.firsts)))
+        else:
+            order = np.argsort(self.which, kind="stable")
+            yield from np.split(order, np.cumsum(np.bincount(self.which))[:-1])
+
+
+def kinds(size: int, columns: Iterable[Ints]) -> Kinds:
+    """Sort `size` rows, at least one, by their values in all of these columns."""
+    key, span = np.zeros(size, np.int64), 1
+    for column in columns:
+        column = np.ascontiguousarray(column)
+        low, high = column.min(), column.max()
+        if low == high:
+            continue
+        digits, base = column - low, int(high) - int(low) + 1
+        if span * base > _LARGEST_TABLE:
+            key, span = _ranked(key, span)
+        if span * base >> 62:
+            digits, base = _ranked(column, base)
+        key, span = key * base + digits.astype(np.int64), span * base
+    which, count = _ranked(key, span)
+    firsts = np.zeros(count, np.int64)
+    if count > 1:
+        # Of several writes to one place the last stays, so write the rows backwards.
+        firsts[which[::-1]] = np.arange(size - 1, -1, -1)
+    return Kinds(firsts, which)
+
+
+def _ranked(key: Ints, span: int) -> tuple[Ints, int]:
+    """Each key's rank among the distinct ones, and their number. A small span needs no sorting."""
+    if span == 1:
+        return key, 1
+    if span > _LARGEST_TABLE:
+        distinct, ranks = np.unique(key, return_inverse=True)
+        return ranks, len(distinct)
+    ranks = np.zeros(span, np.int64)
+    ranks[key] = 1
+    used = np.flatnonzero(ranks)
+    ranks[used] = np.arange(len(used))
+    return ranks[key], len(used)

@@ -1,0 +1,91 @@
+"""The columns that are no field of a header: of the frame, its payload and its CRCs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ibwire.capture.batch import LINKS
+from ibwire.codec.extents import Extents
+from ibwire.registry.catalogue import CRCS, SPECS
+from ibwire.registry.fields import Fact
+from ibwire.registry.forms import Unsigned
+from ibwire.table.columns import Column, Ints, merged, spread
+from ibwire.table.groups import Group
+from ibwire.table.seals import checksum_status, crc_verdicts
+
+if TYPE_CHECKING:
+    from ibwire.table.table import Table
+
+
+def fact_column(table: Table, fact: Fact) -> Column | None:
+    if fact.name in _OF_THE_BATCH:
+        return _OF_THE_BATCH[fact.name](table).take(table.rows)
+    parts = [(group.rows, column) for group in table.groups if (column := _of_group(table, group, fact))]
+    return merged(len(table), parts) if parts else None
+
+
+def _since(origin: Callable[[Table], Ints | int]) -> Callable[[Table], Column]:
+    return lambda table: Column(table.batch.times_ns - origin(table), table.batch.has_time)
+
+
+def _comments(table: Table) -> Column:
+    comments, which = table.batch.comments, np.zeros(len(table.batch), np.int64)
+    which[list(comments)] = np.arange(1, len(comments) + 1)
+    return spread([None, *comments.values()], which)
+
+
+_OF_THE_BATCH: dict[str, Callable[[Table], Column]] = {
+    "frame.number": lambda table: Column(table.batch.first_number + np.arange(len(table.batch))),
+    "frame.time_ns": _since(lambda table: 0),
+    "frame.time_epoch": _since(lambda table: 0),
+    "frame.time_relative": _since(lambda table: table.first_ns or 0),
+    "frame.time_delta": _since(lambda table: table.previous_times),
+    "frame.wire_length": lambda table: Column(table.batch.wire_lengths),
+    "frame.captured_length": lambda table: Column(table.batch.sizes),
+    "frame.link": lambda table: Column(table.batch.links, None, LINKS),
+    "frame.interface": lambda table: Column(table.batch.interfaces),
+    "frame.comment": _comments,
+}
+
+_PARTS: dict[str, Callable[[Extents], slice]] = {
+    "payload.data": lambda extents: extents.parts.get("payload", slice(0, 0)),
+    "pad.data": lambda extents: extents.parts.get("pad", slice(0, 0)),
+    "trailer.data": lambda extents: slice(extents.rest, 1 << 32),
+}
+
+
+def _of_group(table: Table, group: Group, fact: Fact) -> Column | None:
+    if fact.name in _PARTS:
+        return _part(group, _PARTS[fact.name])
+    if fact.group in CRCS:
+        return _crc_part(group, fact)
+    if fact.group in SPECS:
+        seal = group.stack.checksums.get(fact.group)
+        return checksum_status(group, seal) if seal else None
+    # The rest depend only on a packet's headers and lengths.
+    samples = (table.frame(row) for row in group.frames.rows[group.sizings.firsts].tolist())
+    return spread(
+        [frame[fact.name] for frame in samples], group.sizings.which, as_numbers=isinstance(fact.form, Unsigned)
+    )
+
+
+def _part(group: Group, place: Callable[[Extents], slice]) -> Column:
+    frames, places = group.frames, [place(extents) for extents in group.extents]
+    starts = frames.starts + group.each([each.start for each in places])
+    stops = frames.starts + np.minimum(group.each([each.stop for each in places]), frames.sizes)
+    is_there, data = stops > starts, memoryview(frames.batch.data)
+    ranges = zip(starts[is_there].tolist(), stops[is_there].tolist(), strict=True)
+    return Column(np.cumsum(is_there) * is_there, is_there, [None, *(bytes(data[a:b]) for a, b in ranges)])
+
+
+def _crc_part(group: Group, fact: Fact) -> Column | None:
+    crc = CRCS[fact.group]
+    if not (verdicts := crc_verdicts(group, crc)):
+        return None
+    if fact.attribute == "wire":
+        return verdicts.value._replace(values=verdicts.value.values.byteswap() >> 8 * (4 - crc.size))
+    column: Column = getattr(verdicts, fact.attribute)
+    return column

@@ -1,0 +1,140 @@
+"""The walk through the parse graph, for many frames at once. It sorts them into groups with one stack each."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ibwire.capture.batch import Batch
+from ibwire.codec.extents import Blocked, Extents, measure
+from ibwire.codec.places import Bits
+from ibwire.codec.stack import Stack
+from ibwire.codec.walk import Step
+from ibwire.table.columns import Ints, Kinds, Rows, kinds
+
+# Enough for RoCE v2 with a VLAN tag and a RETH; a deeper stack gathers again.
+_HEAD = 80
+
+
+def gather(batch: Batch, starts: Ints, width: int) -> Ints:
+    """`width` bytes from each place, a row each. Past the end of a frame they mean nothing."""
+    data = np.frombuffer(batch.data, np.uint8)
+    if (beyond := starts > len(data) - width).any():
+        rows = np.zeros((len(starts), width), np.uint8)
+        rows[~beyond] = gather(batch, starts[~beyond], width) if not beyond.all() else 0
+        for row in np.flatnonzero(beyond):
+            rest = data[starts[row] :]
+            rows[row, : len(rest)] = rest
+        return rows
+    # Each row is one opaque item, so that NumPy copies it whole.
+    items = np.ndarray((len(data) - width + 1,), f"V{width}", data, strides=(1,))
+    return items[starts].view(np.uint8).reshape(-1, width)
+
+
+class Frames:
+    """Some frames of a batch, with their first bytes side by side, where fields are cheap to read."""
+
+    def __init__(self, batch: Batch, rows: Ints) -> None:
+        self.batch, self.rows = batch, rows
+        self.starts, self.sizes, self.wire_lengths = batch.starts[rows], batch.sizes[rows], batch.wire_lengths[rows]
+        self._heads = np.zeros((len(rows), 0), np.uint8)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Rows) -> "Frames":
+        return self if isinstance(rows, slice) else Frames(self.batch, self.rows[rows])
+
+    def data(self, index: int) -> bytes:
+        start = int(self.starts[index])
+        return bytes(self.batch.data[start : start + int(self.sizes[index])])
+
+    def octets(self, start: int, stop: int) -> Ints:
+        if stop > self._heads.shape[1]:
+            self._heads = gather(self.batch, self.starts, -(-stop // _HEAD) * _HEAD)
+        return self._heads[:, start:stop]
+
+    def words(self, start: int, stop: int) -> Iterator[Ints]:
+        """These bytes as a few big-endian numbers, the widest first."""
+        while start < stop:
+            size = next(size for size in (8, 4, 2, 1) if size <= stop - start)
+            yield self.octets(start, start + size).view(f">u{size}")[:, 0].astype(f"u{size}")
+            start += size
+
+    def read(self, bits: Bits) -> Ints:
+        """A field of up to 64 bits."""
+        words = list(self.words(bits.start, bits.stop))
+        value = words[-1] >> bits.shift if bits.shift else words[-1]
+        shift = 8 * words[-1].itemsize - bits.shift
+        for word in reversed(words[:-1]):
+            value = value | np.left_shift(word, shift, dtype=np.uint64 if bits.mask >> 32 else np.uint32)
+            shift += 8 * word.itemsize
+        return value & bits.mask if bits.mask.bit_length() < shift else value
+
+    def kinds(self, offsets: Sequence[int], *more: Ints) -> Kinds:
+        """Sort the frames by their bytes at these offsets, and by other columns."""
+        return kinds(len(self), [*(self.octets(offset, offset + 1)[:, 0] for offset in offsets), *more])
+
+
+class Group:
+    """Frames that have the same headers in the same places."""
+
+    def __init__(self, frames: Frames, rows: Rows, stack: Stack, blocked: Blocked | None) -> None:
+        # `rows` are their rows in the table.
+        self.frames, self.rows, self.stack, self.blocked = frames, rows, stack, blocked
+
+    @cached_property
+    def sizings(self) -> Kinds:
+        """The frames sorted by all that bears on where their payload and CRCs lie."""
+        frames = self.frames
+        return frames.kinds(self.stack.length_offsets, frames.sizes, frames.wire_lengths)
+
+    @cached_property
+    def extents(self) -> list[Extents]:
+        """For each of the sizings."""
+        frames, firsts = self.frames, self.sizings.firsts.tolist()
+        return [measure(self.stack, frames.data(at), int(frames.wire_lengths[at]), self.blocked) for at in firsts]
+
+    def each(self, values: Sequence[int]) -> Ints:
+        """From a number for each of the sizings to one for each frame."""
+        return np.array(values, np.int64)[self.sizings.which]
+
+
+def walk(step: Step, frames: Frames, rows: Rows) -> Iterator[Group]:
+    """As `codec.walk.walk`, which see."""
+    pending = [(step, frames, rows, frames.wire_lengths, frames.sizes)]
+    while pending:
+        step, frames, rows, end, limit = pending.pop()
+        if (short := limit < step.reach).any():
+            yield Group(frames.take(at := np.flatnonzero(short)), _within(rows, at), step.before, step.awaited)
+            if len(at := np.flatnonzero(~short)):
+                pending.append((step, frames.take(at), _within(rows, at), end[at], limit[at]))
+            continue
+        if step.key is None:
+            yield Group(frames, rows, step.stack, None)
+            continue
+        if step.bound:
+            high, low, mask, unit, base = step.bound
+            end = frames.read(Bits(high, low + 1, 0, mask)).astype(np.int64) * unit + base
+            limit = np.minimum(limit, end)
+        elif step.reserve:
+            limit = np.minimum(limit, end - step.reserve)
+        for successor, part in _successors(step, frames):
+            pending.append((successor, frames.take(part), _within(rows, part), end[part], limit[part]))
+
+
+def _successors(step: Step, frames: Frames) -> Iterator[tuple[Step, Rows]]:
+    assert step.key
+    everyone = np.arange(len(frames))
+    firsts, which = Kinds(everyone, everyone) if step.deciding is None else frames.kinds(step.deciding)
+    found: dict[Step, int] = {}
+    numbers = []
+    for first in firsts.tolist():
+        data = frames.data(first)
+        successor = step.successors.get(step.key(data)) or step.learn(data, int(frames.wire_lengths[first]))
+        numbers.append(found.setdefault(successor, len(found)))
+    return zip(found, Kinds(np.arange(len(found)), np.array(numbers)[which]).split(), strict=True)
+
+
+def _within(rows: Rows, part: Rows) -> Rows:
+    return part if isinstance(rows, slice) else rows[part]

@@ -1,0 +1,50 @@
+"""A capture as a stream of tables, worked on by several threads while the next is read."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+from ibwire.errors import CaptureError
+from ibwire.files import Reading
+from ibwire.table.table import Table
+
+T = TypeVar("T")
+
+# The work between NumPy's calls holds the GIL, so more threads only add memory.
+_MOST_THREADS = 4
+
+
+def tables(reading: Reading, last: int | None = None) -> Iterator[Table]:
+    """The rest of the capture, up to frame number `last`."""
+    for batch in reading.reader.batches():
+        is_last = last is not None and batch.first_number + len(batch) > last
+        if last is not None and is_last:
+            batch = batch.head(last - batch.first_number + 1)
+        table = Table(batch, reading.first_ns, reading.previous_ns, reading.udp_ports)
+        if len(timed := batch.times_ns[batch.has_time]):
+            reading.first_ns, reading.previous_ns = table.first_ns, int(timed[-1])
+        yield table
+        if is_last:
+            return
+
+
+def in_parallel(work: Callable[[Table], T], source: Iterable[Table]) -> Iterator[T]:
+    """As `map`, reading a few tables ahead. Damage in the capture is raised after all that came before it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(cores, _MOST_THREADS)
+    pending: deque[Future[T]] = deque()
+    damage = None
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            for table in source:
+                pending.append(pool.submit(work, table))
+                if len(pending) > threads:
+                    yield pending.popleft().result()
+        except CaptureError as error:
+            damage = error
+        while pending:
+            yield pending.popleft().result()
+    if damage:
+        raise damage

@@ -1,0 +1,90 @@
+"""The verdicts on the CRCs and checksums of a group of frames. As `codec.seals`, which see."""
+
+from typing import NamedTuple, get_args
+
+import numpy as np
+
+from ibwire import bulk
+from ibwire.codec.judge import judged_checksums, judged_offsets
+from ibwire.codec.places import Bits
+from ibwire.codec.seals import ChecksumSeal, CrcSeal
+from ibwire.registry.crcs import Crc, Status
+from ibwire.table.columns import Bools, Column, Ints, Kinds
+from ibwire.table.groups import Group, gather
+
+STATUSES: tuple[Status, ...] = get_args(Status)
+GOOD, BAD, UNCHECKED = map(STATUSES.index, ("good", "bad", "unchecked"))
+
+
+class Verdicts(NamedTuple):
+    # Where the CRC lies in each frame, or -1.
+    at: Ints
+    value: Column
+    expected: Column
+
+    @property
+    def status(self) -> Column:
+        return _status(self.value.values != self.expected.values, self.expected.present)
+
+
+def _status(is_wrong: Bools, is_checked: Bools) -> Column:
+    return Column(np.where(is_checked, np.where(is_wrong, BAD, GOOD), UNCHECKED), None, STATUSES)
+
+
+def crc_verdicts(group: Group, crc: Crc) -> Verdicts | None:
+    frames, seal = group.frames, group.stack.crcs.get(crc.name)
+    nothing = Column(np.zeros(len(frames), np.uint32), np.zeros(len(frames), bool))
+    if not seal:
+        is_awaited = group.blocked and group.blocked.spec.crc is crc
+        return Verdicts(np.full(len(frames), -1), nothing, nothing) if is_awaited else None
+    at = group.each([each.parts[crc.name].start if crc.name in each.parts else -1 for each in group.extents])
+    is_there = at >= 0
+    rows = slice(None) if is_there.all() else np.flatnonzero(is_there)
+    starts, value, expected = frames.starts[rows], nothing.values.copy(), nothing.values.copy()
+    stops = starts + at[rows]
+    if len(starts):
+        value[rows] = gather(frames.batch, stops, crc.size).view(f"<u{crc.size}")[:, 0]
+    if seal.start is None:
+        return Verdicts(at, Column(value, is_there), nothing)
+    expected[rows] = bulk.crcs(
+        frames.batch.data,
+        starts + seal.start,
+        stops,
+        polynomial=crc.polynomial,
+        width=8 * crc.size,
+        state=seal.state,
+        mask=_mask(seal),
+    )
+    return Verdicts(at, Column(value, is_there), Column(expected, is_there))
+
+
+def _mask(seal: CrcSeal) -> bytes:
+    return seal.mask.to_bytes(seal.stop - (seal.start or 0)).rstrip(b"\0")
+
+
+def checksum_status(group: Group, seal: ChecksumSeal) -> Column:
+    frames = group.frames
+    if bound := seal.bound:
+        declared = frames.read(Bits(bound.high, bound.low + 1, 0, bound.mask)).astype(np.int64)
+        ends = np.maximum(declared * bound.unit + bound.base, bound.floor)
+    else:
+        ends = frames.sizes if seal.stop is None else np.full(len(frames), seal.stop)
+    is_checked = (ends <= frames.sizes) & (seal.role.protocol is None or seal.addresses is not None)
+    if seal.role.optional:
+        is_checked &= frames.read(Bits(seal.at, seal.at + 2, 0, 0xFFFF)) != 0
+    rows = slice(None) if is_checked.all() else np.flatnonzero(is_checked)
+    data, starts, ends = frames.batch.data, frames.starts[rows], ends[rows]
+    residues = bulk.sums(data, starts + seal.start, starts + ends).astype(np.int64)
+    if seal.addresses:
+        residues += bulk.sums(data, starts + seal.addresses.start, starts + seal.addresses.stop)
+        residues = (residues + seal.protocol + ends - seal.start) % 0xFFFF
+    is_wrong = np.zeros(len(frames), bool)
+    is_wrong[rows] = residues != 0
+    return _status(is_wrong, is_checked)
+
+
+def judged_kinds(group: Group, *more: Ints) -> Kinds:
+    """Frames of one of these kinds have the same problems; see `codec.judge`."""
+    frames, stack = group.frames, group.stack
+    statuses = [checksum_status(group, seal).values for seal in judged_checksums(stack)]
+    return frames.kinds(judged_offsets(stack), frames.sizes, frames.wire_lengths, *statuses, *more)

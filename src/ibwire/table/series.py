@@ -1,0 +1,60 @@
+"""Columns as Polars has them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import polars as pl
+
+from ibwire.errors import UnknownNameError
+from ibwire.registry import catalogue
+from ibwire.registry.fields import Entry
+from ibwire.registry.forms import Form, Nanoseconds, Numbers, Octets, Seconds, Unsigned
+from ibwire.table.columns import Column
+from ibwire.table.table import Table
+
+_SECONDS = pl.Decimal(38, 9)
+_UNSIGNED = {8: pl.UInt8(), 16: pl.UInt16(), 32: pl.UInt32(), 64: pl.UInt64()}
+
+
+def entry_of(name: str) -> Entry:
+    """Of several fields with one Wireshark name, the widest."""
+    entries = [thing for thing in catalogue.lookup(name) if isinstance(thing, Entry)]
+    if not entries:
+        raise UnknownNameError(f"{name} is a header, and a column must be a field")
+    return max(entries, key=lambda entry: entry.form.bits or 0)
+
+
+def dtype_of(form: Form) -> pl.DataType:
+    match form:
+        case Nanoseconds():
+            return pl.Int64()
+        case Unsigned(bits):
+            return next(dtype for width, dtype in _UNSIGNED.items() if width >= bits)
+        case Numbers(bits, count):
+            return pl.List(_UNSIGNED[bits // count])
+        case Seconds():
+            return _SECONDS
+    return pl.Binary() if isinstance(form, Octets) else pl.String()
+
+
+def schema_of(names: Sequence[str]) -> pl.Schema:
+    return pl.Schema({name: dtype_of(entry_of(name).form) for name in names})
+
+
+def series(
+    column: Column | None, size: int, dtype: pl.DataType, convert: Callable[[Any], Any] | None = None
+) -> pl.Series:
+    """`convert` is applied to each value of a dictionary."""
+    if column is None:
+        return pl.Series(dtype=dtype).clear(size)
+    result = pl.Series(column.values)
+    if column.valid is not None:
+        result = result.zip_with(pl.Series(column.valid), pl.Series([None], dtype=result.dtype))
+    if column.dictionary is not None:
+        values = [value if value is None or not convert else convert(value) for value in column.dictionary]
+        return pl.Series(values, dtype=dtype).gather(result)
+    return result.cast(dtype) / 10**9 if dtype == _SECONDS else result.cast(dtype)
+
+
+def data_frame(table: Table, schema: pl.Schema) -> pl.DataFrame:
+    return pl.DataFrame({name: series(table.column(name), len(table), dtype) for name, dtype in schema.items()})

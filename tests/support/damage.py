@@ -1,0 +1,54 @@
+"""Frames of every kind: whole, mutated and cut."""
+
+from hypothesis import strategies as st
+
+from ibwire import flow_control
+from ibwire.fuzzing.strategies import rdma_packets
+from ibwire.headers import (
+    AETH,
+    ARP,
+    BTH,
+    DCETH,
+    LRH,
+    RETH,
+    RWH,
+    TCP,
+    UDP,
+    Ethernet,
+    FlowControl,
+    ICMPv6,
+    IPv4,
+    IPv6,
+    IPv6Extension,
+    Opcode,
+)
+from ibwire.registry.graph import LINKS
+
+from support.packets import roce, write_only
+from support.wrappers import WRAPPERS
+
+_OTHERS = [
+    flow_control.pfc_frame({3: 9}),
+    flow_control.pause_frame(9),
+    FlowControl(fctbs=1) / b"",
+    Ethernet() / ARP(),
+    Ethernet() / IPv4(options=bytes(8)) / TCP(options=bytes(4)) / b"odd",
+    Ethernet() / IPv6() / IPv6Extension() / ICMPv6() / bytes(8),
+    Ethernet() / IPv4() / UDP(dst_port=4792) / BTH(),
+    LRH() / RWH() / bytes(8),
+    LRH() / IPv6() / UDP() / BTH(),
+    roce(Opcode.RD_RDMA_WRITE_ONLY) / DCETH() / RETH() / bytes(8),
+    roce(Opcode.RD_ACKNOWLEDGE) / DCETH(flags=0) / AETH(),
+]
+SEEDS = [wrap(bytes(write_only())) for wrap in WRAPPERS.values()] + [(each.link, bytes(each)) for each in _OTHERS]
+
+
+@st.composite
+def damaged_frames(draw):
+    made = rdma_packets().map(lambda packet: (packet.link, bytes(packet)))
+    noise = st.tuples(st.sampled_from(list(LINKS)), st.binary(max_size=120))
+    link, wire = draw(st.one_of(made, st.sampled_from(SEEDS), noise))
+    data = bytearray(wire)
+    for at, value in draw(st.lists(st.tuples(st.integers(0, 150), st.integers(0, 255)), max_size=6)):
+        data[at : at + 1] = [value]
+    return link, bytes(data[: draw(st.none() | st.integers(0, len(data)))]) + draw(st.binary(max_size=8))

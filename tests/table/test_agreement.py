@@ -1,0 +1,183 @@
+"""The column decoder, and all that is built on it, gives what the packet decoder gives."""
+
+import io
+from decimal import Decimal
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import ibwire
+from ibwire.analysis import check as check_module
+from ibwire.analysis.check import Checker
+from ibwire.analysis.check_tables import check_tables
+from ibwire.capture import Record
+from ibwire.capture.batch import Batch
+from ibwire.files import Reading, reading_of
+from ibwire.filters import Filter
+from ibwire.fuzzing.strategies import rdma_packets
+from ibwire.registry import catalogue
+from ibwire.render.field_lines import FieldLayout
+from ibwire.render.field_table import field_lines
+from ibwire.render.style import Style
+from ibwire.render.summary import summary_line
+from ibwire.render.summary_table import summary_lines
+from ibwire.table.columns import kinds
+from ibwire.table.pipeline import tables
+from ibwire.table.selection import selected
+from ibwire.table.series import data_frame, schema_of
+from ibwire.table.table import Table
+
+from support import PCAPS, filter_table, shared_captures
+from support.damage import damaged_frames
+from support.packets import write_only
+
+NAMES = [entry.name for entry in catalogue.entries()]
+ALIASES = sorted({alias for entry in catalogue.entries() for alias in entry.aliases})
+FILTERS = [*filter_table.FILTERS, *filter_table.OWN_FILTERS]
+parsed = cache(Filter)
+
+
+class Records:
+    """Stands in for a capture's reader, so that any record can be tried."""
+
+    def __init__(self, records, size):
+        self._records, self._size = records, size
+
+    def records(self, limit):
+        return self._records
+
+    def batches(self):
+        return (Batch.of(self._records[at : at + self._size]) for at in range(0, len(self._records), self._size))
+
+
+@st.composite
+def captures(draw):
+    """As frames, and as tables."""
+    valid = rdma_packets().map(lambda packet: (packet.link, bytes(packet)))
+    frames = draw(st.lists(valid | damaged_frames(), min_size=1, max_size=12))
+    # Near twins land in one group, where a byte that was overlooked would show.
+    for link, data in frames[:]:
+        for at, value in draw(st.lists(st.tuples(st.integers(0, 90), st.integers(0, 255)), max_size=2)):
+            frames.append((link, data[:at] + bytes([value]) + data[at + 1 :]))
+    about = st.tuples(
+        st.none() | st.integers(0, 2**62),
+        st.sampled_from([0, 0, 4, 900]),
+        st.integers(0, 3),
+        st.none() | st.text(max_size=4),
+    )
+    records = []
+    for number, (link, data) in enumerate(frames, 1):
+        time_ns, lost, interface, comment = draw(about)
+        records.append(Record(number, time_ns, data, len(data) + lost, link, interface, comment))
+    reader, ports = Records(records, draw(st.sampled_from([1000, 5]))), draw(st.sampled_from([(), (4792,)]))
+    return list(Reading(reader, ports).frames()), list(tables(Reading(reader, ports)))
+
+
+def both_ways(path):
+    with reading_of(path) as reading:
+        return list(ibwire.read(path)), list(tables(reading))
+
+
+def assert_same_columns(frames, some_tables):
+    schema = schema_of(NAMES)
+    parts = [data_frame(table, schema) for table in some_tables]
+    assert all(part.schema == schema for part in parts)
+    for name in NAMES:
+        ours = [tuple(value) if isinstance(value, list) else value for part in parts for value in part[name].to_list()]
+        assert ours == [frame[name] for frame in frames], name
+
+
+def assert_same_lines(frames, some_tables, style):
+    ours = "".join(summary_lines(table, style) for table in some_tables)
+    assert ours.splitlines() == [summary_line(frame, style) for frame in frames]
+
+
+def assert_same_report(frames, some_tables):
+    one, many = Checker(), Checker()
+    for frame in frames:
+        one.see(frame)
+    check_tables(many, some_tables)
+    assert many.report() == one.report()
+
+
+def assert_same_selection(frames, some_tables, wanted):
+    ours = [frame.number for table in some_tables for frame in selected(table, wanted).frames()]
+    assert ours == [frame.number for frame in frames if wanted.matches(frame)], wanted.text
+
+
+@settings(max_examples=2 * settings.default.max_examples)
+@given(captures())
+def test_every_field(capture):
+    assert_same_columns(*capture)
+
+
+@settings(max_examples=4 * settings.default.max_examples)
+@given(captures(), st.sampled_from([Style(), Style(colour=True, link_rate=10**11)]))
+def test_summaries_and_check(capture, style):
+    assert_same_lines(*capture, style)
+    assert_same_report(*capture)
+
+
+LAYOUTS = st.builds(
+    FieldLayout, separator=st.sampled_from("\t,"), occurrence=st.sampled_from("afl"), quote=st.sampled_from(["", "'"])
+)
+
+
+@given(captures(), LAYOUTS)
+def test_field_lines(capture, layout):
+    frames, some_tables = capture
+    names = [*NAMES, *ALIASES, "bth", "ip"]
+    ours = "".join(field_lines(table, names, layout) for table in some_tables)
+    assert ours.split("\n")[:-1] == [layout.line(frame, names) for frame in frames]
+
+
+@given(captures())
+def test_filters_on_damaged_frames(capture):
+    for text in FILTERS:
+        assert_same_selection(*capture, parsed(text))
+
+
+def test_filters_on_the_capture_that_tshark_filters_too(tmp_path):
+    filter_table.write_capture(tmp_path / "filters.pcapng")
+    capture = both_ways(tmp_path / "filters.pcapng")
+    for text in FILTERS:
+        assert_same_selection(*capture, parsed(text))
+
+
+@pytest.mark.parametrize("path", [*shared_captures(), *PCAPS.glob("*.pcap")], ids=lambda path: path and path.stem)
+def test_real_captures(path):
+    if path.stem == "ipoib-dlt242":
+        with pytest.raises(ibwire.CaptureError, match="link type 242"):
+            ibwire.scan(path)
+        return
+    capture = both_ways(path)
+    assert_same_columns(*capture)
+    assert_same_lines(*capture, Style())
+    assert_same_report(*capture)
+
+
+def test_check_with_many_bad_icrcs(monkeypatch):
+    monkeypatch.setattr(check_module, "MAX_EXAMINED", 7)
+    good = [write_only(bytes(size % 5), psn=size) for size in range(90)]
+    faults = [{"icrc": 0}, {"icrc": 77}, {"udp.src_port": 4791}, {"ipv4.id": 9}, {"ipv4.dont_fragment": 0}]
+    file = io.BytesIO()
+    ibwire.write(file, [each.replace({"icrc": each.icrc.value, **faults[at % 5]}) for at, each in enumerate(good)])
+    records = [frame._record for frame in ibwire.read(io.BytesIO(file.getvalue()))]
+    reader = Records(records, 13)
+    assert_same_report(Reading(reader).frames(), tables(Reading(reader)))
+
+
+def test_seconds_keep_every_nanosecond():
+    records = [Record(1, 2**63 - 1, b"", 0, "unknown"), Record(2, 2**63 - 2, b"", 0, "unknown")]
+    times = data_frame(Table(Batch.of(records)), schema_of(["frame.time_epoch", "frame.time_delta"]))
+    assert times.row(1) == (Decimal("9223372036.854775806"), Decimal("-0.000000001"))
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0, 1, 255, 2**20, 2**40, 2**64 - 1])] * 4), min_size=1, max_size=60))
+def test_kinds_are_the_distinct_rows(rows):
+    sorting = kinds(len(rows), np.array(rows, np.uint64).T)
+    assert sorting.firsts[sorting.which].tolist() == [rows.index(row) for row in rows]
+    assert [np.arange(len(rows))[part][0] for part in sorting.split()] == sorting.firsts.tolist()

@@ -3,6 +3,7 @@
 Exit status: 0 done, 1 a check found an error, 2 wrong usage or unreadable input.
 """
 
+import gc
 import importlib
 import os
 import signal
@@ -56,6 +57,8 @@ def main() -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # No command uses linear algebra, and starting its threads would slow NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and decoding make many objects and few cycles, so look for those seldom.
+    gc.set_threshold(100_000)
     sys.exit(_run())
 
 

@@ -57,5 +57,9 @@ class BTH(Header):
     service = view(service_of(this.opcode), 3, "The opcode's service; DC reads as RD", enum=Service)  # type: ignore[arg-type]
 
     def summary(self) -> str:
-        flags = " ack_req" * self.ack_req + " solicited" * self.solicited + " fecn" * self.fecn + " becn" * self.becn
-        return f"{_label(self.opcode)} qp={self.dest_qp:#x} psn={self.psn}{flags}"
+        text = f"{_label(self.opcode)} qp={hex(self.dest_qp)} psn={self.psn}"
+        if self.ack_req or self.solicited or self.fecn or self.becn:
+            text += (
+                " ack_req" * self.ack_req + " solicited" * self.solicited + " fecn" * self.fecn + " becn" * self.becn
+            )
+        return text

@@ -43,11 +43,12 @@ def summary_line(frame: Frame, style: Style = _PLAIN) -> str:
     protocol, addressed, _ = outline(packet._stack)
     ends = route(None if addressed is None else packet.headers[addressed], protocol)
     time = "" if seconds is None else f"{seconds:.9f}"
-    return line(style, frame.number, time, ends, frame.wire_length, describe(packet, style))
+    return f"{opening(style) % (frame.number, time, ends, frame.wire_length)} {describe(packet, style)}"
 
 
-def line(style: Style, number: int, time: str, route: str, size: int, description: str) -> str:
-    return f"{style.paint('dim', f'{number:5} {time:>12}')} {route} {size:4} {description}"
+def opening(style: Style) -> str:
+    """A %-format for a line's number, time, route and size."""
+    return style.paint("dim", "%5d %12s") + " %s %4d"
 
 
 def route(header: Header | None, protocol: str) -> str:

@@ -1,7 +1,6 @@
 """The summary lines of a whole table. Each part of a line is made once for all the frames that share it."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 
 import numpy as np
@@ -10,8 +9,8 @@ from ibwire.codec.places import Placed
 from ibwire.registry.compiler import unpacker
 from ibwire.registry.header import Header
 from ibwire.render.style import Style
-from ibwire.render.summary import line, outline, remarked, route, said, verdicts
-from ibwire.table.columns import Ints, Kinds, kinds
+from ibwire.render.summary import opening, outline, remarked, route, said, verdicts
+from ibwire.table.columns import Column, Ints, Kinds, kinds
 from ibwire.table.groups import Frames, Group
 from ibwire.table.seals import crc_verdicts, judged_kinds
 from ibwire.table.table import Table
@@ -20,52 +19,66 @@ from ibwire.table.table import Table
 def summary_lines(table: Table, style: Style) -> str:
     if not len(table):
         return ""
-    routes, descriptions = np.empty(len(table), object), np.empty(len(table), object)
-    for group in table.groups:
-        routes[group.rows], descriptions[group.rows] = _routes(group), _descriptions(table, group, style)
     numbers, times, sizes = (
-        table.occurrences(f"frame.{name}")[0].to_list() for name in ("number", "time_relative", "wire_length")
+        table.occurrences(f"frame.{name}")[0] for name in ("number", "time_relative", "wire_length")
     )
-    lines = map(line, repeat(style), numbers, map(_seconds, times), routes.tolist(), sizes, descriptions.tolist())
-    return "\n".join(lines) + "\n"
+    lines = np.empty(len(table), object)
+    for group in table.groups:
+        rows, words = group.rows, _words(table, group, style)
+        cells = [numbers.values[rows].tolist(), _seconds(times.take(rows)), _routes(group), sizes.values[rows].tolist()]
+        template = opening(style) + "%s" * len(words)
+        lines[rows] = list(map(template.__mod__, zip(*cells, *words, strict=True)))
+    return "\n".join(lines.tolist()) + "\n"
 
 
-def _seconds(ns: int | None) -> str:
-    return "" if ns is None else f"{'-' * (ns < 0)}{abs(ns) // 10**9}.{abs(ns) % 10**9:09}"
+def _seconds(times: Column) -> list[str]:
+    whole, ns = np.divmod(np.abs(times.values), 10**9)
+    texts = list(map("%d.%09d".__mod__, zip(whole.tolist(), ns.tolist(), strict=True)))
+    for row in np.flatnonzero(~times.present | (times.values < 0)).tolist():
+        texts[row] = f"-{texts[row]}" if times.present[row] else ""
+    return texts
 
 
-def _spread(texts: Iterable[str], sorting: Kinds) -> Ints:
-    return np.array(list(texts), object)[sorting.which]
+def _spread(texts: list[str], sorting: Kinds) -> list[str]:
+    spread: list[str] = np.array(texts, object)[sorting.which].tolist()
+    return spread
 
 
-def _of_header(frames: Frames, placed: Placed, words: Iterable[Ints], show: Callable[[Header], str]) -> Ints:
-    sorting, unpack, size = kinds(len(frames), words), unpacker(placed.spec), placed.stop - placed.start
+def _distinct(frames: Frames, placed: Placed, words: Iterable[Ints]) -> tuple[Iterator[Header], Kinds]:
+    """A header for each kind of frame, where frames are of one kind if they agree in these words."""
+    sorting, size = kinds(len(frames), words), placed.stop - placed.start
     data = frames.octets(placed.start, placed.stop)[sorting.firsts].tobytes()
-    return _spread((show(unpack(data, at * size)) for at in range(len(sorting.firsts))), sorting)
+    return map(unpacker(placed.spec), repeat(data), (size * np.arange(len(sorting.firsts))).tolist()), sorting
 
 
-def _routes(group: Group) -> Ints | str:
+def _routes(group: Group) -> list[str]:
     protocol, addressed, _ = outline(group.stack)
     if addressed is None:
-        return route(None, protocol)
+        return [route(None, protocol)] * len(group.frames)
     placed = group.stack.placed[addressed]
     places = (placed.bits(placed.spec.fields[name]) for name in placed.spec.ends or ())
     words = (word for bits in places for word in group.frames.words(bits.start, bits.stop))
-    return _of_header(group.frames, placed, words, partial(route, protocol=protocol))
+    headers, sorting = _distinct(group.frames, placed, words)
+    return _spread([route(header, protocol) for header in headers], sorting)
 
 
-def _descriptions(table: Table, group: Group, style: Style) -> list[str]:
-    frames, placed, subject = group.frames, group.stack.placed, outline(group.stack).subject
+def _words(table: Table, group: Group, style: Style) -> list[list[str]]:
+    """The parts of `summary.describe`, each with a space in front unless it is empty."""
+    frames, stack, subject = group.frames, group.stack, outline(group.stack).subject
 
-    def each(headers: Iterable[Placed], show: Callable[[Header], str]) -> list[Ints]:
-        return [_of_header(frames, one, frames.words(one.start, one.stop), show) for one in headers]
+    def spaced(texts: Iterable[str], sorting: Kinds) -> list[str]:
+        return _spread([text and f" {text}" for text in texts], sorting)
 
-    crcs = filter(None, (crc_verdicts(group, seal.crc) for seal in group.stack.crcs.values()))
-    sorting = judged_kinds(group, *(found.status.values for found in crcs))
-    samples = (table.frame(row).packet for row in frames.rows[sorting.firsts].tolist())
-    parts = [
-        *each(placed[subject:], partial(said, style=style)),
-        _spread((verdicts(packet, style) for packet in samples), sorting),
-        *each((one for one in placed[:subject] if one.spec.cls.remark is not Header.remark), remarked),
+    def of_header(placed: Placed, show: Callable[..., str], *more: object) -> list[str]:
+        headers, sorting = _distinct(frames, placed, frames.words(placed.start, placed.stop))
+        return spaced(map(show, headers, *map(repeat, more)), sorting)
+
+    crcs = filter(None, (crc_verdicts(group, seal.crc) for seal in stack.crcs.values()))
+    judged = judged_kinds(group, *(found.status.values for found in crcs))
+    samples = (table.frame(row).packet for row in frames.rows[judged.firsts].tolist())
+    carriers = (placed for placed in stack.placed[:subject] if placed.spec.cls.remark is not Header.remark)
+    return [
+        *(of_header(placed, said, style) for placed in stack.placed[subject:]),
+        spaced((verdicts(packet, style) for packet in samples), judged),
+        *(of_header(placed, remarked) for placed in carriers),
     ]
-    return [" ".join(filter(None, words)) for words in zip(*(part.tolist() for part in parts), strict=True)]

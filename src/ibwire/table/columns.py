@@ -28,15 +28,6 @@ class Column(NamedTuple):
     def take(self, rows: Rows) -> "Column":
         return Column(self.values[rows], None if self.valid is None else self.valid[rows], self.dictionary)
 
-    def only(self, mask: Bools) -> "Column":
-        return self._replace(valid=mask if self.valid is None else self.valid & mask)
-
-    def to_list(self) -> list[Any]:
-        values = self.values.tolist()
-        if self.dictionary is not None:
-            values = [self.dictionary[index] for index in values]
-        return [value if is_valid else None for value, is_valid in zip(values, self.present.tolist(), strict=True)]
-
 
 def spread(values: Sequence[Any], which: Ints, *, as_numbers: bool = False) -> Column:
     """The column whose row i is `values[which[i]]`; None is null."""
@@ -92,7 +83,7 @@ def kinds(size: int, columns: Iterable[Ints]) -> Kinds:
             key, span = _ranked(key, span)
         if span * base >> 62:
             digits, base = _ranked(column, base)
-        key, span = key * base + digits.astype(np.int64), span * base
+        key, span = digits.astype(np.int64) + (key * base if span > 1 else 0), span * base
     which, count = _ranked(key, span)
     firsts = np.zeros(count, np.int64)
     if count > 1:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def fact_column(table: Table, fact: Fact) -> Column | None:
     if fact.name in _OF_THE_BATCH:
-        return _OF_THE_BATCH[fact.name](table).take(table.rows)
+        return _OF_THE_BATCH[fact.name](table).take(table.rows if len(table) < len(table.batch) else slice(None))
     parts = [(group.rows, column) for group in table.groups if (column := _of_group(table, group, fact))]
     return merged(len(table), parts) if parts else None
 

@@ -19,16 +19,16 @@ _HEAD = 80
 def gather(batch: Batch, starts: Ints, width: int) -> Ints:
     """`width` bytes from each place, a row each. Past the end of a frame they mean nothing."""
     data = np.frombuffer(batch.data, np.uint8)
-    if (beyond := starts > len(data) - width).any():
-        rows = np.zeros((len(starts), width), np.uint8)
-        rows[~beyond] = gather(batch, starts[~beyond], width) if not beyond.all() else 0
-        for row in np.flatnonzero(beyond):
-            rest = data[starts[row] :]
-            rows[row, : len(rest)] = rest
-        return rows
+    if len(data) < width:
+        data = np.pad(data, (0, width))
+    last = len(data) - width
     # Each row is one opaque item, so that NumPy copies it whole.
-    items = np.ndarray((len(data) - width + 1,), f"V{width}", data, strides=(1,))
-    return items[starts].view(np.uint8).reshape(-1, width)
+    items = np.ndarray((last + 1,), f"V{width}", data, strides=(1,))
+    rows = items[np.minimum(starts, last)].view(np.uint8).reshape(-1, width)
+    for row in np.flatnonzero(starts > last):
+        rest = data[starts[row] :]
+        rows[row, : len(rest)] = rest
+    return rows
 
 
 class Frames:
@@ -36,14 +36,20 @@ class Frames:
 
     def __init__(self, batch: Batch, rows: Ints) -> None:
         self.batch, self.rows = batch, rows
-        self.starts, self.sizes, self.wire_lengths = batch.starts[rows], batch.sizes[rows], batch.wire_lengths[rows]
+        pick = slice(None) if len(rows) == len(batch) else rows
+        self.starts, self.sizes, self.wire_lengths = batch.starts[pick], batch.sizes[pick], batch.wire_lengths[pick]
         self._heads = np.zeros((len(rows), 0), np.uint8)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, rows: Rows) -> "Frames":
-        return self if isinstance(rows, slice) else Frames(self.batch, self.rows[rows])
+        if isinstance(rows, slice):
+            return self
+        some = Frames(self.batch, self.rows[rows])
+        # These are still in the cache, where the batch's buffer may not be.
+        some._heads = self._heads.take(rows, axis=0)
+        return some
 
     def data(self, index: int) -> bytes:
         start = int(self.starts[index])
@@ -125,15 +131,15 @@ def walk(step: Step, frames: Frames, rows: Rows) -> Iterator[Group]:
 
 def _successors(step: Step, frames: Frames) -> Iterator[tuple[Step, Rows]]:
     assert step.key
-    everyone = np.arange(len(frames))
-    firsts, which = Kinds(everyone, everyone) if step.deciding is None else frames.kinds(step.deciding)
+    firsts, which = Kinds(*[np.arange(len(frames))] * 2) if step.deciding is None else frames.kinds(step.deciding)
     found: dict[Step, int] = {}
     numbers = []
     for first in firsts.tolist():
         data = frames.data(first)
         successor = step.successors.get(step.key(data)) or step.learn(data, int(frames.wire_lengths[first]))
         numbers.append(found.setdefault(successor, len(found)))
-    return zip(found, Kinds(np.arange(len(found)), np.array(numbers)[which]).split(), strict=True)
+    which = np.array(numbers, np.int32)[which] if len(found) > 1 else which
+    return zip(found, Kinds(np.arange(len(found)), which).split(), strict=True)
 
 
 def _within(rows: Rows, part: Rows) -> Rows:

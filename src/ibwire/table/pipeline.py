@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import numpy as np
+
 from ibwire.errors import CaptureError
 from ibwire.files import Reading
 from ibwire.table.table import Table
@@ -34,6 +36,9 @@ def in_parallel(work: Callable[[Table], T], source: Iterable[Table]) -> Iterator
     """As `map`, reading a few tables ahead. Damage in the capture is raised after all that came before it."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, _MOST_THREADS)
+    # Once glibc has freed a block this large, it keeps smaller ones instead of giving their pages back to the
+    # kernel. Faulting them in again for each table would take a third of the time.
+    np.empty(30 << 20, np.uint8)
     pending: deque[Future[T]] = deque()
     damage = None
     with ThreadPoolExecutor(threads) as pool:

@@ -78,8 +78,8 @@ class Reading:
 def reading_of(
     source: File, udp_ports: Iterable[int] = (), before_wait: Callable[[], object] | None = None
 ) -> Iterator[Reading]:
-    if isinstance(source, bytes | bytearray):
-        raise TypeError("a capture is a path or a binary file: wrap its bytes in io.BytesIO")
+    if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
+        raise TypeError(f"a capture is one path or a binary file such as io.BytesIO, not {type(source).__name__}")
     with open_capture(source, before_wait=before_wait) as reader:
         yield Reading(reader, udp_ports)
 

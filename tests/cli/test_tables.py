@@ -196,3 +196,14 @@ def test_a_progress_bar_on_a_terminal(tmp_path):
 def test_wrong_usage(words, message):
     done = ibwire_command("export", CAPTURE, *words.split())
     assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True)
+
+
+def test_rows_leave_as_they_arrive():
+    command = [*IBWIRE, "export", "-", "-o", "-", "-e", "reth.va"]
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(CAPTURE.read_bytes())
+        shown = b""
+        while shown.count(b"\n") <= len(list(ibwire.read(CAPTURE))):
+            assert select.select([process.stdout], [], [], 30)[0], "rows were held back while the pipe stayed open"
+            shown += process.stdout.read(4096)
+    assert b"\n\n" not in shown

@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 
 import polars as pl
 import pytest
@@ -46,6 +48,10 @@ def test_only_what_a_query_needs_is_decoded(decoded):
         lambda table: table.filter(pl.col("bth.psn") == 1),
         lambda table: table.filter(pl.lit(False)),
         lambda table: table.select(pl.len()),
+        lambda table: table.with_row_index().select("index"),
+        lambda table: table.filter(pl.col("bth.psn").map_elements(lambda psn: psn % 2 == 0, pl.Boolean)).select(
+            "bth.psn"
+        ),
         lambda table: table.with_row_index().filter(pl.col("index") % 7 == 0),
         lambda table: table.group_by("bth.opcode").agg(pl.col("payload.length").sum()).sort("bth.opcode"),
     ],
@@ -87,3 +93,18 @@ def test_damage():
         assert ibwire.scan(io.BytesIO(data[:-5])).collect().height == len(FRAMES) - 1
     with pytest.raises(ibwire.CaptureError, match=f"frame {len(FRAMES) + 1}"):
         ibwire.scan(io.BytesIO(data + b"\xff" * 16)).collect()
+
+
+def test_names_that_stand_for_several_columns():
+    columns = ibwire.scan(CAPTURE, fields=["ip.addr", "stop"]).collect_schema().names()
+    assert columns == ["ipv4.src", "ipv4.dst", "stop.layer", "stop.limit"]
+
+
+def test_a_query_that_stops_early_lets_python_end(tmp_path):
+    data = CAPTURE.read_bytes()
+    (tmp_path / "large.pcap").write_bytes(data[:24] + data[24:] * 5000)
+    query = (
+        "import ibwire, polars as pl; ibwire.scan('large.pcap').filter(pl.col('bth.opcode') == 17).head(2).collect()"
+    )
+    done = subprocess.run([sys.executable, "-c", query], cwd=tmp_path, capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -87,8 +87,7 @@ class Checker:
         self.try_port(packet, frame.number)
 
     def note(self, problem: Problem, frames: Sequence[int], count: int = 1) -> None:
-        key = (problem.code, problem.severity, problem.kind)
-        tally = self._tallies[key]
+        tally = self._tallies[key := problem.topic]
         if not tally.frames or frames[0] < tally.frames[0]:
             self._messages[key] = problem.message
         tally.add(frames, count)

@@ -1,6 +1,7 @@
 """`check` over tables. It finds what `Checker.see` finds, judging one frame of each kind."""
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,15 +9,17 @@ import numpy as np
 from ibwire.analysis.check import CRCS, TRIES_ON_A_PORT, Checker
 from ibwire.analysis.findings import EVIDENCE
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.diagnosis import Rewrite, changed_field, rewritable
+from ibwire.codec.diagnosis import Rewrite, backwards, rewritable, times
 from ibwire.codec.judge import problems
+from ibwire.codec.places import Bits
+from ibwire.codec.rules import Problem
 from ibwire.headers import UDP
 from ibwire.headers.crcs import ICRC
 from ibwire.registry.crcs import Crc
 from ibwire.table.columns import Ints, Kinds, kinds
 from ibwire.table.groups import Group
 from ibwire.table.pipeline import in_parallel
-from ibwire.table.seals import BAD, STATUSES, Verdicts, crc_verdicts, judged_kinds
+from ibwire.table.seals import BAD, STATUSES, Verdicts, crc_verdicts, judged
 from ibwire.table.table import Table
 
 
@@ -26,7 +29,7 @@ class _Sorted:
 
     table: Table
     statuses: list[tuple[Crc, Ints]] = field(default_factory=list)
-    alike: list[Ints] = field(default_factory=list)
+    problems: list[tuple[Problem, Ints]] = field(default_factory=list)
     rewritten: list[tuple[Rewrite, Ints]] = field(default_factory=list)
     bad_icrcs: list[Ints] = field(default_factory=list)
     bad_crcs: list[tuple[Crc, Ints]] = field(default_factory=list)
@@ -46,7 +49,7 @@ def _sort(table: Table) -> _Sorted:
     result = _Sorted(table)
     for group in table.groups:
         frames, placed = group.frames, group.stack.placed
-        result.alike += _split(frames.rows, judged_kinds(group))
+        result.problems += _problems(table, group)
         for crc in CRCS:
             if verdicts := crc_verdicts(group, crc):
                 status = verdicts.status.values
@@ -61,6 +64,19 @@ def _sort(table: Table) -> _Sorted:
     return result
 
 
+def _problems(table: Table, group: Group) -> Iterator[tuple[Problem, Ints]]:
+    """Each sort of problem, as the first frame that has it has it, with all the frames that do."""
+    rows = group.frames.rows
+    found, which = judged(group, problems, lambda at: problems(table.frame(int(rows[at])).packet))
+    kinds_by_topic: dict[Hashable, dict[int, Problem]] = defaultdict(dict)
+    for kind, several in enumerate(found):
+        for problem in several:
+            kinds_by_topic[problem.topic][kind] = problem
+    for by_kind in kinds_by_topic.values():
+        has_it = np.flatnonzero(np.isin(which, list(by_kind), kind="table"))
+        yield by_kind[which[has_it[0]]], rows[has_it]
+
+
 def _sort_bad(result: _Sorted, group: Group, crc: Crc, verdicts: Verdicts, bad: Ints) -> None:
     frames, found, expected = group.frames.take(bad), verdicts.value.values[bad], verdicts.expected.values[bad]
     if crc is not ICRC:
@@ -68,13 +84,10 @@ def _sort_bad(result: _Sorted, group: Group, crc: Crc, verdicts: Verdicts, bad: 
         result.bad_crcs += [(crc, rows) for rows in (frames.rows[is_swapped], frames.rows[~is_swapped]) if len(rows)]
         return
     at, syndromes = verdicts.at[bad], found ^ expected
-    firsts, which = kinds(len(bad), [at, syndromes])
-    changes = [
-        changed_field(group.stack, *pair) for pair in zip(at[firsts].tolist(), syndromes[firsts].tolist(), strict=True)
-    ]
-    result.bad_icrcs.append(frames.rows[np.array([change is None for change in changes])[which]])
+    unexplained = np.ones(len(bad), bool)
     for name, bits in rewritable(group.stack).items():
-        flipped = np.array([change[1] if change and change[0] == name else 0 for change in changes])[which]
+        flipped = _flipped(bits, at, syndromes) * unexplained
+        unexplained &= flipped == 0
         if len(some := np.flatnonzero(flipped)):
             present = frames.read(bits)[some].astype(np.int64)
             original = present ^ flipped[some]
@@ -83,6 +96,18 @@ def _sort_bad(result: _Sorted, group: Group, crc: Crc, verdicts: Verdicts, bad: 
             result.rewritten += zip(
                 (Rewrite(name, *pair) for pair in pairs), _split(frames.rows[some], sorting), strict=True
             )
+    result.bad_icrcs.append(frames.rows[unexplained])
+
+
+def _flipped(bits: Bits, at: Ints, syndromes: Ints) -> Ints:
+    """The bits of this field whose change gives each syndrome, or 0; as `diagnosis.changed_field`."""
+    firsts, which = kinds(len(at), [at, syndromes])
+    places, place = np.unique(at[firsts], return_inverse=True)
+    factors = np.array([backwards(8 * (each - bits.start)) for each in places.tolist()], np.uint32)
+    change, size = times(syndromes[firsts], factors[place]), bits.stop - bits.start
+    flipped = change.byteswap() >> 8 * (4 - size)
+    fits = (change >> 8 * size == 0) & (flipped | bits.mask << bits.shift == bits.mask << bits.shift)
+    return np.where(fits, flipped >> bits.shift, 0).astype(np.int64)[which]
 
 
 def _enter(checker: Checker, result: _Sorted) -> None:
@@ -97,9 +122,8 @@ def _enter(checker: Checker, result: _Sorted) -> None:
     checker.frames += len(table)
     for crc, counts in result.statuses:
         checker.statuses[crc.name].update(dict(zip(STATUSES, counts.tolist(), strict=True)))
-    for rows in result.alike:
-        for problem in problems(packet(rows[0])):
-            checker.note(problem, *evidence(rows))
+    for problem, rows in result.problems:
+        checker.note(problem, *evidence(rows))
     for crc, rows in result.bad_crcs:
         checker.note(checker.bad_crc(crc, packet(rows[0])), *evidence(rows))
     # The checker's limits apply to the earliest frames, so these go in order.

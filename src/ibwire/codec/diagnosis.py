@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.places import Bits
@@ -74,7 +74,7 @@ def find_rewrite(packet: DecodedPacket) -> Rewrite | None:
 def changed_field(stack: Stack, at: int, syndrome: int) -> tuple[str, int] | None:
     """The one field whose change gives this syndrome in an ICRC at `at`, and the bits that changed."""
     for name, bits in rewritable(stack).items():
-        change, size = _times(syndrome, _backwards(8 * (at - bits.start))), bits.stop - bits.start
+        change, size = times(syndrome, backwards(8 * (at - bits.start))), bits.stop - bits.start
         if not change >> 8 * size:
             flipped = int.from_bytes(change.to_bytes(size, "little"))
             if not flipped & ~(bits.mask << bits.shift):
@@ -106,6 +106,12 @@ def find_mistake(packet: DecodedPacket) -> Mistake | None:
             text = "; ".join(filter(None, (how, endings[value])))
             return Mistake(text, f"The sender computed it wrongly: {text}.")
     return None
+
+
+def is_local_damage(packet: DecodedPacket, syndrome: int) -> bool:
+    """Whether a bad ICRC's syndrome speaks only of one bit or one small field, and so says nothing of the rest."""
+    at = packet._measured().parts[ICRC.name].start
+    return bool(changed_field(packet._stack, at, syndrome)) or syndrome in _bit_errors()
 
 
 def swap(verdict: Verdict, size: int) -> int:
@@ -150,27 +156,28 @@ def _miscomputations(packet: DecodedPacket, data: bytes, at: int, expected: int)
                 yield value, "; ".join(filter(None, (how, f"{', '.join(names)} not masked" if names else "")))
 
 
-def _forwards(value: int) -> int:
+# These two have no branches, so that they work on arrays too.
+
+
+def _forwards(value: Any) -> Any:
     """Times x."""
-    return value >> 1 ^ _POLYNOMIAL if value & 1 else value >> 1
+    return value >> 1 ^ _POLYNOMIAL * (value & 1)
 
 
-def _times(a: int, b: int) -> int:
+def times(a: Any, b: Any) -> Any:
     product = 0
-    while a:
-        if a & _ONE:
-            product ^= b
-        a, b = a << 1 & _ALL_ONES, _forwards(b)
+    for bit in reversed(range(32)):
+        product, b = product ^ b * (a >> bit & 1), _forwards(b)
     return product
 
 
 @lru_cache(maxsize=4096)
-def _backwards(bits: int) -> int:
+def backwards(bits: int) -> Any:
     """x to the power of -bits."""
     if bits < 2:
         return (_POLYNOMIAL << 1 & _ALL_ONES | 1) if bits else _ONE
-    half = _backwards(bits // 2)
-    return _times(_times(half, half), _backwards(bits % 2))
+    half = backwards(bits // 2)
+    return times(times(half, half), backwards(bits % 2))
 
 
 @cache

@@ -26,6 +26,7 @@ from ibwire.headers import (
     IPv6Extension,
     LinkOp,
     NakCode,
+    Opcode,
     Pause,
     Service,
 )
@@ -44,8 +45,12 @@ class Problem(NamedTuple):
     code: str
     severity: Severity
     message: str
-    # Problems of one code and kind are reported together.
     kind: str = ""
+
+    @property
+    def topic(self) -> tuple[str, Severity, str]:
+        """Problems with one topic are reported together."""
+        return self.code, self.severity, self.kind
 
 
 Judge = Callable[[DecodedPacket], Iterable[Problem]]
@@ -199,10 +204,10 @@ def _opcode_is_known(packet: DecodedPacket) -> Iterator[Problem]:
     if DCETH in packet:
         message = "Mellanox's DC transport, by all signs: RD's opcodes, without RD's layout. Its own header is opaque."
         yield Problem("opcode.dc", "info", message)
-    elif opcode not in OPERATIONS:
+    elif opcode not in OPERATIONS and not any(edge.when.get("opcode") == opcode for edge in BTH._spec.edges):
         message = f"ibwire does not know {label(opcode)}, so what follows the BTH is left opaque."
         yield Problem("opcode.unknown", "info", message, str(opcode))
-    elif packet.bth.service == Service.RD:
+    elif packet.bth.service == Service.RD and isinstance(opcode, Opcode):
         message = "Read as RD. Mellanox's DC uses the same opcodes; if this is DC, the fields after the BTH are wrong."
         yield Problem("opcode.rd_or_dc", "info", message)
 

@@ -26,18 +26,22 @@ C = TypeVar("C", bound=_Cached)
 SPECS: dict[str, Spec] = {}
 CRCS: dict[str, Crc] = {}
 FACTS: dict[str, Fact] = {}
-_derived: list[_Cached] = []
+_listeners: list[Callable[[], object]] = []
 
 
 def derived(cached: C) -> C:
     """Mark a cache of something made from the registry, to be emptied when a header or an edge is added."""
-    _derived.append(cached)
+    on_change(cached.cache_clear)
     return cached
 
 
+def on_change(listener: Callable[[], object]) -> None:
+    _listeners.append(listener)
+
+
 def changed() -> None:
-    for cached in _derived:
-        cached.cache_clear()
+    for listener in _listeners:
+        listener()
 
 
 def enter(spec: Spec) -> None:

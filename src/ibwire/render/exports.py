@@ -50,7 +50,8 @@ def export(file: BinaryIO, form: str, names: Sequence[str], tables: Iterable[Tab
         table, text = select(table), io.BytesIO()
         frame = pl.DataFrame({name: _text_safe(table, name, dtype, form) for name, dtype in schema.items()})
         if form == "csv":
-            frame.write_csv(text, include_header=False)
+            # A row that is one empty cell must not be a blank line, which readers skip.
+            frame.write_csv(text, include_header=False, null_value='""' if len(names) == 1 else "")
         else:
             frame.write_ndjson(text)
         return text.getbuffer()

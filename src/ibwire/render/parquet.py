@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, cast
 
 import polars as pl
 
-from ibwire.table.scan import lazy
+from ibwire.table.lazy import lazy
 
 _POLL_SECONDS = 0.05
 
@@ -22,7 +22,7 @@ def write_parquet(file: BinaryIO, schema: pl.Schema, frames: Iterable[pl.DataFra
     queue: Queue[pl.DataFrame | None] = Queue(maxsize=1)
     sink = _Sink(file)
 
-    def received() -> Iterator[pl.DataFrame]:
+    def received(*_: object) -> Iterator[pl.DataFrame]:
         while (frame := queue.get()) is not None:
             yield frame
 

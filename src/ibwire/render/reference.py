@@ -51,8 +51,8 @@ def reference_text(entries: Iterable[Entry], style: Style, *, values: bool = Fal
         for entry in members:
             aliases = style.paint("dim", f"  [{', '.join(entry.aliases)}]" if entry.aliases else "")
             yield f"  {entry.name:<26} {_place(entry):>7}  {entry.form!s:<12}  {_doc(entry)}{aliases}"
-            if values and entry.enum:
-                yield from (f"      {entry.text(member):>6}  {member.name}" for member in entry.enum)
+            if values:
+                yield from (f"      {entry.text(value):>6}  {name}" for name, value in entry.names.items())
 
 
 def reference_json(entry: Entry) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def reference_json(entry: Entry) -> dict[str, Any]:
         "bit_offset": entry.offset if isinstance(entry, Field) else None,
         "doc": entry.doc,
         "wireshark": list(entry.aliases),
-        "values": {member.name: member.value for member in entry.enum or ()},
+        "values": entry.names,
     }
 
 

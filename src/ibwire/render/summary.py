@@ -75,7 +75,7 @@ def remarked(header: Header) -> str:
 
 
 def verdicts(packet: DecodedPacket, style: Style) -> str:
-    words = [] if packet._stack.placed else [f"link {packet.link}, not decoded"]
+    words = [] if packet._stack.placed else ["not decoded"]
     if packet.payload_length:
         words.append(f"payload={packet.payload_length}")
     for name in packet._stack.crcs:

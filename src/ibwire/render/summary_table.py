@@ -10,9 +10,9 @@ from ibwire.registry.compiler import unpacker
 from ibwire.registry.header import Header
 from ibwire.render.style import Style
 from ibwire.render.summary import opening, outline, remarked, route, said, verdicts
-from ibwire.table.columns import Column, Ints, Kinds, kinds
+from ibwire.table.columns import Column, Ints, kinds
 from ibwire.table.groups import Frames, Group
-from ibwire.table.seals import crc_verdicts, judged_kinds
+from ibwire.table.seals import crc_verdicts, judged
 from ibwire.table.table import Table
 
 
@@ -39,16 +39,16 @@ def _seconds(times: Column) -> list[str]:
     return texts
 
 
-def _spread(texts: list[str], sorting: Kinds) -> list[str]:
-    spread: list[str] = np.array(texts, object)[sorting.which].tolist()
+def _spread(texts: list[str], which: Ints) -> list[str]:
+    spread: list[str] = np.array(texts, object)[which].tolist()
     return spread
 
 
-def _distinct(frames: Frames, placed: Placed, words: Iterable[Ints]) -> tuple[Iterator[Header], Kinds]:
+def _distinct(frames: Frames, placed: Placed, words: Iterable[Ints]) -> tuple[Iterator[Header], Ints]:
     """A header for each kind of frame, where frames are of one kind if they agree in these words."""
     sorting, size = kinds(len(frames), words), placed.stop - placed.start
     data = frames.octets(placed.start, placed.stop)[sorting.firsts].tobytes()
-    return map(unpacker(placed.spec), repeat(data), (size * np.arange(len(sorting.firsts))).tolist()), sorting
+    return map(unpacker(placed.spec), repeat(data), (size * np.arange(len(sorting.firsts))).tolist()), sorting.which
 
 
 def _routes(group: Group) -> list[str]:
@@ -58,27 +58,31 @@ def _routes(group: Group) -> list[str]:
     placed = group.stack.placed[addressed]
     places = (placed.bits(placed.spec.fields[name]) for name in placed.spec.ends or ())
     words = (word for bits in places for word in group.frames.words(bits.start, bits.stop))
-    headers, sorting = _distinct(group.frames, placed, words)
-    return _spread([route(header, protocol) for header in headers], sorting)
+    headers, which = _distinct(group.frames, placed, words)
+    return _spread([route(header, protocol) for header in headers], which)
 
 
 def _words(table: Table, group: Group, style: Style) -> list[list[str]]:
     """The parts of `summary.describe`, each with a space in front unless it is empty."""
     frames, stack, subject = group.frames, group.stack, outline(group.stack).subject
 
-    def spaced(texts: Iterable[str], sorting: Kinds) -> list[str]:
-        return _spread([text and f" {text}" for text in texts], sorting)
+    def spaced(texts: Iterable[str], which: Ints) -> list[str]:
+        return _spread([text and f" {text}" for text in texts], which)
 
     def of_header(placed: Placed, show: Callable[..., str], *more: object) -> list[str]:
-        headers, sorting = _distinct(frames, placed, frames.words(placed.start, placed.stop))
-        return spaced(map(show, headers, *map(repeat, more)), sorting)
+        headers, which = _distinct(frames, placed, frames.words(placed.start, placed.stop))
+        return spaced(map(show, headers, *map(repeat, more)), which)
 
     crcs = filter(None, (crc_verdicts(group, seal.crc) for seal in stack.crcs.values()))
-    judged = judged_kinds(group, *(found.status.values for found in crcs))
-    samples = (table.frame(row).packet for row in frames.rows[judged.firsts].tolist())
+    endings = judged(
+        group,
+        (verdicts, style),
+        lambda at: verdicts(table.frame(int(frames.rows[at])).packet, style),
+        *(found.status.values for found in crcs),
+    )
     carriers = (placed for placed in stack.placed[:subject] if placed.spec.cls.remark is not Header.remark)
     return [
         *(of_header(placed, said, style) for placed in stack.placed[subject:]),
-        spaced((verdicts(packet, style) for packet in samples), judged),
+        spaced(*endings),
         *(of_header(placed, remarked) for placed in carriers),
     ]

@@ -11,8 +11,6 @@ Bools = NDArray[np.bool_]
 # All the rows, or these of them, in order.
 Rows = slice | Ints
 
-_LARGEST_TABLE = 1 << 17
-
 
 class Column(NamedTuple):
     """Numbers; or, with a dictionary, indices into it. A row that is not valid holds a harmless value."""
@@ -79,7 +77,7 @@ def kinds(size: int, columns: Iterable[Ints]) -> Kinds:
         if low == high:
             continue
         digits, base = column - low, int(high) - int(low) + 1
-        if span * base > _LARGEST_TABLE:
+        if span * base >> 62:
             key, span = _ranked(key, span)
         if span * base >> 62:
             digits, base = _ranked(column, base)
@@ -96,11 +94,11 @@ def _ranked(key: Ints, span: int) -> tuple[Ints, int]:
     """Each key's rank among the distinct ones, and their number. A small span needs no sorting."""
     if span == 1:
         return key, 1
-    if span > _LARGEST_TABLE:
+    if span > 32 * len(key):
         distinct, ranks = np.unique(key, return_inverse=True)
         return ranks, len(distinct)
-    ranks = np.zeros(span, np.int64)
-    ranks[key] = 1
-    used = np.flatnonzero(ranks)
+    is_used, ranks = np.zeros(span, bool), np.empty(span, np.int64)
+    is_used[key] = True
+    used = np.flatnonzero(is_used)
     ranks[used] = np.arange(len(used))
     return ranks[key], len(used)

@@ -66,16 +66,17 @@ def _of_group(table: Table, group: Group, fact: Fact) -> Column | None:
         seal = group.stack.checksums.get(fact.group)
         return checksum_status(group, seal) if seal else None
     # The rest depend only on a packet's headers and lengths.
-    samples = (table.frame(row) for row in group.frames.rows[group.sizings.firsts].tolist())
-    return spread(
-        [frame[fact.name] for frame in samples], group.sizings.which, as_numbers=isinstance(fact.form, Unsigned)
+    rows = group.frames.rows
+    values, which = group.answers(
+        fact, group.stack.length_offsets, (), lambda at: table.frame(int(rows[at]))[fact.name]
     )
+    return spread(values, which, as_numbers=isinstance(fact.form, Unsigned))
 
 
 def _part(group: Group, place: Callable[[Extents], slice]) -> Column:
-    frames, places = group.frames, [place(extents) for extents in group.extents]
-    starts = frames.starts + group.each([each.start for each in places])
-    stops = frames.starts + np.minimum(group.each([each.stop for each in places]), frames.sizes)
+    frames, extents = group.frames, group.extents
+    starts = frames.starts + extents.each(lambda each: place(each).start)
+    stops = frames.starts + np.minimum(extents.each(lambda each: place(each).stop), frames.sizes)
     is_there, data = stops > starts, memoryview(frames.batch.data)
     ranges = zip(starts[is_there].tolist(), stops[is_there].tolist(), strict=True)
     return Column(np.cumsum(is_there) * is_there, is_there, [None, *(bytes(data[a:b]) for a, b in ranges)])

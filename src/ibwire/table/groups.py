@@ -1,7 +1,8 @@
 """The walk through the parse graph, for many frames at once. It sorts them into groups with one stack each."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -10,10 +11,14 @@ from ibwire.codec.extents import Blocked, Extents, measure
 from ibwire.codec.places import Bits
 from ibwire.codec.stack import Stack
 from ibwire.codec.walk import Step
+from ibwire.registry.catalogue import derived
 from ibwire.table.columns import Ints, Kinds, Rows, kinds
 
 # Enough for RoCE v2 with a VLAN tag and a RETH; a deeper stack gathers again.
 _HEAD = 80
+_MAX_KNOWN = 10_000
+
+T = TypeVar("T")
 
 
 def gather(batch: Batch, starts: Ints, width: int) -> Ints:
@@ -82,6 +87,17 @@ class Frames:
         return kinds(len(self), [*(self.octets(offset, offset + 1)[:, 0] for offset in offsets), *more])
 
 
+class Answers(NamedTuple, Generic[T]):
+    """An answer for each kind of frame, and each frame's kind."""
+
+    values: list[T]
+    which: Ints
+
+    def each(self, number: Callable[[T], int]) -> Ints:
+        """A number from each frame's answer."""
+        return np.array(list(map(number, self.values)), np.int64)[self.which]
+
+
 class Group:
     """Frames that have the same headers in the same places."""
 
@@ -89,21 +105,40 @@ class Group:
         # `rows` are their rows in the table.
         self.frames, self.rows, self.stack, self.blocked = frames, rows, stack, blocked
 
-    @cached_property
-    def sizings(self) -> Kinds:
-        """The frames sorted by all that bears on where their payload and CRCs lie."""
+    def answers(
+        self, question: Hashable, offsets: Sequence[int], more: Sequence[Ints], ask: Callable[[int], T]
+    ) -> Answers[T]:
+        """What `ask` says of each frame, given that it reads only a frame's sizes, these bytes and these columns.
+
+        It is asked about one frame of each kind, unless an earlier table had that kind.
+        """
         frames = self.frames
-        return frames.kinds(self.stack.length_offsets, frames.sizes, frames.wire_lengths)
+        firsts, which = frames.kinds(offsets, frames.sizes, frames.wire_lengths, *more)
+        numbers = np.stack([column[firsts] for column in (frames.sizes, frames.wire_lengths, *more)], axis=1)
+        octets = frames.octets(0, max(offsets, default=-1) + 1)[firsts][:, offsets]
+        keys = np.ascontiguousarray(np.hstack([numbers.view(np.uint8), octets]))
+        known = _known(question, self.stack, self.blocked)
+        if len(known) > _MAX_KNOWN:
+            known.clear()
+        values = []
+        for key, first in zip(keys.view(f"V{keys.shape[1]}")[:, 0].tolist(), firsts.tolist(), strict=True):
+            if (value := known.get(key, known)) is known:
+                value = known[key] = ask(first)
+            values.append(value)
+        return Answers(values, which)
 
     @cached_property
-    def extents(self) -> list[Extents]:
-        """For each of the sizings."""
-        frames, firsts = self.frames, self.sizings.firsts.tolist()
-        return [measure(self.stack, frames.data(at), int(frames.wire_lengths[at]), self.blocked) for at in firsts]
+    def extents(self) -> Answers[Extents]:
+        def ask(at: int) -> Extents:
+            return measure(self.stack, self.frames.data(at), int(self.frames.wire_lengths[at]), self.blocked)
 
-    def each(self, values: Sequence[int]) -> Ints:
-        """From a number for each of the sizings to one for each frame."""
-        return np.array(values, np.int64)[self.sizings.which]
+        return self.answers(measure, self.stack.length_offsets, (), ask)
+
+
+@derived
+@lru_cache(maxsize=256)
+def _known(question: Hashable, stack: Stack, blocked: Blocked | None) -> dict[bytes, Any]:
+    return {}
 
 
 def walk(step: Step, frames: Frames, rows: Rows) -> Iterator[Group]:

@@ -20,11 +20,15 @@ _MOST_THREADS = 4
 
 def tables(reading: Reading, last: int | None = None) -> Iterator[Table]:
     """The rest of the capture, up to frame number `last`."""
+    # Once glibc has freed a block this large, it keeps smaller ones instead of giving their pages back to the
+    # kernel. Faulting them in again for each table would take a third of the time.
+    np.empty(30 << 20, np.uint8)
     for batch in reading.reader.batches():
         is_last = last is not None and batch.first_number + len(batch) > last
         if last is not None and is_last:
             batch = batch.head(last - batch.first_number + 1)
         table = Table(batch, reading.first_ns, reading.previous_ns, reading.udp_ports)
+        table.is_live = reading.reader.size is None
         if len(timed := batch.times_ns[batch.has_time]):
             reading.first_ns, reading.previous_ns = table.first_ns, int(timed[-1])
         yield table
@@ -36,16 +40,14 @@ def in_parallel(work: Callable[[Table], T], source: Iterable[Table]) -> Iterator
     """As `map`, reading a few tables ahead. Damage in the capture is raised after all that came before it."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, _MOST_THREADS)
-    # Once glibc has freed a block this large, it keeps smaller ones instead of giving their pages back to the
-    # kernel. Faulting them in again for each table would take a third of the time.
-    np.empty(30 << 20, np.uint8)
     pending: deque[Future[T]] = deque()
     damage = None
     with ThreadPoolExecutor(threads) as pool:
         try:
             for table in source:
                 pending.append(pool.submit(work, table))
-                if len(pending) > threads:
+                # Waiting on a pipe must not hold back what has already arrived.
+                while len(pending) > (0 if table.is_live else threads):
                     yield pending.popleft().result()
         except CaptureError as error:
             damage = error

@@ -1,17 +1,17 @@
-"""`ibwire.scan`. The one place that uses Polars' IO plugins, which it marks as unstable."""
+"""`ibwire.scan`."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from ibwire.files import File, cut_end_warns, parsed, reading_of
 from ibwire.registry import catalogue
 from ibwire.registry.spec import Spec
-from ibwire.table.pipeline import in_parallel, tables
+from ibwire.table.lazy import lazy
+from ibwire.table.pipeline import tables
 from ibwire.table.selection import selected
 from ibwire.table.series import data_frame, schema_of
 from ibwire.table.table import Table
@@ -32,10 +32,9 @@ def scan(
         # A file that is no capture should fail here, not in the middle of a query.
         with reading_of(source) as reading:
             reading.reader.has_more()
+        source = Path(source).absolute()
 
-    def produce(
-        names: list[str] | None, predicate: pl.Expr | None, limit: int | None, _: int | None
-    ) -> Iterator[pl.DataFrame]:
+    def produce(names: list[str] | None, predicate: pl.Expr | None, limit: int | None) -> Iterator[pl.DataFrame]:
         columns = schema if names is None else pl.Schema({name: schema[name] for name in names})
 
         def decode(table: Table) -> pl.DataFrame:
@@ -47,23 +46,27 @@ def scan(
             stream = tables(reading)
             if limit is not None:
                 stream = _first_rows((selected(table, wanted) for table in stream), limit)
-            yield from in_parallel(decode, stream)
+            # No threads of our own: Polars runs this beside the query, and may abandon it at any point.
+            yield from map(decode, stream)
 
-    return register_io_source(produce, schema=schema)
-
-
-def lazy(frames: Callable[[], Iterator[pl.DataFrame]], schema: pl.Schema) -> pl.LazyFrame:
-    """Frames that are already filtered and chosen, for Polars to stream into a file."""
-    return register_io_source(lambda *_: frames(), schema=schema)
+    return lazy(produce, schema)
 
 
 def column_names(names: Iterable[str]) -> list[str]:
-    """A header's name stands for all its fields."""
-    columns = []
-    for name in [names] if isinstance(names, str) else names:
-        specs = [thing for thing in catalogue.lookup(name) if isinstance(thing, Spec)]
-        columns += [member.name for spec in specs for member in spec.fields.values()] if specs else [name]
-    return list(dict.fromkeys(columns))
+    return list(
+        dict.fromkeys(column for name in ([names] if isinstance(names, str) else names) for column in _columns(name))
+    )
+
+
+def _columns(name: str) -> list[str]:
+    """A header or a part such as `icrc` stands for all its fields, and a name such as `ip.addr` for both."""
+    if facts := [fact.name for fact in catalogue.FACTS.values() if fact.group == name and name not in catalogue.SPECS]:
+        return facts
+    named = catalogue.lookup(name)
+    if specs := [thing for thing in named if isinstance(thing, Spec)]:
+        return [member.name for spec in specs for member in spec.fields.values()]
+    headers = {thing.name.partition(".")[0] for thing in named}
+    return [thing.name for thing in named] if len(headers) < len(named) else [name]
 
 
 def _passing(table: Table, predicate: pl.Expr | None, schema: pl.Schema) -> Table:

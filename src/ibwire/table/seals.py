@@ -1,5 +1,6 @@
 """The verdicts on the CRCs and checksums of a group of frames. As `codec.seals`, which see."""
 
+from collections.abc import Callable, Hashable
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -9,11 +10,12 @@ from ibwire.codec.judge import judged_checksums, judged_offsets
 from ibwire.codec.places import Bits
 from ibwire.codec.seals import ChecksumSeal, CrcSeal
 from ibwire.registry.crcs import Crc, Status
-from ibwire.table.columns import Bools, Column, Ints, Kinds
-from ibwire.table.groups import Group, gather
+from ibwire.table.columns import Bools, Column, Ints
+from ibwire.table.groups import Answers, Group, T, gather
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 GOOD, BAD, UNCHECKED = map(STATUSES.index, ("good", "bad", "unchecked"))
+_NOWHERE = slice(-1, None)
 
 
 class Verdicts(NamedTuple):
@@ -37,7 +39,7 @@ def crc_verdicts(group: Group, crc: Crc) -> Verdicts | None:
     if not seal:
         is_awaited = group.blocked and group.blocked.spec.crc is crc
         return Verdicts(np.full(len(frames), -1), nothing, nothing) if is_awaited else None
-    at = group.each([each.parts[crc.name].start if crc.name in each.parts else -1 for each in group.extents])
+    at = group.extents.each(lambda extents: extents.parts.get(crc.name, _NOWHERE).start)
     is_there = at >= 0
     rows = slice(None) if is_there.all() else np.flatnonzero(is_there)
     starts, value, expected = frames.starts[rows], nothing.values.copy(), nothing.values.copy()
@@ -83,8 +85,7 @@ def checksum_status(group: Group, seal: ChecksumSeal) -> Column:
     return _status(is_wrong, is_checked)
 
 
-def judged_kinds(group: Group, *more: Ints) -> Kinds:
-    """Frames of one of these kinds have the same problems; see `codec.judge`."""
-    frames, stack = group.frames, group.stack
-    statuses = [checksum_status(group, seal).values for seal in judged_checksums(stack)]
-    return frames.kinds(judged_offsets(stack), frames.sizes, frames.wire_lengths, *statuses, *more)
+def judged(group: Group, question: Hashable, ask: Callable[[int], T], *more: Ints) -> Answers[T]:
+    """For a question that reads no more of a frame than the rules do, and `more`; see `codec.judge`."""
+    statuses = [checksum_status(group, seal).values for seal in judged_checksums(group.stack)]
+    return group.answers(question, judged_offsets(group.stack), [*statuses, *more], ask)

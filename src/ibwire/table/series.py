@@ -57,4 +57,5 @@ def series(
 
 
 def data_frame(table: Table, schema: pl.Schema) -> pl.DataFrame:
-    return pl.DataFrame({name: series(table.column(name), len(table), dtype) for name, dtype in schema.items()})
+    columns = {name: series(table.column(name), len(table), dtype) for name, dtype in schema.items()}
+    return pl.DataFrame(columns or None, height=len(table))

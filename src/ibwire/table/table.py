@@ -21,6 +21,9 @@ from ibwire.table.groups import Frames, Group, walk
 
 
 class Table:
+    # It came from a pipe, so the next may be long in coming.
+    is_live = False
+
     def __init__(
         self,
         batch: Batch,

@@ -3,7 +3,6 @@
 Run as a program, this rewrites the commands' output and the field reference.
 """
 
-import doctest
 import os
 import re
 import subprocess
@@ -14,15 +13,22 @@ from pathlib import Path
 import pytest
 
 from support import IBWIRE, PCAPS, ROOT, run
+from support.pages import write_files
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 CONSOLE = re.compile(r"(?<=```console\n).*?(?=```)", re.DOTALL)
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def replayed(text, folder):
-    """The page, with each command's output as it is now."""
+def replayed(page, folder):
+    """Run the page's Python, and return the page with each command's output as it is now."""
+    text = page.read_text()
     (folder / "pcaps").symlink_to(PCAPS)
+    write_files(text, folder)
+    if ">>> " in text:
+        # In a process of its own, since a page may declare headers or install layers.
+        done = subprocess.run([sys.executable, "-m", "doctest", page], cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
     def replay(block):
@@ -36,18 +42,10 @@ def replayed(text, folder):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.name
+    "page", [page for page in PAGES if re.search("```(console|pycon)", page.read_text())], ids=lambda page: page.name
 )
-def test_commands(page, tmp_path):
-    assert replayed(page.read_text(), tmp_path) == page.read_text()
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if ">>> " in page.read_text()], ids=lambda page: page.name)
-def test_python(page, tmp_path, monkeypatch):
-    (tmp_path / "pcaps").symlink_to(PCAPS)
-    monkeypatch.chdir(tmp_path)
-    failed, attempted = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
-    assert (failed, attempted > 0) == (0, True)
+def test_examples(page, tmp_path):
+    assert replayed(page, tmp_path) == page.read_text()
 
 
 @every_page
@@ -78,6 +76,6 @@ def test_each_capture_is_described_and_the_built_ones_are_current(tmp_path):
 
 if __name__ == "__main__":
     (ROOT / "docs/fields.md").write_text(run(*IBWIRE, "fields", "--markdown"))
-    for page in PAGES:
+    for page in [Path(name).resolve() for name in sys.argv[1:]] or PAGES:
         with tempfile.TemporaryDirectory() as scratch:
-            page.write_text(replayed(page.read_text(), Path(scratch)))
+            page.write_text(replayed(page, Path(scratch)))

@@ -9,6 +9,7 @@ from ibwire.codec.encoder import encode
 from ibwire.errors import CaptureError, CaptureWarning, EncodeError, Error, FilterError, UnknownNameError
 from ibwire.files import read, write
 from ibwire.frames import Frame
+from ibwire.plugins import load_installed as _load_installed_plugins
 from ibwire.registry.crcs import Verdict
 from ibwire.registry.packet import Packet, Stop
 
@@ -50,8 +51,11 @@ _LATE = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("crc", "declare", "filters", "flow_control", "schemas"):
+        if name in ("craft", "crc", "declare", "filters", "flow_control", "schemas"):
             return importlib.import_module(f"ibwire.{name}")
         if name not in _LATE:
             raise AttributeError(f"module 'ibwire' has no attribute {name!r}")
         return getattr(importlib.import_module(f"ibwire.{_LATE[name]}"), name)
+
+
+_load_installed_plugins()

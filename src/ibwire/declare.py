@@ -4,6 +4,23 @@ from ibwire.registry.fields import field, view
 from ibwire.registry.forms import IPV4, IPV6, MAC
 from ibwire.registry.graph import bind
 from ibwire.registry.header import Header, header
+from ibwire.registry.privacy import Content, Host, Key, Memory
 from ibwire.registry.roles import Checksum, Length, NextHeader
 
-__all__ = ["IPV4", "IPV6", "MAC", "Checksum", "Header", "Length", "NextHeader", "bind", "field", "header", "view"]
+__all__ = [
+    "IPV4",
+    "IPV6",
+    "MAC",
+    "Checksum",
+    "Content",
+    "Header",
+    "Host",
+    "Key",
+    "Length",
+    "Memory",
+    "NextHeader",
+    "bind",
+    "field",
+    "header",
+    "view",
+]

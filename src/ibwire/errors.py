@@ -17,6 +17,10 @@ class FilterError(Error, ValueError):
     """A display filter cannot be understood. The message shows where."""
 
 
+class PluginError(Error):
+    """A file or a package that declares headers failed to load."""
+
+
 class HexError(Error, ValueError):
     """Text is not hex in any form that ibwire reads."""
 

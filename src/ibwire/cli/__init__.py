@@ -13,11 +13,27 @@ from typing import NoReturn
 
 import click
 
+from ibwire import plugins
 from ibwire.cli.console import complain
 from ibwire.errors import Error
 
-_COMMANDS = ["dissect", "decode", "check", "export", "fields"]
+_COMMANDS = ["dissect", "decode", "check", "export", "rewrite", "diff", "fields"]
 _INTERRUPTED = 130
+
+
+def _load_plugins(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> None:
+    for path in paths:
+        plugins.load_file(path)
+
+
+_PLUGIN = click.Option(
+    ["--plugin"],
+    multiple=True,
+    metavar="FILE",
+    callback=_load_plugins,
+    expose_value=False,
+    help="First run this Python file, which declares headers of your own.",
+)
 
 
 class _Commands(click.Group):
@@ -29,13 +45,15 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name in _COMMANDS:
             found: click.Command = getattr(importlib.import_module(f"ibwire.cli.{cmd_name}"), cmd_name)
+            if _PLUGIN not in found.params:
+                found.params.append(_PLUGIN)
             return found
         if os.path.isfile(cmd_name):  # noqa: PTH113  # pathlib raises for a name that is too long
             raise click.UsageError(f"say what to do with the file, as in: ibwire dissect {cmd_name}", ctx)
         return None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_Commands, params=[_PLUGIN], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="ibwire", prog_name="ibwire")
 def command() -> None:
     """Dissect and check InfiniBand and RoCE packets.
@@ -54,7 +72,9 @@ def main() -> NoReturn:
         descriptor, encoding = sys.stdout.fileno(), sys.stdout.encoding
         sys.stdout = open(descriptor, "w", encoding=encoding, errors="replace", closefd=False)  # noqa: SIM115
     # Being told to stop removes a half-written file, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(stop) == signal.SIG_DFL:
+            signal.signal(stop, signal.default_int_handler)
     # No command uses linear algebra, and starting its threads would slow NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and decoding make many objects and few cycles, so look for those seldom.

@@ -10,7 +10,7 @@ import click
 
 from ibwire.cli import options
 from ibwire.cli.console import json_line, style_for
-from ibwire.cli.reading import captured
+from ibwire.cli.reading import captured, matching
 from ibwire.files import FRAMES_BEFORE_TABLES, Reading, parsed
 from ibwire.frames import Frame
 from ibwire.registry import catalogue
@@ -97,23 +97,16 @@ def dissect(
 
 
 def _list(reading: Reading, listing: Listing, wanted: Filter | None, count: int | None) -> None:
-    gains_by_tables = (listing.of_table or wanted) and (count is None or count > FRAMES_BEFORE_TABLES)
-    for frame in reading.frames(FRAMES_BEFORE_TABLES if gains_by_tables else count):
-        if not wanted or wanted.matches(frame):
-            sys.stdout.write(listing.of_frame(frame))
-    if not gains_by_tables or not reading.reader.has_more():
+    of_table = listing.of_table
+    if not of_table or (count and count <= FRAMES_BEFORE_TABLES):
+        sys.stdout.writelines(map(listing.of_frame, matching(reading, wanted, count)))
         return
+    sys.stdout.writelines(map(listing.of_frame, matching(reading, wanted, FRAMES_BEFORE_TABLES)))
+    if reading.reader.has_more():
+        from ibwire.table.pipeline import in_parallel, tables
+        from ibwire.table.selection import selected
 
-    from ibwire.table.pipeline import in_parallel, tables
-    from ibwire.table.selection import selected
-
-    if of_table := listing.of_table:
-        # Reading ahead on a pipe would hold back what has already arrived.
-        each = map if reading.reader.size is None else in_parallel
-        sys.stdout.writelines(each(lambda table: of_table(selected(table, wanted)), tables(reading, count)))
-    else:
-        for table in tables(reading, count):
-            sys.stdout.writelines(map(listing.of_frame, selected(table, wanted).frames()))
+        sys.stdout.writelines(in_parallel(lambda table: of_table(selected(table, wanted)), tables(reading, count)))
 
 
 # Each listing imports its own renderers when it needs them, to keep the start quick.

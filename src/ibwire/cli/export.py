@@ -1,22 +1,16 @@
 """`ibwire export`"""
 
 import sys
-from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 import click
 
 from ibwire.capture import atomic_output
 from ibwire.cli import options
 from ibwire.cli.console import complain
-from ibwire.cli.reading import captured, source_of
-from ibwire.errors import TruncatedCaptureError
-from ibwire.files import Reading, parsed
-
-if TYPE_CHECKING:
-    from ibwire.table.table import Table
+from ibwire.cli.reading import captured, source_of, up_to_a_cut_end
+from ibwire.files import parsed
 
 _FORMATS = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
@@ -59,6 +53,7 @@ def export(
     wanted = parsed(filter_text)
 
     from ibwire.render import exports
+    from ibwire.table.pipeline import tables
     from ibwire.table.scan import column_names
     from ibwire.table.selection import selected
 
@@ -67,17 +62,11 @@ def export(
     warnings: list[str] = []
     with captured(file, udp_ports, prints=output == "-") as reading, target as stream:
         exports.export(
-            stream, form, columns, _whole_frames(reading, count, warnings), lambda table: selected(table, wanted)
+            stream,
+            form,
+            columns,
+            up_to_a_cut_end(tables(reading, count), warnings),
+            lambda table: selected(table, wanted),
         )
     for warning in warnings:
         complain(f"warning: {warning}")
-
-
-def _whole_frames(reading: Reading, count: int | None, warnings: list[str]) -> Iterator["Table"]:
-    """A last record cut short must not cost the output."""
-    from ibwire.table.pipeline import tables
-
-    try:
-        yield from tables(reading, count)
-    except TruncatedCaptureError as error:
-        warnings.append(str(error))

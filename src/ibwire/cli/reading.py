@@ -4,14 +4,20 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import click
 
 from ibwire.cli.console import complain
 from ibwire.errors import TruncatedCaptureError
-from ibwire.files import Reading, reading_of
+from ibwire.files import FRAMES_BEFORE_TABLES, Reading, reading_of
+from ibwire.frames import Frame
 from ibwire.render.style import printable
+
+if TYPE_CHECKING:
+    from ibwire.filters import Filter
+
+T = TypeVar("T")
 
 _QUIET_SECONDS = 1.0
 
@@ -41,6 +47,28 @@ def captured(name: str, udp_ports: Iterable[int], *, prints: bool = False) -> It
         if bar:
             bar.reading = reading
         yield reading
+
+
+def matching(reading: Reading, wanted: "Filter | None", count: int | None) -> Iterator[Frame]:
+    """Those of the first `count` frames that the filter keeps. In a large capture, tables do the filtering."""
+    if not wanted or (count and count <= FRAMES_BEFORE_TABLES):
+        yield from (frame for frame in reading.frames(count) if not wanted or wanted.matches(frame))
+        return
+    yield from filter(wanted.matches, reading.frames(FRAMES_BEFORE_TABLES))
+    if reading.reader.has_more():
+        from ibwire.table.pipeline import tables
+        from ibwire.table.selection import selected
+
+        for table in tables(reading, count):
+            yield from selected(table, wanted).frames()
+
+
+def up_to_a_cut_end(items: Iterable[T], warnings: list[str]) -> Iterator[T]:
+    """For a command that writes a file, which a last record cut short must not cost."""
+    try:
+        yield from items
+    except TruncatedCaptureError as error:
+        warnings.append(str(error))
 
 
 def _goes_to_a_file() -> bool:

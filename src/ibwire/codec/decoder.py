@@ -147,6 +147,11 @@ class DecodedPacket(Packet):
         edited = edit(self, headers, parts)
         return decode(edited, link, wire_length=wire_length + len(edited) - len(data), udp_ports=udp_ports)
 
+    def _with_bytes(self, data: bytes, link: str = "", wire_length: int = 0) -> DecodedPacket:
+        """Other bytes, decoded as these were."""
+        _, own_link, own_length, udp_ports = self._source
+        return decode(data, link or own_link, wire_length=wire_length or own_length, udp_ports=udp_ports)
+
     def __bytes__(self) -> bytes:
         return self._source[0]
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import zlib
 from typing import TYPE_CHECKING, Any
 
 from ibwire.codec.encoder import assemble
+from ibwire.codec.patcher import has_good_fcs, with_fcs
 from ibwire.codec.seals import ChecksumSeal, CrcSeal
 from ibwire.errors import EncodeError
 from ibwire.registry.fields import Field
@@ -15,8 +15,6 @@ from ibwire.registry.roles import Length, MessageLength, PadCount
 
 if TYPE_CHECKING:
     from ibwire.codec.decoder import DecodedPacket
-
-_FCS_SIZE = 4
 
 
 def edit(old: DecodedPacket, headers: list[Header], parts: dict[str, Any]) -> bytes:
@@ -44,12 +42,7 @@ class _Edit:
         for position in reversed(range(len(self.headers))):
             self.headers[position] = self._resized(self.old.headers[position], self.headers[position])
         data = assemble(self.headers, self.payload, self.given, self.errors)
-        return data[:-_FCS_SIZE] + _fcs(data[:-_FCS_SIZE]) if self._had_a_good_fcs() else data
-
-    def _had_a_good_fcs(self) -> bool:
-        old, data = self.old, bytes(self.old)
-        may_have = old.link == "ethernet" and len(old.trailer) >= _FCS_SIZE and "trailer" not in self.named
-        return may_have and data[-_FCS_SIZE:] == _fcs(data[:-_FCS_SIZE])
+        return with_fcs(data) if "trailer" not in self.named and has_good_fcs(self.old) else data
 
     def _keep_checksum(self, seal: ChecksumSeal) -> None:
         data = bytes(self.old)
@@ -97,10 +90,6 @@ class _Edit:
         more = len(pad) - len(self.old.pad)
         self.growth += more
         return (was + more) % multiple if is_seen else count
-
-
-def _fcs(frame: bytes) -> bytes:
-    return zlib.crc32(frame).to_bytes(_FCS_SIZE, "little")
 
 
 def _units(member: Field, size: int, unit: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ibwire.codec.layout import layout_for
-from ibwire.codec.seals import ChecksumSeal, CrcSeal
+from ibwire.codec.seals import CrcSeal
 from ibwire.errors import EncodeError
 from ibwire.registry.compiler import unpacker
 from ibwire.registry.header import Header
@@ -58,7 +58,7 @@ def assemble(
         if isinstance(seal, CrcSeal):
             data += _crc_bytes(seal, data, given.get(seal.name), errors.get(seal.name, 0))
         elif seal.position in errors:
-            _miss(seal, data, trailer or b"", errors[seal.position])
+            seal.miss(data, trailer or b"", errors[seal.position])
         elif headers[seal.position]._values[seal.index] is None:
             seal.fill(data, trailer)
     if trailer is None:
@@ -76,12 +76,6 @@ def _crc_bytes(seal: CrcSeal, data: bytearray, given: int | bytes | None, error:
             )
         given = seal.compute(data, len(data)) ^ error
     return given if isinstance(given, bytes) else given.to_bytes(seal.crc.size, "little")
-
-
-def _miss(seal: ChecksumSeal, data: bytearray, trailer: bytes, residue: int) -> None:
-    # Of the two ways to write zero in ones' complement, an untouched checksum keeps its own.
-    if seal.residue(whole := data + trailer) != residue:
-        data[seal.at], data[seal.at + 1] = divmod(seal.corrected(whole, residue), 256)
 
 
 def _require_carried(given: Mapping[str, Any], crcs: Mapping[str, CrcSeal]) -> None:

@@ -13,8 +13,10 @@ from ibwire.codec.places import bytes_at, offsets_of
 from ibwire.codec.rules import RULES, Problem
 from ibwire.codec.seals import ChecksumSeal
 from ibwire.codec.stack import Stack
+from ibwire.registry.catalogue import on_change
 
 _known: dict[Hashable, tuple[Problem, ...]] = {}
+on_change(_known.clear)
 _MAX_KNOWN = 20_000
 
 

@@ -22,6 +22,11 @@ class Bits(NamedTuple):
     def read(self, data: Data) -> int:
         return int.from_bytes(data[self.start : self.stop]) >> self.shift & self.mask
 
+    def write(self, data: bytearray, value: int) -> None:
+        start, stop, shift, mask = self
+        around = int.from_bytes(data[start:stop]) & ~(mask << shift)
+        data[start:stop] = (around | value << shift).to_bytes(stop - start)
+
 
 def offsets_of(places: Iterable[Bits]) -> list[int]:
     return sorted({offset for bits in places for offset in range(bits.start, bits.stop)})

@@ -79,6 +79,12 @@ class ChecksumSeal:
         value = -self.residue(data + trailer if trailer else data) % 0xFFFF or self.zero
         data[self.at], data[self.at + 1] = value >> 8, value & 0xFF
 
+    def miss(self, data: bytearray, trailer: bytes, residue: int) -> None:
+        """Write the checksum that leaves this residue. One that already does keeps its way of writing zero."""
+        whole = data + trailer if trailer else data
+        if self.residue(whole) != residue:
+            data[self.at], data[self.at + 1] = divmod(self.corrected(whole, residue), 256)
+
     def found(self, data: Data) -> int:
         return data[self.at] << 8 | data[self.at + 1]
 

@@ -100,7 +100,7 @@ def _number(field: Subject, word: Token) -> int:
         return int.from_bytes(_hex(text))
     if word[0] in "'\u2018\u2019" and len(character := _unquoted(word)) == 1:
         return character[0]
-    names = field.entry.enum.__members__ if field.entry.enum else _TRUTHS if bits == 1 else {}
+    names = field.entry.names or (_TRUTHS if bits == 1 else {})
     return int(_named(field, word, names)) if names and text[:1].isalpha() else _integer(text)
 
 

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
-from ibwire.headers import BTH, GRH, LRH, RETH, UDP, VLAN, Ethernet, IPv4, IPv6, Opcode
+from ibwire.headers import BTH, GRH, LRH, RETH, UDP, VLAN, Ethernet, IPv4, IPv6
 from ibwire.headers.operations import MTUS, OPERATIONS, Payload, chain
 from ibwire.registry.fields import Field
 from ibwire.registry.forms import Unsigned
@@ -76,7 +76,7 @@ def payloads(allowed: Payload) -> st.SearchStrategy[bytes]:
 def rdma_packets(draw: st.DrawFn, encapsulation: str | None = None, opcode: int | None = None) -> Packet:
     """Packets with the headers and the payload that their opcode calls for."""
     carriers = CARRIERS[encapsulation or draw(st.sampled_from(list(CARRIERS)))]
-    opcode = draw(st.sampled_from(Opcode)) if opcode is None else opcode
+    opcode = draw(st.sampled_from(list(OPERATIONS))) if opcode is None else opcode
     classes: list[type[Header]] = [*carriers, BTH, *chain(opcode)]
     allowed = OPERATIONS[opcode].payload
     payload = draw(payloads(allowed))

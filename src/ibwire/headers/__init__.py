@@ -24,6 +24,7 @@ from ibwire.headers.routing import GRH, LRH, RWH, LinkNextHeader
 from ibwire.headers.syndromes import AckKind, NakCode, credit_count, rnr_wait_ns
 from ibwire.headers.transport import BTH
 from ibwire.headers.tunnels import ERSPAN1, ERSPAN2, ERSPAN3, GRE, VXLAN, Geneve, NvidiaMirror
+from ibwire.headers.vendor import define_opcode
 
 __all__ = [
     "AETH",
@@ -75,5 +76,6 @@ __all__ = [
     "Pause",
     "Service",
     "credit_count",
+    "define_opcode",
     "rnr_wait_ns",
 ]

@@ -50,7 +50,7 @@ def _carries_or_measures(ethertype: int | None) -> str:
     return carries(ethertype)
 
 
-@header("ethernet", "Ethernet", size=14, ends=("src", "dst"), wireshark="eth")
+@header("ethernet", "Ethernet", size=14, safe=True, ends=("src", "dst"), wireshark="eth")
 class Ethernet(Header):
     dst: str = field(MAC, "Destination", default="02:00:00:00:00:02", wireshark="eth.dst eth.addr")
     src: str = field(MAC, "Source", default="02:00:00:00:00:01", wireshark="eth.src eth.addr")
@@ -60,7 +60,7 @@ class Ethernet(Header):
         return _carries_or_measures(self.ethertype)
 
 
-@header("vlan", "VLAN tag", size=4)
+@header("vlan", "VLAN tag", size=4, safe=True)
 class VLAN(Header):
     """An 802.1Q or 802.1ad tag; the EtherType before it says which."""
 
@@ -84,27 +84,27 @@ class PacketType(IntEnum):
     SENT_BY_US = 4
 
 
-@header("sll", "Linux cooked capture v1", size=16)
+@header("sll", "Linux cooked capture v1", size=16, safe=True)
 class LinuxSLL(Header):
     packet_type: int = field(Int16ub, "Direction", default=0, enum=PacketType, wireshark="sll.pkttype")
     device_type: int = field(Int16ub, "ARPHRD type: 1 Ethernet, 32 IPoIB", default=1, wireshark="sll.hatype")
     address_length: int = field(Int16ub, "Size of the sender's address", default=6, wireshark="sll.halen")
-    address: bytes = field(Bytes(8), "The sender's address, cut or padded", default=bytes(8))
+    address: bytes = field(Bytes(8), "The sender's address, cut or padded", default=bytes(8), per_run=True)
     ethertype: int | None = ethertype_field("sll.etype")
 
     def summary(self) -> str:
         return carries(self.ethertype)
 
 
-@header("sll2", "Linux cooked capture v2", size=20, wireshark="sll")
+@header("sll2", "Linux cooked capture v2", size=20, safe=True, wireshark="sll")
 class LinuxSLL2(Header):
     ethertype: int | None = ethertype_field("sll.etype")
     reserved: int = field(Int16ub, "Reserved", default=0)
-    interface: int = field(Int32ub, "Interface index", default=1, wireshark="sll.ifindex")
+    interface: int = field(Int32ub, "Interface index", default=1, per_run=True, wireshark="sll.ifindex")
     device_type: int = field(Int16ub, "ARPHRD type: 1 Ethernet, 32 IPoIB", default=1, wireshark="sll.hatype")
     packet_type: int = field(Int8ub, "Direction", default=0, enum=PacketType, wireshark="sll.pkttype")
     address_length: int = field(Int8ub, "Size of the sender's address", default=6, wireshark="sll.halen")
-    address: bytes = field(Bytes(8), "The sender's address, cut or padded", default=bytes(8))
+    address: bytes = field(Bytes(8), "The sender's address, cut or padded", default=bytes(8), per_run=True)
 
     def summary(self) -> str:
         return carries(self.ethertype)

@@ -5,46 +5,57 @@ from functools import cache
 
 from construct import BitsInteger, Bytes, Int8ub, Int24ub, Int32ub, Int64ub, Nibble, this
 
-from ibwire.declare import Header, field, header, view
+from ibwire.declare import Content, Header, Key, Memory, field, header, view
 from ibwire.headers.opcodes import Opcode
 from ibwire.headers.syndromes import NO_CREDIT_INFORMATION, AckKind, NakCode, describe
 from ibwire.registry.roles import MessageLength
 
+_MANAGEMENT_Q_KEY = 0x10000  # below the flag that marks it as privileged
 
-@header("rdeth", "Reliable Datagram Extended Transport Header", size=4, wireshark="infiniband.rdeth")
+
+@header("rdeth", "Reliable Datagram Extended Transport Header", size=4, safe=True, wireshark="infiniband.rdeth")
 class RDETH(Header):
     reserved: int = field(Int8ub, "Reserved", default=0)
-    ee_context: int = field(Int24ub, "End-to-end context", default=0, wireshark="infiniband.rdeth.eecnxt")
+    ee_context: int = field(Int24ub, "End-to-end context", default=0, per_run=True, wireshark="infiniband.rdeth.eecnxt")
 
     def summary(self) -> str:
         return f"read as RD: eec={self.ee_context}"
 
 
-@header("dceth", "Mellanox DC header (inferred)", size=20)
+@header("dceth", "Mellanox DC header (inferred)", size=20, safe=True)
 class DCETH(Header):
     """Stands where RD has its RDETH and DETH. Its layout is not published."""
 
     flags: int = field(Int8ub, "Not decoded; the byte that RD reserves", default=0x10, hex=True)
-    data: bytes = field(Bytes(19), "Not decoded", default=bytes(19))
+    data: bytes = field(Bytes(19), "Not decoded", default=bytes(19), per_run=True)
 
     def summary(self) -> str:
         return "read as Mellanox DC:"
 
 
-@header("deth", "Datagram Extended Transport Header", size=8, wireshark="infiniband.deth")
+@header("deth", "Datagram Extended Transport Header", size=8, safe=True, wireshark="infiniband.deth")
 class DETH(Header):
-    q_key: int = field(Int32ub, "Queue key", default=0, hex=True, wireshark="infiniband.deth.q_key:#018x")
+    q_key: int = field(
+        Int32ub,
+        "Queue key",
+        default=0,
+        identifies=Key(has_flag=True, common=(0, _MANAGEMENT_Q_KEY)),
+        hex=True,
+        wireshark="infiniband.deth.q_key:#018x",
+    )
     reserved: int = field(Int8ub, "Reserved", default=0)
-    src_qp: int = field(Int24ub, "Source queue pair", default=0, hex=True, wireshark="infiniband.deth.srcqp:#010x")
+    src_qp: int = field(
+        Int24ub, "Source queue pair", default=0, per_run=True, hex=True, wireshark="infiniband.deth.srcqp:#010x"
+    )
 
     def summary(self) -> str:
         return f"src_qp={self.src_qp:#x} q_key={self.q_key:#x}"
 
 
-@header("xrceth", "XRC Extended Transport Header", size=4)
+@header("xrceth", "XRC Extended Transport Header", size=4, safe=True)
 class XRCETH(Header):
     reserved: int = field(Int8ub, "Reserved", default=0)
-    srq: int = field(Int24ub, "Shared receive queue", default=0, hex=True)
+    srq: int = field(Int24ub, "Shared receive queue", default=0, per_run=True, hex=True)
 
     def summary(self) -> str:
         return f"srq={self.srq:#x}"
@@ -57,10 +68,12 @@ def _is_whole_write(headers: Sequence[Header]) -> bool:
     return any(getattr(header, "opcode", None) in WHOLE_WRITES for header in headers)
 
 
-@header("reth", "RDMA Extended Transport Header", size=16, wireshark="infiniband.reth")
+@header("reth", "RDMA Extended Transport Header", size=16, safe=True, wireshark="infiniband.reth")
 class RETH(Header):
-    va: int = field(Int64ub, "Virtual address", default=0, hex=True, wireshark="infiniband.reth.va")
-    r_key: int = field(Int32ub, "Remote key", default=0, hex=True, wireshark="infiniband.reth.r_key")
+    va: int = field(
+        Int64ub, "Virtual address", default=0, identifies=Memory(), hex=True, wireshark="infiniband.reth.va"
+    )
+    r_key: int = field(Int32ub, "Remote key", default=0, identifies=Key(), hex=True, wireshark="infiniband.reth.r_key")
     dma_length: int | None = field(
         Int32ub,
         "Bytes in the whole message",
@@ -73,13 +86,19 @@ class RETH(Header):
         return f"va={self.va:#x} r_key={self.r_key:#x} dma_length={self.dma_length}"
 
 
-@header("atomiceth", "Atomic Extended Transport Header", size=28, wireshark="infiniband.atomiceth")
+@header("atomiceth", "Atomic Extended Transport Header", size=28, safe=True, wireshark="infiniband.atomiceth")
 class AtomicETH(Header):
     # Wireshark files these two under the RETH.
-    va: int = field(Int64ub, "Virtual address", default=0, hex=True, wireshark="infiniband.reth.va")
-    r_key: int = field(Int32ub, "Remote key", default=0, hex=True, wireshark="infiniband.reth.r_key")
-    swap_add: int = field(Int64ub, "What to swap in, or to add", default=0, wireshark="infiniband.atomiceth.swapdt")
-    compare: int = field(Int64ub, "What to compare with", default=0, wireshark="infiniband.atomiceth.cmpdt")
+    va: int = field(
+        Int64ub, "Virtual address", default=0, identifies=Memory(), hex=True, wireshark="infiniband.reth.va"
+    )
+    r_key: int = field(Int32ub, "Remote key", default=0, identifies=Key(), hex=True, wireshark="infiniband.reth.r_key")
+    swap_add: int = field(
+        Int64ub, "What to swap in, or to add", default=0, identifies=Content(), wireshark="infiniband.atomiceth.swapdt"
+    )
+    compare: int = field(
+        Int64ub, "What to compare with", default=0, identifies=Content(), wireshark="infiniband.atomiceth.cmpdt"
+    )
 
     def summary(self) -> str:
         return f"va={self.va:#x} r_key={self.r_key:#x} swap_add={self.swap_add} compare={self.compare}"
@@ -95,7 +114,7 @@ def _syndrome_meaning(syndrome: int) -> str:
     return describe(aeth.kind, aeth.code)
 
 
-@header("aeth", "ACK Extended Transport Header", size=4, wireshark="infiniband.aeth")
+@header("aeth", "ACK Extended Transport Header", size=4, safe=True, wireshark="infiniband.aeth")
 class AETH(Header):
     syndrome: int = field(
         Int8ub,
@@ -121,27 +140,35 @@ class AETH(Header):
         return f"msn={self.msn} ({_syndrome_meaning(self.syndrome)})"
 
 
-@header("atomicacketh", "Atomic ACK Extended Transport Header", size=8, wireshark="infiniband.atomicacketh")
+@header("atomicacketh", "Atomic ACK Extended Transport Header", size=8, safe=True, wireshark="infiniband.atomicacketh")
 class AtomicAckETH(Header):
     original: int = field(
-        Int64ub, "What the address held before", default=0, wireshark="infiniband.atomicacketh.origremdt"
+        Int64ub,
+        "What the address held before",
+        default=0,
+        identifies=Content(),
+        wireshark="infiniband.atomicacketh.origremdt",
     )
 
     def summary(self) -> str:
         return f"original={self.original}"
 
 
-@header("immdt", "Immediate Data", size=4)
+@header("immdt", "Immediate Data", size=4, safe=True)
 class ImmDt(Header):
-    value: int = field(Int32ub, "Handed to the receiver", default=0, hex=True, wireshark="infiniband.immdt:08x")
+    value: int = field(
+        Int32ub, "Handed to the receiver", default=0, identifies=Content(), hex=True, wireshark="infiniband.immdt:08x"
+    )
 
     def summary(self) -> str:
         return f"immediate={self.value:#x}"
 
 
-@header("ieth", "Invalidate Extended Transport Header", size=4)
+@header("ieth", "Invalidate Extended Transport Header", size=4, safe=True)
 class IETH(Header):
-    r_key: int = field(Int32ub, "Remote key to invalidate", default=0, hex=True, wireshark="infiniband.ieth:08x")
+    r_key: int = field(
+        Int32ub, "Remote key to invalidate", default=0, identifies=Key(), hex=True, wireshark="infiniband.ieth:08x"
+    )
 
     def summary(self) -> str:
         return f"invalidate={self.r_key:#x}"
@@ -155,7 +182,7 @@ def _placement_meaning(placement: int) -> str:
     return " and ".join(name for mask, name in ((1, "global visibility"), (2, "persistence")) if placement & mask)
 
 
-@header("feth", "Flush Extended Transport Header", size=4)
+@header("feth", "Flush Extended Transport Header", size=4, safe=True)
 class FETH(Header):
     reserved: int = field(BitsInteger(26), "Reserved", default=0)
     selectivity: int = field(BitsInteger(2), "What to flush", default=0, meaning=_selectivity_meaning)
@@ -165,7 +192,7 @@ class FETH(Header):
         return f"selectivity={self.selectivity} placement={self.placement}"
 
 
-@header("cnp", "Congestion Notification Packet", size=16)
+@header("cnp", "Congestion Notification Packet", size=16, safe=True)
 class CNP(Header):
     reserved: bytes = field(Bytes(16), "Reserved", default=bytes(16))
 

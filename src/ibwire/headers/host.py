@@ -4,7 +4,7 @@ from typing import Any
 
 from construct import BitsInteger, Bytes, Int8ub, Int16ub, Int32ub, Nibble, this
 
-from ibwire.declare import IPV4, Checksum, Header, field, header
+from ibwire.declare import IPV4, Checksum, Header, Host, field, header
 from ibwire.headers.ethernet import EtherType
 from ibwire.headers.ip import IPProtocol
 
@@ -14,7 +14,7 @@ def _checksum(protocol: IPProtocol | None, wireshark: str) -> Any:
     return field(Int16ub, "Checksum", default=None, role=role, hex=True, wireshark=wireshark)
 
 
-@header("arp", "Address Resolution Protocol", size=8, closed=True)
+@header("arp", "Address Resolution Protocol", size=8, safe=True, closed=True)
 class ARP(Header):
     """For IPv4, over link addresses of any size."""
 
@@ -25,9 +25,13 @@ class ARP(Header):
     hardware_size: int | None = field(Int8ub, "Size of a link address", default=None, wireshark="arp.hw.size")
     protocol_size: int = field(Int8ub, "Size of an IP address", default=4, wireshark="arp.proto.size")
     operation: int = field(Int16ub, "1 request, 2 reply", default=1, wireshark="arp.opcode")
-    sender_hardware: bytes = field(Bytes(this.hardware_size), "The sender's link address", default=bytes(6))
+    sender_hardware: bytes = field(
+        Bytes(this.hardware_size), "The sender's link address", default=bytes(6), identifies=Host()
+    )
     sender_ip: str = field(IPV4, "The sender's IP address", default="192.0.2.1", wireshark="arp.src.proto_ipv4")
-    target_hardware: bytes = field(Bytes(this.hardware_size), "The target's link address", default=bytes(6))
+    target_hardware: bytes = field(
+        Bytes(this.hardware_size), "The target's link address", default=bytes(6), identifies=Host()
+    )
     target_ip: str = field(IPV4, "The target's IP address", default="192.0.2.2", wireshark="arp.dst.proto_ipv4")
 
     def summary(self) -> str:
@@ -43,12 +47,12 @@ def _tcp_flags(flags: int) -> str:
     return ",".join(name for bit, name in enumerate(names) if flags >> bit & 1)
 
 
-@header("tcp", "Transmission Control Protocol", size=20)
+@header("tcp", "Transmission Control Protocol", size=20, safe=True)
 class TCP(Header):
-    src_port: int = field(Int16ub, "Source port", default=0xC000, wireshark="tcp.srcport tcp.port")
-    dst_port: int = field(Int16ub, "Destination port", default=0, wireshark="tcp.dstport tcp.port")
-    sequence: int = field(Int32ub, "Sequence number", default=0, wireshark="tcp.seq_raw")
-    acknowledgement: int = field(Int32ub, "Acknowledgement number", default=0, wireshark="tcp.ack_raw")
+    src_port: int = field(Int16ub, "Source port", default=0xC000, per_run=True, wireshark="tcp.srcport tcp.port")
+    dst_port: int = field(Int16ub, "Destination port", default=0, per_run=True, wireshark="tcp.dstport tcp.port")
+    sequence: int = field(Int32ub, "Sequence number", default=0, per_run=True, wireshark="tcp.seq_raw")
+    acknowledgement: int = field(Int32ub, "Acknowledgement number", default=0, per_run=True, wireshark="tcp.ack_raw")
     data_offset: int | None = field(Nibble, "Header length in 4-byte words", default=None)
     flags: int = field(BitsInteger(12), "Flags", default=0, hex=True, meaning=_tcp_flags, wireshark="tcp.flags:#06x")
     window: int = field(Int16ub, "Window, unscaled", default=0xFFFF, wireshark="tcp.window_size_value")
@@ -77,7 +81,7 @@ _ICMPV6_TYPES = {
 }
 
 
-@header("icmp", "Internet Control Message Protocol", size=4)
+@header("icmp", "Internet Control Message Protocol", size=4, safe=True)
 class ICMP(Header):
     type: int = field(Int8ub, "Type", default=8, meaning=lambda kind: _ICMP_TYPES.get(kind, ""))
     code: int = field(Int8ub, "Code", default=0)
@@ -87,7 +91,7 @@ class ICMP(Header):
         return _ICMP_TYPES.get(self.type, f"type={self.type}") + (f" code={self.code}" if self.code else "")
 
 
-@header("icmpv6", "Internet Control Message Protocol for IPv6", size=4)
+@header("icmpv6", "Internet Control Message Protocol for IPv6", size=4, safe=True)
 class ICMPv6(Header):
     type: int = field(Int8ub, "Type", default=128, meaning=lambda kind: _ICMPV6_TYPES.get(kind, ""))
     code: int = field(Int8ub, "Code", default=0)

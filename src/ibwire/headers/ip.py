@@ -74,7 +74,7 @@ def _carries(protocol: int | None) -> str:
     )
 
 
-@header("ipv4", "Internet Protocol version 4", size=20, ends=("src", "dst"), wireshark="ip")
+@header("ipv4", "Internet Protocol version 4", size=20, safe=True, ends=("src", "dst"), wireshark="ip")
 class IPv4(Header):
     version: int = field(Nibble, "Version", default=4, wireshark="ip.version")
     ihl: int | None = field(Nibble, "Header length in 4-byte words", default=None)
@@ -83,7 +83,7 @@ class IPv4(Header):
     total_length: int | None = field(
         Int16ub, "Bytes from this header on", default=None, role=Length(counts_header=True), wireshark="ip.len"
     )
-    id: int = field(Int16ub, "Identification", default=0, hex=True, wireshark="ip.id")
+    id: int = field(Int16ub, "Identification", default=0, per_run=True, hex=True, wireshark="ip.id")
     reserved: int = field(Bit, "Reserved", default=0, wireshark="ip.flags.rb")
     dont_fragment: int = field(Bit, "Don't fragment", default=1, wireshark="ip.flags.df")
     more_fragments: int = field(Bit, "More fragments follow", default=0, wireshark="ip.flags.mf")
@@ -115,13 +115,13 @@ class IPv4(Header):
         return "ECN CE" if self.ecn == ECN.CE else ""
 
 
-@header("ipv6", "Internet Protocol version 6", size=40, ends=("src", "dst"))
+@header("ipv6", "Internet Protocol version 6", size=40, safe=True, ends=("src", "dst"))
 class IPv6(Header):
     version: int = field(Nibble, "Version", default=6, wireshark="ipv6.version ip.version")
     dscp: int = _dscp("ipv6.tclass.dscp")
     ecn: int = _ecn("ipv6.tclass.ecn")
     flow_label: int = field(
-        BitsInteger(20), "Flow label", default=0, variant=True, hex=True, wireshark="ipv6.flow:#08x"
+        BitsInteger(20), "Flow label", default=0, per_run=True, variant=True, hex=True, wireshark="ipv6.flow:#08x"
     )
     payload_length: int | None = field(
         Int16ub, "Bytes after this header", default=None, role=Length(counts_header=False), wireshark="ipv6.plen"
@@ -140,7 +140,7 @@ class IPv6(Header):
         return "ECN CE" if self.ecn == ECN.CE else ""
 
 
-@header("ipv6_extension", "IPv6 extension header", size=2)
+@header("ipv6_extension", "IPv6 extension header", size=2, safe=True)
 class IPv6Extension(Header):
     """Hop-by-hop options, destination options or a route; the header before it says which."""
 
@@ -152,10 +152,14 @@ class IPv6Extension(Header):
         return _carries(self.next_header)
 
 
-@header("udp", "User Datagram Protocol", size=8)
+@header("udp", "User Datagram Protocol", size=8, safe=True)
 class UDP(Header):
     src_port: int = field(
-        Int16ub, "Source port; in RoCE, entropy for path choice", default=0xC000, wireshark="udp.srcport udp.port"
+        Int16ub,
+        "Source port; in RoCE, entropy for path choice",
+        default=0xC000,
+        per_run=True,
+        wireshark="udp.srcport udp.port",
     )
     dst_port: int | None = field(
         Int16ub,

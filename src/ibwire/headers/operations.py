@@ -70,6 +70,7 @@ _PREFIXES: dict[Service, tuple[list[type[Header]], list[type[Header]]]] = {
 
 _CNPS = {Opcode.NATIVE_CNP: Operation("CNP", [], Payload.NONE), Opcode.CNP: Operation("CNP", [CNP], Payload.NONE)}
 
+# `define_opcode` adds to these.
 OPERATIONS: dict[int, Operation] = {
     opcode: _CNPS.get(opcode) or _OPERATIONS[opcode.name.partition("_")[2]] for opcode in Opcode
 }
@@ -81,6 +82,7 @@ PROVEN = frozenset(
     if opcode.name.startswith(("RC_", "UC_", "UD_", "CNP")) and opcode not in (Opcode.RC_FLUSH, Opcode.RC_ATOMIC_WRITE)
 )
 
+_STANDARD = frozenset(Opcode)
 _FIRST_VENDOR_OPCODE = 0xC0
 
 
@@ -91,12 +93,16 @@ def service_of(opcode: int) -> int:
 def chain(opcode: int) -> list[type[Header]]:
     """The extension headers of a defined opcode."""
     operation = OPERATIONS[opcode]
+    if opcode not in _STANDARD:
+        return list(operation.headers)
     prefix = _PREFIXES.get(Service(service_of(opcode)), ([], []))[operation.response]
     return [*prefix, *operation.headers]
 
 
 def label(opcode: int) -> str:
     """Any opcode in words. No bit says whether one of RD's is RD or DC, so this does not either."""
+    if opcode in OPERATIONS and opcode not in _STANDARD:
+        return OPERATIONS[opcode].label
     if opcode >= _FIRST_VENDOR_OPCODE:
         return f"vendor opcode {opcode:#04x}"
     service = Service(service_of(opcode))

@@ -29,7 +29,15 @@ def _traffic_class_meaning(traffic_class: int) -> str:
     return f"DSCP {dscp} {dscp_meaning(dscp)}".rstrip() + f", {ecn_meaning(ecn)}"
 
 
-@header("lrh", "Local Route Header", size=8, ends=("slid", "dlid"), crc=VCRC, wireshark="infiniband infiniband.lrh")
+@header(
+    "lrh",
+    "Local Route Header",
+    size=8,
+    safe=True,
+    ends=("slid", "dlid"),
+    crc=VCRC,
+    wireshark="infiniband infiniband.lrh",
+)
 class LRH(Header):
     vl: int = field(
         Nibble,
@@ -50,7 +58,9 @@ class LRH(Header):
         enum=LinkNextHeader,
         wireshark="infiniband.lrh.lnh:#04x",
     )
-    dlid: int = field(Int16ub, "Destination LID", default=2, meaning=_lid_meaning, wireshark="infiniband.lrh.dlid")
+    dlid: int = field(
+        Int16ub, "Destination LID", default=2, per_run=True, meaning=_lid_meaning, wireshark="infiniband.lrh.dlid"
+    )
     reserved2: int = field(BitsInteger(5), "Reserved", default=0, wireshark="infiniband.lrh.reserved5")
     packet_length: int | None = field(
         BitsInteger(11),
@@ -60,13 +70,15 @@ class LRH(Header):
         meaning=lambda words: f"{4 * words} bytes",
         wireshark="infiniband.lrh.pktlen",
     )
-    slid: int = field(Int16ub, "Source LID", default=1, meaning=_lid_meaning, wireshark="infiniband.lrh.slid")
+    slid: int = field(
+        Int16ub, "Source LID", default=1, per_run=True, meaning=_lid_meaning, wireshark="infiniband.lrh.slid"
+    )
 
     def remark(self) -> str:
         return f"VL {self.vl}" if self.vl else ""
 
 
-@header("rwh", "Raw Header", size=4, wireshark="infiniband.rwh")
+@header("rwh", "Raw Header", size=4, safe=True, wireshark="infiniband.rwh")
 class RWH(Header):
     reserved: int = field(Int16ub, "Reserved", default=0)
     ethertype: int | None = ethertype_field("infiniband.rwh.etype")
@@ -78,7 +90,7 @@ class RWH(Header):
         return "raw packet"
 
 
-@header("grh", "Global Route Header", size=40, ends=("sgid", "dgid"), wireshark="infiniband infiniband.grh")
+@header("grh", "Global Route Header", size=40, safe=True, ends=("sgid", "dgid"), wireshark="infiniband infiniband.grh")
 class GRH(Header):
     version: int = field(Nibble, "IP version", default=6, wireshark="infiniband.grh.ipver")
     traffic_class: int = field(
@@ -90,7 +102,13 @@ class GRH(Header):
         wireshark="infiniband.grh.tclass",
     )
     flow_label: int = field(
-        BitsInteger(20), "Flow label", default=0, variant=True, hex=True, wireshark="infiniband.grh.flowlabel:d"
+        BitsInteger(20),
+        "Flow label",
+        default=0,
+        per_run=True,
+        variant=True,
+        hex=True,
+        wireshark="infiniband.grh.flowlabel:d",
     )
     payload_length: int | None = field(
         Int16ub,

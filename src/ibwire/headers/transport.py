@@ -4,15 +4,17 @@ from functools import cache
 
 from construct import Bit, BitsInteger, Int8ub, Int16ub, Int24ub, Nibble, this
 
-from ibwire.declare import Header, field, header, view
+from ibwire.declare import Header, Key, field, header, view
 from ibwire.headers.crcs import ICRC
 from ibwire.headers.opcodes import Opcode, Service
 from ibwire.headers.operations import label, service_of
+from ibwire.registry.catalogue import derived
 from ibwire.registry.roles import PadCount
 
 MULTICAST_QP = 0xFFFFFF
+_DEFAULT_PARTITION = 0x7FFF
 
-_label = cache(label)
+_label = derived(cache(label))
 
 
 def _qp_meaning(qp: int) -> str:
@@ -21,11 +23,11 @@ def _qp_meaning(qp: int) -> str:
 
 def _p_key_meaning(p_key: int) -> str:
     full, partition = divmod(p_key, 0x8000)
-    name = {0: "invalid partition", 0x7FFF: "default partition"}.get(partition, f"partition {partition:#x}")
+    name = {0: "invalid partition", _DEFAULT_PARTITION: "default partition"}.get(partition, f"partition {partition:#x}")
     return f"{name}, {'full' if full else 'limited'} member"
 
 
-@header("bth", "Base Transport Header", size=12, crc=ICRC, wireshark="infiniband infiniband.bth")
+@header("bth", "Base Transport Header", size=12, safe=True, crc=ICRC, wireshark="infiniband infiniband.bth")
 class BTH(Header):
     opcode: int = field(
         Int8ub,
@@ -42,17 +44,29 @@ class BTH(Header):
     )
     version: int = field(Nibble, "Transport version", default=0, wireshark="infiniband.bth.tver")
     p_key: int = field(
-        Int16ub, "Partition key", default=0xFFFF, hex=True, meaning=_p_key_meaning, wireshark="infiniband.bth.p_key:d"
+        Int16ub,
+        "Partition key",
+        default=0xFFFF,
+        identifies=Key(has_flag=True, common=(0, _DEFAULT_PARTITION)),
+        hex=True,
+        meaning=_p_key_meaning,
+        wireshark="infiniband.bth.p_key:d",
     )
     fecn: int = field(Bit, "Forward congestion notification", default=0, variant=True)
     becn: int = field(Bit, "Backward congestion notification", default=0, variant=True)
     reserved: int = field(BitsInteger(6), "Reserved", default=0, variant=True)
     dest_qp: int = field(
-        Int24ub, "Destination queue pair", default=2, hex=True, meaning=_qp_meaning, wireshark="infiniband.bth.destqp"
+        Int24ub,
+        "Destination queue pair",
+        default=2,
+        per_run=True,
+        hex=True,
+        meaning=_qp_meaning,
+        wireshark="infiniband.bth.destqp",
     )
     ack_req: int = field(Bit, "Asks for an acknowledgement", default=0, wireshark="infiniband.bth.a")
     reserved2: int = field(BitsInteger(7), "Reserved", default=0, wireshark="infiniband.bth.reserved7")
-    psn: int = field(Int24ub, "Packet sequence number", default=0, wireshark="infiniband.bth.psn")
+    psn: int = field(Int24ub, "Packet sequence number", default=0, per_run=True, wireshark="infiniband.bth.psn")
 
     service = view(service_of(this.opcode), 3, "The opcode's service; DC reads as RD", enum=Service)  # type: ignore[arg-type]
 

@@ -2,11 +2,11 @@
 
 from construct import Bit, BitsInteger, Bytes, If, Int8ub, Int16ub, Int24ub, Int32ub, Nibble, this
 
-from ibwire.declare import Checksum, Header, NextHeader, field, header
+from ibwire.declare import Checksum, Header, Key, NextHeader, field, header
 from ibwire.headers.ethernet import carries, ethertype_field
 
 
-@header("gre", "Generic Routing Encapsulation", size=4)
+@header("gre", "Generic Routing Encapsulation", size=4, safe=True)
 class GRE(Header):
     checksum_present: int | None = field(Bit, "Has a checksum", default=None, wireshark="gre.flags.checksum")
     routing_present: int = field(Bit, "Has a route (obsolete)", default=0, wireshark="gre.flags.routing")
@@ -26,9 +26,15 @@ class GRE(Header):
         wireshark="gre.checksum",
     )
     reserved2: int | None = field(If(this.checksum_present, Int16ub), "Reserved", default=None)
-    key: int | None = field(If(this.key_present, Int32ub), "Key", default=None, hex=True, wireshark="gre.key")
+    key: int | None = field(
+        If(this.key_present, Int32ub), "Key", default=None, identifies=Key(), hex=True, wireshark="gre.key"
+    )
     sequence: int | None = field(
-        If(this.sequence_present, Int32ub), "Sequence number", default=None, wireshark="gre.sequence_number"
+        If(this.sequence_present, Int32ub),
+        "Sequence number",
+        default=None,
+        per_run=True,
+        wireshark="gre.sequence_number",
     )
 
     def summary(self) -> str:
@@ -38,7 +44,7 @@ class GRE(Header):
         return "GRE"
 
 
-@header("erspan1", "ERSPAN type I", size=0, wireshark="erspan")
+@header("erspan1", "ERSPAN type I", size=0, safe=True, wireshark="erspan")
 class ERSPAN1(Header):
     """Has no bytes: it is GRE of ERSPAN's type with no sequence number."""
 
@@ -46,7 +52,7 @@ class ERSPAN1(Header):
         return "ERSPAN I"
 
 
-@header("erspan2", "ERSPAN type II", size=8, wireshark="erspan")
+@header("erspan2", "ERSPAN type II", size=8, safe=True, wireshark="erspan")
 class ERSPAN2(Header):
     version: int = field(Nibble, "Version", default=1, wireshark="erspan.version")
     vlan: int = field(BitsInteger(12), "The mirrored frame's VLAN", default=0, wireshark="erspan.vlan")
@@ -61,7 +67,7 @@ class ERSPAN2(Header):
         return f"ERSPAN II session {self.session}"
 
 
-@header("erspan3", "ERSPAN type III", size=12, wireshark="erspan")
+@header("erspan3", "ERSPAN type III", size=12, safe=True, wireshark="erspan")
 class ERSPAN3(Header):
     version: int = field(Nibble, "Version", default=2, wireshark="erspan.version")
     vlan: int = field(BitsInteger(12), "The mirrored frame's VLAN", default=0, wireshark="erspan.vlan")
@@ -69,7 +75,7 @@ class ERSPAN3(Header):
     bso: int = field(BitsInteger(2), "1 short, 2 oversized, 3 bad FCS", default=0, wireshark="erspan.bso")
     truncated: int = field(Bit, "The mirror cut the frame", default=0, wireshark="erspan.truncated")
     session: int = field(BitsInteger(10), "Mirror session", default=0, wireshark="erspan.spanid")
-    timestamp: int = field(Int32ub, "The switch's clock", default=0, wireshark="erspan.timestamp")
+    timestamp: int = field(Int32ub, "The switch's clock", default=0, per_run=True, wireshark="erspan.timestamp")
     sgt: int = field(Int16ub, "Security group tag", default=0, wireshark="erspan.sgt")
     protocol_frame: int = field(Bit, "A control frame", default=0, wireshark="erspan.p")
     frame_type: int | None = field(
@@ -85,7 +91,7 @@ class ERSPAN3(Header):
         return f"ERSPAN III session {self.session}"
 
 
-@header("nvidia_mirror", "NVIDIA Spectrum mirror header", size=22)
+@header("nvidia_mirror", "NVIDIA Spectrum mirror header", size=22, safe=True)
 class NvidiaMirror(Header):
     """Its size is known from SONiC's mirror tests; its fields are not."""
 
@@ -95,7 +101,7 @@ class NvidiaMirror(Header):
         return "NVIDIA mirror"
 
 
-@header("vxlan", "Virtual Extensible LAN", size=8)
+@header("vxlan", "Virtual Extensible LAN", size=8, safe=True)
 class VXLAN(Header):
     flags: int = field(Int8ub, "0x08: the VNI is valid", default=0x08, hex=True)
     reserved: int = field(Int24ub, "Reserved", default=0)
@@ -106,7 +112,7 @@ class VXLAN(Header):
         return f"VXLAN {self.vni}"
 
 
-@header("geneve", "Generic Network Virtualization Encapsulation", size=8)
+@header("geneve", "Generic Network Virtualization Encapsulation", size=8, safe=True)
 class Geneve(Header):
     version: int = field(BitsInteger(2), "Version", default=0, wireshark="geneve.version")
     options_length: int | None = field(BitsInteger(6), "Size of the options in 4-byte words", default=None)

@@ -1,12 +1,14 @@
 """Everything that has a name of the form `header.field`."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, IntEnum
 from typing import Any
 
 from ibwire.errors import EncodeError
-from ibwire.registry.forms import AnyConstruct, Extent, Form, Unsigned, mentioned, recognise
+from ibwire.registry.forms import Address, AnyConstruct, Extent, Form, Unsigned, mentioned, recognise
+from ibwire.registry.privacy import Host, Identity, Key, Memory
 from ibwire.registry.roles import Role
 
 
@@ -23,6 +25,8 @@ class Entry:
     meaning: Callable[[Any], str] | None = None
     # Wireshark's names, space-separated. A name may end in `:format` if tshark prints the value otherwise.
     wireshark: str = ""
+    # Named values that users add to those of the enum.
+    added_names: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -34,6 +38,10 @@ class Entry:
     @property
     def attribute(self) -> str:
         return self.name.partition(".")[2]
+
+    @property
+    def names(self) -> dict[str, int]:
+        return {**(self.enum.__members__ if self.enum else {}), **self.added_names}
 
     @property
     def aliases(self) -> dict[str, str]:
@@ -69,6 +77,8 @@ class Field(Entry):
     default: Any
     role: Role | None
     variant: bool
+    identifies: Identity | None
+    per_run: bool
     index: int = 0
     # In bits from the start of the header; None once a field of variable size has come before.
     offset: int | None = None
@@ -83,7 +93,7 @@ class Field(Entry):
         if value is None and self.may_be_none:
             return None
         try:
-            return self.form.raw(self.enum[value] if self.enum and isinstance(value, str) else value)
+            return self.form.raw(self.names[value] if self.enum and isinstance(value, str) else value)
         except (KeyError, TypeError, ValueError):
             bounds = f" (0 to {2**self.form.bits - 1})" if isinstance(self.form, Unsigned) else ""
             raise EncodeError(f"{self.name} must be {self.form}{bounds}, not {value!r}") from None
@@ -126,6 +136,8 @@ def field(
     default: Any,
     role: Role | None = None,
     variant: bool = False,
+    identifies: Identity | None = None,
+    per_run: bool = False,
     hex: bool = False,
     enum: type[IntEnum] | None = None,
     meaning: Callable[[Any], str] | None = None,
@@ -134,9 +146,11 @@ def field(
     """Declare a field of a header.
 
     A field with a `role` is computed when it is None. A `variant` field may change on the way, so the
-    ICRC reads it as all ones. `hex`, `enum` and `meaning` say how a value reads.
+    ICRC reads it as all ones. The anonymiser maps a field that `identifies` someone. A `per_run` field differs
+    between two runs of one program, as addresses and keys do. `hex`, `enum` and `meaning` say how a value reads.
     """
     form, extent = recognise(con)
+    identifies = identifies or (Host() if isinstance(form, Address) else None)
     return Field(
         form,
         doc,
@@ -145,6 +159,8 @@ def field(
         default=default,
         role=role,
         variant=variant,
+        identifies=identifies,
+        per_run=per_run or isinstance(identifies, Host | Memory | Key),
         hex=hex,
         enum=enum,
         meaning=meaning,

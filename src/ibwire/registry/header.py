@@ -109,6 +109,7 @@ def header(
     size: int,
     wireshark: str = "",
     ends: tuple[str, str] | None = None,
+    safe: bool = False,
     crc: Crc | None = None,
     closed: bool = False,
     min_frame: int = 0,
@@ -117,7 +118,8 @@ def header(
 
     Its fields must add up to `size` bytes, not counting any from the first of variable size on. `ends`
     names its source and destination. A `closed` header carries no payload: what follows is the frame's
-    trailer, padded by default to `min_frame` bytes.
+    trailer, padded by default to `min_frame` bytes. The anonymiser keeps the integers of a `safe` header, other
+    than those that say whom they identify; of any other header it keeps only what decoding needs.
     """
 
     def declare(cls: type[H]) -> type[H]:
@@ -128,7 +130,7 @@ def header(
             raise TypeError(f"{name}.{taken[0]} cannot be the name of a field")
         if hasattr(Packet, name) and name not in catalogue.SPECS:
             raise TypeError(f"{name} cannot be the name of a header")
-        spec = Spec(cls, name, title, size, fields, views, wireshark, ends, crc, closed, min_frame)
+        spec = Spec(cls, name, title, size, fields, views, wireshark, ends, safe, crc, closed, min_frame)
         catalogue.enter(spec)
         cls._spec = spec
         for key, member in fields.items():

@@ -44,6 +44,8 @@ class Spec:
     views: dict[str, View]
     wireshark: str
     ends: tuple[str, str] | None
+    # Its integers identify nobody, except those that say so.
+    safe: bool
     crc: Crc | None
     # Nothing that follows belongs to it, and its frame is padded to this size.
     closed: bool

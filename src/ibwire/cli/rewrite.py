@@ -1,0 +1,116 @@
+"""`ibwire rewrite`"""
+
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import click
+
+from ibwire.capture import Record, write_records
+from ibwire.capture.links import UNKNOWN
+from ibwire.cli import options
+from ibwire.cli.console import complain
+from ibwire.cli.reading import captured, matching, source_of, up_to_a_cut_end
+from ibwire.codec.decoder import DecodedPacket
+from ibwire.errors import EncodeError
+from ibwire.files import parsed
+from ibwire.frames import Frame
+from ibwire.rewriting import assignments, carriers
+from ibwire.rewriting.anonymiser import Anonymiser
+from ibwire.units import counted
+
+Step = Callable[[DecodedPacket], DecodedPacket | None]
+
+
+@click.command()
+@click.argument("file", metavar="IN", type=options.CAPTURE)
+@click.argument("output", metavar="OUT", type=options.CAPTURE)
+@options.display_filter
+@options.count
+@click.option("--unwrap", is_flag=True, help="Take each frame out of its mirror or overlay.")
+@click.option("--to", "target", type=click.Choice(carriers.TARGETS), help="Move the transport onto this kind of link.")
+@click.option("--set", "texts", multiple=True, metavar="FIELD=VALUE", help="Set a field; `auto` computes one afresh.")
+@click.option("--repair", is_flag=True, help="Make bad CRCs and checksums good.")
+@click.option("--anonymize", is_flag=True, help="Map addresses and keys, and zero all that is not known to be safe.")
+@click.option(
+    "--key", envvar="IBWIRE_KEY", metavar="SECRET", help="With --anonymize: repeat the mapping of another run."
+)
+@click.option("--format", "form", type=click.Choice(["pcap", "pcapng"]), help="By default, by OUT's name.")
+@options.udp_ports
+def rewrite(
+    file: str,
+    output: str,
+    filter_text: str,
+    count: int | None,
+    unwrap: bool,
+    target: str | None,
+    texts: tuple[str, ...],
+    repair: bool,
+    anonymize: bool,
+    key: str | None,
+    form: str | None,
+    udp_ports: tuple[int, ...],
+) -> None:
+    """Copy a capture: filtered, edited, converted or anonymised, in the order of the options below.
+
+    A good CRC stays good, and a bad one bad. OUT is pcap, or pcapng by its name; .gz, .xz, .bz2 or .zst compresses it.
+
+    \b
+    Examples:
+      ibwire rewrite mirror.pcap inner.pcapng --unwrap -Y 'bth.dest_qp == 17' --set bth.p_key=0x8001
+      ibwire rewrite trace.pcap for-the-bug-report.pcap --anonymize
+    """
+    is_typed = click.get_current_context().get_parameter_source("key") is click.core.ParameterSource.COMMANDLINE
+    if is_typed and not (anonymize and key):
+        raise click.UsageError("--key takes a secret, and goes with --anonymize")
+    wanted, setting = parsed(filter_text), assignments.Assignments(texts)
+    asked: list[tuple[object, Step]] = [
+        (unwrap, carriers.unwrap),
+        (target, carriers.Conversion(target or "")),
+        (texts, setting),
+        (repair, assignments.repair),
+        (anonymize, Anonymiser(os.fsencode(key) if key else os.urandom(32))),
+    ]
+    warnings, dropped = list[str](), Counter[str]()
+    with captured(file, udp_ports, prints=output == "-") as reading:
+        frames = up_to_a_cut_end(matching(reading, wanted, count), warnings)
+        records = _rewritten(
+            file, frames, [step for is_on, step in asked if is_on], dropped, keep_comments=not anonymize
+        )
+        write_records(sys.stdout.buffer if output == "-" else output, records, format=form, inputs=[source_of(file)])
+    warnings += [f"left out {counted(number, 'frame')} {reason}" for reason, number in dropped.items()]
+    warnings += [f"no frame has {name}, so it was not set" for name in sorted(setting.unused)]
+    for warning in warnings:
+        complain(f"warning: {warning}")
+
+
+def _rewritten(
+    name: str, frames: Iterable[Frame], steps: Sequence[Step], dropped: Counter[str], *, keep_comments: bool
+) -> Iterator[Record]:
+    for frame in frames:
+        if frame.link == UNKNOWN:
+            dropped["of a link that ibwire cannot write"] += 1
+            continue
+        if not steps:
+            yield frame._record
+            continue
+        packet: DecodedPacket | None = frame.packet
+        try:
+            for step in steps:
+                packet = packet and step(packet)
+        except EncodeError as error:
+            raise EncodeError(f"{name}: frame {frame.number}: {error}") from None
+        if packet is None:
+            dropped["that have no BTH and no place on the other kind of link"] += 1
+        else:
+            number, time_ns, _, _, _, interface, comment = frame._record
+            yield Record(
+                number,
+                time_ns,
+                bytes(packet),
+                packet.wire_length,
+                packet.link,
+                interface,
+                comment if keep_comments else None,
+            )

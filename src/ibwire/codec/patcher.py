@@ -1,0 +1,42 @@
+"""Edits that move no byte. They are made in place, several times faster than `editor` makes any edit."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ibwire.codec.seals import ChecksumSeal, CrcSeal
+
+if TYPE_CHECKING:
+    from ibwire.codec.decoder import DecodedPacket
+
+_FCS_SIZE = 4
+
+# From a seal that was wrong, and by how much, to how wrong it is to be.
+Miss = Callable[[ChecksumSeal | CrcSeal, int], int]
+
+
+def resealed(old: DecodedPacket, new: bytearray, miss: Miss | None = None) -> bytes:
+    """`new` is `old` with some bytes changed. Its checksums and CRCs become as right or as wrong as they were."""
+    data, parts = bytes(old), old._measured().parts
+    for seal in old._stack.seals:
+        if isinstance(seal, CrcSeal):
+            if (place := parts.get(seal.name)) and seal.start is not None:
+                error = int.from_bytes(data[place], "little") ^ seal.compute(data, place.start)
+                error = miss(seal, error) if error and miss else error
+                new[place] = (seal.compute(new, place.start) ^ error).to_bytes(seal.crc.size, "little")
+        elif seal.found(data) or not seal.role.optional:
+            error = seal.residue(data)
+            seal.miss(new, b"", miss(seal, error) if error and miss else error)
+    return bytes(new)
+
+
+def has_good_fcs(packet: DecodedPacket) -> bool:
+    data = bytes(packet)
+    return len(data) - packet._measured().rest >= _FCS_SIZE and packet.link == "ethernet" and with_fcs(data) == data
+
+
+def with_fcs(frame: bytes) -> bytes:
+    """With a good FCS in its last four bytes."""
+    return frame[:-_FCS_SIZE] + zlib.crc32(frame[:-_FCS_SIZE]).to_bytes(_FCS_SIZE, "little")

@@ -1,0 +1,30 @@
+"""How a field may identify someone. The anonymiser maps such a field, and zeroes all that is not declared safe."""
+
+from dataclasses import dataclass
+
+
+class Identity:
+    """What kind of thing a field gives away."""
+
+
+@dataclass(frozen=True)
+class Host(Identity):
+    """A MAC address, an IP address or a GID. Implied by the address constructs."""
+
+
+@dataclass(frozen=True)
+class Memory(Identity):
+    """An address in memory. The distances between such addresses are kept."""
+
+
+@dataclass(frozen=True)
+class Key(Identity):
+    """A secret number. Its top bit is kept if that is a flag; `common` values of the rest are no secret."""
+
+    has_flag: bool = False
+    common: tuple[int, ...] = (0,)
+
+
+@dataclass(frozen=True)
+class Content(Identity):
+    """The application's data, which is zeroed as a payload is."""

@@ -1,0 +1,79 @@
+"""Keyed, consistent stand-ins for addresses and keys. Without the key they cannot be turned back."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from hashlib import blake2b
+
+from ibwire.registry.privacy import Key
+
+_ROUNDS = 10
+_PAGE = 4096
+_IEEE_RESERVED = 0x0180C2000000  # sixteen addresses, among them those of PAUSE and LLDP
+_MAC_GROUP, _MAC_LOCAL = 1 << 40, 1 << 41
+_IPV4_MAPPED = 0xFFFF
+_LINK_LOCAL = 0xFE80 << 48
+
+
+class Pseudonyms:
+    def __init__(self, key: bytes) -> None:
+        self._key = blake2b(key, person=b"ibwire").digest()
+        # One shift for all of memory keeps every distance and alignment. Its top bit keeps it from looking real.
+        self._shift = (self._hash("memory", 0, 62) | 1 << 62) // _PAGE * _PAGE
+        self.host = lru_cache(maxsize=1 << 16)(self._host)
+        self.key = lru_cache(maxsize=1 << 16)(self._secret)
+
+    def memory(self, address: int, bits: int) -> int:
+        return address and (address + self._shift) % (1 << bits)
+
+    def _secret(self, value: int, bits: int, kind: Key) -> int:
+        bits -= kind.has_flag
+        flag, rest = divmod(value, 1 << bits)
+        return (
+            value
+            if rest in kind.common
+            else flag << bits | self._permuted("key", rest, bits, lambda other: other not in kind.common)
+        )
+
+    def _host(self, address: int, bits: int) -> int:
+        """No address and the broadcast address stay. One of a size that we do not know becomes zero."""
+        if address in (0, (1 << bits) - 1):
+            return address
+        mapping = {32: self._ipv4, 48: self._mac, 128: self._ipv6}.get(bits)
+        return mapping(address) if mapping else 0
+
+    def _mac(self, address: int) -> int:
+        if address >> 4 == _IEEE_RESERVED >> 4:
+            return address
+        return self._hash("mac", address, 48) & ~_MAC_GROUP | address & _MAC_GROUP | _MAC_LOCAL
+
+    def _ipv4(self, address: int) -> int:
+        def kind(each: int) -> tuple[bool, bool, bool]:
+            first = each >> 24
+            return 224 <= first < 240, first in (0, 127) or first >= 240, each in (0, 0xFFFFFFFF)
+
+        return self._permuted("ipv4", address, 32, lambda other: kind(other) == kind(address))
+
+    def _ipv6(self, address: int) -> int:
+        """A prefix and a GUID are mapped apart, so that ports of one subnet stay in one."""
+        if address >> 32 == _IPV4_MAPPED:
+            return _IPV4_MAPPED << 32 | self.host(address & 0xFFFFFFFF, 32)
+        if address >> 120 == 0xFF:
+            return address >> 112 << 112 | self._hash("group", address, 112)
+        prefix, guid = divmod(address, 1 << 64)
+        # The rest become unique local addresses, in fd00::/8.
+        prefix = prefix if prefix == _LINK_LOCAL else 0xFD << 56 | self._hash("prefix", prefix, 56)
+        return prefix << 64 | self._hash("guid", guid, 64)
+
+    def _hash(self, purpose: str, value: int, bits: int) -> int:
+        digest = blake2b(f"{purpose} {value}".encode(), key=self._key, digest_size=16).digest()
+        return int.from_bytes(digest) % (1 << bits)
+
+    def _permuted(self, purpose: str, value: int, bits: int, is_allowed: Callable[[int], bool]) -> int:
+        """For values so short that hashes would collide: a Feistel network, repeated until its result is allowed."""
+        while True:
+            for number in range(_ROUNDS):
+                low_bits = (bits + number % 2) // 2
+                high, low = divmod(value, 1 << low_bits)
+                value = low << bits - low_bits | high ^ self._hash(f"{purpose} {bits} {number}", low, bits - low_bits)
+            if is_allowed(value):
+                return value

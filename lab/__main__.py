@@ -1,0 +1,63 @@
+"""Build a Linux guest, play the scenario to its Soft-RoCE driver, check what it does, and record the packets."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import click
+
+import ibwire
+from lab.guest import QEMU, Guest, LabError, booted
+from lab.scenario import Step, steps, transport
+
+# How long an emulated guest may take to reply, and how long it must then stay quiet.
+_PATIENCE_S, _SILENCE_S = 10, 1
+
+
+def play(guest: Guest, step: Step) -> None:
+    for packet in step.requests:
+        guest.send(packet)
+    replies: list[ibwire.Packet] = []
+    while reply := guest.receive(_PATIENCE_S if len(replies) < len(step.replies) else _SILENCE_S):
+        replies.append(reply)
+    completions, memory = guest.state()
+
+    if list(map(transport, replies)) != list(map(transport, step.replies)):
+        raise LabError(f"{step.title}: the replies were {replies}, not {step.replies}")
+    if any(reply.icrc.status != "good" for reply in replies):
+        raise LabError(f"{step.title}: a reply's ICRC is not the one that ibwire computes")
+    if completions != list(step.completions):
+        raise LabError(f"{step.title}: the completions were {completions}, not {step.completions}")
+    if wrong := [offset for offset, pair in enumerate(zip(memory, step.memory, strict=True)) if pair[0] != pair[1]]:
+        raise LabError(f"{step.title}: {len(wrong)} bytes of memory are wrong, from offset {wrong[0]}")
+
+
+@click.command(help=__doc__)
+@click.argument("recording", type=click.Path(dir_okay=False, path_type=Path))
+@click.option(
+    "--cache",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=Path.home() / ".cache" / "ibwire-lab",
+    help="Where the guest is built.",
+    show_default=True,
+)
+def main(recording: Path, cache: Path) -> None:
+    if not shutil.which(QEMU):
+        raise click.ClickException(f"{QEMU} is not on the PATH; docs/crafting.md lists what the lab needs")
+    try:
+        subprocess.run([Path(__file__).with_name("build.sh"), cache], check=True)
+        with booted(cache) as guest:
+            click.echo(f"Linux {guest.kernel}")
+            try:
+                for step in steps(guest.qpn, guest.va, guest.r_key):
+                    play(guest, step)
+                    click.echo(f"ok  {step.title}")
+            finally:
+                # The packets are most wanted when a step has failed.
+                click.echo(f"{ibwire.write(recording, guest.recording)} packets in {recording}")
+    except (LabError, OSError, subprocess.CalledProcessError, ibwire.Error) as error:
+        raise click.ClickException(str(error)) from None
+
+
+if __name__ == "__main__":
+    main()

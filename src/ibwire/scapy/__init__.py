@@ -1,0 +1,32 @@
+"""A scapy layer for every registered header, under the name of its class. Only this package imports scapy."""
+
+from typing import Any
+
+try:
+    import scapy.packet as _  # noqa: F401
+except ImportError as error:
+    raise ImportError("ibwire.scapy needs scapy: pip install '.[scapy]'", name="scapy") from error
+
+from ibwire.registry.catalogue import SPECS as _SPECS
+from ibwire.scapy.carriers import CARRIERS as _CARRIERS
+from ibwire.scapy.convert import from_scapy as from_scapy
+from ibwire.scapy.convert import to_scapy as to_scapy
+from ibwire.scapy.erf import ERF as ERF
+from ibwire.scapy.hooks import install as install
+from ibwire.scapy.hooks import uninstall as uninstall
+from ibwire.scapy.layer import layer_for as _layer_for
+
+_NOT_GENERATED = ("ERF", "from_scapy", "install", "to_scapy", "uninstall")
+
+
+def __getattr__(name: str) -> Any:
+    specs = {spec.cls.__name__: spec for spec in _SPECS.values()}
+    if name == "__all__":  # made on demand, to take in headers that are declared later
+        return [*_NOT_GENERATED, *(each for each, spec in specs.items() if spec not in _CARRIERS)]
+    if name not in specs:
+        raise AttributeError(f"module 'ibwire.scapy' has no attribute {name!r}")
+    return _layer_for(specs[name])
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *(spec.cls.__name__ for spec in _SPECS.values())]

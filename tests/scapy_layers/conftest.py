@@ -1,0 +1,10 @@
+import pytest
+
+import ibwire.scapy
+
+
+@pytest.fixture
+def installed():
+    ibwire.scapy.install()
+    yield
+    ibwire.scapy.uninstall()

@@ -4,11 +4,11 @@ import pickle
 
 import pytest
 from scapy.contrib import roce
-from scapy.fields import ByteField
+from scapy.fields import ByteField, RawVal
 from scapy.layers.inet import IP, UDP
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrDestOpt
 from scapy.layers.l2 import LLC, CookedLinux, CookedLinuxV2, Dot1AD, Dot1Q, Ether
-from scapy.packet import Packet, Raw, bind_layers, fuzz, split_layers
+from scapy.packet import Packet, Raw, bind_bottom_up, bind_layers, fuzz, split_bottom_up, split_layers
 from scapy.sendrecv import sniff
 from scapy.utils import PcapReader, rdpcap, wrpcap, wrpcapng
 
@@ -51,6 +51,7 @@ WRITE = BTH(opcode="RC_RDMA_WRITE_ONLY", psn=5) / RETH(r_key=7) / b"hello"
         CookedLinuxV2() / GRH(),
         LRH() / IPv6() / UDP(),
         ERF() / LRH(),
+        ERF() / OUT,
         ETHER / IP() / ibwire.scapy.GRE() / ERSPAN2() / OUT,
     ],
     ids=lambda below: "/".join(layer.__name__ for layer in below.layers()),
@@ -106,6 +107,15 @@ def test_each_packet_of_a_range_or_of_fuzzing_has_its_own_crc():
     assert {each.icrc.status for each in ranged + [from_scapy(fuzzed) for _ in range(20)]} == {"good"}
 
 
+def test_an_array_is_fuzzed():
+    assert len({tuple(PFC(bytes(fuzz(PFC()))).quanta) for _ in range(4)}) > 1
+
+
+def test_raw_values_go_where_their_fields_do():
+    packet = BTH(psn=RawVal(b"psn"), icrc=RawVal(b"icrc")) / b"data"
+    assert (bytes(packet)[9:], packet.summary()) == (b"psndataicrc", "BTH / Raw")
+
+
 def test_copies():
     packet = Ether(bytes(OUT / WRITE) + b"\xde\xad\xbe\xef")
     names = {cls.__name__: cls for cls in packet.layers()}
@@ -134,13 +144,12 @@ def test_scapys_own_bindings_work_on_and_to_our_layers():
         fields_desc = (ByteField("letter", 0),)
 
     bind_layers(RETH, Mine, r_key=7)
-    bind_layers(UDP, BTH, dport=5000)
+    bind_bottom_up(UDP, BTH, dport=5000)
     try:
         packet = Ether(bytes(ETHER / IP() / UDP(sport=50000, dport=5000) / WRITE))
     finally:
         split_layers(RETH, Mine, r_key=7)
-        UDP.payload_guess = UDP.payload_guess[:-1]
-        BTH._overload_fields[UDP] = {"sport": 0xC000, "dport": 4791}
+        split_bottom_up(UDP, BTH, dport=5000)
     assert (packet.letter, packet.load, packet.icrc_status) == (ord("h"), b"ello", "good")
     assert from_scapy(packet).bth.psn == 5
 

@@ -51,6 +51,12 @@ class ERF(Packet):
         _Extensions("extensions", b""),
     ]
 
+    def add_payload(self, payload: Any) -> None:
+        super().add_payload(payload)
+        if (link := link_of_layer(self.payload)) in _TYPE_OF:
+            filler = bytes(erf.ETHERNET_FILLER_SIZE if link == "ethernet" else 0)
+            self.overloaded_fields = {"record_type": _TYPE_OF[link], "extensions": filler}
+
     def extract_padding(self, s: bytes) -> tuple[bytes, bytes]:
         return s[: self.wlen], s[self.wlen :]
 

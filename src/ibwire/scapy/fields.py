@@ -142,6 +142,8 @@ class _Array(fields.FieldListField):
         self.member, self.form = member, form
         item: Any = fields.Field("", 0, form.code)
         super().__init__(name_of(member), member.default, item, count_from=lambda _: form.count)
+        # scapy treats a default that is a list as given, and `fuzz` would pass it by.
+        self.default = member.default
 
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
         return list(self.form.value(self.member.raw(x))) if isinstance(x, list | tuple) else x
@@ -153,7 +155,7 @@ class _Array(fields.FieldListField):
         return _RandomArray(self.form)
 
 
-class _AfterPayload(fields.Field[Any, Any]):
+class AfterPayload(fields.Field[Any, Any]):
     """Has no bytes in the header: its layer writes and reads it behind the payload."""
 
     def addfield(self, pkt: Packet, s: bytes, val: Any) -> bytes:
@@ -163,12 +165,12 @@ class _AfterPayload(fields.Field[Any, Any]):
         return s, None
 
 
-class _Pad(_AfterPayload):
+class _Pad(AfterPayload):
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
         return x.encode() if isinstance(x, str) else x
 
 
-class _Crc(_AfterPayload):
+class _Crc(AfterPayload):
     """A number, with its bytes in wire order as Wireshark shows it; or the bytes to put in its place."""
 
     __slots__ = ["crc"]

@@ -3,15 +3,17 @@
 from typing import Any, ClassVar
 
 from scapy.config import conf
+from scapy.fields import RawVal
 from scapy.packet import NoPayload, Packet
 
+from ibwire.errors import EncodeError
 from ibwire.headers import BTH, GRH
 from ibwire.registry import catalogue
 from ibwire.registry.header import Header
 from ibwire.registry.spec import Spec
 from ibwire.scapy import answering, building, reading
 from ibwire.scapy.carriers import announcement, overloads, spec_of
-from ibwire.scapy.fields import fields_of, name_of
+from ibwire.scapy.fields import AfterPayload, fields_of, name_of
 
 # The names of scapy.contrib.roce, so that scripts written for it keep working.
 _CONTRIB_NAMES = {
@@ -67,6 +69,13 @@ class _Layer(Packet):
             return building.crc_status(self, spec, spec.crc)
         return super().__getattr__(attr)
 
+    def getfieldval(self, attr: str) -> Any:
+        value = super().getfieldval(attr)
+        # scapy would write a RawVal into the header, whatever its field says.
+        if isinstance(value, RawVal) and isinstance(self.fieldtype.get(attr), AfterPayload):
+            return bytes(value)
+        return value
+
     def _resolve_alias(self, attr: str) -> str:
         """Unlike scapy's, it does not warn."""
         return self.deprecated_fields[attr][0]
@@ -79,7 +88,10 @@ class _Layer(Packet):
         return self._spec.cls(*(layer.getfieldval(name_of(member)) for member in self._spec.fields.values()))
 
     def mysummary(self) -> Any:
-        header, spec = self._header(), self._spec
+        try:
+            header, spec = self._header(), self._spec
+        except EncodeError:  # a RawVal is in no header's range
+            return ""
         text = " > ".join(str(getattr(header, end)) for end in spec.ends) if spec.ends else header.summary()
         # scapy asks only the innermost layer, and those that it names.
         below = [type(self.underlayer)] if self.underlayer else []

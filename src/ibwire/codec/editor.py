@@ -46,7 +46,7 @@ class _Edit:
 
     def _keep_checksum(self, seal: ChecksumSeal) -> None:
         data = bytes(self.old)
-        if seal.index in self.headers[seal.position]._seen and (seal.found(data) or not seal.role.optional):
+        if seal.index in self.headers[seal.position]._seen and seal.is_kept(data):
             self.errors[seal.position] = seal.residue(data)
 
     def _keep_crc(self, seal: CrcSeal) -> None:

@@ -27,7 +27,8 @@ def problems(packet: DecodedPacket) -> tuple[Problem, ...]:
         if len(_known) >= _MAX_KNOWN:
             _known.clear()
         rules = (rule for rule in RULES if rule.applies(stack))
-        found = _known[key] = tuple(problem for rule in rules for problem in rule.judge(packet))
+        # Each once, though several headers may have it: a finding counts frames.
+        found = _known[key] = tuple(dict.fromkeys(problem for rule in rules for problem in rule.judge(packet)))
     return found
 
 

@@ -26,7 +26,7 @@ def resealed(old: DecodedPacket, new: bytearray, miss: Miss | None = None) -> by
                 error = int.from_bytes(data[place], "little") ^ seal.compute(data, place.start)
                 error = miss(seal, error) if error and miss else error
                 new[place] = (seal.compute(new, place.start) ^ error).to_bytes(seal.crc.size, "little")
-        elif seal.found(data) or not seal.role.optional:
+        elif seal.is_kept(data):
             error = seal.residue(data)
             seal.miss(new, b"", miss(seal, error) if error and miss else error)
     return bytes(new)

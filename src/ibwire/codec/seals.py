@@ -56,12 +56,21 @@ class ChecksumSeal:
         self.protocol = int(role.protocol or 0)
         # Ones' complement has two zeros; where 0 means "none", the other is sent.
         self.zero = 0xFFFF if role.optional else 0
-        bounds = (placed.bound for placed in reversed(headers))
-        self.bound = next(filter(None, bounds), None) if role.covers_payload else None
+        bounds = [bound for placed in headers if role.covers_payload and (bound := placed.bound)]
+        self.bound, self.outer_bounds = bounds[-1] if bounds else None, bounds[:-1]
         self.addresses = _ip_addresses(headers) if role.protocol is not None else None
 
     def end(self, data: Data) -> int:
         return self.bound.end(data) if self.bound else self.stop or len(data)
+
+    def overruns(self, data: Data) -> bool:
+        """Whether it claims more than what carries it holds. It may then cover a CRC that covers it."""
+        end = self.end(data)
+        return any(bound.end(data) < end for bound in self.outer_bounds)
+
+    def is_kept(self, data: Data) -> bool:
+        """Whether an edit keeps its residue. If not, it keeps its bytes."""
+        return bool(self.found(data) or not self.role.optional) and not self.overruns(data)
 
     def residue(self, data: Data) -> int:
         """Over as much as there is, so that it is kept for a cut packet too."""
@@ -95,7 +104,7 @@ class ChecksumSeal:
     def verdict(self, data: Data) -> Verdict:
         found = self.found(data)
         lacks_addresses = self.role.protocol is not None and not self.addresses
-        if self.end(data) > len(data) or lacks_addresses or (self.role.optional and not found):
+        if self.end(data) > len(data) or lacks_addresses or not self.is_kept(data):
             return Verdict(found, None)
         return Verdict(found, self.corrected(data) if self.residue(data) else found)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket
@@ -14,8 +15,10 @@ from ibwire.headers.crcs import ICRC
 from ibwire.registry.catalogue import SPECS
 from ibwire.registry.fields import Field
 from ibwire.registry.forms import Numbers, Unsigned
+from ibwire.registry.graph import LINKS
 from ibwire.registry.privacy import Host, Key, Memory
 from ibwire.registry.roles import Checksum
+from ibwire.registry.spec import Spec
 from ibwire.rewriting.pseudonyms import Pseudonyms
 
 # How wrong a bad CRC or checksum becomes. The true difference may be a checksum of what was removed.
@@ -42,6 +45,10 @@ class Anonymiser:
         for seal in packet._stack.sums:
             # Not the checksum itself, which sums what was removed: only that there is one.
             new[seal.at + 1] = bool(seal.found(data))
+        if packet._blocked and packet._with_bytes(bytes(new)).stop != packet.stop:
+            # As zeros, a header that does not fit would read as a shorter one, as another, or as none.
+            for bits in _telling(packet, packet._blocked.spec):
+                bits.write(new, bits.read(data))
 
         def miss(seal: ChecksumSeal | CrcSeal, error: int) -> int:
             is_harmless = isinstance(seal, CrcSeal) and seal.crc is ICRC and is_local_damage(packet, error)
@@ -81,10 +88,21 @@ def _is_safe(placed: Placed, member: Field) -> bool:
     )
 
 
+def _telling(packet: DecodedPacket, spec: Spec) -> Iterator[Bits]:
+    """What the packet holds of the fields that say which header comes next, and how long that is."""
+    data, stack = bytes(packet), packet._stack
+    placed, end = Placed(spec, stack.size), min([len(data), *(bound.end(data) for bound in stack.bounds)])
+    places = (placed.bits(spec.fields[name]) for name in (*spec.sizers, *_peeked(spec)))
+    return (bits for bits in places if bits.stop <= end)
+
+
 def _steering(placed: Placed) -> Iterator[str]:
     """The fields by which the parse graph finds this header, or the next."""
     for edge in placed.spec.edges:
         yield from edge.when
-    for spec in SPECS.values():
-        for edge in spec.edges_to(placed.spec):
-            yield from edge.peek
+    yield from _peeked(placed.spec)
+
+
+def _peeked(spec: Spec) -> Iterator[str]:
+    edges = chain(*LINKS.values(), *(parent.edges for parent in SPECS.values()))
+    return (name for edge in edges if edge.chain[:1] == (spec,) for name in edge.peek)

@@ -7,11 +7,11 @@ import numpy as np
 
 from ibwire import bulk
 from ibwire.codec.judge import judged_checksums, judged_offsets
-from ibwire.codec.places import Bits
+from ibwire.codec.places import Bits, Bound
 from ibwire.codec.seals import ChecksumSeal, CrcSeal
 from ibwire.registry.crcs import Crc, Status
 from ibwire.table.columns import Bools, Column, Ints
-from ibwire.table.groups import Answers, Group, T, gather
+from ibwire.table.groups import Answers, Frames, Group, T, gather
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 GOOD, BAD, UNCHECKED = map(STATUSES.index, ("good", "bad", "unchecked"))
@@ -64,14 +64,20 @@ def _mask(seal: CrcSeal) -> bytes:
     return seal.mask.to_bytes(seal.stop - (seal.start or 0)).rstrip(b"\0")
 
 
+def _ends(frames: Frames, bound: Bound) -> Ints:
+    declared = frames.read(Bits(bound.high, bound.low + 1, 0, bound.mask)).astype(np.int64)
+    return np.maximum(declared * bound.unit + bound.base, bound.floor)
+
+
 def checksum_status(group: Group, seal: ChecksumSeal) -> Column:
     frames = group.frames
-    if bound := seal.bound:
-        declared = frames.read(Bits(bound.high, bound.low + 1, 0, bound.mask)).astype(np.int64)
-        ends = np.maximum(declared * bound.unit + bound.base, bound.floor)
+    if seal.bound:
+        ends = _ends(frames, seal.bound)
     else:
         ends = frames.sizes if seal.stop is None else np.full(len(frames), seal.stop)
     is_checked = (ends <= frames.sizes) & (seal.role.protocol is None or seal.addresses is not None)
+    for bound in seal.outer_bounds:
+        is_checked &= ends <= _ends(frames, bound)
     if seal.role.optional:
         is_checked &= frames.read(Bits(seal.at, seal.at + 2, 0, 0xFFFF)) != 0
     rows = slice(None) if is_checked.all() else np.flatnonzero(is_checked)

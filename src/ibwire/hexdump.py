@@ -12,9 +12,12 @@ from typing import NamedTuple
 from ibwire.errors import HexError
 
 SIZE_LIMIT = 4 << 20  # characters of text, and bytes that `*` lines may expand it to
+LINE_LIMIT = 100_000  # more than a dump of that size has
 _MAX_WORDS = 64  # in one row; bounds the search for its ASCII column
 
 _OFFSET_OR_DATA = "may start with an offset or with data; put ': ' after an offset, or remove the spaces"
+_ODD_DIGITS = "has an odd number of digits; write two for each byte"
+_SEPARATORS = str.maketrans(":,-", "   ")
 _PRINTABLE = bytes(byte if 0x20 <= byte < 0x7F else ord(".") for byte in range(256))
 _QUOTES = "\"'`"
 _TYPOGRAPHY = str.maketrans(
@@ -54,6 +57,9 @@ _ARRAY = _pattern(r"""
 # Uneven gaps between escapes would be characters of the string, so one gap must serve throughout.
 _ESCAPES = _pattern(r"\\x\h\h (([\s,]*+) \\x\h\h (?: \2 \\x\h\h)*+)? ,?")
 _WORD = _pattern(r"(?:0x)? (\h++)")
+_HEX_WORDS = _pattern(r"(?u:\s*+) (?: (?:0x)?+ \h++ (?u:\s++|$))*+")
+_EVEN_WORDS = _pattern(r"(?u:\s*+) (?: (?:0x)?+ (?:\h\h)++ (?u:\s++|$))*+")
+_PREFIXED_BYTES = _pattern(r"(?u:\s*+) (?: 0x\h\h? (?u:\s++|$))*+")
 
 
 class _Line(NamedTuple):
@@ -97,8 +103,10 @@ def _tidy(text: str) -> list[_Line]:
     text = text.translate(_TYPOGRAPHY).rstrip()
     if text.endswith(tuple(_QUOTES)) and text.lstrip()[0] == text[-1] and not text.endswith("```"):
         text = text[:-1].replace(text[-1], "", 1)
+    if len(raws := text.splitlines()) > LINE_LIMIT:
+        raise HexError(f"the text is over the limit of {LINE_LIMIT:,} lines; read it as a capture file")
     lines: list[_Line] = []
-    for number, raw in enumerate(text.splitlines(), 1):
+    for number, raw in enumerate(raws, 1):
         line = raw.lstrip("> \t").strip()
         if line and not _FENCE.match(line) and (lines or not _PROMPT.match(line)):
             lines.append(_Line(number, line))
@@ -123,30 +131,42 @@ def _read_plain(text: str) -> bytes:
         if bad := next((line for line in lines if not _ESCAPES.fullmatch(line.text)), None):
             raise bad.error("is not only \\xNN escapes; put a Python string that has characters in b'...'")
         return bytes.fromhex("".join(re.sub(r"\\.|,", "", line.text) for line in lines))
-    words = [_Line(line.number, word) for line in lines for word in re.findall(r"[^\s:,-]+", line.text)]
-    if bad := next((word for word in words if not _WORD.fullmatch(word.text)), None):
-        raise bad.error("is not hex; remove it, or paste the whole dump with its offsets")
-    digits = [word.text.lower().removeprefix("0x") for word in words]
-    if len(words) > 1 and all(word.text[1:2] in ("x", "X") and len(word.text) <= 4 for word in words):
+    # There may be millions of words, so they are taken all at once, and located only for a message.
+    spaced = "\n".join(line.text for line in lines).translate(_SEPARATORS)
+    words = spaced.split()
+
+    def word_at(at: int) -> _Line:
+        return _Line(lines[spaced.count("\n", 0, at)].number, spaced[at:].split(maxsplit=1)[0])
+
+    if (at := _end(_HEX_WORDS, spaced)) < len(spaced):
+        raise word_at(at).error("is not hex; remove it, or paste the whole dump with its offsets")
+    digits = spaced.lower().replace("0x", "").split()
+    if len(words) > 1 and _PREFIXED_BYTES.fullmatch(spaced):
         return bytes(int(byte, 16) for byte in digits)
     # One long run that an editor wrapped may break inside a byte.
     wrapped = len(words) == len(lines) and len({len(run) for run in digits[:-1]}) == 1 and len(digits[0]) > 32
-    odd = [word for word in words if len(word.text) % 2]
-    if odd and (len(odd) % 2 or not wrapped):
-        raise odd[-1 if wrapped else 0].error("has an odd number of digits; write two for each byte")
-    _refuse_columns(lines, words, digits)
+    if not wrapped and (at := _end(_EVEN_WORDS, spaced)) < len(spaced):
+        raise word_at(at).error(_ODD_DIGITS)
+    if wrapped and sum(map(len, digits)) % 2:
+        last = max(index for index, word in enumerate(words) if len(word) % 2)
+        raise _Line(lines[last].number, words[last]).error(_ODD_DIGITS)
+    if words:
+        _refuse_columns(lines[0], len(spaced.lstrip().partition("\n")[0].split()), words, digits)
     return bytes.fromhex("".join(digits))
 
 
-def _refuse_columns(lines: list[_Line], words: list[_Line], digits: list[str]) -> None:
-    """Offsets or an ASCII column can pass for plain hex. The first line gives them away."""
-    count = sum(word.number == words[0].number for word in words)
+def _end(pattern: re.Pattern[str], text: str) -> int:
+    return found.end() if (found := pattern.match(text)) else 0
+
+
+def _refuse_columns(first: _Line, count: int, words: list[str], digits: list[str]) -> None:
+    """Offsets or an ASCII column can pass for plain hex. The first line, of `count` words, gives them away."""
     if 1 < count < len(words):
         step = int(digits[count], 16) - int(digits[0], 16)
         if step * 2 == len("".join(digits[1:count])) and (len(digits[0]) >= 4 or step == 16):
-            raise lines[0].error(_OFFSET_OR_DATA)
-    if count > 2 and "".join(digits[: count - 1]) == words[count - 1].text.encode().hex() and "  " in lines[0].text:
-        raise lines[0].error("seems to end in an ASCII column; remove that, or the spaces before it")
+            raise first.error(_OFFSET_OR_DATA)
+    if count > 2 and "".join(digits[: count - 1]) == words[count - 1].encode().hex() and "  " in first.text:
+        raise first.error("seems to end in an ASCII column; remove that, or the spaces before it")
 
 
 def _read_literal(text: str) -> bytes:
@@ -271,6 +291,8 @@ def _read_row(line: _Line, row: re.Match[str], has_column: bool | None) -> tuple
                 if all_hex and has_column is None and "  " not in line.text:
                     raise line.error("may end in bytes or in ASCII; paste it with its spacing intact")
                 return data, True
+    if len(ends) == _MAX_WORDS and _NEXT_WORD.match(rest, ends[-1]):
+        raise line.error(f"is over the limit of {_MAX_WORDS} groups of digits in a row; remove its offset")
     if not all_hex:
         problem = "is neither bytes nor their ASCII; correct or remove it, and avoid xxd -e, which swaps bytes"
         raise _Line(line.number, rest[ends[-1] :].strip()).error(problem)

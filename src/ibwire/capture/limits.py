@@ -1,4 +1,4 @@
-"""How much a capture may ask for. docs/capture-files.md states each of these."""
+"""How much a capture may ask for. docs/limits.md states each of these."""
 
 MAX_RECORD_SIZE = 1 << 20  # twice the largest packet that Linux builds, with BIG TCP
 MAX_BLOCK_SIZE = 16 << 20

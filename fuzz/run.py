@@ -1,0 +1,67 @@
+"""Runs the fuzz targets, and prints a line for each. README.md says what they promise."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+import sanitizer
+from targets import TARGETS
+
+# An input that takes longer, or more, is a failure.
+_SECONDS_AN_INPUT = 60
+_MEGABYTES = 2048
+_ROW = "{:<10}{:>8}{:>12}{:>7}{:>8}  {}"
+
+
+class Outcome(NamedTuple):
+    name: str
+    log: Path
+    has_failed: bool
+
+    def row(self) -> str:
+        log = self.log.read_text(errors="replace")
+        patterns = (r"runs in (\d+) second", r"number_of_executed_units: (\d+)", r" cov: (\d+)", r" corp: (\d+)")
+        figures = [f"{int(found[-1]):,}" if (found := re.findall(pattern, log)) else "-" for pattern in patterns]
+        return _ROW.format(self.name, *figures, f"FAILED: see {self.log}" if self.has_failed else "ok")
+
+
+def fuzz(name: str, directory: Path, seconds: int, seed: int) -> Outcome:
+    directory.mkdir(parents=True, exist_ok=True)
+    environment = os.environ | {"PYTHONHASHSEED": str(seed), "PYTHONOPTIMIZE": ""}  # the promises are asserts
+    if TARGETS[name].is_sanitized:
+        environment |= sanitizer.build(directory)
+    flags = [f"-max_total_time={seconds}", f"-timeout={_SECONDS_AN_INPUT}", f"-rss_limit_mb={_MEGABYTES}"]
+    command = [sys.executable, str(Path(__file__).with_name("worker.py")), name, str(directory), str(seed), *flags]
+    with (directory / "log").open("wb") as log:
+        done = subprocess.run([*command, "-print_final_stats=1"], stdout=log, stderr=log, env=environment)
+    return Outcome(name, directory / "log", done.returncode != 0)
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("names", nargs=-1, type=click.Choice(list(TARGETS)))
+@click.option("--seconds", type=click.IntRange(1), default=60, help="How long each target runs.")
+@click.option("--seed", type=click.IntRange(1, 2**31 - 1), default=1, help="Of the first inputs and the mutations.")
+@click.option("--jobs", type=click.IntRange(1), default=os.cpu_count() or 1, help="How many targets run at once.")
+@click.option("--work", type=Path, help="Where corpora, logs and failures are kept; by default, a new directory.")
+def main(names: tuple[str, ...], seconds: int, seed: int, jobs: int, work: Path | None) -> None:
+    """Fuzz the named targets, or all. Exits 1 if any breaks its promise."""
+    root = work or Path(tempfile.mkdtemp(prefix="ibwire-fuzz-"))
+    click.echo(f"Working in {root}", err=True)
+    click.echo(_ROW.format("target", "seconds", "executions", "edges", "corpus", "result"))
+    has_failed = False
+    with ThreadPoolExecutor(jobs) as pool:
+        for outcome in pool.map(lambda name: fuzz(name, root / name, seconds, seed), dict.fromkeys(names or TARGETS)):
+            click.echo(outcome.row())
+            has_failed |= outcome.has_failed
+    sys.exit(has_failed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""The targets. Each is a module with `promise(data)`, which raises if it is broken, and `seeds(draw)`."""
+
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    guides: tuple[str, ...]
+    """The parts of ibwire whose coverage guides the search."""
+    max_size: int
+    is_sanitized: bool = False
+
+
+TARGETS = {
+    "packets": Target(("codec", "headers", "render", "analysis"), 1500),
+    "edits": Target(("codec", "rewriting"), 1500),
+    "captures": Target(("capture",), 4096),
+    "columns": Target(("table", "codec", "render", "analysis"), 4096),
+    "filters": Target(("filters", "table"), 400),
+    "hexdumps": Target(("hexdump",), 1000),
+    "loops": Target(("bulk",), 6000, is_sanitized=True),
+}

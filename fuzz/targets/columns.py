@@ -1,0 +1,60 @@
+"""The column decoder gives the fields, lines and findings that the packet decoder gives."""
+
+from collections.abc import Iterator
+from random import Random
+
+from ibwire import Frame
+from ibwire.analysis.check import Checker
+from ibwire.analysis.check_tables import check_tables
+from ibwire.capture.batch import Batch
+from ibwire.registry import catalogue
+from ibwire.render.field_lines import FieldLayout
+from ibwire.render.field_table import field_lines
+from ibwire.render.style import Style
+from ibwire.render.summary import summary_line
+from ibwire.render.summary_table import summary_lines
+from ibwire.table.series import data_frame, schema_of
+from ibwire.table.table import Table
+from targets import samples
+
+_NAMES = [entry.name for entry in catalogue.entries()]
+_BETWEEN_FRAMES = b"<frame>"
+# Each input tries one of so many shares of the fields: all at once would be ten times slower.
+_SHARES = 24
+
+
+def promise(data: bytes) -> None:
+    """A byte that chooses the fields, a place and a mask that make a near twin of each frame, and the frames."""
+    share, at, mask = data[:3].ljust(3, b"\0")
+    parts = data[3:].split(_BETWEEN_FRAMES)[:8]
+    # Twins land in one group unless the byte matters, so a byte that was overlooked shows.
+    parts += [part[:at] + bytes([part[at] ^ mask]) + part[at + 1 :] for part in parts if at < len(part)]
+    records = [samples.record_in(part, number) for number, part in enumerate(parts, 1)]
+    table = Table(Batch.of(records), 0, 0, (samples.OTHER_PORT,))
+    frames, previous_ns = [], 0
+    for record in records:
+        frames.append(Frame(record, 0, previous_ns, (samples.OTHER_PORT,)))
+        previous_ns = previous_ns if record.time_ns is None else record.time_ns
+
+    names = _NAMES[share % _SHARES :: _SHARES]
+    for column in data_frame(table, schema_of(names)):
+        values = [tuple(value) if isinstance(value, list) else value for value in column.to_list()]
+        assert values == [frame[column.name] for frame in frames], column.name
+
+    layout, style = FieldLayout(), Style()
+    assert field_lines(table, names, layout) == "".join(f"{layout.line(frame, names)}\n" for frame in frames)
+    assert summary_lines(table, style) == "".join(f"{summary_line(frame, style)}\n" for frame in frames)
+
+    singly, together = Checker(), Checker()
+    for frame in frames:
+        singly.see(frame)
+    check_tables(together, [table])
+    assert together.report() == singly.report()
+
+
+def seeds(draw: Random) -> Iterator[bytes]:
+    frames = samples.frames(draw)
+    draw.shuffle(frames)
+    for at in range(0, len(frames), 3):
+        choices = bytes([draw.randrange(_SHARES), draw.randrange(90), 1 << draw.randrange(8)])
+        yield choices + _BETWEEN_FRAMES.join(frames[at : at + 3])

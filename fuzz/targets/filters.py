@@ -1,0 +1,54 @@
+"""Text is a filter or a `FilterError` that points at a place. A filter selects the same frames from a table."""
+
+from collections.abc import Iterator
+from random import Random
+
+from ibwire import FilterError
+from ibwire.capture.batch import Batch
+from ibwire.filters import Filter
+from ibwire.registry import catalogue
+from ibwire.table.selection import selected
+from ibwire.table.table import Table
+from targets import samples
+
+_SAMPLES = Random(0).sample(samples.frames(Random(0)), 12)
+_TABLE = Table(Batch.of(samples.record_in(data, number) for number, data in enumerate(_SAMPLES, 1)))
+_FRAMES = list(_TABLE.frames())
+
+_RELATIONS = ["==", "!=", "===", "!==", "~=", "<", "le", ">", ">=", "any_eq"]
+_JOINS = ["and", "&&", "or", "||", "xor", "^^", "and not"]
+_EXAMPLES = r"""
+    bth.opcode in {RC_SEND_ONLY, 0x11, 021..0b11111, '\x04'}
+    all udp.port not in {4791, 50000..60000}
+    (bth.psn & 0xff) == 0 or bth.ack_req == true
+    ip.addr == 192.0.2.0/24 || ipv6.src == fe80::1/10
+    eth.src == 0200.0000.0a01 and eth.dst != 02-00-00-00-0a-01
+    payload.data contains "ping\x00\u00e9\101" or payload.data > de:ad:be:ef
+    frame.comment contains r"a\b" or stop.limit == snaplen or icrc.status == "bad"
+    frame.time_delta > 1.5e-6 && frame.cap_len < frame.len
+    infiniband.immdt == 00:00:00:01 or !aeth
+    eth.src[0:3] == 1 or len(frame) > ${x} or ip#2 matches "a"
+    udp port 4791
+"""
+
+
+def promise(data: bytes) -> None:
+    try:
+        wanted = Filter(data.decode(errors="surrogateescape"))  # as Python reads a command line
+    except FilterError as error:
+        cause, place, carets = str(error).split("\n")
+        assert (cause + place).isprintable(), error
+        assert set(carets.strip()) == {"^"}, error
+        return
+    numbers = [frame.number for frame in _FRAMES if wanted.matches(frame)]
+    assert [frame.number for frame in selected(_TABLE, wanted).frames()] == numbers
+
+
+def seeds(draw: Random) -> Iterator[bytes]:
+    tests = _EXAMPLES.strip().splitlines()
+    for entry in draw.sample(list(catalogue.entries()), 150):
+        values = [value for frame in _FRAMES for value in frame.all(entry.name)]
+        value = entry.text(draw.choice(values), entry.name) if values else "1"
+        tests.append(f"{entry.name} {draw.choice(_RELATIONS)} {value}")
+    tests += [f"({draw.choice(tests)}) {join} {draw.choice(tests)}" for join in _JOINS]
+    return (test.strip().encode() for test in tests)

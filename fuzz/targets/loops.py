@@ -1,0 +1,59 @@
+"""The C loops touch only their buffers, and give the results and refusals of the Python loops."""
+
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from random import Random
+from struct import Struct
+from typing import Any
+
+import numpy as np
+
+from ibwire.bulk import fallback
+from ibwire.bulk.loops import Loops
+
+_COMPILED: Loops = import_module("ibwire.bulk._compiled")
+# A length field and a limit; a CRC, its state and the size of its mask; a number of ranges, and four of them.
+_CHOICES = Struct("<bB?bhhB BIB B8h")
+_CRCS = [(0x04C11DB7, 32), (0x1EDC6F41, 32), (0xFFFFFFFF, 32), (0x100B, 16), (0x1021, 16), (0x0001, 16)]
+_EXTREMES = {-0x8000: -(2**63), 0x7FFF: 2**63 - 1}
+
+
+def promise(data: bytes) -> None:
+    assert _results(_COMPILED, data) == _results(fallback, data)
+
+
+def _results(loops: Loops, data: bytes) -> list[Any]:
+    choices = _CHOICES.unpack_from(data.ljust(_CHOICES.size, b"\0"))
+    field = [_EXTREMES.get(each, each) for each in choices[:6]]
+    limit, crc, state, mask_size, count = choices[6:11]
+    # NumPy allocates the exact size, where `bytes` has a spare byte that would hide a read past the end.
+    buffer = np.frombuffer(data[_CHOICES.size :], np.uint8).copy().data
+    ends = [_EXTREMES.get(end, end) for end in choices[-8:]][: count % 5 * 2]
+    starts = np.array(ends[0::2], np.int64)
+    # A stop is counted back from the end, where the mistakes would be.
+    stops = np.array([end if abs(end) > 0x8000 else len(buffer) - end for end in ends[1::2]], np.int64)
+    polynomial, width = _CRCS[crc % len(_CRCS)]
+    bounds, totals = np.zeros(limit, np.int64), np.zeros(len(starts), np.int64)
+    states = np.full(len(starts), state % (1 << width), np.uint32)
+    return [
+        _outcome(loops.walk, buffer, bounds, *field),
+        _outcome(loops.sums, buffer, starts, stops, totals),
+        _outcome(loops.crcs, buffer, starts, stops, states, polynomial, width, data[::-1][:mask_size]),
+    ]
+
+
+def _outcome(loop: Callable[..., int | None], *arguments: Any) -> tuple[Any, ...]:
+    """What a loop returns and what it leaves in its arrays, or why it refuses."""
+    try:
+        return loop(*arguments), [each.tolist() for each in arguments if isinstance(each, np.ndarray)]
+    except ValueError as error:
+        return (str(error),)
+
+
+def seeds(draw: Random) -> Iterator[bytes]:
+    for size in (8, 21, 64, 133, 1200):
+        for crc in range(len(_CRCS)):
+            field = (2, draw.choice([2, 4]), False, 0, 8, 2000, 200)
+            records = (draw.randbytes(2) + size.to_bytes(4, "little") + draw.randbytes(size - 6)) * draw.randint(1, 4)
+            ranges = (4, 0, 0, 1, 0, 0, 3, 2, 1)
+            yield _CHOICES.pack(*field, crc, draw.getrandbits(32), draw.choice([0, size // 2 % 90]), *ranges) + records

@@ -1,0 +1,51 @@
+"""Any bytes decode, can be rebuilt from their fields, are judged, and are shown as printable text."""
+
+import json
+from collections.abc import Iterable
+from random import Random
+from typing import Any
+
+import ibwire
+from ibwire.analysis.check import Checker
+from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.guess import guess_link
+from ibwire.codec.judge import problems
+from ibwire.codec.rules import RULES
+from ibwire.render.as_json import check_json, frame_json
+from ibwire.render.style import Style
+from ibwire.render.summary import summary_line
+from ibwire.render.tree import frame_tree, packet_tree
+from targets import samples
+
+_STYLE = Style(link_rate=10**11)
+
+
+def promise(data: bytes) -> None:
+    record = samples.record_in(data)
+    frame = ibwire.Frame(record, 0, 0, (samples.OTHER_PORT,))
+    packet, guessed = frame.packet, guess_link(record.data).packet
+    assert bytes(_rebuilt(packet)) == bytes(_rebuilt(guessed)) == record.data
+
+    # Problems are remembered by kind of packet, which is wrong if a rule reads more than it declares.
+    afresh = [problem for rule in RULES if rule.applies(packet._stack) for problem in rule.judge(packet)]
+    assert set(problems(packet)) == set(afresh)
+    assert len({problem.topic for problem in afresh}) == len(problems(packet))
+
+    checker = Checker()
+    checker.see(frame)
+    report = checker.report()
+    lines = [summary_line(frame, _STYLE), *frame_tree(frame, _STYLE), *packet_tree(guessed, _STYLE), repr(packet)]
+    for line in [*lines, *(finding.message for finding in report.findings)]:
+        assert line.isprintable(), line
+    json.dumps([frame_json(frame), check_json(report)], allow_nan=False)
+
+
+def seeds(draw: Random) -> Iterable[bytes]:
+    return samples.frames(draw)
+
+
+def _rebuilt(packet: DecodedPacket) -> ibwire.Packet:
+    headers = [type(header)(**header.as_dict()) for header in packet.headers]
+    verdicts = {name: getattr(packet, name) for name in ("icrc", "vcrc", "lpcrc")}
+    crcs: dict[str, Any] = {name: b"" if each.value is None else each.value for name, each in verdicts.items() if each}
+    return ibwire.Packet(headers, packet.payload, pad=packet.pad, trailer=packet.trailer, **crcs)

@@ -1,0 +1,42 @@
+"""One target under atheris, in a process that libFuzzer ends: worker.py TARGET DIRECTORY SEED [FLAG]..."""
+
+import sys
+from hashlib import sha1
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from random import Random
+
+import atheris  # type: ignore[import-untyped]
+
+import sanitizer
+from targets import TARGETS
+
+
+def modules_in(parts: tuple[str, ...]) -> list[str]:
+    """Found without importing them, since atheris instruments a module as it is imported."""
+    spec = find_spec("ibwire")
+    assert spec
+    assert spec.origin
+    root = Path(spec.origin).parent
+    paths = (path.relative_to(root).with_suffix("").parts for path in root.rglob("*.py"))
+    return [".".join(["ibwire", *path]).removesuffix(".__init__") for path in paths if path[0] in parts]
+
+
+def fuzz(name: str, directory: Path, seed: int, flags: list[str]) -> None:
+    target, corpus = TARGETS[name], directory / "corpus"
+    if target.is_sanitized:
+        sanitizer.load(directory)
+    # For the life of the process, because ibwire imports much of itself late.
+    atheris.instrument_imports(include=modules_in(target.guides), enable_loader_override=False).__enter__()
+    module = import_module(f"targets.{name}")
+    corpus.mkdir(exist_ok=True)
+    for data in module.seeds(Random(seed)):
+        (corpus / sha1(data).hexdigest()).write_bytes(data)
+    flags += [f"-seed={seed}", f"-max_len={target.max_size}", f"-artifact_prefix={directory}/"]
+    atheris.Setup([sys.argv[0], *flags, str(corpus)], module.promise)
+    atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    fuzz(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), sys.argv[4:])

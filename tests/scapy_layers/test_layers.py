@@ -136,7 +136,7 @@ def test_contribs_names_mean_the_same_bits():
 
 
 def test_a_name_that_scapy_has_taken():
-    assert AtomicAckETH(bytes(AtomicAckETH(original=9))).original_ == 9
+    assert AtomicAckETH(bytes(AtomicAckETH(original_value=9))).original_value == 9
 
 
 def test_scapys_own_bindings_work_on_and_to_our_layers():

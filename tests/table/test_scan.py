@@ -49,7 +49,7 @@ def test_only_what_a_query_needs_is_decoded(decoded):
         lambda table: table.filter(pl.lit(False)),
         lambda table: table.select(pl.len()),
         lambda table: table.with_row_index().select("index"),
-        lambda table: table.filter(pl.col("bth.psn").map_elements(lambda psn: psn % 2 == 0, pl.Boolean)).select(
+        lambda table: table.filter(pl.col("bth.psn").map_elements(lambda psn: str(psn) < "41", pl.Boolean)).select(
             "bth.psn"
         ),
         lambda table: table.with_row_index().filter(pl.col("index") % 7 == 0),

@@ -19,7 +19,7 @@ ATOMICS = ("FETCH_ADD", "COMPARE_SWAP")
 _DETAILS = {
     "reth": {"va": "va", "r_key": "r_key"},
     "atomiceth": {"va": "va", "r_key": "r_key", "swap_add": "swap_add", "compare": "compare"},
-    "atomicacketh": {"original": "original"},
+    "atomicacketh": {"original": "original_value"},
     "immdt": {"immediate": "value"},
     "ieth": {"invalidate": "r_key"},
     "deth": {"src_qp": "src_qp"},

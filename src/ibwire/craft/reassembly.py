@@ -35,6 +35,8 @@ def reassemble(
 
 def _received(packet: Packet) -> Packet:
     """A built packet has its lengths and CRCs only once it has been encoded."""
+    if not isinstance(packet, Packet):
+        raise TypeError(f"reassemble takes ibwire's packets or frames, not {type(packet).__name__}; see from_scapy")
     return packet if isinstance(packet, DecodedPacket) else decode(bytes(packet), packet.link)
 
 

@@ -65,7 +65,7 @@ class Request(Sequence[Packet]):
         route, service, mtu = self._responder
         aeth = AETH(_syndrome(AckKind.ACK, credit_code), self._msn)
         if AtomicETH in self[0]:
-            opcode, original = opcode_named(service, "ATOMIC_ACKNOWLEDGE"), AtomicAckETH().replace(original=found)
+            opcode, original = opcode_named(service, "ATOMIC_ACKNOWLEDGE"), AtomicAckETH().replace(original_value=found)
             return [route.packet(opcode, [aeth, original], psn=self._psns[0] % PSNS)]
         if self._operation != "READ":
             raise EncodeError(f"a {self._operation} is answered by its ack(), and has no response")

@@ -142,7 +142,7 @@ class AETH(Header):
 
 @header("atomicacketh", "Atomic ACK Extended Transport Header", size=8, safe=True, wireshark="infiniband.atomicacketh")
 class AtomicAckETH(Header):
-    original: int = field(
+    original_value: int = field(
         Int64ub,
         "What the address held before",
         default=0,
@@ -151,7 +151,7 @@ class AtomicAckETH(Header):
     )
 
     def summary(self) -> str:
-        return f"original={self.original}"
+        return f"original_value={self.original_value}"
 
 
 @header("immdt", "Immediate Data", size=4, safe=True)

@@ -48,6 +48,7 @@ class BTH(Header):
         "Partition key",
         default=0xFFFF,
         identifies=Key(has_flag=True, common=(0, _DEFAULT_PARTITION)),
+        per_run=False,
         hex=True,
         meaning=_p_key_meaning,
         wireshark="infiniband.bth.p_key:d",

@@ -21,6 +21,10 @@ class PluginError(Error):
     """A file or a package that declares headers failed to load."""
 
 
+class TargetError(Error):
+    """What is to be fuzzed cannot be run, or its answers cannot be understood."""
+
+
 class HexError(Error, ValueError):
     """Text is not hex in any form that ibwire reads."""
 

@@ -11,7 +11,11 @@ from ibwire.errors import PluginError
 
 GROUP = "ibwire.plugins"
 
-_loaded: set[Path] = set()
+_loaded: dict[Path, str] = {}
+
+
+def loaded_files() -> list[str]:
+    return list(_loaded.values())
 
 
 def load_file(name: str) -> None:
@@ -20,7 +24,7 @@ def load_file(name: str) -> None:
 
     try:
         if (path := Path(name).resolve(strict=True)) not in _loaded:
-            _loaded.add(path)
+            _loaded[path] = name
             runpy.run_path(str(path), run_name=f"ibwire_plugin_{path.stem}")
     except Exception as error:  # it is the user's code, which may raise anything
         lines = [

@@ -37,7 +37,7 @@ def run(*command, **options):
 def ibwire_command(*words, **options):
     """Run the command as a user does; the result has `returncode`, `stdout` and `stderr`."""
     options.setdefault("text", not isinstance(options.get("input"), bytes))
-    return subprocess.run([*IBWIRE, *map(str, words)], capture_output=True, timeout=60, **options)
+    return subprocess.run([*IBWIRE, *map(str, words)], capture_output=True, **{"timeout": 120, **options})
 
 
 def shared_table(name):

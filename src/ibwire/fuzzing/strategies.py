@@ -1,88 +1,128 @@
-"""hypothesis strategies for headers and packets, derived from the registry."""
+"""hypothesis strategies. They run the same generators as `ibwire fuzz`, with hypothesis making the choices."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from hypothesis import strategies as st
-
-from ibwire.headers import BTH, GRH, LRH, RETH, UDP, VLAN, Ethernet, IPv4, IPv6
-from ibwire.headers.operations import MTUS, OPERATIONS, Payload, chain
-from ibwire.registry.fields import Field
-from ibwire.registry.forms import Unsigned
+from ibwire.errors import EncodeError, UnknownNameError
+from ibwire.fuzzing import generators, plans
+from ibwire.fuzzing.cases import Case
+from ibwire.fuzzing.choices import Choices
+from ibwire.fuzzing.generators import CARRIERS, FLOW_CONTROL_KINDS, OneOrMore, several
+from ibwire.fuzzing.mutators import MUTATORS
+from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS, conversation
+from ibwire.headers import BTH
+from ibwire.headers.operations import chain
 from ibwire.registry.header import Header
 from ibwire.registry.packet import Packet
-from ibwire.registry.roles import Sizer
+
+try:
+    from hypothesis import reject
+    from hypothesis import strategies as st
+except ImportError as error:
+    raise ImportError("ibwire's strategies need hypothesis: pip install '.[fuzz]'") from error
 
 H = TypeVar("H", bound=Header)
+T = TypeVar("T")
 
-# What carries a BTH, by the name of the encapsulation.
-CARRIERS: dict[str, Sequence[type[Header]]] = {
-    "native": (LRH,),
-    "native-grh": (LRH, GRH),
-    "roce-v1": (Ethernet, GRH),
-    "roce-v2": (Ethernet, IPv4, UDP),
-    "roce-v2-vlan": (Ethernet, VLAN, IPv4, UDP),
-    "roce-v2-ipv6": (Ethernet, IPv6, UDP),
-}
-
-_LONGEST_TAIL = 40
+_TRIES = 12
 
 
-def values(member: Field, size: int | None = None) -> st.SearchStrategy[Any]:
-    """Anything that fits a field. One of variable size needs its `size` in bytes."""
-    form = member.form
-    if size == 0 and member.may_be_none:
-        return st.none()
-    if isinstance(form, Unsigned):
-        return st.integers(0, 2**form.bits - 1)
-    size = size or 0 if form.bits is None else form.bits // 8
-    return st.binary(min_size=size, max_size=size).map(form.value)
+class _Drawn(Choices):
+    def __init__(self, draw: st.DrawFn) -> None:
+        super().__init__()
+        self.draw = draw
+
+    def _number(self, label: str, low: int, high: int, simplest: int) -> int:
+        # hypothesis shrinks towards `low`, so let that stand for the simplest, and the simplest for it.
+        number = self.draw(st.integers(low, high))
+        return {low: simplest, simplest: low}.get(number, number)
+
+    def _index(self, label: str, count: int) -> int:
+        return self.draw(st.sampled_from(range(count)))
+
+    def values(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self.draw(each) if isinstance(each, st.SearchStrategy) else each for name, each in given.items()}
 
 
 @st.composite
-def any_headers(draw: st.DrawFn, cls: type[H]) -> H:
+def _strategy(draw: st.DrawFn, generate: Callable[[_Drawn], T | None]) -> T:
+    if (result := generate(_Drawn(draw))) is None:
+        reject()
+    return result
+
+
+def any_headers(cls: type[H]) -> st.SearchStrategy[H]:
     """Every field given, with any value that fits. Only the header's own size is sure to be right."""
-    spec, fields = cls._spec, {}
-    for member in spec.fixed:
-        strategy = values(member)
-        if isinstance(member.role, Sizer):
-            extents = [each.extent for each in spec.tail if each.extent and each.extent.sizer == member.attribute]
-            counts = range(2 ** (member.form.bits or 0))
-            strategy = st.sampled_from([n for n in counts if all(0 <= e.size(n) <= _LONGEST_TAIL for e in extents)])
-        fields[member.attribute] = draw(strategy)
-    for member, size in zip(spec.tail, spec.tail_sizes(lambda sizer: fields[sizer.attribute]), strict=True):
-        fields[member.attribute] = draw(values(member, size))
-    return cls(**fields)
+    return _strategy(lambda choices: generators.any_header(choices, cls))
 
 
-def valid_headers(cls: type[H], fixed: Mapping[str, Any] | None = None) -> st.SearchStrategy[H]:
-    """Versions, reserved bits and options at their defaults, computed fields left out, and all else free."""
-    free = {
-        member.attribute: values(member)
-        for member in cls._spec.fixed
-        if not member.role and not member.attribute.startswith(("version", "reserved"))
-    }
-    return st.builds(cls, **free | {name: st.just(value) for name, value in (fixed or {}).items()})
+def valid_headers(cls: type[H], **fields: Any) -> st.SearchStrategy[H]:
+    """With right versions, nothing reserved, and computed fields left out. `fields` are values or strategies."""
+    return _strategy(lambda choices: generators.valid_header(choices, cls, choices.values(fields)))
 
 
-def payloads(allowed: Payload) -> st.SearchStrategy[bytes]:
-    # A short pattern, repeated, keeps long payloads cheap to draw and to shrink.
-    sizes = [size for size in (*range(65), *MTUS, MTUS[-1] - 1) if size in allowed.sizes]
-    patterns = st.binary(min_size=1, max_size=8)
-    return st.builds(lambda size, pattern: (pattern * size)[:size], st.sampled_from(sizes), patterns)
+def rdma_packets(
+    link: OneOrMore[str] = None,
+    opcode: OneOrMore[str | int] = None,
+    *,
+    service: OneOrMore[str | int] = None,
+    fields: Mapping[str, Any] | None = None,
+) -> st.SearchStrategy[Packet]:
+    """Well-formed packets with a BTH. They have each of `fields`, set to the value or strategy given for it."""
+    needed = generators.headers_named(fields or {})
+    links, opcodes = generators.links_of(link), generators.opcodes_of(opcode, service)
+    fitting = {name: [each for each in opcodes if needed <= {*CARRIERS[name], BTH, *chain(each)}] for name in links}
+    if not (links := [name for name in links if fitting[name]]):
+        raise EncodeError(f"no packet of these links and opcodes has {' and '.join(fields or {})}")
+
+    def generate(choices: _Drawn) -> Packet:
+        name = choices.pick("link", links)
+        packet = generators.rdma_packet(choices, name, choices.pick("opcode", fitting[name]))
+        return packet.replace(choices.values(fields)) if fields else packet
+
+    return _strategy(generate)
 
 
-@st.composite
-def rdma_packets(draw: st.DrawFn, encapsulation: str | None = None, opcode: int | None = None) -> Packet:
-    """Packets with the headers and the payload that their opcode calls for."""
-    carriers = CARRIERS[encapsulation or draw(st.sampled_from(list(CARRIERS)))]
-    opcode = draw(st.sampled_from(list(OPERATIONS))) if opcode is None else opcode
-    classes: list[type[Header]] = [*carriers, BTH, *chain(opcode)]
-    allowed = OPERATIONS[opcode].payload
-    payload = draw(payloads(allowed))
-    fixed: dict[type[Header], dict[str, Any]] = {BTH: {"opcode": opcode}}
-    if RETH in classes and allowed in (Payload.MTU, Payload.NONE):
-        fixed[RETH] = {"dma_length": draw(st.integers(len(payload) + 1, 2**31))}
-    for cls, following in zip(carriers, classes[1:], strict=False):
-        fixed[cls] = dict(cls._spec.edges_to(following._spec)[0].when)
-    return Packet([draw(valid_headers(cls, fixed.get(cls))) for cls in classes], payload)
+def flow_control_packets(kind: OneOrMore[str] = None) -> st.SearchStrategy[Packet]:
+    """Of the kinds "link", "pfc" and "pause"."""
+    kinds = several(kind) or FLOW_CONTROL_KINDS
+    if not set(kinds) <= set(FLOW_CONTROL_KINDS):
+        raise UnknownNameError(f"the kinds of flow control packet are {', '.join(FLOW_CONTROL_KINDS)}")
+    return _strategy(lambda choices: generators.flow_control_packet(choices, choices.pick("kind", kinds)))
+
+
+def conversations(
+    link: OneOrMore[str] = None, *, service: OneOrMore[str | int] = None
+) -> st.SearchStrategy[list[Packet]]:
+    """Loss-free messages in both directions of one connection, each with its answer."""
+    links, services = generators.links_of(link), plans.conversation_services(service)
+    return _strategy(
+        lambda choices: conversation(choices, choices.pick("link", links), choices.pick("service", services))
+    )
+
+
+def mutated_packets(
+    packets: st.SearchStrategy[Packet] | None = None, mutator: OneOrMore[str] = None
+) -> st.SearchStrategy[Case]:
+    """Well-formed packets, each changed by one mutator."""
+    names, source = plans.mutators_of(mutator or MUTATORS, MUTATORS), rdma_packets() if packets is None else packets
+    return _mutated(source, names, plans.mutate)
+
+
+def mutated_conversations(
+    sequences: st.SearchStrategy[list[Packet]] | None = None, mutator: OneOrMore[str] = None
+) -> st.SearchStrategy[Case]:
+    """Conversations, each changed by one mutator."""
+    names = plans.mutators_of(mutator or SEQUENCE_MUTATORS, SEQUENCE_MUTATORS)
+    source = conversations() if sequences is None else sequences
+    return _mutated(source, names, plans.mutate_sequence)
+
+
+def _mutated(
+    source: st.SearchStrategy[T], names: list[str], mutate: Callable[[T, list[str], Choices], Case | None]
+) -> st.SearchStrategy[Case]:
+    def generate(choices: _Drawn) -> Case | None:
+        # Some mutators apply to few packets, and hypothesis objects if most of its examples are rejected.
+        return next(filter(None, (mutate(choices.draw(source), names, choices) for _ in range(_TRIES))), None)
+
+    return _strategy(generate)

@@ -35,6 +35,9 @@ def finding_text(finding: Finding, style: Style) -> Iterator[str]:
     elif finding.frames:
         heading += f" in frame {frames}"
     yield heading
-    yield from textwrap.wrap(
-        finding.message, _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
-    )
+    yield from wrapped(finding.message, "  ")
+
+
+def wrapped(text: str, opening: str) -> list[str]:
+    indent = " " * len(opening)
+    return textwrap.wrap(text, _WIDTH, initial_indent=opening, subsequent_indent=indent, break_on_hyphens=False)

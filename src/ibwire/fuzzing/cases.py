@@ -1,0 +1,21 @@
+"""A case: what is given to a target, and what is wrong with it."""
+
+from typing import NamedTuple
+
+from ibwire.registry.packet import Packet
+
+UNMUTATED = "none"
+
+
+class Case(NamedTuple):
+    """One packet, or a conversation."""
+
+    packets: tuple[Packet, ...]
+    mutator: str = UNMUTATED
+    description: str = "well formed"
+    # The code that `check` gives the packet; None if it is still legal, or if only a receiver could tell.
+    finding: str | None = None
+
+    @property
+    def packet(self) -> Packet:
+        return self.packets[0]

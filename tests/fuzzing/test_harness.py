@@ -1,0 +1,217 @@
+import json
+import random
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+import ibwire
+
+from support import PCAPS, ROOT, ibwire_command, needs_program, run
+from support.pages import write_files
+
+PLANTED = Path(__file__).with_name("planted.py")
+BUDGET = 20_000
+
+
+def fuzz(folder, *words):
+    done = ibwire_command("fuzz", "--json", "--seed", 1, *words, cwd=folder, timeout=300)
+    assert done.stdout, done.stderr
+    report = json.loads(done.stdout)
+    assert done.returncode == bool(report["failures"])
+    return report
+
+
+def packet_of(failure):
+    return ibwire.decode(bytes.fromhex(failure["packets"][0]))
+
+
+def test_five_planted_bugs_are_found_shrunk_and_replayed(tmp_path):
+    report = fuzz(tmp_path, "--target", f"{PLANTED}:parse", "--allow", "RejectedError", "--cases", BUDGET)
+    found = {failure["place"].split()[0].rstrip(","): failure for failure in report["failures"]}
+    assert sorted(found) == ["IndexError", "SIGABRT", "ValueError", "error", "planted.py"]
+    assert len(report["failures"]) == 5
+    short, underflow, table, loop, abort = (
+        packet_of(found[key]) for key in ("error", "ValueError", "IndexError", "planted.py", "SIGABRT")
+    )
+    assert short.stop.layer == "reth"
+    assert (underflow.bth.pad_count, underflow.payload) == (1, b"")
+    assert table.aeth.syndrome >> 5 == 3
+    assert (loop.bth.psn, found["planted.py"]["kind"]) == (0xFFFFFF, "hang")
+    assert abort.bth.reserved2 == 0x40
+    for failure in report["failures"]:
+        packet = packet_of(failure)
+        # All that does not matter is back at its default.
+        assert (packet.captured_length <= 62, packet.icrc.status, packet.bth.dest_qp) == (True, "good", 2)
+        assert (packet.ipv4.src, packet.ethernet.dst, packet.udp.src_port) == ("192.0.2.1", "02:00:00:00:00:02", 49152)
+        again = ibwire_command(*shlex.split(failure["replay"])[1:], "--json", cwd=tmp_path)
+        assert [each["place"] for each in json.loads(again.stdout)["failures"]] == [failure["place"]]
+    fixed = ibwire_command(
+        "fuzz", "--target", f"{PLANTED}:parse_fixed", "--allow=RejectedError", "--replay=ibwire-failures", cwd=tmp_path
+    )
+    assert (fixed.returncode, fixed.stdout.splitlines()[0][:20]) == (0, "5 cases, no failures")
+
+
+def test_none_is_reported_once_they_are_fixed(tmp_path):
+    report = fuzz(tmp_path, "--target", f"{PLANTED}:parse_fixed", "--allow", "RejectedError", "--cases", BUDGET)
+    assert (report["cases"], report["failures"], list(tmp_path.iterdir())) == (BUDGET, [], [])
+    assert 0 < report["rejected"] < BUDGET
+
+
+def test_the_same_budget_of_random_bytes_finds_none(tmp_path):
+    """Half are given a right Ethernet, IP and UDP opening too, so that only the length and the ICRC stop them."""
+    noise, opening = (
+        random.Random(1),
+        bytes(ibwire.headers.Ethernet() / ibwire.headers.IPv4() / ibwire.headers.UDP())[:38],
+    )
+    frames = ((opening * (number % 2) + noise.randbytes(200))[: noise.randrange(200)] for number in range(BUDGET))
+    ibwire.write(tmp_path / "noise.pcap", map(ibwire.decode, frames))
+    done = ibwire_command(
+        "fuzz", "--target", f"{PLANTED}:parse", "--allow=RejectedError", "--replay", tmp_path / "noise.pcap"
+    )
+    assert done.stdout.splitlines()[0] == f"{BUDGET:,} cases, no failures, {BUDGET:,} rejected"
+
+
+def test_the_scapy_adapter_rediscovers_known_differences(tmp_path):
+    write_files((ROOT / "docs/fuzzing.md").read_text(), tmp_path)
+    words = [
+        "--target",
+        "scapy_roce.py:fields",
+        "--compare",
+        "--cases",
+        1500,
+        "--mutator",
+        "none",
+        "--mutator",
+        "trailer",
+    ]
+    found = {failure["place"]: packet_of(failure) for failure in fuzz(tmp_path, *words)["failures"]}
+    # It reads an AETH where RD's acknowledgement has its RDETH, and takes the FCS of RoCE v1 for its ICRC.
+    assert found["aeth.syndrome"].bth.opcode == 0x51
+    assert found["icrc.wire"].grh is not None
+    assert found["icrc.wire"].trailer
+    assert not [name for name in found if name.startswith("bth.")]
+
+
+@needs_program("tshark")
+def test_a_corpus_repeats_by_seed_and_says_what_is_wrong(tmp_path):
+    reports = [
+        fuzz(tmp_path, "-o", name, "--cases", 300, "--seed", seed)
+        for name, seed in (("a.pcapng", 7), ("b.pcapng", 7), ("c.pcapng", 8), ("folder", 7))
+    ]
+    a, b, c = ((tmp_path / f"{name}.pcapng").read_bytes() for name in "abc")
+    assert a == b != c
+    assert [path.read_bytes() for path in sorted((tmp_path / "folder").iterdir())] == [
+        f.data for f in ibwire.read(tmp_path / "a.pcapng")
+    ]
+    comments = run("tshark", "-r", tmp_path / "a.pcapng", "-Tfields", "-eframe.comment").splitlines()
+    assert Counter(comment.split()[2].rstrip(":") for comment in comments) == reports[0]["mutators"]
+
+
+def test_narrowing_and_a_budget_of_time(tmp_path):
+    report = fuzz(
+        tmp_path,
+        "-o",
+        "a.pcapng",
+        "--seconds",
+        0.3,
+        "--link",
+        "native",
+        "--opcode",
+        "rc_acknowledge",
+        "--opcode",
+        "0x24",
+        "--service",
+        "rc",
+        "--mutator",
+        "boundary",
+    )
+    assert (report["cases"] > 0, set(report["headers"]), list(report["mutators"])) == (
+        True,
+        {"lrh", "bth", "aeth"},
+        ["boundary"],
+    )
+
+
+def test_starting_from_a_capture(tmp_path):
+    fuzz(tmp_path, "-o", "a.pcapng", "--from", PCAPS / "mirror.pcap", "--cases", 400)
+    frames = list(ibwire.read(tmp_path / "a.pcapng"))
+    untouched = [frame for frame in frames if ", none:" in frame.comment]
+    assert {(frame["erspan2.session"], frame["icrc.status"]) for frame in untouched} == {(7, "good")}
+    assert len({frame.comment.split()[2] for frame in frames}) > 15
+
+
+PROGRAM = """
+size=$(cat "${1:--}" | wc -c)
+case $size in 58) kill -SEGV $$;; 62) echo "bad size $size" >&2; exit 3;; 74) sleep 60;; *) exit 1;; esac
+"""
+
+
+@pytest.mark.parametrize("given_as", ["", "{}"])
+def test_a_program(tmp_path, given_as):
+    (tmp_path / "parser.sh").write_text(PROGRAM)
+    words = ["--link", "roce-v2", "--mutator", "none", "--opcode=17", "--opcode=12", "--opcode=0x80", "--cases", 12]
+    report = fuzz(tmp_path, "--run", f"sh parser.sh {given_as}", "--allow", 1, "--timeout", 1, *words)
+    assert {("crash", "SIGSEGV"), ("exit", "status 3: bad size #"), ("hang", "")} == {
+        (each["kind"], each["place"]) for each in report["failures"]
+    }
+    assert {path.suffix for path in (tmp_path / "ibwire-failures").iterdir()} == {".bin", ".pcapng"}
+
+
+def test_a_programs_fields(tmp_path):
+    command = """echo '{"infiniband.bth.psn": "0x0", "aeth.msn": null, "bth.opcode": "RC_SEND_ONLY"}'"""
+    report = fuzz(tmp_path, "--run", command, "--compare", "--opcode=4", "--mutator=none", "--cases", 20)
+    assert [(each["place"], packet_of(each).bth.psn) for each in report["failures"]] == [("infiniband.bth.psn", 1)]
+
+
+def test_conversations(tmp_path):
+    (tmp_path / "tracker.py").write_text(
+        "def feed(frames):\n    assert len(set(frames)) == len(frames), 'seen twice'\n"
+    )
+    (failure,) = fuzz(tmp_path, "--target", "tracker:feed", "--conversations", "--cases", 60)["failures"]
+    assert (failure["mutator"], len(failure["packets"]) <= 3) == ("duplicate", True)
+    assert ibwire_command(*shlex.split(failure["replay"])[1:], cwd=tmp_path).returncode == 1
+
+
+def test_a_target_that_keeps_state_is_said_to(tmp_path):
+    (tmp_path / "leak.py").write_text("seen = []\ndef feed(frame):\n    seen.append(frame)\n    assert len(seen) < 9\n")
+    (failure,) = fuzz(tmp_path, "--target", "leak.py:feed", "--cases", 12)["failures"]
+    assert not failure["repeats"]
+
+
+def test_a_users_header_is_fuzzed_too(tmp_path):
+    write_files((ROOT / "docs/plugins.md").read_text(), tmp_path)
+    report = fuzz(tmp_path, "--plugin", "acme.py", "-o", "a.pcapng", "--opcode", "ACME_PROBE", "--cases", 600)
+    comments = " ".join(frame.comment for frame in ibwire.read(tmp_path / "a.pcapng"))
+    assert (report["headers"]["acme"] > 300, "it has no Acme" in comments, "acme." in comments) == (True, True, True)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "choose one"),
+        ("-o a.pcap", "comments"),
+        (f"-o {PCAPS}", "new or empty"),
+        ("-o a --mutator cutt", "did you mean cut"),
+        ("-o a --link token-ring", "no link"),
+        ("-o a --service XY", "no such service"),
+        ("-o a --opcode 0x18", "no defined opcode"),
+        ("-o a --link native --mutator ip-options", "none of the mutators"),
+        ("-o a --conversations --service RD", "a conversation is on"),
+        (f"-o a --from {PCAPS}/README.md", "README.md"),
+        ("--target missing.py:parse", "cannot load"),
+        (f"--target {PLANTED}:nothing", "no function"),
+        (f"--target {PLANTED}:parse --allow 1", "exception's name"),
+        ("--target builtins:len --compare", "dict of fields"),
+        ("--run ./missing", "cannot run"),
+    ],
+)
+def test_wrong_usage(tmp_path, words, message):
+    done = ibwire_command("fuzz", *words.split(), cwd=tmp_path)
+    assert (done.returncode, message in done.stderr, "Traceback" in done.stderr, list(tmp_path.iterdir())) == (
+        2,
+        True,
+        False,
+        [],
+    )

@@ -149,7 +149,7 @@ def _read_plain(text: str) -> bytes:
         raise word_at(at).error(_ODD_DIGITS)
     if wrapped and sum(map(len, digits)) % 2:
         last = max(index for index, word in enumerate(words) if len(word) % 2)
-        raise _Line(lines[last].number, words[last]).error(_ODD_DIGITS)
+        raise word_at(len(spaced) - len(spaced.split(maxsplit=last)[-1])).error(_ODD_DIGITS)
     if words:
         _refuse_columns(lines[0], len(spaced.lstrip().partition("\n")[0].split()), words, digits)
     return bytes.fromhex("".join(digits))

@@ -30,10 +30,10 @@ def packet_of(failure):
 def test_five_planted_bugs_are_found_shrunk_and_replayed(tmp_path):
     report = fuzz(tmp_path, "--target", f"{PLANTED}:parse", "--allow", "RejectedError", "--cases", BUDGET)
     found = {failure["place"].split()[0].rstrip(","): failure for failure in report["failures"]}
-    assert sorted(found) == ["IndexError", "SIGABRT", "ValueError", "error", "planted.py"]
+    assert sorted(found) == ["IndexError", "SIGABRT", "ValueError", "planted.py", "struct.error"]
     assert len(report["failures"]) == 5
     short, underflow, table, loop, abort = (
-        packet_of(found[key]) for key in ("error", "ValueError", "IndexError", "planted.py", "SIGABRT")
+        packet_of(found[key]) for key in ("struct.error", "ValueError", "IndexError", "planted.py", "SIGABRT")
     )
     assert short.stop.layer == "reth"
     assert (underflow.bth.pad_count, underflow.payload) == (1, b"")
@@ -159,6 +159,24 @@ def test_a_program(tmp_path, given_as):
     assert {path.suffix for path in (tmp_path / "ibwire-failures").iterdir()} == {".bin", ".pcapng"}
 
 
+@needs_program("gcc")
+def test_a_sanitizer_is_heard_whatever_the_status(tmp_path):
+    source = (
+        "#include <stdio.h>\nint main(void) { int n = 0; while (getchar() >= 0) n++; return (1 << (n - 28)) != 0; }"
+    )
+    run("gcc", "-fsanitize=undefined", "-xc", "-", "-o", tmp_path / "parser", input=source)
+    words = ["--link", "roce-v2", "--opcode", 17, "--mutator", "none", "--cases", 3]
+    (failure,) = fuzz(tmp_path, "--run", "./parser", "--allow", 1, *words)["failures"]
+    assert "shift exponent 34" in failure["detail"]
+
+
+@pytest.mark.parametrize("name", ["folder", "a.pcapng"])
+@pytest.mark.parametrize("kind", [[], ["--conversations"]])
+def test_a_corpus_replays(tmp_path, name, kind):
+    fuzz(tmp_path, "-o", name, "--cases", 5, *kind)
+    assert fuzz(tmp_path, "--target", "builtins:len", "--replay", name, *kind)["cases"] == 5
+
+
 def test_a_programs_fields(tmp_path):
     command = """echo '{"infiniband.bth.psn": "0x0", "aeth.msn": null, "bth.opcode": "RC_SEND_ONLY"}'"""
     report = fuzz(tmp_path, "--run", command, "--compare", "--opcode=4", "--mutator=none", "--cases", 20)
@@ -169,7 +187,9 @@ def test_conversations(tmp_path):
     (tmp_path / "tracker.py").write_text(
         "def feed(frames):\n    assert len(set(frames)) == len(frames), 'seen twice'\n"
     )
-    (failure,) = fuzz(tmp_path, "--target", "tracker:feed", "--conversations", "--cases", 60)["failures"]
+    (failure,) = fuzz(
+        tmp_path, "--target", "tracker:feed", "--conversations", "--mutator=duplicate", "--mutator=drop", "--cases", 20
+    )["failures"]
     assert (failure["mutator"], len(failure["packets"]) <= 3) == ("duplicate", True)
     assert ibwire_command(*shlex.split(failure["replay"])[1:], cwd=tmp_path).returncode == 1
 
@@ -204,6 +224,10 @@ def test_a_users_header_is_fuzzed_too(tmp_path):
         (f"--target {PLANTED}:nothing", "no function"),
         (f"--target {PLANTED}:parse --allow 1", "exception's name"),
         ("--target builtins:len --compare", "dict of fields"),
+        (f"--target {PLANTED}:skip_to", "one argument"),
+        ("--target ast:walk", "generator"),
+        (f"--target {PLANTED}:parse --failures {PLANTED}", "cannot save"),
+        ("-o a --seconds nan", "a number"),
         ("--run ./missing", "cannot run"),
     ],
 )

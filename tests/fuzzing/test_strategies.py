@@ -18,9 +18,10 @@ rdma_packets = fuzzing.rdma_packets()
 any_packets = st.one_of(rdma_packets, rdma_packets, rdma_packets, fuzzing.flow_control_packets())
 # These are about the capture or about RD's numbers, and say nothing against a packet.
 NO_FAULT = {"capture.no_rdma", "opcode.rd_or_dc"}
-STILL_LEGAL = ("boundary", "pad-bytes", "reserved-bits", "trailer")
+STILL_LEGAL = ("pad-bytes", "trailer", "vlan-tags")
 # Only a receiver could tell these from another well-formed packet, at least at times.
-UNCERTAIN = ("bit-flip", "extra-header", "pad-count", "reserved-value")
+SOMETIMES_CERTAIN = ("extra-header", "ip-header-length", "pad-count", "reserved-value")
+UNCERTAIN = ("bit-flip", "boundary", "reserved-bits", *SOMETIMES_CERTAIN)
 
 
 def findings(*packets):
@@ -44,14 +45,13 @@ def test_check_finds_what_a_mutator_did(name, data):
     assert case.finding or name in STILL_LEGAL + UNCERTAIN
     if case.finding:
         assert case.finding in found, case.description
-    if name in ("pad-bytes", "trailer"):
+    if name in STILL_LEGAL:
         assert found == set()
-    # CRCs stay good unless they are the point, or a length no longer says where they are.
-    if name != "bad-crc" and not name.startswith("length"):
+    if name != "bad-crc":
         assert not {code for code in found if "crc" in code}
 
 
-@pytest.mark.parametrize("name", [name for name in UNCERTAIN if name != "bit-flip"])
+@pytest.mark.parametrize("name", SOMETIMES_CERTAIN)
 def test_an_uncertain_mutator_is_certain_at_times(name):
     case = find(
         fuzzing.mutated_packets(any_packets, name),
@@ -115,8 +115,9 @@ def test_a_conversation_is_whole(packets):
 
 @pytest.mark.parametrize("name", SEQUENCE_MUTATORS)
 @settings(max_examples=20)
-@given(packets=fuzzing.conversations(), data=st.data())
-def test_sequence_mutators(name, packets, data):
+@given(data=st.data())
+def test_sequence_mutators(name, data):
+    packets = data.draw(fuzzing.conversations().filter(SEQUENCE_MUTATORS[name].positions))
     after = list(data.draw(fuzzing.mutated_conversations(st.just(packets), name)).packets)
     psns, new_psns = ([packet.bth.psn for packet in each] for each in (packets, after))
     assert findings(*after) == set()
@@ -132,6 +133,9 @@ def test_sequence_mutators(name, packets, data):
                 psns[0],
                 2,
             )
+        case "nak":
+            (nak,) = set(after) - set(packets)
+            assert (nak.aeth.kind != 0, after[after.index(nak) + 1].bth.psn) == (True, nak.bth.psn)
         case "psn-wrap":
             assert 0 in new_psns
             assert any(psn > 2**24 - 64 for psn in new_psns)

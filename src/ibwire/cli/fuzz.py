@@ -1,6 +1,7 @@
 """`ibwire fuzz`"""
 
 import importlib
+import math
 import os
 import runpy
 import shlex
@@ -13,15 +14,17 @@ from typing import Any
 import click
 
 from ibwire.cli import options
-from ibwire.cli.console import say, say_json, style_for
+from ibwire.cli.console import complain, say, say_json, style_for
 from ibwire.cli.reading import captured, source_of
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.errors import TargetError
+from ibwire.errors import Error, TargetError
 from ibwire.fuzzing import plans, storage
 from ibwire.fuzzing.campaign import Budget, Campaign, Report, drawn
+from ibwire.fuzzing.function_target import FunctionTarget
 from ibwire.fuzzing.mutators import MUTATORS
+from ibwire.fuzzing.program_target import ProgramTarget
 from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS
-from ibwire.fuzzing.targets import CallableTarget, Options, ProgramTarget, Target
+from ibwire.fuzzing.targets import Options, Target
 from ibwire.plugins import loaded_files
 from ibwire.render.fuzz_report import fuzz_json, fuzz_text
 
@@ -104,6 +107,8 @@ def fuzz(**given: Any) -> int:
         inputs = [source_of(given["capture"])] if given["capture"] else []
         storage.write_corpus(given["corpus"], cases, are_conversations=given["conversations"], inputs=inputs)
         return _show(report, given)
+    if not given["replay"]:
+        storage.require_writable(given["folder"])
     try:
         with closing(_target(given)) as target:
             campaign = Campaign(target, report, given["timeout"])
@@ -111,9 +116,14 @@ def fuzz(**given: Any) -> int:
                 campaign.replay(storage.saved_cases(given["replay"], are_conversations=given["conversations"]))
             else:
                 campaign.run(_plan(given), budget)
-    except KeyboardInterrupt:
-        _show(report, given)
+    except (KeyboardInterrupt, Error) as error:
+        if report.failures or isinstance(error, KeyboardInterrupt):
+            _show(report, given)
         raise
+    if report.cases and report.rejected == report.cases:
+        complain("warning: the target refused every case; does --link give it the kind of frame that it reads?")
+    elif given["compare"] and not report.compared:
+        complain("warning: the target gave no fields, so nothing was compared")
     return _show(report, given)
 
 
@@ -123,6 +133,8 @@ def _check_usage(given: dict[str, Any]) -> None:
 
     if len(has("corpus", "function", "program")) != 1:
         raise click.UsageError("choose one of -o, --target and --run")
+    if any(math.isnan(given[name] or 0) for name in ("timeout", "seconds")):
+        raise click.UsageError("--timeout and --seconds take a number")
     if given["corpus"] and has("compare", "allowed", "replay"):
         raise click.UsageError("--compare, --allow and --replay need a target: --target or --run")
     if given["capture"] and has("conversations", "links", "services", "opcodes", "replay"):
@@ -155,7 +167,7 @@ def _opcode(word: str) -> int | str:
 def _target(given: dict[str, Any]) -> Target:
     settings = Options(given["allowed"], given["compare"], given["conversations"])
     if given["function"]:
-        return CallableTarget(_load(given["function"]), settings)
+        return FunctionTarget(_load(given["function"]), settings)
     try:
         words = shlex.split(given["program"])
     except ValueError as error:

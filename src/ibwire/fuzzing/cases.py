@@ -13,7 +13,7 @@ class Case(NamedTuple):
     packets: tuple[Packet, ...]
     mutator: str = UNMUTATED
     description: str = "well formed"
-    # The code that `check` gives the packet; None if it is still legal, or if only a receiver could tell.
+    # The code that `check` gives the packet; None if it is legal, or if what `check` says depends on more.
     finding: str | None = None
 
     @property

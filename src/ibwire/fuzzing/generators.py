@@ -38,7 +38,8 @@ LINK_FAMILIES = {
 }
 
 _LONGEST_TAIL = 40
-_PAYLOAD_SIZES = (*range(66), 255, *MTUS, MTUS[-1] - 1)
+_SMALL_PAYLOAD = 65
+_MAD_SIZE = 256
 
 
 def several(given: Any) -> list[Any]:
@@ -63,7 +64,9 @@ def opcodes_of(opcode: OneOrMore[str | int], service: OneOrMore[str | int]) -> l
     """The simplest first: those with few headers, that need no payload."""
     services, field = services_of(service), BTH._spec.fields["opcode"]
     wanted = [field.raw(each) for each in several(opcode)] or list(OPERATIONS)
-    opcodes = [each for each in wanted if each in OPERATIONS and (not services or service_of(each) in services)]
+    if undefined := [each for each in wanted if each not in OPERATIONS]:
+        raise EncodeError(f"{undefined[0]:#04x} is no defined opcode; the mutator unknown-opcode gives those")
+    opcodes = [each for each in wanted if not services or service_of(each) in services]
     if not opcodes:
         raise EncodeError("no defined opcode fits the opcodes and services that were asked for")
     return sorted(opcodes, key=lambda each: (0 not in OPERATIONS[each].payload.sizes, len(chain(each)), each))
@@ -118,12 +121,26 @@ def defined_values(member: Field) -> list[int] | None:
     return None if len(defined) == len(every) else sorted(defined, key=lambda value: (value != member.default, value))
 
 
+@cache
+def _families(member: Field) -> list[list[int]]:
+    """The defined values, by the first word of their meaning, so that five NAKs are not lost among 64 ACKs."""
+    families: dict[str, list[int]] = {}
+    for value in defined_values(member) or ():
+        families.setdefault(member.explain(value).partition(" ")[0], []).append(value)
+    return list(families.values())
+
+
+def _defined_value(choices: Choices, member: Field) -> Any:
+    if families := _families(member):
+        return choices.pick(member.name, choices.pick(f"{member.name}.family", families))
+    return any_value(choices, member)
+
+
 def valid_header(choices: Choices, cls: type[H], given: Mapping[str, Any], *, options: bool = True) -> H:
     fields = _tail(choices, cls._spec) if options else {}
     for member in cls._spec.fixed:
         if is_free(member) and member.attribute not in given:
-            defined = defined_values(member)
-            fields[member.attribute] = choices.pick(member.name, defined) if defined else any_value(choices, member)
+            fields[member.attribute] = _defined_value(choices, member)
     return cls(**fields | dict(given))
 
 
@@ -135,14 +152,23 @@ def payload_of(choices: Choices, size: int, label: str = "payload") -> bytes:
 
 def headers_named(names: Iterable[str]) -> set[type[Header]]:
     """The headers that these fields are in; of several with one Wireshark name, the first."""
-    groups = (catalogue.lookup(name)[0].name.partition(".")[0] for name in names)
+    groups = (catalogue.lookup(name)[0].name.partition(".")[0] for name in names if name != "payload")
     return {catalogue.SPECS[group].cls for group in groups if group in catalogue.SPECS}
+
+
+def _payload_size(choices: Choices, allowed: Payload) -> int:
+    if not isinstance(sizes := allowed.sizes, range):
+        return choices.pick("payload.length", [size for size in (0, 8, *MTUS) if size in sizes])
+    most = choices.pick("payload.most", (sizes[-1], _SMALL_PAYLOAD, _SMALL_PAYLOAD, *MTUS[:2]))
+    return choices.number("payload.length", sizes[0], most)
 
 
 def rdma_packet(choices: Choices, link: str, opcode: int) -> Packet:
     carriers, allowed = CARRIERS[link], OPERATIONS[opcode].payload
-    size = choices.pick("payload.length", [size for size in _PAYLOAD_SIZES if size in allowed.sizes])
-    transport: list[Header] = [bth := valid_header(choices, BTH, {"opcode": opcode})]
+    size, given = _payload_size(choices, allowed), {"opcode": opcode}
+    if service_of(opcode) == Service.UD and choices.pick("management", (False, True)):
+        size, given["dest_qp"] = _MAD_SIZE, choices.pick("management.qp", (1, 0) if LRH in carriers else (1,))
+    transport: list[Header] = [bth := valid_header(choices, BTH, given)]
     for cls in chain(opcode):
         is_part = cls is RETH and allowed in (Payload.MTU, Payload.NONE)
         given = {"dma_length": choices.number("reth.dma_length", size and size + 1, 2**32 - 1)} if is_part else {}
@@ -153,6 +179,8 @@ def rdma_packet(choices: Choices, link: str, opcode: int) -> Packet:
         given = {name: value for name, value in edge.when.items() if not cls._spec.fields[name].role}
         if cls is LRH:
             given["vl"] = choices.number("lrh.vl", 0, MANAGEMENT_VL - 1) if bth.dest_qp else MANAGEMENT_VL
+        if cls is UDP and choices.pick("udp.checksum", (False, True)):
+            given["checksum"] = 0
         headers.append(valid_header(choices, cls, given, options=False))
     return Packet(headers + transport, payload_of(choices, size))
 

@@ -62,7 +62,9 @@ def packet_plan(
     link: OneOrMore[str], service: OneOrMore[str | int], opcode: OneOrMore[str | int], mutator: OneOrMore[str]
 ) -> Plan:
     names = mutators_of(mutator, MUTATORS)
-    if several(link) == ["flow-control"]:
+    if "flow-control" in several(link):
+        if len(several(link)) > 1 or several(opcode) or several(service):
+            raise EncodeError("link packets have no opcode or service, and are fuzzed apart from other links")
         return lambda choices: mutate(generators.flow_control_packet(choices, "link"), names, choices)
     links, opcodes = generators.links_of(link), generators.opcodes_of(opcode, service)
     links += [name for name in links if name == _COMMON_LINK] * _MORE_OFTEN

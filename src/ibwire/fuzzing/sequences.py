@@ -6,8 +6,8 @@ from typing import NamedTuple
 from ibwire.craft import Connection, End
 from ibwire.fuzzing.cases import Case
 from ibwire.fuzzing.choices import Choices
-from ibwire.fuzzing.generators import CARRIERS, payload_of
-from ibwire.headers import BTH, GRH, LRH, VLAN, IPv4, Opcode, Service
+from ibwire.fuzzing.generators import CARRIERS, defined_values, payload_of
+from ibwire.headers import AETH, BTH, GRH, LRH, VLAN, AckKind, IPv4, Opcode, Service
 from ibwire.headers.operations import MTUS, OPERATIONS
 from ibwire.registry.packet import Packet
 
@@ -163,3 +163,23 @@ def _middle_without_first(packets: list[Packet], at: int, choices: Choices) -> s
     kept = [header for header in first.headers if type(header) not in OPERATIONS[first.bth.opcode].headers]
     packets[at] = Packet(kept, first.payload).replace({"bth.opcode": middle})
     return f"packet {at + 1} is a Middle with no First"
+
+
+@_mutator(
+    lambda packets: [
+        at
+        for at, packet in enumerate(packets)
+        if packet.bth.opcode.name.endswith("C_ACKNOWLEDGE") and not packet.atomicacketh
+    ]
+)
+def _nak(packets: list[Packet], at: int, choices: Choices) -> str:
+    """A request gets a NAK or an RNR NAK, and is sent again"""
+    start = max((before + 1 for before in range(at) if OPERATIONS[packets[before].bth.opcode].response), default=0)
+    ack, refusals = (
+        packets[at],
+        [each for each in defined_values(AETH._spec.fields["syndrome"]) or () if AETH(each).kind],
+    )
+    kind = choices.pick("nak.kind", (AckKind.NAK, AckKind.RNR_NAK))
+    aeth = AETH(choices.pick("nak", [each for each in refusals if AETH(each).kind == kind]), max(0, ack.aeth.msn - 1))
+    packets[at:at] = [ack.replace({"bth.psn": packets[start].bth.psn}, aeth=aeth), *packets[start:at]]
+    return f"packet {at + 1} refuses packet {start + 1}: {aeth.summary()}"

@@ -4,10 +4,13 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 from ibwire.capture import Record, atomic_output, write_records
+from ibwire.capture.limits import MAX_RECORD_SIZE
 from ibwire.capture.output import Inputs, reporting_failure
+from ibwire.codec.guess import guess_link
 from ibwire.errors import CaptureError
 from ibwire.files import read
 from ibwire.fuzzing.campaign import Failure
@@ -60,13 +63,34 @@ def save_failure(folder: Path, failure: Failure, *, is_conversation: bool) -> Pa
     return path
 
 
+def require_writable(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise CaptureError(f"{folder}: cannot save failures there")
+
+
 def saved_cases(path: Path, *, are_conversations: bool) -> Iterator[Case]:
-    """From a capture, or each pcapng of a folder: each frame, or each file as one conversation."""
-    paths = sorted(path.glob("*.pcapng")) if path.is_dir() else [path]
-    if not paths:
-        raise CaptureError(f"{path}: there is no .pcapng in it to replay")
+    """From a capture, a file of bare bytes, or a folder of either."""
+    kinds = (sorted(path.glob(pattern)) for pattern in ("*.pcapng", "*.pcap", "*.bin")) if path.is_dir() else [[path]]
+    if not (paths := next(filter(None, kinds), None)):
+        raise CaptureError(f"{path}: there is no .pcapng, .pcap or .bin in it to replay")
     for each in paths:
-        if not are_conversations:
+        if each.suffix == ".bin" and each.is_file():
+            yield Case((guess_link(_bare_bytes(each)).packet,), "replay", str(each))
+        elif are_conversations:
+            # The frames of one of our cases share a comment.
+            for _, frames in groupby(read(each), lambda frame: frame.comment):
+                yield Case(tuple(frame.packet for frame in frames), "replay", str(each))
+        else:
             yield from (Case((frame.packet,), "replay", f"frame {frame.number} of {each}") for frame in read(each))
-        elif packets := tuple(frame.packet for frame in read(each)):
-            yield Case(packets, "replay", str(each))
+
+
+def _bare_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_RECORD_SIZE + 1)
+    except OSError as error:
+        raise CaptureError(f"{path}: cannot read: {error.strerror}") from None
+    if len(data) > MAX_RECORD_SIZE:
+        raise CaptureError(f"{path}: a packet is past the limit of {MAX_RECORD_SIZE} bytes")
+    return data

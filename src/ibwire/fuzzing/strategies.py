@@ -68,7 +68,7 @@ def rdma_packets(
     service: OneOrMore[str | int] = None,
     fields: Mapping[str, Any] | None = None,
 ) -> st.SearchStrategy[Packet]:
-    """Well-formed packets with a BTH. They have each of `fields`, set to the value or strategy given for it."""
+    """Well-formed packets with a BTH, in which `fields` are then set to the values or strategies given."""
     needed = generators.headers_named(fields or {})
     links, opcodes = generators.links_of(link), generators.opcodes_of(opcode, service)
     fitting = {name: [each for each in opcodes if needed <= {*CARRIERS[name], BTH, *chain(each)}] for name in links}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.patcher import resealed
 from ibwire.codec.places import Placed
 from ibwire.fuzzing.choices import Choices
 from ibwire.fuzzing.generators import payload_of, valid_header
@@ -12,8 +13,9 @@ from ibwire.headers.extensions import WHOLE_WRITES
 from ibwire.headers.operations import MTUS, OPERATIONS, Payload
 from ibwire.registry.fields import Field
 from ibwire.registry.roles import Length
+from ibwire.rewriting.assignments import repair
 
-_WRONG_SIZES = (0, 4, 1, 7, 9, 16, 252, 255, 257, 260, 1020, MTUS[-1] + 1, MTUS[-1] + 4)
+_WRONG_SIZES = (0, 4, 1, 7, 9, 16, 252, 255, 257, 260, 1020, MTUS[-1] + 1, MTUS[-1] + 4, 8000)
 
 
 def _is_certain(packet: DecodedPacket) -> bool:
@@ -30,6 +32,12 @@ def _lengths(packet: DecodedPacket) -> Iterator[tuple[Placed, Field, Length]]:
     return ((placed, *pair) for placed in packet._stack.carriers for pair in placed.spec.with_role(Length))
 
 
+def _lying(packet: DecodedPacket, *writes: tuple[Placed, Field, int]) -> DecodedPacket:
+    """With a good CRC where the false length puts it, and where it can also be, one at the packet's real end."""
+    moved = repair(written(packet, *writes))
+    return repair(packet._with_bytes(resealed(packet, bytearray(bytes(moved)))))
+
+
 def _reaching(placed: Placed, role: Length, end: int) -> int:
     """The least value with which a length reaches `end`."""
     return -(-(end - (placed.start if role.counts_header else placed.stop)) // role.unit)
@@ -42,7 +50,7 @@ def _length_mismatch(packet: DecodedPacket, choices: Choices) -> Change:
     right, least = packet[member.name], _reaching(placed, role, packet._stack.carriers[-1].stop)
     nearby = choices.pick("lie.by", (1, -1, WORD, -WORD, None))
     value = max(least, right + nearby) if nearby else other_value(choices, "lie.value", member, right, least)
-    return Change(written(packet, (placed, member, value)), f"{member.name} is {value}, not {right}", "length.mismatch")
+    return Change(_lying(packet, (placed, member, value)), f"{member.name} is {value}, not {right}", "length.mismatch")
 
 
 @mutator(lambda packet: packet.bth and packet._stack.bounds)
@@ -53,7 +61,7 @@ def _length_short(packet: DecodedPacket, choices: Choices) -> Change:
     # An outer length that is merely less than an inner one would be a mismatch.
     stop = packet._stack.carriers[-1].stop if placed == framing[-1][0] else framing[-1][0].stop
     value = choices.number("lie.value", 0, _reaching(placed, role, stop) - 1)
-    return Change(written(packet, (placed, member, value)), f"{member.name} is only {value}", "length.short")
+    return Change(_lying(packet, (placed, member, value)), f"{member.name} is only {value}", "length.short")
 
 
 @mutator(lambda packet: packet.bth and packet._stack.bounds)
@@ -66,7 +74,7 @@ def _length_long(packet: DecodedPacket, choices: Choices) -> Change:
     more = WORD * choices.number("lie.value", least, max(least, room // WORD))
     writes = [(placed, member, packet[member.name] + more // role.unit) for placed, member, role in lengths]
     description = f"its lengths declare {more} bytes too many"
-    return Change(written(packet, *writes), description, "length.long" if packet.lrh else "capture.cut")
+    return Change(_lying(packet, *writes), description, "length.long" if packet.lrh else "capture.cut")
 
 
 def _lacks(packet: DecodedPacket) -> bool:

@@ -58,8 +58,8 @@ def fields_of(packet: DecodedPacket, wanted: Callable[[Field], object]) -> list[
     return [(placed, member) for placed in _subject(packet) for member in placed.spec.fixed if wanted(member)]
 
 
-def written(packet: DecodedPacket, *writes: tuple[Placed, Field, int]) -> Packet:
-    """With other bits in place. CRCs are computed where they were, so a lying length leaves them there."""
+def written(packet: DecodedPacket, *writes: tuple[Placed, Field, int]) -> DecodedPacket:
+    """With other bits in place, and the CRCs made good where they were."""
     data = bytearray(bytes(packet))
     for placed, member, value in writes:
         placed.bits(member).write(data, value)

@@ -6,11 +6,14 @@ from ibwire.codec.places import Placed
 from ibwire.fuzzing.choices import Choices, boundaries
 from ibwire.fuzzing.generators import defined_values, is_free
 from ibwire.fuzzing.mutators.tools import WORD, Change, fields_of, mutator, other_value, written
-from ibwire.headers import AETH, BTH, IPv4
+from ibwire.headers import AETH, BTH, VLAN, Ethernet, EtherType, IPv4, IPv6, IPv6Extension
 from ibwire.headers.operations import label
 from ibwire.registry.catalogue import SPECS
 from ibwire.registry.fields import Field
+from ibwire.registry.header import Header
+from ibwire.registry.packet import Packet
 from ibwire.registry.roles import MessageLength
+from ibwire.rewriting.assignments import repair
 
 
 def _is_plain(member: Field) -> bool:
@@ -118,11 +121,50 @@ def _bad_checksum(packet: DecodedPacket, choices: Choices) -> Change:
     return Change(packet.replace({"ipv4.checksum": value}), f"ipv4.checksum is {value:#06x}", "checksum.bad")
 
 
-@mutator(_over_ipv4)
+def _over_ip(packet: DecodedPacket) -> bool:
+    return any(placed.spec.cls in (IPv4, IPv6) for placed in packet._stack.carriers)
+
+
+def _inserted(packet: DecodedPacket, after: type[Header], *more: Header) -> Packet:
+    headers = packet.headers
+    at = 1 + max(position for position, header in enumerate(headers) if isinstance(header, after))
+    return (Packet([*headers[:at], *more, *headers[at:]]) / packet.payload).replace(trailer=packet.trailer)
+
+
+@mutator(_over_ip)
 def _ip_options(packet: DecodedPacket, choices: Choices) -> Change:
-    """IPv4 has options, so the BTH is not at its usual place"""
-    size = WORD * choices.number("options", 1, 10)
-    return Change(packet.replace({"ipv4.options": b"\1" * size}), f"it has {size} bytes of IPv4 options", "ip.options")
+    """IPv4 has options, or IPv6 an extension header, so the BTH is not at its usual place"""
+    count = choices.number("options", 1, 10)
+    if _over_ipv4(packet):
+        new = packet.replace({"ipv4.options": b"\1" * WORD * count})
+    else:
+        new = _inserted(packet, IPv6, IPv6Extension(data=bytes(8 * count - 2)))
+    return Change(new, f"it has {len(bytes(new)) - packet.captured_length} bytes of IP options", "ip.options")
+
+
+@mutator(_over_ipv4)
+def _ip_header_length(packet: DecodedPacket, choices: Choices) -> Change:
+    """The IPv4 header lies about its own size"""
+    ((placed, member),) = fields_of(packet, lambda member: member is IPv4._spec.fields["ihl"])
+    value = other_value(choices, "lie.value", member, packet.ipv4.ihl)
+    finding = "length.short" if WORD * value < IPv4._spec.size else None
+    return Change(repair(written(packet, (placed, member, value))), f"{member.name} is {value}", finding)
+
+
+@mutator(_over_ipv4)
+def _fragment(packet: DecodedPacket, choices: Choices) -> Change:
+    """The IPv4 header says that the packet is a fragment"""
+    offset = choices.number("fragment", 0, 2 ** (IPv4._spec.fields["fragment_offset"].form.bits or 0) - 1)
+    new = packet.replace({"ipv4.fragment_offset": offset, "ipv4.more_fragments": not offset})
+    return Change(new, f"it is marked as the fragment at byte {8 * offset}", "capture.fragments")
+
+
+@mutator(lambda packet: packet.bth and packet.ethernet)
+def _vlan_tags(packet: DecodedPacket, choices: Choices) -> Change:
+    """It has several VLAN tags, which is legal"""
+    count, outer = choices.number("tags", 2, 8), choices.pick("tags.type", (EtherType.VLAN, EtherType.QINQ))
+    new = _inserted(packet, Ethernet, *[VLAN()] * count).replace({"ethernet.ethertype": outer})
+    return Change(new, f"it has {count} more VLAN tags")
 
 
 @mutator(lambda packet: True)

@@ -70,7 +70,7 @@ def test_mutators_reach_inside_any_wrapper(wrapper, packet, data):
 
 
 def test_packets_shrink_to_the_defaults():
-    smallest = find(rdma_packets, lambda packet: packet.bth.psn > 5)
+    smallest = find(fuzzing.rdma_packets("roce-v2", "RC_SEND_ONLY"), lambda packet: packet.bth.psn > 5)
     assert smallest == Ethernet() / IPv4() / UDP() / BTH(psn=6)
 
 

@@ -178,7 +178,9 @@ def rdma_packet(choices: Choices, link: str, opcode: int) -> Packet:
         edge = cls._spec.edges_to(following._spec)[0]
         given = {name: value for name, value in edge.when.items() if not cls._spec.fields[name].role}
         if cls is LRH:
-            given["vl"] = choices.number("lrh.vl", 0, MANAGEMENT_VL - 1) if bth.dest_qp else MANAGEMENT_VL
+            # Drawn even if it is not used, or hypothesis would shrink to QP 0 to save the draw.
+            data_vl = choices.number("lrh.vl", 0, MANAGEMENT_VL - 1)
+            given["vl"] = data_vl if bth.dest_qp else MANAGEMENT_VL
         if cls is UDP and choices.pick("udp.checksum", (False, True)):
             given["checksum"] = 0
         headers.append(valid_header(choices, cls, given, options=False))

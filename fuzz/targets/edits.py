@@ -55,7 +55,8 @@ def _anonymisation(old: DecodedPacket) -> None:
     opaque = new.payload + new.pad + new.trailer
     # Of a header that does not fit, the few fields that say what it is may stay.
     assert len(opaque) - opaque.count(0) <= (_MOST_TELLING_BYTES if old._blocked else 0)
-    if not old.rdeth:  # RD is told from DC by what would be its payload
+    # RD is told from DC by what would be its payload, and a BTH that is likely other data is zeroed.
+    if not old.rdeth and not (old["bth.version"] and old["icrc.status"] != "good"):
         assert (new._stack.placed, new.stop) == (old._stack.placed, old.stop)
 
 

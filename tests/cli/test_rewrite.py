@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import ibwire
 from ibwire.capture import Record, write_records
 from ibwire.fuzzing import rdma_packets
-from ibwire.headers import BTH, DETH, GRH, LRH, Opcode
+from ibwire.headers import BTH, DETH, GRH, LRH, UDP, Ethernet, IPv4, Opcode
 from ibwire.registry.privacy import Key
 from ibwire.rewriting.anonymiser import Anonymiser
 from ibwire.rewriting.assignments import Assignments, repair
@@ -128,10 +128,31 @@ def test_real_native_traffic_to_roce_and_back(tmp_path, target):
         ibwire.read(source), rewritten(tmp_path, tmp_path / "roce.pcap", "--to", "native"), strict=True
     ):
         assert transport(after.packet) == transport(before.packet)
-        assert [after[name] for name in ("lrh.slid", "lrh.dlid", "lrh.vl", "grh")] == [
-            before[name] for name in ("lrh.slid", "lrh.dlid", "lrh.vl", "grh")
-        ]
+        names = ("lrh.slid", "lrh.vl", "grh")
+        assert [after[name] for name in names] == [before[name] for name in names]
+        # Multicast groups are numbered afresh.
+        assert (
+            after["lrh.dlid"] >= 0xC000
+            if before["grh"] and before["lrh.dlid"] >= 0xC000
+            else after["lrh.dlid"] == before["lrh.dlid"]
+        )
         assert statuses(after.packet) == ["good", "good", None]
+
+
+def test_a_packet_already_on_that_link_is_copied():
+    packet = ibwire.decode(WRAPPERS["vxlan"](bytes(write_only()))[1])
+    assert Conversion("roce-v2")(packet) is packet
+
+
+def test_multicast_stays_multicast():
+    native = ibwire.decode(bytes(LRH(dlid=0xC005) / GRH(dgid="::ffff:239.129.1.2") / BTH()), "infiniband")
+    moved = Conversion("roce-v2")(native)
+    assert (moved.ethernet.dst, Conversion("native")(moved).lrh.dlid) == ("01:00:5e:01:01:02", 0xC000)
+
+
+def test_a_frame_that_its_mirror_cut_unwraps_as_cut():
+    cut = ibwire.decode(WRAPPERS["erspan2"](bytes(write_only(bytes(1024)))[:128])[1]).replace({"erspan.truncated": 1})
+    assert (unwrap(cut).captured_length, unwrap(cut).wire_length) == (128, 1098)
 
 
 def test_what_is_left_out_is_said(tmp_path):
@@ -240,7 +261,8 @@ class TestAnonymising:
             packet.captured_length,
             packet.wire_length,
         )
-        assert not any(new.payload + new.pad + new.trailer)
+        # A header that is cut keeps its kind and size.
+        assert sum(map(bool, new.payload + new.pad + new.trailer)) <= (4 if packet._blocked else 0)
 
     @given(st.binary(min_size=64, max_size=64), st.integers(0, 2**32 - 1), st.sampled_from([74, 100, 200]))
     def test_the_output_says_nothing_of_the_payload(self, payload, icrc, size):
@@ -270,6 +292,15 @@ class TestAnonymising:
         )
         assert over_ib.grh.sgid == f"::ffff:{over_ip.ipv4.src}" != "::ffff:192.0.2.1"
         assert (over_ib.deth.q_key, over_ib.bth.p_key, over_ip.reth.r_key == 7) == (0x80010000, 0xFFFF, False)
+
+    def test_text_sent_to_roces_port_goes(self):
+        packet = ibwire.decode(bytes(Ethernet() / IPv4() / UDP() / b"password=hunter2 for alice"))
+        assert not any(bytes(Anonymiser(b"key")(packet))[42:-4])
+
+    def test_a_guessed_address_gives_away_no_distant_one(self):
+        names = Pseudonyms(b"key")
+        low, high, higher = (names.memory(address, 64) - address for address in (8, 0x7F12_0000_0000, 0x7F13_0000_1000))
+        assert low != high == higher
 
     def test_short_values_are_mapped_one_to_one(self):
         names, kind = Pseudonyms(b"key"), Key(has_flag=True, common=(0, 127))

@@ -9,7 +9,7 @@ class Identity:
 
 @dataclass(frozen=True)
 class Host(Identity):
-    """A MAC address, an IP address or a GID. Implied by the address constructs."""
+    """A MAC address, an IP address, a GUID or a GID. Implied by the address constructs."""
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,9 @@ class Anonymiser:
         new = bytearray((int.from_bytes(data[:size]) & kept).to_bytes(size).ljust(len(data), b"\0"))
         for bits, mapping in mapped:
             bits.write(new, mapping(bits.read(data)))
+        if _only_looks_like_rdma(packet):
+            start = packet._stack.carriers[-1].start
+            new[start:size] = bytes(size - start)
         for seal in packet._stack.sums:
             # Not the checksum itself, which sums what was removed: only that there is one.
             new[seal.at + 1] = bool(seal.found(data))
@@ -76,6 +79,11 @@ class Anonymiser:
             case Key() as kind:
                 return lambda value: self._names.key(value, bits, kind)
         return None
+
+
+def _only_looks_like_rdma(packet: DecodedPacket) -> bool:
+    """Other data sent to RoCE's port, whose bytes would else be kept as a QP number and a PSN."""
+    return bool((bth := packet.bth) and bth.version) and packet.icrc.status != "good"
 
 
 def _is_safe(placed: Placed, member: Field) -> bool:

@@ -18,6 +18,7 @@ _LID_NETWORK = IPv4Network("198.18.0.0/16")
 _LID_MAC = bytes.fromhex("02000000")
 _NATIVE_LINKS = ("infiniband", "flow-control")
 _ASSIGNED_LIDS = range(0x100, 0xC000)
+_MULTICAST_LIDS = range(0xC000, 0xFFFF)
 
 
 def unwrap(packet: DecodedPacket) -> DecodedPacket:
@@ -37,15 +38,15 @@ def unwrap(packet: DecodedPacket) -> DecodedPacket:
     inner = max(frames + bare)
     start = stack.placed[inner].start if inner < len(stack.placed) else stack.size
     end = min(bound.end(data) for bound in stack.bounds if bound.floor <= start)
+    # A mirror that says that it cut the frame leaves the frame's own lengths to say how long it was.
+    size = max(end, packet.declared_length if packet["erspan.truncated"] else 0) - start
     if not bare:
-        return packet._with_bytes(data[start:end], "ethernet", end - start)
+        return packet._with_bytes(data[start:end], "ethernet", size)
     link_headers = packet.headers[
         frames[-1] if frames else 0 : min(at for at in networks if not frames or at > frames[-1])
     ]
     prefix = _announcing(link_headers, packet.headers[inner])
-    return packet._with_bytes(
-        prefix + data[start:end], "ethernet" if frames else packet.link, len(prefix) + end - start
-    )
+    return packet._with_bytes(prefix + data[start:end], "ethernet" if frames else packet.link, len(prefix) + size)
 
 
 def _announcing(link_headers: tuple[Header, ...], network: Header) -> bytes:
@@ -60,12 +61,12 @@ class Conversion:
 
     def __init__(self, target: str) -> None:
         self._target = target
-        self._lids: dict[IPv6Address, int] = {}
+        self._lids: dict[range, dict[IPv6Address, int]] = {}
 
     def __call__(self, packet: DecodedPacket) -> DecodedPacket | None:
         to_native = self._target == "native"
         stack, bth = packet._stack, packet.bth
-        if not bth or (to_native and packet.link in _NATIVE_LINKS):
+        if not bth or _kind_of(packet) == self._target:
             return packet if to_native == (packet.link in _NATIVE_LINKS) else None
         data, extents, start = bytes(packet), packet._measured(), stack.crcs[ICRC.name].stop
         end = extents.declared_end - sum(seal.crc.size for seal in stack.crcs.values())
@@ -93,12 +94,18 @@ class Conversion:
         octets = bytes.fromhex(mac.replace(":", ""))
         if octets.startswith(_LID_MAC):
             return int.from_bytes(octets.removeprefix(_LID_MAC))
-        if gid not in self._lids and len(self._lids) == len(_ASSIGNED_LIDS):
-            raise EncodeError("the capture has more addresses than a subnet has LIDs")
-        return self._lids.setdefault(gid, _ASSIGNED_LIDS[min(len(self._lids), len(_ASSIGNED_LIDS) - 1)])
+        pool = _MULTICAST_LIDS if _group_mac(gid) else _ASSIGNED_LIDS
+        assigned = self._lids.setdefault(pool, {})
+        if gid not in assigned:
+            if len(assigned) == len(pool):
+                raise EncodeError("the capture has more addresses than a subnet has LIDs")
+            assigned[gid] = pool[len(assigned)]
+        return assigned[gid]
 
     def _roce(self, packet: DecodedPacket) -> list[Header]:
         grh, link = _as_grh(packet), list(_link_headers(packet))
+        if packet.lrh and (group := _group_mac(IPv6Address(grh.dgid))):
+            link[0] = link[0].replace(dst=group)
         if self._target == "roce-v1":
             return [*link, grh]
         source, destination = (IPv6Address(gid).ipv4_mapped for gid in (grh.sgid, grh.dgid))
@@ -106,12 +113,20 @@ class Conversion:
         ip: Header = IPv6(src=grh.sgid, dst=grh.dgid, flow_label=grh.flow_label, hop_limit=grh.hop_limit, **marks)
         if source and destination:
             ip = IPv4(src=str(source), dst=str(destination), ttl=grh.hop_limit, **marks)
-        udp = UDP(checksum=0)
-        return [
-            *link,
-            ip,
-            udp.replace(src_port=packet.udp.src_port) if packet._stack.carriers[-2].spec.cls is UDP else udp,
-        ]
+        return [*link, ip, UDP(checksum=0)]
+
+
+def _kind_of(packet: DecodedPacket) -> str:
+    native, roce_v1, roce_v2 = TARGETS
+    return native if packet.lrh else roce_v2 if packet._stack.carriers[-2].spec.cls is UDP else roce_v1
+
+
+def _group_mac(gid: IPv6Address) -> str | None:
+    """Where Ethernet sends a multicast address (RFC 1112 and RFC 2464); None for any other."""
+    if not (gid.ipv4_mapped or gid).is_multicast:
+        return None
+    mac = 0x01005E << 24 | int(gid) % 2**23 if gid.ipv4_mapped else 0x3333 << 32 | int(gid) % 2**32
+    return mac.to_bytes(6).hex(":")
 
 
 def _gid_of(lid: int) -> IPv6Address:

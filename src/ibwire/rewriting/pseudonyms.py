@@ -8,6 +8,7 @@ from ibwire.registry.privacy import Key
 
 _ROUNDS = 10
 _PAGE = 4096
+_REGION_BITS = 40
 _IEEE_RESERVED = 0x0180C2000000  # sixteen addresses, among them those of PAUSE and LLDP
 _MAC_GROUP, _MAC_LOCAL = 1 << 40, 1 << 41
 _IPV4_MAPPED = 0xFFFF
@@ -17,13 +18,17 @@ _LINK_LOCAL = 0xFE80 << 48
 class Pseudonyms:
     def __init__(self, key: bytes) -> None:
         self._key = blake2b(key, person=b"ibwire").digest()
-        # One shift for all of memory keeps every distance and alignment. Its top bit keeps it from looking real.
-        self._shift = (self._hash("memory", 0, 62) | 1 << 62) // _PAGE * _PAGE
+        self._shift = lru_cache(maxsize=1024)(self._region_shift)
         self.host = lru_cache(maxsize=1 << 16)(self._host)
         self.key = lru_cache(maxsize=1 << 16)(self._secret)
 
     def memory(self, address: int, bits: int) -> int:
-        return address and (address + self._shift) % (1 << bits)
+        """Distances and alignment stay within a region. Guessing an address gives away its region alone."""
+        return address and (address + self._shift(address >> _REGION_BITS)) % (1 << bits)
+
+    def _region_shift(self, region: int) -> int:
+        # The high bit keeps the result from looking real.
+        return (self._hash("memory", region, 62) | 1 << 62) // _PAGE * _PAGE
 
     def _secret(self, value: int, bits: int, kind: Key) -> int:
         bits -= kind.has_flag
@@ -38,7 +43,7 @@ class Pseudonyms:
         """No address and the broadcast address stay. One of a size that we do not know becomes zero."""
         if address in (0, (1 << bits) - 1):
             return address
-        mapping = {32: self._ipv4, 48: self._mac, 128: self._ipv6}.get(bits)
+        mapping = {32: self._ipv4, 48: self._mac, 64: self._guid, 128: self._ipv6}.get(bits)
         return mapping(address) if mapping else 0
 
     def _mac(self, address: int) -> int:
@@ -62,7 +67,10 @@ class Pseudonyms:
         prefix, guid = divmod(address, 1 << 64)
         # The rest become unique local addresses, in fd00::/8.
         prefix = prefix if prefix == _LINK_LOCAL else 0xFD << 56 | self._hash("prefix", prefix, 56)
-        return prefix << 64 | self._hash("guid", guid, 64)
+        return prefix << 64 | self._guid(guid)
+
+    def _guid(self, guid: int) -> int:
+        return self._hash("guid", guid, 64)
 
     def _hash(self, purpose: str, value: int, bits: int) -> int:
         digest = blake2b(f"{purpose} {value}".encode(), key=self._key, digest_size=16).digest()

@@ -54,7 +54,7 @@ def scapys_own(header):
                 tc=header.traffic_class, fl=header.flow_label, hlim=header.hop_limit, src=header.src, dst=header.dst
             )
         case headers.UDP():
-            return UDP(sport=header.src_port)
+            return UDP(sport=header.src_port, chksum=header.checksum)
     return generated(header)
 
 

@@ -9,12 +9,11 @@ from typing import IO, NamedTuple
 from ibwire.analysis.diff_fields import parts, verdicts
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.stack import Stack
+from ibwire.craft.segments import PSNS
 from ibwire.frames import Frame
 from ibwire.headers import BTH
 from ibwire.headers.operations import OPERATIONS
 from ibwire.registry.roles import Checksum
-
-_PSNS = 2**24
 
 
 class Numbered(NamedTuple):
@@ -82,7 +81,7 @@ class Side:
         ends = [getattr(header, end) for header in addressed for end in header._spec.ends or ()]
         # Responses carry the PSNs of the other end's requests.
         flow = (*ends, bth.dest_qp, bth.opcode in OPERATIONS and OPERATIONS[bth.opcode].response)
-        return (bth.psn - self._first_psns.setdefault(flow, bth.psn)) % _PSNS
+        return (bth.psn - self._first_psns.setdefault(flow, bth.psn)) % PSNS
 
 
 @lru_cache(maxsize=4096)

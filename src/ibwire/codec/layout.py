@@ -104,7 +104,7 @@ def _fill(spec: Spec, position: int, following: Sequence[Spec]) -> Iterator[str]
             yield f"    {variable(member)} = {counted}"
         else:
             yield f"    {variable(member)}, odd = divmod({counted}, {length.unit})"
-        yield f"    if {variable(member)} > {_largest(member)}{' or odd' * (length.unit > 1)}:"
+        yield f"    if {variable(member)} > {member.largest}{' or odd' * (length.unit > 1)}:"
         yield f"        refuse(spec{position}.fields[{member.attribute!r}], {counted}, {length.unit})"
     yield f"size += {own}"
 
@@ -133,7 +133,7 @@ def _pack_tail(spec: Spec, *values: Any) -> tuple[tuple[int, ...], bytes, tuple[
         if (extent := member.extent) and counts[extent.sizer] is None and raw is not None:
             size, sizer = len(_octets(member, raw)), spec.fields[extent.sizer]
             count, odd = divmod(size - extent.base, extent.unit)
-            if odd or not 0 <= count <= _largest(sizer):
+            if odd or not 0 <= count <= sizer.largest:
                 raise EncodeError(f"{sizer.name} cannot describe {size} bytes of {member.name}")
             counts[extent.sizer] = count
     chunks = [
@@ -149,11 +149,7 @@ def _octets(member: Field, raw: Any) -> bytes:
     return raw.to_bytes(member.form.bits // 8) if isinstance(member.form, Unsigned) else raw  # type: ignore[no-any-return]
 
 
-def _largest(member: Field) -> int:
-    return (1 << (member.form.bits or 0)) - 1
-
-
 def _refuse(member: Field, size: int, unit: int) -> NoReturn:
-    most = unit * _largest(member)
+    most = unit * member.largest
     why = f"more than {most}" if size > most else f"not a multiple of {unit}"
     raise EncodeError(f"{member.name} cannot describe {size} bytes, which is {why}")

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 from ibwire import flow_control
 from ibwire.errors import EncodeError, UnknownNameError
 from ibwire.fuzzing.choices import Choices
-from ibwire.headers import BTH, GRH, LRH, RETH, UDP, VLAN, Ethernet, FlowControl, IPv4, IPv6, Service
+from ibwire.headers import BTH, GRH, LRH, RETH, UDP, VLAN, Ethernet, FlowControl, IPv4, IPv6, Pause, Service
 from ibwire.headers.flow_control import PRIORITIES
 from ibwire.headers.operations import MTUS, OPERATIONS, Payload, chain, service_of
 from ibwire.headers.routing import MANAGEMENT_VL
@@ -40,6 +40,8 @@ LINK_FAMILIES = {
 _LONGEST_TAIL = 40
 _SMALL_PAYLOAD = 65
 _MAD_SIZE = 256
+_LONGEST_MESSAGE = RETH._spec.fields["dma_length"].largest
+_MOST_QUANTA = Pause._spec.fields["quanta"].largest
 
 
 def several(given: Any) -> list[Any]:
@@ -171,7 +173,9 @@ def rdma_packet(choices: Choices, link: str, opcode: int) -> Packet:
     transport: list[Header] = [bth := valid_header(choices, BTH, given)]
     for cls in chain(opcode):
         is_part = cls is RETH and allowed in (Payload.MTU, Payload.NONE)
-        given = {"dma_length": choices.number("reth.dma_length", size and size + 1, 2**32 - 1)} if is_part else {}
+        given = (
+            {"dma_length": choices.number("reth.dma_length", size and size + 1, _LONGEST_MESSAGE)} if is_part else {}
+        )
         transport.append(valid_header(choices, cls, given))
     headers: list[Header] = []
     for cls, following in pairwise(list[type[Header]]([*carriers, BTH])):
@@ -196,8 +200,8 @@ def flow_control_packet(choices: Choices, kind: str) -> Packet:
             [valid_header(choices, FlowControl, {"vl": choices.number("flow_control.vl", 0, MANAGEMENT_VL - 1)})]
         )
     if kind == "pause":
-        return flow_control.pause_frame(choices.number("pause.quanta", 0, 0xFFFF))
+        return flow_control.pause_frame(choices.number("pause.quanta", 0, _MOST_QUANTA))
     enabled = [priority for priority in PRIORITIES if choices.pick(f"pfc.enable{priority}", (False, True))]
     return flow_control.pfc_frame(
-        {priority: choices.number(f"pfc.quanta{priority}", 0, 0xFFFF) for priority in enabled}
+        {priority: choices.number(f"pfc.quanta{priority}", 0, _MOST_QUANTA) for priority in enabled}
     )

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ibwire.craft import Connection, End
+from ibwire.craft.segments import PSNS
 from ibwire.fuzzing.cases import Case
 from ibwire.fuzzing.choices import Choices
 from ibwire.fuzzing.generators import CARRIERS, defined_values, payload_of
-from ibwire.headers import AETH, BTH, GRH, LRH, VLAN, AckKind, IPv4, Opcode, Service
+from ibwire.headers import AETH, GRH, LRH, RETH, VLAN, AckKind, IPv4, Opcode, Service
 from ibwire.headers.operations import MTUS, OPERATIONS
 from ibwire.registry.packet import Packet
 
 SERVICES = (Service.RC, Service.UC, Service.UD, Service.XRC)
 
-_PSNS = 2 ** (BTH._spec.fields["psn"].form.bits or 0)
 _MOST_MESSAGES = 6
 _MOST_PACKETS = 4
 
@@ -35,7 +35,7 @@ def _connection(choices: Choices, link: str, service: Service, mtu: int) -> Conn
     for number in (1, 2):
         ip = f"192.0.2.{number}" if IPv4 in carriers else f"2001:db8::{number}"
         # Away from the QP numbers that are for management and for multicast.
-        qpn, psn = choices.number(f"qpn{number}", 2, _PSNS - 2), choices.number(f"psn{number}", 0, _PSNS - 1)
+        qpn, psn = choices.number(f"qpn{number}", 2, PSNS - 2), choices.number(f"psn{number}", 0, PSNS - 1)
         ends.append(End(number, qpn, psn=psn) if carriers == (LRH,) else End(ip, qpn, psn=psn))
     kind = "infiniband" if LRH in carriers else "roce-v1" if GRH in carriers else "roce-v2"
     return Connection(*ends, service=service, link=kind, mtu=mtu, vlan=1 if VLAN in carriers else None)  # type: ignore[arg-type]
@@ -47,7 +47,10 @@ def _exchange(choices: Choices, label: str, connection: Connection, service: Ser
     verb = choices.pick(f"{label}.verb", verbs)
     whole = 0 if service is Service.UD else choices.number(f"{label}.packets", 0, _MOST_PACKETS - 1)
     data = payload_of(choices, whole * mtu + choices.number(f"{label}.size", 0, mtu), label)
-    va, r_key = 8 * choices.number(f"{label}.va", 0, 2**60), choices.number(f"{label}.r_key", 0, 2**32 - 1)
+    va, r_key = (
+        8 * choices.number(f"{label}.va", 0, 2**60),
+        choices.number(f"{label}.r_key", 0, RETH._spec.fields["r_key"].largest),
+    )
     if verb in ("send", "write"):
         immediate = choices.pick(f"{label}.immediate", (None, r_key))
         request = (
@@ -137,13 +140,13 @@ def _later_requests(packets: Sequence[Packet]) -> list[int]:
 def _shift(packets: list[Packet], like: Packet, start: int, by: int) -> None:
     for at, packet in enumerate(packets[start:], start):
         if _space(packet) == _space(like):
-            packets[at] = packet.replace({"bth.psn": (packet.bth.psn + by) % _PSNS})
+            packets[at] = packet.replace({"bth.psn": (packet.bth.psn + by) % PSNS})
 
 
 @_mutator(_later_requests)
 def _psn_jump(packets: list[Packet], at: int, choices: Choices) -> str:
     """The PSNs jump, forwards or backwards"""
-    _shift(packets, packets[at], at, by := choices.number("jump", 1, _PSNS - 1))
+    _shift(packets, packets[at], at, by := choices.number("jump", 1, PSNS - 1))
     return f"the PSNs jump by {by} at packet {at + 1}"
 
 

@@ -84,6 +84,11 @@ class Field(Entry):
     offset: int | None = None
 
     @property
+    def largest(self) -> int:
+        """The greatest number that its bits hold."""
+        return (1 << (self.form.bits or 0)) - 1
+
+    @property
     def may_be_none(self) -> bool:
         """It is computed unless given, or it is there only when a flag says so."""
         return self.role is not None or (self.extent is not None and self.form.bits is not None)

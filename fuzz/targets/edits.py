@@ -7,7 +7,7 @@ from random import Random
 
 import ibwire
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.rewriting.anonymiser import Anonymiser
+from ibwire.rewriting.anonymiser import Anonymiser, is_not_rdma
 from ibwire.rewriting.assignments import Assignments, repair
 from ibwire.rewriting.carriers import TARGETS, Conversion, unwrap
 from targets import samples
@@ -56,7 +56,7 @@ def _anonymisation(old: DecodedPacket) -> None:
     # Of a header that does not fit, the few fields that say what it is may stay.
     assert len(opaque) - opaque.count(0) <= (_MOST_TELLING_BYTES if old._blocked else 0)
     # RD is told from DC by what would be its payload, and a BTH that is likely other data is zeroed.
-    if not old.rdeth and not (old["bth.version"] and old["icrc.status"] != "good"):
+    if not old.rdeth and not is_not_rdma(old):
         assert (new._stack.placed, new.stop) == (old._stack.placed, old.stop)
 
 

@@ -5,9 +5,10 @@ from typing import Any
 
 from construct import BitsInteger, Bytes, Int8ub, Int16ub, Int32ub, Nibble, this
 
-from ibwire.declare import IPV4, IPV6, Checksum, Header, Host, field, header
+from ibwire.declare import IPV4, IPV6, Checksum, Header, field, header
 from ibwire.headers.ethernet import EtherType
 from ibwire.headers.ip import IPProtocol
+from ibwire.registry.privacy import HardwareAddress
 from ibwire.values import LinkAddress
 
 ETHERNET_HARDWARE, INFINIBAND_HARDWARE = 1, 32
@@ -27,7 +28,7 @@ def _link_address(address: bytes) -> str:
 
 
 def _hardware(doc: str) -> Any:
-    return field(Bytes(this.hardware_size), doc, default=bytes(6), identifies=Host(), meaning=_link_address)
+    return field(Bytes(this.hardware_size), doc, default=bytes(6), identifies=HardwareAddress(), meaning=_link_address)
 
 
 @header("arp", "Address Resolution Protocol", size=8, safe=True, closed=True)
@@ -144,7 +145,10 @@ class LinkAddressOption(Header):
     type: int = field(Int8ub, "1 the sender's, 2 the target's", default=1)
     length: int | None = field(Int8ub, "Size in 8-byte units: 1 on Ethernet, 3 on InfiniBand", default=None)
     address: bytes = field(
-        Bytes(this.length * 8 - 2), "On InfiniBand, two zeros come first", default=bytes(6), identifies=Host()
+        Bytes(this.length * 8 - 2),
+        "On InfiniBand, two zeros come first",
+        default=bytes(6),
+        identifies=HardwareAddress(),
     )
 
     def summary(self) -> str:

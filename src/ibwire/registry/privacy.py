@@ -13,6 +13,21 @@ class Host(Identity):
 
 
 @dataclass(frozen=True)
+class HardwareAddress(Host):
+    """A MAC address, or an IPoIB link address, whose flags and QPN are kept."""
+
+
+@dataclass(frozen=True)
+class ServiceId(Identity):
+    """A service ID, which may be a GUID. Several such fields in one header are the parts of one ID."""
+
+
+@dataclass(frozen=True)
+class TransactionId(Identity):
+    """A MAD's transaction ID, in which the sender may put anything."""
+
+
+@dataclass(frozen=True)
 class Subnet(Identity):
     """The upper half of a GID."""
 

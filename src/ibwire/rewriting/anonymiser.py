@@ -11,33 +11,55 @@ from ibwire.codec.patcher import resealed
 from ibwire.codec.places import Bits, Placed
 from ibwire.codec.seals import ChecksumSeal, CrcSeal
 from ibwire.codec.stack import Stack
-from ibwire.headers import DirectedPath, ManagementClass, Method, Notice
+from ibwire.headers import VLAN, VXLAN, Ethernet, Geneve, ManagementClass, Method
 from ibwire.headers.crcs import ICRC
+from ibwire.headers.ethernet import EtherType
 from ibwire.headers.management.attributes import CLASSES
+from ibwire.headers.management.common import ACTIVE
+from ibwire.headers.management.notices import DETAILS
 from ibwire.registry.catalogue import SPECS
 from ibwire.registry.fields import Field
 from ibwire.registry.forms import Numbers, Unsigned
 from ibwire.registry.graph import LINKS
-from ibwire.registry.privacy import Host, Key, Label, Memory, Nobody, Subnet
+from ibwire.registry.privacy import HardwareAddress, Host, Key, Label, Memory, Nobody, ServiceId, Subnet, TransactionId
 from ibwire.registry.roles import Checksum
 from ibwire.registry.spec import Spec
 from ibwire.rewriting.pseudonyms import Pseudonyms
 
 # How wrong a bad CRC or checksum becomes. The true difference may be a checksum of what was removed.
 _BLURRED = 0x5A5A
-# A Notice's own fields say which details follow, and nobody gets one.
-_ATTRIBUTES = {cls._spec for each in CLASSES.values() for cls in each.attributes.values() if cls is not Notice}
-_SELECTORS = ("port", "counter_select")
+_ATTRIBUTES = {cls._spec for each in CLASSES.values() for cls in (*each.attributes.values(), *DETAILS)}
+# The fields of its attribute that a Get does use.
+_SELECTORS = {ManagementClass.PERFORMANCE: ("port", "counter_select")}
+
+
+class _Joined(NamedTuple):
+    """One number that lies in several fields, the most significant first."""
+
+    parts: list[Bits]
+
+    def read(self, data: bytes) -> int:
+        value = 0
+        for part in self.parts:
+            value = value << part.mask.bit_length() | part.read(data)
+        return value
+
+    def write(self, data: bytearray, value: int) -> None:
+        for part in reversed(self.parts):
+            part.write(data, value & part.mask)
+            value >>= part.mask.bit_length()
 
 
 class _Plan(NamedTuple):
     # The bits of the headers that are kept, as one number.
     kept: int
-    mapped: list[tuple[Bits, Callable[[int], int]]]
+    mapped: list[tuple[Bits | _Joined, Callable[[int], int]]]
 
 
 class Anonymiser:
-    def __init__(self, key: bytes) -> None:
+    def __init__(self, key: bytes, *, map_vlans: bool = False) -> None:
+        """`map_vlans` is for frames from the gateway, whose VLAN IDs are made from P_Keys."""
+        self._map_vlans = map_vlans
         self._names = Pseudonyms(key)
         self._plan = lru_cache(maxsize=1024)(self._make_plan)
 
@@ -47,11 +69,11 @@ class Anonymiser:
         new = bytearray((int.from_bytes(data[:size]) & kept).to_bytes(size).ljust(len(data), b"\0"))
         for bits, mapping in mapped:
             bits.write(new, mapping(bits.read(data)))
-        if _only_looks_like_rdma(packet):
+        if is_not_rdma(packet):
             start = packet._stack.carriers[-1].start
             new[start:size] = bytes(size - start)
-        for stale in _stale(packet):
-            new[stale] = bytes(len(new[stale]))
+        for bits in chain(_stale(packet), _unproven_tunnel(packet)):
+            bits.write(new, 0)
         for seal in packet._stack.sums:
             # Not the checksum itself, which sums what was removed: only that there is one.
             new[seal.at + 1] = bool(seal.found(data))
@@ -67,9 +89,13 @@ class Anonymiser:
         return packet._with_bytes(resealed(packet, new, miss))
 
     def _make_plan(self, stack: Stack) -> _Plan:
-        kept, mapped = 0, []
+        kept = 0
+        mapped: list[tuple[Bits | _Joined, Callable[[int], int]]] = []
         for placed in stack.placed:
-            for member in placed.spec.fields.values():
+            members = placed.spec.fields.values()
+            if parts := [placed.bits(member) for member in members if isinstance(member.identifies, ServiceId)]:
+                mapped.append((_Joined(parts), self._names.service_id))
+            for member in members:
                 bits = placed.bits(member)
                 width = member.form.width if isinstance(member.form, Numbers) else bits.mask.bit_length()
                 if mapping := self._mapping(member, width):
@@ -79,9 +105,15 @@ class Anonymiser:
         return _Plan(kept, mapped)
 
     def _mapping(self, member: Field, bits: int) -> Callable[[int], int] | None:
+        if self._map_vlans and member is VLAN._spec.fields["id"]:
+            return self._names.vlan
         match member.identifies if bits else None:
+            case HardwareAddress():
+                return partial(self._names.hardware_address, bits=bits)
             case Host():
                 return lambda address: self._names.host(address, bits)
+            case TransactionId():
+                return self._names.transaction_id
             case Subnet():
                 return self._names.subnet
             case Label():
@@ -93,27 +125,54 @@ class Anonymiser:
         return None
 
 
-def _only_looks_like_rdma(packet: DecodedPacket) -> bool:
-    """Other data sent to RoCE's port, whose bytes would else be kept as a QP number and a PSN."""
-    return bool((bth := packet.bth) and bth.version) and packet.icrc.status != "good"
+def is_not_rdma(packet: DecodedPacket) -> bool:
+    """Return whether the BTH is likely other data sent to RoCE's port, which must not be kept as a QPN and a PSN."""
+    # One reserved field alone proves nothing: adaptive routing sets a bit in the second.
+    bth = packet.bth
+    return bool(bth and (bth.version or (bth.reserved and bth.reserved2))) and packet.icrc.status != "good"
 
 
-def _stale(packet: DecodedPacket) -> Iterator[slice]:
-    """What a MAD does not use. Tools reuse their buffers, so it may hold anything, under the name of any field."""
+def _unproven_tunnel(packet: DecodedPacket) -> Iterator[Bits]:
+    """Yield the fields of a VXLAN or Geneve header that no known EtherType follows: it may be any data on that port."""
+    stack = packet._stack
+    last = tuple(placed.spec.cls for placed in stack.placed[-2:])
+    if last[-1:] == (VXLAN,):
+        names = ["vxlan.flags", "vxlan.vni"]
+    elif packet._blocked:
+        return
+    elif last == (VXLAN, Ethernet) and not isinstance(packet.ethernet.ethertype, EtherType):
+        names = ["vxlan.flags", "vxlan.vni", "ethernet.ethertype"]
+    elif last[-1:] == (Geneve,) and not isinstance(packet.geneve.protocol, EtherType):
+        names = ["geneve.vni", "geneve.protocol"]
+    else:
+        return
+    yield from map(stack.bits, names)
+
+
+def _stale(packet: DecodedPacket) -> Iterator[Bits]:
+    """Yield what a MAD does not use. Tools reuse their buffers, so it may hold anything, under any field's name."""
     if not (mad := packet.mad):
         return
-    # A query of the SA matches on its record, and the performance class names its port in the attribute.
-    is_unused = (
-        (mad.method == Method.GET or mad.status) and not packet.sa and mad.management_class != ManagementClass.CM
-    )
-    for placed in packet._stack.placed:
-        for member in placed.spec.fields.values():
-            bits = placed.bits(member)
-            if placed.spec.cls is DirectedPath:
-                used = mad.hop_count + 1
-                yield slice(min(bits.start + used, bits.stop), bits.stop)
-            elif is_unused and placed.spec in _ATTRIBUTES and member.attribute not in _SELECTORS:
-                yield slice(bits.start, bits.stop)
+    stack = packet._stack
+    if packet.rmpp and not packet.rmpp.flags & ACTIVE:
+        yield from map(stack.bits, ("rmpp.segment", "rmpp.length"))
+    if packet.directed_path:
+        for name in ("directed_path.initial_path", "directed_path.return_path"):
+            yield from _past_last_hop(stack.bits(name), mad.hop_count)
+    if trap := packet.trap_m_key:
+        yield from _past_last_hop(stack.bits("trap_m_key.return_path"), trap.hop_count)
+    # A query of the SA matches on its record, and a CM message is no query.
+    is_read = (packet.sa or mad.management_class == ManagementClass.CM) and not packet.class_port_info
+    if (mad.method == Method.GET or mad.status) and not is_read:
+        for placed in stack.placed:
+            if placed.spec in _ATTRIBUTES:
+                used = {*_SELECTORS.get(mad.management_class, ()), *_steering(placed)}
+                yield from (placed.bits(member) for name, member in placed.spec.fields.items() if name not in used)
+
+
+def _past_last_hop(path: Bits, hop_count: int) -> Iterator[Bits]:
+    if (start := path.start + hop_count + 1) < path.stop:
+        yield Bits(start, path.stop, 0, (1 << 8 * (path.stop - start)) - 1)
 
 
 def _is_safe(placed: Placed, member: Field) -> bool:

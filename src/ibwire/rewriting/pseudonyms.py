@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from hashlib import blake2b
 
+from ibwire.headers.management.connection import is_well_known
 from ibwire.registry.privacy import Key
 
 _ROUNDS = 10
@@ -13,7 +14,10 @@ _IEEE_RESERVED = 0x0180C2000000  # sixteen addresses, among them those of PAUSE 
 _MAC_GROUP, _MAC_LOCAL = 1 << 40, 1 << 41
 _IPV4_MAPPED = 0xFFFF
 _LINK_LOCAL = 0xFE80 << 48
-_LINK_ADDRESS_BITS = 160
+# An IPoIB link address, alone and as neighbour discovery pads it.
+_LINK_ADDRESS_BITS = (160, 176)
+_VLAN_BITS = 12
+_RESERVED_VLANS = (0, 0xFFF)
 _IPOIB_SIGNATURES = (0x401B, 0x601B)
 
 
@@ -22,6 +26,7 @@ class Pseudonyms:
         self._key = blake2b(key, person=b"ibwire").digest()
         self._shift = lru_cache(maxsize=1024)(self._region_shift)
         self.host = lru_cache(maxsize=1 << 16)(self._host)
+        self.vlan = lru_cache(maxsize=1 << _VLAN_BITS)(self._vlan)
         self.key = lru_cache(maxsize=1 << 16)(self._secret)
 
     def memory(self, address: int, bits: int) -> int:
@@ -31,6 +36,20 @@ class Pseudonyms:
     def subnet(self, prefix: int) -> int:
         """All but the default become unique local addresses, in fd00::/8."""
         return prefix if prefix in (0, _LINK_LOCAL) else 0xFD << 56 | self._hash("prefix", prefix, 56)
+
+    def hardware_address(self, address: int, bits: int) -> int:
+        """Map an address as `host` does, but keep the flags and QPN of an IPoIB link address."""
+        flags_and_qpn = address & 0xFFFFFFFF << 128 if bits in _LINK_ADDRESS_BITS else 0
+        return flags_and_qpn | self.host(address, bits)
+
+    def service_id(self, service_id: int) -> int:
+        """Keep a well-known service ID. Map any other as a GUID, since an SRP target uses its own."""
+        return service_id if is_well_known(service_id) else self.host(service_id, 64)
+
+    def transaction_id(self, transaction_id: int) -> int:
+        """Map each half by itself: Linux overwrites the high one, so a response may match only in the low one."""
+        high, low = (half and self._permuted("transaction", half, 32, bool) for half in divmod(transaction_id, 1 << 32))
+        return high << 32 | low
 
     def label(self, text: int, bits: int) -> int:
         """`node-` and hex digits, in as many bytes as the name had room for. What follows a NUL does not count."""
@@ -57,11 +76,15 @@ class Pseudonyms:
         """No address and the broadcast address stay. One of a size that we do not know becomes zero."""
         if address in (0, (1 << bits) - 1):
             return address
-        if bits in (_LINK_ADDRESS_BITS, _LINK_ADDRESS_BITS + 16):  # the second as neighbour discovery pads it
-            flags_and_qp, gid = divmod(address % (1 << _LINK_ADDRESS_BITS), 1 << 128)
-            return flags_and_qp << 128 | self.host(gid, 128)
+        if bits in _LINK_ADDRESS_BITS:
+            return self.host(address % (1 << 128), 128)
         mapping = {32: self._ipv4, 48: self._mac, 64: self._guid, 128: self._ipv6}.get(bits)
         return mapping(address) if mapping else 0
+
+    def _vlan(self, vlan: int) -> int:
+        if vlan in _RESERVED_VLANS:
+            return vlan
+        return self._permuted("vlan", vlan, _VLAN_BITS, lambda other: other not in _RESERVED_VLANS)
 
     def _mac(self, address: int) -> int:
         if address >> 4 == _IEEE_RESERVED >> 4:

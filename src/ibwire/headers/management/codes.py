@@ -9,6 +9,7 @@ from ibwire.declare import Host, Key
 from ibwire.headers.extensions import Q_KEYS
 from ibwire.headers.operations import MTUS
 from ibwire.headers.transport import P_KEYS, p_key_meaning
+from ibwire.registry.privacy import ServiceId
 from ibwire.units import format_duration
 
 
@@ -99,6 +100,7 @@ def runs(numbers: Iterable[int]) -> str:
 
 # Options of fields.
 GUID: dict[str, Any] = {"hex": True, "identifies": Host()}
+SERVICE_ID: dict[str, Any] = {"hex": True, "identifies": ServiceId()}
 SECRET: dict[str, Any] = {"hex": True, "identifies": Key()}
 Q_KEY: dict[str, Any] = {"hex": True, "identifies": Q_KEYS}
 P_KEY: dict[str, Any] = {"hex": True, "identifies": P_KEYS, "per_run": False, "meaning": p_key_meaning}

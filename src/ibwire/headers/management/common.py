@@ -8,6 +8,7 @@ from construct import Array, Bytes, Int8ub, this
 from ibwire.declare import IPV6, Header, NextHeader, header, like, view
 from ibwire.headers.management.codes import HANDLE, P_KEY, Q_KEY, SECRET, TIMEOUT, ManagementClass, Method, set_of
 from ibwire.headers.rows import row, rows_under, unused
+from ibwire.registry.privacy import TransactionId
 from ibwire.registry.roles import Customary
 from ibwire.values.numbers import PERMISSIVE_LID
 
@@ -33,7 +34,9 @@ class MAD(Header):
     status: int = row(15, "0 if all is well; the high byte is the class's own", hex=True)
     hop_pointer: int = row(8, "How far a directed SMP has come; else the class's own", quiet=True)
     hop_count: int = row(8, "The length of a directed SMP's path; else the class's own", quiet=True)
-    transaction_id: int = _mad(64, "Ties a response to its request", "transactionid", **HANDLE)
+    transaction_id: int = _mad(
+        64, "Ties a response to its request", "transactionid", **HANDLE, identifies=TransactionId()
+    )
     attribute_id: int | None = _mad(
         16, "What it is about, within the class", "attributeid", default=None, role=NextHeader(0), hex=True
     )

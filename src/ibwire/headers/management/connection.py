@@ -5,7 +5,18 @@ from typing import Any
 from construct import Bytes, this
 
 from ibwire.declare import IPV6, Header, header, like, part, view
-from ibwire.headers.management.codes import GUID, HANDLE, MTU, MTU_BYTES, P_KEY, Q_KEY, RATE, TIMEOUT, one_of
+from ibwire.headers.management.codes import (
+    GUID,
+    HANDLE,
+    MTU,
+    MTU_BYTES,
+    P_KEY,
+    Q_KEY,
+    RATE,
+    SERVICE_ID,
+    TIMEOUT,
+    one_of,
+)
 from ibwire.headers.management.reasons import PATH_STATUSES, SIDR_STATUSES, RejectReason, reject_meaning
 from ibwire.headers.rows import row, rows_under, unused
 
@@ -13,6 +24,8 @@ _MESSAGES = {0: "REQ", 1: "REP", 2: "another message"}
 _TRANSPORTS = {0: "RC", 1: "UC", 2: "RD"}
 _EXTENDED_TRANSPORTS = {1: "XRC"}
 _PORT_SPACES = {0x06: "TCP", 0x11: "UDP", 0x3F: "IB"}
+# Linux's RDMA_PS_SDP and RDMA_PS_IPOIB, which lie outside the prefix of the other port spaces.
+_SDP_PORT_SPACE, _IPOIB_PORT_SPACE = 1, 2
 
 
 def is_by_ip(service_id: Any) -> Any:
@@ -23,6 +36,11 @@ def is_by_ip(service_id: Any) -> Any:
 def is_ipoib(service_id: int) -> bool:
     """The service ID of IPoIB's connected mode ends with the peer's datagram QP."""
     return service_id >> 24 == 1 << 36
+
+
+def is_well_known(service_id: int) -> bool:
+    """Return whether a service ID is only a fixed prefix and a port or a QPN."""
+    return is_by_ip(service_id) or is_ipoib(service_id) or service_id >> 16 in (_SDP_PORT_SPACE, _IPOIB_PORT_SPACE)
 
 
 def service_meaning(service_id: int) -> str:
@@ -49,7 +67,7 @@ class CMRequest(Header):
     local_comm_id: int = row(32, "The sender's name for the connection", **HANDLE, wireshark="infiniband.cm.req")
     reserved: int = unused(8)
     vendor_id: int = row(24, "Whose optional features it offers", hex=True, quiet=True)
-    service_id: int = _req(64, "What it wants to reach", ".serviceid", hex=True, meaning=service_meaning)
+    service_id: int = _req(64, "What it wants to reach", ".serviceid", **SERVICE_ID, meaning=service_meaning)
     local_ca_guid: int = _req(64, "The sender's adapter", ".localcaguid", **GUID)
     reserved2: int = unused(32)
     local_q_key: int = _req(32, "For RD", ".localqkey", quiet=True, **Q_KEY)

@@ -11,6 +11,7 @@ from ibwire.headers.management.codes import (
     Q_KEY,
     RATE,
     RATES,
+    SERVICE_ID,
     TIMEOUT,
     NodeType,
     Selector,
@@ -37,7 +38,7 @@ _path = rows_under("infiniband.pathrecord.")
 
 @header("path_record", "PathRecord", size=64, safe=True, repeats=True)
 class PathRecord(Header):
-    service_id: int = row(64, "The service that the path is for", hex=True)
+    service_id: int = row(64, "The service that the path is for", **SERVICE_ID)
     dgid: str = _path(IPV6, "Destination GID", "dgid")
     sgid: str = _path(IPV6, "Source GID", "sgid")
     dlid: int = _path(16, "Destination LID", "dlid")
@@ -88,12 +89,12 @@ class MultiPathRecord(Header):
     rate: int = _multi(6, "The paths' rate", "rate", **RATE)
     lifetime_selector: int = _multi(2, "How to read the lifetime", "packetlifetimeselector", enum=Selector)
     lifetime: int = _multi(6, "The longest that a packet may take", "packetlifetime", **TIMEOUT)
-    service_id_high: int = row(8, "The top byte of the service", hex=True)
+    service_id_high: int = row(8, "The top byte of the service", **SERVICE_ID)
     independence: int = _multi(2, "1 asks for paths that share as little as may be", "independenceselector")
     gid_scope: int = row(6, "Which of a port's GIDs are meant")
     sgid_count: int = _multi(8, "Sources", "sgidcount")
     dgid_count: int = _multi(8, "Destinations", "dgidcount")
-    service_id_low: int = row(56, "The rest of the service", hex=True)
+    service_id_low: int = row(56, "The rest of the service", **SERVICE_ID)
 
     def summary(self) -> str:
         return f"from {self.sgid_count} to {self.dgid_count} of"
@@ -178,7 +179,7 @@ class MCMemberRecord(Header):
 
 @part
 class _Service(Header):
-    service_id: int = row(64, "What a CM REQ asks for", hex=True)
+    service_id: int = row(64, "What a CM REQ asks for", **SERVICE_ID)
     gid: str = row(IPV6, "The port that offers it")
     p_key: int = row(16, "Partition key", **P_KEY)
     reserved: int = unused(16)

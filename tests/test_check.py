@@ -207,6 +207,5 @@ def test_a_trimmed_packet_is_named():
 
 
 def test_what_may_hide_rdma_is_not_called_none():
-    other = Ethernet() / IPv4() / UDP(dst_port=4792)
-    assert [f.code for f in check(other / b"hello", other / BTH()).findings] == ["capture.other_port"]
-    assert [f.code for f in check(cut(write_only(), 40, wire_length=82)).findings] == ["capture.cut"]
+    codes = [f.code for f in check(cut(write_only(), 40, wire_length=82)).findings]
+    assert codes == ["capture.cut", "capture.unexamined"]

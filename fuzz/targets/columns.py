@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from random import Random
 
 from ibwire import Frame
-from ibwire.analysis.check import Checker
-from ibwire.analysis.check_tables import check_tables
+from ibwire.analysis.check.run import check_tables
 from ibwire.capture.batch import Batch
+from ibwire.file_sets import FileSet
 from ibwire.registry import catalogue
 from ibwire.render.field_lines import FieldLayout
 from ibwire.render.field_table import field_lines
@@ -50,11 +50,8 @@ def promise(data: bytes) -> None:
     assert field_lines(table, names, layout) == "".join(f"{layout.line(frame, names)}\n" for frame in frames)
     assert summary_lines(table, style) == "".join(f"{summary_line(frame, style)}\n" for frame in frames)
 
-    singly, together = Checker(), Checker()
-    for frame in frames:
-        singly.see(frame)
-    check_tables(together, [table])
-    assert together.report() == singly.report()
+    singly = [Table(Batch.of([frame._record]), udp_ports=table.udp_ports) for frame in frames]
+    assert check_tables([table]).report(FileSet([])) == check_tables(singly).report(FileSet([]))
 
 
 def seeds(draw: Random) -> Iterator[bytes]:

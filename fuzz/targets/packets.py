@@ -6,15 +6,18 @@ from random import Random
 from typing import Any
 
 import ibwire
-from ibwire.analysis.check import Checker
+from ibwire.analysis.check.run import check_tables
+from ibwire.capture.batch import Batch
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.guess import guess_link
 from ibwire.codec.judge import problems
 from ibwire.codec.rules import RULES
+from ibwire.file_sets import FileSet
 from ibwire.render.as_json import check_json, frame_json
 from ibwire.render.style import Style
 from ibwire.render.summary import summary_line
 from ibwire.render.tree import frame_tree, packet_tree
+from ibwire.table.table import Table
 from targets import samples
 
 _STYLE = Style(link_rate=10**11)
@@ -31,9 +34,7 @@ def promise(data: bytes) -> None:
     assert set(problems(packet)) == set(afresh)
     assert len({problem.topic for problem in afresh}) == len(problems(packet))
 
-    checker = Checker()
-    checker.see(frame)
-    report = checker.report()
+    report = check_tables([Table(Batch.of([record]), udp_ports=(samples.OTHER_PORT,))]).report(FileSet([]))
     lines = [summary_line(frame, _STYLE), *frame_tree(frame, _STYLE), *packet_tree(guessed, _STYLE), repr(packet)]
     for line in [*lines, *(finding.message for finding in report.findings)]:
         assert line.isprintable(), line

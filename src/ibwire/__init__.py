@@ -1,5 +1,7 @@
 """The packet dissector and wire-format codec for InfiniBand and RoCE."""
 
+from ibwire import _startup  # noqa: F401  # isort: skip
+
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +17,8 @@ from ibwire.registry.packet import Packet, Stop
 
 if TYPE_CHECKING:
     from ibwire.analysis.analyze import analyze
-    from ibwire.analysis.check import CheckReport, check
+    from ibwire.analysis.check.run import check
+    from ibwire.analysis.check.report import CheckReport
     from ibwire.analysis.report import AnalysisReport
     from ibwire.fabric import topology
     from ibwire.findings import Finding
@@ -49,10 +52,10 @@ __all__ = [
 # Imported when first used, so that a program which only decodes starts quickly.
 _LATE = {
     "AnalysisReport": "analysis.report",
-    "CheckReport": "analysis.check",
+    "CheckReport": "analysis.check.report",
     "analyze": "analysis.analyze",
     "Finding": "findings",
-    "check": "analysis.check",
+    "check": "analysis.check.run",
     "scan": "table.scan",
     "topology": "fabric",
 }

@@ -48,7 +48,7 @@ class TruncatedCaptureError(CaptureError):
 
 
 class CaptureWarning(UserWarning):
-    """A capture ends inside a record, as when its writer was stopped. The frames before it were read."""
+    """Part of the input was not read, as when a capture ends inside a record. The rest was."""
 
 
 class MissingExtraError(Error, ModuleNotFoundError):

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
 from ibwire.files import Reading, Start, reading_of
-from ibwire.inputs import Input
+from ibwire.inputs import Input, list_unread
 
 T = TypeVar("T")
 
@@ -27,6 +27,8 @@ class CaptureFile:
     last_ns: int | None
     # Why it could not be read to its end.
     error: str | None = None
+    # How many packets its sniffer dropped, if the file records that.
+    dropped: int | None = None
 
 
 def _warn(error: CaptureError) -> None:
@@ -45,8 +47,10 @@ class FileSet:
         self.inputs, self.udp_ports, self._on_damage = inputs, tuple(udp_ports), on_damage
         self.taps = list(dict.fromkeys(each.tap for each in inputs))
         self.files: list[CaptureFile] = []
+        self.unread = list_unread(inputs)
         # Some file has worse damage than a last record cut short.
         self.is_damaged = False
+        self.is_interrupted = False
         # Called whenever the reading may be about to wait.
         self.before_wait: Callable[[], object] | None = None
         self._start, self._bytes_before = Start(), 0
@@ -119,7 +123,8 @@ class FileSet:
 
 def summary_of(read: Input, reading: Reading | None, damage: CaptureError | None) -> CaptureFile:
     extent = (reading.count, reading.own_first_ns, reading.own_last_ns) if reading else (0, None, None)
-    return CaptureFile(read.name, read.tap, *extent, str(damage) if damage else None)
+    dropped = reading.reader.metadata.drops if reading else None
+    return CaptureFile(read.name, read.tap, *extent, str(damage) if damage else None, dropped)
 
 
 def _first_known(one: int | None, other: int | None) -> int | None:

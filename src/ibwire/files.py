@@ -9,7 +9,9 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple
 
 from ibwire.capture import Reader, Record, open_capture, write_records
-from ibwire.codec.decoder import DecodedPacket
+from ibwire.capture.limits import MAX_FOUND_PORTS
+from ibwire.codec.decoder import DecodedPacket, decode
+from ibwire.codec.udp_ports import add_bth, may_be_roce, prove_roce_port
 from ibwire.errors import CaptureWarning, EncodeError, TruncatedCaptureError
 from ibwire.frames import Frame
 from ibwire.registry.header import Header
@@ -24,13 +26,16 @@ File = str | os.PathLike[str] | BinaryIO
 FRAMES_BEFORE_TABLES = 4000
 
 _DEFAULT_GAP_NS = 1000
+# How many frames are read ahead for a good ICRC, when the first packet to another UDP port has none.
+_LOOKAHEAD = 256
 
 
 def read(source: File, *, filter: str = "", udp_ports: Iterable[int] = ()) -> Iterator[Frame]:
     """The frames of a capture, as they arrive. Its content says what format it has.
 
     A last record cut short gives a `CaptureWarning`, and any other damage a `CaptureError`, each after the
-    frames before it. `filter` is a display filter; `udp_ports` are ports besides 4791 that carry RoCE v2.
+    frames before it. `filter` is a display filter; `udp_ports` are ports besides 4791 that carry RoCE v2;
+    a port on which a packet has a good ICRC is found without it.
     """
     return _read(source, parsed(filter), udp_ports)
 
@@ -69,6 +74,8 @@ class Reading:
 
     def __init__(self, reader: Reader, udp_ports: Iterable[int] = (), start: Start | None = None) -> None:
         self.reader, self.udp_ports, self.start = reader, tuple(udp_ports), start or Start()
+        self.found_ports: tuple[int, ...] = ()
+        self._next_lookahead = 0
         # A column holds only valid text, and a file's name need not be.
         self.name = reader.name.encode(errors="backslashreplace").decode()
         # Of this file so far: its frames, and the times of the first that had one and of the latest.
@@ -95,9 +102,27 @@ class Reading:
             if before:
                 record = record._replace(number=before + record.number)
             frame = Frame(record, first_ns, previous_ns, self.udp_ports, name)
+            if add_bth(frame.packet._stack) and self._find_ports(frame.packet):
+                frame = Frame(record, first_ns, previous_ns, self.udp_ports, name)
             if time_ns is not None:
                 self.own_last_ns = previous_ns = time_ns
             yield frame
+
+    def add_ports(self, ports: Iterable[int]) -> None:
+        """Read these UDP ports as RoCE v2 from here on."""
+        new = tuple(sorted(ports))[: MAX_FOUND_PORTS - len(self.found_ports)]
+        self.found_ports, self.udp_ports = self.found_ports + new, self.udp_ports + new
+
+    def _find_ports(self, datagram: DecodedPacket) -> bool:
+        """Add the port of an undecoded datagram, if its ICRC or that of one soon after it is good."""
+        ports = {prove_roce_port(datagram)}
+        is_file = self.reader.size is not None
+        if ports == {None} and is_file and self.count >= self._next_lookahead and may_be_roce(datagram):
+            self._next_lookahead = self.count + _LOOKAHEAD
+            ahead = self.reader.peek(_LOOKAHEAD)
+            ports = {prove_roce_port(decode(each.data, each.link, udp_ports=self.udp_ports)) for each in ahead}
+        self.add_ports(found := [port for port in ports if port is not None])
+        return bool(found)
 
 
 @contextmanager

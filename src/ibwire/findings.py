@@ -32,8 +32,11 @@ class Tally:
     def add(self, frames: Sequence[int], count: int = 1) -> None:
         """`frames` are the first of `count` frames, in order."""
         self.count += count
-        if len(self.frames) < EVIDENCE or frames[0] < self.frames[-1]:
+        if len(self.frames) < EVIDENCE or (frames and frames[0] < self.frames[-1]):
             self.frames = sorted([*self.frames, *frames[:EVIDENCE]])[:EVIDENCE]
+
+    def merge(self, other: "Tally") -> None:
+        self.add(other.frames, other.count)
 
     def finding(self, code: str, severity: Severity, message: str) -> Finding:
         return Finding(code, severity, message, self.count, tuple(self.frames))

@@ -90,6 +90,10 @@ def _since(origin: Callable[[Frame], int | None]) -> Callable[[Frame], Decimal |
     return seconds
 
 
+def _drop_count(frame: Frame) -> int | None:
+    return frame._record.drops or None
+
+
 def _headers(frame: Frame) -> str:
     return ":".join(header._spec.name for header in frame.packet.headers)
 
@@ -106,6 +110,7 @@ _FACTS: list[tuple[str, Form, str, Callable[[Frame], Any], str]] = [
     ("link", Text(), "What kind of frame it is", attrgetter("link"), ""),
     ("interface", Unsigned(32), "pcapng interface or ERF port", attrgetter("interface"), "frame.interface_id"),
     ("comment", Text(), "Its pcapng comment", attrgetter("comment"), ""),
+    ("drop_count", Unsigned(32), "Packets that the sniffer dropped just before it", _drop_count, ""),
     ("headers", Text(), "The names of its headers, joined by colons", _headers, ""),
 ]
 for _name, _form, _doc, _read, _wireshark in _FACTS:

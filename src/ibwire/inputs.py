@@ -3,21 +3,22 @@
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from ibwire.capture import open_capture, read_records
+from ibwire.capture import read_records
 from ibwire.capture.messages import name_of, reason
+from ibwire.capture.reader import CAPTURE_NAME, is_capture
 from ibwire.errors import CaptureError
 from ibwire.files import File
+from ibwire.units import counted
 
 Sources = File | Iterable[str | os.PathLike[str]]
 
-# tcpdump puts its counter after the suffix, as in trace.pcap7.
-_CAPTURE_NAME = re.compile(r"\.(p?cap|pcapng|erf)\d*(\.(gz|xz|bz2|zst))?$", re.IGNORECASE)
+_MAX_SEARCHED = 10_000  # files in subdirectories that are looked at, to say which captures were not read
 _NO_TIME = float("inf")
 
 
@@ -27,6 +28,8 @@ class Input(NamedTuple):
     # A path is absolute, since it may be opened later or elsewhere.
     source: File
     tap: str | None = None
+    # Captures in the subdirectories of what was named with it. They may be from other taps, so they are not read.
+    nearby: tuple[str, ...] = ()
 
     @property
     def is_on_disk(self) -> bool:
@@ -41,10 +44,13 @@ def inputs_of(sources: Sources, tap: str | None = None) -> list[Input]:
     named = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
     if strays := [type(each).__name__ for each in named if not isinstance(each, str | os.PathLike)]:
         raise TypeError(f"a capture is a path, several paths, or one binary file such as io.BytesIO, not {strays[0]}")
-    by_path = {_identity(name): name for each in reversed(named) for name in _expanded(os.fsdecode(each))}
+    paths = [path for each in reversed(named) for path in _expanded(os.fsdecode(each))]
+    folders = dict.fromkeys(filter(os.path.isdir, paths))
+    by_path = {_identity(name): name for name in paths if name not in folders}
     found = [Input(name, Path(name).absolute(), tap) for name in sorted(by_path.values(), key=_natural)]
     if not found:
         raise CaptureError("no capture was named")
+    found[0] = found[0]._replace(nearby=tuple(_find_captures_below(folders)))
     if len(found) == 1:
         return found
     if pipes := [each.name for each in found if not each.is_on_disk]:
@@ -62,6 +68,17 @@ def inputs_of_taps(taps: Mapping[str, Sources]) -> list[Input]:
     return found
 
 
+def list_unread(inputs: Sequence[Input]) -> list[str]:
+    """Return the captures in subdirectories that none of these inputs is."""
+    nearby = {_identity(name): name for each in inputs for name in each.nearby}
+    read = {_identity(each.name) for each in inputs} if nearby else set()
+    return sorted(name for path, name in nearby.items() if path not in read)
+
+
+def describe_unread(names: Sequence[str]) -> str:
+    return f"skipped {counted(len(names), 'capture')} in subdirectories, such as {names[0]}"
+
+
 def _identity(name: str) -> str:
     with suppress(ValueError):  # the name has a NUL, which opening it will report
         return os.path.realpath(name)
@@ -69,14 +86,16 @@ def _identity(name: str) -> str:
 
 
 def _expanded(name: str) -> Iterator[str]:
-    """A file's own name comes first, though it may look like a pattern."""
+    """Yield the files that a name stands for, and the subdirectories beside them. A name may look like a pattern."""
     if os.path.isdir(name):  # noqa: PTH112  # pathlib raises for a name that is too long
         yield from _captures_in(name)
     elif os.path.lexists(name) or not glob.has_magic(name):
         yield name
     elif matches := glob.glob(name, recursive=True):  # noqa: PTH207
-        files = list(filter(os.path.isfile, matches))
-        yield from files or (each for folder in matches for each in _expanded(folder))
+        if any(map(os.path.isfile, matches)):
+            yield from (each for each in matches if os.path.isfile(each) or os.path.isdir(each))  # noqa: PTH112, PTH113
+        else:
+            yield from (each for folder in matches for each in _expanded(folder))
     else:
         raise CaptureError(f"{name}: no file matches this pattern")
 
@@ -84,18 +103,22 @@ def _expanded(name: str) -> Iterator[str]:
 def _captures_in(folder: str) -> list[str]:
     """Notes and logs may lie beside them. What is named like a capture is taken even so, for its damage to be told."""
     try:
-        files = [str(path) for path in Path(folder).iterdir() if not path.name.startswith(".") and path.is_file()]
+        paths = [path for path in Path(folder).iterdir() if not path.name.startswith(".")]
+        files, folders = [str(path) for path in paths if path.is_file()], [str(path) for path in paths if path.is_dir()]
     except OSError as error:
         raise CaptureError(f"{folder}: cannot read: {reason(error)}") from error
-    if not (captures := [name for name in files if _CAPTURE_NAME.search(name) or _opens(name)]):
-        raise CaptureError(f"{folder}: there is no capture in this directory")
-    return captures
+    if captures := [name for name in files if CAPTURE_NAME.search(name) or is_capture(name)]:
+        return captures + folders
+    if below := next(_find_captures_below(folders), None):
+        raise CaptureError(
+            f"{folder}: its captures are in subdirectories, which are not read: name one, such as {Path(below).parent}"
+        )
+    raise CaptureError(f"{folder}: there is no capture in this directory")
 
 
-def _opens(name: str) -> bool:
-    with suppress(CaptureError), open_capture(name):
-        return True
-    return False
+def _find_captures_below(folders: Iterable[str]) -> Iterator[str]:
+    names = (name for folder in folders for name in glob.iglob(f"{glob.escape(folder)}/**", recursive=True))  # noqa: PTH207
+    return filter(is_capture, filter(os.path.isfile, islice(names, _MAX_SEARCHED)))
 
 
 def _natural(name: str) -> list[str | int]:

@@ -26,7 +26,8 @@ def erf_record(draw, ibdump_microseconds=0):
         extensions + body + draw.randbytes(draw.choice([0, 0, 3])),
         erf_type | 0x80 * bool(count),
         wlen=len(body) + draw.choice([0, 0, 0, 2, 100]),
-        flags=draw.randrange(8),
+        flags=draw.randrange(8) | draw.choice([0, 0, 0x10]),
+        lost=draw.choice([0, 0, 0, 3]),
         stamp=draw.choice([number(draw, 64), (SECONDS << 32) + ibdump_microseconds * 4295]),
     )
 
@@ -47,11 +48,12 @@ def interface_options(draw, order):
     resolution = draw.choice([0, 3, 6, 9, 9, 12, 19, 127, 0x80, 0x8A, 0xA0, 0xB3, 0xB4, 0xFF])
     offset = draw.choice([1, -1, SECONDS, -SECONDS, 2**63 // 10**9, number(draw, 64) - 2**63])
     options = [(9, bytes([resolution])), (14, pack(order + "q", offset)), (3, b"ibwire: more of interface 0")]
-    return draw.sample(options, draw.randint(0, 3))
+    return draw.sample([*options, (13, b"\x20")], draw.randint(0, 4))
 
 
 def packet_options(draw):
     choices = [(2, bytes(4)), (3, b"\1\0\1\0\1"), (4, b""), (0, b""), (1, b""), (1, b"caf\xc3\xa9 \xff")]
+    choices += [(2, draw.randbytes(4)), (4, bytes(8)), (4, b"\0\0\0\0\0\0\0\7"), (4, b"\7" + bytes(7))]
     return [choices[0]] * draw.choice([0] * 9 + [15, 16]) + draw.choices(choices, k=draw.choice([0, 0, 0, 1, 2, 3]))
 
 
@@ -88,6 +90,10 @@ CONTAINERS = {
     "pcapng": pcapng_section,
     "pcapng-sections": lambda draw: b"".join(pcapng_section(draw) for _ in range(3)),
 }
+_SINGLE = list(CONTAINERS.values())
+CONTAINERS["joined"] = lambda draw: (
+    draw.choice(_SINGLE)(draw) + b"".join(draw.choice([pcap_file, pcapng_section])(draw) for _ in range(3))
+)
 
 
 def damaged(draw, data):

@@ -18,7 +18,8 @@ from ibwire.registry.forms import Unsigned
 from ibwire.rewriting.anonymiser import Anonymiser
 from ibwire.values import GID
 
-from support.in_process import output_of
+from support import PCAPS
+from support.in_process import ibwire_in_process, output_of
 from support.packets import received, write_only
 
 KEY = "a stored key"
@@ -277,3 +278,12 @@ def test_nothing_about_the_file_survives(tmp_path, content, frames, output):
     written = target.read_bytes()
     assert sum(bool(frame.packet.bth) for frame in ibwire.read(target)) == (1 if only else frames)
     assert not survives(SECRET, written + (gzip.decompress(written) if target.suffix == ".gz" else b""))
+
+
+def test_a_p_key_does_not_come_back_as_a_vlan(tmp_path):
+    ipoib, out = tmp_path / "ipoib.pcap", tmp_path / "out.pcap"
+    ibwire_in_process("rewrite", PCAPS / "rxe-rping-vlan.pcap", ipoib, "--to", "ipoib")
+    assert 0x8000 + 100 in {frame["bth.p_key"] for frame in ibwire.read(ipoib)}
+    ibwire_in_process("rewrite", ipoib, out, "--to", "ethernet", "--anonymize", "--key", "secret")
+    (vlan,) = {frame["vlan.id"] for frame in ibwire.read(out)} - {None}
+    assert vlan != 100

@@ -11,11 +11,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire.analysis import check, shares
-from ibwire.analysis.check import Checker
+from ibwire.analysis import shares
+from ibwire.analysis.check.batch import classify
+from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.transport import division, store
 from ibwire.capture import write_records
-from ibwire.frames import Frame
+from ibwire.capture.batch import Batch
+from ibwire.file_sets import FileSet
+from ibwire.table.table import Table
 
 from support import PCAPS
 from support.conversations import Tape, handshake, pair, write
@@ -170,21 +173,17 @@ def test_files_of_the_same_time_are_not_taken_for_a_ring_in_silence(tmp_path):
     assert (overlap.severity, "--tap" in overlap.advice) == ("warning", True)
 
 
-def test_the_checkers_of_files_add_up_though_it_has_limits(monkeypatch):
-    monkeypatch.setattr(check, "MAX_EXAMINED", 3)
+def test_the_checkers_of_files_add_up_though_it_has_limits():
     good = write(pair())[0]
-    packets = [good.replace({"udp.dst_port": 9})] * 5 + [ibwire.decode(ibwire.encode(good, icrc=n)) for n in range(6)]
-    frames = [Frame(each, None, None) for each in Tape(*packets[::2], *packets[1::2]).records]
-    frames = [Frame(each._record._replace(number=number), None, None) for number, each in enumerate(frames, 1)]
-    one, first, second = Checker(), Checker(), Checker()
-    for checker, part in ((one, frames), (first, frames[:5]), (second, frames[5:])):
-        for frame in part:
-            checker.see(frame)
-    first.absorb(second)
-    report = one.report()
-    assert first.report() == report
+    packets = [good] * 5 + [ibwire.decode(ibwire.encode(good, icrc=n)) for n in range(6)]
+    records = Tape(*packets[::2], *packets[1::2]).records
+    one, first, second = (Checker(max_diagnosed=3) for _ in range(3))
+    for checker, part in ((one, records), (first, records[:5]), (second, records[5:])):
+        checker.add(classify(Table(Batch.of(part))))
+    first.merge(second)
+    report = one.report(FileSet([]))
+    assert first.report(FileSet([])) == report
     assert [each.count for each in report.findings if "only for the first 3" in each.message] == [3]
-    assert [each.count for each in report.findings if each.code == "capture.other_port"] == [1]
 
 
 def crowd():

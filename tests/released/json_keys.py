@@ -47,7 +47,7 @@ _PARSER = "def parse(data):\n    raise ValueError\n"
 
 # Objects whose keys are data, such as a size or the name of an operation.
 _MAPS = re.compile(
-    r".*\.(counters|dscp_priorities|event_counts|meanings|operations|sizes|values)"
+    r".*\.(counters|dscp_priorities|event_counts|meanings|operations|sizes|skipped|values)"
     r"|diff \.fields|fuzz \.(headers|mutators|opcodes)"
 )
 _TYPES = {bool: "boolean", int: "number", float: "number", str: "string", list: "array", dict: "object"}

@@ -1,7 +1,7 @@
 """The column decoder, and all that is built on it, gives what the packet decoder gives."""
 
 import io
-from collections import defaultdict
+from collections import Counter, defaultdict
 from decimal import Decimal
 from functools import cache
 
@@ -11,11 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire.analysis import check as check_module
-from ibwire.analysis.check import Checker
-from ibwire.analysis.check_tables import check_tables
+from ibwire.analysis.check.batch import classify
+from ibwire.analysis.check.checker import Checker
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
+from ibwire.capture.metadata import Metadata
+from ibwire.codec.judge import problems
+from ibwire.file_sets import FileSet
 from ibwire.files import Reading, reading_of
 from ibwire.filters import Filter
 from ibwire.fuzzing.strategies import rdma_packets
@@ -44,7 +46,7 @@ parsed = cache(Filter)
 class Records:
     """Stands in for a capture's reader, so that any record can be tried."""
 
-    name, size = "records", 0
+    name, size, metadata = "records", None, Metadata()
 
     def __init__(self, records, size):
         self._records, self._size = records, size
@@ -122,12 +124,23 @@ def assert_same_lines(frames, some_tables, style):
     assert ours.splitlines() == [summary_line(frame, style) for frame in frames]
 
 
-def assert_same_report(frames, some_tables):
-    one, many = Checker(), Checker()
-    for frame in frames:
-        one.see(frame)
-    check_tables(many, some_tables)
-    assert many.report() == one.report()
+def assert_same_report(frames, some_tables, **limits):
+    """Whatever the size of the batches; and with the verdicts and problems that each packet has alone."""
+
+    def report(source):
+        checker = Checker(**limits)
+        for table in source:
+            checker.add(classify(table))
+        return checker.report(FileSet([]))
+
+    many = report(some_tables)
+    if len(frames) <= 100:
+        assert many == report(Table(Batch.of([each._record]), udp_ports=each._udp_ports) for each in frames)
+    for crc in ("icrc", "vcrc", "lpcrc"):
+        statuses = Counter(verdict.status for each in frames if (verdict := getattr(each.packet, crc)))
+        assert +Counter(vars(getattr(many, crc))) == statuses
+    expected = Counter(problem.code for each in frames for problem in problems(each.packet))
+    assert {code: sum(each.count for each in many.findings if each.code == code) for code in expected} == expected
 
 
 def assert_same_selection(frames, some_tables, wanted):
@@ -182,15 +195,14 @@ def test_real_captures(path, tmp_path):
     assert_same_report(*capture)
 
 
-def test_check_with_many_bad_icrcs(monkeypatch):
-    monkeypatch.setattr(check_module, "MAX_EXAMINED", 7)
+def test_check_with_many_bad_icrcs():
     good = [write_only(bytes(size % 5), psn=size) for size in range(90)]
     faults = [{"icrc": 0}, {"icrc": 77}, {"udp.src_port": 4791}, {"ipv4.id": 9}, {"ipv4.dont_fragment": 0}]
     file = io.BytesIO()
     ibwire.write(file, [each.replace({"icrc": each.icrc.value, **faults[at % 5]}) for at, each in enumerate(good)])
     records = [frame._record for frame in ibwire.read(io.BytesIO(file.getvalue()))]
     reader = Records(records, 13)
-    assert_same_report(Reading(reader).frames(), tables(Reading(reader)))
+    assert_same_report(list(Reading(reader).frames()), tables(Reading(reader)), max_diagnosed=7)
 
 
 def test_seconds_keep_every_nanosecond():

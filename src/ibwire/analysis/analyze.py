@@ -22,6 +22,7 @@ from ibwire.analysis.shares import Shares
 from ibwire.analysis.taps.clocks import Timeline, holes_in, lags_in, lined_up
 from ibwire.analysis.taps.passages import findings_of, passages_of
 from ibwire.analysis.taps.union import examined_at_taps
+from ibwire.analysis.transport.drops import Drops
 from ibwire.analysis.transport.examination import Brief, Examination, examined
 from ibwire.analysis.transport.results import Results
 from ibwire.analysis.transport.selection import Term, matching, terms_of
@@ -79,9 +80,17 @@ class Analyser(ExitStack):
         files, harvest = self._files, self._harvest
         found, brief, taps, passages = self._examine()
         links, gateways, at_taps = self._at_each_tap()
-        cases = [*found.cases, *Survey(found.connections, found.measures).cases(links, len(found.stray_cnps))]
+        cases = [
+            *brief.drops.explain_gaps(found.cases),
+            *Survey(found.connections, found.measures).cases(links, len(found.stray_cnps)),
+        ]
         results = Results(found, cases, harvest.addresses, self._select(found.connections), partial(cited, files=files))
         handshakes = chain(*(each.handshakes.findings() for each in self._listeners.values()))
+        checker = harvest.checker
+        checker.skips.add("extension", harvest.unread.frames, harvest.unread.count)
+        if len(found.connections) and not len(results):
+            checker.skips.add("selection", [], len(found.connections))
+            checker.examined = 0
         findings = [
             *capture_findings.overlaps(files.files),
             *(findings_of(passages, taps) if taps[1:] else ()),
@@ -90,7 +99,7 @@ class Analyser(ExitStack):
             *at_taps,
             *capture_findings.unread(harvest.unread),
             *capture_findings.stray_cnps(found.stray_cnps),
-            *(Diagnosis(**vars(each)) for each in harvest.checker.report().findings),
+            *(Diagnosis(**vars(each)) for each in checker.list_findings(files)),
         ]
         findings.sort(key=lambda each: get_args(Severity).index(each.severity))
         return AnalysisReport(
@@ -103,6 +112,7 @@ class Analyser(ExitStack):
             replace(links, findings=all_cited(links.findings, files), dcbx=all_cited(links.dcbx, files)),
             _cited_gateways(gateways, files),
             results.timelines(brief.interval_ns),
+            checker.skips.summarize(checker.examined),
             tuple(files.files),
             tuple(taps),
             tuple(replace(each, lost_packets=all_cited(each.lost_packets, files)) for each in passages),
@@ -121,7 +131,10 @@ class Analyser(ExitStack):
         is_tied = [True]
         if len(starts):
             timeline, is_tied = lined_up(timeline, chain(*shares.each(partial(lags_in, timeline=timeline))))
-        brief = Brief(timeline.duration_ns, self._select if self._select.keywords["terms"] else None)
+        # With several taps, a gap is one that all of them have, and one sniffer's drops do not explain it.
+        total = sum(each.dropped or 0 for each in self._files.files)
+        drops = Drops.collect([], 0) if len(starts) else Drops.collect(self._harvest.drops, total)
+        brief = Brief(timeline.duration_ns, self._select if self._select.keywords["terms"] else None, drops)
         origins = [each.first_ns - shift for each, shift in zip(listeners, timeline.shifts, strict=True)]
         taps = [
             Tap(name, count, origin - origins[0] if is_known else None)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibwire.analysis import check_tables
-from ibwire.analysis.check import Checker
+from ibwire.analysis.check.batch import Classified, classify
+from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.gateways import GatewayWatcher, gateway_notes
 from ibwire.analysis.gateways.notes import GatewayNotes
 from ibwire.analysis.links import LinkWatcher, link_notes
@@ -16,7 +16,8 @@ from ibwire.analysis.transport.addresses import Addresses
 from ibwire.analysis.transport.handshakes import CmMessage, Handshakes
 from ibwire.analysis.transport.packets import TransportNotes, transport_notes
 from ibwire.analysis.transport.store import Store
-from ibwire.findings import Tally
+from ibwire.findings import EVIDENCE, Tally
+from ibwire.table.columns import Ints
 from ibwire.table.table import Table
 
 
@@ -32,7 +33,7 @@ class Story(NamedTuple):
 
 
 class Notes(NamedTuple):
-    checked: check_tables.Sorted
+    checked: Classified
     transport: TransportNotes
     story: Story
 
@@ -44,7 +45,7 @@ def notes_of(table: Table) -> Notes:
     transport.packets["time"] = np.maximum(transport.packets["time"], first_ns) - first_ns
     last_ns = int(batch.times_ns.max(initial=first_ns, where=batch.has_time))
     story = Story(first_ns, last_ns, transport.cm, link_notes(table), gateway_notes(table), query_notes(table))
-    return Notes(check_tables.sort(table), transport, story)
+    return Notes(classify(table), transport, story)
 
 
 class Harvest:
@@ -52,22 +53,29 @@ class Harvest:
 
     def __init__(self, store: Store) -> None:
         self.store, self.checker, self.addresses, self.unread = store, Checker(), Addresses(), Tally()
+        # The frames that record drops by the sniffer, and how many each.
+        self.drops: list[Ints] = []
 
     def gather(self, source: Iterable[Notes]) -> Iterator[Story]:
         for checked, transport, story in source:
-            check_tables.enter(self.checker, checked)
+            self.checker.add(checked)
             self.store.add(transport.packets)
             self.addresses.update(transport.addresses)
-            if transport.unread:
-                self.unread.add(transport.unread, len(transport.unread))
+            self.unread.add(transport.unread, len(transport.unread))
+            for cause, frames in transport.unfollowed:
+                self.checker.skips.add(cause, frames[:EVIDENCE].tolist(), len(frames))
+                self.checker.examined -= len(frames)
+            batch = checked.table.batch
+            if len(rows := np.flatnonzero(batch.drops)):
+                self.drops.append(np.stack([batch.first_number + rows, batch.drops[rows]]))
             yield story
 
     def absorb(self, later: "Harvest") -> None:
-        self.checker.absorb(later.checker)
+        self.checker.merge(later.checker)
         self.store.runs += later.store.runs
         self.addresses.update(later.addresses)
-        if later.unread.count:
-            self.unread.add(later.unread.frames, later.unread.count)
+        self.unread.merge(later.unread)
+        self.drops += later.drops
 
 
 def harvested(tables: Iterable[Table], folder: str, *, has_link_packets: bool) -> tuple[Harvest, list[Story]]:

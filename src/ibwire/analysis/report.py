@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from ibwire.analysis.coverage import Coverage
 from ibwire.findings import Finding
 
 if TYPE_CHECKING:
@@ -204,6 +205,7 @@ class AnalysisReport:
     links: Links
     gateways: Gateways
     timelines: Timelines
+    coverage: Coverage
     # In the order in which they were read.
     files: tuple[CaptureFile, ...] = field(default=(), compare=False)
     # Empty unless taps were named. The passages that lost most come first.
@@ -212,5 +214,5 @@ class AnalysisReport:
 
     @property
     def ok(self) -> bool:
-        """No finding is an error."""
+        """No finding is an error. `coverage` says of how much that holds."""
         return all(finding.severity != "error" for finding in self.findings)

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from struct import Struct
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ibwire.capture.container import Container
+from ibwire.capture.container import FILE_HEADER, Container, NextFileError
 from ibwire.capture.links import ERF_TYPES, FLOW_CONTROL, UNKNOWN, WRITTEN_AS_ERF
 from ibwire.capture.messages import locate
-from ibwire.capture.record import NS_PER_SECOND, Record, new_tuple
+from ibwire.capture.record import CRC_ERROR, NS_PER_SECOND, Record, new_tuple
 from ibwire.capture.stream import Stream
 from ibwire.errors import CaptureError
 
@@ -31,10 +31,12 @@ MORE_HEADERS = 0x80
 TYPE_MASK = 0x7F
 PORT_MASK = 0x03
 VARYING_LENGTH = 0x04
+RX_ERROR = 0x10
 RESERVED_FLAGS = 0x80
 
 METADATA = 27
 PADDING = 48
+COLOURED_TYPES = (10, 11, 15, 16, 17, 19, 20)  # these have a classifier's colour in place of the loss counter
 ASSIGNED_TYPES = frozenset([*range(1, 30), PADDING])
 
 # Wireshark also reads a link packet as if it began with an LRH. Depending on two of its bits, it then calls
@@ -42,7 +44,7 @@ ASSIGNED_TYPES = frozenset([*range(1, 30), PADDING])
 LINK_PACKET_SIZE = 6
 LINK_PACKET_FILLER = bytes(42)
 
-MAX_LENGTH = 0xFFFF
+MAX_LENGTH = MAX_LOSS_COUNT = 0xFFFF
 
 _LOW_HALF = 0xFFFFFFFF
 _RECORDS_TO_RECOGNISE = 4
@@ -91,6 +93,8 @@ class BareErf(Container):
                     data, at = stream.advance(HEADER_SIZE), 0
                     if not data:
                         return
+                if FILE_HEADER.match(data, at):
+                    raise NextFileError
                 erf_type, _, size, _, _ = FIELDS.unpack_from(data, at)
                 if size < HEADER_SIZE:
                     raise CaptureError(f"corrupt ERF record: its length of {size} is less than its header's")
@@ -99,8 +103,10 @@ class BareErf(Container):
                 if erf_type & TYPE_MASK == PADDING:  # Wireshark gives padding no number
                     stream.at = at = at + size
                     continue
-                stamp, packet, wire_length, link, port = unwrap(data, at, at + size)
-                record = new_tuple(Record, (self.number, to_ns(stamp), packet, wire_length, link, port, None))
+                stamp, packet, wire_length, link, port, drops, flags = unwrap(data, at, at + size)
+                record = new_tuple(
+                    Record, (self.number, to_ns(stamp), packet, wire_length, link, port, None, drops, flags)
+                )
                 stream.at = at = at + size
                 self.number += 1
                 yield record
@@ -109,15 +115,15 @@ class BareErf(Container):
             raise
 
 
-def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, int]:
-    """The timestamp, packet, wire length, link and capture port of the record `data[start:stop]`.
+def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, int, int, int]:
+    """Return the timestamp, packet, wire length, link, capture port, drops and flags of `data[start:stop]`.
 
     rlen is not consulted: inside pcap, some writers count padding that they do not store.
     """
     at = start + HEADER_SIZE
     if at > stop:
         raise CaptureError(f"corrupt ERF record: {stop - start} bytes cannot hold its header")
-    erf_type, flags, _, _, wire_length = FIELDS.unpack_from(data, start)
+    erf_type, flags, _, drops, wire_length = FIELDS.unpack_from(data, start)
     more = erf_type & MORE_HEADERS
     while more:
         if at + EXTENSION_SIZE > stop:
@@ -130,7 +136,10 @@ def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, in
     packet = data[at : at + wire_length if at + wire_length < stop else stop]
     if link == FLOW_CONTROL and len(packet) == wire_length > LINK_PACKET_SIZE and not any(packet[LINK_PACKET_SIZE:]):
         packet, wire_length = packet[:LINK_PACKET_SIZE], LINK_PACKET_SIZE
-    return TIMESTAMP.unpack_from(data, start)[0], packet, wire_length, link, flags & PORT_MASK
+    if erf_type & TYPE_MASK in COLOURED_TYPES:
+        drops = 0
+    (stamp,) = TIMESTAMP.unpack_from(data, start)
+    return stamp, packet, wire_length, link, flags & PORT_MASK, drops, CRC_ERROR if flags & RX_ERROR else 0
 
 
 def wrap(record: Record, wire_length: int) -> tuple[bytes, int]:
@@ -142,9 +151,10 @@ def wrap(record: Record, wire_length: int) -> tuple[bytes, int]:
     if HEADER_SIZE + wire_length > MAX_LENGTH:
         limit = MAX_LENGTH - HEADER_SIZE
         raise CaptureError(f"a packet of {wire_length} bytes is past ERF's limit of {limit}")
-    flags = VARYING_LENGTH | record.interface & PORT_MASK
+    flags = VARYING_LENGTH | record.interface & PORT_MASK | (RX_ERROR if record.flags & CRC_ERROR else 0)
+    drops = min(record.drops, MAX_LOSS_COUNT)
     header = bytearray(HEADER_SIZE)
-    FIELDS.pack_into(header, 0, WRITTEN_AS_ERF[record.link], flags, HEADER_SIZE + len(packet), 0, wire_length)
+    FIELDS.pack_into(header, 0, WRITTEN_AS_ERF[record.link], flags, HEADER_SIZE + len(packet), drops, wire_length)
     TIMESTAMP.pack_into(header, 0, from_ns(record.time_ns or 0))
     return bytes(header) + packet, HEADER_SIZE + wire_length
 

@@ -23,15 +23,17 @@ LINK_TYPES = {
 
 ERF_TYPES = {
     2: "ethernet",
-    11: "ethernet",  # 11, 16 and 20 have a classifier's colour in place of the loss counter
+    11: "ethernet",
     16: "ethernet",
     20: "ethernet",
     21: "infiniband",
+    22: "ip",  # IPv4 only
+    23: "ip",  # IPv6 only
     25: FLOW_CONTROL,
 }
 
 # Wireshark refuses link type 247, and link packets have no link type at all.
-WRITTEN_AS_ERF = {link: erf_type for erf_type, link in ERF_TYPES.items() if link != "ethernet"}
+WRITTEN_AS_ERF = {link: erf_type for erf_type, link in ERF_TYPES.items() if link in ("infiniband", FLOW_CONTROL)}
 
 _WRITTEN_AS = {link: link_type for link_type, link in reversed(LINK_TYPES.items())}
 _WRITTEN_AS |= dict.fromkeys(WRITTEN_AS_ERF, _WRITTEN_AS.pop(ERF))

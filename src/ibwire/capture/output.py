@@ -8,21 +8,34 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from ibwire.capture.messages import name_of, reason
+from ibwire.capture.reader import CAPTURE_NAME, is_capture
 from ibwire.errors import CaptureError
 
 Inputs = Iterable[str | os.PathLike[str] | IO[bytes]]
 
 
 @contextmanager
-def atomic_output(path: str | os.PathLike[str], *, inputs: Inputs = ()) -> Iterator[BinaryIO]:
+def atomic_output(
+    path: str | os.PathLike[str], *, inputs: Inputs = (), writes_capture: bool = False
+) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` once the block has ended without an exception.
 
     A device, a FIFO or an open descriptor such as /dev/stdout is written directly.
-    Raises `CaptureError` if `path` is one of `inputs` (paths or open files) by any name, and in
-    place of any `OSError`, which becomes its `__cause__`.
+    Raises `CaptureError` if `path` is one of `inputs` (paths or open files) by any name; if it is a capture
+    and something else is being written; and in place of any `OSError`, which becomes its `__cause__`.
     """
-    with reporting_failure(path), _output(Path(path), inputs) as file:
+    with reporting_failure(path), _output(Path(path), inputs, writes_capture) as file:
         yield file
+
+
+def refuse_to_replace_capture(path: str | os.PathLike[str]) -> None:
+    """Raise `CaptureError` if a capture is at `path`, as when a shell's glob has put one after `--html`.
+
+    The name counts too, for a capture that is damaged at its start, unreadable, or only just begun.
+    """
+    name = os.fspath(path)
+    if os.path.isfile(name) and (CAPTURE_NAME.search(os.path.realpath(name)) or is_capture(name)):  # noqa: PTH113  # pathlib may raise
+        raise CaptureError(f"{name}: cannot write: this would replace a capture. Name another file for the output")
 
 
 @contextmanager
@@ -33,7 +46,7 @@ def reporting_failure(target: object) -> Iterator[None]:
         raise CaptureError(f"{name_of(target)}: cannot write: {reason(error)}") from error
 
 
-def _output(path: Path, inputs: Inputs) -> AbstractContextManager[BinaryIO]:
+def _output(path: Path, inputs: Inputs, writes_capture: bool) -> AbstractContextManager[BinaryIO]:
     try:
         existing = path.stat()
     except FileNotFoundError:
@@ -41,6 +54,8 @@ def _output(path: Path, inputs: Inputs) -> AbstractContextManager[BinaryIO]:
     is_regular = stat.S_ISREG(existing.st_mode)
     if is_regular:
         _refuse_an_input(path, existing, inputs)
+    if not writes_capture:
+        refuse_to_replace_capture(path)
     if (descriptor := _descriptor_behind(path)) is not None:
         # Opening it afresh would empty a file that the shell opened with `>>`.
         return os.fdopen(descriptor, "wb", closefd=False)

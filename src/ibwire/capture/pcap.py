@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from struct import Struct
 
-from ibwire.capture import erf
-from ibwire.capture.container import Container
+from ibwire.capture import container, erf
+from ibwire.capture.container import Container, NextFileError
 from ibwire.capture.limits import MAX_RECORD_SIZE, MAX_WRITTEN_PACKET_SIZE
-from ibwire.capture.links import ERF, LINK_TYPES, describe_link_types, link_type_for
+from ibwire.capture.links import ERF, LINK_TYPES, WRITTEN_AS_ERF, describe_link_types, link_type_for
 from ibwire.capture.messages import locate
+from ibwire.capture.metadata import Metadata
 from ibwire.capture.payload import stored
-from ibwire.capture.record import NS_PER_SECOND, Record, new_tuple
+from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, FCS_LENGTH_SHIFT, NS_PER_SECOND, Record, new_tuple
 from ibwire.capture.stream import Stream
 from ibwire.errors import CaptureError
 
@@ -18,7 +19,9 @@ FILE_HEADER_SIZE = 24
 RECORD_HEADER = "IIII"  # seconds, ticks, captured length, wire length
 RECORD_HEADER_SIZE = 16
 VERSION = (2, 4)
-LINK_TYPE_MASK = 0xFFFF  # the bits above say how long an FCS the packets end in
+LINK_TYPE_MASK = 0xFFFF
+# Above the link type: a bit that says that the packets end in an FCS, and its length in 16-bit words.
+HAS_FCS, FCS_WORDS_SHIFT = 1 << 26, 28
 
 _WRITTEN_MAGIC = b"\x4d\x3c\xb2\xa1"
 
@@ -34,7 +37,6 @@ MAGIC = {
 class Pcap(Container):
     def __init__(self, stream: Stream) -> None:
         """Take the file header from the stream."""
-        super().__init__()
         data = stream.peek(FILE_HEADER_SIZE)
         if len(data) < FILE_HEADER_SIZE:
             raise CaptureError(f"the file ends inside its pcap header, after {len(data)} bytes")
@@ -46,12 +48,14 @@ class Pcap(Container):
         if link_type not in LINK_TYPES:
             raise CaptureError(f"link type {link_type} is not supported; ibwire reads {describe_link_types()}")
         self.link = LINK_TYPES[link_type]
+        fcs_length = 2 * (link_word >> FCS_WORDS_SHIFT) if link_word & HAS_FCS else 0
+        self.flags = fcs_length << FCS_LENGTH_SHIFT & FCS_LENGTH
         self.record_header = Struct(byte_order + RECORD_HEADER)
         stream.at = FILE_HEADER_SIZE
 
     def read(self, stream: Stream) -> Iterator[Record]:
         unpack_header, tick_ns, link, port = self.record_header.unpack_from, self.tick_ns, self.link, 0
-        holds_erf = link == ERF
+        holds_erf, drops, flags = link == ERF, 0, self.flags
         data, at = stream.data, stream.at
         try:
             while True:
@@ -60,6 +64,9 @@ class Pcap(Container):
                     if not data:
                         return
                 seconds, ticks, size, wire_length = unpack_header(data, at)
+                # A pcap header reads as a packet of no length, and a pcapng header as a huge one.
+                if (size > MAX_RECORD_SIZE or not wire_length) and container.FILE_HEADER.match(data, at):
+                    raise NextFileError
                 if size > MAX_RECORD_SIZE:
                     raise CaptureError(f"a record of {size} bytes is past the limit of {MAX_RECORD_SIZE}")
                 start = at + RECORD_HEADER_SIZE
@@ -68,14 +75,14 @@ class Pcap(Container):
                 at = start + size
                 time_ns = seconds * NS_PER_SECOND + ticks * tick_ns
                 if holds_erf:
-                    stamp, packet, wire_length, link, port = erf.unwrap(data, start, at)
+                    stamp, packet, wire_length, link, port, drops, flags = erf.unwrap(data, start, at)
                     if erf.is_better_time(stamp, time_ns):
                         time_ns = erf.to_ns(stamp)
                 else:
                     packet = data[start:at]
                     if wire_length < size:
                         wire_length = size
-                record = new_tuple(Record, (self.number, time_ns, packet, wire_length, link, port, None))
+                record = new_tuple(Record, (self.number, time_ns, packet, wire_length, link, port, None, drops, flags))
                 stream.at = at
                 self.number += 1
                 yield record
@@ -90,8 +97,10 @@ class Encoder:
     _file_header = Struct("<" + FILE_HEADER)
     _record_header = Struct("<" + RECORD_HEADER)
 
-    def __init__(self) -> None:
+    def __init__(self, metadata: Metadata) -> None:
+        self._metadata, self._written_drops = metadata, 0
         self._link: str | None = None
+        self.omitted: set[str] = set()
 
     def encode(self, record: Record) -> bytes:
         prefix = b""
@@ -102,10 +111,20 @@ class Encoder:
         seconds, ticks = divmod(record.time_ns or 0, NS_PER_SECOND)
         if seconds >> 32:
             raise CaptureError(f"a time of {record.time_ns} ns is outside pcap's years, 1970 to 2106")
+        if record.comment:
+            self.omitted.add("comments")
+        if record.link in WRITTEN_AS_ERF:
+            self._written_drops += min(record.drops, erf.MAX_LOSS_COUNT)
+        elif record.flags & CRC_ERROR:
+            self.omitted.add("CRC error flags")
         data, wire_length = stored(record)
         return prefix + self._record_header.pack(seconds, ticks, len(data), wire_length) + data
 
     def finish(self) -> bytes:
+        if self._metadata.has_comments:
+            self.omitted.add("comments")
+        if (self._metadata.drops or 0) > self._written_drops:
+            self.omitted.add("drop counts")
         return b"" if self._link else self._begin("ethernet")
 
     def _begin(self, link: str) -> bytes:

@@ -1,10 +1,13 @@
 """Records to pcapng: one little-endian section, with nanosecond times."""
 
+from collections import Counter
+from collections.abc import Iterator
 from struct import Struct, pack
 
 from ibwire.capture import pcapng
-from ibwire.capture.limits import MAX_INTERFACES, MAX_WRITTEN_PACKET_SIZE
+from ibwire.capture.limits import MAX_INTERFACES, MAX_METADATA_SIZE, MAX_WRITTEN_PACKET_SIZE
 from ibwire.capture.links import link_type_for
+from ibwire.capture.metadata import COMMENT, Metadata, Options, Statistics
 from ibwire.capture.payload import stored
 from ibwire.capture.record import Record
 from ibwire.errors import CaptureError
@@ -18,22 +21,56 @@ _NANOSECONDS = b"\x09"
 class Encoder:
     """Describes each interface just before its first packet, so that nothing is held back."""
 
-    def __init__(self) -> None:
+    def __init__(self, metadata: Metadata) -> None:
+        self._metadata = metadata
+        self._written_sections = 0  # how many of the metadata's are in the section header
+        self._written_drops = Counter[int]()
+        self._last_ns = 0
+        self.omitted: set[str] = set()
         self._indexes: dict[tuple[int, int], int] = {}  # by the record's interface and link type
 
     def encode(self, record: Record) -> bytes:
         key = record.interface, link_type_for(record.link)
         prefix = b"" if key in self._indexes else self._describe(*key)
-        time_ns = record.time_ns or 0
+        time_ns = self._last_ns = record.time_ns or 0
         if time_ns >> 64:
             raise CaptureError(f"a time of {time_ns} ns is outside pcapng's years, 1970 to 2554")
         data, wire_length = stored(record)
-        fields = self._indexes[key], time_ns >> 32, time_ns & 0xFFFFFFFF, len(data), wire_length
-        return prefix + _block(pcapng.ENHANCED_PACKET, fields, _padded(data) + _comment(record.comment))
+        fields = self._indexes[key], *pcapng.split_time(time_ns), len(data), wire_length
+        options = [] if record.comment is None else [(COMMENT, _encode_comment(record.comment))]
+        if record.flags:
+            options.append((pcapng.EPB_FLAGS, pack("<I", record.flags)))
+        if record.drops:
+            options.append((pcapng.EPB_DROPCOUNT, pack("<Q", record.drops)))
+            self._written_drops[record.interface] += record.drops
+        return prefix + _block(pcapng.ENHANCED_PACKET, fields, _padded(data) + _options(options))
 
     def finish(self) -> bytes:
-        # libpcap refuses a file without an interface.
-        return b"" if self._indexes else self._describe(0, link_type_for("ethernet"))
+        metadata, blocks = self._metadata, list[bytes]()
+        if metadata.size > MAX_METADATA_SIZE:
+            self.omitted.add(f"comments and names past the first {MAX_METADATA_SIZE >> 20} MiB")
+        # libpcap refuses a file without an interface, or with several link types.
+        link_type = next(iter(self._indexes))[1] if self._indexes else link_type_for("ethernet")
+        indexes = {interface: index for (interface, _), index in reversed(self._indexes.items())}
+        statistics = dict(self._list_statistics())
+        for interface in sorted({0, *statistics, *metadata.interfaces} - indexes.keys()):
+            if (interface, link_type) not in self._indexes:
+                blocks.append(self._describe(interface, link_type))
+            indexes[interface] = self._indexes[interface, link_type]
+        for interface, (time_ns, _, options) in statistics.items():
+            fields = indexes[interface], *pcapng.split_time(time_ns)
+            blocks.append(_block(pcapng.INTERFACE_STATISTICS, fields, _options(options)))
+        # The header has been written, so the comments of the input's later sections get a section of their own.
+        if comments := _list_comments(metadata.sections[self._written_sections :]):
+            blocks.append(_section_header(comments))
+        return b"".join(blocks)
+
+    def _list_statistics(self) -> Iterator[tuple[int, Statistics]]:
+        """Yield the input's statistics, and a total wherever frames with drop counts were filtered out."""
+        for interface in self._metadata.frame_drops - self._written_drops:
+            total = self._metadata.frame_drops[interface]
+            yield interface, Statistics(self._last_ns, total, [(pcapng.ISB_IFDROP, pack("<Q", total))])
+        yield from self._metadata.statistics.items()
 
     def _describe(self, interface: int, link_type: int) -> bytes:
         """The blocks that must precede the first packet of this link type on this interface."""
@@ -42,38 +79,47 @@ class Encoder:
             raise CaptureError(f"interface {interface} is negative")
         if max(interface, described) >= MAX_INTERFACES:
             raise CaptureError(f"the number of interfaces is past the limit of {MAX_INTERFACES}")
-        blocks = [] if described else [_section_header()]
+        blocks = []
+        if not described:
+            sections = self._metadata.sections
+            blocks.append(_section_header([*sections[0], *_list_comments(sections[1:])] if sections else []))
+            self._written_sections = len(sections)
         if interface < described:
             self._indexes[interface, link_type] = described
-            blocks.append(_interface(link_type, {pcapng.IF_DESCRIPTION: pcapng.STAND_IN % interface}))
+            blocks.append(_interface(link_type, [(pcapng.IF_DESCRIPTION, pcapng.STAND_IN % interface)]))
         # An interface's number is its place in the file, so those below it are described too.
         for index in range(described, interface + 1):
             self._indexes[index, link_type] = index
-            blocks.append(_interface(link_type, {}))
+            blocks.append(_interface(link_type, self._metadata.interfaces.get(index, [])))
         return b"".join(blocks)
 
 
-def _section_header() -> bytes:
-    return _block(pcapng.SECTION_HEADER, (pcapng.BYTE_ORDER_MAGIC, *pcapng.VERSION, _UNKNOWN_SECTION_LENGTH))
+def _list_comments(sections: list[Options]) -> Options:
+    return [option for options in sections for option in options if option[0] == COMMENT]
 
 
-def _interface(link_type: int, options: dict[int, bytes]) -> bytes:
+def _section_header(options: Options) -> bytes:
+    fields = pcapng.BYTE_ORDER_MAGIC, *pcapng.VERSION, _UNKNOWN_SECTION_LENGTH
+    return _block(pcapng.SECTION_HEADER, fields, _options(options))
+
+
+def _interface(link_type: int, options: Options) -> bytes:
     fields = link_type, MAX_WRITTEN_PACKET_SIZE
-    return _block(pcapng.INTERFACE_DESCRIPTION, fields, _options(options | {pcapng.IF_TSRESOL: _NANOSECONDS}))
+    return _block(pcapng.INTERFACE_DESCRIPTION, fields, _options([*options, (pcapng.IF_TSRESOL, _NANOSECONDS)]))
 
 
-def _comment(comment: str | None) -> bytes:
-    if comment is None:
-        return b""
+def _encode_comment(comment: str) -> bytes:
     text = comment.encode(errors="backslashreplace")
     if len(text) > _MAX_OPTION_SIZE:
         raise CaptureError(f"a comment of {len(text)} bytes is past pcapng's limit of {_MAX_OPTION_SIZE}")
-    return _options({pcapng.COMMENT: text})
+    return text
 
 
-def _options(options: dict[int, bytes]) -> bytes:
-    ended = options | {pcapng.END_OF_OPTIONS: b""}
-    return b"".join(pack("<HH", code, len(value)) + _padded(value) for code, value in ended.items())
+def _options(options: Options) -> bytes:
+    if not options:
+        return b""
+    ended = [*options, (pcapng.END_OF_OPTIONS, b"")]
+    return b"".join(pack("<HH", code, len(value)) + _padded(value) for code, value in ended)
 
 
 def _block(kind: int, fields: tuple[int, ...], rest: bytes = b"") -> bytes:

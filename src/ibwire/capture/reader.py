@@ -1,16 +1,15 @@
 """From a path or a file object to records or batches. The content decides the format, never the name."""
 
 import os
+import re
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from itertools import count
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from ibwire.capture import erf, lookalikes, pcap, pcapng
-from ibwire.capture.compression import COMPRESSIONS
-from ibwire.capture.container import Container
-from ibwire.capture.limits import MAX_COMPRESSION_LAYERS
+from ibwire.capture.formats import Concatenation, decompress, starts_like_a_capture
 from ibwire.capture.messages import located, name_of, reason
 from ibwire.capture.record import Record
 from ibwire.capture.source import Source
@@ -22,7 +21,8 @@ if TYPE_CHECKING:
 
 File = str | os.PathLike[str] | IO[bytes]
 
-_MAGIC_SIZE = 4
+# tcpdump puts its counter after the suffix, as in trace.pcap7.
+CAPTURE_NAME = re.compile(r"\.(p?cap|pcapng|erf)\d*(\.(gz|xz|bz2|zst|lz4))?$", re.IGNORECASE)
 
 
 class Reader:
@@ -35,11 +35,14 @@ class Reader:
     def __init__(self, source: Source, name: str) -> None:
         self._source, self.name = source, name
         raw = Stream(source.chunks())
-        self._stream = _decompressed(raw)
+        self._stream = decompress(raw)
         self._is_compressed = self._stream is not raw
-        self._container = _container_of(self._stream)
-        self._records = self._container.read(self._stream)
-        self._ahead: list[Record] = []  # the record that `has_more` found
+        self._files = Concatenation(self._stream)
+        self.metadata = self._files.metadata
+        self._records = self._files.read(self._stream)
+        # What `peek` has read ahead, and the damage that stopped it.
+        self._ahead: deque[Record] = deque()
+        self._failure: CaptureError | None = None
         self._batches: Iterator[Batch] | None = None
 
     @property
@@ -57,15 +60,34 @@ class Reader:
         self._refuse_after_batches()
         with located(self.name):
             for _ in count() if limit is None else range(limit):
-                record = self._ahead.pop() if self._ahead else next(self._records, None)
+                record = self._ahead.popleft() if self._ahead else self._read_record()
                 if record is None:
                     return
+                if record.drops:
+                    self.metadata.frame_drops[record.interface] += record.drops
                 yield record
+
+    def peek(self, limit: int) -> list[Record]:
+        """Return up to `limit` of the records that come next, and leave them to be read. On a pipe, this waits."""
+        self._refuse_after_batches()
+        try:
+            while len(self._ahead) < limit and (record := self._read_record()):
+                self._ahead.append(record)
+        except CaptureError as error:
+            self._failure = error
+        return list(self._ahead)[:limit]
 
     def has_more(self) -> bool:
         """Whether another frame follows. On a pipe, this waits for it."""
-        self._ahead += list(self.records(1))
-        return bool(self._ahead)
+        if self.peek(1):
+            return True
+        with located(self.name):
+            return self._read_record() is not None
+
+    def _read_record(self) -> Record | None:
+        if self._failure:
+            raise self._failure
+        return next(self._records, None)
 
     def batches(self) -> Iterator["Batch"]:
         """All the frames that are left. On a pipe, a batch is what has arrived."""
@@ -80,11 +102,15 @@ class Reader:
         from ibwire.capture.batch.window import Window
 
         self._source.widen_pipe()
-        if self._ahead:
-            yield Batch.of([self._ahead.pop()])
         feed = self._stream if self._is_compressed else self._source
+        ahead = [Batch.of(self._ahead)] if self._ahead else []
+        rest = () if self._failure else read_batches(self._files, Window(self._stream.take_buffered(), feed))
         with located(self.name):
-            yield from read_batches(self._container, Window(self._stream.take_buffered(), feed))
+            for batch in chain(ahead, rest):
+                self.metadata.frame_drops.update(batch.count_drops())
+                yield batch
+            if self._failure:
+                raise self._failure
 
     def _refuse_after_batches(self) -> None:
         if self._batches is not None:
@@ -112,6 +138,13 @@ def read_records(source: File, *, before_wait: Callable[[], object] | None = Non
         yield from capture.records()
 
 
+def is_capture(path: str | os.PathLike[str]) -> bool:
+    """Return whether a regular file's content is a capture, readable or not."""
+    with suppress(CaptureError), _opened(path) as file:
+        return starts_like_a_capture(decompress(Stream(Source(file, None).chunks())))
+    return False
+
+
 def _opened(source: File) -> AbstractContextManager[IO[bytes]]:
     if not isinstance(source, str | os.PathLike):
         return nullcontext(source)
@@ -119,25 +152,3 @@ def _opened(source: File) -> AbstractContextManager[IO[bytes]]:
         return Path(source).open("rb", buffering=0)
     except (OSError, ValueError) as error:
         raise CaptureError(f"cannot read: {reason(error)}") from error
-
-
-def _decompressed(stream: Stream) -> Stream:
-    """What is inside every layer of compression."""
-    for _ in range(MAX_COMPRESSION_LAYERS + 1):
-        start = stream.peek(_MAGIC_SIZE)
-        compression = next((each for each in COMPRESSIONS if start.startswith(each.magic)), None)
-        if compression is None:
-            return stream
-        stream = Stream(compression.decompress(stream.drain()))
-    raise CaptureError(f"compression is nested past the limit of {MAX_COMPRESSION_LAYERS} layers")
-
-
-def _container_of(stream: Stream) -> Container:
-    magic = stream.peek(_MAGIC_SIZE)[:_MAGIC_SIZE]
-    if magic in pcap.MAGIC:
-        return pcap.Pcap(stream)
-    if magic == pcapng.MAGIC:
-        return pcapng.Pcapng(stream)
-    if erf.is_erf(stream):
-        return erf.BareErf()
-    raise CaptureError(lookalikes.describe(stream.data))

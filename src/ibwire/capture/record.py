@@ -4,6 +4,12 @@ from typing import NamedTuple
 
 NS_PER_SECOND = 1_000_000_000
 MIN_TIME_NS, MAX_TIME_NS = -(1 << 63), (1 << 63) - 1  # what a column can hold: the years 1677 to 2262
+MAX_DROPS = (1 << 32) - 1  # for one frame; a larger count means "unknown" to the tools that write one
+
+FCS_LENGTH_SHIFT = 5
+FCS_LENGTH = 0xF << FCS_LENGTH_SHIFT  # in bytes; 0 if the file does not say that the frame ends in an FCS
+HAS_FCS = 4 << FCS_LENGTH_SHIFT  # Ethernet's
+CRC_ERROR = 1 << 24
 
 
 class Record(NamedTuple):
@@ -22,6 +28,10 @@ class Record(NamedTuple):
     interface: int = 0
     """The pcapng interface, or else the ERF capture port."""
     comment: str | None = None
+    drops: int = 0
+    """How many packets the sniffer dropped between the frame before and this one."""
+    flags: int = 0
+    """In the layout of pcapng's `epb_flags`, which has `FCS_LENGTH` and `CRC_ERROR`."""
 
 
 # The readers call `new_tuple(Record, fields)`: it takes half the time of `Record(*fields)`.

@@ -13,6 +13,7 @@ from typing import NoReturn
 
 import click
 
+from ibwire._startup import INTERRUPTED, exit_quietly
 from ibwire.capture.messages import reason
 from ibwire.cli import options
 from ibwire.cli.console import complain
@@ -34,7 +35,7 @@ _COMMANDS = {
     "fields": "List the fields, with their places, types and Wireshark names.",
 }
 _COMPLETE = "_IBWIRE_COMPLETE"
-_INTERRUPTED = 130
+_interrupts: list[int] = []
 
 
 class _Commands(LateGroup):
@@ -77,15 +78,30 @@ def main() -> NoReturn:
     with suppress(OSError, AttributeError):
         descriptor, encoding = sys.stdout.fileno(), sys.stdout.encoding
         sys.stdout = open(descriptor, "w", encoding=encoding, errors="replace", closefd=False)  # noqa: SIM115
-    # Being told to stop removes a half-written file, as Ctrl-C does.
-    for stop in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
-        if signal.getsignal(stop) == signal.SIG_DFL:
-            signal.signal(stop, signal.default_int_handler)
     # No command uses linear algebra, and starting its threads would slow NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports and decoding make many objects and few cycles, so look for those seldom.
     gc.set_threshold(100_000)
-    sys.exit(_run())
+    stops = [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)]
+    stops = [each for each in stops if signal.getsignal(each) != signal.SIG_IGN]
+    try:
+        # From here on there may be a half-written file to remove, or a report to give.
+        for stop in stops:
+            signal.signal(stop, _interrupt)
+        status = _run()
+        for stop in stops:
+            signal.signal(stop, exit_quietly)
+    except BaseException:
+        # An extension module that is interrupted while it loads raises an error of its own.
+        if not _interrupts:
+            raise
+        status = INTERRUPTED
+    sys.exit(status)
+
+
+def _interrupt(number: int, _: object) -> NoReturn:
+    _interrupts.append(number)
+    raise KeyboardInterrupt
 
 
 def _run() -> int:
@@ -109,7 +125,7 @@ def _run() -> int:
         complain(usage_message(error))
         return 2
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return INTERRUPTED
     except (Error, OSError) as error:
         if isinstance(error, OSError):
             # What is still buffered cannot be written either; keep Python from trying again at exit.

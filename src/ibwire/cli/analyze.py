@@ -75,7 +75,7 @@ def analyze(
     cluster, terms, inputs = many.cluster_of(jobs, scheduler, scratch), terms_of(wanted), many.inputs_named(names, taps)
     files, title = many.files_of(inputs, udp_ports), many.title_of(inputs)
 
-    def show(title: str) -> bool:
+    def show() -> bool:
         report = analyser.report()
         if as_json:
             sys.stdout.writelines(analysis_json(report))
@@ -96,7 +96,8 @@ def analyze(
                 analyser.read()
         except (CaptureError, KeyboardInterrupt) as error:
             # The frames before the damage still count, and Ctrl-C is how a live capture ends. It also ends workers.
-            if analyser.frames and not (cluster.is_used and isinstance(error, KeyboardInterrupt)):
-                show(f"{title}, as far as it was read")
+            files.is_interrupted = isinstance(error, KeyboardInterrupt)
+            if analyser.frames and not (cluster.is_used and files.is_interrupted):
+                show()
             raise
-        return many.status_of(files, ok=show(title))
+        return many.status_of(files, ok=show())

@@ -2,7 +2,8 @@
 
 import click
 
-from ibwire.analysis.check import Checker
+from ibwire.analysis.check.run import check_files
+from ibwire.analysis.check.checker import Checker
 from ibwire.cli import many, options
 from ibwire.cli.console import say, say_json, style_for
 from ibwire.errors import CaptureError
@@ -39,7 +40,7 @@ def check(
     checker = Checker()
 
     def show() -> bool:
-        report = checker.report_on(files)
+        report = checker.report(files)
         if as_json:
             say_json(check_json(report))
         else:
@@ -48,9 +49,10 @@ def check(
 
     try:
         with many.progress_of(files):
-            checker.read(files, cluster)
-    except (CaptureError, KeyboardInterrupt):
+            check_files(checker, files, cluster)
+    except (CaptureError, KeyboardInterrupt) as error:
         # The frames before the damage still count, and Ctrl-C is how a live capture ends.
+        files.is_interrupted = isinstance(error, KeyboardInterrupt)
         if checker.frames:
             show()
         raise

@@ -9,8 +9,9 @@ import click
 
 from ibwire.capture import atomic_output
 from ibwire.cli import many, options
-from ibwire.cli.console import standard_output
+from ibwire.cli.console import complain, standard_output
 from ibwire.files import parsed
+from ibwire.inputs import describe_unread
 
 _FORMATS = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
@@ -75,4 +76,6 @@ def export(
         else:
             rows = capture.through(tables, numbered=False)
             wanted.write(file, first_rows(rows, count) if count else rows)
+    if capture.unread:
+        complain(f"warning: {describe_unread(capture.unread)}")
     return many.status_of(capture)

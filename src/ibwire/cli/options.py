@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ibwire import plugins
+from ibwire.capture.output import refuse_to_replace_capture
 from ibwire.cli import kinds
 from ibwire.units import parse_rate
 
@@ -22,6 +23,13 @@ def _not_a_dash(context: click.Context, option: click.Parameter, name: str | Non
     if name == "-":
         raise click.BadParameter("this cannot go to standard output; name a file")
     return name
+
+
+def _not_a_capture(context: click.Context, option: click.Parameter, name: str | None) -> str | None:
+    """Refuse now what writing would refuse after all the work."""
+    if name and not context.resilient_parsing:
+        refuse_to_replace_capture(name)
+    return _not_a_dash(context, option, name)
 
 
 def output(doc: str, *, is_file: bool = False, **more: Any) -> Decorator:
@@ -56,7 +64,7 @@ page = click.option(
     "page",
     type=kinds.PATH,
     metavar="OUT",
-    callback=_not_a_dash,
+    callback=_not_a_capture,
     help="Also write one offline page, with charts.",
 )
 everything = click.option("-V", "everything", is_flag=True, help="Show the whole report, however long it is.")
@@ -74,7 +82,7 @@ udp_ports = click.option(
     type=kinds.whole(0, 65535),
     multiple=True,
     metavar="PORT",
-    help="Also read this UDP destination port as RoCE v2. Repeat it for more.",
+    help="Read this UDP destination port as RoCE v2, even if no good ICRC proves it. Repeat it for more.",
 )
 link_rate = click.option(
     "--link-rate",

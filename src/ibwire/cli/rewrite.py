@@ -20,6 +20,7 @@ from ibwire.gateway import translator as gateway
 from ibwire.gateway.dropped import WORDS
 from ibwire.rewriting import assignments, carriers
 from ibwire.rewriting.anonymiser import Anonymiser
+from ibwire.rewriting.records import replace_packet, strip_record
 from ibwire.units import counted, parse_size
 
 Step = Callable[[DecodedPacket], DecodedPacket | None]
@@ -101,15 +102,19 @@ def rewrite(
         (target, translator or _counting(carriers.Conversion(target or ""), dropped)),
         (texts, setting),
         (repair, assignments.repair),
-        (anonymize, Anonymiser(os.fsencode(key) if key else os.urandom(32))),
+        (anonymize, Anonymiser(os.fsencode(key) if key else os.urandom(32), map_vlans=target == "ethernet")),
     ]
     source, destination = source_of(file), standard_output("a capture") if output == "-" else output
     with captured(file, udp_ports, prints=output == "-") as reading:
         frames = up_to_a_cut_end(matching(reading, wanted, count), warnings)
-        records = _rewritten(
-            name_of(source), frames, [step for is_on, step in asked if is_on], dropped, keep_comments=not anonymize
+        steps = [step for is_on, step in asked if is_on]
+        records = _rewritten(name_of(source), frames, steps, dropped, repairs=repair)
+        records, metadata = (map(strip_record, records), None) if anonymize else (records, reading.reader.metadata)
+        written = write_records(
+            destination, records, format=form, inputs=[source], metadata=metadata, warn=warnings.append
         )
-        write_records(destination, records, format=form, inputs=[source])
+        if wanted and not written and not dropped:
+            warnings.append(f"no frame matches the filter, of the {counted(reading.count, 'frame')} read")
     if translator:
         dropped.update({WORDS[reason]: number for reason, number in translator.finish().items()})
     warnings += [f"left out {counted(number, 'frame')} {reason}" for reason, number in dropped.items()]
@@ -128,7 +133,7 @@ def _counting(conversion: Step, dropped: Counter[str]) -> Step:
 
 
 def _rewritten(
-    name: str, frames: Iterable[Frame], steps: Sequence[Step], dropped: Counter[str], *, keep_comments: bool
+    name: str, frames: Iterable[Frame], steps: Sequence[Step], dropped: Counter[str], *, repairs: bool
 ) -> Iterator[Record]:
     for frame in frames:
         if frame.link == UNKNOWN:
@@ -144,13 +149,4 @@ def _rewritten(
         except EncodeError as error:
             raise EncodeError(f"{name}: frame {frame.number}: {error}") from None
         if packet is not None:
-            number, time_ns, _, _, _, interface, comment = frame._record
-            yield Record(
-                number,
-                time_ns,
-                bytes(packet),
-                packet.wire_length,
-                packet.link,
-                interface,
-                comment if keep_comments else None,
-            )
+            yield replace_packet(frame, packet, repairs=repairs)

@@ -92,9 +92,12 @@ def topology(
 
     try:
         survey.read(sources, with_progress, lambda cut: complain(f"warning: {cut}"))
-    except (CaptureError, KeyboardInterrupt):
+    except (CaptureError, KeyboardInterrupt) as error:
         # The frames before the damage still count, and Ctrl-C is how a live capture ends.
         if survey.mads and output == "-":
+            survey.skip(
+                f"the rest of the input, after {'damage' if isinstance(error, CaptureError) else 'an interrupt'}"
+            )
             show()
         raise
     show()

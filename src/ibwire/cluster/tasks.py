@@ -30,7 +30,7 @@ def census(file: Input) -> Census:
     reading, links, damage = None, set[str](), None
     try:
         with reading_of(file.source, name=file.name) as reading:
-            for table in tables(reading):
+            for table in tables(reading, decodes=False):
                 links.update(LINKS[code] for code in np.flatnonzero(np.bincount(table.batch.links)))
     except CaptureError as error:
         damage = error

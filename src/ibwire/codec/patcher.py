@@ -11,7 +11,7 @@ from ibwire.codec.seals import ChecksumSeal, CrcSeal
 if TYPE_CHECKING:
     from ibwire.codec.decoder import DecodedPacket
 
-_FCS_SIZE = 4
+FCS_SIZE = 4
 
 # From a seal that was wrong, and by how much, to how wrong it is to be.
 Miss = Callable[[ChecksumSeal | CrcSeal, int], int]
@@ -34,9 +34,9 @@ def resealed(old: DecodedPacket, new: bytearray, miss: Miss | None = None) -> by
 
 def has_good_fcs(packet: DecodedPacket) -> bool:
     data = bytes(packet)
-    return len(data) - packet._measured().rest >= _FCS_SIZE and packet.link == "ethernet" and with_fcs(data) == data
+    return len(data) - packet._measured().rest >= FCS_SIZE and packet.link == "ethernet" and with_fcs(data) == data
 
 
 def with_fcs(frame: bytes) -> bytes:
     """With a good FCS in its last four bytes."""
-    return frame[:-_FCS_SIZE] + zlib.crc32(frame[:-_FCS_SIZE]).to_bytes(_FCS_SIZE, "little")
+    return frame[:-FCS_SIZE] + zlib.crc32(frame[:-FCS_SIZE]).to_bytes(FCS_SIZE, "little")

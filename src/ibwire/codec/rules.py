@@ -12,6 +12,7 @@ from ibwire.headers import (
     BTH,
     DCETH,
     DETH,
+    ERSPAN3,
     GRH,
     ICMP,
     LRH,
@@ -84,6 +85,7 @@ def _rule(*on: type[Header], reads: str = "") -> Callable[[Judge], Judge]:
 
 
 _FABRIC = {cls._spec for cls in (LRH, GRH, BTH, FlowControl, Pause, PFC)}
+_BAD_FCS = 3
 _HOST = {cls._spec for cls in (ARP, TCP, ICMP, ICMPv6)}
 
 
@@ -296,6 +298,12 @@ def _link_packet_is_defined(packet: DecodedPacket) -> Iterator[Problem]:
         )
     if packet.flow_control.vl == MANAGEMENT_VL:
         yield Problem("flow_control.reserved", "warning", f"VL {MANAGEMENT_VL} has no flow control.", "vl")
+
+
+@_rule(ERSPAN3, reads="erspan3.bso")
+def _mirrored_frame_was_good(packet: DecodedPacket) -> Iterator[Problem]:
+    if packet["erspan3.bso"] == _BAD_FCS:
+        yield Problem("fcs.bad", "error", "The mirroring switch flagged a wrong FCS in the frame that it received.")
 
 
 @_rule(Ethernet, PFC, reads="ethernet.dst")

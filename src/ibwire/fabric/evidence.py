@@ -45,6 +45,7 @@ SEVERITIES: dict[str, Severity] = {
     "query.refused": "info",
     "node.unidentified": "info",
     "capture.cut": "info",
+    "capture.unexamined": "info",
     "capture.no_management": "info",
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
+from ibwire.capture.links import UNKNOWN
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.craft.rmpp import Transfer, transfers
 from ibwire.fabric.evidence import Notes
@@ -121,12 +122,19 @@ class Messages:
     def read(self, frame: Frame) -> Message | None:
         packet, place = frame.packet, Place(self._name, frame.number)
         mad, lrh = packet.mad, packet.lrh
+        if not mad:
+            self.has_read_any = True
+            if frame.link == UNKNOWN:
+                self._notes.add("capture.unexamined", [place], "Skipped frames of an unknown link type.")
+            else:
+                self._notes.add("capture.cut", [place], "Skipped frames that the snap length cut before any MAD.")
+            return None
         if mad.management_class not in _CLASSES or not lrh or not (kind := _KINDS.get(mad.method)):
             return None
         self.has_read_any = True
         if (stop := packet.stop) and (packet._lacks_bytes() or stop.limit != "snaplen"):
             if stop.limit == "snaplen":
-                self._notes.add("capture.cut", [place], "MADs that the snap length cut short were left out.")
+                self._notes.add("capture.cut", [place], "Skipped MADs that the snap length cut short.")
             else:
                 self._notes.add("mad.damaged", [place], "MADs that are too short were left out.")
             return None

@@ -20,7 +20,8 @@ from ibwire.fabric.fabric import Fabric
 from ibwire.fabric.ibnetdiscover import Listings, is_ibnetdiscover
 from ibwire.fabric.listener import Listener
 from ibwire.fabric.model import Node
-from ibwire.files import FRAMES_BEFORE_TABLES, File, Reading, parsed, reading_of
+from ibwire.files import FRAMES_BEFORE_TABLES, File, Reading, reading_of
+from ibwire.filters import Filter
 from ibwire.frames import Frame
 
 _SAMPLE_SIZE = 4096
@@ -32,6 +33,10 @@ _WHERE_TO_CAPTURE = (
 )
 
 Opener = Callable[[File], AbstractContextManager[Reading]]
+_MAY_HAVE_MAD = (
+    'mad or frame.link == "unknown" '
+    'or (frame.link == "infiniband" and stop.limit == "snaplen" and stop.layer in {"lrh", "grh", "bth", "deth", "mad"})'
+)
 
 
 def topology(*sources: File) -> Fabric:
@@ -66,6 +71,7 @@ class Survey:
                 with opener(source) as reading:
                     yield from ((frame, listener) for frame in _with_mads(reading))
             except TruncatedCaptureError as cut:
+                self.skip(f"the rest of {listener.name}, which is cut short")
                 on_cut(cut)
 
         with ExitStack() as stack:
@@ -79,6 +85,10 @@ class Survey:
             for frame, listener in heapq.merge(*captures, key=lambda each: each[0].time_ns or 0):
                 self.mads += 1
                 listener.see(frame, next(self._order))
+
+    def skip(self, what: str) -> None:
+        """Record that part of the input was not read."""
+        self._chart.notes.add("capture.unexamined", [], "Skipped {}.", what)
 
     def _read_text(self, file: BinaryIO, name: str) -> None:
         listings = Listings(self._chart, name, Moment(next(self._order), object(), None))
@@ -110,12 +120,13 @@ class Survey:
 
 
 def _with_mads(reading: Reading) -> Iterator[Frame]:
-    yield from (frame for frame in reading.frames(FRAMES_BEFORE_TABLES) if frame.packet.mad)
+    """Yield the frames that have a MAD, or that cannot be read far enough to tell."""
+    wanted = Filter(_MAY_HAVE_MAD)
+    yield from filter(wanted.matches, reading.frames(FRAMES_BEFORE_TABLES))
     if reading.reader.has_more():
         from ibwire.table.pipeline import tables
         from ibwire.table.selection import selected
 
-        wanted = parsed("mad")
         for table in tables(reading):
             yield from selected(table, wanted).frames()
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ibwire.analysis.report import AnalysisReport, Connection, Diagnosis, End, Passage, Step, address_text
 from ibwire.render.analysis_links import links_text
 from ibwire.render.columns import aligned
-from ibwire.render.reports import damage_text, frames_text, verdict, wrapped
+from ibwire.render.reports import damage_text, frames_text, headline, wrapped
 from ibwire.render.style import Style, printable
 from ibwire.units import counted, format_bytes, format_duration, format_rate
 
@@ -21,12 +21,8 @@ def analysis_text(
     connections = counted(len(report.connections) - datagrams, "connection")
     connections += f" and {counted(datagrams, 'datagram flow')}" * bool(datagrams) + " selected" * is_selection
     extent = f"{counted(report.frames, 'frame')} in {format_duration(report.duration_ns)}, {connections}"
-    if_none = "nothing wrong was found"
-    if is_selection and not report.connections:
-        if_none = "no connection fits"
-    elif any(each.code == "capture.no_rdma" for each in report.findings):
-        if_none = "no RDMA was found"
-    yield f"{printable(name)}: {verdict(report.findings, style, if_none)} ({extent})"
+    result = headline(report.findings, report.coverage, style, "nothing wrong was found")
+    yield f"{printable(name)}: {result} ({extent})"
     names_files = len(report.files) > 1
     yield from damage_text(report.files, style)
     shown = report.findings if everything else report.findings[:_FINDINGS]

@@ -19,6 +19,7 @@ def analysis_json(report: AnalysisReport) -> Iterator[str]:
     }
     gateways = {name: value for name, value in asdict(report.gateways).items() if name != "findings"}
     opening: dict[str, Any] = {"schema": SCHEMA, "frames": report.frames, "duration_ns": report.duration_ns}
+    opening["coverage"] = asdict(report.coverage)
     opening |= {name: list(map(asdict, getattr(report, name))) for name in ("files", "taps", "passages")}
     opening |= {"findings": list(map(vars, report.findings)), "links": links, "gateways": gateways, "connections": []}
     yield json.dumps(opening).removesuffix("]}")

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from ibwire.analysis.check import CheckReport
+from ibwire.analysis.check.report import CheckReport
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.judge import problems
 from ibwire.frames import Frame

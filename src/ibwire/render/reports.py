@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from ibwire.analysis.check import CRCS, CheckReport, Counts
+from ibwire.analysis.check.report import CRCS, CheckReport, Counts
+from ibwire.analysis.coverage import Coverage, describe_skipped
 from ibwire.file_sets import CaptureFile
 from ibwire.findings import Finding
 from ibwire.render.style import Style, printable
@@ -14,19 +15,35 @@ from ibwire.units import counted
 _WIDTH, _FILES_NAMED = 100, 3
 
 
-def verdict(findings: Sequence[Finding], style: Style, if_none: str = "no errors") -> str:
+def verdict(findings: Sequence[Finding], style: Style) -> str:
     errors = sum(finding.severity == "error" for finding in findings)
     warnings = sum(finding.severity == "warning" for finding in findings)
-    text = (
-        style.paint("error", counted(errors, "error"))
-        if errors
-        else style.paint("good", "no errors" if warnings else if_none)
-    )
+    text = style.paint("error", counted(errors, "error")) if errors else style.paint("good", "no errors")
     return f"{text}, {style.paint('warning', counted(warnings, 'warning'))}" if warnings else text
 
 
+def describe_clear(findings: Sequence[Finding], coverage: Coverage, all_clear: str) -> str:
+    """Return the verdict of a report with no error or warning. It is `all_clear` only if all was examined."""
+    if any(each.code == "capture.no_rdma" for each in findings):
+        return "no RDMA was found"
+    if not coverage.examined:
+        return "nothing was examined"
+    return f"no fault in the {counted(coverage.examined, 'frame')} examined" if coverage.skipped else all_clear
+
+
+def headline(findings: Sequence[Finding], coverage: Coverage, style: Style, all_clear: str) -> str:
+    """Return the verdict, and what it does not cover."""
+    if any(each.severity != "info" for each in findings):
+        text = verdict(findings, style)
+    else:
+        text = describe_clear(findings, coverage, all_clear)
+        text = style.paint("good" if text == all_clear else "warning", text)
+    return f"{text}; {style.paint('warning', 'skipped')} {describe_skipped(coverage)}" if coverage.skipped else text
+
+
 def check_text(name: str, report: CheckReport, style: Style) -> Iterator[str]:
-    yield f"{printable(name)}: {counted(report.frames, 'frame')}, {verdict(report.findings, style)}"
+    result = headline(report.findings, report.coverage, style, "no errors")
+    yield f"{printable(name)}: {counted(report.frames, 'frame')}, {result}"
     yield from damage_text(report.files, style)
     for crc in CRCS:
         counts: Counts = getattr(report, crc.name)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any
 
+from ibwire.capture.record import CRC_ERROR
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.diagnosis import diagnose
 from ibwire.codec.judge import problems
@@ -35,6 +36,10 @@ def frame_tree(frame: Frame, style: Style) -> Iterator[str]:
     yield f"{title}: {size}, {frame.link}, interface {frame.interface}{_time(frame.time_ns)}"
     if frame.comment:
         yield f"    Comment: {printable(frame.comment)}"
+    if drops := frame._record.drops:
+        yield f"    The sniffer dropped {counted(drops, 'packet')} before this one"
+    if frame._record.flags & CRC_ERROR:
+        yield f"    {style.paint('error', 'Flagged by the sniffer: a CRC or receive error')}"
     yield from packet_tree(frame.packet, style)
 
 

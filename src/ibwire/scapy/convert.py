@@ -55,7 +55,7 @@ def from_scapy(layer: ScapyPacket) -> Packet:
         raise EncodeError(f"no header of ibwire stands for scapy's {type(layer).__name__}: start at a layer inside it")
     data, wire_length = bytes(layer), layer.wirelen or 0
     if isinstance(layer, ERF):
-        _, data, wire_length, link, _ = erf.unwrap(data, 0, len(data))
+        _, data, wire_length, link, *_ = erf.unwrap(data, 0, len(data))
     return decode(data, link, wire_length=wire_length, udp_ports=_roce_ports(layer))
 
 

@@ -48,6 +48,7 @@ _OF_THE_BATCH: dict[str, Callable[[Table], Column]] = {
     "frame.captured_length": lambda table: Column(table.batch.sizes),
     "frame.link": lambda table: Column(table.batch.links, None, LINKS),
     "frame.interface": lambda table: Column(table.batch.interfaces),
+    "frame.drop_count": lambda table: Column(table.batch.drops, table.batch.drops > 0),
     "frame.comment": _comments,
 }
 

@@ -12,6 +12,7 @@ import numpy as np
 from ibwire.errors import CaptureError
 from ibwire.files import Reading
 from ibwire.table.table import Table
+from ibwire.table.udp_ports import prove_roce_ports
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -20,8 +21,8 @@ T = TypeVar("T")
 _MOST_THREADS = 4
 
 
-def tables(reading: Reading, last: int | None = None) -> Iterator[Table]:
-    """The rest of the capture, up to frame number `last`."""
+def tables(reading: Reading, last: int | None = None, *, decodes: bool = True) -> Iterator[Table]:
+    """The rest of the capture, up to frame number `last`. Unless it `decodes`, RoCE is not sought on other ports."""
     # Once glibc has freed a block this large, it keeps smaller ones instead of giving their pages back to the
     # kernel. Faulting them in again for each table would take a third of the time.
     np.empty(30 << 20, np.uint8)
@@ -32,7 +33,11 @@ def tables(reading: Reading, last: int | None = None) -> Iterator[Table]:
         reading.count = batch.first_number + len(batch) - 1
         batch = replace(batch, first_number=reading.start.frames + batch.first_number)
         table = Table(batch, reading.first_ns, reading.previous_ns, reading.udp_ports, file=reading.name)
-        table.is_live = reading.reader.size is None
+        if decodes and (ports := prove_roce_ports(table)):
+            reading.add_ports(ports)
+            table = Table(batch, reading.first_ns, reading.previous_ns, reading.udp_ports, file=reading.name)
+        table.is_live, table.found_ports = reading.reader.size is None, reading.found_ports
+        table.unknown_link_types = frozenset(reading.reader.metadata.unknown_link_types)
         if len(timed := batch.times_ns[batch.has_time]):
             reading.own_last_ns = int(timed[-1])
             if reading.own_first_ns is None:

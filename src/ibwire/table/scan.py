@@ -1,13 +1,15 @@
 """`ibwire.scan`."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
 
+from ibwire.errors import CaptureWarning
 from ibwire.file_sets import FileSet
 from ibwire.files import parsed, reading_of
-from ibwire.inputs import Sources, inputs_of
+from ibwire.inputs import Sources, describe_unread, inputs_of, list_unread
 from ibwire.registry import catalogue
 from ibwire.registry.spec import Spec
 from ibwire.table.lazy import lazy
@@ -30,6 +32,8 @@ def scan(
     schema = schema_of([entry.name for entry in everything] if fields is None else column_names(fields))
     wanted, udp_ports = parsed(filter), tuple(udp_ports)
     first, *others = inputs = inputs_of(source)
+    if unread := list_unread(inputs):
+        warnings.warn(describe_unread(unread), CaptureWarning, stacklevel=2)
     if not others and first.is_on_disk:
         # A file that is no capture should fail here, not in the middle of a query.
         with reading_of(first.source, name=first.name) as reading:

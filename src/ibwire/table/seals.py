@@ -6,6 +6,7 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from ibwire import bulk
+from ibwire.capture.batch import Batch
 from ibwire.codec.judge import judged_checksums, judged_offsets
 from ibwire.codec.places import Bits, Bound
 from ibwire.codec.seals import ChecksumSeal, CrcSeal
@@ -52,26 +53,28 @@ def _crc_verdicts(group: Group, crc: Crc) -> Verdicts | None:
     starts, value, expected = frames.starts[rows], nothing.values.copy(), nothing.values.copy()
     stops = starts + at[rows]
     if len(starts):
-        value[rows] = gather(frames.batch, stops, crc.size).view(f"<u{crc.size}")[:, 0]
+        value[rows] = read_crcs(frames.batch, crc, stops)
     if seal.start is None:
         return Verdicts(at, Column(value, is_there), nothing)
-    expected[rows] = bulk.crcs(
-        frames.batch.data,
-        starts + seal.start,
-        stops,
-        polynomial=crc.polynomial,
-        width=8 * crc.size,
-        state=seal.state,
-        mask=_mask(seal),
-    )
+    expected[rows] = compute_crcs(frames.batch, seal, starts, stops)
     return Verdicts(at, Column(value, is_there), Column(expected, is_there))
 
 
-def _mask(seal: CrcSeal) -> bytes:
-    return seal.mask.to_bytes(seal.stop - (seal.start or 0)).rstrip(b"\0")
+def read_crcs(batch: Batch, crc: Crc, offsets: Ints) -> Ints:
+    """Return the CRCs that are stored at these offsets of the batch."""
+    return gather(batch, offsets, crc.size).view(f"<u{crc.size}")[:, 0]
 
 
-def _ends(frames: Frames, bound: Bound) -> Ints:
+def compute_crcs(batch: Batch, seal: CrcSeal, starts: Ints, stops: Ints) -> Ints:
+    """Return the CRCs that belong at `stops`, in the frames that begin at `starts`."""
+    crc, start = seal.crc, seal.start or 0
+    mask = seal.mask.to_bytes(seal.stop - start).rstrip(b"\0")
+    return bulk.crcs(
+        batch.data, starts + start, stops, polynomial=crc.polynomial, width=8 * crc.size, state=seal.state, mask=mask
+    )
+
+
+def declared_ends(frames: Frames, bound: Bound) -> Ints:
     declared = frames.read(Bits(bound.high, bound.low + 1, 0, bound.mask)).astype(np.int64)
     return np.maximum(declared * bound.unit + bound.base, bound.floor)
 
@@ -79,12 +82,12 @@ def _ends(frames: Frames, bound: Bound) -> Ints:
 def checksum_status(group: Group, seal: ChecksumSeal) -> Column:
     frames = group.frames
     if seal.bound:
-        ends = _ends(frames, seal.bound)
+        ends = declared_ends(frames, seal.bound)
     else:
         ends = frames.sizes if seal.stop is None else np.full(len(frames), seal.stop)
     is_checked = (ends <= frames.sizes) & (seal.role.protocol is None or seal.addresses is not None)
     for bound, crc in seal.outer_bounds:
-        is_checked &= ends <= _ends(frames, bound) - crc
+        is_checked &= ends <= declared_ends(frames, bound) - crc
     if seal.role.optional:
         is_checked &= frames.read(Bits(seal.at, seal.at + 2, 0, 0xFFFF)) != 0
     rows = slice(None) if is_checked.all() else np.flatnonzero(is_checked)

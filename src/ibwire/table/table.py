@@ -23,6 +23,10 @@ from ibwire.table.groups import Frames, Group, walk
 class Table:
     # It came from a pipe, so the next may be long in coming.
     is_live = False
+    # Those of `udp_ports` that were not given, but proven by an ICRC.
+    found_ports: tuple[int, ...] = ()
+    # The pcapng link types of its file that are not read.
+    unknown_link_types: frozenset[int] = frozenset()
 
     def __init__(
         self,

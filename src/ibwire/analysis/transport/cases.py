@@ -7,7 +7,7 @@ import numpy as np
 
 from ibwire.analysis.transport.arrays import NONE, changes, rank_in_run, rows_where
 from ibwire.findings import EVIDENCE
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Bools, Ints
 
 
 class Cases(NamedTuple):
@@ -36,6 +36,13 @@ class Cases(NamedTuple):
 
         codes, directions, counts, totals, examples = zip(*several, strict=True)
         return cls(codes[0], np.concatenate(directions), np.concatenate(counts), together(totals), together(examples))
+
+    def select(self, keep: Bools) -> "Cases":
+        """Return the cases of some of the directions."""
+        examples = keep.repeat(np.minimum(self.times, EVIDENCE))
+        totals = {name: each[keep] for name, each in self.totals.items()}
+        kept = {name: each[examples] for name, each in self.examples.items()}
+        return Cases(self.code, self.direction[keep], self.times[keep], totals, kept)
 
     @property
     def offsets(self) -> Ints:

@@ -11,6 +11,7 @@ from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, grouping_order, least, rows_where, total
 from ibwire.analysis.transport.cases import Cases
 from ibwire.analysis.transport.copies import copies_in
+from ibwire.analysis.transport.drops import Drops
 from ibwire.analysis.transport.flows import Flows, flows_of
 from ibwire.analysis.transport.measures import MEASURES, measured
 from ibwire.analysis.transport.messages import messages_of
@@ -31,6 +32,7 @@ class Brief(NamedTuple):
     duration_ns: int
     # Says which connections were selected, if any were.
     select: Callable[[Ints], Bools] | None
+    drops: Drops
 
     @property
     def interval_ns(self) -> int:
@@ -143,7 +145,11 @@ def _examined(traffic: Traffic, brief: Brief) -> Examination:
     return Examination(
         connections,
         measures,
-        [cases for cases in (copies, *symptoms(requests, messages, rounds, brief.duration_ns)) if len(cases.times)],
+        [
+            cases
+            for cases in (copies, *symptoms(requests, messages, rounds, brief.duration_ns, brief.drops))
+            if len(cases.times)
+        ],
         sums_of(traffic, messages, counted, brief.interval_ns),
         list(traces_of(requests, is_wanted)),
         ladders,

@@ -24,6 +24,7 @@ def _by_opcode(question: Callable[[Part], int], dtype: type = bool) -> Ints:
 IS_CNP = np.isin(_EVERY, [Opcode.CNP, Opcode.NATIVE_CNP])
 # Not RD, whose opcodes are DC's in practice: its PSNs run over many connections.
 IS_FOLLOWED = np.array([service_of(opcode) in SERVICES for opcode in _EVERY]) | IS_CNP
+IS_RD_OR_DC = np.array([service_of(opcode) == Service.RD for opcode in _EVERY])
 IS_RESPONSE = _by_opcode(lambda part: part.response)
 STARTS = _by_opcode(lambda part: part.starts)
 ENDS = _by_opcode(lambda part: part.ends)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ibwire.analysis.transport.addresses import Addresses, mixed
 from ibwire.analysis.transport.handshakes import CmMessage, cm_messages
-from ibwire.analysis.transport.opcodes import EXTENSION_SIZE, IS_FOLLOWED
+from ibwire.analysis.transport.opcodes import EXTENSION_SIZE, IS_FOLLOWED, IS_RD_OR_DC
 from ibwire.headers import AETH, DETH, ECN, MAD, CMReject, CMReply, CMRequest
 from ibwire.headers.crcs import ICRC
 from ibwire.table.columns import Ints
@@ -75,6 +75,8 @@ class TransportNotes:
     cm: list[CmMessage] = field(default_factory=list)
     # The frames that were cut in a header that the analysis needs.
     unread: list[int] = field(default_factory=list)
+    # The frames of transports that are not followed, by their cause in `coverage.CAUSES`.
+    unfollowed: list[tuple[str, Ints]] = field(default_factory=list)
 
 
 def transport_notes(table: Table) -> TransportNotes:
@@ -145,6 +147,9 @@ def _note(notes: TransportNotes, table: Table, group: Group) -> Ints:
     cut = group.blocked and group.blocked.spec.cls
     if cut in _NEEDED:
         notes.unread += (table.batch.first_number + frames.rows).tolist()
+    if not (is_followed := IS_FOLLOWED[rows["opcode"]]).all():
+        numbers, is_dc = table.batch.first_number + frames.rows, IS_RD_OR_DC[rows["opcode"]]
+        notes.unfollowed += [("dc", numbers[is_dc]), ("opcode", numbers[~is_followed & ~is_dc])]
     # Without its DETH a datagram has no sender.
-    result: Ints = IS_FOLLOWED[rows["opcode"]] & (cut is not DETH)
+    result: Ints = is_followed & (cut is not DETH)
     return result

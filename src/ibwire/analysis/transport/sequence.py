@@ -7,6 +7,7 @@ import numpy as np
 from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, changes, distance, rows_where, total
 from ibwire.analysis.transport.cases import Cases
+from ibwire.analysis.transport.drops import Drops
 from ibwire.analysis.transport.messages import Messages
 from ibwire.analysis.transport.requests import Requests
 from ibwire.analysis.transport.rounds import Rounds
@@ -17,13 +18,13 @@ from ibwire.table.columns import Ints
 _MOST_MISSED = 1 << 16
 
 
-def out_of_sequence(requests: Requests, messages: Messages, rounds: Rounds) -> Iterator[Cases]:
-    yield from (gaps := list(_gaps(requests, messages)))
+def out_of_sequence(requests: Requests, messages: Messages, rounds: Rounds, drops: Drops) -> Iterator[Cases]:
+    yield from (gaps := list(_gaps(requests, messages, drops)))
     yield _reordering(requests, rounds, np.concatenate([each.direction for each in gaps]))
     yield _first_psns(requests)
 
 
-def _gaps(requests: Requests, messages: Messages) -> Iterator[Cases]:
+def _gaps(requests: Requests, messages: Messages, drops: Drops) -> Iterator[Cases]:
     """PSNs that the capture never has. If they were acknowledged, the responder had them."""
     traffic, holes = requests.traffic, requests.holes
     fills = requests.behind[requests.fills]
@@ -33,6 +34,7 @@ def _gaps(requests: Requests, messages: Messages) -> Iterator[Cases]:
     was_naked = np.isin(np.arange(len(holes.at)), naked)[is_open]
     rows, start, stop = requests.rows[holes.at[is_open]], holes.start[is_open], holes.stop[is_open]
     missing = stop - start - filled[is_open]
+    dropped = drops.count_between(traffic.frames(requests.rows[holes.at[is_open] - 1]), traffic.frames(rows))
 
     # So too with a READ's response, unless it was asked for again.
     reads = rows_where(
@@ -42,6 +44,7 @@ def _gaps(requests: Requests, messages: Messages) -> Iterator[Cases]:
     reads = reads[traffic.acknowledged_by(messages.stop[reads] - 1) != NONE]
     rows, start = np.concatenate([rows, messages.first[reads]]), np.concatenate([start, messages.start[reads]])
     missing = np.concatenate([missing, (messages.stop - messages.start - messages.responses)[reads]])
+    dropped = np.minimum(missing, np.pad(dropped, (0, len(reads))))
     answer = traffic.acknowledged_by(np.concatenate([stop, messages.stop[reads]]) - 1)
 
     direction, order = traffic.direction[rows], np.argsort(rows, kind="stable")
@@ -59,6 +62,7 @@ def _gaps(requests: Requests, messages: Messages) -> Iterator[Cases]:
             frame=traffic.frames(rows[at]),
             answer_frame=traffic.frames(answer[at]),
             packets=missing[at],
+            dropped=dropped[at],
             seen=seen[direction[at]],
             is_reliable=traffic.is_reliable[direction[at]],
         )

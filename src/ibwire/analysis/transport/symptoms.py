@@ -7,6 +7,7 @@ import numpy as np
 from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, changes, find, greatest, pick, rows_where, total
 from ibwire.analysis.transport.cases import Cases
+from ibwire.analysis.transport.drops import Drops
 from ibwire.analysis.transport.measures import latencies
 from ibwire.analysis.transport.messages import Messages
 from ibwire.analysis.transport.packets import ACK_REQ, BAD_ICRC, GOOD_ICRC, NO_EXTENSION, TRIMMED
@@ -35,14 +36,14 @@ _WITHOUT_A_NAK = {
 _PATIENCE_NS, _WAITS = 10**8, 10
 
 
-def symptoms(requests: Requests, messages: Messages, rounds: Rounds, end_ns: int) -> Iterator[Cases]:
+def symptoms(requests: Requests, messages: Messages, rounds: Rounds, end_ns: int, drops: Drops) -> Iterator[Cases]:
     """`end_ns` is when the capture ends."""
     yield from _sequence_naks(requests, rounds)
     yield from _rnr_naks(requests.traffic, rounds, end_ns)
     yield _unanswered(requests.traffic, messages, rounds, end_ns)
     yield from _fatal_naks(requests.traffic, messages, rounds)
     yield from _unasked(requests.traffic, rounds)
-    yield from out_of_sequence(requests, messages, rounds)
+    yield from out_of_sequence(requests, messages, rounds, drops)
     yield _lost_psns(requests, rounds)
 
 

@@ -7,13 +7,15 @@ from numpy.typing import NDArray
 
 from ibwire import bulk
 from ibwire.bulk import Integers
-from ibwire.capture import erf
+from ibwire.capture import erf, pcapng
 from ibwire.capture.batch.draft import MAX_CHAIN, Draft, length_field, unpack_each
 from ibwire.capture.batch.frames import LINK_CODES, Batch, Mask
 from ibwire.capture.links import ERF_TYPES, FLOW_CONTROL, UNKNOWN
+from ibwire.capture.record import CRC_ERROR
 
 _LENGTH = length_field(erf.FIELDS.format, 2, shortest=erf.HEADER_SIZE, longest=erf.MAX_LENGTH)
 _LINK_OF_TYPE = np.array([LINK_CODES[ERF_TYPES.get(byte & erf.TYPE_MASK, UNKNOWN)] for byte in range(256)], np.uint8)
+_HAS_LOSS_COUNTER = np.array([byte & erf.TYPE_MASK not in erf.COLOURED_TYPES for byte in range(256)])
 
 
 class Unwrapped(NamedTuple):
@@ -23,6 +25,8 @@ class Unwrapped(NamedTuple):
     wire_lengths: Integers
     links: NDArray[np.uint8]
     ports: Integers
+    drops: Integers
+    flags: Integers
     is_rare: Mask
 
 
@@ -30,16 +34,17 @@ def draft(file: erf.BareErf, data: memoryview, limit: int) -> Draft | None:
     bounds = bulk.walk(data, _LENGTH, limit)
     if not (count := len(bounds) - 1):
         return None
-    stamps, starts, sizes, wire_lengths, links, ports, is_rare = unwrap(data, bounds[:-1], bounds[1:])
-    times_ns = erf.to_ns(stamps)
-    rows = Batch(data, file.number, starts, sizes, wire_lengths, times_ns, np.ones(count, bool), links, ports, {})
+    stamps, starts, sizes, wire_lengths, links, ports, drops, flags, is_rare = unwrap(data, bounds[:-1], bounds[1:])
+    is_rare |= stamps & 0xFFFFFFFF == pcapng.SECTION_HEADER  # the next file, perhaps
+    times = erf.to_ns(stamps), np.ones(count, bool)
+    rows = Batch(data, file.number, starts, sizes, wire_lengths, *times, links, ports, drops, flags, {})
     return Draft(bounds, rows, is_rare)
 
 
 def unwrap(data: memoryview, starts: Integers, stops: Integers) -> Unwrapped:
     """`erf.unwrap` for each of these ranges, which are in order."""
     (stamps,) = unpack_each(erf.TIMESTAMP.format, data, starts)
-    types, flags, _, _, wire_lengths = unpack_each(erf.FIELDS.format, data, starts)
+    types, flags, _, drops, wire_lengths = unpack_each(erf.FIELDS.format, data, starts)
     at = starts + erf.HEADER_SIZE
     extended = np.flatnonzero(types & erf.MORE_HEADERS != 0)
     for _ in range(MAX_CHAIN):
@@ -60,7 +65,8 @@ def unwrap(data: memoryview, starts: Integers, stops: Integers) -> Unwrapped:
     if len(long):
         filled = long[_is_all_zero(data, at[long] + erf.LINK_PACKET_SIZE, at[long] + sizes[long])]
         sizes[filled] = wire_lengths[filled] = erf.LINK_PACKET_SIZE
-    return Unwrapped(stamps, at, sizes, wire_lengths, links, flags & erf.PORT_MASK, is_rare)
+    drops, errors = drops * _HAS_LOSS_COUNTER[types], (flags & erf.RX_ERROR != 0) * CRC_ERROR
+    return Unwrapped(stamps, at, sizes, wire_lengths, links, flags & erf.PORT_MASK, drops, errors, is_rare)
 
 
 def _is_all_zero(data: memoryview, starts: Integers, stops: Integers) -> Mask:

@@ -1,5 +1,6 @@
 """Many frames at once: what `Record` says of one, as an array for each field."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,7 @@ Mask = NDArray[np.bool_]
 
 LINKS = tuple(sorted({*LINK_TYPES.values(), *ERF_TYPES.values(), UNKNOWN} - {ERF}))
 LINK_CODES = {link: code for code, link in enumerate(LINKS)}
-COLUMNS = ("starts", "sizes", "wire_lengths", "times_ns", "has_time", "links", "interfaces")
+COLUMNS = ("starts", "sizes", "wire_lengths", "times_ns", "has_time", "links", "interfaces", "drops", "flags")
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
@@ -35,6 +36,8 @@ class Batch:
     links: NDArray[np.uint8]
     """Indices into `LINKS`."""
     interfaces: Integers
+    drops: Integers
+    flags: Integers
     comments: dict[int, str]
     """By row."""
 
@@ -44,7 +47,7 @@ class Batch:
         fields = list(zip(*records, strict=True))
         if not fields:
             raise ValueError("a batch is never empty")
-        numbers, times, packets, wire_lengths, links, interfaces, comments = fields
+        numbers, times, packets, wire_lengths, links, interfaces, comments, drops, flags = fields
         if strange := set(links) - set(LINKS):
             raise ValueError(f"no capture has the link {min(strange)!r}, only {', '.join(LINKS)}")
         sizes = np.fromiter(map(len, packets), np.int64)
@@ -59,6 +62,8 @@ class Batch:
             has_time=np.array(has_time),
             links=np.array([LINK_CODES[link] for link in links], np.uint8),
             interfaces=np.array(interfaces, np.int64),
+            drops=np.array(drops, np.int64),
+            flags=np.array(flags, np.int64),
             comments={row: comment for row, comment in enumerate(comments) if comment is not None},
         )
 
@@ -79,7 +84,16 @@ class Batch:
             link=LINKS[self.links.item(row)],
             interface=self.interfaces.item(row),
             comment=self.comments.get(row),
+            drops=self.drops.item(row),
+            flags=self.flags.item(row),
         )
+
+    def count_drops(self) -> Counter[int]:
+        """Return the sum of `drops` for each interface that has any."""
+        counts, rows = Counter[int](), np.flatnonzero(self.drops)
+        for interface, drops in zip(self.interfaces[rows].tolist(), self.drops[rows].tolist(), strict=True):
+            counts[interface] += drops
+        return counts
 
     def head(self, count: int) -> "Batch":
         """The first `count` frames, or all if there are fewer."""

@@ -22,10 +22,14 @@ def draft(pcap: Pcap, data: memoryview, limit: int) -> Draft | None:
     seconds, ticks, sizes, wire_lengths = unpack_each(layout, data, bounds[:-1])
     starts, times_ns = bounds[:-1] + header_size, seconds * NS_PER_SECOND + ticks * pcap.tick_ns
     if pcap.link == ERF:
-        stamps, starts, sizes, wire_lengths, links, interfaces, is_rare = erf.unwrap(data, starts, bounds[1:])
+        stamps, starts, sizes, wire_lengths, links, interfaces, drops, flags, is_rare = erf.unwrap(
+            data, starts, bounds[1:]
+        )
         times_ns = np.where(is_better_time(stamps, times_ns), to_ns(stamps), times_ns)
     else:
+        is_rare = wire_lengths == 0  # the header of the next file, perhaps
         wire_lengths, links = np.maximum(wire_lengths, sizes), np.full(count, LINK_CODES[pcap.link], np.uint8)
-        interfaces, is_rare = np.zeros(count, np.int64), np.zeros(count, bool)
-    rows = Batch(data, pcap.number, starts, sizes, wire_lengths, times_ns, np.ones(count, bool), links, interfaces, {})
+        interfaces, drops, flags = np.zeros(count, np.int64), np.zeros(count, np.int64), np.full(count, pcap.flags)
+    times = times_ns, np.ones(count, bool)
+    rows = Batch(data, pcap.number, starts, sizes, wire_lengths, *times, links, interfaces, drops, flags, {})
     return Draft(bounds, rows, is_rare)

@@ -14,6 +14,7 @@ from ibwire.capture.batch.frames import COLUMNS, Batch
 from ibwire.capture.batch.window import Window
 from ibwire.capture.container import Container
 from ibwire.capture.erf import BareErf
+from ibwire.capture.formats import Concatenation
 from ibwire.capture.messages import located
 from ibwire.capture.pcap import Pcap
 from ibwire.capture.pcapng import Pcapng
@@ -44,8 +45,9 @@ class _Reading(NamedTuple):
     error: CaptureError | None
 
 
-def read_batches(container: Container, window: Window) -> Iterator[Batch]:
+def read_batches(files: Concatenation, window: Window) -> Iterator[Batch]:
     while True:
+        container = files.container
         draft = _DRAFTERS[type(container)](container, window.data, MAX_FRAMES)
         batch, size = _completed(draft, container) if draft else (None, 0)
         if size:
@@ -56,17 +58,17 @@ def read_batches(container: Container, window: Window) -> Iterator[Batch]:
             continue
 
         # What comes next is cut short, damaged, or a change in how the rest is to be read.
-        reading = _read_singly(container, window.data, min(pcapng.SHORT_RUN, MAX_FRAMES))
+        reading = _read_singly(files, window.data, min(pcapng.SHORT_RUN, MAX_FRAMES))
         window.drop(reading.size)
         if reading.records:
             yield Batch.of(reading.records)
         elif reading.error and not isinstance(reading.error, TruncatedCaptureError):
             raise reading.error
         else:
-            with located(f"frame {container.number}"):
+            with located(f"frame {files.container.number}"):
                 if window.fill(reading.wanted):
                     continue
-            if error := _read_singly(container, window.data, 1).error:
+            if error := _read_singly(files, window.data, 1).error:
                 raise error
             return
 
@@ -102,7 +104,7 @@ def _completed(draft: Draft, container: Container) -> tuple[Batch | None, int]:
     return replace(rows, data=rows.data[:size], comments=comments, **columns) if len(frames) else None, size
 
 
-def _read_singly(container: Container, data: memoryview, limit: int) -> _Reading:
+def _read_singly(container: Container | Concatenation, data: memoryview, limit: int) -> _Reading:
     stream = Stream(bytes(data[at : at + CHUNK_SIZE]) for at in range(0, len(data), CHUNK_SIZE))
     records, ends = [], []
     try:

@@ -20,10 +20,12 @@ _NOUNS = {
     "router": ("router",),
     "unknown": ("node of unknown type", "nodes of unknown type"),
 }
+_SKIPS = ("capture.cut", "capture.unexamined")
 
 
 def fabric_text(fabric: Fabric, style: Style, *, names_files: bool, everything: bool) -> Iterator[str]:
-    yield _headline(fabric, style)
+    skipped = dict.fromkeys(each.message for each in fabric.findings if each.code in _SKIPS)
+    yield ". ".join([_headline(fabric, style), *([printable(" ".join(skipped))] if skipped else [])])
     for code, group in groupby(fabric.findings, lambda finding: finding.code):
         findings = list(group)
         shown = findings if everything else findings[:MOST_OF_A_CODE]

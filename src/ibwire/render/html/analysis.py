@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
+from ibwire.analysis.coverage import describe_skipped
 from ibwire.analysis.report import AnalysisReport, Connection, PsnTrace, Series
 from ibwire.render.html.charts import Chart, Figure, Line, Shape, figure
 from ibwire.render.html.connections import connection_table, end_name, ends_table, rungs, tone_of
 from ibwire.render.html.files import file_table, tap_tables
 from ibwire.render.html.links import gateway_tables, link_tables
 from ibwire.render.html.page import render_page
-from ibwire.render.reports import frames_text
+from ibwire.render.reports import describe_clear, frames_text
 
 # What keeps the page small, whatever the capture. It says so wherever one of them cuts something.
 _MOST = {"findings": 100, "connections": 2000, "ladders": 4}
@@ -23,6 +24,8 @@ def analysis_page(report: AnalysisReport, name: str) -> str:
         "analysis.html",
         name=name,
         report=report,
+        clear=describe_clear(report.findings, report.coverage, "No fault found"),
+        skipped=describe_skipped(report.coverage),
         most=_MOST,
         end_name=end_name,
         ends_table=ends_table,

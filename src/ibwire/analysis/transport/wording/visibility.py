@@ -20,10 +20,10 @@ def _missing(case: Case) -> str:
     "packets",
 )
 def gap(case: Case, asker: str, other: str) -> str:
-    return (
-        f"The capture lacks {_missing(case)} between {asker} and {other}, from {psns(case)}. They were acknowledged, "
-        "so the network delivered them, and it was the sniffer that dropped or sampled."
-    )
+    why = "They were acknowledged, so the network delivered them, and it was the sniffer that dropped or sampled."
+    if case.total["dropped"] == case.total["packets"]:
+        why = "The sniffer dropped them: the file's own drop counts cover every gap."
+    return f"The capture lacks {_missing(case)} between {asker} and {other}, from {psns(case)}. {why}"
 
 
 @kind("info", "Capture at both ends, or read the receiver's counters, to tell which.", "packets")
@@ -32,7 +32,7 @@ def unknown_gap(case: Case, asker: str, other: str) -> str:
     return (
         f"{_missing(case)} from {asker} to {other} are not here, from {psns(case)}. It cannot be told "
         f"whether the network or the sniffer dropped them: {why}."
-    )
+    ) + " The file's drop counts explain only some of the capture's gaps." * bool(case.total["dropped"])
 
 
 @kind("info", "A mirror of both ingress and egress does this, and so does capturing on 'any'.")

@@ -1,75 +1,90 @@
-"""`check` over tables. It finds what `Checker.see` finds, judging one frame of each kind."""
+"""Sorts the frames of one batch by what `check` has to say of them. It runs on any thread."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ibwire.analysis.check import CRCS, TRIES_ON_A_PORT, Checker
-from ibwire.codec.decoder import DecodedPacket
+from ibwire.analysis.check.fcs import FcsRows, check_fcs
+from ibwire.analysis.check.iwarp import find_iwarp
+from ibwire.analysis.check.report import CRCS
 from ibwire.codec.diagnosis import Rewrite, backwards, rewritable, times
 from ibwire.codec.judge import problems
 from ibwire.codec.places import Bits
 from ibwire.codec.rules import Problem
-from ibwire.findings import EVIDENCE
-from ibwire.headers import UDP
+from ibwire.headers import BTH, LACP, LLDP, PFC, UDP, Pause
 from ibwire.headers.crcs import ICRC
 from ibwire.registry.crcs import Crc
 from ibwire.table.columns import Ints, Kinds, kinds
 from ibwire.table.groups import Group
-from ibwire.table.pipeline import in_parallel
-from ibwire.table.seals import BAD, STATUSES, Verdicts, crc_verdicts, judged
+from ibwire.table.seals import BAD, STATUSES, UNCHECKED, Verdicts, crc_verdicts, judged
 from ibwire.table.table import Table
+from ibwire.table.udp_ports import find_possible_roce
+
+# The problems that can hide a BTH, and their causes in `coverage.CAUSES`.
+_HIDING = {"capture.cut": "cut", "length.long": "cut", "capture.fragments": "fragment"}
 
 
 @dataclass
-class Sorted:
-    """A table's frames, by their rows in its batch, sorted by what is to be said of them."""
+class Classified:
+    """A table's frames, as rows of its batch."""
 
     table: Table
+    fcs: FcsRows
+    examined: int = 0
+    cut_after_bth: int = 0
+    # A cause, its rows, and the link types or ports that it is about.
+    skipped: list[tuple[str, Ints, frozenset[str]]] = field(default_factory=list)
     statuses: list[tuple[Crc, Ints]] = field(default_factory=list)
     problems: list[tuple[Problem, Ints]] = field(default_factory=list)
     rewritten: list[tuple[Rewrite, Ints]] = field(default_factory=list)
     bad_icrcs: list[Ints] = field(default_factory=list)
     bad_crcs: list[tuple[Crc, Ints]] = field(default_factory=list)
-    first_to_a_port: list[tuple[int, int]] = field(default_factory=list)
 
 
-def check_tables(checker: Checker, tables: Iterable[Table]) -> None:
-    for result in in_parallel(sort, tables):
-        enter(checker, result)
+def classify(table: Table) -> Classified:
+    result = Classified(table, check_fcs(table))
+    for group in table.groups:
+        found = list(_problems(table, group))
+        result.problems += [*found, *_list_other_ports(table, group)]
+        _add_coverage(result, group, found)
+        for crc in CRCS:
+            if verdicts := crc_verdicts(group, crc):
+                status = verdicts.status.values
+                result.statuses.append((crc, counts := np.bincount(status, minlength=len(STATUSES))))
+                if crc is ICRC and BTH._spec in group.stack.innermost:
+                    result.cut_after_bth += int(counts[UNCHECKED])
+                if len(bad := np.flatnonzero(status == BAD)):
+                    _sort_bad(result, group, crc, verdicts, bad)
+    return result
 
 
-def checked(tables: Iterable[Table]) -> Checker:
-    """A worker's task, on its one core."""
-    checker = Checker()
-    for table in tables:
-        enter(checker, sort(table))
-    return checker
+def _add_coverage(result: Classified, group: Group, found: list[tuple[Problem, Ints]]) -> None:
+    frames, headers = group.frames, {spec.cls for spec in group.stack.innermost}
+    if BTH in headers or headers & {Pause, PFC} or (group.stack.crcs and not group.blocked):
+        result.examined += len(frames)
+    elif not headers and not group.blocked:
+        link_types = frozenset(f"link type {each}" for each in result.table.unknown_link_types)
+        result.skipped.append(("link", frames.rows, link_types))
+    elif not headers & {LLDP, LACP}:
+        result.skipped += [(_HIDING[each.code], rows, frozenset()) for each, rows in found if each.code in _HIDING]
+        result.skipped.append(("iwarp", find_iwarp(group), frozenset()))
+        if len(rows := find_possible_roce(group)):
+            ports = np.unique(frames.read(group.stack.bits("udp.dst_port"))[np.isin(frames.rows, rows)])
+            result.skipped.append(("udp_port", rows, frozenset(f"port {each}" for each in ports.tolist())))
+
+
+def _list_other_ports(table: Table, group: Group) -> Iterator[tuple[Problem, Ints]]:
+    if table.found_ports and (udp := next((each for each in group.stack.carriers if each.spec.cls is UDP), None)):
+        ports = group.frames.read(udp.bits(udp.spec.fields["dst_port"]))
+        for port in np.intersect1d(ports, table.found_ports).tolist():
+            message = f"UDP port {port} carries RoCE v2, as its ICRCs prove, and was read as RoCE."
+            yield Problem("capture.other_port", "info", message, str(port)), group.frames.rows[ports == port]
 
 
 def _split(rows: Ints, sorting: Kinds) -> Iterator[Ints]:
     return (rows[part] for part in sorting.split())
-
-
-def sort(table: Table) -> Sorted:
-    result = Sorted(table)
-    for group in table.groups:
-        frames, placed = group.frames, group.stack.placed
-        result.problems += _problems(table, group)
-        for crc in CRCS:
-            if verdicts := crc_verdicts(group, crc):
-                status = verdicts.status.values
-                result.statuses.append((crc, np.bincount(status, minlength=len(STATUSES))))
-                if len(bad := np.flatnonzero(status == BAD)):
-                    _sort_bad(result, group, crc, verdicts, bad)
-        if placed and placed[-1].spec is UDP._spec:
-            ports = frames.read(placed[-1].bits(UDP._spec.fields["dst_port"]))
-            order = np.argsort(ports, kind="stable")
-            early = order[np.arange(len(order)) - np.searchsorted(ports[order], ports[order]) < TRIES_ON_A_PORT]
-            result.first_to_a_port += zip(frames.rows[early].tolist(), ports[early].tolist(), strict=True)
-    return result
 
 
 def _problems(table: Table, group: Group) -> Iterator[tuple[Problem, Ints]]:
@@ -85,7 +100,7 @@ def _problems(table: Table, group: Group) -> Iterator[tuple[Problem, Ints]]:
         yield by_kind[which[has_it[0]]], rows[has_it]
 
 
-def _sort_bad(result: Sorted, group: Group, crc: Crc, verdicts: Verdicts, bad: Ints) -> None:
+def _sort_bad(result: Classified, group: Group, crc: Crc, verdicts: Verdicts, bad: Ints) -> None:
     frames, found, expected = group.frames.take(bad), verdicts.value.values[bad], verdicts.expected.values[bad]
     if crc is not ICRC:
         is_swapped = found.byteswap() >> 8 * (4 - crc.size) == expected
@@ -116,33 +131,3 @@ def _flipped(bits: Bits, at: Ints, syndromes: Ints) -> Ints:
     flipped = change.byteswap() >> 8 * (4 - size)
     fits = (change >> 8 * size == 0) & (flipped | bits.mask << bits.shift == bits.mask << bits.shift)
     return np.where(fits, flipped >> bits.shift, 0).astype(np.int64)[which]
-
-
-def enter(checker: Checker, result: Sorted) -> None:
-    table, first = result.table, result.table.batch.first_number
-
-    def packet(row: int) -> DecodedPacket:
-        return table.frame(int(row)).packet
-
-    def evidence(rows: Ints) -> tuple[list[int], int]:
-        return [first + row for row in rows[:EVIDENCE].tolist()], len(rows)
-
-    checker.frames += len(table)
-    for crc, counts in result.statuses:
-        checker.statuses[crc.name].update(dict(zip(STATUSES, counts.tolist(), strict=True)))
-    for problem, rows in result.problems:
-        checker.note(problem, *evidence(rows))
-    for crc, rows in result.bad_crcs:
-        checker.note(checker.bad_crc(crc, packet(rows[0])), *evidence(rows))
-    # The checker's limits apply to the earliest frames, so these go in order.
-    for rewrite, rows in sorted(result.rewritten, key=lambda pair: pair[1][0]):
-        checker.rewrites.add(rewrite, *evidence(rows))
-    for row, port in sorted(result.first_to_a_port):
-        if checker.wants_port(port):
-            checker.try_port(packet(row), first + row)
-    if result.bad_icrcs:
-        examined, rest = np.split(np.sort(np.concatenate(result.bad_icrcs)), [checker.examinations_left])
-        for row in examined.tolist():
-            checker.examine(packet(row), first + row)
-        if len(rest):
-            checker.note(checker.unexamined(), *evidence(rest))

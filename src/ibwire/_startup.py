@@ -1,0 +1,21 @@
+"""Lets Ctrl-C end the command quietly while it is still importing. A program that imports ibwire is left alone."""
+
+import os
+import signal
+import sys
+
+INTERRUPTED = 130
+
+
+def exit_quietly(*_: object) -> None:
+    os._exit(INTERRUPTED)
+
+
+def _is_the_command() -> bool:
+    if sys.argv[:1] == ["-m"]:  # as Python has it until the module is found
+        return sys.orig_argv[-len(sys.argv)].removeprefix("-m") == "ibwire"
+    return bool(sys.argv) and os.path.basename(sys.argv[0]) in ("ibwire", "ibwire.exe")  # noqa: PTH119  # slow import
+
+
+if _is_the_command() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+    signal.signal(signal.SIGINT, exit_quietly)

@@ -1,0 +1,1 @@
+"""Checks that each packet is well formed, with good CRCs."""

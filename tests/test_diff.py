@@ -4,6 +4,7 @@ import io
 import json
 import random
 import subprocess
+import zlib
 from contextlib import chdir
 
 import pytest
@@ -11,13 +12,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire.analysis.alignment import align
-from ibwire.analysis.diff import Comparison
-from ibwire.analysis.diff_fields import ignored_names
-from ibwire.analysis.diff_side import Side
+from ibwire.analysis.diff.alignment import align
+from ibwire.cli import diff as diff_module
 from ibwire.headers import AETH, BTH, LRH, RETH, UDP, Ethernet, IPv4, Opcode
+from ibwire.registry import catalogue
+from ibwire.registry.fields import View
 
 from support import IBWIRE, PCAPS, SHARED, ibwire_command, needs_shared
+from support.diff import capture, differences
 from support.in_process import ibwire_in_process
 from support.packets import received
 
@@ -26,23 +28,6 @@ LAB = SHARED / "lab"
 
 def roce(psn=0, payload=b"data", qp=17, src="192.0.2.1", **ip):
     return Ethernet() / IPv4(src=src, **ip) / UDP() / BTH(dest_qp=qp, psn=psn % 2**24) / payload
-
-
-def capture(packets):
-    file = io.BytesIO()
-    ibwire.write(file, packets, format="pcap")
-    return file.getvalue()
-
-
-def differences(a, b, *ignore):
-    """As (kind, frame in A, frame in B, names), for paths or lists of packets."""
-    ignored = ignored_names(ignore)
-    sources = (io.BytesIO(capture(each)) if isinstance(each, list) else each for each in (a, b))
-    sides = [Side(ibwire.read(source), ignored, io.BytesIO()) for source in sources]
-    return [
-        (kind, a and a.number, b and b.number, [change.name for change in changes])
-        for kind, a, b, changes in Comparison(*sides, ignored)
-    ]
 
 
 def changed(a, b, *ignore):
@@ -237,10 +222,55 @@ def test_ignore(words, left):
     assert changed(roce(), roce(5, b"else", src="192.0.2.9", dscp=26), *words) == left
 
 
+def test_only_a_wrong_fcs_is_a_difference():
+    a, b = (data + zlib.crc32(data).to_bytes(4, "little") for data in (bytes(roce(1)), bytes(roce(2))))
+    assert changed(ibwire.decode(a), ibwire.decode(b)) == ["bth.psn"]
+    assert changed(ibwire.decode(a), ibwire.decode(b[:-4] + a[-4:]), "run") == ["trailer.data"]
+
+
 def test_a_cut_packet_differs_in_what_was_captured():
     packet = roce(payload=bytes(100))
     cut = ibwire.decode(bytes(packet)[:80], wire_length=packet.wire_length)
     assert changed(packet, cut) == ["frame.captured_length", "udp.checksum", "icrc"]
+
+
+@pytest.mark.parametrize("ignore", [[], ["run"]])
+def test_what_the_snap_length_cut_is_no_other_difference(ignore):
+    packet = received(Ethernet() / IPv4() / UDP() / BTH(opcode=Opcode.RC_RDMA_WRITE_ONLY) / RETH(va=8) / b"odd")
+    for size in range(1, packet.wire_length):
+        cut = ibwire.decode(bytes(packet)[:size], wire_length=packet.wire_length)
+        for pair in ((packet, cut), (cut, packet)):
+            assert set(changed(*pair, *ignore)) - {"udp.checksum", "icrc"} == {"frame.captured_length"}, size
+
+
+def test_ignored_fields_are_ignored_in_a_cut_header_and_a_cut_crc():
+    a, b = (bytes(roce(psn, qp=qp)) for psn, qp in ((0x111111, 17), (0x222222, 18)))
+    for size in range(43, len(a)):
+        assert changed(*(ibwire.decode(data[:size], wire_length=len(a)) for data in (a, b)), "run") == []
+    assert changed(*(ibwire.decode(data[:52], wire_length=len(a)) for data in (a, b))) == ["trailer.data"]
+
+
+@pytest.mark.parametrize(
+    ("name", "a", "b", "left"),
+    [
+        ("aeth.credit_code", 0x1F, 0x05, []),
+        ("aeth.credit_code", 0x1F, 0x60, ["aeth.syndrome"]),
+        ("aeth.credit_code", 0x00, 0x60, ["aeth.syndrome"]),
+        ("aeth.credit_code", 0x60, 0x62, ["aeth.syndrome"]),
+        ("aeth.rnr_code", 0x21, 0x2E, []),
+        ("aeth.kind", 0x01, 0x61, []),
+        ("aeth.kind", 0x01, 0x62, ["aeth.syndrome"]),
+    ],
+)
+def test_a_derived_field_leaves_out_only_its_own_bits(name, a, b, left):
+    assert changed(*(ACK.replace({"aeth.syndrome": syndrome}) for syndrome in (a, b)), name) == left
+
+
+def test_every_derived_field_can_be_ignored():
+    views = [entry.name for entry in catalogue.entries() if isinstance(entry, View)]
+    for name in ("pauses.pcap", "ibsim-irregular-link-down.pcap.gz", "rxe-rping-ipv6.pcap"):
+        frames = list(ibwire.read(PCAPS / name))[:300]
+        assert [kind for kind, *_ in differences(frames, frames[1:], *views)] == ["only_a"]
 
 
 def test_two_runs_of_rping_differ_only_in_their_payloads():
@@ -290,6 +320,8 @@ def test_json_of_a_tunnel(diff):
     assert report == {
         "schema": 1,
         "frames": {"a": 2, "b": 1},
+        "complete": True,
+        "unexamined": [],
         "same": 0,
         "changed": 1,
         "moved": 0,
@@ -328,6 +360,54 @@ def test_a_cut_last_record_on_standard_input_is_a_warning():
     assert done.returncode == 1
     assert done.stderr.startswith(b"ibwire: warning: ")
     assert [(each["kind"], each["b"]) for each in json.loads(done.stdout)["differences"]] == [("only_b", 12)]
+
+
+def capture_of_unknown_link():
+    """A pcapng file, as a pcap file of an unknown link type is refused."""
+    ibwire.write(file := io.BytesIO(), [roce()], format="pcapng")
+    data = file.getvalue()
+    link_type = int.from_bytes(data[4:8], "little") + 8
+    return data[:link_type] + (147).to_bytes(2, "little") + data[link_type + 2 :]
+
+
+CUT = ibwire.decode(bytes(roce())[:50], wire_length=len(bytes(roce())))
+
+
+@pytest.mark.parametrize(
+    ("data", "words", "cause", "line"),
+    [
+        (capture([]), [], "empty", "Nothing was compared: A is empty; B is empty"),
+        (capture([roce()]), ["-Y", "arp"], "filter", "Nothing was compared: the filter matched nothing in A's 1 frame"),
+        (capture([CUT]), [], "snaplen", "Compared only in part: the snap length cut 1 frame of A"),
+        (capture([roce()] * 2)[:-5], [], "truncated_file", "Compared only in part: A ends in the middle of a record"),
+        (capture_of_unknown_link(), [], "unknown_link", "Compared only in part: an unknown link type"),
+    ],
+)
+def test_input_that_was_not_examined_is_not_called_the_same(tmp_path, data, words, cause, line):
+    (path := tmp_path / "a").write_bytes(data)
+    first = ibwire_in_process("diff", path, path, *words).stdout.splitlines()[0]
+    assert first.startswith(line)
+    assert "the same" not in first
+    report = json.loads(ibwire_in_process("diff", "--json", path, path, *words).stdout)
+    assert report["complete"] is False
+    assert [(each["cause"], each["capture"]) for each in report["unexamined"]] == [(cause, "a"), (cause, "b")]
+
+
+def test_ctrl_c_says_that_nothing_was_compared(diff, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(diff_module, "matching", interrupt)
+    done = diff([roce()], [roce()])
+    assert (done.returncode, done.stdout) == (130, "Nothing was compared: the command was interrupted\n")
+    assert json.loads(diff([roce()], [roce()], "--json").stdout)["unexamined"][0]["cause"] == "interrupted"
+
+
+def test_a_per_run_value_comes_with_the_one_expected(diff):
+    a, b = [roce(psn, bytes([psn])) for psn in (0, 1)], [roce(50, b"\0"), roce(58, b"\1")]
+    assert "1 → 58, expected 51" in diff(a, b, "--ignore", "run").stdout
+    (found,) = json.loads(diff(a, b, "--ignore", "run", "--json").stdout)["differences"]
+    assert found["changes"] == [{"field": "bth.psn", "depth": 0, "a": 1, "b": 58, "expected": 51}]
 
 
 def test_a_closed_pipe_does_not_hide_a_difference(tmp_path):

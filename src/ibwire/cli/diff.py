@@ -6,9 +6,10 @@ from typing import IO
 
 import click
 
-from ibwire.analysis.diff import Comparison
-from ibwire.analysis.diff_fields import ignored_names
-from ibwire.analysis.diff_side import Side
+from ibwire.analysis.diff.capture import IndexedCapture
+from ibwire.analysis.diff.comparison import Comparison
+from ibwire.analysis.diff.coverage import INTERRUPTED, Unexamined, find_unexamined
+from ibwire.analysis.diff.ignoring import parse_ignored
 from ibwire.capture.messages import name_of
 from ibwire.cli import kinds, options
 from ibwire.cli.console import complain, say, style_for
@@ -25,8 +26,9 @@ from ibwire.render.differences import diff_json, diff_text
     multiple=True,
     metavar="NAME",
     shell_complete=kinds.offer_fields("run", "order", "payload"),
-    help="Leave out a field, a header, payload, a CRC, the order of packets (order), or all that differs between "
-    "two runs of one program (run). Repeat it, or use commas, for more.",
+    help="Leave out a field, a header, payload, a CRC, the order of packets (order), or the numbering of a run "
+    "(run): QPNs, keys and addresses must then map one to one, and PSNs advance alike. "
+    "Repeat it, or use commas, for more.",
 )
 @options.as_json
 @options.everything
@@ -54,25 +56,36 @@ def diff(
     """
     if a == b == "-":
         raise click.UsageError("standard input can be read only once")
-    ignored = ignored_names(word for words in ignore for word in words.replace(",", " ").split())
+    ignored = parse_ignored(word for words in ignore for word in words.replace(",", " ").split())
     wanted = parsed(filter_text)
 
-    def side(name: str, spool: IO[bytes]) -> Side:
+    names = (name_of(source_of(a)), name_of(source_of(b)))
+    unexamined: list[Unexamined] = []
+
+    def index(letter: str, name: str, spool: IO[bytes]) -> IndexedCapture:
         warnings: list[str] = []
         with captured(name, udp_ports) as reading:
-            read = Side(up_to_a_cut_end(matching(reading, wanted, None), warnings), ignored, spool)
+            capture = IndexedCapture(up_to_a_cut_end(matching(reading, wanted, None), warnings), ignored, spool)
         for warning in warnings:
             complain(f"warning: {warning}")
-        return read
+        unexamined.extend(find_unexamined(letter, capture, reading.count, truncated=bool(warnings)))
+        return capture
 
-    with TemporaryFile() as spool_a, TemporaryFile() as spool_b:
-        comparison = Comparison(side(a, spool_a), side(b, spool_b), ignored)
-        names = (name_of(source_of(a)), name_of(source_of(b)))
+    def show(comparison: Comparison, unexamined: list[Unexamined]) -> None:
         # A reader that stops early, as `head` does, must not turn "they differ" into success.
         with suppress(BrokenPipeError):
             say(
-                diff_json(comparison)
+                diff_json(comparison, unexamined)
                 if as_json
-                else diff_text(names, comparison, style_for(colour), show_all=everything)
+                else diff_text(names, comparison, unexamined, style_for(colour), show_all=everything)
             )
+
+    with TemporaryFile() as spool_a, TemporaryFile() as spool_b:
+        try:
+            comparison = Comparison(index("a", a, spool_a), index("b", b, spool_b), ignored)
+        except KeyboardInterrupt:
+            nothing = IndexedCapture([], ignored, spool_a)
+            show(Comparison(nothing, nothing, ignored), [INTERRUPTED])
+            raise
+        show(comparison, unexamined)
     return 1 if comparison.counts else 0

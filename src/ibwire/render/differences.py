@@ -1,11 +1,12 @@
 """The differences between two captures, as text and as JSON."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
-from ibwire.analysis.diff import Comparison, Difference, Kind
-from ibwire.analysis.diff_fields import Change
+from ibwire.analysis.diff.comparison import Comparison, Difference, Kind
+from ibwire.analysis.diff.coverage import INTERRUPTED, Unexamined
+from ibwire.analysis.diff.fields import Change
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.registry import catalogue
 from ibwire.registry.crcs import Verdict
@@ -26,13 +27,16 @@ _WORDS: dict[Kind, str] = {"changed": "changed", "moved": "moved", "only_a": "on
 _ROLES: dict[Kind, str] = {"changed": "warning", "moved": "info", "only_a": "error", "only_b": "good"}
 
 
-def diff_text(names: tuple[str, str], comparison: Comparison, style: Style, *, show_all: bool) -> Iterator[str]:
-    counts = [f"{count:,} {word}" for kind, word in _WORDS.items() if (count := comparison.counts[kind])]
-    verdict = style.paint("error", "The captures differ") if counts else style.paint("good", "No differences")
-    yield f"{verdict}: {', '.join([*counts, f'{comparison.same:,} the same'])}"
+def diff_text(
+    names: tuple[str, str], comparison: Comparison, unexamined: Sequence[Unexamined], style: Style, *, show_all: bool
+) -> Iterator[str]:
+    """Yield the lines of the report."""
+    yield _first_line(comparison, unexamined, style)
+    if INTERRUPTED in unexamined:
+        return
     for letter, name, frames in zip("AB", names, comparison.frames, strict=True):
         yield f"  {letter}  {printable(name)}, {counted(frames, 'frame')}"
-    if not counts:
+    if not comparison.counts:
         return
     yield ""
     width, printed = max(len(str(frames)) for frames in comparison.frames), 0
@@ -45,6 +49,19 @@ def diff_text(names: tuple[str, str], comparison: Comparison, style: Style, *, s
         lines += [f"    {line}" for change in difference.changes for line in _change_lines(change, style, show_all)]
         printed += len(lines)
         yield from lines
+
+
+def _first_line(comparison: Comparison, unexamined: Sequence[Unexamined], style: Style) -> str:
+    causes = "; ".join(each.message for each in unexamined)
+    if not any(comparison.frames):
+        return f"{style.paint('warning', 'Nothing was compared')}: {causes}"
+    if comparison.counts:
+        counts = [f"{count:,} {word}" for kind, word in _WORDS.items() if (count := comparison.counts[kind])]
+        same = f"{comparison.same:,} alike as far as read; {causes}" if causes else f"{comparison.same:,} the same"
+        return f"{style.paint('error', 'The captures differ')}: {', '.join([*counts, same])}"
+    if causes:
+        return f"{style.paint('warning', 'Compared only in part')}: {causes}; {comparison.same:,} alike as far as read"
+    return f"{style.paint('good', 'No differences')}: {comparison.same:,} the same"
 
 
 def _by_field(comparison: Comparison, style: Style) -> Iterator[str]:
@@ -68,7 +85,7 @@ def _summary(packet: DecodedPacket, style: Style) -> str:
 
 
 def _change_lines(change: Change, style: Style, show_all: bool) -> Iterator[str]:
-    name, depth, a, b = change
+    name, depth, a, b, per_run, expected = change
     label = f"{name}{' (outer)' * (depth == 1)}{f' (outer {depth})' * (depth > 1)}".ljust(24)
     if isinstance(a or b, Header):
         yield f"{label} only in {'A' if a else 'B'}"
@@ -84,11 +101,12 @@ def _change_lines(change: Change, style: Style, show_all: bool) -> Iterator[str]
         if rest := stretches[len(shown) :]:
             yield f"{label} and {counted(len(rest), 'more stretch', 'more stretches')} in [{rest[0][0]}:{rest[-1][1]}]"
     else:
-        yield f"{label} {_value(name, a, show_all)} → {_value(name, b, show_all)}"
+        note = f", expected {'another value' if expected is None else _value(name, expected, show_all)}" * per_run
+        yield f"{label} {_value(name, a, show_all)} → {_value(name, b, show_all)}{note}"
 
 
 def _stretches(a: bytes, b: bytes) -> Iterator[tuple[int, int]]:
-    """Where the bytes that both have differ."""
+    """Yield the start and stop of each range in which the bytes that both have differ."""
     start = stop = 0
     for at, (one, other) in enumerate(zip(a, b, strict=False)):
         if one != other:
@@ -130,11 +148,13 @@ def _meaning(name: str, value: Any) -> str:
     return "" if value is None or isinstance(value, Header | Verdict) else _entry(name).explain(value)
 
 
-def diff_json(comparison: Comparison) -> Iterator[str]:
-    """The lines of one object. Each difference has its own, so that they need not all be held at once."""
+def diff_json(comparison: Comparison, unexamined: Sequence[Unexamined]) -> Iterator[str]:
+    """Yield the lines of one object. Each difference has its own, so that they need not all be held at once."""
     head = {
         "schema": SCHEMA,
         "frames": dict(zip("ab", comparison.frames, strict=True)),
+        "complete": not unexamined,
+        "unexamined": [each._asdict() for each in unexamined],
         "same": comparison.same,
         **{kind: comparison.counts[kind] for kind in get_args(Kind)},
         "fields": dict(comparison.fields.most_common()),
@@ -158,11 +178,13 @@ def _difference_json(difference: Difference) -> dict[str, Any]:
 
 
 def _change_json(change: Change) -> dict[str, Any]:
-    name, depth, a, b = change
+    name, depth, a, b, per_run, expected = change
     result: dict[str, Any] = {"field": name, "depth": depth}
     if name == "payload.data":
         stretches = [{"offset": i, "a": a[i:j].hex(), "b": b[i:j].hex()} for i, j in _stretches(a, b)]
         return result | {"stretches": stretches}
+    if per_run:
+        result["expected"] = _plain(expected)
     meanings = {"a_meaning": _meaning(name, a), "b_meaning": _meaning(name, b)}
     return result | {"a": _plain(a), "b": _plain(b)} | {key: text for key, text in meanings.items() if text}
 

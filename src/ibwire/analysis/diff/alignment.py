@@ -1,7 +1,7 @@
-"""What two sequences of keys have in common, in order, in near-linear time.
+"""Finding a common subsequence of two sequences of keys, in near-linear time.
 
 Keys that occur once on each side are anchors, as in patience diff. Between anchors runs Myers's search for
-the fewest insertions and deletions, which settles for its best path whenever it has made `_EDITS` of them.
+the fewest insertions and deletions, which settles for its best path whenever it has made `_MAX_EDITS` of them.
 """
 
 from bisect import bisect_left
@@ -11,18 +11,26 @@ from itertools import chain, groupby
 Keys = Sequence[int]
 Pair = tuple[int, int]
 
-_EDITS = 64
+_MAX_EDITS = 64
 _REPEATED = -1
+_MAX_CHANCE_PAIRS = 4
 
 
 def align(a: Keys, b: Keys) -> list[Pair]:
-    """Pairs of positions that hold equal keys, rising on both sides."""
-    pairs = _spread(a, _common(a, b, anchored=True))
-    return [(i, j) for j, i in _spread(b, ((j, i) for i, j in pairs))]
+    """Return the pairs of positions that hold equal keys, rising on both sides."""
+    pairs = _shift_within_runs(a, _match_shared_keys(a, b, anchored=True))
+    return [(i, j) for j, i in _shift_within_runs(b, ((j, i) for i, j in pairs))]
 
 
-def gaps(pairs: Iterable[Pair], end: Pair) -> Iterator[tuple[range, range]]:
-    """The stretches around the pairs in which both sides have something."""
+def align_unless_chance(a: Keys, b: Keys) -> list[Pair]:
+    """Align, but drop a few pairs among many keys, such as two runs' ARP requests: they would keep the rest apart."""
+    pairs = align(a, b)
+    is_chance = len(pairs) <= _MAX_CHANCE_PAIRS and 8 * len(pairs) < min(len(a), len(b))
+    return [] if is_chance else pairs
+
+
+def find_gaps(pairs: Iterable[Pair], end: Pair) -> Iterator[tuple[range, range]]:
+    """Yield the ranges between the pairs in which both sides have unpaired positions."""
     start_a = start_b = 0
     for i, j in chain(pairs, [end]):
         if i > start_a and j > start_b:
@@ -30,43 +38,43 @@ def gaps(pairs: Iterable[Pair], end: Pair) -> Iterator[tuple[range, range]]:
         start_a, start_b = i + 1, j + 1
 
 
-def _common(a: Keys, b: Keys, *, anchored: bool) -> Iterator[Pair]:
+def _match_shared_keys(a: Keys, b: Keys, *, anchored: bool) -> Iterator[Pair]:
     # A key that one side lacks cannot pair, so it need not cost the search an edit.
     shared = set(a).intersection(b)
     at_a, at_b = ([at for at, key in enumerate(keys) if key in shared] for keys in (a, b))
     del shared
-    search = _around_anchors if anchored else _fewest_edits
+    search = _match_around_anchors if anchored else _match_with_fewest_edits
     for i, j in search([a[at] for at in at_a], [b[at] for at in at_b]):
         yield at_a[i], at_b[j]
 
 
-def _around_anchors(a: Keys, b: Keys) -> Iterator[Pair]:
+def _match_around_anchors(a: Keys, b: Keys) -> Iterator[Pair]:
     start_a = start_b = 0
-    for end_a, end_b in chain(_anchors(a, b), [(len(a), len(b))]):
+    for end_a, end_b in chain(_find_anchors(a, b), [(len(a), len(b))]):
         if end_a > start_a and end_b > start_b:
-            for i, j in _common(a[start_a:end_a], b[start_b:end_b], anchored=False):
+            for i, j in _match_shared_keys(a[start_a:end_a], b[start_b:end_b], anchored=False):
                 yield start_a + i, start_b + j
         if end_a < len(a):
             yield end_a, end_b
         start_a, start_b = end_a + 1, end_b + 1
 
 
-def _anchors(a: Keys, b: Keys) -> list[Pair]:
-    """Only keys with a like neighbour count: a lone one may have moved across many that repeat."""
-    in_a, in_b = _places(a), _places(b)
+def _find_anchors(a: Keys, b: Keys) -> list[Pair]:
+    """Return the keys that occur once on each side and have an equal neighbour: a lone one may have moved."""
+    in_a, in_b = _index_keys(a), _index_keys(b)
     once = ((i, in_b[key]) for key, i in in_a.items() if _REPEATED not in (i, in_b[key]))
-    return _rising([(i, j) for i, j in once if a[i + 1 : i + 2] == b[j + 1 : j + 2] or a[i - 1] == b[j - 1]])
+    return longest_increasing([(i, j) for i, j in once if a[i + 1 : i + 2] == b[j + 1 : j + 2] or a[i - 1] == b[j - 1]])
 
 
-def _places(keys: Keys) -> dict[int, int]:
+def _index_keys(keys: Keys) -> dict[int, int]:
     places: dict[int, int] = {}
     for at, key in enumerate(keys):
         places[key] = _REPEATED if key in places else at
     return places
 
 
-def _rising(pairs: list[Pair]) -> list[Pair]:
-    """The longest subsequence that rises on the second side too, by patience sorting."""
+def longest_increasing(pairs: list[Pair]) -> list[Pair]:
+    """Return the longest subsequence of sorted pairs whose second items rise too, by patience sorting."""
     tops: list[int] = []
     piles = []
     for _, j in pairs:
@@ -83,10 +91,10 @@ def _rising(pairs: list[Pair]) -> list[Pair]:
 _Path = tuple[int, int, int, "_Path | None"]
 
 
-def _fewest_edits(a: Keys, b: Keys) -> Iterator[Pair]:
+def _match_with_fewest_edits(a: Keys, b: Keys) -> Iterator[Pair]:
     i = j = 0
     while i < len(a) and j < len(b):
-        path: _Path | None = _best_path(a, b, i, j)
+        path: _Path | None = _find_best_path(a, b, i, j)
         runs = []
         while path:
             runs.append(path[:3])
@@ -95,27 +103,27 @@ def _fewest_edits(a: Keys, b: Keys) -> Iterator[Pair]:
             yield from zip(range(i - length, i), range(j - length, j), strict=True)
 
 
-def _best_path(a: Keys, b: Keys, i: int, j: int) -> _Path:
-    """The path that reaches both ends in the fewest edits, or else the one that gets furthest."""
+def _find_best_path(a: Keys, b: Keys, i: int, j: int) -> _Path:
+    """Return the path that reaches both ends in the fewest edits, or else the one that gets furthest."""
 
-    def extended(i: int, j: int, before: _Path | None) -> _Path:
-        length = _equal_run(a, b, i, j)
+    def extend(i: int, j: int, before: _Path | None) -> _Path:
+        length = _count_equal(a, b, i, j)
         return i + length, j + length, length, before
 
     # The furthest path on each diagonal, from that with the most insertions to that with the most deletions.
-    front = [extended(i, j, None)]
-    for _ in range(_EDITS):
+    front = [extend(i, j, None)]
+    for _ in range(_MAX_EDITS):
         if done := next((path for path in front if path[0] >= len(a) and path[1] >= len(b)), None):
             return done
         deleting = [(path[0] + 1, path[1], path) for path in front]
         inserting = [(path[0], path[1] + 1, path) for path in front]
         between = (one if one[0] > other[0] else other for one, other in zip(deleting, inserting[1:], strict=False))
-        front = [extended(*step) for step in (inserting[0], *between, deleting[-1])]
+        front = [extend(*step) for step in (inserting[0], *between, deleting[-1])]
     return max(front, key=lambda path: min(path[0], len(a)) + min(path[1], len(b)))
 
 
-def _equal_run(a: Keys, b: Keys, i: int, j: int) -> int:
-    """How many keys are equal from here on. It gallops, as every diagonal may cross the same long run."""
+def _count_equal(a: Keys, b: Keys, i: int, j: int) -> int:
+    """Count the equal keys from here on, in doubling steps, as every diagonal may cross the same long run."""
     limit = min(len(a) - i, len(b) - j)
     if limit <= 0 or a[i] != b[j]:
         return 0
@@ -129,8 +137,8 @@ def _equal_run(a: Keys, b: Keys, i: int, j: int) -> int:
     return length
 
 
-def _spread(keys: Keys, pairs: Iterable[Pair]) -> Iterator[Pair]:
-    """Move the spare keys of each run of equal ones to face what the other side has unpaired.
+def _shift_within_runs(keys: Keys, pairs: Iterable[Pair]) -> Iterator[Pair]:
+    """Move the unpaired keys of each run of equal ones opposite what the other side has unpaired.
 
     The search takes a run's keys first come, first served, and so makes one changed key in the run look like an
     insertion there and a deletion at its end.

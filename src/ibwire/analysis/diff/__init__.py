@@ -1,0 +1,1 @@
+"""`ibwire diff`: index two captures, pair their packets, and compare each pair field by field."""

@@ -8,6 +8,7 @@ import pytest
 
 import ibwire
 from ibwire.craft import Connection, End
+from ibwire.headers import TCP, Ethernet, IPv4
 from ibwire.registry.forms import Address
 
 from support import PCAPS, shared_captures
@@ -152,6 +153,14 @@ def test_a_drop_among_identical_packets_is_no_skip(at, change):
     assert [(kind, number) for kind, number, _, names in result if names != ["ipv4.ttl"]] == [("only_a", at + 1)]
 
 
+def test_many_qps_to_many_hosts_may_start_in_any_order():
+    def run(number):
+        ends = (connect(number, qp=qp, server=2 + qp % 24) for qp in range(24 * 24))
+        return interleave([writes(end, number, 1, offset=4096 * qp) for qp, end in enumerate(ends)], number)
+
+    assert differences(run(0), run(1), "run") == []
+
+
 def test_order_within_a_flow_still_counts():
     a, b = writes(connect(0), 0)[::2], writes(connect(1), 1)[::2]
     assert differences(a, b[:2] + b[3:] + b[2:3], "run") == [("moved", 3, 10, [])]
@@ -279,3 +288,8 @@ def renumber(packet, qpns=0x500, hosts=0x40):
 def test_a_recording_renumbered_has_no_differences(path):
     a = [frame.packet for frame in islice(ibwire.read(path), 600)]
     assert differences(a, [renumber(packet) for packet in a], "run") == []
+
+
+def test_tcp_timestamps_are_left_out():
+    a, b = ([Ethernet() / IPv4() / TCP(options=b"\x01\x01\x08\x0a" + bytes([run] * 8))] for run in (0, 1))
+    assert found(a, b) == []

@@ -71,7 +71,9 @@ class TCP(Header):
     window: int = field(Int16ub, "Window, unscaled", default=0xFFFF, wireshark="tcp.window_size_value")
     checksum: int | None = _checksum(IPProtocol.TCP, "tcp.checksum")
     urgent_pointer: int = field(Int16ub, "Urgent pointer", default=0, wireshark="tcp.urgent_pointer")
-    options: bytes = field(Bytes(this.data_offset * 4 - 20), "Options", default=b"", wireshark="tcp.options")
+    options: bytes = field(
+        Bytes(this.data_offset * 4 - 20), "Options", default=b"", per_run=True, wireshark="tcp.options"
+    )
 
     def summary(self) -> str:
         return f"{self.src_port} → {self.dst_port} {_tcp_flags(self.flags)}".rstrip()

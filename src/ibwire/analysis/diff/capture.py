@@ -26,8 +26,7 @@ class IndexedCapture:
         self.content = array("q")
         # The same, and each checksum and CRC that is not good.
         self.content_and_verdicts = array("q")
-        # The opcode, QP and PSN, which name a packet however a switch has changed it. Without PSNs, a MAD's
-        # attribute too.
+        # The opcode, QP and PSN, which name a packet however a switch has changed it.
         self.identity = array("q")
         # The opcode, or else the innermost header.
         self.kind = array("q")
@@ -64,14 +63,15 @@ class IndexedCapture:
         ]
         self.content.append(content)
         self.content_and_verdicts.append(hash((content, *faults)))
+        # Without PSNs, only this tells one kind of MAD from another.
+        attribute = mad.attribute_id if "bth.psn" in names and (mad := packet.mad) else None
         if bth := packet.bth:
             opcode, qp, psn = (
                 None if f"bth.{name}" in names else getattr(bth, name) for name in ("opcode", "dest_qp", "psn")
             )
-            attribute = mad.attribute_id if psn is None and (mad := packet.mad) else None
             self.identity.append(hash((opcode, qp, psn, attribute)))
             self.kind.append(hash((opcode,)))
         else:
             self.identity.append(content)
             self.kind.append(hash(stack.placed[-1].spec.name if stack.placed else packet.link))
-        self.kind_and_payload.append(hash((self.kind[-1], "payload.data" in names or packet.payload)))
+        self.kind_and_payload.append(hash((self.kind[-1], attribute, "payload.data" in names or packet.payload)))

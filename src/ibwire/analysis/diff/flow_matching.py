@@ -16,6 +16,8 @@ from ibwire.craft.segments import PSNS
 
 # How many packets of a flow are looked at to judge similarity, and how many flows are tried from each index entry.
 _SAMPLE, _CANDIDATES = 64, 16
+# An equal flow is quick to recognise, so more are tried for that.
+_EQUAL_CANDIDATES = 1024
 _SIMILAR = 0.5
 
 
@@ -57,7 +59,7 @@ def _profile_flows(capture: IndexedCapture) -> list[_Profile]:
             identifiers["region"], offset = region, va - lowest[region]
         first = table.psn[flow.positions[0]]
         packets = sum(hash((capture.content[at], (table.psn[at] - first) % PSNS)) for at in flow.positions)
-        hashes = (capture.content, capture.kind_and_payload, capture.kind)
+        hashes = (capture.content, capture.kind_and_payload, capture.identity)
         sample = Counter(each[at] for at in flow.positions[:_SAMPLE] for each in hashes)
         profiles.append(_Profile(flow, hash((flow.role, packets, offset)), sample, identifiers))
     return profiles
@@ -122,13 +124,13 @@ class _Matcher:
             *((role, *item) for item in identifiers.items()),
         ]
 
-    def _candidates(self, profile: _Profile) -> Iterator[_Profile]:
-        """Yield a few of B's unmatched flows from each index entry that fits, smallest entry first."""
+    def _candidates(self, profile: _Profile, limit: int = _CANDIDATES) -> Iterator[_Profile]:
+        """Yield up to `limit` unmatched flows of B from the smallest index entry that fits, and a few from the rest."""
         mapped = {place: self._to_b[each] for place, each in profile.identifiers.items() if each in self._to_b}
         entries = (self._unmatched.get(key) for key in self._index_keys(profile, mapped))
-        seen = set()
+        seen: set[Flow] = set()
         for entry in sorted(filter(None, entries), key=len):
-            for other in islice(entry.values(), _CANDIDATES):
+            for other in islice(entry.values(), _CANDIDATES if seen else limit):
                 if other.flow not in seen:
                     seen.add(other.flow)
                     yield other
@@ -143,7 +145,9 @@ class _Matcher:
     def _choose_equal(self, profile: _Profile) -> _Profile | None:
         if profile.signature not in self._unchanged:
             return None
-        equal = (other for other in self._candidates(profile) if other.signature == profile.signature)
+        equal = (
+            other for other in self._candidates(profile, _EQUAL_CANDIDATES) if other.signature == profile.signature
+        )
         return next((other for other in equal if not self._count_conflicts(profile, other)), None)
 
     def _choose_similar(self, profile: _Profile) -> _Profile | None:

@@ -4,6 +4,7 @@ In each flow, B's numbers are A's plus an offset. A packet is reported where the
 once. Responses take their offset from the requests that they answer.
 """
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 
@@ -26,29 +27,32 @@ class _RequestOffsets:
     """The offset that each PSN of a flow of requests had when it was first sent."""
 
     def __init__(self, first_psn: int, offset: int) -> None:
-        self._first_psn, self._furthest = first_psn, 0
-        # Where the offset changes, as distances from the first PSN.
-        self._distances, self._offsets = [-PSNS], [offset]
-        # The offset that each reported PSN should have had.
-        self.corrected: dict[int, int] = {}
+        self._first_psn = first_psn
+        # Of each request in turn: its distance from the first PSN, and its offset.
+        self._distances, self._offsets = array("i", [-PSNS]), array("i", [offset])
+        # The offset that each reported request should have had, by index.
+        self._corrected: dict[int, int] = {}
 
     def add(self, psn: int, offset: int) -> bool:
         """Record a request. Return False if it is a resend with the offset that it had before."""
         distance = psn_distance(self._first_psn, psn)
-        if distance <= self._furthest:
-            return offset != self.at(psn)
-        self._furthest = distance
-        if offset != self._offsets[-1]:
-            self._distances.append(distance)
-            self._offsets.append(offset)
+        if distance <= self._distances[-1]:
+            return offset != self._offsets[self._find_request(psn)]
+        self._distances.append(distance)
+        self._offsets.append(offset)
         return True
 
-    def at(self, psn: int) -> int:
-        return self._offsets[bisect_right(self._distances, psn_distance(self._first_psn, psn)) - 1]
+    def correct(self, psn: int, offset: int) -> None:
+        """Let the responses to a reported request have the offset that it should have had."""
+        self._corrected[self._find_request(psn)] = offset
 
     def error(self, psn: int, offset: int) -> int:
         """Return how far a response is from the request that it answers."""
-        return 0 if offset == self.corrected.get(psn) else (offset - self.at(psn)) % PSNS
+        at = self._find_request(psn)
+        return 0 if offset == self._corrected.get(at) else (offset - self._offsets[at]) % PSNS
+
+    def _find_request(self, psn: int) -> int:
+        return bisect_right(self._distances, psn_distance(self._first_psn, psn)) - 1
 
 
 def check_sequences(a: FlowTable, b: FlowTable, pairing: Pairing) -> Iterator[Mismatch]:
@@ -81,11 +85,11 @@ def check_sequences(a: FlowTable, b: FlowTable, pairing: Pairing) -> Iterator[Mi
             yield from _check_msns(a, b, [(i, partners[i]) for i in positions], from_zero=from_zero)
             continue
         history = requests[flow] = _RequestOffsets(a.psn[positions[0]], offsets[0])
-        new = [at for at, i in enumerate(positions) if history.add(a.psn[i], offsets[at]) or at == 0]
+        new = [at for at, i in enumerate(positions) if history.add(a.psn[i], offsets[at])]
         start = _find_starting_offset(a, b, flow, other)
         for at, expected in _find_steps([offsets[at] for at in new], offsets[0] if start is None else start):
             i = positions[new[at]]
-            history.corrected[a.psn[i]] = expected
+            history.correct(a.psn[i], expected)
             yield Mismatch(i, "bth.psn", 0, (a.psn[i] + expected) % PSNS)
 
 

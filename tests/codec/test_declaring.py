@@ -1,10 +1,14 @@
 """A wrong declaration cannot load."""
 
+import sys
+
 import pytest
 from construct import Bit, BitsInteger, Bytes, GreedyBytes, Int8ub, Int16ul, Int24ub, this
 
 from ibwire.declare import Header, Length, bind, field, header
-from ibwire.headers import BTH
+from ibwire.headers import AETH, BTH, FETH, LRH, RETH, UDP, VXLAN, Ethernet, IPv4, Pause
+
+from support import run
 
 
 def declare(size, name="trial", **constructs):
@@ -30,6 +34,54 @@ def declare(size, name="trial", **constructs):
 def test_refused(attempt, message):
     with pytest.raises(TypeError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize(
+    ("parents", "child", "conditions", "message"),
+    [
+        (BTH, RETH, {"opcode": 7}, "already read those packets as payload"),
+        (BTH, AETH, {"opcode": "RC_RDMA_WRITE_ONLY", "solicited": 1}, "as RETH"),
+        (UDP, AETH, {"dst_port": 4791, "evidence": lambda *_: True}, "as BTH"),
+        (VXLAN, IPv4, {}, "as Ethernet"),
+        (LRH, AETH, {"vl": 7}, "as BTH or GRH or IPv6 or RWH"),
+        (Ethernet, UDP, {"ethertype": 0x8808, "peek": {"src_port": 1}}, "as Pause"),
+        (Ethernet, Pause, {"ethertype": 0x8808, "peek": {"opcode": range(5, 5)}}, "never hold"),
+        (FETH, AETH, {}, "RETH always follows it"),
+        (RETH, AETH, {"after": {"bth.opcode": 11}}, "ImmDt always follows it"),
+        (LRH, AETH, {"lnh": None}, "never None"),
+        (RETH, BTH, {}, "only one ICRC"),
+        (RETH, AETH, {"after": {"pfc.opcode": 1}}, "no binding so far puts pfc before it"),
+    ],
+)
+def test_a_binding_that_can_never_be_taken_is_refused(parents, child, conditions, message):
+    edges = list(parents._spec.edges)
+    with pytest.raises(TypeError, match=message):
+        bind(parents, child, **conditions)
+    assert parents._spec.edges == edges
+
+
+def test_bindings_that_can_be_taken_take_effect():
+    script = """
+import ibwire
+from ibwire.declare import bind
+from ibwire.headers import *
+
+def last(packet):
+    print(type(ibwire.decode(bytes(packet), packet.link).headers[-1]).__name__)
+
+bind(UDP, BTH, dst_port=4791)
+bind(IPv4, IETH, protocol=253, ttl=1)
+bind(RETH, IETH, after={"bth.opcode": "RC_RDMA_WRITE_ONLY"})
+bind(VXLAN, IPv4, evidence=lambda data, start, end: data[start] == 0x45)
+bind(BTH, AETH, opcode=0xC0)
+define_opcode(0xC0, "NAMED_LATER")
+last(IPv4(ttl=1) / IETH())
+last(LRH() / BTH(10) / RETH() / IETH())
+last(IPv4() / UDP() / VXLAN() / IPv4())
+last(IPv4() / UDP() / VXLAN() / Ethernet())
+last(LRH() / BTH("NAMED_LATER") / AETH())
+"""
+    assert run(sys.executable, "-c", script).split() == ["IETH", "IETH", "IPv4", "Ethernet", "AETH"]
 
 
 def test_a_length_is_at_most_16_bits():

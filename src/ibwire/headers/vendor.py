@@ -3,6 +3,7 @@
 from ibwire.declare import Header, bind
 from ibwire.headers.operations import OPERATIONS, Operation, Payload, label
 from ibwire.headers.transport import BTH
+from ibwire.registry import catalogue
 
 
 def define_opcode(number: int, name: str, *chain: type[Header]) -> int:
@@ -12,7 +13,10 @@ def define_opcode(number: int, name: str, *chain: type[Header]) -> int:
         raise TypeError(f"opcode {number:#04x} is taken: it is {label(number)}")
     if not (name.isascii() and name.isidentifier()) or name.upper() in map(str.upper, opcode.names):
         raise TypeError(f"{name!r} cannot name an opcode: it must be a new identifier, such as ACME_PROBE")
+    # With no chain, this only names an opcode that may be bound already.
+    if chain or not any(edge.when.get("opcode") == number for edge in BTH._spec.edges):
+        bind(BTH, *chain, opcode=number)
     OPERATIONS[number] = Operation(name, chain, Payload.ANY)
     opcode.added_names[name] = number
-    bind(BTH, *chain, opcode=number)
+    catalogue.changed()
     return number

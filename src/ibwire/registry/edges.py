@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -36,7 +36,7 @@ class Edge:
     chain: tuple[Spec, ...]
     when: Mapping[str, int] = field(default_factory=dict)
     # What the first header of the chain must itself say.
-    peek: Mapping[str, Container[int]] = field(default_factory=dict)
+    peek: Mapping[str, range] = field(default_factory=dict)
     # What headers before the parent must say.
     after: Mapping[Field, int] = field(default_factory=dict)
     # For what no field announces. They are asked in order, until one fails.

@@ -1,6 +1,7 @@
 """The parse graph: which header a link starts with, and which follows which."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ibwire.errors import UnknownNameError
 from ibwire.registry import catalogue
@@ -8,6 +9,7 @@ from ibwire.registry.edges import Clue, Edge, Evidence
 from ibwire.registry.fields import Field
 from ibwire.registry.forms import Unsigned
 from ibwire.registry.header import Header
+from ibwire.registry.reachability import shadowing, why_unreachable
 from ibwire.registry.spec import Spec
 
 LINKS: dict[str, list[Edge]] = {}
@@ -28,25 +30,45 @@ def bind(
     `after` asks the same of earlier headers, by full names, and `peek` of the first header of the chain. `evidence`
     is a function of the captured bytes, where the chain would start, and where the payload ends. The first binding
     that holds is taken, except that one which asks nothing of any field comes last. Stacking the same headers fills
-    those fields in. `_implies` and `_times` are for ibwire's own headers: see `Edge`.
+    those fields in. A binding that could never be taken raises `TypeError`.
+
+    `_implies` and `_times` are for ibwire's own headers: see `Edge`.
     """
     specs = tuple(cls._spec for cls in chain)
-    edge = Edge(specs, when, _ranges(peek or {}), _fields(after), _clues(evidence), _times, _fields(_implies))
-    if peek:
-        _require_integers(edge.chain[0], {name: allowed[-1] for name, allowed in _ranges(peek).items()})
-    for parent in [parents] if isinstance(parents, type) else parents:
-        _require_integers(parent._spec, when)
-        edges = parent._spec.edges
-        has_fallback = edges and edges[-1].is_fallback and not edge.is_fallback
-        edges.insert(len(edges) - 1 if has_fallback else len(edges), edge)
+    asked = Edge(specs, {}, _ranges(specs, peek or {}), _fields(after), _clues(evidence), _times, _fields(_implies))
+    added = []
+    for parent in [cls._spec for cls in ([parents] if isinstance(parents, type) else parents)]:
+        edge = replace(asked, when={name: _integer(parent, name, value) for name, value in when.items()})
+        position = _position(edge, parent.edges)
+        earlier = shadowing(parent, edge, parent.edges[:position])
+        if earlier and all(each.chain == specs for each in earlier):
+            continue  # it is in force already
+        if why := why_unreachable(parent, edge, earlier, LINKS.values()):
+            raise TypeError(f"this binding to {parent.cls.__name__} can never be taken: {why}")
+        added.append((parent, position, edge))
+    for parent, position, edge in added:
+        parent.edges.insert(position, edge)
+        for spec in specs:
+            spec.incoming.append((parent, edge))
     catalogue.changed()
+
+
+def _position(edge: Edge, edges: Sequence[Edge]) -> int:
+    """Return where a new edge goes: at the end, but before those that ask less."""
+    position = len(edges)
+    while position and edges[position - 1].is_fallback:
+        if edge.is_fallback and (edges[position - 1].clues or not edge.clues):
+            break
+        position -= 1
+    return position
 
 
 def link(name: str, *chain: type[Header], evidence: Evidence | Sequence[Clue] = (), **peek: int) -> None:
     """Say that a frame of this link starts with `chain`, if the fields of its first header have these values."""
     edges = LINKS.setdefault(name, [])
     if chain:
-        edges.append(Edge(tuple(cls._spec for cls in chain), peek=_ranges(peek), clues=_clues(evidence)))
+        specs = tuple(cls._spec for cls in chain)
+        edges.append(Edge(specs, peek=_ranges(specs, peek), clues=_clues(evidence)))
     catalogue.changed()
 
 
@@ -61,21 +83,30 @@ def _fields(values: Mapping[str, int] | None) -> dict[Field, int]:
         group, _, attribute = name.partition(".")
         if group not in catalogue.SPECS:
             raise TypeError(catalogue.no_such("header", group, catalogue.SPECS))
-        _require_integers(catalogue.SPECS[group], {attribute: value})
-        found[catalogue.SPECS[group].fields[attribute]] = value
+        number = _integer(catalogue.SPECS[group], attribute, value)
+        found[catalogue.SPECS[group].fields[attribute]] = number
     return found
 
 
-def _ranges(peek: Mapping[str, int | range]) -> dict[str, range]:
-    return {name: value if isinstance(value, range) else range(value, value + 1) for name, value in peek.items()}
+def _ranges(chain: Sequence[Spec], peek: Mapping[str, int | range]) -> dict[str, range]:
+    found = {}
+    for name, allowed in peek.items():
+        if not chain or allowed == range(0):
+            raise TypeError(f"peek at {name} can never hold: it needs a header, and at least one value")
+        last = _integer(chain[0], name, allowed[-1] if isinstance(allowed, range) else allowed)
+        found[name] = allowed if isinstance(allowed, range) else range(last, last + 1)
+    return found
 
 
-def _require_integers(spec: Spec, values: Mapping[str, int]) -> None:
-    for name, value in values.items():
-        member = spec.fields.get(name)
-        if member not in spec.fixed or not isinstance(member.form, Unsigned):
-            raise TypeError(f"{spec.name}.{name} is not an integer in the fixed part of the header")
-        member.raw(value)
+def _integer(spec: Spec, name: str, value: int | str) -> int:
+    """Return the number that a field is compared with. An enum's value may be given by name."""
+    member = spec.fields.get(name)
+    if member not in spec.fixed or not isinstance(member.form, Unsigned):
+        raise TypeError(f"{spec.name}.{name} is not an integer in the fixed part of the header")
+    number: int | None = member.raw(value)
+    if number is None:
+        raise TypeError(f"{member.name} is never None on the wire")
+    return number
 
 
 def entry_edges(name: str | type[Header]) -> list[Edge]:

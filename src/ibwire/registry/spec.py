@@ -41,6 +41,8 @@ class Spec:
     # A packet may hold a list of it.
     repeats: bool
     edges: list[Edge] = field(default_factory=list)
+    # Each edge whose chain has this header, with the header that it leaves.
+    incoming: list[tuple[Spec, Edge]] = field(default_factory=list)
 
     def __repr__(self) -> str:
         return f"<Spec {self.name}>"

@@ -36,6 +36,8 @@ PASTES = {
     "fenced": lambda text: f"```text\n{text}\n```\n",
     "in quotes": lambda text: f"\u201c{text.strip()}\u201d",
     "between prompts": lambda text: f"me@host:~/cafe$ dump 00 11\n{text}\nme@host:~/cafe$ ",
+    "in colour": lambda text: re.sub(r"\w+", "\x1b[1;32m\\g<0>\x1b(B\x1b[m\x1b[K", text),
+    "under a window's title": lambda text: f"\x1b]0;me@host: ~\x07{text}",
     "double-spaced": lambda text: text.replace("\n", "\n\n"),
 }
 
@@ -205,7 +207,7 @@ ROW = format_hex(NOISE[:16])[0]
         ("0:1:2:3", "line 1: '0' has an odd number"),
         ("0x5", "odd number"),
         ("de ad\nbe eg", "line 2: 'eg' is not hex"),
-        ("de \x1b[0m", r"line 1: 'de \x1b[0m'"),
+        ("de \x1b[", r"line 1: 'de \x1b['"),
         ("z" * 1000, f"{'z' * 48!r}... is not hex"),
         ('"dead", "beef"', "is not hex"),
         ("$ xxd -p a\ndead\n$ xxd -p b\nbeef", "line 3"),

@@ -5,7 +5,7 @@ Text is a dump with offsets, a Python bytes literal, C arrays or plain hex. What
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +15,13 @@ SIZE_LIMIT = 4 << 20  # characters of text, and bytes that `*` lines may expand 
 LINE_LIMIT = 100_000  # more than a dump of that size has
 _MAX_WORDS = 64  # in one row; bounds the search for its ASCII column
 
+_SHORTEST_PACKET = 6  # a link packet
+
+# From the bytes of each line of hex that has no offsets or brackets, to packets.
+Group = Callable[[Sequence[bytes]], list[bytes]]
+
+# ECMA-48: colours and other control sequences, a window's title, and the choice of a character set.
+_ANSI_ESCAPE = re.compile(r"\x1b(\[[0-?]*+[ -/]*+[@-~]|\][^\x07\x1b\n]*+(\x07|\x1b\\)|[()][0-~])")
 _OFFSET_OR_DATA = "may start with an offset or with data; put ': ' after an offset, or remove the spaces"
 _ODD_DIGITS = "has an odd number of digits; write two for each byte"
 _SEPARATORS = str.maketrans(":,-", "   ")
@@ -80,18 +87,21 @@ def format_hex(data: bytes) -> list[str]:
     return [f"{at:0{digits}x}  {row.hex(' '):47}   {_ascii(row)}" for at, row in rows]
 
 
-def read_hex(text: str) -> list[bytes]:
-    """The packets in pasted hex: at least one, none empty. Raises HexError where it would have to guess."""
+def read_hex(text: str, group: Group = lambda lines: [b"".join(lines)]) -> list[bytes]:
+    """The packets in pasted hex: at least one, none empty. Raises HexError where it would have to guess.
+
+    Where the text does not show where a packet ends, `group` decides.
+    """
     if len(text) > SIZE_LIMIT:
         raise HexError(f"the text is over the limit of {SIZE_LIMIT >> 20} MiB; read it as a capture file")
     lines = _tidy(text)
     if any(_SIGN_OF_DUMP.match(line.text) for line in lines) or (lines and _HOST_ORDER.match(lines[0].text)):
         packets = _read_dumps(lines)
     elif _LITERAL_START.match(_join(lines).lstrip()):
-        packets = [_read_literal(_join(lines))]
+        packets = group(_read_literal(_join(lines)))
     else:
         code = _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), _join(lines))
-        packets = list(_read_arrays(code)) if "{" in code or "[" in code else [_read_plain(code)]
+        packets = list(_read_arrays(code)) if "{" in code or "[" in code else group(_read_plain(code))
     if not packets or not all(packets):
         raise HexError("the text holds no packet; give its bytes as hex digits, such as '02 00 ff ff'")
     return packets
@@ -103,7 +113,7 @@ def _ascii(data: bytes) -> str:
 
 def _tidy(text: str) -> list[_Line]:
     """The lines that say something, without what mail, chat and the terminal put around them."""
-    text = text.translate(_TYPOGRAPHY).rstrip()
+    text = _ANSI_ESCAPE.sub("", text).translate(_TYPOGRAPHY).rstrip()
     if text.endswith(tuple(_QUOTES)) and text.lstrip()[0] == text[-1] and not text.endswith("```"):
         text = text[:-1].replace(text[-1], "", 1)
     if len(raws := text.splitlines()) > LINE_LIMIT:
@@ -127,13 +137,14 @@ def _line_at(text: str, at: int) -> _Line:
     return _Line(text.count("\n", 0, at) + 1, text[at:].partition("\n")[0])
 
 
-def _read_plain(text: str) -> bytes:
+def _read_plain(text: str) -> list[bytes]:
+    """Return the bytes of each line, or of each word if all are long enough to be packets."""
     bare = (line.strip().rstrip("\\ \t").strip(_QUOTES + " \t") for line in text.split("\n"))
     lines = [_Line(number, line) for number, line in enumerate(bare, 1) if line]
     if "\\x" in text:
         if bad := next((line for line in lines if not _ESCAPES.fullmatch(line.text)), None):
             raise bad.error("is not only \\xNN escapes; put a Python string that has characters in b'...'")
-        return bytes.fromhex("".join(re.sub(r"\\.|,", "", line.text) for line in lines))
+        return [bytes.fromhex(re.sub(r"\\.|,", "", line.text)) for line in lines]
     # There may be millions of words, so they are taken all at once, and located only for a message.
     spaced = "\n".join(line.text for line in lines).translate(_SEPARATORS)
     words = spaced.split()
@@ -143,9 +154,10 @@ def _read_plain(text: str) -> bytes:
 
     if (at := _end(_HEX_WORDS, spaced)) < len(spaced):
         raise word_at(at).error("is not hex; remove it, or paste the whole dump with its offsets")
-    digits = spaced.lower().replace("0x", "").split()
+    bare_digits = spaced.lower().replace("0x", "")
+    digits, rows = bare_digits.split(), [row.split() for row in bare_digits.split("\n") if row.strip()]
     if len(words) > 1 and _PREFIXED_BYTES.fullmatch(spaced):
-        return bytes(int(byte, 16) for byte in digits)
+        return [bytes(int(byte, 16) for byte in row) for row in rows]
     # One long run that an editor wrapped may break inside a byte.
     wrapped = len(words) == len(lines) and len({len(run) for run in digits[:-1]}) == 1 and len(digits[0]) > 32
     if not wrapped and (at := _end(_EVEN_WORDS, spaced)) < len(spaced):
@@ -155,7 +167,11 @@ def _read_plain(text: str) -> bytes:
         raise word_at(len(spaced) - len(spaced.split(maxsplit=last)[-1])).error(_ODD_DIGITS)
     if words:
         _refuse_columns(lines[0], len(spaced.lstrip().partition("\n")[0].split()), words, digits)
-    return bytes.fromhex("".join(digits))
+    if any(len(run) % 2 for run in digits):
+        return [bytes.fromhex("".join(digits))]
+    if all(len(run) >= 2 * _SHORTEST_PACKET for run in digits):
+        return [bytes.fromhex(run) for run in digits]
+    return [bytes.fromhex("".join(row)) for row in rows]
 
 
 def _end(pattern: re.Pattern[str], text: str) -> int:
@@ -172,7 +188,7 @@ def _refuse_columns(first: _Line, count: int, words: list[str], digits: list[str
         raise first.error("seems to end in an ASCII column; remove that, or the spaces before it")
 
 
-def _read_literal(text: str) -> bytes:
+def _read_literal(text: str) -> list[bytes]:
     at = min(found for found in (text.find("b'"), text.find('b"')) if found >= 0)
     start, parts = _line_at(text, at), []
     while literal := _LITERAL.match(text, at):
@@ -182,7 +198,7 @@ def _read_literal(text: str) -> bytes:
         raise _line_at(text, at).error("is not part of one bytes literal; check its quotes and escapes")
     if _DIGITS.fullmatch("".join(parts)):
         raise start.error("may be hex digits or ASCII bytes; remove the b and the quotes if it is hex")
-    return b"".join(part.encode().decode("unicode_escape").encode("latin-1") for part in parts)
+    return [part.encode().decode("unicode_escape").encode("latin-1") for part in parts if part]
 
 
 def _read_arrays(text: str) -> Iterator[bytes]:

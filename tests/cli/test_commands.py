@@ -201,6 +201,7 @@ def test_decode_says_which_link_it_assumed(damage):
     assert [title.partition("link ")[2].partition(" (assumed: ")[0] for title in titles] == [link for link, _ in cases]
 
 
-def test_decode_reads_a_windows_text_file(tmp_path):
-    (tmp_path / "dump.txt").write_text(bytes(write_only()).hex(" ") + "\r\n", encoding="utf-16")
-    assert "Invariant CRC  [78:82]: good" in ibwire_command("decode", tmp_path / "dump.txt").stdout
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_decode_reads_a_windows_text_file(tmp_path, encoding):
+    (tmp_path / "dump.txt").write_text(bytes(write_only()).hex(" ") + "\r\n", encoding=encoding)
+    assert "Invariant CRC  [78:82]: good" in ibwire_in_process("decode", str(tmp_path / "dump.txt")).stdout

@@ -47,6 +47,16 @@ def test_grouping_full_and_other_line_ends(end):
     assert not said(fabric, "file.unread")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_text_as_editors_and_powershell_save_it(encoding):
+    text = TEXT.replace('"sm2"', '"n\u0153ud"')
+    saved = text[text.index("vendid") :].replace("\n", "\r\n").encode(encoding)
+    fabric = ibwire.topology(io.BytesIO(saved))
+    assert drawn(fabric) == listed(text)
+    assert "n\u0153ud" in [node.name for node in fabric.subvertices]
+    assert not said(fabric, "file.unread")
+
+
 def test_two_files_show_what_changed():
     later = Path(IRREGULAR.text("after-link-down.ibnetdiscover")).read_text()
     later = later.replace("8xDDR", "1xDDR").replace("lid 20", "lid 40").replace('"sm2"', '"spare"')
@@ -90,5 +100,5 @@ def test_what_is_unknown_is_not_read_back_as_down():
 
 
 def test_a_line_past_the_limit_is_refused():
-    with pytest.raises(ibwire.CaptureError, match="line 3 is longer than the limit of 4,096 bytes"):
+    with pytest.raises(ibwire.CaptureError, match="line 3 is longer than the limit of 4,096 characters"):
         read("#\n# Topology file\n" + "x" * 5000)

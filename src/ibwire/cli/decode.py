@@ -1,7 +1,8 @@
 """`ibwire decode`"""
 
-import codecs
+import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,10 +10,10 @@ import click
 
 from ibwire.cli import kinds, options
 from ibwire.cli.console import say, say_json, style_for
-from ibwire.codec import decoder
-from ibwire.codec.guess import Guess, guess_link
+from ibwire.codec.guess import LINKS_TO_TRY, guess_link
+from ibwire.codec.splitting import split_packets
 from ibwire.errors import HexError
-from ibwire.hexdump import SIZE_LIMIT, format_hex, read_hex
+from ibwire.hexdump import SIZE_LIMIT, Group, format_hex, read_hex
 from ibwire.registry.catalogue import SPECS
 from ibwire.registry.graph import LINKS
 from ibwire.render.as_json import SCHEMA, packet_json
@@ -54,34 +55,34 @@ def decode(
       tcpdump -r trace.pcap -c 1 -xx | ibwire decode
     """
     style = style_for(colour, link_rate)
-    for number, data in enumerate(_packets(words), 1):
-        packet, reason = (
-            Guess(decoder.decode(data, link, udp_ports=udp_ports), "") if link else guess_link(data, udp_ports)
-        )
+    links = [link] if link else LINKS_TO_TRY
+    for number, data in enumerate(_packets(words, partial(split_packets, links=links, udp_ports=udp_ports)), 1):
+        packet, _, reason = guess_link(data, udp_ports, links)
         if as_json:
             about = {"number": number, "captured_length": len(data), "link": packet.link, "link_assumed": not link}
             say_json({"schema": SCHEMA, "frame": about} | packet_json(packet))
             continue
-        assumed = f" (assumed: {reason}; --link gives another)" if reason else ""
+        assumed = f" (assumed: {reason}; --link gives another)" if not link else ""
         title = f"{style.paint('title', f'Packet {number}')}: {counted(len(data), 'byte')}, link {packet.link}{assumed}"
         say([*[""] * (number > 1), title, *packet_tree(packet, style), *(["", *format_hex(data)] if hex_dump else [])])
 
 
-def _packets(words: tuple[str, ...]) -> list[bytes]:
+def _packets(words: tuple[str, ...], group: Group) -> list[bytes]:
     if words in ((), ("-",)):
         if sys.stdin is None:
             raise click.UsageError("give the hex as arguments, or on standard input")
         if sys.stdin.isatty():
             click.echo("Paste the hex, then press Ctrl-D.", err=True)
-        return _read(sys.stdin.buffer, "standard input")
+        return _read(sys.stdin.buffer, "standard input", group)
     try:
-        return read_hex(" ".join(words))
+        # Arguments that were quoted to keep their spaces are lines.
+        return read_hex(("\n" if all(" " in word for word in words) else " ").join(words), group)
     except HexError:
         if len(words) > 1 or not _is_file(words[0]):
             raise
     try:
         with Path(words[0]).open("rb") as file:
-            return _read(file, words[0])
+            return _read(file, words[0], group)
     except OSError as error:
         raise HexError(f"{words[0]}: cannot read: {error.strerror}") from None
 
@@ -93,14 +94,14 @@ def _is_file(name: str) -> bool:
         return False
 
 
-def _read(stream: BinaryIO, name: str) -> list[bytes]:
+def _read(stream: BinaryIO, name: str, group: Group) -> list[bytes]:
     data = stream.read(SIZE_LIMIT + 1)
     if len(data) > SIZE_LIMIT:
         raise HexError(f"{name}: more than {SIZE_LIMIT:,} bytes of text; for a capture file, use `ibwire dissect`")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if b"\0" in data and not is_utf16:
+    text = data.decode(json.detect_encoding(data), "replace")
+    if "\0" in text:
         raise HexError(f"{name}: this is not text; for a capture file, use `ibwire dissect`")
     try:
-        return read_hex(data.decode("utf-16" if is_utf16 else "utf-8", "replace"))
+        return read_hex(text, group)
     except HexError as error:
         raise HexError(f"{name}: {error}") from None

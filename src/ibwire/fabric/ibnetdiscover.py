@@ -1,6 +1,7 @@
 """Reading what `ibnetdiscover` prints, with or without its --grouping and --full."""
 
 import io
+import json
 import re
 import string
 from collections.abc import Iterator
@@ -31,11 +32,12 @@ _HEADING = re.compile(r"#|$|Chassis \d|Non-Chassis Nodes|Hostname:")
 _ORIGIN = re.compile(rf"# Initiated from node ({_HEX})")
 _LID = re.compile(r"\blid (\d{1,5})\b(?: lmc ([0-7])\b)?", re.ASCII)
 _RATE = re.compile(r"\b\d{1,2}x\w+", re.ASCII)
-_SIGN = re.compile(rb'(^|\r)(# Topology file|vendid=0x|(Switch|Ca|Hca|Rt)[ \t]+\d+[ \t]+")', re.MULTILINE)
+_SIGN = re.compile(r'(^|\r)(# Topology file|vendid=0x|(Switch|Ca|Hca|Rt)[ \t]+\d+[ \t]+")', re.MULTILINE)
 
 
 def is_ibnetdiscover(start: bytes) -> bool:
-    return b"\0" not in start and bool(_SIGN.search(start))
+    text = start.decode(json.detect_encoding(start), "replace")
+    return "\0" not in text and bool(_SIGN.search(text))
 
 
 @dataclass
@@ -53,10 +55,11 @@ class Listings:
         self._is_partial = self._is_cut = False
         self.origin: Node | None = None
 
-    def read(self, file: IO[bytes]) -> None:
+    def read(self, file: IO[bytes], start: bytes) -> None:
+        """Read the whole file. `start` is a copy of its first bytes."""
         settings: dict[str, re.Match[str]] = {}
         listing, origin, unread = None, None, []
-        for number, line in enumerate(self._lines(file), 1):
+        for number, line in enumerate(self._lines(file, start), 1):
             if match := _SETTING.fullmatch(line):
                 settings[match[1]], listing = match, None
             elif match := _NODE_LINE.fullmatch(line):
@@ -89,16 +92,16 @@ class Listings:
         if not (self._is_partial or self._is_cut or unread):
             self._mark_the_rest_down()
 
-    def _lines(self, file: IO[bytes]) -> Iterator[str]:
-        # This knows every kind of line end, and in Latin-1 it counts bytes.
-        text = io.TextIOWrapper(file, "latin-1")
+    def _lines(self, file: IO[bytes], start: bytes) -> Iterator[str]:
+        text = io.TextIOWrapper(file, json.detect_encoding(start), "backslashreplace")
         try:
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
                 if len(line) > MAX_LINE:
-                    raise CaptureError(f"{self._name}: line {number} is longer than the limit of {MAX_LINE:,} bytes")
+                    limit = f"{MAX_LINE:,} characters"
+                    raise CaptureError(f"{self._name}: line {number} is longer than the limit of {limit}")
                 # In a comment that the file ends in, "lid 1" may be what is left of "lid 12".
                 sure = line.rstrip(string.ascii_letters + string.digits) if "#" in line else line
-                yield sure.encode("latin-1").decode(errors="backslashreplace").strip()
+                yield sure.strip()
         finally:
             text.detach()
 

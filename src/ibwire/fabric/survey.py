@@ -93,7 +93,7 @@ class Survey:
     def _read_text(self, file: BinaryIO, name: str) -> None:
         listings = Listings(self._chart, name, Moment(next(self._order), object(), None))
         try:
-            listings.read(file)
+            listings.read(file, _start_of(file))
         except OSError as error:
             raise CaptureError(f"{name}: cannot read: {reason(error)}") from error
         if listings.origin:

@@ -21,6 +21,7 @@ from ibwire.headers import (
     CNP,
     DCETH,
     DETH,
+    ERSPAN1,
     GRE,
     GRH,
     LRH,
@@ -29,6 +30,7 @@ from ibwire.headers import (
     RWH,
     UDP,
     VLAN,
+    VXLAN,
     Ethernet,
     IPv4,
     IPv6,
@@ -228,6 +230,17 @@ class TestEditing:
         data = bytes(write_only())
         edited = ibwire.decode(data + zlib.crc32(data).to_bytes(4, "little")).replace(payload=b"other")
         assert edited.trailer == zlib.crc32(bytes(write_only(b"other"))).to_bytes(4, "little")
+
+    @pytest.mark.parametrize("tunnel", [[GRE(checksum_present=1), ERSPAN1()], [UDP(), VXLAN()]], ids=["gre", "vxlan"])
+    def test_a_good_fcs_inside_a_tunnel_stays_good(self, tunnel):
+        def with_fcs(data):
+            return data + zlib.crc32(data).to_bytes(4, "little")
+
+        def mirrored(payload):
+            outer = Packet([Ethernet(), IPv4(), *tunnel], with_fcs(bytes(write_only(payload))))
+            return ibwire.decode(with_fcs(bytes(outer)))
+
+        assert mirrored(b"hello").replace(payload=b"much longer") == mirrored(b"much longer")
 
     def test_roce_on_another_port_stays_roce(self):
         moved = self.packet.replace({"udp.dst_port": 5000})

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from ibwire.codec.seals import ChecksumSeal, CrcSeal
+from ibwire.headers import Ethernet
 
 if TYPE_CHECKING:
     from ibwire.codec.decoder import DecodedPacket
@@ -35,6 +36,21 @@ def resealed(old: DecodedPacket, new: bytearray, miss: Miss | None = None) -> by
 def has_good_fcs(packet: DecodedPacket) -> bool:
     data = bytes(packet)
     return len(data) - packet._measured().rest >= FCS_SIZE and packet.link == "ethernet" and with_fcs(data) == data
+
+
+def good_inner_frames(packet: DecodedPacket) -> Iterator[tuple[int, int]]:
+    """Yield the tunnelled Ethernet frames that end in a good FCS, innermost first.
+
+    Each is the position of its header in the packet, and the number of bytes after its FCS.
+    """
+    data, stack = bytes(packet), packet._stack
+    for position in reversed(range(1, len(stack.placed))):
+        placed = stack.placed[position]
+        if placed.spec is Ethernet._spec:
+            end = min((bound.end(data) for bound in stack.bounds if bound.floor <= placed.start), default=len(data))
+            frame = data[placed.start : end]
+            if packet._measured().rest + _FCS_SIZE <= end <= len(data) and with_fcs(frame) == frame:
+                yield position, len(data) - end
 
 
 def with_fcs(frame: bytes) -> bytes:

@@ -74,6 +74,9 @@ class DecodedPacket(Packet):
             self._headers = tuple([unpack(data, start) for unpack, start in self._stack.makers])
             return self._headers
 
+    def _as_given(self) -> tuple[tuple[Header, ...], bytes]:
+        return self.headers, self.payload
+
     def _innermost(self, spec: Spec) -> Header | None:
         if maker := self._stack.innermost.get(spec):
             return maker[0](self._source[0], maker[1])  # type: ignore[no-any-return]

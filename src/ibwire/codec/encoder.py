@@ -9,6 +9,7 @@ from ibwire.errors import EncodeError
 from ibwire.registry.compiler import unpacker
 from ibwire.registry.header import Header
 from ibwire.registry.packet import Buffer, Packet
+from ibwire.registry.stacking import Computed
 
 _NONE: Mapping[Any, Any] = {}
 
@@ -29,13 +30,38 @@ def encode_header(header: Header) -> bytes:
     return assemble([header], b"", {"pad": b"", "trailer": b"", **omitted})
 
 
+def computed_headers(headers: Sequence[Header], payload: bytes, given: Mapping[str, Any]) -> tuple[Header, ...]:
+    """Return the headers with the values that encoding gives them, or unchanged if they cannot be encoded."""
+    try:
+        _, stack = layout_for(*map(type, headers))(headers, payload, given.get("pad"))
+        uncomputable = {name: 0 for name, seal in stack.crcs.items() if seal.start is None}
+        data = assemble(headers, payload, {**uncomputable, **given})
+    except EncodeError:
+        return tuple(headers)
+    computed = tuple(unpack(data, start) for unpack, start in stack.makers)
+    for header, made in zip(headers, computed, strict=True):
+        missing = {index for index, value in enumerate(header._values) if value is None}
+        values = (made._values[index] if index in missing else value for index, value in enumerate(header._values))
+        made._values, made._seen = tuple(values), Computed.of(header._seen | missing, missing)
+    return computed
+
+
+def filled_payload(headers: Sequence[Header], payload: bytes, given: Mapping[str, Any]) -> bytes:
+    """Return the payload with the zeros that fill a MAD to its size."""
+    try:
+        _, stack = layout_for(*map(type, headers))(headers, payload, given.get("pad"))
+    except EncodeError:
+        return payload
+    ends = [placed.start + placed.spec.fills for placed in stack.placed if placed.spec.fills and "pad" not in given]
+    return payload.ljust(max(ends, default=0) - stack.size, b"\0")
+
+
 def filled_in(packet: Packet) -> Packet:
     """A built packet with every computed value given, whether or not its bytes would decode to the same headers."""
     headers, given = packet._headers, packet._given or _NONE
     unsealed, stack = layout_for(*map(type, headers))(headers, packet._payload, given.get("pad"))
     data, at = bytes(packet), len(unsealed)
-    is_filled = "pad" not in given and any(placed.spec.fills for placed in stack.placed)
-    payload = data[stack.size : at] if is_filled else packet._payload
+    payload = packet.payload
     parts: dict[str, int | bytes] = {"pad": data[stack.size + len(payload) : at]}
     for name, seal in stack.crcs.items():
         parts[name] = given.get(name, int.from_bytes(data[at : at + seal.crc.size], "little"))

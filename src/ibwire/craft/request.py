@@ -88,7 +88,9 @@ class Request(Sequence[Packet]):
 
     @property
     def _operation(self) -> str:
-        return PARTS[self[0][BTH].opcode].operation
+        # Reading the packet's `bth` would encode it.
+        headers, _ = self[0]._as_given()
+        return next(PARTS[header.opcode].operation for header in headers if isinstance(header, BTH))
 
     def _psn(self, at: int) -> int:
         if not -len(self._psns) <= at < len(self._psns):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, dataclass_transform
 
 from ibwire.errors import EncodeError
 from ibwire.registry import catalogue
@@ -14,6 +14,7 @@ from ibwire.registry.fields import Field, View, field
 from ibwire.registry.forms import Unsigned
 from ibwire.registry.packet import Layer, Packet, expose
 from ibwire.registry.spec import Spec
+from ibwire.registry.stacking import Computed
 
 H = TypeVar("H", bound="Header")
 
@@ -26,13 +27,13 @@ class _Slotted(type):
 
 
 class Header(Layer, metaclass=_Slotted):
-    """An immutable header. Its fields are attributes; one that the encoder will compute is None."""
+    """An immutable header. Its fields are attributes; a computed one is None until it is in a packet."""
 
     # Underscores keep these clear of field names, as in a named tuple.
     __slots__ = ("_seen", "_values")
     _spec: ClassVar[Spec]
     _values: tuple[Any, ...]
-    # The computed fields whose values were read off the wire rather than asked for.
+    # The computed fields whose values were read off the wire, or filled in by the encoder, rather than asked for.
     _seen: frozenset[int]
 
     def __init__(self, *values: Any, **named: Any) -> None:
@@ -63,6 +64,8 @@ class Header(Layer, metaclass=_Slotted):
                 seen.discard(sizer)
         changed = object.__new__(type(self))
         changed._values, changed._seen = tuple(values), frozenset(seen)
+        if isinstance(self._seen, Computed):
+            changed._seen = Computed.of(seen, self._seen.filled)
         return changed
 
     def _names(self) -> list[str]:
@@ -90,11 +93,30 @@ class Header(Layer, metaclass=_Slotted):
 
         return encode_header(self)
 
+    @property
+    def wirelen(self) -> NoReturn:
+        # scapy's writers take a packet for a list of its headers, and read this of each.
+        raise EncodeError("scapy would write each header as a frame: call ibwire.scapy.install() first, or to_scapy")
+
+    def __dir__(self) -> list[str]:
+        # Debuggers read every attribute that is listed.
+        return [name for name in super().__dir__() if name != "wirelen"]
+
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Header) and self._spec is other._spec and self._values == other._values
+        """Headers of one kind are equal if their bytes are."""
+        if not isinstance(other, Header) or self._spec is not other._spec:
+            return False
+        return self._values == other._values or self._encoded_values() == other._encoded_values()
 
     def __hash__(self) -> int:
-        return hash((self._spec, self._values))
+        return hash((self._spec, self._encoded_values()))
+
+    def _encoded_values(self) -> tuple[Any, ...]:
+        if None not in self._values:
+            return self._values
+        from ibwire.codec.encoder import computed_headers
+
+        return computed_headers([self], b"", {"pad": b""})[0]._values
 
     def __repr__(self) -> str:
         """As it would be typed, leaving out defaults."""

@@ -12,7 +12,7 @@ from ibwire.registry.crcs import Crc, Verdict
 from ibwire.registry.fields import Fact
 from ibwire.registry.forms import Octets, Text, Unsigned
 from ibwire.registry.spec import Spec
-from ibwire.registry.stacking import afresh
+from ibwire.registry.stacking import afresh, as_given
 
 if TYPE_CHECKING:
     from ibwire.registry.header import Header
@@ -66,8 +66,10 @@ class Packet:
     innermost of its kind, or None. `icrc`, `vcrc` and `lpcrc` are each a `Verdict`, or None.
     """
 
-    __slots__ = ("_given", "_headers", "_payload")
+    __slots__ = ("_computed", "_given", "_headers", "_payload")
     _headers: tuple[Header, ...]
+    # The same with their computed fields filled in. Unset until it is first needed.
+    _computed: tuple[Header, ...]
     _payload: bytes
     # The parts after the payload that are not to be computed. None while `/` has made all of the packet.
     _given: Mapping[str, Any] | None
@@ -80,17 +82,32 @@ class Packet:
         self._headers = tuple(headers)
         if strays := [item for item in self._headers if not isinstance(item, Layer)]:
             raise EncodeError(f"a packet is made of headers, not {strays[0]!r}")
+        self._headers = tuple([as_given(header) if header._seen else header for header in self._headers])
         self._payload = _octets("payload", payload)
         self._given = {name: _part(name, value) for name, value in parts.items() if value is not None}
 
     @property
     def headers(self) -> tuple[Header, ...]:
-        """Outermost first."""
-        return self._headers
+        """Outermost first, with the lengths, checksums and other computed fields that the packet's bytes have."""
+        try:
+            return self._computed
+        except AttributeError:
+            from ibwire.codec.encoder import computed_headers
+
+            self._computed = computed_headers(self._headers, self._payload, self._given or {})
+            return self._computed
+
+    def _as_given(self) -> tuple[tuple[Header, ...], bytes]:
+        """Return the headers and the payload that the packet was made from."""
+        return self._headers, self._payload
 
     @property
     def payload(self) -> bytes:
         """What the last header carries, without pad or CRCs, as far as it was captured."""
+        if any(header._spec.fills for header in self._headers):
+            from ibwire.codec.encoder import filled_payload
+
+            return filled_payload(self._headers, self._payload, self._given or {})
         return self._payload
 
     @property
@@ -151,7 +168,10 @@ class Packet:
         return decode(bytes(self), self.link)
 
     def _innermost(self, spec: Spec) -> Header | None:
-        return next((header for header in reversed(self._headers) if header._spec is spec), None)
+        for position in reversed(range(len(self._headers))):
+            if (header := self._headers[position])._spec is spec:
+                return self.headers[position] if None in header._values else header
+        return None
 
     @overload
     def all(self, key: type[H], /) -> list[H]: ...
@@ -204,7 +224,7 @@ class Packet:
         A decoded length, checksum or CRC that was right stays right, and one that was wrong stays wrong by
         as much. Set it to None to have it computed afresh.
         """
-        headers = list(self.headers)
+        headers = list(self._as_given()[0])
         rest: dict[str, Any] = {}
         for name, value in {**parts, **(fields or {})}.items():
             if name in ("payload", "pad", "trailer", *catalogue.CRCS):
@@ -235,10 +255,11 @@ class Packet:
             return NotImplemented
         if cut := next((packet for packet in (self, other) if packet._lacks_bytes()), None):
             raise EncodeError(f"a cut packet cannot be computed afresh ({cut.stop}): stack its bytes, or its headers")
-        if self.payload and other.headers:
-            raise EncodeError(f"{type(other.headers[0]).__name__} cannot follow a payload")
+        (outer, payload), (inner, more) = self._as_given(), other._as_given()
+        if payload and inner:
+            raise EncodeError(f"{type(inner[0]).__name__} cannot follow a payload")
         parts = {**(self._given or {}), **(other._given or {})}
-        return Packet(afresh(self.headers + other.headers), self.payload + other.payload, **parts)
+        return Packet(afresh(outer + inner), payload + more, **parts)
 
     def __bytes__(self) -> bytes:
         from ibwire.codec.encoder import encode_built
@@ -255,8 +276,9 @@ class Packet:
         return hash(bytes(self))
 
     def __repr__(self) -> str:
-        parts = [repr(header) for header in self.headers]
-        if payload := self.payload:
+        headers, payload = self._as_given()
+        parts = [repr(header) for header in headers]
+        if payload:
             parts.append(repr(payload) if len(payload) <= 32 else f"<{len(payload)} bytes>")
         return " / ".join(parts) or "Packet([])"
 
@@ -286,7 +308,7 @@ def _assign(headers: list[Header], name: str, value: Any) -> None:
         if header._spec in named:
             if not isinstance(value, header._spec.cls):
                 raise EncodeError(f"{name} must be a {header._spec.cls.__name__}, not {value!r}")
-            headers[position] = value
+            headers[position] = as_given(value)
             return
         if changes := {key: value for key, member in header._spec.fields.items() if member in named}:
             headers[position] = header.replace(**changes)

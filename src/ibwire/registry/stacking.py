@@ -1,8 +1,8 @@
-"""What `/` forgets of a decoded header, so that the encoder computes it afresh."""
+"""Which values of a reused header the encoder computes afresh."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ibwire.registry.edges import announcements
@@ -13,7 +13,30 @@ if TYPE_CHECKING:
     from ibwire.registry.header import Header
 
 
+class Computed(frozenset[int]):
+    """The `_seen` of a header of a built packet. `filled` are the indices of the fields that the encoder filled in."""
+
+    filled: frozenset[int]
+
+    @classmethod
+    def of(cls, seen: Iterable[int], filled: Iterable[int]) -> Computed:
+        made = cls(seen)
+        made.filled = made.intersection(filled)
+        return made
+
+
+def as_given(header: Header) -> Header:
+    """Return the header without the values that were computed for the built packet that it came from."""
+    if not isinstance(header._seen, Computed):
+        return header
+    given, filled = object.__new__(type(header)), header._seen.filled
+    given._values = tuple(None if index in filled else value for index, value in enumerate(header._values))
+    given._seen = header._seen - filled
+    return given
+
+
 def afresh(headers: Sequence[Header]) -> Iterator[Header]:
+    headers = [as_given(header) for header in headers]
     for position, header in enumerate(headers):
         members = (member for member in header._spec.fields.values() if member.index in header._seen)
         stale = {member.attribute: None for member in members if _is_stale(member, headers, position)}

@@ -17,7 +17,7 @@ class Trim(Extension):
         silent = [member for member in cls.members.values() if not member.is_alias and not member.docstring]
         names = []
         for member in silent:
-            if member.name.startswith("_"):
+            if member.name.startswith("_") or member.name == "wirelen":
                 if member.name != "__init__":
                     cls.del_member(member.name)
             elif cls.path.startswith(("ibwire.headers.", "ibwire.scapy.")):

@@ -40,6 +40,7 @@ _RESULTS = re.compile(
 )
 # What only one part of ibwire hands to another. docs/stability.md names each.
 UNPROMISED = {
+    "Header": {"wirelen"},
     "Filter": {"tree"},
     "AnalysisReport": {"ranking", "services", "timelines"},
     "Links": {"credit_timelines", "pause_timelines"},

@@ -71,7 +71,7 @@ def _up_to_crc(layer: Packet, spec: Spec, header: bytes, payload: bytes) -> byte
             case PadCount(multiple):
                 value = len(pad) % multiple
             case MessageLength():
-                value = len(payload) - _size_of_headers(layer.payload)
+                value = max(0, len(payload) - _size_of_headers(layer.payload) - _pad_in_payload(layer, len(data)))
             case Length(counts_header, unit):
                 value = _in_units(member, size if counts_header else size - len(header), unit)
             case _:
@@ -92,9 +92,20 @@ def _pad(layer: Packet, spec: Spec, payload: bytes) -> bytes:
     for member, role in spec.with_role(PadCount):
         if (pad := layer.getfieldval(PAD)) is not None:
             return bytes(pad)
-        count = layer.getfieldval(name_of(member))
-        return bytes(-len(payload) % role.multiple if count is None else count)
+        count, missing = layer.getfieldval(name_of(member)), -len(payload) % role.multiple
+        # A payload of whole words holds the pad that is counted, as in scapy.contrib.roce.
+        return bytes(missing if count is None or not missing else count)
     return b""
+
+
+def _pad_in_payload(layer: Packet, size: int) -> int:
+    """Return how many of the last bytes of a layer of this size are pad, by a count that was given."""
+    while layer.underlayer is not None:
+        layer = layer.underlayer
+        for member, role in spec.with_role(PadCount) if (spec := spec_of(layer)) else ():
+            count, pad = layer.getfieldval(name_of(member)), layer.getfieldval(PAD)
+            return count if isinstance(count, int) and not pad and size % role.multiple == 0 else 0
+    return 0
 
 
 def _size_of_headers(layer: Packet) -> int:

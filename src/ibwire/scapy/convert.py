@@ -1,10 +1,13 @@
 """Between ibwire's packets and scapy's. Each goes by its bytes, so it is read as a receiver would read it."""
 
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 from scapy.layers.l2 import Dot3
 from scapy.packet import Packet as ScapyPacket
 from scapy.packet import Raw
+from scapy.plist import PacketList
 from scapy.utils import EDecimal
 
 from ibwire.capture import erf
@@ -14,7 +17,7 @@ from ibwire.errors import EncodeError
 from ibwire.frames import Frame
 from ibwire.headers import BTH, UDP
 from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
+from ibwire.registry.packet import Buffer, Packet
 from ibwire.scapy.carriers import spec_of
 from ibwire.scapy.erf import ERF, link_of_layer
 from ibwire.scapy.layer import layer_for
@@ -35,6 +38,25 @@ def to_scapy(source: Packet | Header | Frame) -> ScapyPacket:
         if source.comment is not None:
             layers.comment = source.comment.encode()
     return layers
+
+
+def converted(packets: Any) -> Any:
+    """Return what was given to a scapy function, with layers in place of ibwire's packets and frames."""
+    if isinstance(packets, Packet | Frame):
+        return to_scapy(packets)
+    if isinstance(packets, Iterator):
+        return (converted(each) for each in packets)
+    if _holds_ours(packets):
+        # An item may itself hold several packets, as a crafted request does.
+        items = map(converted, packets)
+        return [each for item in items for each in (item if isinstance(item, list) else [item])]
+    return packets
+
+
+def _holds_ours(items: Any) -> bool:
+    if not isinstance(items, Sequence | PacketList) or isinstance(items, str | Buffer):
+        return False
+    return any(isinstance(item, Packet | Frame) or _holds_ours(item) for item in items)
 
 
 def _decoded(source: Packet | Header) -> DecodedPacket:

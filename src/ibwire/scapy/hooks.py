@@ -6,18 +6,21 @@ graph before their tables, which also takes in whatever is declared later.
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partialmethod
+from functools import partial, partialmethod
 from typing import Any
 
+from scapy import sendrecv
 from scapy.config import conf
 from scapy.layers.inet import UDP
 from scapy.packet import Packet
+from scapy.supersocket import IterSocket
 from scapy.utils import GenericPcapWriter, RawPcapNgWriter
 
 from ibwire.capture import links
 from ibwire.headers import BTH, LRH
 from ibwire.registry.graph import LINKS
 from ibwire.scapy.carriers import CARRIERS, TWINS, spec_of
+from ibwire.scapy.convert import converted
 from ibwire.scapy.erf import ERF, in_erf, link_of_layer
 from ibwire.scapy.layer import layer_for
 from ibwire.scapy.reading import walk_from
@@ -37,6 +40,12 @@ def install() -> None:
             _wrap(undo, twin, "guess_payload_class", _guess_payload_class)
         _wrap(undo, UDP, "answers", _udp_answers)
         _wrap(undo, GenericPcapWriter, "write_packet", _write_packet)
+        # Wherever scapy takes packets to write or to send, it takes ibwire's too.
+        _wrap(undo, GenericPcapWriter, "write_header", _convert_first)
+        _wrap(undo, IterSocket, "__init__", _convert_first)
+        _wrap(undo, sendrecv.SndRcvHandler, "__init__", _convert_first)
+        for name in vars(sendrecv).keys() & {"SetGen", "_FloodGenerator", "_interface_selection"}:
+            _set(undo, vars(sendrecv), name, partial(_call_converted, getattr(sendrecv, name)))
 
         read_as, written_as = conf.l2types.num2layer, conf.l2types.layer2num
         _set(undo, read_as, _LINK_TYPE[links.ERF], ERF)
@@ -93,7 +102,16 @@ def _udp_answers(udp: Packet, answers: Callable[..., int], other: Packet) -> int
     return answers(udp, other)
 
 
+def _call_converted(function: Callable[..., Any], packets: Any, *args: Any, **kwargs: Any) -> Any:
+    return function(converted(packets), *args, **kwargs)
+
+
+def _convert_first(self: Any, method: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    method(self, *map(converted, args), **{name: converted(value) for name, value in kwargs.items()})
+
+
 def _write_packet(writer: Any, write: Callable[..., None], packet: Any, *args: Any, **kwargs: Any) -> None:
+    packet = converted(packet)
     # Wireshark opens native packets only in ERF. A pcap file has one link type, which the caller may have chosen.
     takes_erf = isinstance(writer, RawPcapNgWriter) or getattr(writer, "linktype", None) == _LINK_TYPE[links.ERF]
     if takes_erf and (link := link_of_layer(packet)) in links.WRITTEN_AS_ERF:

@@ -13,7 +13,7 @@ from ibwire.registry.header import Header
 from ibwire.registry.spec import Spec
 from ibwire.scapy import answering, building, reading
 from ibwire.scapy.carriers import announcement, overloads, spec_of
-from ibwire.scapy.fields import AfterPayload, fields_of, name_of
+from ibwire.scapy.fields import PAD, AfterPayload, fields_of, name_of
 
 # The names of scapy.contrib.roce, so that scripts written for it keep working.
 _CONTRIB_NAMES = {
@@ -41,6 +41,20 @@ _CONTRIB_NAMES = {
 class _Layer(Packet):
     _spec: ClassVar[Spec]
     _overload_fields: ClassVar[dict[type[Packet], dict[str, Any]]]
+
+    def __init__(self, *args: Any, **fields: Any) -> None:
+        super().__init__(*args, **fields)
+        for name in fields:
+            self._omit_pad_for(name)
+
+    def setfieldval(self, attr: str, val: Any) -> None:
+        super().setfieldval(attr, val)
+        self._omit_pad_for(attr)
+
+    def _omit_pad_for(self, name: str) -> None:
+        # Whoever sets the `padcount` of scapy.contrib.roce puts the pad into the payload.
+        if name == "padcount" and self._spec is BTH._spec and self.pad_count is not None and self.pad is None:
+            self.setfieldval(PAD, b"")
 
     def dissect(self, s: bytes) -> None:
         reading.dissect(self, self._spec, s, layer_for)

@@ -2,9 +2,12 @@
  *
  * They run without the GIL, so another thread could change an array under them: each offset and
  * each length is read once, and checked as it is used.
+ *
+ * A wheel built on any Python must run on 3.11, and Py_LIMITED_API does not ensure that. So use no '#'
+ * format, which fails there if built on 3.13 or later, and no Py_RETURN_NONE, which the headers of 3.12
+ * and 3.13.0 define without the reference that 3.11 counts.
  */
 
-#define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <stdbool.h>
@@ -68,7 +71,7 @@ static inline PyObject *measure_each(const Ranges *ranges, Py_ssize_t result_siz
 
     if (row < count)
         return PyErr_Format(PyExc_ValueError, "range %zd is outside the data or too short", row);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 /* CRCs. The register is reflected: its top bit is x^0. A 16-bit CRC is the 32-bit one whose
@@ -202,24 +205,24 @@ static PyObject *crcs(PyObject *Py_UNUSED(module), PyObject *args)
     Ranges ranges;
     unsigned int polynomial;
     int width;
-    const char *mask;
-    Py_ssize_t mask_size;
-    if (!PyArg_ParseTuple(args, "y*y*y*w*Iiy#", &ranges.data, &ranges.starts, &ranges.stops, &ranges.results,
-                          &polynomial, &width, &mask, &mask_size))
+    Py_buffer mask;
+    if (!PyArg_ParseTuple(args, "y*y*y*w*Iiy*", &ranges.data, &ranges.starts, &ranges.stops, &ranges.results,
+                          &polynomial, &width, &mask))
         return NULL;
 
     PyObject *result = NULL;
-    Crc crc = {.mask = PyMem_Calloc((size_t)mask_size + BLOCK, 1), .mask_size = (size_t)mask_size};
+    Crc crc = {.mask = PyMem_Calloc((size_t)mask.len + BLOCK, 1), .mask_size = (size_t)mask.len};
     if (!crc.mask) {
         PyErr_NoMemory();
     } else if (width != 16 && width != 32) {
         PyErr_Format(PyExc_ValueError, "a CRC has 16 or 32 bits, not %d", width);
     } else {
-        memcpy(crc.mask, mask, crc.mask_size);
+        memcpy(crc.mask, mask.buf, crc.mask_size);
         prepare(&crc, polynomial, width);
-        result = measure_each(&ranges, sizeof(uint32_t), mask_size, quickest_crc(), &crc);
+        result = measure_each(&ranges, sizeof(uint32_t), mask.len, quickest_crc(), &crc);
     }
     PyMem_Free(crc.mask);
+    PyBuffer_Release(&mask);
     release(&ranges);
     return result;
 }

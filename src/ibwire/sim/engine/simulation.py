@@ -2,10 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from heapq import heappop, heappush
+from itertools import count
 from random import Random
 from typing import Any, TypeVarTuple
-
-import simpy
 
 from ibwire.capture import Record
 from ibwire.sim.outcome import Event
@@ -20,7 +20,10 @@ Arguments = TypeVarTuple("Arguments")
 
 class Simulation:
     def __init__(self, seed: int) -> None:
-        self._seed, self._environment = seed, simpy.Environment()
+        self._seed = seed
+        # A heap, by time and then by the order of scheduling.
+        self._timers: list[tuple[int, int, Callable[..., object], tuple[Any, ...]]] = []
+        self._order = count()
         self.now = 0
         self.events: list[Event] = []
         self.counts = Counter[str]()
@@ -28,12 +31,10 @@ class Simulation:
         self.records: list[Record] | None = None
 
     def after(self, delay: int, action: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
-        """A packet's hop is a call and not a SimPy process, which would take several events."""
-        simpy.Timeout(self._environment, delay, (self.now + delay, action, arguments)).callbacks.append(self._call)
-
-    def _call(self, event: Any) -> None:
-        self.now, action, arguments = event.value
-        action(*arguments)
+        """Call `action` in `delay` picoseconds."""
+        if delay < 0:
+            raise ValueError(f"a delay cannot be negative: {delay}")
+        heappush(self._timers, (self.now + delay, next(self._order), action, arguments))
 
     def start(self, process: Iterator[int]) -> None:
         """Run a generator, which yields how long to wait before each of its steps."""
@@ -41,9 +42,12 @@ class Simulation:
             self.after(delay, self.start, process)
 
     def run(self, until: int) -> None:
-        if until > self.now:
-            self._environment.run(until)
-            self.now = until
+        """Make the calls that are due before `until`, and set the clock to it."""
+        timers = self._timers
+        while timers and timers[0][0] < until:
+            self.now, _, action, arguments = heappop(timers)
+            action(*arguments)
+        self.now = max(self.now, until)
 
     def random(self, purpose: str) -> Random:
         """A stream for each purpose, so that a fault or another protocol leaves the traffic as it was."""

@@ -86,6 +86,11 @@ def test_a_seed_repeats_a_run_whether_or_not_it_is_captured(words, tmp_path):
     assert paths[0].read_bytes() == paths[1].read_bytes() != paths[2].read_bytes()
 
 
+def test_a_gateways_capture_is_pcapng_where_its_name_does_not_say(tmp_path):
+    assert simulate("gateway", "--duration", "1s", "--fault", "none", "-o", tmp_path / "out").returncode == 0
+    assert {frame.packet.link for frame in ibwire.read(tmp_path / "out")} == {"ethernet", "infiniband"}
+
+
 def test_rates_and_distances_take_effect():
     done = simulate("pfc", "--link-rate", "400G", "--distance", "0.2 km", "--duration", "5us", "--json")
     assert json.loads(done.stdout)["trunk"][0]["bytes_in_flight"] == 100_000
@@ -116,6 +121,8 @@ def test_rates_and_distances_take_effect():
         ("credits -o same --html same", "-o and --html both name same"),
         ("credits -o nowhere/out.pcapng", "nowhere/out.pcapng: cannot write"),
         ("credits -o out.pcapng --html nowhere/out.html", "nowhere/out.html: cannot write"),
+        ("gateway -o out.pcap", "out.pcap: pcap cannot hold both Ethernet and InfiniBand"),
+        ("gateway -o OUT.PCAP.gz", "OUT.PCAP.gz: pcap cannot hold both"),
         ("storm", "no scenario is called 'storm'"),
     ],
 )

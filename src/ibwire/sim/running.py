@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator
+from pathlib import PurePath
 from typing import IO, Protocol
 
 from ibwire.capture import Record, write_records
+from ibwire.errors import SimulationError
 from ibwire.sim.engine.simulation import NS, US, Simulation
 from ibwire.sim.outcome import Outcome
 from ibwire.sim.settings import Settings
@@ -33,6 +35,8 @@ def run(
     on_progress: Callable[[float], object] = lambda share: None,
 ) -> int:
     """Returns how many frames were written. The capture has no bearing on what happens."""
+    if capture is not None and model.settings.needs_pcapng:
+        format = _require_pcapng(capture, format)
     simulation, end = model.simulation, model.settings.duration_ns * NS
     step = max(min(end // _STEPS, _LONGEST_STEP), end // _MOST_STEPS)
 
@@ -44,3 +48,11 @@ def run(
             yield from simulation.records or ()
 
     return len(list(records())) if capture is None else write_records(capture, records(), format=format)
+
+
+def _require_pcapng(capture: str | os.PathLike[str] | IO[bytes], format: str | None) -> str:
+    """Return "pcapng", unless the name or the format asks for pcap."""
+    name = os.fspath(capture) if isinstance(capture, str | os.PathLike) else ""
+    if format == "pcap" or ".pcap" in PurePath(name.lower()).suffixes:
+        raise SimulationError(f"{name or 'the capture'}: pcap cannot hold both Ethernet and InfiniBand; use .pcapng")
+    return "pcapng"

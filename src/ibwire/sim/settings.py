@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from ibwire.errors import SimulationError
 from ibwire.units import parse_distance, parse_duration, parse_rate, parse_share, parse_size, parse_whole
@@ -94,6 +94,8 @@ class Settings:
 
     duration_ns: int = setting(DURATION, "1ms", "How long to simulate.")
     seed: int = setting(number("0", "0xffffffffffffffff"), "1", "The same seed and options give the same run.")
+    # Whether the capture has both Ethernet and InfiniBand.
+    needs_pcapng: ClassVar[bool] = False
 
     def limit(self, offered: float, payload: int, link_packets: float = 0) -> None:
         """Refuse a run that would take hours. `offered` is all hosts' bits a second, and `payload` that of a packet."""

@@ -31,6 +31,8 @@ class Settings(settings.Settings):
       ibwire simulate gateway --hosts 64 --spread modulo --fault none
     """
 
+    needs_pcapng = True
+
     duration_ns: int = setting(duration("1s", "600s"), "10s", "How long to simulate.")
     appliances: int = setting(number("1", str(MOST_APPLIANCES)), "2", "Named gw1, gw2 and so on. Each has 8 adapters.")
     priorities: tuple[int, ...] = setting(

@@ -1,5 +1,7 @@
 """Every field that has a Wireshark name, against tshark, as text. docs/wireshark.md lists the differences."""
 
+from functools import cache
+
 from scapy.layers.inet import IP, TCP
 from scapy.layers.inet6 import ICMPv6EchoRequest
 
@@ -7,11 +9,13 @@ import ibwire
 from ibwire.headers import (
     ARP,
     BTH,
+    FETH,
     GRH,
     LACP,
     LLDP,
     LRH,
     PFC,
+    RETH,
     RWH,
     UDP,
     ApplicationPriority,
@@ -50,6 +54,15 @@ GROUPS = {name: {entry.group for entry in catalogue.lookup(name)} for name in NA
 OPTIONS = [*NO_GUESSING, "-o", "ip.defragment:FALSE"]
 LISTED_TWICE = ("infiniband.immdt", "infiniband.ieth", "infiniband.variant.crc")
 AFTER_THE_BTH = ("deth", "rdeth", "reth", "atomiceth", "aeth", "atomicacketh", "immdt", "ieth", "invariant", "variant")
+FETH_NAMES = {"infiniband.feth.reserved27", "infiniband.feth.sel", "infiniband.feth.plt"}
+
+
+@cache
+def names_in_tshark():
+    """Our Wireshark names that this tshark has. Only the FETH's may be missing, as they are in 4.0."""
+    known = {line.split("\t")[2] for line in run("tshark", "-G", "fields").splitlines()}
+    assert set(NAMES) - known in (set(), FETH_NAMES)
+    return [name for name in NAMES if name in known]
 
 
 def difference(name, frame, ours, theirs):
@@ -58,6 +71,8 @@ def difference(name, frame, ours, theirs):
     opcode = packet["bth.opcode"]
     if name == "frame.interface_id":
         return "tshark has it only in pcapng and ERF, and numbers ERF's ports as they appear"
+    if name in FETH_NAMES and ours:
+        return "tshark divides the FETH's bits otherwise than Linux"
     if name.startswith("infiniband.") and part in AFTER_THE_BTH and opcode is not None:
         if packet.bth.service == Service.RD:
             return "tshark takes this BTH for 20 bytes"
@@ -107,11 +122,12 @@ def difference_in_a_mad(name, packet, ours, theirs):
 
 def compare(path):
     """The names that had equal values somewhere."""
-    table = run("tshark", "-n", "-r", path, *OPTIONS, "-T", "fields", *(f"-e{name}" for name in NAMES))
+    names = names_in_tshark()
+    table = run("tshark", "-n", "-r", path, *OPTIONS, "-T", "fields", *(f"-e{name}" for name in names))
     agreed, unexplained, layout = set(), {}, FieldLayout()
     for frame, line in zip(ibwire.read(path), table.split("\n")[:-1], strict=True):
         present = {"frame", *catalogue.CRCS, *(header._spec.name for header in frame.packet.headers)}
-        for name, theirs in zip(NAMES, line.split("\t"), strict=True):
+        for name, theirs in zip(names, line.split("\t"), strict=True):
             ours = layout.line(frame, [name]) if GROUPS[name] & present else ""
             if ours and (theirs == ours or (name in LISTED_TWICE and theirs == f"{ours},{ours}")):
                 agreed.add(name)
@@ -164,7 +180,14 @@ def test_what_ibwire_builds_has_every_wireshark_field(tmp_path):
     ibwire.write(tmp_path / "built.pcapng", [*packets, *ibwire.read(PCAPS / "native.pcap")])
     # tshark reads an RDETH 8 bytes late, and only half of a multicast block.
     unmatched = {"infiniband.rdeth.eecnxt", "infiniband.multicastforwardingtable.portmask"}
-    assert set(NAMES) - compare(tmp_path / "built.pcapng") == unmatched
+    assert set(NAMES) - FETH_NAMES - compare(tmp_path / "built.pcapng") == unmatched
+
+
+def test_the_feth_has_wiresharks_names_and_linuxs_bits():
+    data = bytearray(bytes(LRH() / BTH(opcode=Opcode.RC_FLUSH) / FETH() / RETH()))
+    data[20:24] = bytes.fromhex("0000005a")
+    packet = ibwire.decode(bytes(data), "infiniband")
+    assert [packet[f"infiniband.feth.{name}"] for name in ("reserved27", "sel", "plt")] == [1, 1, 0xA]
 
 
 def test_link_packets_open_whatever_their_bits(tmp_path):

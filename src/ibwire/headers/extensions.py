@@ -184,11 +184,16 @@ def _placement_meaning(placement: int) -> str:
     return " and ".join(name for mask, name in ((1, "global visibility"), (2, "persistence")) if placement & mask)
 
 
-@header("feth", "Flush Extended Transport Header", size=4, safe=True)
+@header("feth", "Flush Extended Transport Header", size=4, safe=True, wireshark="infiniband.feth")
 class FETH(Header):
-    reserved: int = field(BitsInteger(26), "Reserved", default=0)
-    selectivity: int = field(BitsInteger(2), "What to flush", default=0, meaning=_selectivity_meaning)
-    placement: int = field(Nibble, "How far to flush it", default=1, meaning=_placement_meaning)
+    # The widths are Linux's. Wireshark has 27, 2 and 3 bits.
+    reserved: int = field(BitsInteger(26), "Reserved", default=0, wireshark="infiniband.feth.reserved27")
+    selectivity: int = field(
+        BitsInteger(2), "What to flush", default=0, meaning=_selectivity_meaning, wireshark="infiniband.feth.sel"
+    )
+    placement: int = field(
+        Nibble, "How far to flush it", default=1, meaning=_placement_meaning, wireshark="infiniband.feth.plt"
+    )
 
     def summary(self) -> str:
         return f"selectivity={self.selectivity} placement={self.placement}"

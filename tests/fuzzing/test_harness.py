@@ -266,3 +266,38 @@ def test_wrong_usage(tmp_path, words, message):
         False,
         [],
     )
+
+
+def test_failures_whose_names_would_be_the_same_are_all_saved(tmp_path):
+    # Two messages that differ only past the length of a file's name.
+    script = f"echo {'x' * 120} $(($(wc -c) > 80)) | tr 01 ab >&2; exit 1"
+    words = ["--run", shlex.join(["sh", "-c", script]), "--mutator", "none", "--cases", 30]
+    for _ in range(2):
+        failures = fuzz(tmp_path, *words)["failures"]
+        saved = [shlex.split(each["replay"])[-1] for each in failures]
+        assert len(set(saved)) == len(list(tmp_path.glob("ibwire-failures/*.pcapng"))) == 2
+    for failure, path in zip(failures, saved, strict=True):
+        assert [bytes(frame.packet).hex() for frame in ibwire.read(tmp_path / path)] == failure["packets"]
+
+
+def test_a_folder_is_replayed_whole_and_a_saved_failure_once(tmp_path):
+    packet = next(iter(ibwire.read(PCAPS / "rxe-rnr-nak.pcap"))).packet
+    for name in ("saved.pcapng", "plain.pcap", "packed.pcap.gz"):
+        ibwire.write(tmp_path / name, [packet])
+    for name in ("saved.bin", "bare.bin"):
+        (tmp_path / name).write_bytes(bytes(packet))
+    assert fuzz(tmp_path, "--run", "true", "--replay", ".")["cases"] == 4
+
+
+@pytest.mark.parametrize(
+    ("words", "verdict"),
+    [
+        (["--run", "false", "--allow", 1, "--compare"], "nothing compared, 3 rejected"),
+        (["--run", "true", "--compare"], "nothing compared"),
+        (["--run", "printf '{ }'", "--compare"], "nothing compared"),
+        (["--run", "true"], "no failures"),
+    ],
+)
+def test_a_run_that_compared_nothing_is_not_called_free_of_failures(words, verdict, tmp_path):
+    done = ibwire_command("fuzz", "--seed", 1, "--cases", 3, *words, cwd=tmp_path)
+    assert done.stdout.splitlines()[0] == f"seed 1: 3 cases, {verdict}"

@@ -224,7 +224,8 @@ def _show(report: Report, given: dict[str, Any]) -> int:
     if given["as_json"]:
         say_json(fuzz_json(report, replays))
     else:
-        say(fuzz_text(report, replays, style_for(given["colour"]), has_target=not given["output"]))
+        style = style_for(given["colour"])
+        say(fuzz_text(report, replays, style, has_target=not given["output"], compares=given["compare"]))
     return int(bool(report.failures))
 
 

@@ -115,7 +115,7 @@ class Campaign:
         elif fault.kind == "hang" and timeout < self._timeout and fault[:2] not in hangs:
             return self._faults(case, is_counted=is_counted, is_patient=True)
         self._report.rejected += is_counted and is_rejected
-        self._report.compared += is_counted and fields is not None
+        self._report.compared += is_counted and bool(fields)
         if fields is not None and isinstance(case.packet, DecodedPacket):
             return list(differences(case.packet, fields))
         return [fault] if fault else []

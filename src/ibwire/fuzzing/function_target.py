@@ -7,7 +7,6 @@ import inspect
 import multiprocessing
 import os
 import re
-import resource
 import signal
 import tempfile
 import traceback
@@ -19,7 +18,7 @@ from typing import Any, NoReturn, cast
 
 from ibwire.errors import TargetError
 from ibwire.fuzzing.cases import Case
-from ibwire.fuzzing.targets import Fault, Options, Outcome, kill_with_its_children, signal_name
+from ibwire.fuzzing.targets import Fault, Options, Outcome, kill_with_its_children, require_unix, signal_name
 
 _GRACE_SECONDS = 1.0
 _FRAMES_THAT_TELL = 3
@@ -29,6 +28,7 @@ class FunctionTarget:
     """Called in a forked process with a case's bytes, or a list of them. The process lives until it fails."""
 
     def __init__(self, function: Callable[[Any], Any], options: Options) -> None:
+        require_unix()
         _require_callable_with_a_case(function)
         self._function, self._options = function, options
         self._last_words = tempfile.TemporaryFile()  # noqa: SIM115  # it lives as long as the target
@@ -65,6 +65,8 @@ class FunctionTarget:
         return self._worker
 
     def _serve(self, pipe: Connection, parents_end: Connection) -> None:
+        import resource  # Unix only
+
         parents_end.close()
         silence = os.open(os.devnull, os.O_RDWR)
         for descriptor in (0, 1, 2):

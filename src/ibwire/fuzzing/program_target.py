@@ -13,7 +13,7 @@ from typing import Any
 
 from ibwire.errors import TargetError
 from ibwire.fuzzing.cases import Case
-from ibwire.fuzzing.targets import Fault, Options, Outcome, as_file, kill_with_its_children, signal_name
+from ibwire.fuzzing.targets import Fault, Options, Outcome, as_file, kill_with_its_children, require_unix, signal_name
 
 _MOST_OUTPUT = 1 << 20
 _SANITIZER = re.compile(r"SUMMARY: \w+Sanitizer|\S+:\d+:\d+: runtime error: ")
@@ -23,6 +23,7 @@ class ProgramTarget:
     """Started for each case. `{}` in its words is a file with the case; without one, that is its standard input."""
 
     def __init__(self, words: Sequence[str], options: Options) -> None:
+        require_unix()
         self._folder, self._options = tempfile.TemporaryDirectory(prefix="ibwire-fuzz-"), options
         self._case, self._output, self._errors = (Path(self._folder.name, name) for name in ("case", "out", "err"))
         self._words = [word.replace("{}", str(self._case)) for word in words]

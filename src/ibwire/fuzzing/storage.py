@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from contextlib import suppress
+from itertools import count, groupby
 from pathlib import Path
 
 from ibwire.capture import Record, atomic_output, write_records
@@ -53,7 +54,7 @@ def write_corpus(path: Path, cases: Iterable[Case], *, are_conversations: bool, 
 def save_failure(folder: Path, failure: Failure, *, is_conversation: bool) -> Path:
     """As a pcapng that says what went wrong; and a single packet as bare bytes too. The same bug gets the same name."""
     kind, place, detail = failure.fault
-    stem = "-".join(re.findall(r"[A-Za-z0-9_]+", f"{kind} {place}"))[:100]
+    stem = _stem_for(folder, kind, place)
     with reporting_failure(folder):
         folder.mkdir(parents=True, exist_ok=True)
     write_records(path := folder / f"{stem}.pcapng", _records([failure.case], f"\n{kind}: {place}: {detail}"))
@@ -61,6 +62,22 @@ def save_failure(folder: Path, failure: Failure, *, is_conversation: bool) -> Pa
         with atomic_output(folder / f"{stem}.bin") as file:
             file.write(bytes(failure.case.packet))
     return path
+
+
+def _stem_for(folder: Path, kind: str, place: str) -> str:
+    """Name a failure's files. The name keeps only part of the place, so it is numbered if another bug has it."""
+    first = stem = "-".join(re.findall(r"[A-Za-z0-9_]+", f"{kind} {place}"))[:100]
+    numbers = count(2)
+    while (path := folder / f"{stem}.pcapng").exists() and f"\n{kind}: {place}: " not in _first_comment(path):
+        stem = f"{first}-{next(numbers)}"
+    return stem
+
+
+def _first_comment(path: Path) -> str:
+    with suppress(CaptureError):
+        for frame in read(path):
+            return frame.comment or ""
+    return ""
 
 
 def require_writable(folder: Path) -> None:
@@ -71,8 +88,7 @@ def require_writable(folder: Path) -> None:
 
 def saved_cases(path: Path, *, are_conversations: bool) -> Iterator[Case]:
     """From a capture, a file of bare bytes, or a folder of either."""
-    kinds = (sorted(path.glob(pattern)) for pattern in ("*.pcapng", "*.pcap", "*.bin")) if path.is_dir() else [[path]]
-    if not (paths := next(filter(None, kinds), None)):
+    if not (paths := _files_to_replay(path) if path.is_dir() else [path]):
         raise CaptureError(f"{path}: there is no .pcapng, .pcap or .bin in it to replay")
     for each in paths:
         if each.suffix == ".bin" and each.is_file():
@@ -83,6 +99,12 @@ def saved_cases(path: Path, *, are_conversations: bool) -> Iterator[Case]:
                 yield Case(tuple(frame.packet for frame in frames), "replay", str(each))
         else:
             yield from (Case((frame.packet,), "replay", f"frame {frame.number} of {each}") for frame in read(each))
+
+
+def _files_to_replay(folder: Path) -> list[Path]:
+    """List a folder's captures and bare packets, but not the bare copy of a saved failure."""
+    captures = {each for each in folder.glob("*") if {".pcap", ".pcapng"} & {*map(str.lower, each.suffixes)}}
+    return sorted(captures | {each for each in folder.glob("*.bin") if each.with_suffix(".pcapng") not in captures})
 
 
 def _bare_bytes(path: Path) -> bytes:

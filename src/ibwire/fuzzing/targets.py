@@ -7,8 +7,10 @@ import os
 import signal
 from collections.abc import Collection
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
+from ibwire.errors import TargetError
 from ibwire.files import write
 from ibwire.fuzzing.cases import Case
 
@@ -39,6 +41,12 @@ class Options(NamedTuple):
     allowed: Collection[str] = ()
     wants_fields: bool = False
     takes_conversations: bool = False
+
+
+def require_unix() -> None:
+    """Refuse a system without `fork`, process groups and resource limits, which running a target takes."""
+    if not hasattr(os, "fork") or not find_spec("resource"):
+        raise TargetError("running a target needs Linux or macOS; on this system, write the cases with -o")
 
 
 def signal_name(number: int) -> str:

@@ -16,9 +16,10 @@ from ibwire.units import counted
 _BYTES_SHOWN = 160
 
 
-def fuzz_text(report: Report, replays: Sequence[str], style: Style, *, has_target: bool) -> Iterator[str]:
-    failures = counted(len(report.failures), "failure")
-    verdict = style.paint("error", failures) if report.failures else style.paint("good", "no failures")
+def fuzz_text(
+    report: Report, replays: Sequence[str], style: Style, *, has_target: bool, compares: bool
+) -> Iterator[str]:
+    verdict = _verdict(report, style, compares)
     counts = [counted(report.cases, "case"), *[verdict] * has_target]
     counts += [
         f"{number:,} {what}"
@@ -35,6 +36,14 @@ def fuzz_text(report: Report, replays: Sequence[str], style: Style, *, has_targe
     for failure, replay in zip(report.failures, replays, strict=True):
         yield ""
         yield from _failure_text(failure, replay, style)
+
+
+def _verdict(report: Report, style: Style, compares: bool) -> str:
+    if report.failures:
+        return style.paint("error", counted(len(report.failures), "failure"))
+    if compares and not report.compared:
+        return style.paint("warning", "nothing compared")
+    return style.paint("good", "no failures")
 
 
 def _failure_text(failure: Failure, replay: str, style: Style) -> Iterator[str]:

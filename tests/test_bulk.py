@@ -140,6 +140,14 @@ def test_an_impossible_length_field_is_refused(change):
         bulk.walk(NOISE, LengthField(4, 4, "<", 0, 8, 100)._replace(**change), 10)
 
 
+def test_the_loops_keep_the_count_of_references_to_none():
+    """Python 3.11 aborts when it reaches 0, and the headers of some later versions would let it."""
+    before = sys.getrefcount(None)
+    for _ in range(1000):
+        bulk.sums(NOISE, np.array([0]), np.array([2]))
+    assert sys.getrefcount(None) > before - 500
+
+
 def test_the_environment_chooses_the_loops(loops):
     environment = os.environ | {"IBWIRE_NO_C": "1" if loops == "python" else ""}
     said = run(sys.executable, "-c", "from ibwire import bulk; print(bulk.IS_COMPILED)", env=environment)

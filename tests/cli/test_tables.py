@@ -1,9 +1,11 @@
 """`export`, and the other commands on captures large enough for tables."""
 
 import csv
+import io
 import json
 import os
 import pty
+import re
 import resource
 import select
 import signal
@@ -16,9 +18,12 @@ import pytest
 
 import ibwire
 from ibwire.capture import Record, write_records
+from ibwire.cli.console import complain
+from ibwire.cli.progress import progress_bar
 from ibwire.files import FRAMES_BEFORE_TABLES
 from ibwire.render.field_lines import FieldLayout
 from ibwire.render.summary import summary_line
+from ibwire.units import format_bytes
 
 from support import IBWIRE, PCAPS, ibwire_command
 from support.in_process import ibwire_in_process, output_of
@@ -182,6 +187,23 @@ def test_a_progress_bar_on_a_terminal(tmp_path):
             shown += os.read(ours, 4096) if select.select([ours], [], [], 0.2)[0] else b""
         assert b"no errors" in process.communicate()[0]
     assert b"kB" in shown
+
+
+def test_a_progress_bar_is_erased_before_a_message_and_at_the_end(monkeypatch):
+    terminal = io.StringIO()
+    terminal.isatty = lambda: True
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "80")
+    with progress_bar("long/" * 40 + "\x1b[2J.pcap", 4000, format_bytes) as draw:
+        draw(1000)
+        complain("warning")
+        draw(2000)
+    _, first, message, second, end = re.sub(r"\x1b\[\?25[hl]", "", terminal.getvalue()).split("\r")
+    assert (message, end) == ("\x1b[Kibwire: warning\n", "\x1b[K")
+    assert (first.split()[-3:], second.split()[-3:]) == (["25%", "1", "kB"], ["50%", "2", "kB"])
+    assert len(first) < 80
+    assert "\x1b" not in first
 
 
 @pytest.mark.parametrize(

@@ -288,4 +288,4 @@ def test_importing_loads_nothing_heavy():
     program = "import sys, ibwire; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "ibwire.codec" in loaded
-    assert not loaded & {"numpy", "polars", "scapy", "rich", "click", "hypothesis"}
+    assert not loaded & {"numpy", "polars", "scapy", "click", "hypothesis"}

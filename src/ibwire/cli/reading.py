@@ -4,15 +4,16 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, BinaryIO, Protocol, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 
 import click
 
 from ibwire.cli.console import complain
+from ibwire.cli.progress import progress_bar
 from ibwire.errors import TruncatedCaptureError
 from ibwire.files import FRAMES_BEFORE_TABLES, Reading, reading_of
 from ibwire.frames import Frame
-from ibwire.render.style import printable
+from ibwire.units import format_bytes
 
 if TYPE_CHECKING:
     from ibwire.filters import Filter
@@ -107,24 +108,10 @@ def cut_end_is_a_warning() -> Iterator[None]:
 class _Bar:
     def __init__(self, name: str, stack: ExitStack) -> None:
         self.name, self.stack, self.due = name, stack, time.monotonic() + _QUIET_SECONDS
-        self.progress: Any = None
+        self.draw: Callable[[int], None] | None = None
 
     def update(self, reader: _Progressing) -> None:
-        if time.monotonic() < self.due:
-            return
-        if self.progress is None:
-            from rich import console, progress
-
-            columns = (
-                progress.TextColumn("{task.description}", markup=False),
-                progress.BarColumn(),
-                progress.DownloadColumn(),
-                progress.TransferSpeedColumn(),
-                progress.TimeRemainingColumn(),
-            )
-            bar = progress.Progress(
-                *columns, console=console.Console(stderr=True), transient=True, redirect_stdout=False
-            )
-            bar.add_task(printable(self.name), total=reader.size, completed=reader.bytes_read)
-            self.progress = self.stack.enter_context(bar)
-        self.progress.update(self.progress.task_ids[0], completed=reader.bytes_read)
+        # Made before it is due, so that its estimate of the time left counts from the start.
+        self.draw = self.draw or self.stack.enter_context(progress_bar(self.name, reader.size, format_bytes))
+        if time.monotonic() >= self.due:
+            self.draw(reader.bytes_read)

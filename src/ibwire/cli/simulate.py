@@ -3,7 +3,6 @@
 import dataclasses
 import importlib
 import inspect
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -15,6 +14,7 @@ from ibwire.capture import atomic_output
 from ibwire.cli import kinds, options
 from ibwire.cli.console import say, say_json, standard_output, style_for
 from ibwire.cli.group import LateGroup
+from ibwire.cli.progress import progress_bar
 from ibwire.render.simulation import Run, simulation_json, simulation_text
 from ibwire.sim.scenarios import SCENARIOS
 from ibwire.sim.settings import Settings, flag_of
@@ -25,6 +25,7 @@ _jobs = click.option(
 )
 
 Progress = Callable[[float], object]
+_BAR_STEPS = 1000
 
 
 class _Scenarios(LateGroup):
@@ -125,11 +126,6 @@ def _run_comparison(name: str, module: Any, settings: Settings, on_progress: Pro
 
 @contextmanager
 def _progress(label: str) -> Iterator[Progress]:
-    if not sys.stderr.isatty():
-        yield lambda share: None
-        return
-    from rich import console, progress
-
-    with progress.Progress(console=console.Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=1)
-        yield lambda share: bar.update(task, completed=share)
+    with progress_bar(label, _BAR_STEPS) as draw:
+        draw(0)
+        yield lambda share: draw(round(share * _BAR_STEPS))

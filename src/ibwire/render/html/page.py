@@ -3,12 +3,12 @@
 import base64
 import hashlib
 from functools import cache
-from importlib import metadata, resources
-from pathlib import Path
+from importlib import resources
 
 import jinja2
 from markupsafe import Markup
 
+from ibwire.errors import Error
 from ibwire.render.style import printable
 from ibwire.units import counted, format_duration
 
@@ -32,8 +32,8 @@ def _environment() -> jinja2.Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters.update(counted=counted, duration=format_duration, thousands="{:,}".format)
-    style = "\n".join([_uplot("uPlot.min.css"), _static("page.css")])
-    script = "\n".join([_uplot("uPlot.iife.js"), *map(_static, ["tables.js", "charts.js", "sweeps.js"])])
+    style = "\n".join(map(_static, ["uPlot.min.css", "page.css"]))
+    script = "\n".join(map(_static, ["uPlot.iife.js", "tables.js", "charts.js", "sweeps.js"]))
     # Only this style and this script may run, and nothing may be fetched.
     policy = (
         f"default-src 'none'; style-src {_digest(style)}; script-src {_digest(script)}; "
@@ -49,13 +49,10 @@ def _visible(value: object) -> object:
 
 
 def _static(name: str) -> str:
-    return (_STATIC / name).read_text("utf-8")
-
-
-def _uplot(name: str) -> str:
-    # Found without importing the package, which would import IPython.
-    path = metadata.distribution("uplot-python").locate_file(f"uplot/static/{name}")
-    return Path(str(path)).read_text("utf-8")
+    """Read a style or a script. setup.py adds uPlot's, so a clone that was never installed lacks them."""
+    if not (file := _STATIC / name).is_file():
+        raise Error(f"{file} is missing: install ibwire again with pip")
+    return file.read_text("utf-8")
 
 
 def _digest(source: str) -> str:

@@ -22,6 +22,7 @@ for module, names in (
 ):
     for name in names.split():
         vars(module).pop(name, None)
+os.process_cpu_count = os.cpu_count  # as Python defines it without sched_getaffinity
 from ibwire.cli import main
 main()
 """

@@ -221,8 +221,9 @@ def test_compressed_twice():
 
 
 def test_no_decompressor_is_imported_for_a_plain_file():
+    # On Python 3.14, construct imports them all, by way of pdb.
     script = (
-        "import sys; before = set(sys.modules); import ibwire.capture;"
+        "import sys, construct; before = set(sys.modules); import ibwire.capture;"
         "assert len(list(ibwire.capture.read_records(sys.stdin.buffer))) == 3;"
         "print(*set(sys.modules) - before)"
     )

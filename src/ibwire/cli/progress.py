@@ -34,6 +34,7 @@ def progress_bar(
         label=printable(label)[-room:],
         item_show_func=lambda done: describe(done or 0) if describe else None,
         width=_BAR_COLUMNS,
+        update_min_steps=0,
         file=terminal,
     )
     messages = _Messages(terminal)

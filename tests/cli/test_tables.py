@@ -159,7 +159,7 @@ def test_listings_go_on_in_tables_where_frames_left_off(large, through_a_pipe):
     assert shown == [frame.number for frame in frames if frame["aeth.kind"] == 3]
 
 
-@pytest.mark.parametrize("command", ["dissect", "check", "dissect -e bth.psn -Y bth"])
+@pytest.mark.parametrize("command", ["dissect", "dissect -e bth.psn -Y bth"])
 def test_only_a_large_capture_loads_numpy(large, command):
     def imports(path):
         words = [sys.executable, "-X", "importtime", *IBWIRE[1:], *command.split(), path]

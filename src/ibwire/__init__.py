@@ -17,8 +17,8 @@ from ibwire.registry.packet import Packet, Stop
 
 if TYPE_CHECKING:
     from ibwire.analysis.analyze import analyze
-    from ibwire.analysis.check.run import check
     from ibwire.analysis.check.report import CheckReport
+    from ibwire.analysis.check.run import check
     from ibwire.analysis.report import AnalysisReport
     from ibwire.fabric import topology
     from ibwire.findings import Finding

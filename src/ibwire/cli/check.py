@@ -2,8 +2,8 @@
 
 import click
 
-from ibwire.analysis.check.run import check_files
 from ibwire.analysis.check.checker import Checker
+from ibwire.analysis.check.run import check_files
 from ibwire.cli import many, options
 from ibwire.cli.console import say, say_json, style_for
 from ibwire.errors import CaptureError

@@ -49,7 +49,7 @@ def good_inner_frames(packet: DecodedPacket) -> Iterator[tuple[int, int]]:
         if placed.spec is Ethernet._spec:
             end = min((bound.end(data) for bound in stack.bounds if bound.floor <= placed.start), default=len(data))
             frame = data[placed.start : end]
-            if packet._measured().rest + _FCS_SIZE <= end <= len(data) and with_fcs(frame) == frame:
+            if packet._measured().rest + FCS_SIZE <= end <= len(data) and with_fcs(frame) == frame:
                 yield position, len(data) - end
 
 

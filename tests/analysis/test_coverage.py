@@ -16,7 +16,7 @@ from ibwire.craft import Connection, End
 from ibwire.files import FRAMES_BEFORE_TABLES
 from ibwire.headers import BTH, TCP, UDP, VLAN, VXLAN, Ethernet, IPv4, IPv6, NakCode, Opcode
 
-from support import IBWIRE, PCAPS, SHARED, needs_shared
+from support import IBWIRE, PCAPS, SHARED, ibwire_command, needs_shared
 from support.conversations import ALL_WELL, Tape, pair, write
 from support.in_process import ibwire_in_process
 
@@ -187,9 +187,19 @@ def test_topology_names_the_snap_length(tmp_path, snap, words):
     assert (words in line, [each["code"] for each in report["findings"]]) == (True, ["capture.cut"])
 
 
-def test_rewrite_says_that_its_filter_matched_nothing(tmp_path):
-    done = ibwire_in_process("rewrite", HEALTHY, tmp_path / "x", "-Y", "bth.dest_qp == 9")
-    assert "no frame matches the filter, of the 44 frames read" in done.stderr
+def test_topology_says_that_a_file_ends_early(tmp_path):
+    ibwire.write(file := io.BytesIO(), ibwire.read(PCAPS / "ibsim-irregular-diags.pcap.gz"))
+    line, report = run("topology", saved(tmp_path, file.getvalue()[:-9]))
+    assert ("which is cut short" in line, report["findings"][-1]["code"]) == (True, "capture.unexamined")
+
+
+@pytest.mark.parametrize("words", ["rewrite {} -", "dissect {}", "export {} -o -"])
+def test_a_filter_that_matches_nothing_is_reported(words):
+    def complaint(qpn):
+        return ibwire_command(*words.format(HEALTHY).split(), "-Y", f"bth.dest_qp == {qpn}", text=False).stderr
+
+    assert complaint(9) == b"ibwire: warning: no frame matches the filter, of the 44 frames read\n"
+    assert complaint(0x2C) == b""
 
 
 class TestAnotherUdpPort:

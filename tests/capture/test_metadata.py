@@ -80,6 +80,14 @@ class TestDrops:
             content = LITTLE.section() + LITTLE.interface() + body + statistics(LITTLE, count(LITTLE, 5, total))
             assert [each.connections for each in findings(content, code)] == [(1, 2)]
 
+    def test_of_another_file_or_interface_explain_nothing(self, tmp_path):
+        other = LITTLE.section() + LITTLE.interface() + LITTLE.enhanced(FRAME, ticks=2 * SECONDS * 10**6)
+        parts = [dropping("pcapng", {}), other + statistics(LITTLE, count(LITTLE, 5, 10))]
+        for name, content in zip("ab", parts, strict=True):
+            (tmp_path / name).write_bytes(content)
+        for source in (tmp_path, io.BytesIO(b"".join(parts))):
+            assert {each.code for each in ibwire.analyze(source).findings} == {"psn.gap", "capture.dropped"}
+
     def test_are_unknown_where_the_file_has_no_count(self):
         assert ibwire.check(PCAPS / "native.pcap").files[0].dropped is None
 
@@ -137,8 +145,9 @@ class TestFcs:
         ("options", "frames"),
         [("", (2,)), ("--set bth.psn=5", (2,)), ("--to native", (2,)), ("--anonymize", (2,)), ("--repair", ())],
     )
-    def test_rewrite_keeps_the_verdict(self, tmp_path, options, frames):
-        (tmp_path / "in").write_bytes(pcapng([GOOD, WRONG], (13, b"\x20")))
+    @pytest.mark.parametrize("declared", [[(13, b"\x20")], []])
+    def test_rewrite_keeps_the_verdict(self, tmp_path, options, frames, declared):
+        (tmp_path / "in").write_bytes(pcapng([GOOD, WRONG, GOOD], *declared))
         ibwire_in_process("rewrite", tmp_path / "in", out := tmp_path / "out.pcapng", *options.split())
         assert [each.frames for each in findings(out.read_bytes(), "fcs.bad")] == [frames] * bool(frames)
 

@@ -92,6 +92,9 @@ def test_a_glob_after_html_is_refused(tmp_path):
         pytest.param("x", pcap(link_type=105), id="unsupported link"),
         pytest.param("x", pcap()[:10], id="cut in its header"),
         pytest.param("x", b"snoop\0\0\0", id="another format"),
+        pytest.param("x", gzip.compress(CAPTURE.read_bytes())[:20], id="compressed and cut at its start"),
+        pytest.param("x.tgz", gzip.compress(bytes(257) + b"ustar" + bytes(250)), id="in a tar archive"),
+        pytest.param("x.zip", b"PK\x03\x04", id="in a zip archive"),
         pytest.param("ring.pcap7", b"", id="just begun"),
     ],
 )

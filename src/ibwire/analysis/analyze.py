@@ -132,8 +132,8 @@ class Analyser(ExitStack):
         if len(starts):
             timeline, is_tied = lined_up(timeline, chain(*shares.each(partial(lags_in, timeline=timeline))))
         # With several taps, a gap is one that all of them have, and one sniffer's drops do not explain it.
-        total = sum(each.dropped or 0 for each in self._files.files)
-        drops = Drops.collect([], 0) if len(starts) else Drops.collect(self._harvest.drops, total)
+        counts_by_frame, own = ([], []) if len(starts) else (self._harvest.drops, self._files.files)
+        drops = Drops.collect(counts_by_frame, own, self._harvest.interfaces)
         brief = Brief(timeline.duration_ns, self._select if self._select.keywords["terms"] else None, drops)
         origins = [each.first_ns - shift for each, shift in zip(listeners, timeline.shifts, strict=True)]
         taps = [

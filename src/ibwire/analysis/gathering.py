@@ -55,6 +55,8 @@ class Harvest:
         self.store, self.checker, self.addresses, self.unread = store, Checker(), Addresses(), Tally()
         # The frames that record drops by the sniffer, and how many each.
         self.drops: list[Ints] = []
+        # By file: the lowest and the highest.
+        self.interfaces: dict[str, set[int]] = {}
 
     def gather(self, source: Iterable[Notes]) -> Iterator[Story]:
         for checked, transport, story in source:
@@ -66,6 +68,9 @@ class Harvest:
                 self.checker.skips.add(cause, frames[:EVIDENCE].tolist(), len(frames))
                 self.checker.examined -= len(frames)
             batch = checked.table.batch
+            self.interfaces.setdefault(checked.table.file or "", set()).update(
+                (batch.interfaces.min(), batch.interfaces.max())
+            )
             if len(rows := np.flatnonzero(batch.drops)):
                 self.drops.append(np.stack([batch.first_number + rows, batch.drops[rows]]))
             yield story
@@ -76,6 +81,7 @@ class Harvest:
         self.addresses.update(later.addresses)
         self.unread.merge(later.unread)
         self.drops += later.drops
+        self.interfaces |= later.interfaces
 
 
 def harvested(tables: Iterable[Table], folder: str, *, has_link_packets: bool) -> tuple[Harvest, list[Story]]:

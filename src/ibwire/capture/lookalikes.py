@@ -11,12 +11,16 @@ _FOREIGN_CAPTURES = {
     rb"GMBU": f"a Network Monitor capture; {_CONVERT}",
     rb"\n\r?\n\n[^\n]*\0|\r\n\r\r\r\n": "a pcapng whose line ends were converted; copy it again, as binary",
 }
-_SIGNATURES = _FOREIGN_CAPTURES | {
+_ARCHIVES = {
     rb"PK\x03\x04": f"a zip archive; {_UNPACK}",
     rb"7z\xbc\xaf": f"a 7-Zip archive; {_UNPACK}",
     rb"Rar!": f"a RAR archive; {_UNPACK}",
     rb".{257}ustar": f"a tar archive; {_UNPACK}",
     rb"\x04\x22\x4d\x18": "lz4 data; pipe it through `lz4 -dc`",
+}
+_SIGNATURES = {
+    **_FOREIGN_CAPTURES,
+    **_ARCHIVES,
     rb"\xff\xfe.\0": "UTF-16 text, as PowerShell's `>` makes of anything; capture with `-w FILE`",
     rb"version https://git-lfs": "a Git LFS pointer; fetch the file with `git lfs pull`",
     rb"(?i)\s*<(!doctype html|html)": "a web page; download the raw file",
@@ -30,6 +34,10 @@ _SAMPLE_SIZE = 512
 def is_foreign_capture(start: bytes) -> bool:
     """Return whether a file that starts with these bytes is a capture in a format that is not read."""
     return any(re.match(signature, start[:_SAMPLE_SIZE], re.DOTALL) for signature in _FOREIGN_CAPTURES)
+
+
+def is_archive(start: bytes) -> bool:
+    return any(re.match(signature, start[:_SAMPLE_SIZE], re.DOTALL) for signature in _ARCHIVES)
 
 
 def describe(start: bytes) -> str:

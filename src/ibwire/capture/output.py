@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from ibwire.capture.messages import name_of, reason
-from ibwire.capture.reader import CAPTURE_NAME, is_capture
+from ibwire.capture.reader import CAPTURE_NAME, is_capture, is_packed
 from ibwire.errors import CaptureError
 
 Inputs = Iterable[str | os.PathLike[str] | IO[bytes]]
@@ -34,8 +34,12 @@ def refuse_to_replace_capture(path: str | os.PathLike[str]) -> None:
     The name counts too, for a capture that is damaged at its start, unreadable, or only just begun.
     """
     name = os.fspath(path)
-    if os.path.isfile(name) and (CAPTURE_NAME.search(os.path.realpath(name)) or is_capture(name)):  # noqa: PTH113  # pathlib may raise
+    if not os.path.isfile(name):  # noqa: PTH113  # pathlib raises for a name that is too long
+        return
+    if CAPTURE_NAME.search(os.path.realpath(name)) or is_capture(name):
         raise CaptureError(f"{name}: cannot write: this would replace a capture. Name another file for the output")
+    if is_packed(name):
+        raise CaptureError(f"{name}: cannot write: this would replace a capture or an archive. Name another file")
 
 
 @contextmanager

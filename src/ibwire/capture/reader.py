@@ -9,7 +9,9 @@ from itertools import chain, count
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
+from ibwire.capture.compression import COMPRESSIONS
 from ibwire.capture.formats import Concatenation, decompress, starts_like_a_capture
+from ibwire.capture.lookalikes import is_archive
 from ibwire.capture.messages import located, name_of, reason
 from ibwire.capture.record import Record
 from ibwire.capture.source import Source
@@ -142,6 +144,14 @@ def is_capture(path: str | os.PathLike[str]) -> bool:
     """Return whether a regular file's content is a capture, readable or not."""
     with suppress(CaptureError), _opened(path) as file:
         return starts_like_a_capture(decompress(Stream(Source(file, None).chunks())))
+    return False
+
+
+def is_packed(path: str | os.PathLike[str]) -> bool:
+    """Return whether a regular file is compressed or an archive, and so may hold captures."""
+    with suppress(CaptureError), _opened(path) as file:
+        start = next(Source(file, None).chunks(), b"")
+        return is_archive(start) or any(start.startswith(each.magic) for each in COMPRESSIONS)
     return False
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 from ibwire.cli import options
-from ibwire.cli.console import json_line, style_for
-from ibwire.cli.reading import captured, matching
+from ibwire.cli.console import complain, json_line, style_for
+from ibwire.cli.reading import captured, describe_no_match, matching
 from ibwire.files import FRAMES_BEFORE_TABLES, Reading, parsed
 from ibwire.frames import Frame
 from ibwire.registry import catalogue
@@ -89,24 +89,30 @@ def dissect(
     else:
         style = style_for(colour, link_rate)
         listing = _json() if as_json else _details(style, tree, hex_dump) if tree or hex_dump else _summaries(style)
+    is_empty, frames = True, 0
     with captured(file or read or "", udp_ports, prints=True) as reading:
         # A file that is no capture fails before the heading is printed.
         reading.reader.has_more()
         sys.stdout.write(listing.heading)
-        _list(reading, listing, wanted, count)
+        for text in _list(reading, listing, wanted, count):
+            sys.stdout.write(text)
+            is_empty = is_empty and not text
+        frames = reading.count
+    if wanted and is_empty and frames:
+        complain(f"warning: {describe_no_match(frames)}")
 
 
-def _list(reading: Reading, listing: Listing, wanted: Filter | None, count: int | None) -> None:
+def _list(reading: Reading, listing: Listing, wanted: Filter | None, count: int | None) -> Iterator[str]:
     of_table = listing.of_table
     if not of_table or (count and count <= FRAMES_BEFORE_TABLES):
-        sys.stdout.writelines(map(listing.of_frame, matching(reading, wanted, count)))
+        yield from map(listing.of_frame, matching(reading, wanted, count))
         return
-    sys.stdout.writelines(map(listing.of_frame, matching(reading, wanted, FRAMES_BEFORE_TABLES)))
+    yield from map(listing.of_frame, matching(reading, wanted, FRAMES_BEFORE_TABLES))
     if reading.reader.has_more():
         from ibwire.table.pipeline import in_parallel, tables
         from ibwire.table.selection import selected
 
-        sys.stdout.writelines(in_parallel(lambda table: of_table(selected(table, wanted)), tables(reading, count)))
+        yield from in_parallel(lambda table: of_table(selected(table, wanted)), tables(reading, count))
 
 
 # Each listing imports its own renderers when it needs them, to keep the start quick.

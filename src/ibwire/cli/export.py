@@ -10,6 +10,7 @@ import click
 from ibwire.capture import atomic_output
 from ibwire.cli import many, options
 from ibwire.cli.console import complain, standard_output
+from ibwire.cli.reading import describe_no_match
 from ibwire.files import parsed
 from ibwire.inputs import describe_unread
 
@@ -72,10 +73,14 @@ def export(
         if cluster.is_used:
             with cluster.running() as workers:
                 work = partial(wanted.write_part, folder=workers.scratch)
-                wanted.join(file, (part for _, part in workers.through(workers.count(capture), work, numbered=False)))
+                parts = workers.through(workers.count(capture), work, numbered=False)
+                written = wanted.join(file, (part for _, part in parts))
         else:
             rows = capture.through(tables, numbered=False)
-            wanted.write(file, first_rows(rows, count) if count else rows)
+            written = wanted.write(file, first_rows(rows, count) if count else rows)
+    if filter_text and not written:
+        frames = sum(each.frames for each in capture.files)
+        complain(f"warning: {describe_no_match(min(frames, count or frames))}")
     if capture.unread:
         complain(f"warning: {describe_unread(capture.unread)}")
     return many.status_of(capture)

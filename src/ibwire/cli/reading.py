@@ -13,7 +13,7 @@ from ibwire.cli.progress import progress_bar
 from ibwire.errors import TruncatedCaptureError
 from ibwire.files import FRAMES_BEFORE_TABLES, Reading, reading_of
 from ibwire.frames import Frame
-from ibwire.units import format_bytes
+from ibwire.units import counted, format_bytes
 
 if TYPE_CHECKING:
     from ibwire.filters import Filter
@@ -82,6 +82,10 @@ def matching(reading: Reading, wanted: "Filter | None", count: int | None) -> It
 
         for table in tables(reading, count):
             yield from selected(table, wanted).frames()
+
+
+def describe_no_match(frames: int) -> str:
+    return f"no frame matches the filter, of the {counted(frames, 'frame')} read"
 
 
 def up_to_a_cut_end(items: Iterable[T], warnings: list[str]) -> Iterator[T]:

@@ -11,7 +11,7 @@ from ibwire.capture.links import UNKNOWN
 from ibwire.capture.messages import name_of
 from ibwire.cli import kinds, options
 from ibwire.cli.console import complain, standard_output
-from ibwire.cli.reading import captured, matching, source_of, up_to_a_cut_end
+from ibwire.cli.reading import captured, describe_no_match, matching, source_of, up_to_a_cut_end
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.errors import EncodeError
 from ibwire.files import parsed
@@ -20,7 +20,7 @@ from ibwire.gateway import translator as gateway
 from ibwire.gateway.dropped import WORDS
 from ibwire.rewriting import assignments, carriers
 from ibwire.rewriting.anonymiser import Anonymiser
-from ibwire.rewriting.records import replace_packet, strip_record
+from ibwire.rewriting.records import RecordBuilder, strip_record
 from ibwire.units import counted, parse_size
 
 Step = Callable[[DecodedPacket], DecodedPacket | None]
@@ -108,13 +108,13 @@ def rewrite(
     with captured(file, udp_ports, prints=output == "-") as reading:
         frames = up_to_a_cut_end(matching(reading, wanted, count), warnings)
         steps = [step for is_on, step in asked if is_on]
-        records = _rewritten(name_of(source), frames, steps, dropped, repairs=repair)
+        records = _rewritten(name_of(source), frames, steps, dropped, RecordBuilder(repairs=repair))
         records, metadata = (map(strip_record, records), None) if anonymize else (records, reading.reader.metadata)
         written = write_records(
             destination, records, format=form, inputs=[source], metadata=metadata, warn=warnings.append
         )
         if wanted and not written and not dropped:
-            warnings.append(f"no frame matches the filter, of the {counted(reading.count, 'frame')} read")
+            warnings.append(describe_no_match(reading.count))
     if translator:
         dropped.update({WORDS[reason]: number for reason, number in translator.finish().items()})
     warnings += [f"left out {counted(number, 'frame')} {reason}" for reason, number in dropped.items()]
@@ -133,7 +133,7 @@ def _counting(conversion: Step, dropped: Counter[str]) -> Step:
 
 
 def _rewritten(
-    name: str, frames: Iterable[Frame], steps: Sequence[Step], dropped: Counter[str], *, repairs: bool
+    name: str, frames: Iterable[Frame], steps: Sequence[Step], dropped: Counter[str], builder: RecordBuilder
 ) -> Iterator[Record]:
     for frame in frames:
         if frame.link == UNKNOWN:
@@ -149,4 +149,4 @@ def _rewritten(
         except EncodeError as error:
             raise EncodeError(f"{name}: frame {frame.number}: {error}") from None
         if packet is not None:
-            yield replace_packet(frame, packet, repairs=repairs)
+            yield builder.build(frame, packet)

@@ -67,12 +67,12 @@ class Survey:
         def heard(source: File) -> Iterator[tuple[Frame, Listener]]:
             listener = Listener(self._chart, self._learner, name_of(source))
             self._listeners.append(listener)
-            try:
-                with opener(source) as reading:
+            with opener(source) as reading:
+                try:
                     yield from ((frame, listener) for frame in _with_mads(reading))
-            except TruncatedCaptureError as cut:
-                self.skip(f"the rest of {listener.name}, which is cut short")
-                on_cut(cut)
+                except TruncatedCaptureError as cut:
+                    self.skip(f"the rest of {listener.name}, which is cut short")
+                    on_cut(cut)
 
         with ExitStack() as stack:
             captures = []

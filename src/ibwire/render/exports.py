@@ -51,41 +51,51 @@ class Export(NamedTuple):
     # Only the rows that this display filter keeps.
     filter: str = ""
 
-    def write(self, file: BinaryIO, tables: Iterable[Table]) -> None:
+    def write(self, file: BinaryIO, tables: Iterable[Table]) -> int:
+        """Returns the number of rows, as `join` does."""
         self._open(file)
-        self._write_rows(file, tables, in_parallel)
+        return self._write_rows(file, tables, in_parallel)
 
-    def write_part(self, tables: Iterable[Table], folder: str) -> str:
-        """A worker's task. Returns the name of a file in `folder`, for `join`."""
+    def write_part(self, tables: Iterable[Table], folder: str) -> tuple[str, int]:
+        """A worker's task. Returns the name of a file in `folder` and its number of rows, for `join`."""
         with reporting_failure(folder), tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            self._write_rows(cast(BinaryIO, file), tables, map)
-        return file.name
+            return file.name, self._write_rows(cast(BinaryIO, file), tables, map)
 
-    def join(self, file: BinaryIO, parts: Iterable[str]) -> None:
-        def frames() -> Iterator[pl.DataFrame]:
-            for part in parts:
-                yield from pl.scan_parquet(part, glob=False).collect_batches()
-                Path(part).unlink()
+    def join(self, file: BinaryIO, parts: Iterable[tuple[str, int]]) -> int:
+        counts = []
+
+        def paths() -> Iterator[Path]:
+            for name, count in parts:
+                counts.append(count)
+                yield Path(name)
+                Path(name).unlink()
 
         self._open(file)
         if self.form == "parquet":
-            write_parquet(file, schema_of(self.names), frames())
-            return
-        for part in map(Path, parts):
-            with part.open("rb") as rows:
-                shutil.copyfileobj(rows, file)
-            part.unlink()
+            frames = (frame for path in paths() for frame in pl.scan_parquet(path, glob=False).collect_batches())
+            write_parquet(file, schema_of(self.names), frames)
+        else:
+            for path in paths():
+                with path.open("rb") as rows:
+                    shutil.copyfileobj(rows, file)
+        return sum(counts)
 
     def _open(self, file: BinaryIO) -> None:
         if self.form == "csv":
             file.write(",".join(self.names).encode() + b"\n")
 
-    def _write_rows(self, file: BinaryIO, tables: Iterable[Table], mapped: Callable[..., Iterator[Any]]) -> None:
-        schema, wanted = schema_of(self.names), parsed(self.filter)
+    def _write_rows(self, file: BinaryIO, tables: Iterable[Table], mapped: Callable[..., Iterator[Any]]) -> int:
+        schema, wanted, counts = schema_of(self.names), parsed(self.filter), []
+
+        def convert(table: Table) -> pl.DataFrame | memoryview:
+            counts.append(len(table := selected(table, wanted)))
+            return data_frame(table, schema) if self.form == "parquet" else self._as_text(table)
+
         if self.form == "parquet":
-            write_parquet(file, schema, mapped(lambda table: data_frame(selected(table, wanted), schema), tables))
+            write_parquet(file, schema, mapped(convert, tables))
         else:
-            file.writelines(mapped(lambda table: self._as_text(selected(table, wanted)), tables))
+            file.writelines(mapped(convert, tables))
+        return sum(counts)
 
     def _as_text(self, table: Table) -> memoryview:
         frame, text = pl.DataFrame({name: _text_safe(table, name, self.form) for name in self.names}), io.BytesIO()

@@ -1,5 +1,6 @@
 import ipaddress
 import re
+import zlib
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 import ibwire
 from ibwire.capture import Record, write_records
 from ibwire.fuzzing import rdma_packets
-from ibwire.headers import BTH, DETH, GRH, LRH, UDP, Ethernet, IPv4, Opcode
+from ibwire.headers import BTH, DETH, ERSPAN1, GRE, GRH, LRH, UDP, VXLAN, Ethernet, IPv4, Opcode
 from ibwire.registry.privacy import Key
 from ibwire.rewriting.anonymiser import Anonymiser
 from ibwire.rewriting.assignments import Assignments, repair
@@ -332,3 +333,16 @@ class TestAnonymising:
         mapped = [names.key(value, 8, kind) for value in range(256)]
         assert (sorted(mapped[:128]), sorted(mapped[128:])) == (list(range(128)), list(range(128, 256)))
         assert sum(new == old for old, new in enumerate(mapped)) < 16
+
+
+@pytest.mark.parametrize("tunnel", [[GRE(checksum_present=1), ERSPAN1()], [UDP(), VXLAN()]], ids=["gre", "vxlan"])
+def test_set_and_repair_keep_a_good_fcs_inside_a_tunnel(tunnel):
+    def with_fcs(packet):
+        return bytes(packet) + zlib.crc32(bytes(packet)).to_bytes(4, "little")
+
+    def mirrored(packet):
+        return ibwire.decode(with_fcs(ibwire.Packet([Ethernet(), IPv4(), *tunnel], with_fcs(packet))))
+
+    packet = write_only()
+    assert Assignments(["bth.psn=77"])(mirrored(packet)) == mirrored(packet.replace({"bth.psn": 77}))
+    assert repair(mirrored(packet.replace(icrc=1))) == mirrored(packet)

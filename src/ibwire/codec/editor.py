@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ibwire.codec.encoder import assemble
-from ibwire.codec.patcher import good_inner_frames, has_good_fcs, with_fcs
+from ibwire.codec.patcher import keep_fcs
 from ibwire.codec.seals import ChecksumSeal, CrcSeal
 from ibwire.errors import EncodeError
 from ibwire.registry.fields import Field
@@ -44,15 +44,15 @@ class _Edit:
         if not self.named & {"payload", "pad"}:
             self.given.setdefault("pad", b"")  # or a short MAD would be filled
         data = assemble(self.headers, self.payload, self.given, self.errors)
-        if "trailer" in self.named:
-            return data
-        for position, bytes_after in good_inner_frames(self.old):
-            start, end = sum(len(bytes(header)) for header in self.headers[:position]), len(data) - bytes_after
-            patched = data[:start] + with_fcs(data[start:end]) + data[end:]
-            # The tunnel's checksums cover the FCS, so the packet is assembled again.
-            self.given["trailer"] = patched[-len(self.old.trailer) :]
-            data = assemble(self.headers, self.payload, self.given, self.errors)
-        return with_fcs(data) if has_good_fcs(self.old) else data
+        return data if "trailer" in self.named else keep_fcs(self.old, data, self._start_of, self._reassemble)
+
+    def _start_of(self, position: int) -> int:
+        return sum(len(bytes(header)) for header in self.headers[:position])
+
+    def _reassemble(self, data: bytes) -> bytes:
+        """Assemble the packet again, with the trailer that these bytes end in."""
+        self.given["trailer"] = data[-len(self.old.trailer) :]
+        return assemble(self.headers, self.payload, self.given, self.errors)
 
     def _keep_checksum(self, seal: ChecksumSeal) -> None:
         data = bytes(self.old)

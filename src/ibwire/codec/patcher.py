@@ -38,7 +38,18 @@ def has_good_fcs(packet: DecodedPacket) -> bool:
     return len(data) - packet._measured().rest >= FCS_SIZE and packet.link == "ethernet" and with_fcs(data) == data
 
 
-def good_inner_frames(packet: DecodedPacket) -> Iterator[tuple[int, int]]:
+def keep_fcs(old: DecodedPacket, new: bytes, start_of: Callable[[int], int], reseal: Callable[[bytes], bytes]) -> bytes:
+    """Return `new`, an edit of `old`, with each FCS good that was good in `old`, tunnelled or not.
+
+    `start_of` gives the offset of the header at a position. `reseal` updates the checksums that cover an inner FCS.
+    """
+    for position, bytes_after in _good_inner_frames(old):
+        start, end = start_of(position), len(new) - bytes_after
+        new = reseal(new[:start] + with_fcs(new[start:end]) + new[end:])
+    return with_fcs(new) if has_good_fcs(old) else new
+
+
+def _good_inner_frames(packet: DecodedPacket) -> Iterator[tuple[int, int]]:
     """Yield the tunnelled Ethernet frames that end in a good FCS, innermost first.
 
     Each is the position of its header in the packet, and the number of bytes after its FCS.

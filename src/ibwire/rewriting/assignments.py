@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.patcher import has_good_fcs, resealed, with_fcs
+from ibwire.codec.patcher import Miss, keep_fcs, resealed
 from ibwire.codec.places import Bits
 from ibwire.codec.seals import ChecksumSeal, CrcSeal
 from ibwire.codec.stack import Stack
@@ -37,7 +37,7 @@ class Assignments:
         data = bytearray(bytes(packet))
         for bits, value in writes:
             bits.write(data, value)
-        return _keeping_fcs(packet, resealed(packet, data))
+        return _reseal(packet, bytes(data))
 
     def _make_plan(self, stack: Stack) -> tuple[dict[str, Any], list[tuple[Bits, int]] | None]:
         """What to set in packets of this stack; and the same as bits to write, if that is all it takes."""
@@ -66,11 +66,16 @@ def repair(packet: DecodedPacket) -> DecodedPacket:
     def miss(seal: ChecksumSeal | CrcSeal, error: int) -> int:
         return error if isinstance(seal, ChecksumSeal) and seal.verdict(data).status == "unchecked" else 0
 
-    return _keeping_fcs(packet, resealed(packet, bytearray(data), miss))
+    return _reseal(packet, data, miss)
 
 
-def _keeping_fcs(old: DecodedPacket, data: bytes) -> DecodedPacket:
-    return old._with_bytes(with_fcs(data) if has_good_fcs(old) else data)
+def _reseal(old: DecodedPacket, new: bytes, miss: Miss | None = None) -> DecodedPacket:
+    """Return the packet with these bytes, after updating its checksums, its CRCs and each good FCS."""
+
+    def reseal(data: bytes) -> bytes:
+        return resealed(old, bytearray(data), miss)
+
+    return old._with_bytes(keep_fcs(old, reseal(new), lambda position: old._stack.placed[position].start, reseal))
 
 
 def _number(raw: int | bytes) -> int:

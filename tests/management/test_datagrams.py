@@ -50,7 +50,7 @@ from ibwire.rewriting.anonymiser import Anonymiser
 from ibwire.scapy import to_scapy
 from ibwire.values import GID
 
-from support import SHARED, needs_shared
+from support import PCAPS, SHARED, needs_shared
 from support.in_process import ibwire_in_process
 from support.packets import distinct, management_of_every_kind, rebuilt, received
 
@@ -252,6 +252,12 @@ class TestTables:
         first, second, _, last = management.table_response(self.QUERY, self.RECORDS)
         (answer,) = management.transfers(frames_of([first, second, last]))
         assert (answer.records, answer.is_complete, len(answer.frames)) == (self.RECORDS[:3], False, 3)
+
+    def test_a_table_from_above_the_rmpp_layer_is_complete_only_if_it_is_empty(self):
+        found = management.transfers(ibwire.read(PCAPS / "ibsim-irregular-diags.pcap.gz"))
+        seen = {(each.mad.method == Method.GET_TABLE_RESP, bool(each.records), each.is_complete) for each in found}
+        assert {each[1:] for each in seen if each[0]} == {(True, False), (False, True)}
+        assert all(is_complete for is_table, _, is_complete in seen if not is_table)
 
     def test_an_acknowledgement_and_an_empty_table_hold_no_record(self):
         (empty,) = management.table_response(self.QUERY, [])

@@ -8,7 +8,7 @@ from ibwire.frames import Frame
 from ibwire.headers import MAD, SA, RMPPType
 from ibwire.headers.management.attributes import CLASSES
 from ibwire.headers.management.common import ACTIVE, LAST
-from ibwire.headers.management.graph import SA_ROOM
+from ibwire.headers.management.graph import SA_ROOM, TABLE_RESPONSES
 from ibwire.registry.compiler import unpacker
 from ibwire.registry.header import Header
 
@@ -22,6 +22,7 @@ class Transfer:
     frames: tuple[Frame, ...]
     # As far as the segments run without a gap.
     records: tuple[Header, ...]
+    # Whether `records` is known to hold them all.
     is_complete: bool
 
 
@@ -70,7 +71,9 @@ def transfers(frames: Iterable[Frame]) -> Iterator[Transfer]:
             continue
         mad, rmpp = packet.mad, packet.rmpp
         if not rmpp.flags & ACTIVE or rmpp.type == RMPPType.NONE:
-            yield Transfer(mad, (frame,), _after_the_sa(packet), is_complete=True)
+            # A table that was captured above the RMPP layer has no length, so more records may follow its first.
+            may_have_more = mad.method in TABLE_RESPONSES and packet.sa.attribute_offset and not mad.status
+            yield Transfer(mad, (frame,), _after_the_sa(packet), is_complete=not may_have_more)
         elif rmpp.type == RMPPType.DATA and (key := (_ends(packet), mad.transaction_id, mad.method)) not in done:
             segments = pending.setdefault(key, _Segments())
             segments.add(frame)

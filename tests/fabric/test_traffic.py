@@ -3,6 +3,7 @@
 from functools import cache
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -21,6 +22,7 @@ from support.fabrics import (
     fabric_of,
     listed,
     packets_in,
+    renamed,
     routed,
     said,
     tables,
@@ -212,3 +214,41 @@ def test_corrupt_replies_give_a_graph_and_a_warning(sweep, changes):
     fabric = fabric_of(ibwire.decode(frame, "infiniband") for frame in frames)
     assert fabric.links
     assert complaints(fabric) - SLOW
+
+
+@pytest.mark.parametrize("subvertices", [False, True])
+def test_graphml_keeps_vertices_that_share_a_name_apart(sweep, subvertices, tmp_path):
+    fabric = fabric_of(renamed(packet, dict.fromkeys(GUIDS, "same")) for packet in sweep)
+    graph = fabric.graph(subvertices=subvertices)
+    nx.write_graphml(graph, tmp_path / "fabric.graphml")
+    again = nx.read_graphml(tmp_path / "fabric.graphml")
+    assert dict(again.nodes(data="name")) == {f"same ({each.guid})": "same" for each in graph}
+    assert again.size() == graph.size()
+
+
+def with_icrc(packet, change):
+    return packet.replace(icrc=change(packet.icrc.value))
+
+
+@pytest.mark.parametrize("position", [0, None], ids=["first", "last"])
+def test_a_damaged_reply_puts_nothing_in_the_fabric(sweep, position):
+    asked = request(NodeInfo(), over=LRH(slid=2, dlid=99), transaction_id=1)
+    reply = ibwire.decode(bytes(response(asked, NodeInfo(node_type=1, port_count=1, node_guid=0x77))), "infiniband")
+    for others in (sweep, []):
+        at = len(others) if position is None else position
+        good, bad = (
+            fabric_of([*others[:at], asked, each, *others[at:]])
+            for each in (reply, with_icrc(reply, lambda crc: crc ^ 1))
+        )
+        assert (0x77 in drawn(good)[0], 0x77 in drawn(bad)[0]) == (True, False)
+        assert said(bad, "mad.damaged") == ["MADs with a bad ICRC were left out."]
+
+
+@pytest.mark.parametrize("change", [lambda _: 0, lambda crc: crc ^ 0xFFFF_FFFF], ids=["zero", "inverted"])
+@pytest.mark.parametrize(
+    "methods", [{Method.GET, Method.SET}, {Method.GET_RESP}, set(Method)], ids=["out", "in", "all"]
+)
+def test_mads_are_used_if_the_capture_spoilt_their_icrcs(sweep, change, methods):
+    fabric = fabric_of(with_icrc(packet, change) if packet.mad.method in methods else packet for packet in sweep)
+    assert drawn(fabric) == (NODES, LINKS)
+    assert not any("left out" in message for message in said(fabric, "mad.damaged"))

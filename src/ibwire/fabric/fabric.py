@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from ibwire.errors import UnknownNameError
@@ -34,8 +35,11 @@ class Fabric:
         for node in sorted(nodes, key=_place_in_order):
             node.ports = dict(sorted(node.ports.items()))
             systems[node.system_guid or node].append(node)
-        self.vertices = tuple(Vertex(tuple(members)) for members in systems.values())
+        plain = [Vertex(tuple(members)) for members in systems.values()]
+        self.vertices = tuple(map(Vertex, (vertex.subvertices for vertex in plain), _make_suffixes(plain)))
         self.subvertices = tuple(node for vertex in self.vertices for node in vertex.subvertices)
+        for node, suffix in zip(self.subvertices, _make_suffixes(self.subvertices), strict=True):
+            node._suffix = suffix
         for vertex in self.vertices:
             for node in vertex.subvertices:
                 node.vertex = vertex
@@ -140,6 +144,20 @@ class Fabric:
 
     def __repr__(self) -> str:
         return f"<Fabric of {len(self.vertices):,} vertices and {len(self.edges):,} edges>"
+
+
+def _make_suffixes(members: Sequence[Vertex] | Sequence[Node]) -> Iterator[str]:
+    """Yield what makes each one's `str` unique, since NetworkX's writers merge nodes whose `str` is the same."""
+    labels = Counter(member._label for member in members)
+    taken, numbers = set(labels), count(1)
+    for member in members:
+        suffix = ""
+        if labels[member._label] > 1:
+            suffix = f" ({member.guid})" if member.guid else ""
+            while member._label + suffix in taken:
+                suffix = f" #{next(numbers)}"
+            taken.add(member._label + suffix)
+        yield suffix
 
 
 def _edges(links: Iterable[Link], end_of: Any) -> dict[frozenset[Vertex | Node], Edge]:

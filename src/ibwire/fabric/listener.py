@@ -8,6 +8,7 @@ from ibwire.fabric import attributes
 from ibwire.fabric.attributes import Learner
 from ibwire.fabric.chart import Chart, Moment
 from ibwire.fabric.evidence import some_of
+from ibwire.fabric.icrcs import IcrcCounts
 from ibwire.fabric.locator import Locator
 from ibwire.fabric.messages import Address, Message, Messages
 from ibwire.fabric.model import Node, Place
@@ -33,7 +34,8 @@ class _Query:
 class Listener:
     def __init__(self, chart: Chart, learner: Learner, name: str) -> None:
         self._chart, self._notes, self.name = chart, chart.notes, name
-        self._messages, self._locator = Messages(chart.notes, name), Locator(chart, learner)
+        self.icrcs = IcrcCounts()
+        self._messages, self._locator = Messages(chart.notes, name, self.icrcs), Locator(chart, learner)
         self._open: dict[Hashable, _Query] = {}
         self._answered: OrderedDict[Hashable, tuple[Message, Place | None]] = OrderedDict()
         self._refused: dict[tuple[str, str, str], list[tuple[Address, Place | None]]] = defaultdict(list)

@@ -7,6 +7,7 @@ from ibwire.capture.links import UNKNOWN
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.craft.rmpp import Transfer, transfers
 from ibwire.fabric.evidence import Notes
+from ibwire.fabric.icrcs import IcrcCounts
 from ibwire.fabric.model import Place
 from ibwire.frames import Frame
 from ibwire.headers import (
@@ -112,8 +113,8 @@ class Message(NamedTuple):
 class Messages:
     """Reads those of one capture."""
 
-    def __init__(self, notes: Notes, name: str) -> None:
-        self._notes, self._name = notes, name
+    def __init__(self, notes: Notes, name: str, icrcs: IcrcCounts) -> None:
+        self._notes, self._name, self._icrcs = notes, name, icrcs
         self.has_read_any = False
         self._segments: dict[Hashable, list[Frame]] = {}
         # The ports by which the first sender left and entered the captured link.
@@ -139,8 +140,13 @@ class Messages:
                 self._notes.add("mad.damaged", [place], "MADs that are too short were left out.")
             return None
         is_from_node = kind in ("reply", "trap")
-        if is_from_node and (icrc := packet.icrc) and icrc.status == "bad":
-            self._notes.add("mad.damaged", [place], "MADs with a bad ICRC were used, and what they say may be wrong.")
+        if (icrc := packet.icrc) and icrc.status == "bad":
+            if not self._icrcs.are_all_spoilt(mad):
+                self._notes.add("mad.damaged", [place], "MADs with a bad ICRC were left out.")
+                return None
+            if is_from_node:
+                wording = "No reply or trap has a good ICRC, as if the capture spoilt them. All were used unchecked."
+                self._notes.add("mad.damaged", [place], wording)
         address, in_ports = Address(lrh.slid if is_from_node else lrh.dlid), b""
         lids, crossing, hops = (lrh.slid, lrh.dlid), None, b""
         if is_directed := mad.management_class == ManagementClass.SUBNET_DIRECTED and kind != "trap":
@@ -199,7 +205,7 @@ class Messages:
             if not rmpp.flags & LAST:
                 return message
         transfer = next(transfers(frames), None)
-        if not (transfer and transfer.is_complete):
+        if not transfer or (message.is_segment and not transfer.is_complete):
             return message
         self._segments.pop(message.transaction, None)
         return message._replace(statements=tuple(_records(transfer)))

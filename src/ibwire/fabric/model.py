@@ -54,7 +54,7 @@ class Port:
         return frozenset().union(*self._p_key_blocks.values()) if self._p_key_blocks else None
 
     def __str__(self) -> str:
-        return f"{self.node}[{self.number}]" if self.number else str(self.node)
+        return f"{self.node._label}[{self.number}]" if self.number else self.node._label
 
     def __repr__(self) -> str:
         return f"<Port {str(self)!r}>"
@@ -77,6 +77,8 @@ class Node:
     vertex: Vertex = field(init=False)
     # What to call a node whose GUID is not known.
     _alias: str = "unknown node"
+    # What `str` adds to a label that other nodes have too.
+    _suffix: str = ""
     _blocks: dict[int, bytes] = field(default_factory=dict)
     _top_lid: int | None = None
     _has_enhanced_port0: bool = False
@@ -114,8 +116,12 @@ class Node:
             self.ports[number] = Port(self, number)
         return self.ports[number]
 
-    def __str__(self) -> str:
+    @property
+    def _label(self) -> str:
         return self.name or (self._alias if self.guid is None else str(self.guid))
+
+    def __str__(self) -> str:
+        return self._label + self._suffix
 
     def __repr__(self) -> str:
         return f"<Node {self.type} {str(self)!r}>"
@@ -162,6 +168,8 @@ class Vertex:
     """The nodes that share a system image GUID, such as the chips of one chassis. Most vertices have one."""
 
     subvertices: tuple[Node, ...]
+    # What `str` adds to a label that other vertices have too.
+    _suffix: str = ""
 
     @property
     def guid(self) -> GUID | None:
@@ -193,8 +201,12 @@ class Vertex:
     def is_local(self) -> bool | None:
         return any(node.is_local for node in self.subvertices) or self.subvertices[0].is_local
 
+    @property
+    def _label(self) -> str:
+        return self.name or str(self.guid or self.subvertices[0]._label)
+
     def __str__(self) -> str:
-        return self.name or str(self.guid or self.subvertices[0])
+        return self._label + self._suffix
 
     def __repr__(self) -> str:
         return f"<Vertex {self.type} {str(self)!r}>"

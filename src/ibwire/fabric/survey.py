@@ -64,15 +64,18 @@ class Survey:
         self.mads = 0
 
     def read(self, sources: Iterable[File], opener: Opener, on_cut: Callable[[CaptureError], object]) -> None:
+        def frames(source: File) -> Iterator[Frame]:
+            with opener(source) as reading:
+                try:
+                    yield from _with_mads(reading)
+                except TruncatedCaptureError as cut:
+                    self.skip(f"the rest of {name_of(source)}, which is cut short")
+                    on_cut(cut)
+
         def heard(source: File) -> Iterator[tuple[Frame, Listener]]:
             listener = Listener(self._chart, self._learner, name_of(source))
             self._listeners.append(listener)
-            with opener(source) as reading:
-                try:
-                    yield from ((frame, listener) for frame in _with_mads(reading))
-                except TruncatedCaptureError as cut:
-                    self.skip(f"the rest of {listener.name}, which is cut short")
-                    on_cut(cut)
+            yield from ((frame, listener) for frame in listener.icrcs.read_ahead(frames(source)))
 
         with ExitStack() as stack:
             captures = []

@@ -83,7 +83,7 @@ def _tiers(graph: "nx.Graph[Vertex]", members: list[Vertex]) -> dict[Vertex, int
 
 def _box(vertex: Vertex, role: str | None) -> Box:
     lids = [str(port.lid) for node in vertex.subvertices for port in node.ports.values() if port.lid]
-    lines = [printable(str(vertex)), f"LID {', '.join(lids[:3]) or 'unknown'}" + ", …" * (len(lids) > 3)]
+    lines = [printable(vertex._label), f"LID {', '.join(lids[:3]) or 'unknown'}" + ", …" * (len(lids) > 3)]
     lines += [counted(len(vertex.subvertices), "node")] * (len(vertex.subvertices) > 1)
     lines += [", ".join(notes)] if (notes := [note for note in (role, vertex.is_local and "local") if note]) else []
     detail = f"{vertex.type} {vertex.guid or 'of unknown GUID'}"
@@ -91,4 +91,6 @@ def _box(vertex: Vertex, role: str | None) -> Box:
 
 
 def _crowd(vertices: list[Vertex]) -> Box:
-    return Box([counted(len(vertices), "adapter")], printable(", ".join(map(str, vertices))), _FILLS["adapter"])
+    return Box(
+        [counted(len(vertices), "adapter")], printable(", ".join(each._label for each in vertices)), _FILLS["adapter"]
+    )

@@ -91,7 +91,7 @@ def _managers(fabric: Fabric) -> Iterator[str]:
         yield printable(f"Subnet manager on {manager.port.node}: {', '.join(facts)}")
     if not fabric.subnet_managers:
         yield "Subnet manager: unknown"
-    local = [str(node) for node in fabric.subvertices if node.is_local]
+    local = [node._label for node in fabric.subvertices if node.is_local]
     yield printable(f"Seen from: {', '.join(local) or 'unknown'}")
 
 
@@ -101,10 +101,10 @@ def _nodes(fabric: Fabric, style: Style) -> Iterator[str]:
     for node in fabric.subvertices:
         linked = [port for port in node.ports.values() if port.peer]
         if not linked:
-            alone.append([node.type, str(node), *_address(node, None)])
+            alone.append([node.type, node._label, *_address(node, None)])
         elif node.type == "switch" or any(port.peer and port.peer.node.type != "switch" for port in linked):
-            system = f"  part of {node.vertex}" if len(node.vertex.subvertices) > 1 else ""
-            title = style.paint("title", printable(f"{node.type} {node}"))
+            system = f"  part of {node.vertex._label}" if len(node.vertex.subvertices) > 1 else ""
+            title = style.paint("title", printable(f"{node.type} {node._label}"))
             yield from ("", f"{title}  {'  '.join(_address(node, None))}{printable(system)}")
             yield from _columns(_port_cells(port) for port in node.ports.values() if port.number and _is_up(port))
     if alone:

@@ -3,6 +3,7 @@
 import json
 import random
 from itertools import islice
+from unittest.mock import patch
 
 import pytest
 
@@ -123,3 +124,21 @@ def test_real_frames_from_each_layer_on(path):
         for placed in frame.packet._stack.carriers[1:]:
             assert guess_link(frame.data[placed.start :]).packet.link == link_of(placed.spec)
     assert split_packets([frame.data for frame in frames]) == [frame.data for frame in frames]
+
+
+@pytest.mark.parametrize("link", ["ethernet", "ip", "linux-sll"])
+def test_a_good_icrc_proves_another_udp_port_for_the_whole_paste(link):
+    def to(port, icrc):
+        return packet_of([*LINKS[link][:-1], UDP(dst_port=port)], Opcode.RC_SEND_ONLY, 8, icrc).hex()
+
+    done = ibwire_in_process("decode", "--json", input="\n".join([to(5000, 1), to(5000, None), to(5001, 1)]))
+    statuses = [(json.loads(line).get("icrc") or {}).get("status") for line in done.stdout.splitlines()]
+    assert statuses == ["bad", "good", None]
+
+
+def test_most_lines_of_noise_are_not_decoded():
+    noise = random.Random(1)
+    lines = [noise.randbytes(16) for _ in range(10_000)]
+    with patch("ibwire.codec.splitting.decode", wraps=ibwire.decode) as decode:
+        assert b"".join(split_packets(lines)) == b"".join(lines)
+    assert 0 < decode.call_count < len(lines)

@@ -2,16 +2,19 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
+from ibwire.capture.limits import MAX_FOUND_PORTS
 from ibwire.cli import kinds, options
 from ibwire.cli.console import say, say_json, style_for
-from ibwire.codec.guess import LINKS_TO_TRY, guess_link
+from ibwire.codec.guess import LINKS_TO_TRY, Guess, guess_link
 from ibwire.codec.splitting import split_packets
+from ibwire.codec.udp_ports import prove_roce_port
 from ibwire.errors import HexError
 from ibwire.hexdump import SIZE_LIMIT, Group, format_hex, read_hex
 from ibwire.registry.catalogue import SPECS
@@ -56,8 +59,9 @@ def decode(
     """
     style = style_for(colour, link_rate)
     links = [link] if link else LINKS_TO_TRY
-    for number, data in enumerate(_packets(words, partial(split_packets, links=links, udp_ports=udp_ports)), 1):
-        packet, _, reason = guess_link(data, udp_ports, links)
+    packets = _packets(words, partial(split_packets, links=links, udp_ports=udp_ports))
+    for number, (packet, _, reason) in enumerate(_guess_links(packets, udp_ports, links), 1):
+        data = bytes(packet)
         if as_json:
             about = {"number": number, "captured_length": len(data), "link": packet.link, "link_assumed": not link}
             say_json({"schema": SCHEMA, "frame": about} | packet_json(packet))
@@ -65,6 +69,14 @@ def decode(
         assumed = f" (assumed: {reason}; --link gives another)" if not link else ""
         title = f"{style.paint('title', f'Packet {number}')}: {counted(len(data), 'byte')}, link {packet.link}{assumed}"
         say([*[""] * (number > 1), title, *packet_tree(packet, style), *(["", *format_hex(data)] if hex_dump else [])])
+
+
+def _guess_links(packets: list[bytes], udp_ports: tuple[int, ...], links: Sequence[str]) -> list[Guess]:
+    """Return the best reading of each packet. A UDP port on which any has a good ICRC is RoCE in all."""
+    guesses = [guess_link(data, udp_ports, links) for data in packets]
+    if found := sorted({port for guess in guesses if (port := prove_roce_port(guess.packet)) is not None}):
+        return [guess_link(data, (*udp_ports, *found[:MAX_FOUND_PORTS]), links) for data in packets]
+    return guesses
 
 
 def _packets(words: tuple[str, ...], group: Group) -> list[bytes]:

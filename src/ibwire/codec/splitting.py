@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.guess import DEFAULT_P_KEYS, LINKS_TO_TRY, Evidence, Guess, declared_sizes, is_well_formed, weigh
+from ibwire.codec.starts import LinkFilter
 from ibwire.headers import BTH, Ethernet
 from ibwire.headers.flow_control import SHORTEST_FRAME
 
@@ -42,6 +43,7 @@ class _Paste:
 
     def __init__(self, lines: Sequence[bytes], links: Sequence[str], udp_ports: Iterable[int]) -> None:
         self.lines, self.links, self.udp_ports = lines, links, udp_ports
+        self.filter = LinkFilter(links, udp_ports)
         self.data = b"".join(lines)
         self.offsets = list(accumulate(map(len, lines), initial=0))
 
@@ -86,6 +88,14 @@ class _Paste:
                 readings += [(weigh(alone), None), (weigh(packet), None)]
         return max(readings, key=lambda reading: reading[0].evidence)
 
+    def _links_at(self, line: int) -> list[str]:
+        """Return the links worth trying at this line. Decoding every line as every link is too slow."""
+        start = self.offsets[line]
+        return self.filter.links_for(self.data[start : start + self.filter.size])
+
+    def _starts_packet(self, line: int, least: Evidence) -> bool:
+        return any(self._guess(line, [link])[0].evidence >= least for link in self._links_at(line))
+
     def _is_line_end(self, first: int, size: int, stop: int) -> bool:
         return self.offsets[stop] - self.offsets[first] == size
 
@@ -98,23 +108,24 @@ class _Paste:
         if current.evidence <= Evidence.NONE or (current.evidence is Evidence.WEAK and packet.ethernet):
             if self._are_frames(first, line):
                 return True
-            return size >= Ethernet._spec.size and self._guess(line, self.links)[0].evidence >= Evidence.LENGTH_AND_BTH
+            return size >= Ethernet._spec.size and self._starts_packet(line, Evidence.LENGTH_AND_BTH)
         # A packet that is pasted a header to a line may have a whole packet inside it.
         offset = self.offsets[line] - self.offsets[first]
         inner = {placed.spec for placed in packet._stack.placed if placed.start == offset}
         # Payload may look like anything, so it takes strong signs of the same link, or a good CRC.
-        found = []
-        if not starts_at_bth and _is_certain(same_link := self._guess(line, [packet.link])[0], packet):
-            found.append(same_link)
+        found, links = [], self._links_at(line)
+        if not starts_at_bth and packet.link in links:
+            same_link = self._guess(line, [packet.link])[0]
+            found = [same_link] if _is_certain(same_link, packet) else []
         if size > 2 * BTH._spec.size:
-            readings = (weigh(self._decode(line, line + 1, link)) for link in self.links)
+            readings = (weigh(self._decode(line, line + 1, link)) for link in links)
             found += [guess for guess in readings if guess.evidence is Evidence.CRC]
         return any(guess.packet.headers[0]._spec not in inner for guess in found)
 
     def _is_next_bth(self, packet: DecodedPacket, first: int, line: int) -> bool:
         """Return whether a BTH starts at this line. No length says so, so it takes two signs of three."""
         previous, bth = packet[BTH], self._decode(line, self._stop(line, BTH._spec.size), "bth").bth
-        if not bth or bth.version or bth.reserved:
+        if not bth or bth.version or bth.reserved or not (bth.p_key or bth.dest_qp):
             return False
         ends_well = is_well_formed(self._decode(first, line, "bth"))
         if self._is_row(first, line) and not ends_well:
@@ -143,4 +154,4 @@ class _Paste:
             room = max(room, packet._stack.placed[0].stop - Ethernet._spec.size + SHORTEST_FRAME) + _FCS_SIZE
         if self.offsets[line + 1] - self.offsets[first] > room and not self._is_row(first, line):
             return False
-        return self._guess(line, self.links)[0].evidence < Evidence.NEXT_HEADER
+        return not self._starts_packet(line, Evidence.NEXT_HEADER)

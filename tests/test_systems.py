@@ -71,3 +71,8 @@ def test_running_a_fuzz_target_is_refused_with_the_systems_that_can(words, tmp_p
     done = without_unix("fuzz", *words, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, b"")
     assert done.stderr.startswith(b"ibwire: running a target needs Linux or macOS")
+
+
+def test_importing_ibwire_leaves_the_capture_readers_until_they_are_used():
+    code = "import sys, ibwire; assert 'ibwire.capture' not in sys.modules; ibwire.read, ibwire.write, ibwire.Frame"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -9,8 +9,6 @@ from ibwire import headers
 from ibwire.codec.decoder import decode
 from ibwire.codec.encoder import encode
 from ibwire.errors import CaptureError, CaptureWarning, EncodeError, Error, FilterError, UnknownNameError
-from ibwire.files import read, write
-from ibwire.frames import Frame
 from ibwire.plugins import load_installed as _load_installed_plugins
 from ibwire.registry.crcs import Verdict
 from ibwire.registry.packet import Packet, Stop
@@ -21,7 +19,9 @@ if TYPE_CHECKING:
     from ibwire.analysis.check.run import check
     from ibwire.analysis.report import AnalysisReport
     from ibwire.fabric import topology
+    from ibwire.files import read, write
     from ibwire.findings import Finding
+    from ibwire.frames import Frame
     from ibwire.table.scan import scan
 
 __all__ = [
@@ -55,6 +55,9 @@ _LATE = {
     "CheckReport": "analysis.check.report",
     "analyze": "analysis.analyze",
     "Finding": "findings",
+    "Frame": "frames",
+    "read": "files",
+    "write": "files",
     "check": "analysis.check.run",
     "scan": "table.scan",
     "topology": "fabric",

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, IntEnum
-from typing import Any
+from typing import Any, Self
 
 from ibwire.errors import EncodeError
 from ibwire.registry.forms import (
@@ -40,6 +40,12 @@ class Entry:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
+
+    def __copy__(self) -> Self:
+        # Several times faster than the default, and importing ibwire copies hundreds of fields.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     @property
     def group(self) -> str:

@@ -152,7 +152,6 @@ class _Inexact(str):
     raw: bytes
 
 
-@dataclass(frozen=True)
 class Characters(Text):
     """Text on the wire: UTF-8 up to the first NUL. A byte that is no UTF-8 reads as an escape."""
 

@@ -1,7 +1,6 @@
 """The parse graph: which header a link starts with, and which follows which."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from ibwire.errors import UnknownNameError
 from ibwire.registry import catalogue
@@ -35,10 +34,10 @@ def bind(
     `_implies` and `_times` are for ibwire's own headers: see `Edge`.
     """
     specs = tuple(cls._spec for cls in chain)
-    asked = Edge(specs, {}, _ranges(specs, peek or {}), _fields(after), _clues(evidence), _times, _fields(_implies))
+    asked = _ranges(specs, peek or {}), _fields(after), _clues(evidence), _times, _fields(_implies)
     added = []
     for parent in [cls._spec for cls in ([parents] if isinstance(parents, type) else parents)]:
-        edge = replace(asked, when={name: _integer(parent, name, value) for name, value in when.items()})
+        edge = Edge(specs, {name: _integer(parent, name, value) for name, value in when.items()}, *asked)
         position = _position(edge, parent.edges)
         earlier = shadowing(parent, edge, parent.edges[:position])
         if earlier and all(each.chain == specs for each in earlier):

@@ -139,6 +139,8 @@ def part(cls: type[H]) -> type[H]:
 
 
 def _members(cls: type) -> Iterator[tuple[str, Field | View]]:
+    if cls is Header:
+        return
     for base in cls.__bases__:
         yield from ((key, copy(member)) for key, member in _members(base))
     yield from ((key, member) for key, member in vars(cls).items() if isinstance(member, Field | View))

@@ -3,41 +3,36 @@
 from dataclasses import dataclass
 
 
+# A subclass with no field inherits all that it needs, and each `dataclass` slows the import.
+@dataclass(frozen=True)
 class Identity:
     """What kind of thing a field gives away."""
 
 
-@dataclass(frozen=True)
 class Host(Identity):
     """A MAC address, an IP address, a GUID or a GID. Implied by the address constructs."""
 
 
-@dataclass(frozen=True)
 class HardwareAddress(Host):
     """A MAC address, or an IPoIB link address, whose flags and QPN are kept."""
 
 
-@dataclass(frozen=True)
 class ServiceId(Identity):
     """A service ID, which may be a GUID. Several such fields in one header are the parts of one ID."""
 
 
-@dataclass(frozen=True)
 class TransactionId(Identity):
     """A MAD's transaction ID, in which the sender may put anything."""
 
 
-@dataclass(frozen=True)
 class Subnet(Identity):
     """The upper half of a GID."""
 
 
-@dataclass(frozen=True)
 class Label(Identity):
     """A name that people gave to a machine. Implied by `text_of`."""
 
 
-@dataclass(frozen=True)
 class Memory(Identity):
     """An address in memory. The distances between such addresses are kept."""
 
@@ -50,11 +45,9 @@ class Key(Identity):
     common: tuple[int, ...] = (0,)
 
 
-@dataclass(frozen=True)
 class Nobody(Identity):
     """Bytes that are kept, as the integers of a safe header are."""
 
 
-@dataclass(frozen=True)
 class Content(Identity):
     """The application's data, which is zeroed as a payload is."""

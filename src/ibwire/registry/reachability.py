@@ -1,7 +1,6 @@
 """Finds the bindings that no packet could take."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 from ibwire.registry.crcs import Crc
 from ibwire.registry.edges import Edge
@@ -13,14 +12,18 @@ Tests = Mapping[Hashable, tuple[range, range]]
 
 def shadowing(parent: Spec, edge: Edge, earlier: Sequence[Edge]) -> list[Edge]:
     """Return the earlier edges that together take every packet that `edge` would, or none if some are left."""
+    # One pass for each value, with no call for each edge: importing ibwire compares thousands of pairs.
+    for name, value in edge.when.items():
+        earlier = [other for other in earlier if other.when.get(name, value) == value]
+    for member, value in edge.after.items():
+        earlier = [other for other in earlier if other.after.get(member, value) == value]
+    if not (earlier := [other for other in earlier if not other.clues]):
+        return []
     present = {parent.name, *(member.group for member in edge.after)}
     rivals = [
         other
         for other in earlier
-        if _agree(other.when, edge.when)
-        and _agree(other.after, edge.after)
-        and not other.clues
-        and all(member.group in present for member in other.after)
+        if all(member.group in present for member in other.after)
         and all(allowed.step == 1 for allowed in other.peek.values())
     ]
     left = [_tests(parent, edge)] if rivals else []
@@ -38,30 +41,23 @@ def why_unreachable(parent: Spec, edge: Edge, shadows: Sequence[Edge], links: It
         return f"earlier bindings already read those packets as {' or '.join(taken)}"
     if not parent.incoming:
         return ""
-    chains = [
+    chains = (
         other.chain
         for source, other in parent.incoming
         if all(other.when.get(m.attribute, value) == value for m, value in edge.after.items() if m.group == source.name)
-    ]
-    if chains and all(chain[-1] is not parent for chain in chains):
-        return f"{chains[0][chains[0].index(parent) + 1].cls.__name__} always follows it there"
+    )
+    if (first := next(chains, None)) and first[-1] is not parent and all(chain[-1] is not parent for chain in chains):
+        return f"{first[first.index(parent) + 1].cls.__name__} always follows it there"
     for member in edge.after:
-        earlier = _ancestors(parent)
+        if any(spec.name == member.group for spec in _ancestors(parent)):
+            continue
         # The named header may still be bound above one that has no parent yet.
-        if member.group not in {spec.name for spec in earlier} and all(_is_bound(spec, links) for spec in earlier):
+        if all(_is_bound(spec, links) for spec in _ancestors(parent)):
             return f"no binding so far puts {member.group} before it"
     for crc in (spec.crc for spec in edge.chain if spec.crc):
         if not any(not spec.incoming or _starts_link(spec, links) for spec in _ancestors(parent, avoiding=crc)):
             return f"a packet has only one {crc.name.upper()}"
     return ""
-
-
-def _agree(one: Mapping[Any, int], other: Mapping[Any, int]) -> bool:
-    # A loop is faster than `all`, and importing ibwire calls this thousands of times.
-    for key in one:  # noqa: SIM110
-        if key in other and other[key] != one[key]:
-            return False
-    return True
 
 
 def _tests(parent: Spec, edge: Edge) -> Tests:
@@ -90,16 +86,15 @@ def _without(tests: Tests, taken: Tests) -> list[Tests]:
     return parts
 
 
-def _ancestors(spec: Spec, avoiding: Crc | None = None) -> set[Spec]:
-    """Return the header and all that can come before it, along paths with no header that brings this CRC."""
+def _ancestors(spec: Spec, avoiding: Crc | None = None) -> Iterator[Spec]:
+    """Yield the header and all that can come before it, along paths with no header that brings this CRC."""
     found, pending = set[Spec](), [spec]
-    while pending:
-        spec = pending.pop()
-        if spec not in found and not (avoiding and spec.crc is avoiding):
-            found.add(spec)
-            for source, edge in spec.incoming:
-                pending += [source, *edge.chain[: edge.chain.index(spec)]]
-    return found
+    for each in pending:  # nearest first, since callers stop at the first that they look for
+        if each not in found and not (avoiding and each.crc is avoiding):
+            found.add(each)
+            yield each
+            for source, edge in each.incoming:
+                pending += [source, *edge.chain[: edge.chain.index(each)]]
 
 
 def _starts_link(spec: Spec, links: Iterable[Sequence[Edge]]) -> bool:

@@ -21,7 +21,6 @@ class NextHeader(Role):
     otherwise: int
 
 
-@dataclass(frozen=True)
 class Customary(NextHeader):
     """Decides nothing, but has a usual value for what follows, which an edge `implies`."""
 

@@ -12,7 +12,7 @@ class BuildWithUplot(build_py):
     """Copies uPlot from a build requirement, which as a dependency would install IPython for every user."""
 
     def run(self):
-        static = Path("src" if self.editable_mode else self.build_lib, "ibwire/render/html/static")
+        static = Path("src" if self.editable_mode else self.build_lib, "ibwire/cli/render/html/static")
         static.mkdir(parents=True, exist_ok=True)
         for name in ("uPlot.iife.js", "uPlot.min.css"):
             shutil.copyfile(metadata.distribution("uplot-python").locate_file(f"uplot/static/{name}"), static / name)

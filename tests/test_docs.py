@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from ibwire.registry.catalogue import SPECS
+from ibwire.codec.registry import SPECS
 
 from support import IBWIRE, PCAPS, ROOT, run
 from support.pages import write_files

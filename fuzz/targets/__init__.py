@@ -11,14 +11,14 @@ class Target(NamedTuple):
 
 
 TARGETS = {
-    "packets": Target(("codec", "headers", "render", "analysis"), 1500),
-    "edits": Target(("codec", "rewriting"), 1500),
+    "packets": Target(("codec", "headers", "cli", "analysis"), 1500),
+    "edits": Target(("codec", "craft"), 1500),
     "captures": Target(("capture",), 4096),
-    "columns": Target(("table", "codec", "render", "analysis"), 4096),
+    "columns": Target(("table", "codec", "cli", "analysis"), 4096),
     "filters": Target(("filters", "table"), 400),
-    "hexdumps": Target(("hexdump",), 1000),
-    "listings": Target(("fabric", "render"), 4000),
-    "sweeps": Target(("fabric", "render"), 400),
+    "hexdumps": Target(("capture",), 1000),
+    "listings": Target(("fabric", "cli"), 4000),
+    "sweeps": Target(("fabric", "cli"), 400),
     "traffic": Target(("analysis",), 300),
     "loops": Target(("bulk",), 6000, is_sanitized=True),
 }

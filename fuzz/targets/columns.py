@@ -6,18 +6,18 @@ from random import Random
 from ibwire import Frame
 from ibwire.analysis.check.run import check_tables
 from ibwire.capture.batch import Batch
-from ibwire.file_sets import FileSet
-from ibwire.registry import catalogue
-from ibwire.render.field_lines import FieldLayout
-from ibwire.render.field_table import field_lines
-from ibwire.render.style import Style
-from ibwire.render.summary import summary_line
-from ibwire.render.summary_table import summary_lines
+from ibwire.capture.file_sets import FileSet
+from ibwire.cli.render.field_lines import FieldLayout
+from ibwire.cli.render.field_table import field_lines
+from ibwire.cli.render.style import Style
+from ibwire.cli.render.summary import summary_line
+from ibwire.cli.render.summary_table import summary_lines
+from ibwire.codec import registry
 from ibwire.table.series import data_frame, is_listed, schema_of
 from ibwire.table.table import Table
 from targets import samples
 
-_NAMES = [entry.name for entry in catalogue.entries()]
+_NAMES = [entry.name for entry in registry.entries()]
 _BETWEEN_FRAMES = b"<frame>"
 # Each input tries one of so many shares of the fields: all at once would be ten times slower.
 _SHARES = 96

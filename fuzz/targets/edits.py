@@ -7,9 +7,9 @@ from random import Random
 
 import ibwire
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.rewriting.anonymiser import Anonymiser, is_not_rdma
-from ibwire.rewriting.assignments import Assignments, repair
-from ibwire.rewriting.carriers import TARGETS, Conversion, unwrap
+from ibwire.craft.anonymizer import Anonymiser, is_not_rdma
+from ibwire.craft.assignments import Assignments, repair
+from ibwire.craft.conversion import TARGETS, Conversion, unwrap
 from targets import samples
 
 _STATUSES = ("icrc.status", "vcrc.status", "lpcrc.status", "ipv4.checksum_status", "udp.checksum_status")

@@ -5,8 +5,8 @@ from random import Random
 
 from ibwire import FilterError
 from ibwire.capture.batch import Batch
+from ibwire.codec import registry
 from ibwire.filters import Filter
-from ibwire.registry import catalogue
 from ibwire.table.selection import selected
 from ibwire.table.table import Table
 from targets import samples
@@ -46,7 +46,7 @@ def promise(data: bytes) -> None:
 
 def seeds(draw: Random) -> Iterator[bytes]:
     tests = _EXAMPLES.strip().splitlines()
-    for entry in draw.sample(list(catalogue.entries()), 150):
+    for entry in draw.sample(list(registry.entries()), 150):
         values = [value for frame in _FRAMES for value in frame.all(entry.name)]
         value = entry.text(draw.choice(values), entry.name) if values else "1"
         tests.append(f"{entry.name} {draw.choice(_RELATIONS)} {value}")

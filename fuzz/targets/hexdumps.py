@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from random import Random
 
+from ibwire.capture.hexdump import format_hex, read_hex
 from ibwire.errors import HexError
-from ibwire.hexdump import format_hex, read_hex
 from targets import samples
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from random import Random
 
 import ibwire
+from ibwire.cli.render.fabric.diags import ibnetdiscover_text
 from ibwire.fabric import Fabric
-from ibwire.render.fabric.diags import ibnetdiscover_text
 from targets.sweeps import assert_sound
 
 

@@ -8,15 +8,14 @@ from typing import Any
 import ibwire
 from ibwire.analysis.check.run import check_tables
 from ibwire.capture.batch import Batch
+from ibwire.capture.file_sets import FileSet
+from ibwire.cli.render.as_json import check_json, frame_json
+from ibwire.cli.render.style import Style
+from ibwire.cli.render.summary import summary_line
+from ibwire.cli.render.tree import frame_tree, packet_tree
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.guess import guess_link
-from ibwire.codec.judge import problems
-from ibwire.codec.rules import RULES
-from ibwire.file_sets import FileSet
-from ibwire.render.as_json import check_json, frame_json
-from ibwire.render.style import Style
-from ibwire.render.summary import summary_line
-from ibwire.render.tree import frame_tree, packet_tree
+from ibwire.headers.link_guessing import guess_link
+from ibwire.headers.rules import RULES, problems
 from ibwire.table.table import Table
 from targets import samples
 

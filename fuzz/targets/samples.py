@@ -9,9 +9,9 @@ from random import Random
 import ibwire
 from ibwire.capture import Record
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.registry.edges import Edge
-from ibwire.registry.graph import LINKS
-from ibwire.registry.header import Header
+from ibwire.codec.graph import LINKS
+from ibwire.codec.packet import Header
+from ibwire.codec.spec import Edge
 
 PCAPS = sorted((Path(__file__).parents[2] / "pcaps").glob("*.pcap*"))
 OTHER_PORT = 4792

@@ -10,9 +10,9 @@ from random import Random
 from xml.etree import ElementTree
 
 import ibwire
+from ibwire.cli.render.fabric import as_json, diags, dot, svg, text
+from ibwire.cli.render.style import Style
 from ibwire.fabric import Fabric
-from ibwire.render.fabric import as_json, diags, dot, svg, text
-from ibwire.render.style import Style
 
 # Which frame, and a byte of it to set. A place past its end leaves it as it is.
 _STEP = struct.Struct(">HHB")

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from random import Random
 
 import ibwire
+from ibwire.cli.render.analysis import analysis_text
+from ibwire.cli.render.analysis_json import analysis_json
+from ibwire.cli.render.style import Style
 from ibwire.headers import AETH, BTH, RETH, UDP, Ethernet, IPv4, Opcode
 from ibwire.headers.operations import chain
-from ibwire.render.analysis import analysis_text
-from ibwire.render.analysis_json import analysis_json
-from ibwire.render.style import Style
 
 # Who sends it and to which QP, its opcode, its PSN's step, a syndrome or a length, and the wait before it.
 _STEP = struct.Struct("BBbBB")

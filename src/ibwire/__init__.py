@@ -6,22 +6,22 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ibwire import headers
+from ibwire.codec.crcs import Verdict
 from ibwire.codec.decoder import decode
 from ibwire.codec.encoder import encode
+from ibwire.codec.packet import Packet, Stop
+from ibwire.codec.plugins import load_installed as _load_installed_plugins
 from ibwire.errors import CaptureError, CaptureWarning, EncodeError, Error, FilterError, UnknownNameError
-from ibwire.plugins import load_installed as _load_installed_plugins
-from ibwire.registry.crcs import Verdict
-from ibwire.registry.packet import Packet, Stop
 
 if TYPE_CHECKING:
     from ibwire.analysis.analyze import analyze
     from ibwire.analysis.check.report import CheckReport
     from ibwire.analysis.check.run import check
     from ibwire.analysis.report import AnalysisReport
+    from ibwire.capture.files import read, write
+    from ibwire.capture.frames import Frame
     from ibwire.fabric import topology
-    from ibwire.files import read, write
     from ibwire.findings import Finding
-    from ibwire.frames import Frame
     from ibwire.table.scan import scan
 
 __all__ = [
@@ -55,9 +55,9 @@ _LATE = {
     "CheckReport": "analysis.check.report",
     "analyze": "analysis.analyze",
     "Finding": "findings",
-    "Frame": "frames",
-    "read": "files",
-    "write": "files",
+    "Frame": "capture.frames",
+    "read": "capture.files",
+    "write": "capture.files",
     "check": "analysis.check.run",
     "scan": "table.scan",
     "topology": "fabric",

@@ -1,10 +1,10 @@
 """The CRCs as functions. Each returns a number, which goes on the wire least significant byte first."""
 
 from ibwire.codec.decoder import decode
+from ibwire.codec.packet import Buffer
 from ibwire.errors import EncodeError
 from ibwire.headers import FlowControl
 from ibwire.headers.crcs import ICRC, LPCRC, VCRC
-from ibwire.registry.packet import Buffer
 
 __all__ = ["icrc", "lpcrc", "vcrc"]
 

@@ -5,10 +5,10 @@ Credits are 64-byte blocks, counted for each data VL and direction in twelve bit
 
 from collections.abc import Mapping
 
+from ibwire.codec.packet import Packet
 from ibwire.errors import EncodeError
 from ibwire.headers import PFC, Ethernet, Pause
 from ibwire.headers.flow_control import MAC_CONTROL_ADDRESS, PRIORITIES, FlowControl
-from ibwire.registry.packet import Packet
 
 __all__ = [
     "blocks",

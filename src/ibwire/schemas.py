@@ -28,17 +28,15 @@ from construct import (
 
 from ibwire.codec.decoder import decode
 from ibwire.codec.encoder import filled_in, filled_in_alone
+from ibwire.codec.forms import AnyConstruct
+from ibwire.codec.graph import link_of
+from ibwire.codec.packet import Header, Packet
 from ibwire.codec.places import Placed
+from ibwire.codec.registry import CRCS, SPECS
+from ibwire.codec.roles import Length, PadCount
+from ibwire.codec.spec import Edge, Spec
 from ibwire.headers import BTH, GRH, LRH, RWH, UDP, VLAN, Ethernet, FlowControl, IPv4, IPv6
 from ibwire.headers.transport import announced_edges
-from ibwire.registry.catalogue import CRCS, SPECS
-from ibwire.registry.edges import Edge
-from ibwire.registry.forms import AnyConstruct
-from ibwire.registry.graph import link_of
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
-from ibwire.registry.roles import Length, PadCount
-from ibwire.registry.spec import Spec
 
 __all__ = ["header_schema", "link_packet_schema", "native_schema", "roce_v1_schema", "roce_v2_schema"]
 

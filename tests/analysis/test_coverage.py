@@ -12,8 +12,8 @@ from capture.handmade import LITTLE
 
 import ibwire
 from ibwire.capture import Record, write_records
+from ibwire.capture.files import FRAMES_BEFORE_TABLES
 from ibwire.craft import Connection, End
-from ibwire.files import FRAMES_BEFORE_TABLES
 from ibwire.headers import BTH, TCP, UDP, VLAN, VXLAN, Ethernet, IPv4, IPv6, NakCode, Opcode
 
 from support import IBWIRE, PCAPS, SHARED, ibwire_command, needs_shared

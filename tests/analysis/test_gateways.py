@@ -9,6 +9,8 @@ from ibwire.analysis.links import LinkWatcher
 from ibwire.analysis.queries import QueryWatcher, query_notes
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
+from ibwire.cli.render.analysis_links import links_text
+from ibwire.cli.render.style import Style
 from ibwire.craft.management import request, response, table_response
 from ibwire.headers import (
     ARP,
@@ -32,8 +34,6 @@ from ibwire.headers import (
     PathRecord,
     TrapGID,
 )
-from ibwire.render.analysis_links import links_text
-from ibwire.render.style import Style
 from ibwire.table.table import Table
 from ibwire.values import LinkAddress
 

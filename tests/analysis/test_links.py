@@ -15,7 +15,10 @@ from ibwire.analysis.links import LinkWatcher, link_notes
 from ibwire.analysis.queries import query_notes
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
-from ibwire.files import reading_of
+from ibwire.capture.files import reading_of
+from ibwire.cli.render.analysis_links import links_text
+from ibwire.cli.render.style import Style
+from ibwire.codec.packet import Packet
 from ibwire.flow_control import blocks, credit_limit, pause_frame, pfc_frame
 from ibwire.headers import (
     BTH,
@@ -31,9 +34,6 @@ from ibwire.headers import (
     Opcode,
     PFCConfiguration,
 )
-from ibwire.registry.packet import Packet
-from ibwire.render.analysis_links import links_text
-from ibwire.render.style import Style
 from ibwire.table.pipeline import tables
 from ibwire.table.table import Table
 

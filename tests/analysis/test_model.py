@@ -13,7 +13,7 @@ from ibwire.analysis.analyze import Analyser
 from ibwire.analysis.transport import examination, store
 from ibwire.analysis.transport.selection import terms_of
 from ibwire.capture.batch import Batch
-from ibwire.file_sets import FileSet
+from ibwire.capture.file_sets import FileSet
 from ibwire.table.table import Table
 
 from support import PCAPS

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import ibwire
-import ibwire.hexdump
+import ibwire.capture.hexdump
 from ibwire.capture import Record, write_records
 from ibwire.headers import AETH, BTH, GRH, LRH, UDP, Ethernet, IPv4, IPv6
 

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire.capture import Record, write_records
+from ibwire.codec.privacy import Key
+from ibwire.craft.anonymizer import Anonymiser
+from ibwire.craft.assignments import Assignments, repair
+from ibwire.craft.conversion import TARGETS, Conversion, unwrap
+from ibwire.craft.pseudonyms import Pseudonyms
 from ibwire.fuzzing import rdma_packets
 from ibwire.headers import BTH, DETH, ERSPAN1, GRE, GRH, LRH, UDP, VXLAN, Ethernet, IPv4, Opcode
-from ibwire.registry.privacy import Key
-from ibwire.rewriting.anonymiser import Anonymiser
-from ibwire.rewriting.assignments import Assignments, repair
-from ibwire.rewriting.carriers import TARGETS, Conversion, unwrap
-from ibwire.rewriting.pseudonyms import Pseudonyms
 
 from support import PCAPS, SHARED, ibwire_command, needs_program, needs_shared, opening_of, run
 from support.damage import damaged_frames

@@ -18,11 +18,11 @@ import pytest
 
 import ibwire
 from ibwire.capture import Record, write_records
+from ibwire.capture.files import FRAMES_BEFORE_TABLES
 from ibwire.cli.console import complain
 from ibwire.cli.progress import progress_bar
-from ibwire.files import FRAMES_BEFORE_TABLES
-from ibwire.render.field_lines import FieldLayout
-from ibwire.render.summary import summary_line
+from ibwire.cli.render.field_lines import FieldLayout
+from ibwire.cli.render.summary import summary_line
 from ibwire.units import format_bytes
 
 from support import IBWIRE, PCAPS, ibwire_command

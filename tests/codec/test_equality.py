@@ -6,9 +6,9 @@ import pytest
 
 import ibwire
 from ibwire import Packet
+from ibwire.codec.registry import SPECS
 from ibwire.craft import Connection, End, management
 from ibwire.headers import BTH, GRE, LRH, RETH, TCP, UDP, Ethernet, IPv4, NodeInfo, Opcode
-from ibwire.registry.catalogue import SPECS
 
 from support.packets import write_only
 

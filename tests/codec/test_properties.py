@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire import schemas
-from ibwire.codec.judge import problems
+from ibwire.cli.render.as_json import packet_json
+from ibwire.cli.render.style import Style
+from ibwire.cli.render.tree import packet_tree
+from ibwire.codec.registry import SPECS
 from ibwire.fuzzing.strategies import CARRIERS, any_headers, rdma_packets
 from ibwire.headers import BTH, GRH, LRH, UDP, VLAN, IPv4, IPv6, Opcode
-from ibwire.registry.catalogue import SPECS
-from ibwire.render.as_json import packet_json
-from ibwire.render.style import Style
-from ibwire.render.tree import packet_tree
+from ibwire.headers.rules import problems
 
 from support.damage import damaged_frames
 from support.packets import flipped, rebuilt

@@ -7,12 +7,12 @@ from xml.etree import ElementTree
 import pytest
 
 import ibwire
-from ibwire.render.fabric.as_json import fabric_json
-from ibwire.render.fabric.diags import ibnetdiscover_text, ibroute_text
-from ibwire.render.fabric.dot import dot_text
-from ibwire.render.fabric.svg import svg_text
-from ibwire.render.fabric.text import fabric_text, route_text
-from ibwire.render.style import Style
+from ibwire.cli.render.fabric.as_json import fabric_json
+from ibwire.cli.render.fabric.diags import ibnetdiscover_text, ibroute_text
+from ibwire.cli.render.fabric.dot import dot_text
+from ibwire.cli.render.fabric.svg import svg_text
+from ibwire.cli.render.fabric.text import fabric_text, route_text
+from ibwire.cli.render.style import Style
 
 from support import PCAPS, ibwire_command, needs_program, run
 from support.fabrics import IRREGULAR, capture_of, fabric_of, listed, packets_in, renamed

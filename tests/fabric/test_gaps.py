@@ -4,10 +4,10 @@ import random
 
 import pytest
 
+from ibwire.cli.render.fabric.text import fabric_text
+from ibwire.cli.render.style import Style
 from ibwire.craft.management import request, response
 from ibwire.headers import SwitchInfo
-from ibwire.render.fabric.text import fabric_text
-from ibwire.render.style import Style
 
 from support import needs_shared
 from support.fabrics import IRREGULAR, SMALL, complaints, fabric_of, packets_in, said

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ibwire
-from ibwire.render.fabric.diags import ibnetdiscover_text, ibroute_text
+from ibwire.cli.render.fabric.diags import ibnetdiscover_text, ibroute_text
 
 from support.fabrics import IRREGULAR, both_fabrics, complaints, drawn, listed, recorded, said
 

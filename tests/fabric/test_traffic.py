@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
+from ibwire.capture.files import FRAMES_BEFORE_TABLES
 from ibwire.craft.management import request, response, table_response
-from ibwire.files import FRAMES_BEFORE_TABLES
 from ibwire.headers import BTH, LRH, LinkRecord, Method, NodeDescription, NodeInfo, NodeRecord, Opcode, PortInfo
 
 from support.fabrics import (

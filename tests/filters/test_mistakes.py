@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
+from ibwire.codec import registry
 from ibwire.errors import FilterError
 from ibwire.filters import Filter
 from ibwire.filters.parser import MAX_LENGTH, MAX_NESTING, MAX_XORS
-from ibwire.registry import catalogue
 
 from support import PCAPS
 from support.filter_table import FILTERS, OWN_FILTERS
@@ -156,7 +156,7 @@ def check_verdict_or_refusal(text):
         assert wanted.matches(FRAME) in (True, False)
 
 
-fields = st.sampled_from(sorted({str(entry.form): entry.name for entry in catalogue.entries()}.values()))
+fields = st.sampled_from(sorted({str(entry.form): entry.name for entry in registry.entries()}.values()))
 words = st.sampled_from(sorted({word for text in [*FILTERS, *OWN_FILTERS] for word in text.split()}))
 values = words | fields | st.text("019afx:.-/e", min_size=1) | st.text('\\xuU09\0\udc80\ud800"é').map('"{}"'.format)
 shapes = st.sampled_from(["{} == {}", "{1} < {0}", "{} contains {}", "{} & {}", "{} & {} != {}", "{} in {{{}..{}}}"])

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire import fuzzing
+from ibwire.codec.registry import SPECS
 from ibwire.craft import reassemble
 from ibwire.fuzzing.mutators import MUTATORS
 from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS
 from ibwire.headers import AETH, BTH, UDP, Ethernet, IPv4, Opcode, Service
-from ibwire.registry.catalogue import SPECS
 
 from support.wrappers import WRAPPERS
 

@@ -11,9 +11,9 @@ from importlib import import_module
 from typing import Literal, get_args, get_origin
 
 from ibwire import Packet
+from ibwire.codec import registry
+from ibwire.codec.compiler import initialiser
 from ibwire.declare import Header
-from ibwire.registry import catalogue
-from ibwire.registry.compiler import initialiser
 
 MODULES = [
     "ibwire",
@@ -55,7 +55,7 @@ def is_ours(thing):
 
 def python_names():
     modules = {name: import_module(name) for name in MODULES}
-    layers = {spec.cls.__name__: is_ours(spec.cls) for spec in catalogue.SPECS.values()}
+    layers = {spec.cls.__name__: is_ours(spec.cls) for spec in registry.SPECS.values()}
     surface, exported = dict.fromkeys(modules, "module"), {}
     for path, module in modules.items():
         for name in module.__all__:
@@ -94,7 +94,7 @@ def _members(path, cls, known):
     if issubclass(cls, Enum):
         skipped |= cls.__members__.keys()
     elif cls is Packet:
-        skipped |= {name for name, spec in catalogue.SPECS.items() if not is_ours(spec.cls)}
+        skipped |= {name for name, spec in registry.SPECS.items() if not is_ours(spec.cls)}
     elif issubclass(cls, Header) and cls is not Header:
         # Its fields have a part of the snapshot to themselves.
         skipped |= {*cls._spec.fields, *cls._spec.views, *dir(Header)}

@@ -9,11 +9,11 @@ import ibwire
 import ibwire.sim.headers
 from ibwire import cli
 from ibwire.analysis.transport.wording import KINDS
+from ibwire.codec import registry
+from ibwire.codec.graph import LINKS
 from ibwire.fabric.evidence import SEVERITIES
 from ibwire.fuzzing.mutators import MUTATORS
 from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS
-from ibwire.registry import catalogue
-from ibwire.registry.graph import LINKS
 from released import HERE
 from released.python_names import is_ours
 
@@ -55,11 +55,11 @@ def _takes(parameter):
 
 def fields():
     """Each with its type, the type of its column, and its Wireshark names; and the names of headers and links."""
-    foreign = {name for name, spec in catalogue.SPECS.items() if not is_ours(spec.cls)}
-    entries = {each.name: each for each in catalogue.entries() if each.group not in foreign}
+    foreign = {name for name, spec in registry.SPECS.items() if not is_ours(spec.cls)}
+    entries = {each.name: each for each in registry.entries() if each.group not in foreign}
     columns = ibwire.scan(HERE / "capture.pcapng", fields=list(entries)).collect_schema()
     surface = {f"link {name}": "" for name in LINKS}
-    for name, spec in catalogue.SPECS.items():
+    for name, spec in registry.SPECS.items():
         if name not in foreign:
             surface[name] = "; ".join(["header", *(f"or {alias}" for alias in spec.wireshark.split())])
     for name, entry in entries.items():
@@ -70,4 +70,4 @@ def fields():
 def finding_codes():
     sources = (path.read_text(encoding="utf-8") for path in Path(ibwire.__file__).parent.rglob("*.py"))
     written = [code for source in sources for code in _CODE.findall(source)]
-    return dict.fromkeys([*written, *KINDS, *SEVERITIES, *(f"{name}.bad" for name in catalogue.CRCS)], "")
+    return dict.fromkeys([*written, *KINDS, *SEVERITIES, *(f"{name}.bad" for name in registry.CRCS)], "")

@@ -12,10 +12,10 @@ from scapy.utils import rdpcap
 import ibwire
 import ibwire.scapy
 from ibwire import headers
+from ibwire.codec.forms import Characters
+from ibwire.codec.registry import SPECS
 from ibwire.fuzzing.strategies import CARRIERS, any_headers, rdma_packets
 from ibwire.headers.operations import OPERATIONS
-from ibwire.registry.catalogue import SPECS
-from ibwire.registry.forms import Characters
 from ibwire.scapy import BTH, from_scapy, to_scapy
 from ibwire.scapy.carriers import TWINS
 

@@ -3,6 +3,7 @@
 from hypothesis import strategies as st
 
 from ibwire import flow_control
+from ibwire.codec.graph import LINKS
 from ibwire.fuzzing.strategies import management_packets, rdma_packets
 from ibwire.headers import (
     AETH,
@@ -34,7 +35,6 @@ from ibwire.headers import (
     Opcode,
     PFCConfiguration,
 )
-from ibwire.registry.graph import LINKS
 
 from support.packets import roce, write_only
 from support.wrappers import WRAPPERS

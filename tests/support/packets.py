@@ -3,6 +3,7 @@
 from random import Random
 
 from ibwire import Packet, decode
+from ibwire.codec.forms import Characters, Unsigned
 from ibwire.craft import management
 from ibwire.headers import (
     BTH,
@@ -22,7 +23,6 @@ from ibwire.headers import (
 )
 from ibwire.headers.management.attributes import CLASSES
 from ibwire.headers.management.notices import DETAILS
-from ibwire.registry.forms import Characters, Unsigned
 
 
 def roce(opcode=Opcode.RC_SEND_ONLY, **bth):

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import ibwire
 from ibwire.capture import read_records, write_records
-from ibwire.render.analysis_json import analysis_json
+from ibwire.cli.render.analysis_json import analysis_json
 
 from support import PCAPS
 

@@ -15,18 +15,18 @@ from ibwire.analysis.check.batch import classify
 from ibwire.analysis.check.checker import Checker
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
+from ibwire.capture.file_sets import FileSet
+from ibwire.capture.files import Reading, reading_of
 from ibwire.capture.metadata import Metadata
-from ibwire.codec.judge import problems
-from ibwire.file_sets import FileSet
-from ibwire.files import Reading, reading_of
+from ibwire.cli.render.field_lines import FieldLayout
+from ibwire.cli.render.field_table import field_lines
+from ibwire.cli.render.style import Style
+from ibwire.cli.render.summary import summary_line
+from ibwire.cli.render.summary_table import summary_lines
+from ibwire.codec import registry
 from ibwire.filters import Filter
 from ibwire.fuzzing.strategies import rdma_packets
-from ibwire.registry import catalogue
-from ibwire.render.field_lines import FieldLayout
-from ibwire.render.field_table import field_lines
-from ibwire.render.style import Style
-from ibwire.render.summary import summary_line
-from ibwire.render.summary_table import summary_lines
+from ibwire.headers.rules import problems
 from ibwire.table.columns import kinds
 from ibwire.table.pipeline import tables
 from ibwire.table.selection import selected
@@ -37,7 +37,7 @@ from support import PCAPS, filter_table, opening_of, shared_captures
 from support.damage import damaged_frames
 from support.packets import write_only
 
-NAMES = [entry.name for entry in catalogue.entries()]
+NAMES = [entry.name for entry in registry.entries()]
 SCHEMA = schema_of(NAMES)
 FILTERS = [*filter_table.FILTERS, *filter_table.OWN_FILTERS]
 parsed = cache(Filter)
@@ -96,8 +96,8 @@ def frozen(value):
 
 def names_in(frames, *, aliases=False):
     """Those that some frame may have a value for."""
-    absent = set(catalogue.SPECS) - {header._spec.name for frame in frames for header in frame.packet.headers}
-    entries = [entry for entry in catalogue.entries() if entry.group not in absent]
+    absent = set(registry.SPECS) - {header._spec.name for frame in frames for header in frame.packet.headers}
+    entries = [entry for entry in registry.entries() if entry.group not in absent]
     return [name for entry in entries for name in (entry.name, *(entry.aliases if aliases else ()))]
 
 
@@ -114,7 +114,7 @@ def assert_same_columns(frames, some_tables):
     for name in filled | set(names_in(frames)):
         group, has_many, theirs = entry_of(name).group, is_listed(name), [None] * len(frames)
         # A frame without the header must have no value, and asking each of them would be most of the time.
-        for row in rows_with[group] if group in catalogue.SPECS else range(len(frames)):
+        for row in rows_with[group] if group in registry.SPECS else range(len(frames)):
             theirs[row] = tuple(frames[row].all(name)) or None if has_many else frames[row][name]
         assert [frozen(value) for part in parts for value in part[name].to_list()] == theirs, name
 

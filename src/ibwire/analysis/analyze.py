@@ -17,7 +17,7 @@ from ibwire.analysis.citations import all_cited, cited, each_once
 from ibwire.analysis.gateways import Gateways
 from ibwire.analysis.gathering import Harvest, Listener, harvested, notes_of
 from ibwire.analysis.links import Links
-from ibwire.analysis.report import AnalysisReport, Diagnosis, Passage, Tap
+from ibwire.analysis.report import AnalysisReport, Passage, Tap
 from ibwire.analysis.shares import Shares
 from ibwire.analysis.taps.clocks import Timeline, holes_in, lags_in, lined_up
 from ibwire.analysis.taps.passages import findings_of, passages_of
@@ -28,16 +28,16 @@ from ibwire.analysis.transport.results import Results
 from ibwire.analysis.transport.selection import Term, matching, terms_of
 from ibwire.analysis.transport.store import Store
 from ibwire.analysis.transport.survey import Survey
-from ibwire.cluster import Cluster
-from ibwire.codec.rules import Severity
-from ibwire.file_sets import FileSet
-from ibwire.inputs import Sources, inputs_of, inputs_of_taps
+from ibwire.capture.file_sets import FileSet
+from ibwire.capture.inputs import Sources, inputs_of, inputs_of_taps
+from ibwire.findings import Diagnosis, Severity
+from ibwire.table.cluster import Cluster
 from ibwire.table.pipeline import in_parallel, tables
 from ibwire.table.table import Table
 from ibwire.units import parse_rate
 
 if TYPE_CHECKING:
-    from ibwire.cluster.workers import Workers
+    from ibwire.table.workers import Workers
 
 
 class Analyser(ExitStack):

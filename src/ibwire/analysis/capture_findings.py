@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from ibwire.analysis.report import Diagnosis
-from ibwire.file_sets import CaptureFile
-from ibwire.findings import EVIDENCE, Tally
-from ibwire.table.columns import Ints
+from ibwire.capture.file_sets import CaptureFile
+from ibwire.findings import EVIDENCE, Diagnosis, Tally
+from ibwire.table.columns import Array
 from ibwire.units import counted, format_duration
 
 # A sniffer with several queues writes a little out of order, which this share of a file's time allows for.
@@ -23,7 +22,7 @@ def unread(cut: Tally) -> Iterator[Diagnosis]:
         yield Diagnosis("capture.unread", "info", message, cut.count, tuple(cut.frames), advice)
 
 
-def stray_cnps(frames: Ints) -> Iterator[Diagnosis]:
+def stray_cnps(frames: Array) -> Iterator[Diagnosis]:
     if len(frames):
         message = (
             f"{counted(len(frames), 'CNP')} went to QPs whose connections the capture does not show: there is "

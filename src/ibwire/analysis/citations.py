@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from functools import cache
 from typing import Any, TypeVar
 
-from ibwire.file_sets import FileSet
+from ibwire.capture.file_sets import FileSet
 from ibwire.findings import Finding
 
 T = TypeVar("T")

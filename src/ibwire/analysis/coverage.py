@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ibwire.file_sets import FileSet
+from ibwire.capture.file_sets import FileSet
 from ibwire.findings import Finding, Tally
 from ibwire.units import counted
 

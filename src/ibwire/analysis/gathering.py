@@ -17,7 +17,7 @@ from ibwire.analysis.transport.handshakes import CmMessage, Handshakes
 from ibwire.analysis.transport.packets import TransportNotes, transport_notes
 from ibwire.analysis.transport.store import Store
 from ibwire.findings import EVIDENCE, Tally
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
 from ibwire.table.table import Table
 
 
@@ -54,7 +54,7 @@ class Harvest:
     def __init__(self, store: Store) -> None:
         self.store, self.checker, self.addresses, self.unread = store, Checker(), Addresses(), Tally()
         # The frames that record drops by the sniffer, and how many each.
-        self.drops: list[Ints] = []
+        self.drops: list[Array] = []
         # By file: the lowest and the highest.
         self.interfaces: dict[str, set[int]] = {}
 

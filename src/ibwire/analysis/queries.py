@@ -2,16 +2,15 @@
 
 from typing import NamedTuple
 
-from ibwire.analysis.picking import has, numbers
-from ibwire.analysis.report import Diagnosis
 from ibwire.capture import Record
+from ibwire.capture.frames import Frame
 from ibwire.fabric.attributes import Learner
 from ibwire.fabric.chart import Chart
 from ibwire.fabric.listener import Listener
-from ibwire.findings import EVIDENCE
-from ibwire.frames import Frame
+from ibwire.findings import EVIDENCE, Diagnosis
 from ibwire.headers import ManagementClass
 from ibwire.headers.management.codes import RESPONSE
+from ibwire.table.accessors import has, numbers
 from ibwire.table.table import Table
 from ibwire.units import counted
 

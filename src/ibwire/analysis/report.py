@@ -7,20 +7,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ibwire.analysis.coverage import Coverage
-from ibwire.findings import Finding
+from ibwire.findings import Diagnosis
 
 if TYPE_CHECKING:
     from ibwire.analysis.gateways import Gateways
     from ibwire.analysis.links import Links
-    from ibwire.file_sets import CaptureFile
-
-
-@dataclass(frozen=True)
-class Diagnosis(Finding):
-    """A finding, with what to check next and the numbers of the connections that have it, worst first."""
-
-    advice: str = ""
-    connections: tuple[int, ...] = ()
+    from ibwire.capture.file_sets import CaptureFile
 
 
 def address_text(address: str | int) -> str:

@@ -8,11 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from ibwire.analysis.transport.store import Folder, Part, Store, bucket_of
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
 from ibwire.table.pipeline import side_by_side
 
 if TYPE_CHECKING:
-    from ibwire.cluster.workers import Workers
+    from ibwire.table.workers import Workers
 
 T = TypeVar("T")
 
@@ -22,17 +22,17 @@ _LARGEST, _LARGE = 1 << 21, 1 << 20
 
 class Share(NamedTuple):
     part: Part
-    handshakes: Ints
+    handshakes: Array
 
 
-def _shares_of(store: Store, handshakes: Ints, buckets: Ints) -> list[Share]:
+def _shares_of(store: Store, handshakes: Array, buckets: Array) -> list[Share]:
     return [
         Share(part, handshakes[(buckets >= part.buckets.start) & (buckets < part.buckets.stop)])
         for part in store.parts()
     ]
 
 
-def _divided(share: Share, tap_starts: Ints, folder: Folder, stack: ExitStack | None = None) -> list[Share]:
+def _divided(share: Share, tap_starts: Array, folder: Folder, stack: ExitStack | None = None) -> list[Share]:
     """Without a `stack` to hold its temporary file, it is a worker's task."""
     from ibwire.analysis.transport.division import divided
 
@@ -42,13 +42,13 @@ def _divided(share: Share, tap_starts: Ints, folder: Folder, stack: ExitStack | 
         return _shares_of(store, share.handshakes, buckets)
 
 
-def _on_share(task: Callable[[Ints, Ints], T], share: Share) -> T:
+def _on_share(task: Callable[[Array, Array], T], share: Share) -> T:
     return task(share.part.load(), share.handshakes)
 
 
 class Shares:
     def __init__(
-        self, store: Store, handshakes: Ints, tap_starts: Ints, workers: Workers | None, stack: ExitStack
+        self, store: Store, handshakes: Array, tap_starts: Array, workers: Workers | None, stack: ExitStack
     ) -> None:
         self._workers = workers
         shares = _shares_of(store, handshakes, bucket_of(*handshakes["address"].T))
@@ -62,7 +62,7 @@ class Shares:
         self._shares = [each for each in shares if len(each.part) <= largest]
         self._shares += [each for several in pieces for each in several]
 
-    def each(self, task: Callable[[Ints, Ints], T]) -> list[T]:
+    def each(self, task: Callable[[Array, Array], T]) -> list[T]:
         """`task` is given packets and their handshakes."""
         if self._workers:
             return list(self._workers.map(partial(_on_share, task), self._shares))

@@ -9,9 +9,9 @@ from ibwire.analysis.transport.selection import terms_of
 from ibwire.capture import atomic_output
 from ibwire.cli import kinds, many, options
 from ibwire.cli.console import say, style_for
+from ibwire.cli.render.analysis import analysis_text
+from ibwire.cli.render.analysis_json import analysis_json
 from ibwire.errors import CaptureError, UnknownNameError
-from ibwire.render.analysis import analysis_text
-from ibwire.render.analysis_json import analysis_json
 
 
 @click.command()
@@ -84,7 +84,7 @@ def analyze(
         if wanted and not report.connections:
             raise UnknownNameError(f"{title}: no connection has {' and '.join(wanted)}")
         if page:
-            from ibwire.render.html import analysis_page
+            from ibwire.cli.render.html import analysis_page
 
             with atomic_output(page, inputs=[each.source for each in inputs]) as output:
                 output.write(analysis_page(report, title).encode(errors="replace"))

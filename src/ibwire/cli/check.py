@@ -6,9 +6,9 @@ from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.check.run import check_files
 from ibwire.cli import many, options
 from ibwire.cli.console import say, say_json, style_for
+from ibwire.cli.render.as_json import check_json
+from ibwire.cli.render.reports import check_text
 from ibwire.errors import CaptureError
-from ibwire.render.as_json import check_json
-from ibwire.render.reports import check_text
 
 
 @click.command()

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from ibwire.render.style import Style, printable
+from ibwire.cli.render.style import Style, printable
 
 
 def style_for(colour: str, link_rate: int | None = None) -> Style:

@@ -9,18 +9,18 @@ from typing import BinaryIO
 
 import click
 
+from ibwire.capture.hex_packets import split_packets
+from ibwire.capture.hexdump import SIZE_LIMIT, Group, format_hex, read_hex
 from ibwire.capture.limits import MAX_FOUND_PORTS
 from ibwire.cli import kinds, options
 from ibwire.cli.console import say, say_json, style_for
-from ibwire.codec.guess import LINKS_TO_TRY, Guess, guess_link
-from ibwire.codec.splitting import split_packets
-from ibwire.codec.udp_ports import prove_roce_port
+from ibwire.cli.render.as_json import SCHEMA, packet_json
+from ibwire.cli.render.tree import packet_tree
+from ibwire.codec.graph import LINKS
+from ibwire.codec.registry import SPECS
 from ibwire.errors import HexError
-from ibwire.hexdump import SIZE_LIMIT, Group, format_hex, read_hex
-from ibwire.registry.catalogue import SPECS
-from ibwire.registry.graph import LINKS
-from ibwire.render.as_json import SCHEMA, packet_json
-from ibwire.render.tree import packet_tree
+from ibwire.headers.link_guessing import LINKS_TO_TRY, Guess, guess_link
+from ibwire.headers.udp_ports import prove_roce_port
 from ibwire.units import counted
 
 

@@ -10,12 +10,12 @@ from ibwire.analysis.diff.capture import IndexedCapture
 from ibwire.analysis.diff.comparison import Comparison
 from ibwire.analysis.diff.coverage import INTERRUPTED, Unexamined, find_unexamined
 from ibwire.analysis.diff.ignoring import parse_ignored
+from ibwire.capture.files import parsed
 from ibwire.capture.messages import name_of
 from ibwire.cli import kinds, options
 from ibwire.cli.console import complain, say, style_for
 from ibwire.cli.reading import captured, matching, source_of, up_to_a_cut_end
-from ibwire.files import parsed
-from ibwire.render.differences import diff_json, diff_text
+from ibwire.cli.render.differences import diff_json, diff_text
 
 
 @click.command()

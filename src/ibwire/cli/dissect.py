@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
+from ibwire.capture.files import FRAMES_BEFORE_TABLES, Reading, parsed
+from ibwire.capture.frames import Frame
 from ibwire.cli import options
 from ibwire.cli.console import complain, json_line, style_for
 from ibwire.cli.reading import captured, describe_no_match, matching
-from ibwire.files import FRAMES_BEFORE_TABLES, Reading, parsed
-from ibwire.frames import Frame
-from ibwire.registry import catalogue
-from ibwire.render.style import Style
+from ibwire.cli.render.style import Style
+from ibwire.codec import registry
 
 if TYPE_CHECKING:
     from ibwire.filters import Filter
@@ -119,17 +119,17 @@ def _list(reading: Reading, listing: Listing, wanted: Filter | None, count: int 
 
 
 def _fields(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Listing:
-    from ibwire.render.field_lines import FieldLayout
+    from ibwire.cli.render.field_lines import FieldLayout
 
     for name in names:
-        catalogue.lookup(name)
+        registry.lookup(name)
     try:
         layout = FieldLayout.parse(layout_options)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="-E") from None
 
     def of_table(table: Table) -> str:
-        from ibwire.render.field_table import field_lines
+        from ibwire.cli.render.field_table import field_lines
 
         return field_lines(table, names, layout)
 
@@ -137,10 +137,10 @@ def _fields(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Listing:
 
 
 def _summaries(style: Style) -> Listing:
-    from ibwire.render.summary import summary_line
+    from ibwire.cli.render.summary import summary_line
 
     def of_table(table: Table) -> str:
-        from ibwire.render.summary_table import summary_lines
+        from ibwire.cli.render.summary_table import summary_lines
 
         return summary_lines(table, style)
 
@@ -148,15 +148,15 @@ def _summaries(style: Style) -> Listing:
 
 
 def _json() -> Listing:
-    from ibwire.render.as_json import frame_json
+    from ibwire.cli.render.as_json import frame_json
 
     return Listing(lambda frame: json_line(frame_json(frame)))
 
 
 def _details(style: Style, tree: bool, hex_dump: bool) -> Listing:
-    from ibwire.hexdump import format_hex
-    from ibwire.render.summary import summary_line
-    from ibwire.render.tree import frame_tree
+    from ibwire.capture.hexdump import format_hex
+    from ibwire.cli.render.summary import summary_line
+    from ibwire.cli.render.tree import frame_tree
 
     def of_frame(frame: Frame) -> str:
         lines = [*frame_tree(frame, style)] if tree else [summary_line(frame, style)]

@@ -8,11 +8,11 @@ from pathlib import PurePath
 import click
 
 from ibwire.capture import atomic_output
+from ibwire.capture.files import parsed
+from ibwire.capture.inputs import describe_unread
 from ibwire.cli import many, options
 from ibwire.cli.console import complain, standard_output
 from ibwire.cli.reading import describe_no_match
-from ibwire.files import parsed
-from ibwire.inputs import describe_unread
 
 _FORMATS = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
@@ -60,7 +60,7 @@ def export(
     stream = standard_output("Parquet") if (form, output) == ("parquet", "-") else sys.stdout.buffer
     parsed(filter_text)  # a mistake in it is told before anything is read
 
-    from ibwire.render.exports import Export, default_columns
+    from ibwire.cli.render.exports import Export, default_columns
     from ibwire.table.pipeline import first_rows, tables
     from ibwire.table.scan import column_names
 

@@ -4,9 +4,9 @@ import click
 
 from ibwire.cli import kinds, options
 from ibwire.cli.console import say, say_json, style_for
+from ibwire.cli.render.reference import find, reference_json, reference_markdown, reference_text
+from ibwire.codec import registry
 from ibwire.errors import UnknownNameError
-from ibwire.registry import catalogue
-from ibwire.render.reference import find, reference_json, reference_markdown, reference_text
 
 
 @click.command()
@@ -26,11 +26,11 @@ def fields(words: tuple[str, ...], as_json: bool, markdown: bool, colour: str) -
     """
     if as_json and markdown:
         raise click.UsageError("choose one of --json and --markdown")
-    entries = [] if words else list(catalogue.entries())
+    entries = [] if words else list(registry.entries())
     for word in words:
         if not (found := find(word)):
-            known = [*catalogue.SPECS, *(entry.name for entry in catalogue.entries())]
-            raise UnknownNameError(catalogue.no_such("header or field", word, known))
+            known = [*registry.SPECS, *(entry.name for entry in registry.entries())]
+            raise UnknownNameError(registry.no_such("header or field", word, known))
         entries += [entry for entry in found if entry not in entries]
     if as_json:
         for entry in entries:

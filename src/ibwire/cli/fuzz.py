@@ -15,7 +15,9 @@ import click
 from ibwire.cli import kinds, options
 from ibwire.cli.console import complain, say, say_json, style_for
 from ibwire.cli.reading import captured, source_of
+from ibwire.cli.render.fuzz_report import fuzz_json, fuzz_text
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.plugins import loaded_names
 from ibwire.errors import Error, TargetError
 from ibwire.fuzzing import plans, storage
 from ibwire.fuzzing.campaign import Budget, Campaign, Report, drawn
@@ -27,8 +29,6 @@ from ibwire.fuzzing.program_target import ProgramTarget
 from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS
 from ibwire.fuzzing.targets import Options, Target
 from ibwire.headers import Opcode, Service
-from ibwire.plugins import loaded_names
-from ibwire.render.fuzz_report import fuzz_json, fuzz_text
 from ibwire.units import parse_duration
 
 _DEFAULT_CASES = 10_000

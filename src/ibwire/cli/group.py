@@ -8,7 +8,7 @@ import click
 
 from ibwire.cli import options
 from ibwire.cli.kinds import completions
-from ibwire.registry.catalogue import no_such
+from ibwire.codec.registry import no_such
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem

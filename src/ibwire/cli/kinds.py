@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ibwire.registry import catalogue
+from ibwire.codec import registry
 from ibwire.units import parse_whole
 
 if TYPE_CHECKING:
@@ -60,9 +60,9 @@ def offer_fields(*others: str, then: str = "") -> Completer:
 
     def complete(context: click.Context, option: click.Parameter, begun: str) -> list[CompletionItem]:
         ours = [(word, "") for word in others]
-        ours += [] if then else [(name, spec.title) for name, spec in catalogue.SPECS.items()]
-        ours += [(entry.name + then, entry.doc) for entry in catalogue.entries()]
-        theirs = ((alias + then, entry.doc) for entry in catalogue.entries() for alias in entry.aliases)
+        ours += [] if then else [(name, spec.title) for name, spec in registry.SPECS.items()]
+        ours += [(entry.name + then, entry.doc) for entry in registry.entries()]
+        theirs = ((alias + then, entry.doc) for entry in registry.entries() for alias in entry.aliases)
         return completions(ours, begun) or completions(theirs, begun)
 
     return complete

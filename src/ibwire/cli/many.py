@@ -6,13 +6,13 @@ from contextlib import contextmanager
 
 import click
 
+from ibwire.capture.file_sets import FileSet
+from ibwire.capture.inputs import Input, Sources, inputs_of, inputs_of_taps
 from ibwire.cli import kinds
 from ibwire.cli.console import complain
 from ibwire.cli.reading import before_waiting, source_of
-from ibwire.cluster import Cluster
 from ibwire.errors import CaptureError, TruncatedCaptureError
-from ibwire.file_sets import FileSet
-from ibwire.inputs import Input, Sources, inputs_of, inputs_of_taps
+from ibwire.table.cluster import Cluster
 from ibwire.units import counted
 
 jobs = click.option(

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from ibwire import plugins
 from ibwire.capture.output import refuse_to_replace_capture
 from ibwire.cli import kinds
+from ibwire.codec import plugins
 from ibwire.units import parse_rate
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]

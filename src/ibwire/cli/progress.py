@@ -11,7 +11,7 @@ from typing import TextIO
 
 import click
 
-from ibwire.render.style import printable
+from ibwire.cli.render.style import printable
 
 _ERASE_LINE, _SHOW_CURSOR = "\r\x1b[K", "\x1b[?25h"
 _BAR_COLUMNS, _FIGURES_COLUMNS = 20, 32

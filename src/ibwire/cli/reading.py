@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 
 import click
 
+from ibwire.capture.files import FRAMES_BEFORE_TABLES, Reading, reading_of
+from ibwire.capture.frames import Frame
 from ibwire.cli.console import complain
 from ibwire.cli.progress import progress_bar
 from ibwire.errors import TruncatedCaptureError
-from ibwire.files import FRAMES_BEFORE_TABLES, Reading, reading_of
-from ibwire.frames import Frame
 from ibwire.units import counted, format_bytes
 
 if TYPE_CHECKING:

@@ -7,20 +7,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import click
 
 from ibwire.capture import Record, write_records
+from ibwire.capture.files import parsed
+from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
 from ibwire.capture.messages import name_of
 from ibwire.cli import kinds, options
 from ibwire.cli.console import complain, standard_output
 from ibwire.cli.reading import captured, describe_no_match, matching, source_of, up_to_a_cut_end
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.craft import assignments, conversion
+from ibwire.craft.anonymizer import Anonymiser
+from ibwire.craft.gateway import translator as gateway
+from ibwire.craft.gateway.dropped import WORDS
+from ibwire.craft.records import RecordBuilder, strip_record
 from ibwire.errors import EncodeError
-from ibwire.files import parsed
-from ibwire.frames import Frame
-from ibwire.gateway import translator as gateway
-from ibwire.gateway.dropped import WORDS
-from ibwire.rewriting import assignments, carriers
-from ibwire.rewriting.anonymiser import Anonymiser
-from ibwire.rewriting.records import RecordBuilder, strip_record
 from ibwire.units import counted, parse_size
 
 Step = Callable[[DecodedPacket], DecodedPacket | None]
@@ -35,7 +35,7 @@ Step = Callable[[DecodedPacket], DecodedPacket | None]
 @click.option(
     "--to",
     "target",
-    type=click.Choice([*carriers.TARGETS, *gateway.TARGETS]),
+    type=click.Choice([*conversion.TARGETS, *gateway.TARGETS]),
     help="Move the transport onto this kind of link; for ethernet and ipoib, forward IP as a gateway does.",
 )
 @click.option(
@@ -98,8 +98,8 @@ def rewrite(
     wanted, setting = parsed(filter_text), assignments.Assignments(texts)
     warnings, dropped = list[str](), Counter[str]()
     asked: list[tuple[object, Step]] = [
-        (unwrap, carriers.unwrap),
-        (target, translator or _counting(carriers.Conversion(target or ""), dropped)),
+        (unwrap, conversion.unwrap),
+        (target, translator or _counting(conversion.Conversion(target or ""), dropped)),
         (texts, setting),
         (repair, assignments.repair),
         (anonymize, Anonymiser(os.fsencode(key) if key else os.urandom(32), map_vlans=target == "ethernet")),
@@ -123,9 +123,9 @@ def rewrite(
         complain(f"warning: {warning}")
 
 
-def _counting(conversion: Step, dropped: Counter[str]) -> Step:
+def _counting(convert: Step, dropped: Counter[str]) -> Step:
     def step(packet: DecodedPacket) -> DecodedPacket | None:
-        if (moved := conversion(packet)) is None:
+        if (moved := convert(packet)) is None:
             dropped["that have no BTH and no place on the other kind of link"] += 1
         return moved
 

@@ -15,7 +15,7 @@ from ibwire.cli import kinds, options
 from ibwire.cli.console import say, say_json, standard_output, style_for
 from ibwire.cli.group import LateGroup
 from ibwire.cli.progress import progress_bar
-from ibwire.render.simulation import Run, simulation_json, simulation_text
+from ibwire.cli.render.simulation import Run, simulation_json, simulation_text
 from ibwire.sim.scenarios import SCENARIOS
 from ibwire.sim.settings import Settings, flag_of
 
@@ -81,7 +81,7 @@ def _command(name: str, module: Any, work: Callable[..., Run], own_option: Calla
             with _progress(name) as on_progress:
                 done = work(name, module, settings, on_progress, **given)
             if output:
-                from ibwire.render.html.simulation import simulation_page
+                from ibwire.cli.render.html.simulation import simulation_page
 
                 output.write(simulation_page(done).encode(errors="replace"))
         if as_json:

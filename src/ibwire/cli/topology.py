@@ -8,18 +8,18 @@ from pathlib import PurePath
 import click
 
 from ibwire.capture import atomic_output
+from ibwire.capture.files import File, Reading, reading_of
 from ibwire.cli import kinds, options
 from ibwire.cli.console import complain, json_line, standard_output, style_for
 from ibwire.cli.reading import captured, source_of
+from ibwire.cli.render.fabric.as_json import fabric_json, route_json
+from ibwire.cli.render.fabric.diags import ibnetdiscover_text, ibroute_text
+from ibwire.cli.render.fabric.text import fabric_text, route_text
+from ibwire.cli.render.style import Style
 from ibwire.errors import CaptureError, Error
 from ibwire.fabric import Fabric
 from ibwire.fabric.routes import unicast_lid
 from ibwire.fabric.survey import Survey
-from ibwire.files import File, Reading, reading_of
-from ibwire.render.fabric.as_json import fabric_json, route_json
-from ibwire.render.fabric.diags import ibnetdiscover_text, ibroute_text
-from ibwire.render.fabric.text import fabric_text, route_text
-from ibwire.render.style import Style
 from ibwire.units import counted
 from ibwire.values import LID
 
@@ -126,7 +126,7 @@ def _rendered(fabric: Fabric, form: str, everything: bool) -> Iterable[str] | by
             raise Error("no forwarding table was captured; a subnet manager's first sweep has them, and so has ibroute")
         return ibroute_text(fabric)
 
-    from ibwire.render.fabric import dot, svg
+    from ibwire.cli.render.fabric import dot, svg
 
     if form == "svg":
         return svg.svg_text(fabric, everything=everything)

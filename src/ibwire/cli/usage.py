@@ -4,7 +4,7 @@ import re
 
 import click
 
-from ibwire.registry.catalogue import no_such
+from ibwire.codec.registry import no_such
 
 
 def usage_message(error: click.UsageError) -> str:

@@ -1,3 +1,1 @@
-"""Bytes to packets and back. No I/O."""
-
-import ibwire.headers  # noqa: F401  # fills the registry
+"""Declares headers, and turns bytes into packets and back. It knows no protocol, and does no I/O."""

@@ -8,17 +8,15 @@ from itertools import pairwise
 from types import MappingProxyType
 from typing import Any
 
+from ibwire.codec.crcs import Crc, Verdict
 from ibwire.codec.extents import Blocked, Extents, measure
+from ibwire.codec.graph import link_of
+from ibwire.codec.packet import Buffer, Header, Packet, Stop
+from ibwire.codec.spec import Edge, Spec
 from ibwire.codec.stack import Stack
 from ibwire.codec.walk import Extras, first_step, walk
 from ibwire.headers import BTH, UDP
 from ibwire.headers.ip import ROCE_V2_PORT
-from ibwire.registry.crcs import Crc, Verdict
-from ibwire.registry.edges import Edge
-from ibwire.registry.graph import link_of
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Buffer, Packet, Stop
-from ibwire.registry.spec import Spec
 
 _new = object.__new__
 _NOTHING = slice(0)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from ibwire.codec.checksums import ChecksumSeal, CrcSeal
 from ibwire.codec.encoder import assemble
+from ibwire.codec.fields import Field
+from ibwire.codec.packet import Header, Packet
 from ibwire.codec.patcher import keep_fcs
-from ibwire.codec.seals import ChecksumSeal, CrcSeal
+from ibwire.codec.roles import Length, MessageLength, PadCount
 from ibwire.errors import EncodeError
-from ibwire.registry.fields import Field
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
-from ibwire.registry.roles import Length, MessageLength, PadCount
 
 if TYPE_CHECKING:
     from ibwire.codec.decoder import DecodedPacket

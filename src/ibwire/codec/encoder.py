@@ -3,13 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ibwire.codec.checksums import CrcSeal
+from ibwire.codec.compiler import unpacker
 from ibwire.codec.layout import layout_for
-from ibwire.codec.seals import CrcSeal
+from ibwire.codec.packet import Buffer, Header, Packet
+from ibwire.codec.stacking import Computed
 from ibwire.errors import EncodeError
-from ibwire.registry.compiler import unpacker
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Buffer, Packet
-from ibwire.registry.stacking import Computed
 
 _NONE: Mapping[Any, Any] = {}
 

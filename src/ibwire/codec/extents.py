@@ -3,9 +3,9 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from ibwire.codec.packet import Stop
+from ibwire.codec.spec import Spec
 from ibwire.codec.stack import Stack
-from ibwire.registry.packet import Stop
-from ibwire.registry.spec import Spec
 
 
 class Blocked(NamedTuple):

@@ -18,16 +18,15 @@ from functools import lru_cache
 from itertools import groupby
 from typing import Any, NoReturn
 
+from ibwire.codec.compiler import define, packing
+from ibwire.codec.fields import Field
+from ibwire.codec.forms import Unsigned
+from ibwire.codec.packet import Header
+from ibwire.codec.registry import derived
+from ibwire.codec.roles import Checksum, Length, MessageLength, NextHeader, PadCount
+from ibwire.codec.spec import Spec, announcements
 from ibwire.codec.stack import Stack, stack_of
 from ibwire.errors import EncodeError
-from ibwire.registry.catalogue import derived
-from ibwire.registry.compiler import define, packing
-from ibwire.registry.edges import announcements
-from ibwire.registry.fields import Field
-from ibwire.registry.forms import Unsigned
-from ibwire.registry.header import Header
-from ibwire.registry.roles import Checksum, Length, MessageLength, NextHeader, PadCount
-from ibwire.registry.spec import Spec
 
 # From headers, payload and pad (None to compute it) to their bytes and their stack.
 LayOut = Callable[[Sequence[Header], bytes, bytes | None], tuple[bytearray, Stack]]

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from ibwire.codec.seals import ChecksumSeal, CrcSeal
+from ibwire.codec.checksums import ChecksumSeal, CrcSeal
 from ibwire.headers import Ethernet
 
 if TYPE_CHECKING:

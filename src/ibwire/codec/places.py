@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from operator import itemgetter
 from typing import NamedTuple
 
-from ibwire.registry.fields import Field
-from ibwire.registry.roles import Length
-from ibwire.registry.spec import Spec
+from ibwire.codec.fields import Field
+from ibwire.codec.roles import Length
+from ibwire.codec.spec import Spec
 
 Data = bytes | bytearray
 

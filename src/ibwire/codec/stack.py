@@ -5,11 +5,11 @@ from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any
 
+from ibwire.codec.checksums import ChecksumSeal, CrcSeal
+from ibwire.codec.compiler import unpacker
 from ibwire.codec.places import Bits, Bound, Placed, bytes_at, offsets_of
-from ibwire.codec.seals import ChecksumSeal, CrcSeal
-from ibwire.registry.compiler import unpacker
-from ibwire.registry.roles import Checksum, PadCount
-from ibwire.registry.spec import Spec
+from ibwire.codec.roles import Checksum, PadCount
+from ibwire.codec.spec import Spec
 
 
 class Stack:

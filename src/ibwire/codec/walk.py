@@ -14,13 +14,12 @@ from functools import cache
 from typing import ClassVar
 
 from ibwire.codec.extents import Blocked, measure
+from ibwire.codec.graph import entry_edges
+from ibwire.codec.packet import Header
 from ibwire.codec.places import Bits, Placed, bytes_at, offsets_of
+from ibwire.codec.registry import derived
+from ibwire.codec.spec import Clue, Edge, Spec
 from ibwire.codec.stack import Stack, stack_of
-from ibwire.registry.catalogue import derived
-from ibwire.registry.edges import Clue, Edge
-from ibwire.registry.graph import entry_edges
-from ibwire.registry.header import Header
-from ibwire.registry.spec import Spec
 
 MAX_HEADERS = 48
 # Past this, the tree is dropped and grown again, so that hostile traffic cannot fill the memory.

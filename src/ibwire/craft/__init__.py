@@ -2,9 +2,9 @@
 
 from ibwire.craft import management
 from ibwire.craft.connection import Connection
-from ibwire.craft.message import Message
-from ibwire.craft.reassembly import reassemble
 from ibwire.craft.request import Request
 from ibwire.craft.route import End
+from ibwire.transport.message import Message
+from ibwire.transport.reassembly import reassemble
 
 __all__ = ["Connection", "End", "Message", "Request", "management", "reassemble"]

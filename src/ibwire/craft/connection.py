@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from copy import copy
 
+from ibwire.codec.packet import Buffer, Header, Packet
 from ibwire.craft.request import Request, Responder
 from ibwire.craft.route import End, Link, Route, carriers
-from ibwire.craft.segments import MSNS, PSNS, SERVICES, opcode_named, packet_count, segment
 from ibwire.errors import EncodeError
 from ibwire.headers import BTH, CNP, DETH, IETH, LRH, RETH, VLAN, XRCETH, AtomicETH, ImmDt, Opcode, Service
 from ibwire.headers.operations import MTUS
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Buffer, Packet
+from ibwire.transport.segments import MSNS, PSNS, SERVICES, opcode_named, packet_count, segment
 
 _LONGEST_MESSAGE = 1 << 31
 

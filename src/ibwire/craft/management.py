@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ibwire.codec.decoder import DecodedPacket, decode
-from ibwire.craft.rmpp import Transfer, transfers
+from ibwire.codec.packet import Header, Packet
 from ibwire.craft.route import turned
 from ibwire.errors import EncodeError
 from ibwire.headers import BTH, DETH, LRH, MAD, RMPP, SA, DirectedPath, ManagementClass, Method, Opcode, RMPPType
@@ -15,8 +15,7 @@ from ibwire.headers.management.common import ACTIVE, FIRST, LAST, MAX_HOPS
 from ibwire.headers.management.graph import SA_ROOM
 from ibwire.headers.management.notices import Notice, TrapData
 from ibwire.headers.routing import MANAGEMENT_VL
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
+from ibwire.transport.rmpp import Transfer, transfers
 from ibwire.values.numbers import PERMISSIVE_LID
 
 __all__ = ["Transfer", "request", "response", "table_response", "transfers"]

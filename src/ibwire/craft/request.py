@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple, overload
 
+from ibwire.codec.packet import Buffer, Packet
 from ibwire.craft.route import Route
-from ibwire.craft.segments import MSNS, PARTS, PSNS, opcode_named, segment
 from ibwire.errors import EncodeError
 from ibwire.headers import AETH, BTH, RETH, AckKind, AtomicAckETH, AtomicETH, NakCode, Service
 from ibwire.headers.syndromes import NO_CREDIT_INFORMATION
-from ibwire.registry.packet import Buffer, Packet
+from ibwire.transport.segments import MSNS, PARTS, PSNS, opcode_named, segment
 
 
 class Responder(NamedTuple):

@@ -4,11 +4,10 @@ from dataclasses import KW_ONLY, dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, Literal
 
+from ibwire.codec.packet import Header, Packet
 from ibwire.errors import EncodeError
 from ibwire.headers import BTH, GRH, LRH, UDP, VLAN, Ethernet, IPv4, IPv6
 from ibwire.headers.operations import chain
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
 
 Link = Literal["roce-v2", "roce-v1", "infiniband"]
 

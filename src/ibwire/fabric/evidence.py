@@ -4,9 +4,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import get_args
 
-from ibwire.codec.rules import Severity
 from ibwire.fabric.model import Place
-from ibwire.findings import EVIDENCE, Finding
+from ibwire.findings import EVIDENCE, Finding, Severity
 
 # Every code. docs/topology.md explains them.
 SEVERITIES: dict[str, Severity] = {

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from ibwire.frames import Frame
+from ibwire.capture.frames import Frame
 from ibwire.headers import MAD, Method
 from ibwire.headers.management.codes import RESPONSE
 

@@ -4,6 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
+from ibwire.capture.frames import Frame
 from ibwire.fabric import attributes
 from ibwire.fabric.attributes import Learner
 from ibwire.fabric.chart import Chart, Moment
@@ -13,7 +14,6 @@ from ibwire.fabric.locator import Locator
 from ibwire.fabric.messages import Address, Message, Messages
 from ibwire.fabric.model import Node, Place
 from ibwire.fabric.routes import follow
-from ibwire.frames import Frame
 from ibwire.headers import ManagementClass
 from ibwire.units import counted, format_duration
 

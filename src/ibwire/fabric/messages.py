@@ -3,13 +3,13 @@
 from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
+from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.craft.rmpp import Transfer, transfers
+from ibwire.codec.packet import Header
 from ibwire.fabric.evidence import Notes
 from ibwire.fabric.icrcs import IcrcCounts
 from ibwire.fabric.model import Place
-from ibwire.frames import Frame
 from ibwire.headers import (
     MAD,
     LinearForwarding,
@@ -32,7 +32,7 @@ from ibwire.headers.management.attributes import CLASSES
 from ibwire.headers.management.codes import SMP_CLASSES
 from ibwire.headers.management.common import ACTIVE, LAST, MAX_HOPS
 from ibwire.headers.management.wording import attribute_name, status_meaning
-from ibwire.registry.header import Header
+from ibwire.transport.rmpp import Transfer, transfers
 from ibwire.values import LID
 from ibwire.values.numbers import PERMISSIVE_LID
 

@@ -11,6 +11,8 @@ from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
+from ibwire.capture.files import FRAMES_BEFORE_TABLES, File, Reading, reading_of
+from ibwire.capture.frames import Frame
 from ibwire.capture.messages import name_of, reason
 from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
 from ibwire.fabric import judge
@@ -20,9 +22,7 @@ from ibwire.fabric.fabric import Fabric
 from ibwire.fabric.ibnetdiscover import Listings, is_ibnetdiscover
 from ibwire.fabric.listener import Listener
 from ibwire.fabric.model import Node
-from ibwire.files import FRAMES_BEFORE_TABLES, File, Reading, reading_of
 from ibwire.filters import Filter
-from ibwire.frames import Frame
 
 _SAMPLE_SIZE = 4096
 # Every capture has a control character in its first header, and a pipe may not have given all of that yet.

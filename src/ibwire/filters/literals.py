@@ -8,11 +8,11 @@ from typing import Any, TypeVar, get_args
 
 from lark import Token
 
+from ibwire.codec.crcs import Status
+from ibwire.codec.forms import IpAddress, MacAddress, Numbers, Octets, Seconds, Text
 from ibwire.filters.mistakes import MistakeError, lacking, quoted
 from ibwire.filters.names import Subject, names_field, subject
 from ibwire.filters.ranges import Range
-from ibwire.registry.crcs import Status
-from ibwire.registry.forms import IpAddress, MacAddress, Numbers, Octets, Seconds, Text
 
 T = TypeVar("T")
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from lark import Token
 
+from ibwire.codec import registry
+from ibwire.codec.fields import Entry
+from ibwire.codec.forms import Address, Form, Nanoseconds, Numbers, Seconds, Unsigned
 from ibwire.errors import UnknownNameError
 from ibwire.filters.mistakes import MistakeError, lacking, quoted, shortened
 from ibwire.filters.ranges import Range
-from ibwire.registry import catalogue
-from ibwire.registry.fields import Entry
-from ibwire.registry.forms import Address, Form, Nanoseconds, Numbers, Seconds, Unsigned
 
 # Dots also separate the digits of numbers, addresses and bytes.
 _DOTTED_NAME = re.compile(r"(?![0-9A-Fa-f.]+$)[A-Za-z_]\w*\.[\w./-]+")
@@ -67,14 +67,14 @@ def subject(word: Token) -> Subject:
 
 def present(word: Token) -> str:
     """The name that occurs where this header or field does. For a part such as `icrc`, its first field."""
-    if word not in catalogue.SPECS and (first := _first_fact(word)):
+    if word not in registry.SPECS and (first := _first_fact(word)):
         return first
     _lookup(word)
     return str(word)
 
 
 def _first_fact(group: str) -> str | None:
-    return next((fact.name for fact in catalogue.FACTS.values() if fact.group == group), None)
+    return next((fact.name for fact in registry.FACTS.values() if fact.group == group), None)
 
 
 def _lookup(word: Token) -> tuple[object, ...]:
@@ -84,7 +84,7 @@ def _lookup(word: Token) -> tuple[object, ...]:
         _lookup(word.update(value=word[: sign.start()]))
         raise lacking("arithmetic", (word.start_pos or 0) + sign.start())
     try:
-        return catalogue.lookup(shortened(word))
+        return registry.lookup(shortened(word))
     except UnknownNameError as error:
         if _first_fact(word):
             return ()

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ibwire.codec.forms import Address, Form, Octets
 from ibwire.filters.ranges import Ranges, includes
-from ibwire.registry.forms import Address, Form, Octets
 
 
 def rank(form: Form, value: Any) -> Any:

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 from lark import Token
 
+from ibwire.codec.forms import Address, Form, Octets, Seconds, Text, Unsigned
 from ibwire.filters import literals, names
 from ibwire.filters.mistakes import MistakeError, lacking
 from ibwire.filters.names import Subject, names_field
 from ibwire.filters.nodes import Node, Present, Relates, Satisfies, Within
 from ibwire.filters.predicates import AddressWithin, Against, Among, Contains, ItemsWithin, Ranked, rank
 from ibwire.filters.ranges import Ranges, related, union
-from ibwire.registry.forms import Address, Form, Octets, Seconds, Text, Unsigned
 
 # The first and the last value of a range. A single value is both.
 Member: TypeAlias = tuple[Token, Token]

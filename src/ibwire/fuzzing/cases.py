@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ibwire.registry.packet import Packet
+from ibwire.codec.packet import Packet
 
 UNMUTATED = "none"
 

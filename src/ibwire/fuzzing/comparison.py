@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.judge import problems
+from ibwire.codec.fields import Entry
+from ibwire.codec.forms import Address, Numbers, Octets, Unsigned
 from ibwire.errors import TargetError, UnknownNameError
 from ibwire.fuzzing.targets import Fault
-from ibwire.registry import catalogue
-from ibwire.registry.fields import Entry
-from ibwire.registry.forms import Address, Numbers, Octets, Unsigned
+from ibwire.headers.rules import problems
 
 
 def differences(packet: DecodedPacket, theirs: Any) -> Iterator[Fault]:
@@ -30,7 +30,7 @@ def differences(packet: DecodedPacket, theirs: Any) -> Iterator[Fault]:
 
 def _entry(name: str) -> Entry:
     try:
-        entry = catalogue.lookup(name)[0]
+        entry = registry.lookup(name)[0]
     except UnknownNameError as error:
         raise TargetError(f"in the target's fields, {error}") from None
     if not isinstance(entry, Entry) or entry.group == "frame":

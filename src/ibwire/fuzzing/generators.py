@@ -6,18 +6,17 @@ from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
 
 from ibwire import flow_control
+from ibwire.codec import registry
+from ibwire.codec.fields import Field
+from ibwire.codec.forms import Unsigned
+from ibwire.codec.packet import Header, Packet
+from ibwire.codec.spec import Spec
 from ibwire.errors import EncodeError, UnknownNameError
 from ibwire.fuzzing.choices import Choices
 from ibwire.headers import BTH, DETH, GRH, LRH, RETH, UDP, VLAN, Ethernet, FlowControl, IPv4, IPv6, Pause, Service
 from ibwire.headers.flow_control import PRIORITIES
 from ibwire.headers.operations import MTUS, OPERATIONS, Payload, chain, service_of
 from ibwire.headers.routing import MANAGEMENT_VL
-from ibwire.registry import catalogue
-from ibwire.registry.fields import Field
-from ibwire.registry.forms import Unsigned
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
-from ibwire.registry.spec import Spec
 
 H = TypeVar("H", bound=Header)
 T = TypeVar("T")
@@ -154,8 +153,8 @@ def payload_of(choices: Choices, size: int, label: str = "payload") -> bytes:
 
 def headers_named(names: Iterable[str]) -> set[type[Header]]:
     """The headers that these fields are in; of several with one Wireshark name, the first."""
-    groups = (catalogue.lookup(name)[0].name.partition(".")[0] for name in names if name != "payload")
-    return {catalogue.SPECS[group].cls for group in groups if group in catalogue.SPECS}
+    groups = (registry.lookup(name)[0].name.partition(".")[0] for name in names if name != "payload")
+    return {registry.SPECS[group].cls for group in groups if group in registry.SPECS}
 
 
 def _payload_size(choices: Choices, allowed: Payload) -> int:

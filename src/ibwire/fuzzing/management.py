@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ibwire.codec.packet import Header, Packet
 from ibwire.craft import management
 from ibwire.fuzzing.choices import Choices
 from ibwire.fuzzing.generators import CARRIERS, route, valid_header
@@ -11,8 +12,6 @@ from ibwire.headers.management.codes import SMP_CLASSES
 from ibwire.headers.management.common import MAX_HOPS
 from ibwire.headers.management.graph import SA_ROOM
 from ibwire.headers.management.notices import DETAILS
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
 
 # A class, and one of its attributes.
 Topic = tuple[int, type[Header]]

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from ibwire.codec.decoder import DecodedPacket, decode
-from ibwire.codec.judge import problems
-from ibwire.craft.segments import SERVICES
+from ibwire.codec.packet import Packet
+from ibwire.codec.registry import no_such
+from ibwire.craft.assignments import repair
 from ibwire.errors import EncodeError, UnknownNameError
 from ibwire.fuzzing import generators
 from ibwire.fuzzing.cases import UNMUTATED, Case
@@ -17,9 +18,8 @@ from ibwire.fuzzing.mutators import MUTATORS, mutated
 from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS, conversation, mutated_sequence
 from ibwire.headers import Opcode, Service
 from ibwire.headers.operations import service_of
-from ibwire.registry.catalogue import no_such
-from ibwire.registry.packet import Packet
-from ibwire.rewriting.assignments import repair
+from ibwire.headers.rules import problems
+from ibwire.transport.segments import SERVICES
 
 # None if no mutator that was asked for applies to what was drawn.
 Plan = Callable[[Choices], Case | None]

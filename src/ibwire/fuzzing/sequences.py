@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from ibwire.codec.packet import Packet
 from ibwire.craft import Connection, End
-from ibwire.craft.segments import PSNS
 from ibwire.fuzzing.cases import Case
 from ibwire.fuzzing.choices import Choices
 from ibwire.fuzzing.generators import CARRIERS, defined_values, payload_of
 from ibwire.headers import AETH, GRH, LRH, RETH, VLAN, AckKind, IPv4, Opcode, Service
 from ibwire.headers.operations import MTUS, OPERATIONS
-from ibwire.registry.packet import Packet
+from ibwire.transport.segments import PSNS
 
 _MOST_MESSAGES = 6
 _MOST_PACKETS = 4

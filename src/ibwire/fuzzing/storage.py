@@ -9,14 +9,14 @@ from itertools import count, groupby
 from pathlib import Path
 
 from ibwire.capture import Record, atomic_output, write_records
+from ibwire.capture.files import read
 from ibwire.capture.limits import MAX_RECORD_SIZE
 from ibwire.capture.output import Inputs, reporting_failure
-from ibwire.codec.guess import guess_link
 from ibwire.errors import CaptureError
-from ibwire.files import read
 from ibwire.fuzzing.campaign import Failure
 from ibwire.fuzzing.cases import Case
 from ibwire.fuzzing.targets import as_file
+from ibwire.headers.link_guessing import guess_link
 
 _GAP_NS = 1000
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from ibwire.codec.packet import Header, Packet
 from ibwire.errors import EncodeError, UnknownNameError, missing_extra
 from ibwire.fuzzing import generators, plans
 from ibwire.fuzzing.cases import Case
@@ -13,8 +14,6 @@ from ibwire.fuzzing.mutators import MUTATORS
 from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS, conversation
 from ibwire.headers import BTH
 from ibwire.headers.operations import chain
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
 
 try:
     from hypothesis import reject

@@ -10,8 +10,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any, NamedTuple, Protocol
 
+from ibwire.capture.files import write
 from ibwire.errors import TargetError
-from ibwire.files import write
 from ibwire.fuzzing.cases import Case
 
 

@@ -4,7 +4,7 @@ import zlib
 
 import crcmod
 
-from ibwire.registry.crcs import Crc
+from ibwire.codec.crcs import Crc
 
 _POLYNOMIAL_16 = 0x100B
 # crcmod wants the initial value (0xFFFF) already XORed with the final one.

@@ -6,12 +6,12 @@ when it makes no sense as RD: the RDETH's reserved byte is set, or its lengths a
 
 from collections.abc import Sequence
 
+from ibwire.codec.compiler import unpacker
+from ibwire.codec.spec import Evidence
 from ibwire.declare import Header
 from ibwire.headers.extensions import DCETH, RETH, WHOLE_WRITES
 from ibwire.headers.opcodes import Opcode
 from ibwire.headers.operations import OPERATIONS, Payload, chain
-from ibwire.registry.compiler import unpacker
-from ibwire.registry.edges import Evidence
 
 
 def dc_chain(opcode: int) -> list[type[Header]]:

@@ -5,10 +5,10 @@ from functools import cache
 
 from construct import BitsInteger, Bytes, Int8ub, Int24ub, Int32ub, Int64ub, Nibble, this
 
+from ibwire.codec.roles import MessageLength
 from ibwire.declare import Content, Header, Key, Memory, field, header, view
 from ibwire.headers.opcodes import Opcode
 from ibwire.headers.syndromes import NO_CREDIT_INFORMATION, AckKind, NakCode, describe
-from ibwire.registry.roles import MessageLength
 
 MANAGEMENT_Q_KEY = 0x80010000
 # The top bit marks a key as privileged.

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from ibwire.codec.graph import link
+from ibwire.codec.spec import Clue
 from ibwire.declare import Header, bind
 from ibwire.headers import ipoib
 from ibwire.headers.dc import adds_up_only_as_dc, dc_chain
@@ -31,8 +33,6 @@ from ibwire.headers.operations import chain, service_of
 from ibwire.headers.routing import GRH, LRH, NEXT_IS_BTH, RWH, LinkNextHeader
 from ibwire.headers.transport import BTH
 from ibwire.headers.tunnels import ERSPAN1, ERSPAN2, ERSPAN3, GRE, VXLAN, Geneve, NvidiaMirror
-from ibwire.registry.edges import Clue
-from ibwire.registry.graph import link
 
 link("ethernet", Ethernet)
 link("infiniband", LRH)

@@ -5,10 +5,10 @@ from typing import Any
 
 from construct import BitsInteger, Bytes, Int8ub, Int16ub, Int32ub, Nibble, this
 
+from ibwire.codec.privacy import HardwareAddress
 from ibwire.declare import IPV4, IPV6, Checksum, Header, field, header
 from ibwire.headers.ethernet import EtherType
 from ibwire.headers.ip import IPProtocol
-from ibwire.registry.privacy import HardwareAddress
 from ibwire.values import LinkAddress
 
 ETHERNET_HARDWARE, INFINIBAND_HARDWARE = 1, 32

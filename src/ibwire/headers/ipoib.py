@@ -5,12 +5,12 @@ from itertools import dropwhile
 
 from construct import Bytes, Int8ub, Int16ub, Int24ub
 
+from ibwire.codec.compiler import unpacker
+from ibwire.codec.spec import Clue
 from ibwire.declare import IPV6, Header, field, header
 from ibwire.headers.ethernet import EtherType, carries, ethertype_field
 from ibwire.headers.host import ARP, INFINIBAND_HARDWARE
 from ibwire.headers.ip import IPv4, IPv6
-from ibwire.registry.compiler import unpacker
-from ibwire.registry.edges import Clue
 from ibwire.values import LinkAddress
 
 

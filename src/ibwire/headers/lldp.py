@@ -5,10 +5,10 @@ from typing import Any
 
 from construct import Array, Bytes, Int8ub, Nibble, this
 
+from ibwire.codec.privacy import Nobody
 from ibwire.declare import Header, Host, header, list_view, part, text_of
 from ibwire.headers.flow_control import PRIORITIES, SHORTEST_FRAME, enabled, priorities_meaning
 from ibwire.headers.rows import row, rows_under, unused
-from ibwire.registry.privacy import Nobody
 
 _lldp = rows_under("lldp.", "d")
 _ORGANISATION = 127

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from construct import BitsInteger, Bytes
 
+from ibwire.codec.forms import AnyConstruct, Numbers, Unsigned, recognise
 from ibwire.declare import field
-from ibwire.registry.forms import AnyConstruct, Numbers, Unsigned, recognise
 
 
 class Row(Protocol):

@@ -4,13 +4,13 @@ from functools import cache
 
 from construct import Bit, BitsInteger, Int8ub, Int16ub, Int24ub, Nibble, this
 
+from ibwire.codec.registry import derived
+from ibwire.codec.roles import PadCount
+from ibwire.codec.spec import Edge
 from ibwire.declare import Header, Key, field, header, view
 from ibwire.headers.crcs import ICRC
 from ibwire.headers.opcodes import Opcode, Service
 from ibwire.headers.operations import label, service_of
-from ibwire.registry.catalogue import derived
-from ibwire.registry.edges import Edge
-from ibwire.registry.roles import PadCount
 
 MULTICAST_QP = 0xFFFFFF
 _DEFAULT_PARTITION = 0x7FFF

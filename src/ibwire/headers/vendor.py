@@ -1,9 +1,9 @@
 """Opcodes of your own."""
 
+from ibwire.codec import registry
 from ibwire.declare import Header, bind
 from ibwire.headers.operations import OPERATIONS, Operation, Payload, label
 from ibwire.headers.transport import BTH
-from ibwire.registry import catalogue
 
 
 def define_opcode(number: int, name: str, *chain: type[Header]) -> int:
@@ -18,5 +18,5 @@ def define_opcode(number: int, name: str, *chain: type[Header]) -> int:
         bind(BTH, *chain, opcode=number)
     OPERATIONS[number] = Operation(name, chain, Payload.ANY)
     opcode.added_names[name] = number
-    catalogue.changed()
+    registry.changed()
     return number

@@ -9,7 +9,7 @@ try:
 except ImportError as error:
     raise _missing_extra("scapy", "ibwire.scapy") from error
 
-from ibwire.registry.catalogue import SPECS as _SPECS
+from ibwire.codec.registry import SPECS as _SPECS
 from ibwire.scapy.carriers import CARRIERS as _CARRIERS
 from ibwire.scapy.convert import from_scapy as from_scapy
 from ibwire.scapy.convert import to_scapy as to_scapy

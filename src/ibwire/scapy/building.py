@@ -6,15 +6,14 @@ from itertools import takewhile
 from scapy.config import conf
 from scapy.packet import Packet, Raw
 
+from ibwire.codec.checksums import ChecksumSeal, CrcSeal
+from ibwire.codec.crcs import Crc, Status, Verdict
+from ibwire.codec.fields import Field
+from ibwire.codec.forms import IpAddress
 from ibwire.codec.places import Placed
-from ibwire.codec.seals import ChecksumSeal, CrcSeal
+from ibwire.codec.roles import Checksum, Length, MessageLength, NextHeader, PadCount, Sizer
+from ibwire.codec.spec import Spec, announcements
 from ibwire.errors import EncodeError
-from ibwire.registry.crcs import Crc, Status, Verdict
-from ibwire.registry.edges import announcements
-from ibwire.registry.fields import Field
-from ibwire.registry.forms import IpAddress
-from ibwire.registry.roles import Checksum, Length, MessageLength, NextHeader, PadCount, Sizer
-from ibwire.registry.spec import Spec
 from ibwire.scapy.carriers import spec_of
 from ibwire.scapy.fields import PAD, count_of, name_of
 

@@ -6,9 +6,9 @@ from scapy.layers import inet, inet6, l2, vxlan
 from scapy.packet import Packet
 
 from ibwire import headers
-from ibwire.registry.fields import Field
-from ibwire.registry.roles import NextHeader, Sizer
-from ibwire.registry.spec import Spec
+from ibwire.codec.fields import Field
+from ibwire.codec.roles import NextHeader, Sizer
+from ibwire.codec.spec import Spec
 
 # scapy's layers that cover exactly the bytes of one of our headers.
 TWINS: dict[Spec, type[Packet]] = {

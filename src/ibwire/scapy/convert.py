@@ -11,13 +11,12 @@ from scapy.plist import PacketList
 from scapy.utils import EDecimal
 
 from ibwire.capture import erf
+from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
 from ibwire.codec.decoder import DecodedPacket, decode
+from ibwire.codec.packet import Buffer, Header, Packet
 from ibwire.errors import EncodeError
-from ibwire.frames import Frame
 from ibwire.headers import BTH, UDP
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Buffer, Packet
 from ibwire.scapy.carriers import spec_of
 from ibwire.scapy.erf import ERF, link_of_layer
 from ibwire.scapy.layer import layer_for

@@ -10,7 +10,7 @@ from scapy.packet import Packet
 from ibwire.capture import erf
 from ibwire.capture.links import ERF_TYPES
 from ibwire.capture.record import NS_PER_SECOND, Record
-from ibwire.registry.graph import LINKS, link_of
+from ibwire.codec.graph import LINKS, link_of
 from ibwire.scapy.carriers import TWINS, spec_of
 from ibwire.scapy.layer import layer_for
 

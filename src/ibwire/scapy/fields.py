@@ -7,12 +7,12 @@ from scapy import fields
 from scapy.packet import Packet
 from scapy.volatile import RandBin, VolatileValue
 
+from ibwire.codec.crcs import Crc
+from ibwire.codec.fields import Entry, Field
+from ibwire.codec.forms import IPV4, IPV6, MAC, Characters, Form, Numbers, Octets, Unsigned
+from ibwire.codec.roles import PadCount
+from ibwire.codec.spec import Spec
 from ibwire.errors import EncodeError
-from ibwire.registry.crcs import Crc
-from ibwire.registry.fields import Entry, Field
-from ibwire.registry.forms import IPV4, IPV6, MAC, Characters, Form, Numbers, Octets, Unsigned
-from ibwire.registry.roles import PadCount
-from ibwire.registry.spec import Spec
 
 PAD = "pad"
 

@@ -17,8 +17,8 @@ from scapy.supersocket import IterSocket
 from scapy.utils import GenericPcapWriter, RawPcapNgWriter
 
 from ibwire.capture import links
+from ibwire.codec.graph import LINKS
 from ibwire.headers import BTH, LRH
-from ibwire.registry.graph import LINKS
 from ibwire.scapy.carriers import CARRIERS, TWINS, spec_of
 from ibwire.scapy.convert import converted
 from ibwire.scapy.erf import ERF, in_erf, link_of_layer

@@ -6,11 +6,11 @@ from scapy.config import conf
 from scapy.fields import RawVal
 from scapy.packet import NoPayload, Packet
 
+from ibwire.codec import registry
+from ibwire.codec.packet import Header
+from ibwire.codec.spec import Spec
 from ibwire.errors import EncodeError
 from ibwire.headers import BTH, GRH
-from ibwire.registry import catalogue
-from ibwire.registry.header import Header
-from ibwire.registry.spec import Spec
 from ibwire.scapy import answering, building, reading
 from ibwire.scapy.carriers import announcement, overloads, spec_of
 from ibwire.scapy.fields import PAD, AfterPayload, fields_of, name_of
@@ -152,4 +152,4 @@ def _rebind() -> None:
         layer._overload_fields = overloads(spec) | layer._overload_fields
 
 
-catalogue.on_change(_rebind)
+registry.on_change(_rebind)

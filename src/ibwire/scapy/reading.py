@@ -7,8 +7,8 @@ from scapy.packet import Packet
 
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.places import Placed
-from ibwire.registry.roles import PadCount
-from ibwire.registry.spec import Spec
+from ibwire.codec.roles import PadCount
+from ibwire.codec.spec import Spec
 from ibwire.scapy.carriers import TWINS, spec_of, twin_from
 from ibwire.scapy.fields import PAD
 

@@ -6,16 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-Ints = NDArray[Any]
+Ints = NDArray[np.integer[Any]]
+Floats = NDArray[np.floating[Any]]
+Records = NDArray[np.void]  # of a structured type
+Array = NDArray[Any]  # only where the type depends on a field
 Bools = NDArray[np.bool_]
 # All the rows, or these of them, in order.
-Rows = slice | Ints
+Rows = slice | Array
 
 
 class Column(NamedTuple):
     """Numbers; or, with a dictionary, indices into it. A row that is not valid holds a harmless value."""
 
-    values: Ints
+    values: Array
     valid: Bools | None = None
     dictionary: Sequence[Any] | None = None
 
@@ -27,7 +30,7 @@ class Column(NamedTuple):
         return Column(self.values[rows], None if self.valid is None else self.valid[rows], self.dictionary)
 
 
-def spread(values: Sequence[Any], which: Ints, *, as_numbers: bool = False) -> Column:
+def spread(values: Sequence[Any], which: Array, *, as_numbers: bool = False) -> Column:
     """The column whose row i is `values[which[i]]`; None is null."""
     valid = np.array([value is not None for value in values])[which] if None in values else None
     if as_numbers:
@@ -54,8 +57,8 @@ def merged(size: int, parts: Sequence[tuple[Rows, Column]]) -> Column:
 class Kinds(NamedTuple):
     """Rows sorted into kinds: the first row of each kind, and each row's kind."""
 
-    firsts: Ints
-    which: Ints
+    firsts: Array
+    which: Array
 
     def split(self) -> Iterator[Rows]:
         """The rows of each kind."""
@@ -68,7 +71,7 @@ class Kinds(NamedTuple):
             yield from np.split(order, np.cumsum(np.bincount(self.which))[:-1])
 
 
-def kinds(size: int, columns: Iterable[Ints]) -> Kinds:
+def kinds(size: int, columns: Iterable[Array]) -> Kinds:
     """Sort `size` rows, at least one, by their values in all of these columns."""
     key, span = np.zeros(size, np.int64), 1
     for column in columns:
@@ -90,7 +93,7 @@ def kinds(size: int, columns: Iterable[Ints]) -> Kinds:
     return Kinds(firsts, which)
 
 
-def _ranked(key: Ints, span: int) -> tuple[Ints, int]:
+def _ranked(key: Array, span: int) -> tuple[Array, int]:
     """Each key's rank among the distinct ones, and their number. A small span needs no sorting."""
     if span == 1:
         return key, 1

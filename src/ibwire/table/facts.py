@@ -9,12 +9,12 @@ import numpy as np
 
 from ibwire.capture.batch import LINKS
 from ibwire.codec.extents import Extents
-from ibwire.registry.catalogue import CRCS, SPECS
-from ibwire.registry.fields import Fact
-from ibwire.registry.forms import Unsigned
-from ibwire.table.columns import Column, Ints, merged, spread
+from ibwire.codec.fields import Fact
+from ibwire.codec.forms import Unsigned
+from ibwire.codec.registry import CRCS, SPECS
+from ibwire.table.checksums import checksum_status, crc_verdicts
+from ibwire.table.columns import Array, Column, merged, spread
 from ibwire.table.groups import Group
-from ibwire.table.seals import checksum_status, crc_verdicts
 
 if TYPE_CHECKING:
     from ibwire.table.table import Table
@@ -27,7 +27,7 @@ def fact_column(table: Table, fact: Fact) -> Column | None:
     return merged(len(table), parts) if parts else None
 
 
-def _since(origin: Callable[[Table], Ints | int]) -> Callable[[Table], Column]:
+def _since(origin: Callable[[Table], Array | int]) -> Callable[[Table], Column]:
     return lambda table: Column(table.batch.times_ns - origin(table), table.batch.has_time)
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ibwire.codec.fields import Field, ListView, View
+from ibwire.codec.forms import Numbers, Unsigned
 from ibwire.codec.places import Placed
-from ibwire.registry.fields import Field, ListView, View
-from ibwire.registry.forms import Numbers, Unsigned
 from ibwire.table.columns import Column, kinds
 from ibwire.table.groups import Frames
 

@@ -9,10 +9,10 @@ import numpy as np
 from ibwire.capture.batch import Batch
 from ibwire.codec.extents import Blocked, Extents, measure
 from ibwire.codec.places import Bits
+from ibwire.codec.registry import derived
 from ibwire.codec.stack import Stack
 from ibwire.codec.walk import Step
-from ibwire.registry.catalogue import derived
-from ibwire.table.columns import Ints, Kinds, Rows, kinds
+from ibwire.table.columns import Array, Kinds, Rows, kinds
 
 # Enough for RoCE v2 with a VLAN tag and a RETH; a deeper stack gathers again.
 _HEAD = 80
@@ -21,7 +21,7 @@ _MAX_KNOWN = 10_000
 T = TypeVar("T")
 
 
-def gather(batch: Batch, starts: Ints, width: int) -> Ints:
+def gather(batch: Batch, starts: Array, width: int) -> Array:
     """`width` bytes from each place, a row each. Past the end of a frame they mean nothing."""
     data = np.frombuffer(batch.data, np.uint8)
     if len(data) < width:
@@ -39,7 +39,7 @@ def gather(batch: Batch, starts: Ints, width: int) -> Ints:
 class Frames:
     """Some frames of a batch, with their first bytes side by side, where fields are cheap to read."""
 
-    def __init__(self, batch: Batch, rows: Ints) -> None:
+    def __init__(self, batch: Batch, rows: Array) -> None:
         self.batch, self.rows = batch, rows
         pick = slice(None) if len(rows) == len(batch) else rows
         self.starts, self.sizes, self.wire_lengths = batch.starts[pick], batch.sizes[pick], batch.wire_lengths[pick]
@@ -60,19 +60,19 @@ class Frames:
         start = int(self.starts[index])
         return bytes(self.batch.data[start : start + int(self.sizes[index])])
 
-    def octets(self, start: int, stop: int) -> Ints:
+    def octets(self, start: int, stop: int) -> Array:
         if stop > self._heads.shape[1]:
             self._heads = gather(self.batch, self.starts, -(-stop // _HEAD) * _HEAD)
         return self._heads[:, start:stop]
 
-    def words(self, start: int, stop: int) -> Iterator[Ints]:
+    def words(self, start: int, stop: int) -> Iterator[Array]:
         """These bytes as a few big-endian numbers, the widest first."""
         while start < stop:
             size = next(size for size in (8, 4, 2, 1) if size <= stop - start)
             yield self.octets(start, start + size).view(f">u{size}")[:, 0].astype(f"u{size}")
             start += size
 
-    def read(self, bits: Bits) -> Ints:
+    def read(self, bits: Bits) -> Array:
         """A field of up to 64 bits."""
         words = list(self.words(bits.start, bits.stop))
         value = words[-1] >> bits.shift if bits.shift else words[-1]
@@ -82,7 +82,7 @@ class Frames:
             shift += 8 * word.itemsize
         return value & bits.mask if bits.mask.bit_length() < shift else value
 
-    def kinds(self, offsets: Sequence[int], *more: Ints) -> Kinds:
+    def kinds(self, offsets: Sequence[int], *more: Array) -> Kinds:
         """Sort the frames by their bytes at these offsets, and by other columns."""
         return kinds(len(self), [*(self.octets(offset, offset + 1)[:, 0] for offset in offsets), *more])
 
@@ -91,9 +91,9 @@ class Answers(NamedTuple, Generic[T]):
     """An answer for each kind of frame, and each frame's kind."""
 
     values: list[T]
-    which: Ints
+    which: Array
 
-    def each(self, number: Callable[[T], int]) -> Ints:
+    def each(self, number: Callable[[T], int]) -> Array:
         """A number from each frame's answer."""
         return np.array(list(map(number, self.values)), np.int64)[self.which]
 
@@ -108,7 +108,7 @@ class Group:
         self.remembered: dict[Hashable, Any] = {}
 
     def answers(
-        self, question: Hashable, offsets: Sequence[int], more: Sequence[Ints], ask: Callable[[int], T]
+        self, question: Hashable, offsets: Sequence[int], more: Sequence[Array], ask: Callable[[int], T]
     ) -> Answers[T]:
         """What `ask` says of each frame, given that it reads only a frame's sizes, these bytes and these columns.
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from ibwire.capture.files import Reading
 from ibwire.errors import CaptureError
-from ibwire.files import Reading
 from ibwire.table.table import Table
 from ibwire.table.udp_ports import prove_roce_ports
 

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
+from ibwire.capture.file_sets import FileSet
+from ibwire.capture.files import parsed, reading_of
+from ibwire.capture.inputs import Sources, describe_unread, inputs_of, list_unread
+from ibwire.codec import registry
+from ibwire.codec.spec import Spec
 from ibwire.errors import CaptureWarning
-from ibwire.file_sets import FileSet
-from ibwire.files import parsed, reading_of
-from ibwire.inputs import Sources, describe_unread, inputs_of, list_unread
-from ibwire.registry import catalogue
-from ibwire.registry.spec import Spec
 from ibwire.table.lazy import lazy
 from ibwire.table.pipeline import first_rows, tables
 from ibwire.table.selection import selected
@@ -28,7 +28,7 @@ def scan(
     Only the columns that a query uses are decoded, and only for the rows that its filters keep. `fields`
     chooses and names the columns, by our names or Wireshark's. `filter` is a display filter.
     """
-    everything = sorted(catalogue.entries(), key=lambda entry: entry.group != "frame")
+    everything = sorted(registry.entries(), key=lambda entry: entry.group != "frame")
     schema = schema_of([entry.name for entry in everything] if fields is None else column_names(fields))
     wanted, udp_ports = parsed(filter), tuple(udp_ports)
     first, *others = inputs = inputs_of(source)
@@ -64,9 +64,9 @@ def column_names(names: Iterable[str]) -> list[str]:
 
 def _columns(name: str) -> list[str]:
     """A header or a part such as `icrc` stands for all its fields, and a name such as `ip.addr` for both."""
-    if facts := [fact.name for fact in catalogue.FACTS.values() if fact.group == name and name not in catalogue.SPECS]:
+    if facts := [fact.name for fact in registry.FACTS.values() if fact.group == name and name not in registry.SPECS]:
         return facts
-    named = catalogue.lookup(name)
+    named = registry.lookup(name)
     if specs := [thing for thing in named if isinstance(thing, Spec)]:
         return [member.name for spec in specs for member in spec.fields.values()]
     headers = {thing.name.partition(".")[0] for thing in named}

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
+from ibwire.codec import registry
+from ibwire.codec.fields import Entry
+from ibwire.codec.forms import Form, Nanoseconds, Numbers, Octets, Seconds, Unsigned
 from ibwire.errors import UnknownNameError
-from ibwire.registry import catalogue
-from ibwire.registry.fields import Entry
-from ibwire.registry.forms import Form, Nanoseconds, Numbers, Octets, Seconds, Unsigned
 from ibwire.table.columns import Column
 from ibwire.table.table import Table
 
@@ -17,11 +17,11 @@ _SECONDS = pl.Decimal(38, 9)
 _UNSIGNED = {8: pl.UInt8(), 16: pl.UInt16(), 32: pl.UInt32(), 64: pl.UInt64()}
 
 
-@catalogue.derived
+@registry.derived
 @cache
 def entry_of(name: str) -> Entry:
     """Of several fields with one Wireshark name, the widest."""
-    entries = [thing for thing in catalogue.lookup(name) if isinstance(thing, Entry)]
+    entries = [thing for thing in registry.lookup(name) if isinstance(thing, Entry)]
     if not entries:
         raise UnknownNameError(f"{name} is a header, and a column must be a field")
     return max(entries, key=lambda entry: entry.form.bits or 0)
@@ -48,7 +48,7 @@ def schema_of(names: Sequence[str]) -> pl.Schema:
 
 def is_listed(name: str) -> bool:
     """It is a field of a record that a packet may hold several of, so its column has them all."""
-    spec = catalogue.SPECS.get(entry_of(name).group)
+    spec = registry.SPECS.get(entry_of(name).group)
     return spec is not None and spec.repeats
 
 

@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from ibwire.capture.batch import LINKS, Batch
+from ibwire.capture.frames import Frame
+from ibwire.codec import registry
 from ibwire.codec.decoder import roce_on
+from ibwire.codec.fields import Entry, Fact, Field, View
+from ibwire.codec.spec import Spec
 from ibwire.codec.walk import first_step
-from ibwire.frames import Frame
-from ibwire.registry import catalogue
-from ibwire.registry.fields import Entry, Fact, Field, View
-from ibwire.registry.spec import Spec
-from ibwire.table.columns import Bools, Column, Ints, Rows, kinds, merged
+from ibwire.table.columns import Array, Bools, Column, Rows, kinds, merged
 from ibwire.table.facts import fact_column
 from ibwire.table.fields import field_column, view_column
 from ibwire.table.groups import Frames, Group, walk
@@ -34,7 +34,7 @@ class Table:
         first_ns: int | None = None,
         previous_ns: int | None = None,
         udp_ports: tuple[int, ...] = (),
-        rows: Ints | None = None,
+        rows: Array | None = None,
         file: str | None = None,
     ) -> None:
         """The times are those of the capture's first frame and of the one before this batch, if there are any."""
@@ -73,10 +73,10 @@ class Table:
         return {spec.name for group in self.groups for spec in group.stack.innermost}
 
     @cached_property
-    def previous_times(self) -> Ints:
+    def previous_times(self) -> Array:
         """For each row of the batch, the time of the last frame before it that had one."""
         times = np.concatenate([[self.previous_ns or 0], self.batch.times_ns[self.batch.has_time]])
-        result: Ints = times[np.cumsum(self.batch.has_time) - self.batch.has_time]
+        result: Array = times[np.cumsum(self.batch.has_time) - self.batch.has_time]
         return result
 
     def frame(self, row: int) -> Frame:
@@ -94,7 +94,7 @@ class Table:
     def occurrences(self, name: str) -> list[Column]:
         """The first occurrence in each frame, the second, and so on. A header's value is 1."""
         if name not in self._occurrences:
-            self._occurrences[name] = self._decode(catalogue.lookup(name)) if len(self) else []
+            self._occurrences[name] = self._decode(registry.lookup(name)) if len(self) else []
         return self._occurrences[name]
 
     def _decode(self, named: tuple[Entry | Spec, ...]) -> list[Column]:

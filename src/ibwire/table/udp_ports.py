@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ibwire.codec.udp_ports import add_bth, looks_like_bth
 from ibwire.headers.crcs import ICRC
-from ibwire.table.columns import Ints
+from ibwire.headers.udp_ports import add_bth, looks_like_bth
+from ibwire.table.checksums import compute_crcs, declared_ends, read_crcs
+from ibwire.table.columns import Array
 from ibwire.table.groups import Group
-from ibwire.table.seals import compute_crcs, declared_ends, read_crcs
 from ibwire.table.table import Table
 
 
@@ -26,10 +26,10 @@ def prove_roce_ports(table: Table) -> set[int]:
     return ports
 
 
-def find_possible_roce(group: Group) -> Ints:
+def find_possible_roce(group: Group) -> Array:
     """Return the batch rows of the undecoded UDP datagrams that start like a BTH."""
     frames, stack = group.frames, add_bth(group.stack)
     if group.blocked or not stack:
         return frames.rows[:0]
-    rows: Ints = frames.rows[(stack.size <= frames.sizes) & looks_like_bth(stack, frames.read)]
+    rows: Array = frames.rows[(stack.size <= frames.sizes) & looks_like_bth(stack, frames.read)]
     return rows

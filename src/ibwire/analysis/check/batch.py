@@ -9,16 +9,15 @@ import numpy as np
 from ibwire.analysis.check.fcs import FcsRows, check_fcs
 from ibwire.analysis.check.iwarp import find_iwarp
 from ibwire.analysis.check.report import CRCS
-from ibwire.codec.diagnosis import Rewrite, backwards, rewritable, times
-from ibwire.codec.judge import problems
+from ibwire.codec.crcs import Crc
 from ibwire.codec.places import Bits
-from ibwire.codec.rules import Problem
 from ibwire.headers import BTH, LACP, LLDP, PFC, UDP, Pause
 from ibwire.headers.crcs import ICRC
-from ibwire.registry.crcs import Crc
-from ibwire.table.columns import Ints, Kinds, kinds
+from ibwire.headers.icrc_errors import Rewrite, backwards, rewritable, times
+from ibwire.headers.rules import Problem, problems
+from ibwire.table.checksums import BAD, STATUSES, UNCHECKED, Verdicts, crc_verdicts, judged
+from ibwire.table.columns import Array, Kinds, kinds
 from ibwire.table.groups import Group
-from ibwire.table.seals import BAD, STATUSES, UNCHECKED, Verdicts, crc_verdicts, judged
 from ibwire.table.table import Table
 from ibwire.table.udp_ports import find_possible_roce
 
@@ -35,12 +34,12 @@ class Classified:
     examined: int = 0
     cut_after_bth: int = 0
     # A cause, its rows, and the link types or ports that it is about.
-    skipped: list[tuple[str, Ints, frozenset[str]]] = field(default_factory=list)
-    statuses: list[tuple[Crc, Ints]] = field(default_factory=list)
-    problems: list[tuple[Problem, Ints]] = field(default_factory=list)
-    rewritten: list[tuple[Rewrite, Ints]] = field(default_factory=list)
-    bad_icrcs: list[Ints] = field(default_factory=list)
-    bad_crcs: list[tuple[Crc, Ints]] = field(default_factory=list)
+    skipped: list[tuple[str, Array, frozenset[str]]] = field(default_factory=list)
+    statuses: list[tuple[Crc, Array]] = field(default_factory=list)
+    problems: list[tuple[Problem, Array]] = field(default_factory=list)
+    rewritten: list[tuple[Rewrite, Array]] = field(default_factory=list)
+    bad_icrcs: list[Array] = field(default_factory=list)
+    bad_crcs: list[tuple[Crc, Array]] = field(default_factory=list)
 
 
 def classify(table: Table) -> Classified:
@@ -60,7 +59,7 @@ def classify(table: Table) -> Classified:
     return result
 
 
-def _add_coverage(result: Classified, group: Group, found: list[tuple[Problem, Ints]]) -> None:
+def _add_coverage(result: Classified, group: Group, found: list[tuple[Problem, Array]]) -> None:
     frames, headers = group.frames, {spec.cls for spec in group.stack.innermost}
     if BTH in headers or headers & {Pause, PFC} or (group.stack.crcs and not group.blocked):
         result.examined += len(frames)
@@ -75,7 +74,7 @@ def _add_coverage(result: Classified, group: Group, found: list[tuple[Problem, I
             result.skipped.append(("udp_port", rows, frozenset(f"port {each}" for each in ports.tolist())))
 
 
-def _list_other_ports(table: Table, group: Group) -> Iterator[tuple[Problem, Ints]]:
+def _list_other_ports(table: Table, group: Group) -> Iterator[tuple[Problem, Array]]:
     if table.found_ports and (udp := next((each for each in group.stack.carriers if each.spec.cls is UDP), None)):
         ports = group.frames.read(udp.bits(udp.spec.fields["dst_port"]))
         for port in np.intersect1d(ports, table.found_ports).tolist():
@@ -83,11 +82,11 @@ def _list_other_ports(table: Table, group: Group) -> Iterator[tuple[Problem, Int
             yield Problem("capture.other_port", "info", message, str(port)), group.frames.rows[ports == port]
 
 
-def _split(rows: Ints, sorting: Kinds) -> Iterator[Ints]:
+def _split(rows: Array, sorting: Kinds) -> Iterator[Array]:
     return (rows[part] for part in sorting.split())
 
 
-def _problems(table: Table, group: Group) -> Iterator[tuple[Problem, Ints]]:
+def _problems(table: Table, group: Group) -> Iterator[tuple[Problem, Array]]:
     """Each sort of problem, as the first frame that has it has it, with all the frames that do."""
     rows = group.frames.rows
     found, which = judged(group, problems, lambda at: problems(table.frame(int(rows[at])).packet))
@@ -100,7 +99,7 @@ def _problems(table: Table, group: Group) -> Iterator[tuple[Problem, Ints]]:
         yield by_kind[which[has_it[0]]], rows[has_it]
 
 
-def _sort_bad(result: Classified, group: Group, crc: Crc, verdicts: Verdicts, bad: Ints) -> None:
+def _sort_bad(result: Classified, group: Group, crc: Crc, verdicts: Verdicts, bad: Array) -> None:
     frames, found, expected = group.frames.take(bad), verdicts.value.values[bad], verdicts.expected.values[bad]
     if crc is not ICRC:
         is_swapped = found.byteswap() >> 8 * (4 - crc.size) == expected
@@ -122,7 +121,7 @@ def _sort_bad(result: Classified, group: Group, crc: Crc, verdicts: Verdicts, ba
     result.bad_icrcs.append(frames.rows[unexplained])
 
 
-def _flipped(bits: Bits, at: Ints, syndromes: Ints) -> Ints:
+def _flipped(bits: Bits, at: Array, syndromes: Array) -> Array:
     """The bits of this field whose change gives each syndrome, or 0; as `diagnosis.changed_field`."""
     firsts, which = kinds(len(at), [at, syndromes])
     places, place = np.unique(at[firsts], return_inverse=True)

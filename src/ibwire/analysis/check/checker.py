@@ -11,15 +11,15 @@ from ibwire.analysis.check.report import CRCS, CheckReport, Counts
 from ibwire.analysis.check.rewrites import Rewrites
 from ibwire.analysis.citations import all_cited
 from ibwire.analysis.coverage import Skips
+from ibwire.capture.file_sets import FileSet
+from ibwire.codec.crcs import Crc
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.diagnosis import find_mistake, swap
-from ibwire.codec.rules import Problem, Severity
-from ibwire.file_sets import FileSet
-from ibwire.findings import EVIDENCE, Finding, Tally, worst_first
+from ibwire.findings import EVIDENCE, Finding, Severity, Tally, worst_first
 from ibwire.headers.crcs import ICRC, LPCRC
-from ibwire.registry.crcs import Crc
-from ibwire.table.columns import Ints
-from ibwire.table.seals import STATUSES
+from ibwire.headers.icrc_errors import find_mistake, swap
+from ibwire.headers.rules import Problem
+from ibwire.table.checksums import STATUSES
+from ibwire.table.columns import Array
 from ibwire.units import counted
 
 # The search for a sender's mistake takes a fraction of a millisecond, so only this many packets get it.
@@ -54,7 +54,7 @@ class Checker:
         def packet(row: int) -> DecodedPacket:
             return table.frame(int(row)).packet
 
-        def evidence(rows: Ints) -> tuple[list[int], int]:
+        def evidence(rows: Array) -> tuple[list[int], int]:
             return [first + row for row in rows[:EVIDENCE].tolist()], len(rows)
 
         self.frames += len(table)

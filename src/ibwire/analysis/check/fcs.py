@@ -11,9 +11,9 @@ from ibwire.capture.batch.frames import LINK_CODES
 from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, HAS_FCS
 from ibwire.codec.patcher import FCS_SIZE
 from ibwire.findings import EVIDENCE, Finding, Tally
-from ibwire.table.columns import Ints
+from ibwire.table.checksums import declared_ends
+from ibwire.table.columns import Array
 from ibwire.table.groups import gather
-from ibwire.table.seals import declared_ends
 from ibwire.table.table import Table
 
 MIN_FRAME_SIZE = 60  # without the FCS; a shorter packet is padded
@@ -24,11 +24,11 @@ GOOD_RESIDUE = 0x2144DF1C  # the CRC of any frame that ends in its own
 class FcsRows(NamedTuple):
     """Rows of a batch, by what their last four bytes and their flags say."""
 
-    good: Ints
-    wrong: Ints
-    flagged: Ints
+    good: Array
+    wrong: Array
+    flagged: Array
     # Four bytes follow the packet, and are not its FCS. The file does not say that it stores one.
-    suspect: Ints
+    suspect: Array
 
 
 def check_fcs(table: Table) -> FcsRows:
@@ -60,7 +60,7 @@ class FcsErrors:
         self._suspect: dict[int, Tally] = defaultdict(Tally)
 
     def add(self, table: Table, rows: FcsRows) -> None:
-        def count(tally: Tally, rows: Ints) -> None:
+        def count(tally: Tally, rows: Array) -> None:
             tally.add((table.batch.first_number + rows[:EVIDENCE]).tolist(), len(rows))
 
         interfaces = table.batch.interfaces

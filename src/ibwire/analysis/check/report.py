@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ibwire.analysis.coverage import Coverage
-from ibwire.file_sets import CaptureFile
+from ibwire.capture.file_sets import CaptureFile
 from ibwire.findings import Finding
 from ibwire.headers.crcs import ICRC, LPCRC, VCRC
 

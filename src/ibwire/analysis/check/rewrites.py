@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from ibwire.codec.diagnosis import Rewrite
 from ibwire.findings import Finding, Tally
+from ibwire.headers.icrc_errors import Rewrite
 from ibwire.units import counted
 
 # So many different rewrites of one field cannot be chance, so the rest need not be told apart.

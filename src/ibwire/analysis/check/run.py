@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from ibwire.analysis.check.batch import classify
 from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.check.report import CheckReport
-from ibwire.cluster import Cluster
-from ibwire.file_sets import FileSet
-from ibwire.inputs import Sources, inputs_of
+from ibwire.capture.file_sets import FileSet
+from ibwire.capture.inputs import Sources, inputs_of
+from ibwire.table.cluster import Cluster
 from ibwire.table.pipeline import in_parallel, tables
 from ibwire.table.table import Table
 

@@ -8,9 +8,9 @@ from typing import IO, NamedTuple
 from ibwire.analysis.diff.fields import is_cut, packet_parts, packet_verdicts
 from ibwire.analysis.diff.flows import FlowTable
 from ibwire.analysis.diff.ignoring import Ignored, mask_headers
+from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
 from ibwire.codec.decoder import DecodedPacket, decode
-from ibwire.frames import Frame
 
 
 class NumberedPacket(NamedTuple):

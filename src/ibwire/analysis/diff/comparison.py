@@ -11,8 +11,8 @@ from ibwire.analysis.diff.ignoring import ORDER, Ignored
 from ibwire.analysis.diff.mapping import Mismatch, check_identifiers, check_memory
 from ibwire.analysis.diff.pairing import Pairing
 from ibwire.analysis.diff.sequences import check_sequences
+from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.registry import catalogue
 
 Kind = Literal["changed", "moved", "only_a", "only_b"]
 
@@ -86,7 +86,7 @@ class Comparison:
 def _describe(mismatch: Mismatch, a: DecodedPacket, b: DecodedPacket) -> Change:
     _, name, depth, expected = mismatch
     group, _, attribute = name.partition(".")
-    member = catalogue.SPECS[group].fields[attribute]
+    member = registry.SPECS[group].fields[attribute]
     if isinstance(expected, bytes) and member.form.bits:
         # An IPv4 address is mapped as its GID.
         expected = expected[-member.form.bits // 8 :]

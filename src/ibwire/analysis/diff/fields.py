@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ibwire.analysis.diff.ignoring import Ignored, mask_cut_header, mask_headers
+from ibwire.codec.crcs import Verdict
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.patcher import has_good_fcs
+from ibwire.codec.roles import NextHeader
 from ibwire.codec.stack import Stack
-from ibwire.registry.crcs import Verdict
-from ibwire.registry.roles import NextHeader
 
 
 class Change(NamedTuple):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ibwire.analysis.diff.alignment import Pair, align, align_unless_chance
 from ibwire.analysis.diff.capture import IndexedCapture
 from ibwire.analysis.diff.flows import ABSENT, Flow, psn_distance
-from ibwire.craft.segments import PSNS
+from ibwire.transport.segments import PSNS
 
 
 class _Packets(NamedTuple):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ibwire.analysis.diff.capture import IndexedCapture
 from ibwire.analysis.diff.flows import ABSENT, Flow
 from ibwire.analysis.diff.identifiers import COMM_ID, QPN, Identifier
-from ibwire.craft.segments import PSNS
+from ibwire.transport.segments import PSNS
 
 # How many packets of a flow are looked at to judge similarity, and how many flows are tried from each index entry.
 _SAMPLE, _CANDIDATES = 64, 16

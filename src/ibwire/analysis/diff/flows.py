@@ -10,9 +10,9 @@ from typing import Literal
 
 from ibwire.analysis.diff.identifiers import COMM_ID, QPN, Addressing, Identifier, addressing_key, read_addressing
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.craft.segments import PSNS
 from ibwire.headers import BTH, Opcode, Service
 from ibwire.headers.operations import OPERATIONS, service_of
+from ibwire.transport.segments import PSNS
 
 Role = Literal["request", "response", "datagram", "cnp", "management", "other"]
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from ibwire.analysis.diff.fields import header_depths
 from ibwire.analysis.diff.ignoring import field_mask
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.fields import Field
+from ibwire.codec.forms import IpAddress
+from ibwire.codec.privacy import Host, Key
 from ibwire.codec.stack import Stack
 from ibwire.headers.extensions import MANAGEMENT_Q_KEY, Q_KEYS
 from ibwire.headers.transport import MULTICAST_QP
-from ibwire.registry.fields import Field
-from ibwire.registry.forms import IpAddress
-from ibwire.registry.privacy import Host, Key
 from ibwire.values import GID
 
 QPN, COMM_ID = "qpn", "comm_id"

@@ -5,15 +5,15 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.fields import Field, View
+from ibwire.codec.forms import Unsigned
 from ibwire.codec.places import Placed
+from ibwire.codec.roles import Checksum
+from ibwire.codec.spec import Spec
 from ibwire.codec.stack import Stack
 from ibwire.errors import UnknownNameError
-from ibwire.registry import catalogue
-from ibwire.registry.fields import Field, View
-from ibwire.registry.forms import Unsigned
-from ibwire.registry.roles import Checksum
-from ibwire.registry.spec import Spec
 
 ORDER = "order"
 _RUN = "run"
@@ -36,7 +36,7 @@ def parse_ignored(words: Iterable[str]) -> Ignored:
     names = frozenset(each for each in named if isinstance(each, str))
     per_run = set()
     if _RUN in words:
-        per_run = {"aeth.msn", *(each.name for each in catalogue.entries() if isinstance(each, Field) and each.per_run)}
+        per_run = {"aeth.msn", *(each.name for each in registry.entries() if isinstance(each, Field) and each.per_run)}
     return Ignored(names | per_run, frozenset(per_run - names), tuple(each for each in named if isinstance(each, View)))
 
 
@@ -44,13 +44,13 @@ def _resolve(word: str) -> Iterator[str | View]:
     if word in _PARTS:
         yield f"{word}.data"
         return
-    if word == ORDER or word in catalogue.CRCS:
+    if word == ORDER or word in registry.CRCS:
         yield word
         return
     try:
-        entries = catalogue.lookup(word)
+        entries = registry.lookup(word)
     except UnknownNameError as error:
-        hint = catalogue.no_such("field", word, [_RUN, ORDER, *_PARTS, *catalogue.CRCS])
+        hint = registry.no_such("field", word, [_RUN, ORDER, *_PARTS, *registry.CRCS])
         raise UnknownNameError(hint if hint.endswith("?") and "." not in word else str(error)) from None
     for entry in entries:
         if isinstance(entry, Spec):
@@ -58,7 +58,7 @@ def _resolve(word: str) -> Iterator[str | View]:
         elif isinstance(entry, View):
             yield entry
         else:
-            yield entry.group if entry.group in catalogue.CRCS else entry.name.removesuffix("_status")
+            yield entry.group if entry.group in registry.CRCS else entry.name.removesuffix("_status")
 
 
 def mask_headers(packet: DecodedPacket, ignored: Ignored) -> bytes:

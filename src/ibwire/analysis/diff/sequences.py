@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from ibwire.analysis.diff.flows import ABSENT, Flow, FlowTable, psn_distance
 from ibwire.analysis.diff.mapping import Mismatch
 from ibwire.analysis.diff.pairing import Pairing
-from ibwire.craft.segments import MSNS, PSNS
+from ibwire.transport.segments import MSNS, PSNS
 
 
 def _find_steps(offsets: Sequence[int], expected: int) -> Iterator[tuple[int, int]]:

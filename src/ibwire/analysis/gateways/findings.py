@@ -4,9 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from ibwire.analysis.gateways.model import Gateway, Load, Move, Unanswered
 from ibwire.analysis.links.wording import and_others
-from ibwire.analysis.report import Diagnosis
-from ibwire.codec.rules import Severity
-from ibwire.findings import EVIDENCE
+from ibwire.findings import EVIDENCE, Diagnosis, Severity
 from ibwire.units import counted, format_duration
 
 _REQUESTS = {"arp": "ARP request", "neighbour": "neighbour solicitation", "path": "path query"}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ibwire.analysis.report import Diagnosis
+from ibwire.findings import Diagnosis
 
 Protocol = Literal["arp", "neighbour", "path"]
 Sign = Literal["guid_info", "lid", "interface", "trap"]

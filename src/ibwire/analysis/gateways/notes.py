@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.gateways.model import Protocol
-from ibwire.analysis.picking import has, mapped, numbers, stamps
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.headers import GUIDInfoRecord, ManagementClass, Method, PathRecord, RMPPType
 from ibwire.headers.host import LINK_ADDRESS_SIZE, NEIGHBOR_SOLICITATION
 from ibwire.headers.management.attributes import CLASSES
 from ibwire.headers.management.codes import RESPONSE
 from ibwire.headers.management.common import ACTIVE
+from ibwire.table.accessors import has, mapped, numbers, stamps
 from ibwire.table.columns import Bools, kinds
 from ibwire.table.table import Table
 from ibwire.values import LID, LinkAddress

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
 
 _SIZE = 1024
 
@@ -20,17 +20,17 @@ class Bins:
             self.values, self.width = np.concatenate([merged, np.full_like(merged, self._empty)]), 2 * self.width
 
     @property
-    def edges(self) -> Ints:
+    def edges(self) -> Array:
         """From the origin."""
         return np.arange(_SIZE + 1) * self.width
 
-    def add(self, times: Ints, values: Ints) -> None:
+    def add(self, times: Array, values: Array) -> None:
         """The times are in order."""
         if len(times):
             self.reach(int(times[-1]))
             self._merge.at(self.values, (times - self.origin) // self.width, values)
 
-    def cover(self, starts: Ints, lengths: Ints) -> None:
+    def cover(self, starts: Array, lengths: Array) -> None:
         """Add to each interval the time that these spans take of it. They are in order and do not overlap."""
         self.reach(int(starts[-1] + lengths[-1]))
         starts, edges = starts - self.origin, self.edges

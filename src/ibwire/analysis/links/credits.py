@@ -8,9 +8,9 @@ import numpy as np
 from ibwire.analysis.links.lane import NO_CREDIT, Lane
 from ibwire.analysis.links.notes import DATA, LanePackets
 from ibwire.analysis.links.wording import and_others, percent
-from ibwire.analysis.report import Diagnosis, Series
-from ibwire.findings import EVIDENCE
-from ibwire.table.columns import Ints, kinds
+from ibwire.analysis.report import Series
+from ibwire.findings import EVIDENCE, Diagnosis
+from ibwire.table.columns import Array, kinds
 from ibwire.units import counted, format_duration
 
 # Packets are judged this many at a time, with a view of those that follow, so batches have no bearing on it.
@@ -39,7 +39,7 @@ class Credit:
     gaps: int
 
 
-def _take(packets: LanePackets, rows: slice | Ints) -> LanePackets:
+def _take(packets: LanePackets, rows: slice | Array) -> LanePackets:
     return LanePackets(*(column[rows] for column in packets))
 
 

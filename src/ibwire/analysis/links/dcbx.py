@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.links.wording import and_others
-from ibwire.analysis.picking import has, stamps
-from ibwire.analysis.report import Diagnosis
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.findings import Diagnosis
 from ibwire.headers.flow_control import enabled
 from ibwire.headers.lldp import DCBX_TLVS
+from ibwire.table.accessors import has, stamps
 from ibwire.table.table import Table
 
 MOST_ANNOUNCERS = 4096

@@ -13,7 +13,7 @@ from ibwire.analysis.links.notes import DATA, LanePackets
 from ibwire.findings import EVIDENCE, Tally
 from ibwire.flow_control import _MODULUS, _WINDOW
 from ibwire.headers.flow_control import LinkOp
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 
 # Further past the limit than this is more likely a count that has wrapped unseen.
 _DEEPEST = _WINDOW // 2
@@ -38,29 +38,29 @@ class _State(NamedTuple):
     starved_since: tuple[int, int] | None = None
 
 
-def _ahead(limit: Ints, sent: Ints) -> Ints:
+def _ahead(limit: Array, sent: Array) -> Array:
     """`credit_on_hand`, for arrays."""
-    credit: Ints = _WINDOW - ((_WINDOW - limit + sent) & _MASK)
+    credit: Array = _WINDOW - ((_WINDOW - limit + sent) & _MASK)
     return credit
 
 
-def _latest(is_one: Bools) -> Ints:
+def _latest(is_one: Bools) -> Array:
     """For each row, the last such row up to it; or -1."""
     return np.maximum.accumulate(is_one * np.arange(1, len(is_one) + 1)) - 1
 
 
-def _next(is_one: Bools) -> Ints:
+def _next(is_one: Bools) -> Array:
     """For each row, the first such row after it; or the number of rows."""
     size = len(is_one)
     return np.append(np.flatnonzero(is_one), size).take(np.cumsum(is_one))
 
 
-def _at(values: Ints, rows: Ints, otherwise: int) -> Ints:
+def _at(values: Array, rows: Array, otherwise: int) -> Array:
     """`otherwise` is for the rows -1 and one past the end."""
     return np.concatenate([values, [otherwise]], dtype=values.dtype, casting="unsafe").take(rows)
 
 
-def _note(tally: Tally, frames: Ints) -> None:
+def _note(tally: Tally, frames: Array) -> None:
     if len(frames):
         tally.add(frames[:EVIDENCE].tolist(), len(frames))
 
@@ -155,7 +155,7 @@ class Lane:
             credit=int(credit[last]) if is_known[last] else None, starved_since=since
         )
 
-    def _measure(self, times: Ints, credit: Ints, is_known: Bools) -> None:
+    def _measure(self, times: Array, credit: Array, is_known: Bools) -> None:
         if self._state.credit is not None:
             self.durations[self._state.credit + _DEEPEST] += int(times[0]) - self._time
         if is_known.any():
@@ -164,7 +164,7 @@ class Lane:
             self.least = min(self.least, int(credit[is_known].min()))
             self.timeline.add(times[is_known], credit[is_known].astype(np.int64))
 
-    def _starve(self, frames: Ints, times: Ints, is_starved: Bools) -> tuple[int, int] | None:
+    def _starve(self, frames: Array, times: Array, is_starved: Bools) -> tuple[int, int] | None:
         """Count the spells without credit, and return the start of one that goes on."""
         since = self._state.starved_since
         was_starved = _before(is_starved, since is not None)
@@ -182,5 +182,5 @@ class Lane:
         return (int(firsts[-1]), int(starts[-1])) if is_starved[-1] else None
 
 
-def _before(values: Ints, first: int) -> Ints:
+def _before(values: Array, first: int) -> Array:
     return np.concatenate([[first], values[:-1]], dtype=values.dtype, casting="unsafe")

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.links.dcbx import Announcement, announcements
-from ibwire.analysis.picking import has, mapped, numbers, stamps
 from ibwire.flow_control import blocks
 from ibwire.headers.crcs import VCRC
 from ibwire.headers.flow_control import PRIORITIES, LinkOp
 from ibwire.headers.routing import LRH, MANAGEMENT_VL
-from ibwire.table.columns import Ints
-from ibwire.table.seals import BAD
+from ibwire.table.accessors import has, mapped, numbers, stamps
+from ibwire.table.checksums import BAD
+from ibwire.table.columns import Array
 from ibwire.table.table import Table
 
 # The op of a data packet, and the priority of a PAUSE frame.
@@ -26,25 +26,25 @@ _COSTS = np.array(
 class LanePackets(NamedTuple):
     """Link packets, and the data packets between them."""
 
-    frames: Ints
-    times: Ints
-    ports: Ints
-    vls: Ints
-    ops: Ints
+    frames: Array
+    times: Array
+    ports: Array
+    vls: Array
+    ops: Array
     # A link packet's FCTBS, or what a data packet costs.
-    blocks: Ints
-    limits: Ints
+    blocks: Array
+    limits: Array
 
 
 class PauseOrders(NamedTuple):
     """A row for each priority that a frame speaks of."""
 
-    frames: Ints
-    times: Ints
-    ports: Ints
-    senders: Ints
-    priorities: Ints
-    quanta: Ints
+    frames: Array
+    times: Array
+    ports: Array
+    senders: Array
+    priorities: Array
+    quanta: Array
 
 
 class LinkNotes(NamedTuple):

@@ -8,11 +8,10 @@ import numpy as np
 from ibwire.analysis.links.bins import Bins
 from ibwire.analysis.links.notes import WHOLE_LINK, PauseOrders
 from ibwire.analysis.links.wording import and_others, percent
-from ibwire.analysis.report import Diagnosis, Series
-from ibwire.codec.rules import Severity
-from ibwire.findings import EVIDENCE
+from ibwire.analysis.report import Series
+from ibwire.findings import EVIDENCE, Diagnosis, Severity
 from ibwire.flow_control import pause_ns
-from ibwire.table.columns import Ints, kinds
+from ibwire.table.columns import Array, kinds
 from ibwire.units import counted, format_duration, format_rate
 
 MOST_SENDERS = 4096
@@ -57,10 +56,10 @@ class _Timer:
     def __init__(self, rate: int) -> None:
         self.rate, self.paused_ns, self.longest, self._open = rate, 0, _Spell(), _Spell()
 
-    def run(self, frames: Ints, quanta: Ints, gaps: Ints) -> Ints:
+    def run(self, frames: Array, quanta: Array, gaps: Array) -> Array:
         """How long each frame paused it, given the time to the next."""
         asked = np.rint(quanta * pause_ns(1, self.rate)).astype(np.int64)
-        paused: Ints = np.minimum(asked, gaps)
+        paused: Array = np.minimum(asked, gaps)
         self.paused_ns += int(paused.sum())
         goes_on = (quanta > 0) & (asked >= gaps)
         starts = np.flatnonzero(np.append(True, ~goes_on[:-1]))
@@ -92,7 +91,7 @@ class _Sender:
     def subject(self) -> str:
         return "the whole link" if self.priority is None else f"priority {self.priority}"
 
-    def see(self, frames: Ints, times: Ints, quanta: Ints) -> None:
+    def see(self, frames: Array, times: Array, quanta: Array) -> None:
         pausing = frames[quanta > 0]
         self.evidence += pausing[: EVIDENCE - len(self.evidence)].tolist()
         self.frames += len(pausing)
@@ -100,7 +99,7 @@ class _Sender:
         self.quanta += int(quanta.sum())
         self._run(np.stack([frames, times, quanta]))
 
-    def _run(self, rows: Ints) -> None:
+    def _run(self, rows: Array) -> None:
         rows = np.hstack([self._last, rows])
         np.maximum.accumulate(rows[1], out=rows[1])
         (frames, times, quanta), gaps, self._last = rows[:, :-1], np.diff(rows[1]), rows[:, -1:].copy()

@@ -6,7 +6,8 @@ from ibwire.analysis.links.credits import MOST_LANES, Credit, CreditWatcher
 from ibwire.analysis.links.dcbx import DCBX, MOST_ANNOUNCERS, DCBXWatcher
 from ibwire.analysis.links.notes import LinkNotes
 from ibwire.analysis.links.pauses import MOST_SENDERS, Pauses, PauseWatcher
-from ibwire.analysis.report import Diagnosis, Series
+from ibwire.analysis.report import Series
+from ibwire.findings import Diagnosis
 
 _CHARTS = 12
 

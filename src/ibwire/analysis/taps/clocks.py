@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.taps.matching import matched
-from ibwire.file_sets import CaptureFile
-from ibwire.table.columns import Ints
+from ibwire.capture.file_sets import CaptureFile
+from ibwire.table.columns import Array
 
 
 class Period(NamedTuple):
@@ -34,14 +34,14 @@ class Timeline(NamedTuple):
     """A packet's time counts from its own tap's first frame, and its tap is known by its frame's number."""
 
     # The number of the first frame of each tap but the first.
-    starts: Ints
+    starts: Array
     # When each tap's first frame was, from the earliest of them; and how long it ran.
     shifts: Sequence[int]
     spans: Sequence[int]
     # The times that each tap lacks because a file is damaged, as pairs that count from its first frame.
     holes: Sequence[Sequence[tuple[int, int]]]
 
-    def tap_of(self, frames: Ints) -> Ints:
+    def tap_of(self, frames: Array) -> Array:
         return np.searchsorted(self.starts, frames, "right")
 
     def period(self, tap: int) -> Period:
@@ -54,7 +54,7 @@ class Timeline(NamedTuple):
     def duration_ns(self) -> int:
         return max(shift + span for shift, span in zip(self.shifts, self.spans, strict=True))
 
-    def views(self, packets: Ints) -> Iterator[tuple[int, Ints]]:
+    def views(self, packets: Array) -> Iterator[tuple[int, Array]]:
         """Each tap that has any of these packets, with those in order and on the one timeline."""
         order = np.argsort(packets["frame"], kind="stable")
         for tap, rows in enumerate(np.split(order, np.searchsorted(packets["frame"][order], self.starts))):
@@ -73,7 +73,7 @@ class Lag(NamedTuple):
     ns: int
 
 
-def lags_in(packets: Ints, handshakes: Ints, timeline: Timeline) -> list[Lag]:
+def lags_in(packets: Array, handshakes: Array, timeline: Timeline) -> list[Lag]:
     lags = []
     for (one, ours), (other, theirs) in combinations(timeline.views(packets), 2):
         near, far = matched(ours, theirs, is_lined_up=False)

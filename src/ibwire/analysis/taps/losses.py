@@ -9,9 +9,9 @@ from ibwire.analysis.taps.clocks import Period
 from ibwire.analysis.taps.matching import Side, interpolated, neighbours
 from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, distance, pick, rows_where, total
-from ibwire.craft.segments import PSNS
 from ibwire.headers.operations import service_of
-from ibwire.table.columns import Bools, Ints, kinds
+from ibwire.table.columns import Array, Bools, kinds
+from ibwire.transport.segments import PSNS
 
 MOST_LISTED = 10_000
 # The times say which tap is first if, of at least this many packets, this share agrees.
@@ -35,7 +35,7 @@ class Crossing(NamedTuple):
     resent: int
     missed_by_other: int
     unjudged: int
-    lost_packets: Ints
+    lost_packets: Array
 
 
 def crossings(near: Side, far: Side, taps: tuple[int, int], period: Period, is_excused: Bools) -> Iterator[Crossing]:
@@ -59,7 +59,7 @@ def crossings(near: Side, far: Side, taps: tuple[int, int], period: Period, is_e
         yield Crossing(src, dst, *taps, int(order[first]), passed, lost, resent, missed, unjudged, listed)
 
 
-def _order(near: Side, far: Side) -> Ints:
+def _order(near: Side, far: Side) -> Array:
     """The clocks' offset adds to the delays of both directions. The way between the taps adds only to one."""
     time, delays, is_back = near.packets["time"], near.delays(far), near.way % 2 == 1
     votes = np.zeros(len(time), np.int64)
@@ -74,7 +74,7 @@ def _order(near: Side, far: Side) -> Ints:
     size = near.hosts.max() + 1
     witnesses, balance = total(near.hosts[is_witness], size), total(near.hosts, size, votes)
     is_clear = (witnesses >= _WITNESSES) & (np.abs(balance) >= (2 * _AGREEMENT - 1) * witnesses)
-    result: Ints = (np.sign(balance) * is_clear)[near.hosts] * np.where(is_back, -1, 1)
+    result: Array = (np.sign(balance) * is_clear)[near.hosts] * np.where(is_back, -1, 1)
     return result
 
 
@@ -90,7 +90,7 @@ def _are_missing(near: Side, far: Side, period: Period) -> Bools:
     return result
 
 
-def _fates(near: Side, far: Side, rows: Ints) -> tuple[Bools, Bools]:
+def _fates(near: Side, far: Side, rows: Array) -> tuple[Bools, Bools]:
     """Which of these reliable packets were sent again; and which were sent only once, and are known to have arrived."""
     only_far = ~far.is_matched
     flow, way, psn, opcode, syndrome = (
@@ -105,12 +105,12 @@ def _fates(near: Side, far: Side, rows: Ints) -> tuple[Bools, Bools]:
     kind = is_response + 2 * opcodes.IS_CNP[opcode]
     stream = 3 * flow + kind
 
-    def is_only_one(groups: Ints) -> Bools:
+    def is_only_one(groups: Array) -> Bools:
         uses = kinds(len(groups), [groups * PSNS + psn]).which
         result: Bools = total(uses, len(groups))[uses[rows]] == 1
         return result
 
-    def is_followed(groups: Ints, wanted: Ints, is_sign: Bools, reach: range) -> Bools:
+    def is_followed(groups: Array, wanted: Array, is_sign: Bools, reach: range) -> Bools:
         """The wanted group has such a packet, with a PSN that far ahead."""
         signs, found = np.unique(groups[is_sign] * PSNS + psn[is_sign]), np.zeros(len(rows), bool)
         for start in ((psn[rows] + reach.start) % PSNS, 0):

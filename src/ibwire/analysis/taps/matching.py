@@ -19,8 +19,8 @@ from ibwire.analysis.transport.arrays import (
     total,
 )
 from ibwire.analysis.transport.packets import NO_EXTENSION
-from ibwire.craft.segments import PSNS
-from ibwire.table.columns import Bools, Ints, kinds
+from ibwire.table.columns import Array, Bools, kinds
+from ibwire.transport.segments import PSNS
 
 # A packet may be seen this far from when it is expected, besides what the others' delays vary by.
 _SLACK_NS, _CNP_SLACK_NS = 10**6, 10**4
@@ -30,25 +30,25 @@ _ROUNDS = 8
 class Side(NamedTuple):
     """One tap's packets, in order, set against the other's."""
 
-    packets: Ints
+    packets: Array
     # The row of each at the other tap, or NONE.
-    partner: Ints
+    partner: Array
     # Numbers, alike on both sides, for its two hosts; for them and its direction; and for that and its QP.
-    hosts: Ints
-    way: Ints
-    flow: Ints
+    hosts: Array
+    way: Array
+    flow: Array
 
     @property
     def is_matched(self) -> Bools:
         result: Bools = self.partner != NONE
         return result
 
-    def delays(self, other: "Side") -> Ints:
+    def delays(self, other: "Side") -> Array:
         """How much later the other tap saw each packet, by the two clocks. It means nothing where it did not."""
-        result: Ints = other.packets["time"][self.partner] - self.packets["time"]
+        result: Array = other.packets["time"][self.partner] - self.packets["time"]
         return result
 
-    def expected(self, other: "Side") -> tuple[Ints, Ints]:
+    def expected(self, other: "Side") -> tuple[Array, Array]:
         """When the other tap should have seen each packet, to judge by its neighbours; and give or take how much."""
         time, delays, known = self.packets["time"], self.delays(other), self.is_matched
         delay, has_any = interpolated(self.way, known, time, delays)
@@ -57,7 +57,7 @@ class Side(NamedTuple):
         return time + delay, (greatest(groups, size, raised) - least(groups, size, raised))[self.hosts]
 
 
-def neighbours(groups: Ints, is_known: Bools) -> tuple[Ints, Ints]:
+def neighbours(groups: Array, is_known: Bools) -> tuple[Array, Array]:
     """For each row, the known rows of its group that are nearest before and after it, itself included; or NONE."""
     order, found = grouping_order(groups), []
     for rows in (order, order[::-1]):
@@ -67,7 +67,7 @@ def neighbours(groups: Ints, is_known: Bools) -> tuple[Ints, Ints]:
     return found[0], found[1]
 
 
-def interpolated(groups: Ints, is_known: Bools, time: Ints, values: Ints) -> tuple[Ints, Bools]:
+def interpolated(groups: Array, is_known: Bools, time: Array, values: Array) -> tuple[Array, Bools]:
     """Each row's value, from the known rows of its group around it. It is 0, and False, where there are none."""
     before, after = neighbours(groups, is_known)
     before, after = np.where(before == NONE, after, before), np.where(after == NONE, before, after)
@@ -76,7 +76,7 @@ def interpolated(groups: Ints, is_known: Bools, time: Ints, values: Ints) -> tup
     return value * (before != NONE), before != NONE
 
 
-def matched(ours: Ints, theirs: Ints, *, is_lined_up: bool = True) -> tuple[Side, Side]:
+def matched(ours: Array, theirs: Array, *, is_lined_up: bool = True) -> tuple[Side, Side]:
     """Neither may be empty. Until the clocks are lined up, it matches what is sure, or else the first of a kind."""
     count, both = len(ours), np.concatenate([ours, theirs])
     src, dst, opcode = both["src"], both["dst"], both["opcode"].copy()
@@ -96,7 +96,7 @@ def matched(ours: Ints, theirs: Ints, *, is_lined_up: bool = True) -> tuple[Side
             Side(theirs, partner[count:], hosts[count:], way[count:], flow[count:]),
         )
 
-    def join(one: Ints, other: Ints) -> None:
+    def join(one: Array, other: Array) -> None:
         partner[one], partner[other] = other, one
 
     order = np.argsort(keys, kind="stable")
@@ -129,8 +129,8 @@ def matched(ours: Ints, theirs: Ints, *, is_lined_up: bool = True) -> tuple[Side
 
 
 def _in_order(
-    rows: Ints, count: int, stream: Ints, partner: Ints, keys: Ints, time: Ints, noise: Ints
-) -> list[tuple[Ints, Ints]]:
+    rows: Array, count: int, stream: Array, partner: Array, keys: Array, time: Array, noise: Array
+) -> list[tuple[Array, Array]]:
     """Our `count` packets come first in each array, and then theirs."""
     is_theirs = np.arange(len(stream)) >= count
     before, after = (each[rows] for each in neighbours(2 * stream + is_theirs, partner != NONE))

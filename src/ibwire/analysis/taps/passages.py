@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ibwire.analysis.report import Diagnosis, LostPacket, Passage, Tap, address_text
+from ibwire.analysis.report import LostPacket, Passage, Tap, address_text
 from ibwire.analysis.taps.losses import MOST_LISTED, Crossing
 from ibwire.analysis.transport.addresses import Addresses
-from ibwire.findings import EVIDENCE
+from ibwire.findings import EVIDENCE, Diagnosis
 from ibwire.headers.operations import label
 from ibwire.units import counted
 

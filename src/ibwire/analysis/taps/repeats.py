@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.transport.arrays import changes, following, latest, previous, rows_where, total
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 
 # Of the other tap's packets of its kind, a packet is tried with this many on each side of its time.
 _NEAREST = 4
@@ -23,16 +23,16 @@ Pairs = list[tuple[int, int]]
 class Repeats(NamedTuple):
     """Of one tap, by stretch and in order. A stretch ends at sure matches, and has one number at both taps."""
 
-    rows: Ints
-    stretch: Ints
-    keys: Ints
+    rows: Array
+    stretch: Array
+    keys: Array
     # By the second tap's clock.
-    time: Ints
+    time: Array
 
 
 def in_order(
-    ours: Repeats, theirs: Repeats, is_head: Bools, is_tail: Bools, noise: Ints
-) -> Iterator[tuple[Ints, Ints]]:
+    ours: Repeats, theirs: Repeats, is_head: Bools, is_tail: Bools, noise: Array
+) -> Iterator[tuple[Array, Array]]:
     """Rows that belong together. The last three are by stretch: no sure match comes before it; none after; and how
     much its times may be out."""
     sizes = [total(each.stretch, len(noise)) for each in (ours, theirs)]
@@ -94,7 +94,7 @@ def _fullest(keys: Sequence[int], other_keys: Sequence[int], times: Sequence[int
     return pairs
 
 
-def closest(keys: Ints, is_ours: Bools, time: Ints, reach: Ints) -> Ints:
+def closest(keys: Array, is_ours: Bools, time: Array, reach: Array) -> Array:
     """For what keeps no order. The places at which a row and the next are of one kind, of both taps, and nearer
     than any rival."""
     never, gaps = np.iinfo(np.int64).max, np.diff(time)

@@ -12,17 +12,17 @@ from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, pick, rows_where, total
 from ibwire.analysis.transport.examination import Brief, Examination, copied_frames, examined
 from ibwire.analysis.transport.packets import MARKED, NO_EXTENSION, PACKET, opaque
-from ibwire.table.columns import Bools, Ints, kinds
+from ibwire.table.columns import Array, Bools, kinds
 
 # Half of the frames are copies where each packet is seen twice, and fewer if the sniffer drops some.
 _DOUBLED = 0.3
 
 
 def examined_at_taps(
-    packets: Ints, handshakes: Ints, brief: Brief, timeline: Timeline
+    packets: Array, handshakes: Array, brief: Brief, timeline: Timeline
 ) -> tuple[Examination, list[Crossing]]:
     """The first tap that has a packet gives its frame and its time."""
-    views, excused, found = dict[int, Ints](), dict[int, Bools](), list[Crossing]()
+    views, excused, found = dict[int, Array](), dict[int, Bools](), list[Crossing]()
     merged = np.zeros(0, PACKET)
     for tap, view in timeline.views(packets):
         view, excused[tap] = _without_copies(view, handshakes[timeline.tap_of(handshakes["frame"]) == tap])
@@ -39,7 +39,7 @@ def examined_at_taps(
     return _with_frames(examined(merged, handshakes, brief), lambda numbers: pick(frames, numbers)), found
 
 
-def _without_copies(view: Ints, handshakes: Ints) -> tuple[Ints, Bools]:
+def _without_copies(view: Array, handshakes: Array) -> tuple[Array, Bools]:
     """Drops the copies of a direction that the tap sees twice. Also says which of the rest the other tap need not have.
 
     A few apparent copies stay, since a coarse clock makes them of real repeats, which the other tap will have too.
@@ -52,7 +52,7 @@ def _without_copies(view: Ints, handshakes: Ints) -> tuple[Ints, Bools]:
     return view.compress(kept), (is_copy | (is_doubled & opcodes.IS_CNP[view["opcode"]]))[kept]
 
 
-def _merged(near: Side, far: Side) -> Ints:
+def _merged(near: Side, far: Side) -> Array:
     """What only the far tap has goes where its time says, but never past its neighbours to the same QP."""
     extra = rows_where(~far.is_matched)
     added = far.packets.take(extra)
@@ -70,12 +70,12 @@ def _merged(near: Side, far: Side) -> Ints:
     return np.insert(opaque(kept), places, opaque(added)).view(PACKET)
 
 
-def _once_each(handshakes: Ints) -> Ints:
+def _once_each(handshakes: Array) -> Array:
     facts = np.column_stack([handshakes[name] for name in ("address", "qpn", "first_psn")])
     return handshakes[np.sort(np.unique(facts, axis=0, return_index=True)[1])]
 
 
-def _renumber(packets: Ints, handshakes: Ints, timeline: Timeline) -> Ints:
+def _renumber(packets: Array, handshakes: Array, timeline: Timeline) -> Array:
     """The analysis takes frame numbers for the order of events. Give it such numbers, and return the frame of each."""
     order = np.argsort(packets["frame"])
     announcing = np.concatenate([handshakes["frame"], handshakes["reply"]])
@@ -95,7 +95,7 @@ def _renumber(packets: Ints, handshakes: Ints, timeline: Timeline) -> Ints:
     return frames[order]
 
 
-def _with_frames(found: Examination, frame_of: Callable[[Ints], Ints]) -> Examination:
+def _with_frames(found: Examination, frame_of: Callable[[Array], Array]) -> Examination:
     """Whatever holds a frame's number has a name that ends in "frame"."""
     for array in (found.connections, found.measures):
         for name in (name for name in array.dtype.names or () if name.endswith("frame")):

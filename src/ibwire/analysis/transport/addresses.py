@@ -8,7 +8,7 @@ import numpy as np
 from ibwire.codec.places import Placed
 from ibwire.codec.stack import Stack
 from ibwire.headers import GRH, LRH, IPv4
-from ibwire.table.columns import Ints, kinds
+from ibwire.table.columns import Array, kinds
 from ibwire.table.groups import Frames
 from ibwire.values import GID
 
@@ -17,7 +17,7 @@ _LID, _IPV4 = 1 << 62, 1 << 61
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
-def mixed(*columns: Ints) -> Ints:
+def mixed(*columns: Array) -> Array:
     """A 64-bit hash of each row."""
     state = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
@@ -26,7 +26,7 @@ def mixed(*columns: Ints) -> Ints:
     return state
 
 
-def lid_key(lid: Ints) -> Ints:
+def lid_key(lid: Array) -> Array:
     return lid.astype(np.int64) | _LID
 
 
@@ -63,7 +63,7 @@ class Addresses:
         keys = [key for key, own in self.gids.items() if own == str(gid)]
         return [*keys, int(gid.ip) | _IPV4] if isinstance(gid.ip, IPv4Address) else keys
 
-    def read_ends(self, frames: Frames, stack: Stack) -> list[Ints]:
+    def read_ends(self, frames: Frames, stack: Stack) -> list[Array]:
         """The keys of the source and the destination of these frames' BTH."""
         addressed = [placed for placed in stack.carriers if placed.spec.ends]
         placed, link = addressed[-1], addressed[0]
@@ -73,7 +73,7 @@ class Addresses:
         lids = _numbers(frames, link) if link.spec.cls is LRH and placed.spec.cls is GRH else [None, None]
         return [self._hashed(frames, placed, end, lid) for end, lid in zip(placed.spec.ends or (), lids, strict=True)]
 
-    def _hashed(self, frames: Frames, placed: Placed, name: str, lids: Ints | None) -> Ints:
+    def _hashed(self, frames: Frames, placed: Placed, name: str, lids: Array | None) -> Array:
         member = placed.spec.fields[name]
         bits = placed.bits(member)
         keys = (mixed(*frames.words(bits.start, bits.stop)) % np.uint64(_IPV4)).astype(np.int64)
@@ -87,5 +87,5 @@ class Addresses:
         return keys
 
 
-def _numbers(frames: Frames, placed: Placed) -> list[Ints]:
+def _numbers(frames: Frames, placed: Placed) -> list[Array]:
     return [frames.read(placed.bits(placed.spec.fields[name])) for name in placed.spec.ends or ()]

@@ -4,45 +4,45 @@ from typing import Any
 
 import numpy as np
 
-from ibwire.craft.segments import PSNS
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
+from ibwire.transport.segments import PSNS
 
 NONE = -1
 _INDEX_BITS = 32
 
 
-def rows_where(mask: Bools) -> Ints:
+def rows_where(mask: Bools) -> Array:
     return np.flatnonzero(mask)
 
 
-def previous(values: Ints, first: Any = NONE) -> Ints:
+def previous(values: Array, first: Any = NONE) -> Array:
     """Each value's predecessor."""
     shifted = np.empty_like(values)
     shifted[:1], shifted[1:] = first, values[:-1]
     return shifted
 
 
-def following(values: Ints, last: Any = NONE) -> Ints:
+def following(values: Array, last: Any = NONE) -> Array:
     return previous(values[::-1], last)[::-1]
 
 
-def changes(values: Ints) -> Bools:
+def changes(values: Array) -> Bools:
     """Where a run of equal values starts."""
     starts = np.ones(len(values), bool)
     starts[1:] = values[1:] != values[:-1]
     return starts
 
 
-def latest(mask: Bools) -> Ints:
+def latest(mask: Bools) -> Array:
     """For each row, the last row up to it where the mask holds."""
     return np.maximum.accumulate(np.where(mask, np.arange(len(mask)), NONE))
 
 
-def rank_in_run(starts: Bools) -> Ints:
+def rank_in_run(starts: Bools) -> Array:
     return np.arange(len(starts)) - latest(starts)
 
 
-def grouping_order(groups: Ints) -> Ints:
+def grouping_order(groups: Array) -> Array:
     """A stable argsort of small numbers. Sorting values is several times faster than sorting indices."""
     keys = groups.astype(np.int64) << _INDEX_BITS | np.arange(len(groups))
     keys.sort()
@@ -50,19 +50,19 @@ def grouping_order(groups: Ints) -> Ints:
     return keys
 
 
-def find(haystack: Ints, needles: Ints) -> Ints:
+def find(haystack: Array, needles: Array) -> Array:
     """Where each needle is in the sorted haystack, or NONE."""
     at = np.searchsorted(haystack, needles)
     return np.where(pick(haystack, at, needles + 1) == needles, at, NONE)
 
 
-def pick(values: Ints, at: Ints, otherwise: Any = NONE) -> Ints:
+def pick(values: Array, at: Array, otherwise: Any = NONE) -> Array:
     """`values[at]`, for indices that may be NONE or past the end."""
     is_inside = (at >= 0) & (at < len(values))
     return np.where(is_inside, values.take(at, mode="clip") if len(values) else otherwise, otherwise)
 
 
-def total(groups: Ints, size: int, values: Ints | None = None) -> Ints:
+def total(groups: Array, size: int, values: Array | None = None) -> Array:
     """The sum of the values in each group, or the number of its rows."""
     if values is None:
         return np.bincount(groups, minlength=size)
@@ -71,14 +71,14 @@ def total(groups: Ints, size: int, values: Ints | None = None) -> Ints:
     return sums
 
 
-def greatest(groups: Ints, size: int, values: Ints) -> Ints:
+def greatest(groups: Array, size: int, values: Array) -> Array:
     """Of values that are not negative; NONE for an empty group."""
     result = np.full(size, NONE, np.int64)
     np.maximum.at(result, groups, values.astype(np.int64, copy=False))
     return result
 
 
-def least(groups: Ints, size: int, values: Ints) -> Ints:
+def least(groups: Array, size: int, values: Array) -> Array:
     """As `greatest`."""
     top = np.iinfo(np.int64).max
     result = np.full(size, top)
@@ -86,7 +86,7 @@ def least(groups: Ints, size: int, values: Ints) -> Ints:
     return np.where(result == top, NONE, result)
 
 
-def distance(psns: Ints, others: Ints) -> Ints:
+def distance(psns: Array, others: Array) -> Array:
     """How far each PSN is ahead of the other, the short way round."""
-    result: Ints = (psns - others + PSNS // 2 & PSNS - 1) - PSNS // 2
+    result: Array = (psns - others + PSNS // 2 & PSNS - 1) - PSNS // 2
     return result

@@ -7,20 +7,20 @@ import numpy as np
 
 from ibwire.analysis.transport.arrays import NONE, changes, rank_in_run, rows_where
 from ibwire.findings import EVIDENCE
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 
 
 class Cases(NamedTuple):
     code: str
     # An item for each direction that has it, in order.
-    direction: Ints
-    times: Ints
-    totals: Mapping[str, Ints]
+    direction: Array
+    times: Array
+    totals: Mapping[str, Array]
     # The first occurrences of each of those, one direction after another. A name that ends in "frame" is evidence.
-    examples: Mapping[str, Ints]
+    examples: Mapping[str, Array]
 
     @classmethod
-    def of(cls, code: str, direction: Ints, /, **columns: Ints) -> "Cases":
+    def of(cls, code: str, direction: Array, /, **columns: Array) -> "Cases":
         """From an item for each occurrence, in order of direction."""
         starts = changes(direction)
         first, kept = rows_where(starts), rank_in_run(starts) < EVIDENCE
@@ -31,7 +31,7 @@ class Cases(NamedTuple):
 
     @classmethod
     def joined(cls, several: Sequence["Cases"]) -> "Cases":
-        def together(parts: Sequence[Mapping[str, Ints]]) -> dict[str, Ints]:
+        def together(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
             return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
         codes, directions, counts, totals, examples = zip(*several, strict=True)
@@ -45,10 +45,10 @@ class Cases(NamedTuple):
         return Cases(self.code, self.direction[keep], self.times[keep], totals, kept)
 
     @property
-    def offsets(self) -> Ints:
+    def offsets(self) -> Array:
         """Where each direction's examples start."""
         kept = np.minimum(self.times, EVIDENCE)
-        result: Ints = np.cumsum(kept) - kept
+        result: Array = np.cumsum(kept) - kept
         return result
 
     def case(self, at: int, offset: int) -> "Case":

@@ -7,7 +7,7 @@ import numpy as np
 from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, changes, find, greatest, least, rows_where, total
 from ibwire.analysis.transport.traffic import Traffic
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 
 # No retry timer is set shorter in practice.
 SHORTEST_TIMER_NS = 50_000
@@ -18,8 +18,8 @@ _QUICKEST_REPLY_NS = 500
 
 
 class Copies(NamedTuple):
-    rows: Ints
-    originals: Ints
+    rows: Array
+    originals: Array
 
 
 def copies_in(traffic: Traffic) -> Copies:
@@ -45,7 +45,7 @@ def copies_in(traffic: Traffic) -> Copies:
     # A wait of 0 may be a coarse clock's.
     is_soon, is_at_once = wait <= limit, (wait > 0) & (wait < _QUICKEST_REPLY_NS)
 
-    def is_unprovoked(provocations: Ints) -> Bools:
+    def is_unprovoked(provocations: Array) -> Bools:
         result: Bools = is_proven | (np.searchsorted(provocations, later) == np.searchsorted(provocations, earlier))
         return result
 
@@ -68,7 +68,7 @@ def copies_in(traffic: Traffic) -> Copies:
     return Copies(later[is_copy][order], earlier[is_copy][order])
 
 
-def _twins(traffic: Traffic) -> tuple[Ints, Ints]:
+def _twins(traffic: Traffic) -> tuple[Array, Array]:
     """The rows whose PSN may be that of another packet of their kind, and a key that is equal where it is."""
     found, keys = [], []
     for kind, rows in enumerate((traffic.requests, traffic.responses)):
@@ -80,7 +80,7 @@ def _twins(traffic: Traffic) -> tuple[Ints, Ints]:
     return (np.concatenate(found), np.concatenate(keys)) if found else (traffic.naks[:0], traffic.naks[:0])
 
 
-def _repeats(traffic: Traffic, twins: Ints, key: Ints) -> Ints:
+def _repeats(traffic: Traffic, twins: Array, key: Array) -> Array:
     """The requests that are not the first with their PSN."""
     order = np.lexsort((twins, key))
     rows = twins[order][~changes(key[order])]

@@ -27,22 +27,24 @@ from ibwire.analysis.transport.flows import LEAP_BACK, flows_of
 from ibwire.analysis.transport.packets import GOOD_ICRC, PACKET, opaque
 from ibwire.analysis.transport.pairing import paired
 from ibwire.analysis.transport.store import BUCKETS, Folder, Part, Store
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
 
 # The sample aims at this many packets from the starts, and as many from after the leaps.
 _SAMPLE = 1 << 19
 _FEWEST, _MOST, _LEAPS = 16, 1 << 15, 8
 
 
-def _queue_pairs(src: Ints, dst: Ints, qp: Ints) -> Ints:
+def _queue_pairs(src: Array, dst: Array, qp: Array) -> Array:
     return mixed(src, dst, qp).view(np.int64)
 
 
-def _queue_pairs_of(packets: Ints) -> Ints:
+def _queue_pairs_of(packets: Array) -> Array:
     return _queue_pairs(packets["src"], packets["dst"], packets["qp"])
 
 
-def divided(part: Part, handshakes: Ints, tap_starts: Ints, folder: Folder, *, is_shared: bool) -> tuple[Store, Ints]:
+def divided(
+    part: Part, handshakes: Array, tap_starts: Array, folder: Folder, *, is_shared: bool
+) -> tuple[Store, Array]:
     """A store whose buckets have whole connections, and the bucket of each handshake."""
     announced = _queue_pairs(
         handshakes["address"].ravel(), handshakes["address"][:, ::-1].ravel(), handshakes["qpn"][:, ::-1].ravel()
@@ -67,7 +69,7 @@ def divided(part: Part, handshakes: Ints, tap_starts: Ints, folder: Folder, *, i
     return store, buckets[find(keys, announced[::2])]
 
 
-def _sample(part: Part, keys: Ints, tap_starts: Ints) -> Ints:
+def _sample(part: Part, keys: Array, tap_starts: Array) -> Array:
     """A *stream* is the requests or the responses that go to one QP, at one tap."""
     size = 2 * len(keys) * (len(tap_starts) + 1)
     last_psn, since_leap, leaps = np.full(size, NONE), np.zeros(size, np.int64), np.zeros(size, np.int64)
@@ -91,7 +93,7 @@ def _sample(part: Part, keys: Ints, tap_starts: Ints) -> Ints:
     return np.concatenate(list(map(opaque, taken))).view(PACKET)
 
 
-def _belonging(sample: Ints, handshakes: Ints, keys: Ints) -> Iterator[list[int]]:
+def _belonging(sample: Array, handshakes: Array, keys: Array) -> Iterator[list[int]]:
     """Sets of QPs, by their places in `keys`."""
     flows = flows_of(sample, handshakes)
     connections, sender = paired(sample, flows, handshakes)
@@ -116,6 +118,6 @@ def _belonging(sample: Ints, handshakes: Ints, keys: Ints) -> Iterator[list[int]
     yield from _grouped(hosts[is_two_way[hosts]], key[is_two_way[hosts]])
 
 
-def _grouped(groups: Ints, members: Ints) -> Iterator[list[int]]:
+def _grouped(groups: Array, members: Array) -> Iterator[list[int]]:
     order = grouping_order(groups)
     return (each.tolist() for each in np.split(members[order], np.flatnonzero(changes(groups[order]))[1:]))

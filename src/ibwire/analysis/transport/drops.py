@@ -6,22 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.transport.cases import Cases
+from ibwire.capture.file_sets import CaptureFile
 from ibwire.capture.record import MAX_DROPS
-from ibwire.file_sets import CaptureFile
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
 
 
 class Drops(NamedTuple):
     # The frames that record drops just before them, in order; and 0, then the running total after each.
-    frames: Ints
-    running: Ints
+    frames: Array
+    running: Array
     # The last frame of each file, and the drops that only its statistics count, which may be anywhere in it.
-    last_frames: Ints
-    unplaced: Ints
+    last_frames: Array
+    unplaced: Array
 
     @classmethod
     def collect(
-        cls, parts: Sequence[Ints], files: Sequence[CaptureFile], interfaces: Mapping[str, set[int]]
+        cls, parts: Sequence[Array], files: Sequence[CaptureFile], interfaces: Mapping[str, set[int]]
     ) -> "Drops":
         """Each part has a row of frame numbers and a row of counts. `interfaces` are those of each file's frames."""
         frames, counts = np.concatenate([np.zeros((2, 0), np.int64), *parts], axis=1)
@@ -38,10 +38,10 @@ class Drops(NamedTuple):
     def total(self) -> int:
         return int(self.running[-1] + self.unplaced.sum())
 
-    def count_between(self, after: Ints, through: Ints) -> Ints:
+    def count_between(self, after: Array, through: Array) -> Array:
         """Return the most packets that can have been dropped between each two frames."""
         first, last = (self.running[np.searchsorted(self.frames, each, "right")] for each in (after, through))
-        result: Ints = last - first + self.unplaced[np.searchsorted(self.last_frames, through)]
+        result: Array = last - first + self.unplaced[np.searchsorted(self.last_frames, through)]
         return result
 
     def explain_gaps(self, cases: Sequence[Cases]) -> list[Cases]:

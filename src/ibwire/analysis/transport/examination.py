@@ -21,7 +21,7 @@ from ibwire.analysis.transport.requests import Requests
 from ibwire.analysis.transport.rounds import rounds_of
 from ibwire.analysis.transport.symptoms import symptoms
 from ibwire.analysis.transport.traffic import Traffic
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 
 LADDERS = 4
 # Whole connections are examined together up to about this many packets, whose arrays then stay in the cache.
@@ -31,7 +31,7 @@ _TOGETHER = 1 << 17
 class Brief(NamedTuple):
     duration_ns: int
     # Says which connections were selected, if any were.
-    select: Callable[[Ints], Bools] | None
+    select: Callable[[Array], Bools] | None
     drops: Drops
 
     @property
@@ -40,15 +40,15 @@ class Brief(NamedTuple):
 
 
 class Examination(NamedTuple):
-    connections: Ints
-    measures: Ints
+    connections: Array
+    measures: Array
     cases: Sequence[Cases]
     sums: Sums
     traces: Sequence[Trace]
     # By connection, for the earliest of those selected.
     ladders: dict[int, tuple[Step, ...]]
     # The frames of the CNPs whose QP is of no known connection.
-    stray_cnps: Ints
+    stray_cnps: Array
 
     @classmethod
     def joined(cls, parts: Sequence["Examination"]) -> "Examination":
@@ -78,7 +78,7 @@ _NOTHING = Examination(
 )
 
 
-def examined(packets: Ints, handshakes: Ints, brief: Brief) -> Examination:
+def examined(packets: Array, handshakes: Array, brief: Brief) -> Examination:
     """All the packets and handshakes between any two hosts must be here, or none of them."""
     connections, direction, cnps, receiver = _sorted_out(packets, handshakes)
     result = Examination.joined([_examined(part, brief) for part in _parts(connections, packets, direction)])
@@ -88,14 +88,14 @@ def examined(packets: Ints, handshakes: Ints, brief: Brief) -> Examination:
     return result._replace(stray_cnps=cnps[~is_known])
 
 
-def copied_frames(packets: Ints, handshakes: Ints) -> Ints:
+def copied_frames(packets: Array, handshakes: Array) -> Array:
     """Those that only repeat another frame of the same capture."""
     connections, direction, _, _ = _sorted_out(packets, handshakes)
     parts = filter(len, _parts(connections, packets, direction))
     return np.concatenate([_EMPTY, *(traffic.frames(copies_in(traffic).rows) for traffic in parts)])
 
 
-def _sorted_out(packets: Ints, handshakes: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+def _sorted_out(packets: Array, handshakes: Array) -> tuple[Array, Array, Array, Array]:
     """The connections; each packet's direction among theirs; the CNPs' frames; and the end that each goes to."""
     if len(packets):
         flows = flows_of(packets, handshakes)
@@ -111,7 +111,7 @@ def _sorted_out(packets: Ints, handshakes: Ints) -> tuple[Ints, Ints, Ints, Ints
     return connections, direction, packets["frame"][rows[is_cnp]], sender[is_cnp] ^ 1
 
 
-def _parts(connections: Ints, packets: Ints, direction: Ints) -> Iterator[Traffic]:
+def _parts(connections: Array, packets: Array, direction: Array) -> Iterator[Traffic]:
     rows = grouping_order(direction).astype(np.int32)
     direction = direction[rows]
     before = np.searchsorted(direction, 2 * np.arange(len(connections) + 1, dtype=direction.dtype))
@@ -157,14 +157,14 @@ def _examined(traffic: Traffic, brief: Brief) -> Examination:
     )
 
 
-def _earliest(wanted: Ints, traffic: Traffic, first_rows: Ints) -> list[int]:
+def _earliest(wanted: Array, traffic: Traffic, first_rows: Array) -> list[int]:
     """Of those that have any message."""
     frames = least(traffic.direction[first_rows] // 2, len(traffic.connections), traffic.frames(first_rows))[wanted]
     result: list[int] = wanted[frames != NONE][np.argsort(frames[frames != NONE])][:LADDERS].tolist()
     return result
 
 
-def _idle(count: int) -> Ints:
+def _idle(count: int) -> Array:
     """Of connections that were set up, and have no packet."""
     measures = np.zeros(count, MEASURES)
     unknown = "first_frame mtu outstanding_packets outstanding_messages dscp priority src_port marked_frame"

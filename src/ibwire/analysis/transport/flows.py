@@ -22,10 +22,10 @@ from ibwire.analysis.transport.arrays import (
     total,
 )
 from ibwire.analysis.transport.packets import BAD_ICRC, GOOD_ICRC, NO_EXTENSION, TRIMMED
-from ibwire.craft.segments import PSNS
 from ibwire.headers import Service
 from ibwire.headers.operations import MTUS, service_of
-from ibwire.table.columns import Bools, Ints, kinds
+from ibwire.table.columns import Array, Bools, kinds
+from ibwire.transport.segments import PSNS
 
 # No loss or resend moves the PSN this far, nor this far back to before where the flow began.
 _LEAP, LEAP_BACK = 1 << 20, 1 << 16
@@ -35,17 +35,17 @@ _RECONNECT_NS = 10**8
 
 class Flows(NamedTuple):
     # The packets that count, by their rows, flow after flow and each in order; and the flow of each of those.
-    rows: Ints
-    flow: Ints
+    rows: Array
+    flow: Array
     # For each flow: the row of its first packet, its service, and whether an earlier flow had its QP.
-    first: Ints
-    service: Ints
+    first: Array
+    service: Array
     is_reused: Bools
     # For each handshake, the flow that each of its ends sends, or NONE.
-    announced: Ints
+    announced: Array
 
 
-def flows_of(packets: Ints, handshakes: Ints) -> Flows:
+def flows_of(packets: Array, handshakes: Array) -> Flows:
     rows, which, firsts = _by_queue_pair(packets)
     places = _places_of(handshakes, packets, firsts, rows, which)
     starts = changes(which)
@@ -64,7 +64,7 @@ def flows_of(packets: Ints, handshakes: Ints) -> Flows:
     return Flows(rows, flow, first, service, is_reused, announced)
 
 
-def _by_queue_pair(packets: Ints) -> tuple[Ints, Ints, Ints]:
+def _by_queue_pair(packets: Array) -> tuple[Array, Array, Array]:
     """The rows that count, by where they go; a number for where each goes; and a row for each connected QP."""
     is_datagram = service_of(packets["opcode"]) == Service.UD  # type: ignore[arg-type]
     sources = np.where(is_datagram, packets["number"].astype(np.int32), NONE)
@@ -75,7 +75,7 @@ def _by_queue_pair(packets: Ints) -> tuple[Ints, Ints, Ints]:
     return rows, which[rows].astype(np.int32), firsts[sources[firsts] == NONE]
 
 
-def _are_sound(packets: Ints, hosts: Ints, flow: Ints) -> Bools:
+def _are_sound(packets: Array, hosts: Array, flow: Array) -> Bools:
     """Any field of a packet with a bad ICRC may be wrong, so it counts only if a good one repeats it.
 
     But if none between two hosts is good, it was the capture path that spoilt them.
@@ -91,7 +91,7 @@ def _are_sound(packets: Ints, hosts: Ints, flow: Ints) -> Bools:
     return is_sound
 
 
-def _places_of(handshakes: Ints, packets: Ints, firsts: Ints, rows: Ints, which: Ints) -> Ints:
+def _places_of(handshakes: Array, packets: Array, firsts: Array, rows: Array, which: Array) -> Array:
     """Where in `rows` each end of each handshake sends its first packet, or NONE."""
     if not len(handshakes):
         return np.zeros((0, 2), np.int64)
@@ -112,7 +112,7 @@ def _places_of(handshakes: Ints, packets: Ints, firsts: Ints, rows: Ints, which:
     return np.reshape(places, (-1, 2))
 
 
-def _streams(packets: Ints, rows: Ints) -> tuple[Ints, Ints]:
+def _streams(packets: Array, rows: Array) -> tuple[Array, Array]:
     """The places of requests and of responses, whose PSNs are apart. A datagram's PSN means nothing."""
     opcode = packets["opcode"][rows]
     is_response = opcodes.IS_RESPONSE[opcode]
@@ -120,7 +120,7 @@ def _streams(packets: Ints, rows: Ints) -> tuple[Ints, Ints]:
     return rows_where(is_request), rows_where(is_response)
 
 
-def _cut_at_leaps(packets: Ints, rows: Ints, starts: Bools) -> Ints:
+def _cut_at_leaps(packets: Array, rows: Array, starts: Bools) -> Array:
     """Start a flow where the PSN leaps. Returns the places of single packets that leap away from their flow."""
     flow, cuts, strays = np.cumsum(starts, dtype=np.int32), list[tuple[int, int]](), []
     for places in _streams(packets, rows):
@@ -147,7 +147,7 @@ def _cut_at_leaps(packets: Ints, rows: Ints, starts: Bools) -> Ints:
     return np.concatenate([np.zeros(0, np.int64), *strays])
 
 
-def _cut_at_restarts(packets: Ints, rows: Ints, starts: Bools) -> None:
+def _cut_at_restarts(packets: Array, rows: Array, starts: Bools) -> None:
     """A QP that is connected anew may start from the same PSN again.
 
     Unlike a resend, that sets the MSN back, or has another request under the first PSN.
@@ -155,7 +155,7 @@ def _cut_at_restarts(packets: Ints, rows: Ints, starts: Bools) -> None:
     requests, responses = _streams(packets, rows)
     flow = np.cumsum(starts, dtype=np.int32)
 
-    def gone_back(places: Ints) -> tuple[Ints, Ints]:
+    def gone_back(places: Array) -> tuple[Array, Array]:
         """The places that return to their flow's first PSN after a pause, and the place before each."""
         psn = packets["psn"][rows[places]]
         is_first = changes(flow[places])
@@ -182,7 +182,7 @@ def _cut_at_restarts(packets: Ints, rows: Ints, starts: Bools) -> None:
             starts[[answers[at], returns[found[asked["frame"][found].argmax()]]]] = True
 
 
-def _is_another_request(packets: Ints, rows: Ints, flow: Ints, requests: Ints, returns: Ints) -> Bools:
+def _is_another_request(packets: Array, rows: Array, flow: Array, requests: Array, returns: Array) -> Bools:
     """For each of `returns`: the last request of its flow with that PSN had another address, key or size."""
     keys = flow[requests].astype(np.int64) * PSNS + packets["psn"][rows[requests]]
     is_wanted = np.isin(keys, keys[np.searchsorted(requests, returns)])

@@ -7,15 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ibwire.analysis.report import Diagnosis
 from ibwire.analysis.transport.addresses import Addresses, lid_key
 from ibwire.codec.places import Placed
-from ibwire.findings import Tally
+from ibwire.findings import Diagnosis, Tally
 from ibwire.headers import GRH, LRH, CMReject, CMReply, CMRequest, RejectReason, Service
 from ibwire.headers.management.codes import MTU_BYTES
 from ibwire.headers.management.connection import service_meaning
 from ibwire.headers.management.reasons import reject_meaning
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 from ibwire.table.fields import field_column
 from ibwire.table.groups import Group
 from ibwire.table.table import Table
@@ -49,7 +48,7 @@ class CmMessage(NamedTuple):
     by_lid: bool
 
 
-def cm_messages(table: Table, group: Group, src: Ints, dst: Ints) -> Iterator[CmMessage]:
+def cm_messages(table: Table, group: Group, src: Array, dst: Array) -> Iterator[CmMessage]:
     cargo = list(group.stack.cargo)
     if group.blocked and group.blocked.spec.cls is CMReject:
         # The usual snap length of 128 bytes leaves its reason.
@@ -142,7 +141,7 @@ class Handshakes:
         self._latest[key] = asked
         self._all.append(asked)
 
-    def completed(self) -> Ints:
+    def completed(self) -> Array:
         """In order. An end's first PSN is the one that the other end said it expects."""
         rows = [
             (

@@ -9,7 +9,7 @@ from ibwire.analysis.transport.packets import ECN_CAPABLE, MARKED, OVER_UDP
 from ibwire.analysis.transport.requests import Requests
 from ibwire.analysis.transport.rounds import Cause, Rounds
 from ibwire.analysis.transport.traffic import Traffic
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
 
 # A message has at most 2**31 bytes. The first class is for empty ones.
 SIZES = np.array([0, *(1 << power for power in range(32))])
@@ -32,7 +32,7 @@ MEASURES = np.dtype(
 )
 
 
-def measured(requests: Requests, messages: Messages, rounds: Rounds) -> Ints:
+def measured(requests: Requests, messages: Messages, rounds: Rounds) -> Array:
     """The CNPs are left for the caller, since they belong to no direction."""
     traffic = requests.traffic
     measures = np.zeros(len(traffic.connections), MEASURES)
@@ -43,10 +43,10 @@ def measured(requests: Requests, messages: Messages, rounds: Rounds) -> Ints:
     return measures
 
 
-def _of_senders(traffic: Traffic) -> dict[str, Ints]:
+def _of_senders(traffic: Traffic) -> dict[str, Array]:
     sender, ends, flags = traffic.sender, traffic.directions, traffic.column("flags")
 
-    def first(rows: Ints) -> Ints:
+    def first(rows: Array) -> Array:
         """By frame, since an end's requests and its responses lie apart."""
         own, answering = (
             least(sender[some], ends, some)
@@ -56,7 +56,7 @@ def _of_senders(traffic: Traffic) -> dict[str, Ints]:
             (own == NONE) | ((answering != NONE) & (traffic.frames(answering) < traffic.frames(own))), answering, own
         )
 
-    def of(name: str, rows: Ints) -> Ints:
+    def of(name: str, rows: Array) -> Array:
         return np.where(rows == NONE, NONE, traffic.column(name, rows).astype(np.int64))
 
     # ACKs may go in another class than data on purpose.
@@ -79,7 +79,7 @@ def _of_senders(traffic: Traffic) -> dict[str, Ints]:
     }
 
 
-def _of_requesters(requests: Requests, messages: Messages) -> dict[str, Ints]:
+def _of_requesters(requests: Requests, messages: Messages) -> dict[str, Array]:
     traffic, ends = requests.traffic, requests.traffic.directions
     # Before the first response, all that was seen is outstanding.
     lowest = least(requests.direction, ends, requests.psn)[requests.direction]
@@ -102,7 +102,7 @@ def _of_requesters(requests: Requests, messages: Messages) -> dict[str, Ints]:
     }
 
 
-def _of_connections(traffic: Traffic, rounds: Rounds) -> dict[str, Ints]:
+def _of_connections(traffic: Traffic, rounds: Rounds) -> dict[str, Array]:
     count, time = len(traffic.connections), traffic.column("time")
     connection, naks, resender = traffic.direction // 2, traffic.naks, rounds.direction // 2
     is_stall = rounds.cause == Cause.RNR_NAK
@@ -120,7 +120,7 @@ def _of_connections(traffic: Traffic, rounds: Rounds) -> dict[str, Ints]:
     }
 
 
-def _of_messages(traffic: Traffic, messages: Messages) -> dict[str, Ints]:
+def _of_messages(traffic: Traffic, messages: Messages) -> dict[str, Array]:
     count, connection = len(traffic.connections), messages.direction // 2
     kinds = len(opcodes.OPERATIONS)
     cell = connection * kinds + opcodes.OPERATION[traffic.opcode[messages.first]]
@@ -139,5 +139,5 @@ def _of_messages(traffic: Traffic, messages: Messages) -> dict[str, Ints]:
     }
 
 
-def latencies(traffic: Traffic, messages: Messages) -> Ints:
+def latencies(traffic: Traffic, messages: Messages) -> Array:
     return np.where(messages.is_timed, traffic.clock[messages.answer] - traffic.clock[messages.first], NONE)

@@ -8,34 +8,34 @@ from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, changes, following, greatest, pick, previous, rows_where, total
 from ibwire.analysis.transport.requests import Requests
 from ibwire.analysis.transport.traffic import Traffic
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 
 
 class Messages(NamedTuple):
     """In order of direction and PSN."""
 
-    direction: Ints
+    direction: Array
     # The rows of its first packet and of its last, as first seen.
-    first: Ints
-    last: Ints
+    first: Array
+    last: Array
     # Its PSNs, as far as they are known.
-    start: Ints
-    stop: Ints
-    bytes: Ints
+    start: Array
+    stop: Array
+    bytes: Array
     # Of a READ, the packets of its response that the capture has.
-    responses: Ints
+    responses: Array
     # The row of the response that completed it, or NONE.
-    answer: Ints
+    answer: Array
     # The capture has its first packet, its last, and its answer.
     is_timed: Bools
 
-    def holding(self, psns: Ints) -> Ints:
+    def holding(self, psns: Array) -> Array:
         """The message that each PSN belongs to, or NONE."""
         at = np.searchsorted(np.maximum.accumulate(self.stop), psns, "right")
         return np.where(pick(self.start, at, psns + 1) <= psns, at, NONE)
 
 
-def messages_of(requests: Requests) -> tuple[Messages, Ints]:
+def messages_of(requests: Requests) -> tuple[Messages, Array]:
     """Also the rows of the packets whose payload counts: those of a READ are its response's."""
     traffic, at = requests.traffic, requests.distinct
     rows, stops = requests.rows[at], requests.end[at]
@@ -67,12 +67,12 @@ def messages_of(requests: Requests) -> tuple[Messages, Ints]:
     ), np.concatenate([rows, data])
 
 
-def _first_of_each_psn(traffic: Traffic, rows: Ints) -> Ints:
+def _first_of_each_psn(traffic: Traffic, rows: Array) -> Array:
     rows = rows[np.argsort(traffic.psn[rows], kind="stable")]
     return rows[changes(traffic.psn[rows])]
 
 
-def _completing(requests: Requests, data: Ints) -> Ints:
+def _completing(requests: Requests, data: Array) -> Array:
     """For each packet of a READ's response, its row; or, if its PSN was asked for again, that of the next response."""
     traffic = requests.traffic
     again = requests.behind[requests.is_resent]
@@ -86,7 +86,7 @@ def _completing(requests: Requests, data: Ints) -> Ints:
     return np.where(np.isin(traffic.psn[data], requests.end[again] - 1), last, data)
 
 
-def _joined(traffic: Traffic, rows: Ints, stops: Ints) -> Messages:
+def _joined(traffic: Traffic, rows: Array, stops: Array) -> Messages:
     """Where the capture lacks a Last and the First after it, two messages pass for one."""
     opcode, direction = traffic.opcode[rows], traffic.direction[rows]
     starts = opcodes.STARTS[opcode] | previous(opcodes.ENDS[opcode], True) | changes(direction)

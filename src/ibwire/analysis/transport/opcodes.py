@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ibwire.craft.segments import PARTS, SERVICES, Part
 from ibwire.headers import AETH, BTH, AckKind, NakCode, Opcode, Service, rnr_wait_ns
 from ibwire.headers.operations import chain, service_of
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
+from ibwire.transport.segments import PARTS, SERVICES, Part
 
 _EVERY = range(BTH._spec.fields["opcode"].largest + 1)
 # Adapters send opcodes of their own within a service. Each takes a PSN, and its bytes may not be payload.
@@ -16,7 +16,7 @@ OPERATIONS = (*dict.fromkeys(part.operation for part in PARTS.values() if not pa
 RELIABLE = (Service.RC, Service.XRC)
 
 
-def _by_opcode(question: Callable[[Part], int], dtype: type = bool) -> Ints:
+def _by_opcode(question: Callable[[Part], int], dtype: type = bool) -> Array:
     other = Part(Service.RC, OTHER, starts=True, ends=True, response=False)
     return np.array([question(PARTS.get(opcode, other)) for opcode in _EVERY], dtype)
 

@@ -9,10 +9,10 @@ from ibwire.analysis.transport.handshakes import CmMessage, cm_messages
 from ibwire.analysis.transport.opcodes import EXTENSION_SIZE, IS_FOLLOWED, IS_RD_OR_DC
 from ibwire.headers import AETH, DETH, ECN, MAD, CMReject, CMReply, CMRequest
 from ibwire.headers.crcs import ICRC
-from ibwire.table.columns import Ints
+from ibwire.table.checksums import BAD, GOOD, crc_verdicts
+from ibwire.table.columns import Array
 from ibwire.table.fields import field_column, view_column
 from ibwire.table.groups import Group
-from ibwire.table.seals import BAD, GOOD, crc_verdicts
 from ibwire.table.table import Table
 
 PACKET = np.dtype(
@@ -61,7 +61,7 @@ _SOURCES = {
 _NEEDED = (AETH, DETH, MAD, CMRequest, CMReply, CMReject)
 
 
-def opaque(packets: Ints) -> Ints:
+def opaque(packets: Array) -> Array:
     """NumPy copies records field by field, and these whole."""
     return packets.view(f"V{PACKET.itemsize}")
 
@@ -70,13 +70,13 @@ def opaque(packets: Ints) -> Ints:
 class TransportNotes:
     """What one table has for the analysis."""
 
-    packets: Ints
+    packets: Array
     addresses: Addresses
     cm: list[CmMessage] = field(default_factory=list)
     # The frames that were cut in a header that the analysis needs.
     unread: list[int] = field(default_factory=list)
     # The frames of transports that are not followed, by their cause in `coverage.CAUSES`.
-    unfollowed: list[tuple[str, Ints]] = field(default_factory=list)
+    unfollowed: list[tuple[str, Array]] = field(default_factory=list)
 
 
 def transport_notes(table: Table) -> TransportNotes:
@@ -94,7 +94,7 @@ def transport_notes(table: Table) -> TransportNotes:
     return notes
 
 
-def _note(notes: TransportNotes, table: Table, group: Group) -> Ints:
+def _note(notes: TransportNotes, table: Table, group: Group) -> Array:
     """Fill in the group's rows, and say which of them the analysis follows."""
     frames, stack = group.frames, group.stack
     # Not the headers of a tunnel around the packet, nor those of IPoIB inside it. A tag lies just before the rest.
@@ -103,7 +103,7 @@ def _note(notes: TransportNotes, table: Table, group: Group) -> Ints:
         placed.spec.name: placed for placed in stack.placed[max(0, first - 1) : len(stack.placed) - len(stack.cargo)]
     }
 
-    def read(names: str, otherwise: int = 0) -> Ints:
+    def read(names: str, otherwise: int = 0) -> Array:
         for header, _, name in (each.partition(".") for each in names.split()):
             if placed := own.get(header):
                 spec = placed.spec
@@ -151,5 +151,5 @@ def _note(notes: TransportNotes, table: Table, group: Group) -> Ints:
         numbers, is_dc = table.batch.first_number + frames.rows, IS_RD_OR_DC[rows["opcode"]]
         notes.unfollowed += [("dc", numbers[is_dc]), ("opcode", numbers[~is_followed & ~is_dc])]
     # Without its DETH a datagram has no sender.
-    result: Ints = is_followed & (cut is not DETH)
+    result: Array = is_followed & (cut is not DETH)
     return result

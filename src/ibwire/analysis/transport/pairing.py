@@ -19,9 +19,9 @@ from ibwire.analysis.transport.arrays import (
     total,
 )
 from ibwire.analysis.transport.flows import Flows
-from ibwire.craft.segments import PSNS
 from ibwire.headers import Service
-from ibwire.table.columns import Bools, Ints, kinds
+from ibwire.table.columns import Array, Bools, kinds
+from ibwire.transport.segments import PSNS
 
 PAIRED_BY = (None, "cm", "psn", "datagram")
 # How many responses of each flow are looked at: one settles most, and each later pass has fewer rivals left.
@@ -48,12 +48,12 @@ CONNECTION = np.dtype(
 
 
 class Pairing(NamedTuple):
-    connections: Ints
+    connections: Array
     # For each flow, who sends it: twice its connection, plus its end. NONE for CNPs to a QP that is not known.
-    sender: Ints
+    sender: Array
 
 
-def paired(packets: Ints, flows: Flows, handshakes: Ints) -> Pairing:
+def paired(packets: Array, flows: Flows, handshakes: Array) -> Pairing:
     sender, first = np.full(len(flows.first), NONE), packets[flows.first]
     is_announced = flows.announced != NONE
     sender[flows.announced[is_announced]] = rows_where(is_announced.ravel())
@@ -93,23 +93,23 @@ def paired(packets: Ints, flows: Flows, handshakes: Ints) -> Pairing:
     return Pairing(connections, sender)
 
 
-def _rumours(packets: Ints, flows: Flows, is_alone: Bools, addresses: Ints) -> Ints:
+def _rumours(packets: Array, flows: Flows, is_alone: Bools, addresses: Array) -> Array:
     is_loose = opcodes.IS_RESPONSE[packets["opcode"]]
     is_loose[flows.rows[~is_alone[flows.flow]]] = False
     rows, count = rows_where(is_loose), len(addresses)
     ends = [np.concatenate([own, packets[name][rows]]) for own, name in zip(addresses.T, ("dst", "src"), strict=True)]
     way = kinds(count + len(rows), ends).which
-    result: Ints = greatest(way[count:], len(way), packets["frame"][rows])[way[:count]]
+    result: Array = greatest(way[count:], len(way), packets["frame"][rows])[way[:count]]
     return result
 
 
-def _pair_datagrams(partner: Ints, first: Ints, flows: Ints) -> None:
+def _pair_datagrams(partner: Array, first: Array, flows: Array) -> None:
     keys = first[["src", "number", "dst", "qp"]][flows].tolist()
     known = dict(zip(keys, flows.tolist(), strict=True))
     partner[flows] = [known.get((*key[2:], *key[:2]), NONE) if key[:2] != key[2:] else NONE for key in keys]
 
 
-def _pair_by_echo(partner: Ints, packets: Ints, flows: Flows, is_open: Ints, responses: int) -> bool:
+def _pair_by_echo(partner: Array, packets: Array, flows: Flows, is_open: Array, responses: int) -> bool:
     """Pair the flows on which every echo agrees. Returns whether there were any."""
     asker, answerer = _echoes(packets, flows, is_open, responses)
     size = len(partner)
@@ -121,7 +121,7 @@ def _pair_by_echo(partner: Ints, packets: Ints, flows: Flows, is_open: Ints, res
     return bool(agreed.any())
 
 
-def _echoes(packets: Ints, flows: Flows, is_open: Ints, most: int) -> tuple[Ints, Ints]:
+def _echoes(packets: Array, flows: Flows, is_open: Array, most: int) -> tuple[Array, Array]:
     """Flows of requests and of responses, wherever a response has a PSN that just one flow was waiting on."""
     # The early packets of a flow are enough, and the late ones would only cost.
     starts = np.searchsorted(flows.flow, np.arange(len(is_open) + 1, dtype=flows.flow.dtype))
@@ -151,7 +151,7 @@ def _echoes(packets: Ints, flows: Flows, is_open: Ints, most: int) -> tuple[Ints
     return asker, answerer
 
 
-def _one_to_one(causes: Ints, effects: Ints, key: Ints, flow: Ints, rows: Ints, is_effect: Ints) -> Ints:
+def _one_to_one(causes: Array, effects: Array, key: Array, flow: Array, rows: Array, is_effect: Array) -> Array:
     """Pairs of flows, wherever an effect follows the only cause with its key that has had none yet."""
     causes = causes[find(np.unique(key[effects]), key[causes]) != NONE]
     # Each flow's first use of each key, in order of key and then of time.

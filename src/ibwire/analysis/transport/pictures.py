@@ -14,10 +14,10 @@ from ibwire.analysis.transport.messages import Messages
 from ibwire.analysis.transport.requests import Requests
 from ibwire.analysis.transport.rounds import Cause, Rounds
 from ibwire.analysis.transport.traffic import Traffic, on_the_wire
-from ibwire.craft.segments import PSNS
 from ibwire.headers import AETH
 from ibwire.headers.syndromes import describe
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
+from ibwire.transport.segments import PSNS
 
 INTERVALS = 500
 TRACES = 6
@@ -39,18 +39,18 @@ _CAUSES = {
 class Sums(NamedTuple):
     """For each interval of the capture's time."""
 
-    new_bytes: Ints
-    resent_bytes: Ints
-    messages: Ints
-    latency: Ints
-    longest: Ints
+    new_bytes: Array
+    resent_bytes: Array
+    messages: Array
+    latency: Array
+    longest: Array
 
     def plus(self, other: "Sums") -> "Sums":
         *added, _ = map(np.add, self, other)
         return Sums._make([*added, np.maximum(self.longest, other.longest)])
 
 
-def sums_of(traffic: Traffic, messages: Messages, counted: Ints, interval_ns: int) -> Sums:
+def sums_of(traffic: Traffic, messages: Messages, counted: Array, interval_ns: int) -> Sums:
     """`counted` are the rows whose payload is new."""
     interval = np.minimum(traffic.column("time") // interval_ns, INTERVALS - 1)
     everything, new = (
@@ -74,7 +74,7 @@ class Trace(NamedTuple):
     series: tuple[Series, ...]
 
 
-def traces_of(requests: Requests, is_wanted: Ints) -> Iterator[Trace]:
+def traces_of(requests: Requests, is_wanted: Array) -> Iterator[Trace]:
     traffic, ends = requests.traffic, requests.traffic.directions
     resends = requests.rows[requests.behind[requests.is_resent]]
     trouble = total(traffic.direction[resends], ends) + total(traffic.direction[traffic.naks], ends)
@@ -106,14 +106,14 @@ def traces_of(requests: Requests, is_wanted: Ints) -> Iterator[Trace]:
         yield Trace(interest, direction, tuple(series))
 
 
-def _thinned(rows: Ints, close_ups: Ints) -> Ints:
+def _thinned(rows: Array, close_ups: Array) -> Array:
     """Evenly, but for every packet around the first trouble."""
     near = np.searchsorted(rows, close_ups)[:, None] + np.arange(-_AROUND, _AROUND)
     even = np.arange(0, len(rows), -(-len(rows) // _POINTS) or 1)
     return rows[np.union1d(even, near[(near >= 0) & (near < len(rows))])]
 
 
-def _between(rows: Ints, start: int, stop: int) -> Ints:
+def _between(rows: Array, start: int, stop: int) -> Array:
     return rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)]
 
 
@@ -121,17 +121,17 @@ def ladder_of(connection: int, requests: Requests, messages: Messages, rounds: R
     """Its first steps, and past that limit what went wrong."""
     traffic = requests.traffic
 
-    def own(direction: Ints) -> Ints:
+    def own(direction: Array) -> Array:
         return rows_where(direction // 2 == connection)[:MOST_STEPS]
 
     def steps(
-        rows: Ints,
+        rows: Array,
         kinds: list[str],
-        packets: Ints,
-        size: Ints,
+        packets: Array,
+        size: Array,
         notes: list[str],
-        latency: Ints | None = None,
-        psn: Ints | None = None,
+        latency: Array | None = None,
+        psn: Array | None = None,
     ) -> list[Step]:
         columns = (traffic.frames(rows), traffic.column("time", rows), traffic.sender[rows] & 1)
         psns = on_the_wire(traffic.psn[rows] if psn is None else psn).tolist()

@@ -22,15 +22,15 @@ from ibwire.analysis.transport.packets import NO_EXTENSION
 from ibwire.analysis.transport.traffic import Traffic
 from ibwire.headers import Service
 from ibwire.headers.operations import MTUS
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 
 
 class Holes(NamedTuple):
     """PSNs that were passed over: from `start` up to the request that stands `at` that place among the requests."""
 
-    start: Ints
-    stop: Ints
-    at: Ints
+    start: Array
+    stop: Array
+    at: Array
 
 
 class Requests:
@@ -80,18 +80,18 @@ class Requests:
         start = np.where(self.is_first[at], self.traffic.floor(self.direction[at]), self.expected[at])
         return Holes(start, self.psn[at], at)
 
-    def hole_of(self, psns: Ints) -> Ints:
+    def hole_of(self, psns: Array) -> Array:
         """The hole that each PSN is in, or NONE."""
         found = np.searchsorted(self.holes.stop, psns, "right")
         return np.where(pick(self.holes.start, found, psns + 1) <= psns, found, NONE)
 
     @cached_property
-    def behind(self) -> Ints:
+    def behind(self) -> Array:
         """The places of those whose PSN is below the highest so far. The arrays below have an item for each of them."""
         return rows_where(self.psn < self.expected)
 
     @cached_property
-    def _earlier(self) -> Ints:
+    def _earlier(self) -> Array:
         """The place of the last one that was behind with the same PSN, or NONE."""
         order = np.argsort(self.psn[self.behind], kind="stable")
         earlier = np.empty(len(order), np.int64)
@@ -131,7 +131,7 @@ class Requests:
         return result
 
     @cached_property
-    def distinct(self) -> Ints:
+    def distinct(self) -> Array:
         """The places of the first request with each PSN, in order of PSN. Every datagram is one."""
         is_distinct = np.ones(len(self.rows), bool)
         is_distinct[self.behind[~self.fills]] = False
@@ -144,7 +144,7 @@ class Requests:
         return at
 
     @cached_property
-    def sent_before(self) -> Ints:
+    def sent_before(self) -> Array:
         """The place at which its PSN was last sent; or, if it fills a hole, at which that showed."""
         psn = self.psn[self.behind]
         # A READ that is asked again may start in the middle of the first one's PSNs.

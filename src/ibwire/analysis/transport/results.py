@@ -7,7 +7,7 @@ from typing import Any, get_args, overload
 
 import numpy as np
 
-from ibwire.analysis.report import Amount, Connection, Diagnosis, End, Percentiles, PsnTrace, Series, Timelines
+from ibwire.analysis.report import Amount, Connection, End, Percentiles, PsnTrace, Series, Timelines
 from ibwire.analysis.transport.addresses import Addresses
 from ibwire.analysis.transport.arrays import NONE, rows_where
 from ibwire.analysis.transport.cases import Case, Cases
@@ -18,9 +18,9 @@ from ibwire.analysis.transport.pairing import CONNECTION, PAIRED_BY
 from ibwire.analysis.transport.pictures import INTERVALS
 from ibwire.analysis.transport.symptoms import LOST_PSNS
 from ibwire.analysis.transport.wording import KINDS
-from ibwire.codec.rules import Severity
+from ibwire.findings import Diagnosis, Severity
 from ibwire.headers import Service
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 from ibwire.units import counted, format_bytes, format_duration
 
 _AT_ONCE = 1024
@@ -143,7 +143,7 @@ class Results(Sequence[Connection]):
             ),
         )
 
-    def _made(self, rows: Ints) -> Iterator[Connection]:
+    def _made(self, rows: Array) -> Iterator[Connection]:
         found: dict[int, list[tuple[str, Case]]] = {}
         for cases, offsets in zip(self._cases, self._offsets, strict=True):
             starts, stops = (np.searchsorted(cases.direction, 2 * rows + side) for side in (0, 2))
@@ -214,7 +214,7 @@ class Results(Sequence[Connection]):
         )
 
 
-def _and_others(cases: Cases, at: Ints, connections: int) -> str:
+def _and_others(cases: Cases, at: Array, connections: int) -> str:
     if len(at) == 1:
         return ""
     text = " The other direction has it too" if connections == 1 else f" {counted(connections, 'connection')} have this"

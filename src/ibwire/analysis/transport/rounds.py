@@ -21,7 +21,7 @@ from ibwire.analysis.transport.copies import SHORTEST_TIMER_NS
 from ibwire.analysis.transport.messages import Messages
 from ibwire.analysis.transport.requests import Requests
 from ibwire.analysis.transport.traffic import Traffic
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 
 # A retry timer is at least this many round trips.
 _TIMER = 3
@@ -43,16 +43,16 @@ class Cause(IntEnum):
 
 
 class Rounds(NamedTuple):
-    direction: Ints
-    cause: Ints
+    direction: Array
+    cause: Array
     # Rows: its first packet, the last sending of that PSN before, and the NAK that asked for it or NONE.
-    first: Ints
-    before: Ints
-    nak: Ints
-    packets: Ints
-    bytes: Ints
+    first: Array
+    before: Array
+    nak: Array
+    packets: Array
+    bytes: Array
     # From that earlier sending to the round's end, less what an earlier round has counted.
-    time: Ints
+    time: Array
 
     def of(self, *causes: Cause) -> "Rounds":
         keep = np.isin(self.cause, causes)
@@ -93,7 +93,7 @@ def rounds_of(requests: Requests, messages: Messages) -> Rounds:
     )
 
 
-def _starts(requests: Requests, at: Ints, before: Ints, starts_a_run: Bools) -> Bools:
+def _starts(requests: Requests, at: Array, before: Array, starts_a_run: Bools) -> Bools:
     """Reordering may break a round into runs. One goes on the last if it repeats nothing of it, and no NAK came."""
     traffic, runs = requests.traffic, rows_where(starts_a_run)
     here, earlier = at[runs], previous(at[runs])
@@ -105,7 +105,7 @@ def _starts(requests: Requests, at: Ints, before: Ints, starts_a_run: Bools) -> 
     return starts
 
 
-def _nak_behind(traffic: Traffic, first: Ints, before: Ints) -> Ints:
+def _nak_behind(traffic: Traffic, first: Array, before: Array) -> Array:
     """The NAK that names a round's PSN, or else the last NAK if no round has answered it; else NONE."""
     naks = traffic.naks
     last = traffic.last_before(first, naks)
@@ -119,7 +119,7 @@ def _nak_behind(traffic: Traffic, first: Ints, before: Ints) -> Ints:
     return np.where((rank == ranks[len(naks) :]) & (named > before), named, last)
 
 
-def _without_a_nak(requests: Requests, messages: Messages, at: Ints, before: Ints) -> Ints:
+def _without_a_nak(requests: Requests, messages: Messages, at: Array, before: Array) -> Array:
     """The cause of each such round. Those that go back to one PSN time after time are judged together."""
     traffic, clock = requests.traffic, requests.traffic.clock
     rounds, is_new = requests.rows[at], changes(requests.psn[at])
@@ -159,11 +159,11 @@ def _without_a_nak(requests: Requests, messages: Messages, at: Ints, before: Int
         # A later response or NAK shows the requester that one is missing, and it need not wait.
         Cause.MISSING_RESPONSE: was_read,
     }
-    result: Ints = np.select(list(causes.values()), list(causes), Cause.UNKNOWN)[episode]
+    result: Array = np.select(list(causes.values()), list(causes), Cause.UNKNOWN)[episode]
     return result
 
 
-def _is_spurious(requests: Requests, at: Ints, original: Ints, answer: Ints) -> Bools:
+def _is_spurious(requests: Requests, at: Array, original: Array, answer: Array) -> Bools:
     """Both sendings were answered, so nothing was lost: the timer is shorter than the round trip."""
     traffic, clock = requests.traffic, requests.traffic.clock
     first, direction = requests.rows[at], requests.direction[at]

@@ -8,7 +8,7 @@ import numpy as np
 
 from ibwire.analysis.transport.addresses import Addresses
 from ibwire.errors import UnknownNameError
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Array, Bools
 from ibwire.values import GID
 
 _NUMBER = re.compile(r"(?:(?P<kind>qpn?|lid)\s*[=: ]?\s*)?(?P<number>0x[0-9a-f]{1,8}|[0-9]{1,9})", re.IGNORECASE)
@@ -40,7 +40,7 @@ def _term(text: str) -> Term:
         ) from None
 
 
-def matching(connections: Ints, terms: Iterable[Term], addresses: Addresses) -> Bools:
+def matching(connections: Array, terms: Iterable[Term], addresses: Addresses) -> Bools:
     """Those that every term names."""
     matches = np.ones(len(connections), bool)
     for qpn, lid, gid in terms:

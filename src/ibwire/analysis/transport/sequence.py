@@ -12,7 +12,7 @@ from ibwire.analysis.transport.messages import Messages
 from ibwire.analysis.transport.requests import Requests
 from ibwire.analysis.transport.rounds import Rounds
 from ibwire.analysis.transport.traffic import Traffic, on_the_wire
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
 
 # A capture may well miss the first packets of a connection, but not this many.
 _MOST_MISSED = 1 << 16
@@ -68,7 +68,7 @@ def _gaps(requests: Requests, messages: Messages, drops: Drops) -> Iterator[Case
         )
 
 
-def _reordering(requests: Requests, rounds: Rounds, with_gaps: Ints) -> Cases:
+def _reordering(requests: Requests, rounds: Rounds, with_gaps: Array) -> Cases:
     """By the end that sent the late packets."""
     traffic, is_late = requests.traffic, ~requests.is_resent
     at = requests.behind[is_late]
@@ -88,7 +88,7 @@ def _reordering(requests: Requests, rounds: Rounds, with_gaps: Ints) -> Cases:
     )
 
 
-def _late_responses(traffic: Traffic, rounds: Rounds) -> tuple[Ints, Ints, Ints]:
+def _late_responses(traffic: Traffic, rounds: Rounds) -> tuple[Array, Array, Array]:
     """Of READs: their rows, the first that overtook each, and by how many PSNs. Where anything is resent, none."""
     rows = rows_where(opcodes.IS_READ_RESPONSE[traffic.opcode])
     is_calm = (total(rounds.direction, traffic.directions) == 0) & (

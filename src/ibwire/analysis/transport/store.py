@@ -14,23 +14,23 @@ from ibwire.analysis.transport.arrays import grouping_order, total
 from ibwire.analysis.transport.packets import PACKET, opaque
 from ibwire.capture.output import reporting_failure
 from ibwire.errors import CaptureError
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
 
 BUCKETS = 256
 # In packets: how many are sorted into buckets at once, are held in memory, and are analysed together.
 _AT_ONCE, _HELD, _TOGETHER = 1 << 16, 1 << 19, 1 << 18
 
 # An array; a file that only this process has open; or the name of one that others can read.
-Place = Ints | IO[bytes] | str
+Place = Array | IO[bytes] | str
 Folder = str | os.PathLike[str] | None
 
 
-def bucket_of(one: Ints, other: Ints) -> Ints:
+def bucket_of(one: Array, other: Array) -> Array:
     """The same for both directions between two addresses."""
     return (mixed(np.minimum(one, other), np.maximum(one, other)) % np.uint64(BUCKETS)).astype(np.int64)
 
 
-def _by_hosts(packets: Ints) -> Ints:
+def _by_hosts(packets: Array) -> Array:
     return bucket_of(packets["src"], packets["dst"])
 
 
@@ -39,7 +39,7 @@ class Run(NamedTuple):
 
     place: Place
     start: int
-    counts: Ints
+    counts: Array
 
 
 class Part:
@@ -51,18 +51,18 @@ class Part:
     def __len__(self) -> int:
         return sum(count for _, _, count in self._pieces)
 
-    def load(self) -> Ints:
+    def load(self) -> Array:
         packets, at = np.empty(len(self), PACKET), 0
         for place, start, count in self._pieces:
             _read(place, start, packets[at : (at := at + count)])
         return packets
 
-    def chunks(self) -> Iterator[Ints]:
+    def chunks(self) -> Iterator[Array]:
         """For a part that is too large to load."""
         return (Part(self.buckets, [piece]).load() for piece in self._pieces)
 
 
-def _read(place: Place, start: int, packets: Ints) -> None:
+def _read(place: Place, start: int, packets: Array) -> None:
     if isinstance(place, np.ndarray):
         opaque(packets)[:] = opaque(place)[start : start + len(packets)]
         return
@@ -74,17 +74,17 @@ def _read(place: Place, start: int, packets: Ints) -> None:
 
 class Store:
     def __init__(
-        self, folder: Folder = None, *, is_shared: bool = False, bucket: Callable[[Ints], Ints] = _by_hosts
+        self, folder: Folder = None, *, is_shared: bool = False, bucket: Callable[[Array], Array] = _by_hosts
     ) -> None:
         """A store that `is_shared` puts all in a file that outlasts it, and its `runs` can go to another process."""
         self.folder, self._is_shared, self._bucket = folder, is_shared, bucket
         self.runs: list[Run] = []
-        self._waiting: list[Ints] = []
+        self._waiting: list[Array] = []
         self._room = 0 if is_shared else _HELD
         self._file: IO[bytes] | None = None
         self._written = 0
 
-    def add(self, packets: Ints) -> None:
+    def add(self, packets: Array) -> None:
         self._waiting.append(packets)
         if sum(map(len, self._waiting)) >= _AT_ONCE:
             self.flush()

@@ -10,7 +10,7 @@ from ibwire.analysis.transport.cases import Cases
 from ibwire.analysis.transport.opcodes import RELIABLE
 from ibwire.headers import Service
 from ibwire.headers.ip import ROCE_V2_PORT
-from ibwire.table.columns import Bools, Ints, kinds
+from ibwire.table.columns import Array, Bools, kinds
 
 # Of fewer marks, the CNP may come after the capture ends.
 _MARKS_FOR_A_CNP = 2
@@ -19,7 +19,7 @@ _MARKS_FOR_A_CNP = 2
 class Survey:
     """Each array has an item for each end, numbered as directions are."""
 
-    def __init__(self, connections: Ints, measures: Ints) -> None:
+    def __init__(self, connections: Array, measures: Array) -> None:
         self._connections, self._measures = connections, measures
         self._count = 2 * len(connections)
         self._other = np.arange(self._count) ^ 1
@@ -28,10 +28,10 @@ class Survey:
         self._is_connected = (connections["service"] != Service.UD).repeat(2)
         self._has_data = self._is_connected & (self["messages"] > 0) & (self["packets"] > 0)
 
-    def __getitem__(self, name: str) -> Ints:
+    def __getitem__(self, name: str) -> Array:
         return self._measures[name].reshape(-1)
 
-    def _cases(self, code: str, has_it: Bools, **columns: Ints) -> Cases:
+    def _cases(self, code: str, has_it: Bools, **columns: Array) -> Cases:
         columns.setdefault("frame", self["first_frame"])
         return Cases.of(code, rows_where(has_it), **{name: column[has_it] for name, column in columns.items()})
 
@@ -60,12 +60,12 @@ class Survey:
         yield from self._congestion(stray_cnps, is_paused=any(links.pauses))
         yield self._entropy()
 
-    def _opening(self) -> Ints:
+    def _opening(self) -> Array:
         """The first frame of each end's connection."""
         request = self._connections["request_frame"].repeat(2)
         return np.where(request == NONE, self["first_frame"], request)
 
-    def _ways(self) -> Ints:
+    def _ways(self) -> Array:
         """For each end, a number for the way from its address to the other's, and one for the way back."""
         which = kinds(self._count, [self._address, self._address[self._other]]).which
         return np.stack([which, which[self._other]])

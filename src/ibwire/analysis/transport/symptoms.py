@@ -16,7 +16,7 @@ from ibwire.analysis.transport.rounds import Cause, Rounds
 from ibwire.analysis.transport.sequence import out_of_sequence
 from ibwire.analysis.transport.traffic import RANGE_BITS, Traffic, on_the_wire
 from ibwire.headers import NakCode
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Array
 
 # Not a finding, but kept as one is.
 LOST_PSNS = "lost"
@@ -62,7 +62,7 @@ def _lost_psns(requests: Requests, rounds: Rounds) -> Cases:
     return Cases.of(LOST_PSNS, psns >> RANGE_BITS, psn=on_the_wire(psns))
 
 
-def _cost(traffic: Traffic, naks: Ints, rounds: Rounds) -> dict[str, Ints]:
+def _cost(traffic: Traffic, naks: Array, rounds: Rounds) -> dict[str, Array]:
     """What the rounds cost, put down to the last of these NAKs before each."""
     owner = find(naks, traffic.last_before(rounds.first, naks))
     is_owned = owner != NONE

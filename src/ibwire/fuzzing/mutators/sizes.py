@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.fields import Field
 from ibwire.codec.patcher import resealed
 from ibwire.codec.places import Placed
+from ibwire.codec.roles import Length
+from ibwire.craft.assignments import repair
 from ibwire.fuzzing.choices import Choices
 from ibwire.fuzzing.generators import payload_of, valid_header
 from ibwire.fuzzing.mutators.tools import WORD, Change, extensions_of, mutator, other_value, restacked, written
@@ -12,9 +15,6 @@ from ibwire.headers import BTH, RETH
 from ibwire.headers.extensions import WHOLE_WRITES
 from ibwire.headers.operations import MTUS, OPERATIONS, Payload
 from ibwire.headers.transport import announced_edges
-from ibwire.registry.fields import Field
-from ibwire.registry.roles import Length
-from ibwire.rewriting.assignments import repair
 
 _WRONG_SIZES = (0, 4, 1, 7, 9, 16, 252, 255, 257, 260, 1020, MTUS[-1] + 1, MTUS[-1] + 4, 8000)
 

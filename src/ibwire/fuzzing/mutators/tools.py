@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket, decode
+from ibwire.codec.fields import Field
+from ibwire.codec.packet import Header, Packet
 from ibwire.codec.patcher import resealed
 from ibwire.codec.places import Placed
 from ibwire.fuzzing.cases import Case
 from ibwire.fuzzing.choices import Choices
-from ibwire.registry.fields import Field
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
 
 WORD = 4
 

@@ -1,19 +1,18 @@
 """Mutators of the values of fields and CRCs, and of the frame around the packet."""
 
 from ibwire.codec.decoder import DecodedPacket, decode
+from ibwire.codec.fields import Field
+from ibwire.codec.packet import Header, Packet
 from ibwire.codec.patcher import resealed, with_fcs
 from ibwire.codec.places import Placed
+from ibwire.codec.registry import SPECS
+from ibwire.codec.roles import MessageLength
+from ibwire.craft.assignments import repair
 from ibwire.fuzzing.choices import Choices, boundaries
 from ibwire.fuzzing.generators import defined_values, is_free
 from ibwire.fuzzing.mutators.tools import WORD, Change, fields_of, mutator, other_value, written
 from ibwire.headers import AETH, BTH, VLAN, Ethernet, EtherType, IPv4, IPv6, IPv6Extension
 from ibwire.headers.operations import label
-from ibwire.registry.catalogue import SPECS
-from ibwire.registry.fields import Field
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
-from ibwire.registry.roles import MessageLength
-from ibwire.rewriting.assignments import repair
 
 
 def _is_plain(member: Field) -> bool:

@@ -5,11 +5,11 @@ from enum import IntEnum
 from itertools import groupby
 from typing import Any
 
+from ibwire.codec.privacy import ServiceId
 from ibwire.declare import Host, Key
 from ibwire.headers.extensions import Q_KEYS
 from ibwire.headers.operations import MTUS
 from ibwire.headers.transport import P_KEYS, p_key_meaning
-from ibwire.registry.privacy import ServiceId
 from ibwire.units import format_duration
 
 

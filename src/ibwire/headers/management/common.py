@@ -5,11 +5,11 @@ from enum import IntEnum
 
 from construct import Array, Bytes, Int8ub, this
 
+from ibwire.codec.privacy import TransactionId
+from ibwire.codec.roles import Customary
 from ibwire.declare import IPV6, Header, NextHeader, header, like, view
 from ibwire.headers.management.codes import HANDLE, P_KEY, Q_KEY, SECRET, TIMEOUT, ManagementClass, Method, set_of
 from ibwire.headers.rows import row, rows_under, unused
-from ibwire.registry.privacy import TransactionId
-from ibwire.registry.roles import Customary
 from ibwire.values.numbers import PERMISSIVE_LID
 
 MAD_SIZE = 256

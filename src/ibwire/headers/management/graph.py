@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ibwire.codec.spec import Clue
 from ibwire.declare import bind
 from ibwire.headers.management.attributes import CLASSES
 from ibwire.headers.management.codes import VENDOR_CLASSES, ManagementClass, Method
@@ -26,7 +27,6 @@ from ibwire.headers.management.connection import CMRequest, CMServiceRequest, is
 from ibwire.headers.management.notices import DETAILS, Notice, NoticeIssuer, TrapData
 from ibwire.headers.management.paths import MultiPathGID, MultiPathRecord
 from ibwire.headers.management.private_data import CMIPoIB, CMIPv4, CMIPv6
-from ibwire.registry.edges import Clue
 
 # What one MAD has for records.
 SA_ROOM = MAD_SIZE - MAD._spec.size - RMPP._spec.size - SA._spec.size

@@ -2,10 +2,10 @@
 
 from construct import Array, Bytes, Int8ub
 
+from ibwire.codec.privacy import Key
 from ibwire.declare import IPV6, Header, NextHeader, header, part
 from ibwire.headers.management.codes import GUID, P_KEY, SECRET, TIMEOUT, Method, NodeType, named, one_of
 from ibwire.headers.rows import row, rows_under, unused
-from ibwire.registry.privacy import Key
 
 TRAPS = {
     64: "a port is in service",

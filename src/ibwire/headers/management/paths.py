@@ -2,6 +2,7 @@
 
 from construct import Array, Bytes, Int8ub, Int16ub, Int32ub, Int64ub
 
+from ibwire.codec.privacy import Subnet
 from ibwire.declare import IPV6, Content, Header, header, part, text_of
 from ibwire.headers.management.codes import (
     GUID,
@@ -19,7 +20,6 @@ from ibwire.headers.management.codes import (
     worded,
 )
 from ibwire.headers.rows import row, rows_under, unused
-from ibwire.registry.privacy import Subnet
 
 _NO_GID = "::"
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, TypeVar
 
+from ibwire.codec.privacy import Subnet
 from ibwire.declare import Header, header, part
 from ibwire.headers.management.codes import MTU, SECRET, TIMEOUT, named, one_of, set_of
 from ibwire.headers.rows import row, rows_under, unused
-from ibwire.registry.privacy import Subnet
 from ibwire.values import Grade, LinkRate
 
 T = TypeVar("T")

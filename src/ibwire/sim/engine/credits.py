@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 
 from ibwire import headers
+from ibwire.codec.packet import Packet
 from ibwire.flow_control import BLOCK, blocks, blocks_sent, credit_limit, credit_on_hand
-from ibwire.registry.packet import Packet
 from ibwire.sim.engine.parcels import Parcel
 from ibwire.sim.engine.ports import FlowControl, Port
 from ibwire.sim.engine.simulation import SECOND, Stopwatch

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
-from ibwire.registry.packet import Packet
+from ibwire.codec.packet import Packet
 
 if TYPE_CHECKING:
     from ibwire.sim.engine.ports import FlowControl

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ibwire.codec.packet import Packet
 from ibwire.flow_control import pause_ns, pfc_frame
 from ibwire.headers import LLDP, Ethernet, LLDPChassis, LLDPEnd, LLDPPort, LLDPTimeToLive, PFCConfiguration
-from ibwire.registry.packet import Packet
 from ibwire.sim.engine.parcels import Built, Parcel
 from ibwire.sim.engine.ports import Cable, FlowControl, Port
 from ibwire.sim.engine.simulation import NS, Stopwatch

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, ClassVar
 
+from ibwire.codec.packet import Header, Packet
 from ibwire.headers import BTH, LRH
-from ibwire.registry.header import Header
-from ibwire.registry.packet import Packet
 from ibwire.sim.engine.ports import Node
 from ibwire.sim.headers.reservation import CRP_GRANT, CRP_REQUEST, CRP_RETRY, CRPGrant, CRPRequest, CRPRetry, Refusal
 from ibwire.sim.reservation.rules import CONTROL

@@ -8,11 +8,11 @@ from zlib import crc32
 
 from ibwire.craft import Connection, End
 from ibwire.craft.request import Request
-from ibwire.craft.segments import MSNS, PSNS
 from ibwire.sim.transport.adapter import Adapter, Outbox
 from ibwire.sim.transport.dcqcn import CNP_INTERVAL
 from ibwire.sim.transport.parcels import Ack, Cnp, Data, Nak
 from ibwire.sim.transport.wires import Wire
+from ibwire.transport.segments import MSNS, PSNS
 
 _REQUESTS_KEPT = 16
 

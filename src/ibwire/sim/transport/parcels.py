@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import TYPE_CHECKING
 
-from ibwire.registry.packet import Packet
+from ibwire.codec.packet import Packet
 from ibwire.sim.engine.parcels import Parcel
 
 if TYPE_CHECKING:

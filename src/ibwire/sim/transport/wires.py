@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from ipaddress import IPv4Address
 
+from ibwire.codec.packet import Packet
 from ibwire.craft import Connection, End
 from ibwire.craft.request import Request
 from ibwire.headers import ECN
 from ibwire.headers.flow_control import PRIORITIES
-from ibwire.registry.packet import Packet
 
 _FIRST_ADDRESS = IPv4Address("192.0.2.1")
 CNP_PRIORITY = 6

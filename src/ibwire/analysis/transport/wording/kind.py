@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ibwire.analysis.transport.cases import Case
-from ibwire.codec.rules import Severity
+from ibwire.findings import Severity
 
 # From a case, the end that made the requests and the end that was to answer them.
 Words = Callable[[Case, str, str], str]

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from itertools import count
 
+from ibwire.codec.packet import Packet
 from ibwire.craft import management
 from ibwire.gateway import to_ethernet
 from ibwire.headers import LRH, GUIDInfoRecord, Method
-from ibwire.registry.packet import Packet
 from ibwire.sim.engine.parcels import Parcel
 from ibwire.sim.engine.ports import Node, Port
 from ibwire.sim.engine.simulation import SECOND

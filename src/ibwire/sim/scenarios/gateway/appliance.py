@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ibwire.gateway.forwarding import BROADCAST_MAC
+from ibwire.craft.gateway.forwarding import BROADCAST_MAC
 from ibwire.headers import UDP, Ethernet, IPv4
 from ibwire.sim.engine.parcels import Parcel
 from ibwire.sim.engine.ports import Node, Port

@@ -3,10 +3,10 @@
 from hashlib import blake2s
 
 from ibwire.codec.decoder import decode
-from ibwire.gateway.forwarding import BROADCAST_MAC
+from ibwire.codec.packet import Packet
+from ibwire.craft.gateway.forwarding import BROADCAST_MAC
 from ibwire.headers import ICMP, Ethernet, IPv4
 from ibwire.headers.flow_control import SHORTEST_FRAME
-from ibwire.registry.packet import Packet
 from ibwire.sim.engine.parcels import Built, Parcel
 from ibwire.sim.engine.ports import Cable, Node, Port, connect
 from ibwire.sim.engine.simulation import Simulation

@@ -3,9 +3,9 @@
 import struct
 from collections.abc import Iterator
 
+from ibwire.codec.packet import Packet
 from ibwire.craft import management
 from ibwire.headers import ICMP, LRH, IPv4, PathRecord
-from ibwire.registry.packet import Packet
 from ibwire.sim.engine.parcels import Parcel
 from ibwire.sim.engine.ports import Node, Port
 from ibwire.sim.engine.simulation import NS, SECOND

@@ -4,14 +4,14 @@ from collections import Counter
 from typing import NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket, decode
-from ibwire.craft.segments import PSNS
+from ibwire.codec.packet import Packet
 from ibwire.gateway import to_ipoib
 from ibwire.headers import ARP, Ethernet
 from ibwire.headers.host import INFINIBAND_HARDWARE, LINK_ADDRESS_SIZE
-from ibwire.registry.packet import Packet
 from ibwire.sim.engine.parcels import Built
 from ibwire.sim.engine.ports import Port
 from ibwire.sim.scenarios.gateway.addresses import Endpoint, Partition
+from ibwire.transport.segments import PSNS
 from ibwire.values import LinkAddress
 
 ARP_REQUEST, ARP_REPLY = 1, 2

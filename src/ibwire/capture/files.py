@@ -1,0 +1,174 @@
+"""Reading and writing captures: where `capture` meets `codec`."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple
+
+from ibwire.capture import Reader, Record, open_capture, write_records
+from ibwire.capture.frames import Frame
+from ibwire.capture.limits import MAX_FOUND_PORTS
+from ibwire.codec.decoder import DecodedPacket, decode
+from ibwire.codec.packet import Header, Packet
+from ibwire.errors import CaptureWarning, EncodeError, TruncatedCaptureError
+from ibwire.headers.udp_ports import add_bth, may_be_roce, prove_roce_port
+
+if TYPE_CHECKING:
+    from ibwire.filters import Filter
+
+File = str | os.PathLike[str] | BinaryIO
+
+# Importing NumPy and Polars takes as long as decoding about this many frames, so a job starts without them.
+FRAMES_BEFORE_TABLES = 4000
+
+_DEFAULT_GAP_NS = 1000
+# How many frames are read ahead for a good ICRC, when the first packet to another UDP port has none.
+_LOOKAHEAD = 256
+
+
+def read(source: File, *, filter: str = "", udp_ports: Iterable[int] = ()) -> Iterator[Frame]:
+    """The frames of a capture, as they arrive. Its content says what format it has.
+
+    A last record cut short gives a `CaptureWarning`, and any other damage a `CaptureError`, each after the
+    frames before it. `filter` is a display filter; `udp_ports` are ports besides 4791 that carry RoCE v2;
+    a port on which a packet has a good ICRC is found without it.
+    """
+    return _read(source, parsed(filter), udp_ports)
+
+
+def _read(source: File, wanted: Filter | None, udp_ports: Iterable[int]) -> Iterator[Frame]:
+    with cut_end_warns(), reading_of(source, udp_ports) as reading:
+        yield from filter(wanted.matches, reading.frames()) if wanted else reading.frames()
+
+
+def parsed(text: str) -> Filter | None:
+    if not text:
+        return None
+    from ibwire.filters import Filter
+
+    return Filter(text)
+
+
+@contextmanager
+def cut_end_warns() -> Iterator[None]:
+    try:
+        yield
+    except TruncatedCaptureError as error:
+        warnings.warn(str(error), CaptureWarning, stacklevel=4)
+
+
+class Start(NamedTuple):
+    """What came before a file, in a capture of several."""
+
+    frames: int = 0
+    first_ns: int | None = None
+    previous_ns: int | None = None
+
+
+class Reading:
+    """A capture file being read: frame by frame, or from any point on in tables."""
+
+    def __init__(self, reader: Reader, udp_ports: Iterable[int] = (), start: Start | None = None) -> None:
+        self.reader, self.udp_ports, self.start = reader, tuple(udp_ports), start or Start()
+        self.found_ports: tuple[int, ...] = ()
+        self._next_lookahead = 0
+        # A column holds only valid text, and a file's name need not be.
+        self.name = reader.name.encode(errors="backslashreplace").decode()
+        # Of this file so far: its frames, and the times of the first that had one and of the latest.
+        self.count = 0
+        self.own_first_ns: int | None = None
+        self.own_last_ns: int | None = None
+
+    @property
+    def first_ns(self) -> int | None:
+        return self.own_first_ns if self.start.first_ns is None else self.start.first_ns
+
+    @property
+    def previous_ns(self) -> int | None:
+        return self.start.previous_ns if self.own_last_ns is None else self.own_last_ns
+
+    def frames(self, limit: int | None = None) -> Iterator[Frame]:
+        before, name = self.start.frames, self.name
+        first_ns, previous_ns = self.first_ns, self.previous_ns
+        for record in self.reader.records(limit):
+            self.count, time_ns = record.number, record.time_ns
+            if time_ns is not None and self.own_first_ns is None:
+                self.own_first_ns = time_ns
+                first_ns, previous_ns = self.first_ns, time_ns if previous_ns is None else previous_ns
+            if before:
+                record = record._replace(number=before + record.number)
+            frame = Frame(record, first_ns, previous_ns, self.udp_ports, name)
+            if add_bth(frame.packet._stack) and self._find_ports(frame.packet):
+                frame = Frame(record, first_ns, previous_ns, self.udp_ports, name)
+            if time_ns is not None:
+                self.own_last_ns = previous_ns = time_ns
+            yield frame
+
+    def add_ports(self, ports: Iterable[int]) -> None:
+        """Read these UDP ports as RoCE v2 from here on."""
+        new = tuple(sorted(ports))[: MAX_FOUND_PORTS - len(self.found_ports)]
+        self.found_ports, self.udp_ports = self.found_ports + new, self.udp_ports + new
+
+    def _find_ports(self, datagram: DecodedPacket) -> bool:
+        """Add the port of an undecoded datagram, if its ICRC or that of one soon after it is good."""
+        ports = {prove_roce_port(datagram)}
+        is_file = self.reader.size is not None
+        if ports == {None} and is_file and self.count >= self._next_lookahead and may_be_roce(datagram):
+            self._next_lookahead = self.count + _LOOKAHEAD
+            ahead = self.reader.peek(_LOOKAHEAD)
+            ports = {prove_roce_port(decode(each.data, each.link, udp_ports=self.udp_ports)) for each in ahead}
+        self.add_ports(found := [port for port in ports if port is not None])
+        return bool(found)
+
+
+@contextmanager
+def reading_of(
+    source: File,
+    udp_ports: Iterable[int] = (),
+    before_wait: Callable[[], object] | None = None,
+    *,
+    name: str | None = None,
+    start: Start | None = None,
+) -> Iterator[Reading]:
+    if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
+        raise TypeError(f"a capture is one path or a binary file such as io.BytesIO, not {type(source).__name__}")
+    with open_capture(source, before_wait=before_wait, name=name) as reader:
+        yield Reading(reader, udp_ports, start)
+
+
+Writable = Packet | Header | Frame | tuple[int, Packet]
+
+
+def write(target: File, packets: Iterable[Writable], *, format: Literal["pcap", "pcapng"] | None = None) -> int:
+    """Write packets, frames or `(time_ns, packet)` pairs, and return how many there were.
+
+    A packet with no time comes a microsecond after the one before. The format follows the name's suffix
+    unless given. The file appears whole or not at all.
+    """
+    return write_records(target, _records([packets] if isinstance(packets, Packet) else packets), format=format)
+
+
+def _records(items: Iterable[Writable]) -> Iterator[Record]:
+    time_ns = -_DEFAULT_GAP_NS
+    for number, item in enumerate(items, 1):
+        match item:
+            case Frame():
+                time_ns = item.time_ns or 0
+                yield item._record
+                continue
+            case (int(time_ns), Packet() as packet):
+                pass
+            case Packet() | Header():
+                time_ns, packet = (time_ns + _DEFAULT_GAP_NS, item if isinstance(item, Packet) else Packet([item]))
+            case bytes():
+                raise EncodeError(f"item {number} is bytes, whose link is unknown: write decode(data, link)")
+            case _:
+                raise EncodeError(f"item {number} is not a packet, a frame or a (time_ns, packet) pair: {item!r}")
+        # A built packet would be encoded again to be measured.
+        data = bytes(packet)
+        yield Record(
+            number, time_ns, data, packet.wire_length if isinstance(packet, DecodedPacket) else len(data), packet.link
+        )

@@ -1,0 +1,117 @@
+"""A frame: a packet with its place in a capture."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from operator import attrgetter
+from typing import Any
+
+from ibwire.capture import Record
+from ibwire.codec import registry
+from ibwire.codec.decoder import DecodedPacket, decode
+from ibwire.codec.fields import Fact
+from ibwire.codec.forms import Form, Nanoseconds, Seconds, Text, Unsigned
+
+
+class Frame:
+    """One frame of a capture. `frame["bth.psn"]` works as on its packet, and so does `frame["frame.number"]`."""
+
+    __slots__ = ("_file", "_first_ns", "_packet", "_previous_ns", "_record", "_udp_ports")
+
+    def __init__(
+        self,
+        record: Record,
+        first_ns: int | None,
+        previous_ns: int | None,
+        udp_ports: tuple[int, ...] = (),
+        file: str | None = None,
+    ) -> None:
+        self._record, self._first_ns, self._previous_ns = record, first_ns, previous_ns
+        self._udp_ports, self._file = udp_ports, file
+        self._packet: DecodedPacket | None = None
+
+    @property
+    def number(self) -> int:
+        """From 1, as Wireshark counts."""
+        return self._record.number
+
+    @property
+    def time_ns(self) -> int | None:
+        """Nanoseconds since 1970. None if the capture gives this frame no time."""
+        return self._record.time_ns
+
+    @property
+    def data(self) -> bytes:
+        """The bytes that were captured, without the capture's own headers."""
+        return self._record.data
+
+    @property
+    def wire_length(self) -> int:
+        return self._record.wire_length
+
+    @property
+    def link(self) -> str:
+        return self._record.link
+
+    @property
+    def interface(self) -> int:
+        """The pcapng interface, or the ERF capture port."""
+        return self._record.interface
+
+    @property
+    def comment(self) -> str | None:
+        return self._record.comment
+
+    @property
+    def packet(self) -> DecodedPacket:
+        if self._packet is None:
+            record = self._record
+            self._packet = decode(record.data, record.link, wire_length=record.wire_length, udp_ports=self._udp_ports)
+        return self._packet
+
+    def all(self, name: str, /) -> list[Any]:
+        """Every occurrence of a field, outermost first."""
+        entry = registry.lookup(name)[0]
+        if isinstance(entry, Fact) and entry.group == "frame":
+            return [] if (value := entry.read(self)) is None else [value]
+        return self.packet.all(name)
+
+    def __getitem__(self, name: str) -> Any:
+        return (self.all(name) or [None])[-1]
+
+    def __repr__(self) -> str:
+        return f"<Frame {self.number}: {self.packet!r}>"
+
+
+def _since(origin: Callable[[Frame], int | None]) -> Callable[[Frame], Decimal | None]:
+    def seconds(frame: Frame) -> Decimal | None:
+        start, end = origin(frame), frame.time_ns
+        return None if start is None or end is None else Decimal(f"{end - start}e-9")
+
+    return seconds
+
+
+def _drop_count(frame: Frame) -> int | None:
+    return frame._record.drops or None
+
+
+def _headers(frame: Frame) -> str:
+    return ":".join(header._spec.name for header in frame.packet.headers)
+
+
+_FACTS: list[tuple[str, Form, str, Callable[[Frame], Any], str]] = [
+    ("number", Unsigned(64), "Position in its file, from 1", attrgetter("number"), ""),
+    ("file", Text(), "The name of its file", attrgetter("_file"), ""),
+    ("time_ns", Nanoseconds(), "Nanoseconds since 1970", attrgetter("time_ns"), ""),
+    ("time_epoch", Seconds(), "Seconds since 1970", _since(lambda _: 0), ""),
+    ("time_relative", Seconds(), "Seconds since the first frame", _since(attrgetter("_first_ns")), ""),
+    ("time_delta", Seconds(), "Seconds since the frame before", _since(attrgetter("_previous_ns")), ""),
+    ("wire_length", Unsigned(32), "Bytes on the wire", attrgetter("wire_length"), "frame.len"),
+    ("captured_length", Unsigned(32), "Bytes in the capture", lambda frame: len(frame.data), "frame.cap_len"),
+    ("link", Text(), "What kind of frame it is", attrgetter("link"), ""),
+    ("interface", Unsigned(32), "pcapng interface or ERF port", attrgetter("interface"), "frame.interface_id"),
+    ("comment", Text(), "Its pcapng comment", attrgetter("comment"), ""),
+    ("drop_count", Unsigned(32), "Packets that the sniffer dropped just before it", _drop_count, ""),
+    ("headers", Text(), "The names of its headers, joined by colons", _headers, ""),
+]
+for _name, _form, _doc, _read, _wireshark in _FACTS:
+    registry.fact(f"frame.{_name}", _form, _doc, _read, wireshark=_wireshark)

@@ -1,0 +1,1 @@
+"""Translation between IPoIB and Ethernet, as a gateway forwards IP."""

@@ -1,0 +1,83 @@
+"""Findings: what a command reports, with the frames that show it.
+
+Code that detects something makes a `Detection`, which holds only facts. `catalogue.Formatter` words it, from the
+TOML files in this package.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+Severity = Literal["error", "warning", "info"]
+
+# A finding names this many frames; its count says how many there are.
+EVIDENCE = 10
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`code` is stable, and `message` is not. `files` has the file of each of `frames`."""
+
+    code: str
+    severity: Severity
+    message: str
+    count: int
+    frames: tuple[int, ...]
+    files: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+
+
+@dataclass(frozen=True)
+class Diagnosis(Finding):
+    """A finding, with what to check next and the numbers of the connections that have it, worst first."""
+
+    advice: str = ""
+    connections: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Detection:
+    """A finding before it is worded: its code in the catalogue, and the facts that its template needs."""
+
+    code: str
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    count: int = 1
+    # The first few, numbered through all the files.
+    frames: tuple[int, ...] = ()
+    # Which of the code's `messages`, if it has several.
+    variant: str = ""
+    # One of the code's `severities`, if not the first.
+    severity: Severity | None = None
+    connections: tuple[int, ...] = ()
+
+
+@dataclass
+class Tally:
+    """Counts frames and keeps the first few, in whatever order they are added."""
+
+    count: int = 0
+    frames: list[int] = field(default_factory=list)
+
+    def add(self, frames: Sequence[int], count: int = 1) -> None:
+        """`frames` are the first of `count` frames, in order."""
+        self.count += count
+        if len(self.frames) < EVIDENCE or (frames and frames[0] < self.frames[-1]):
+            self.frames = sorted([*self.frames, *frames[:EVIDENCE]])[:EVIDENCE]
+
+    def merge(self, other: "Tally") -> None:
+        self.add(other.frames, other.count)
+
+    def detect(self, code: str, variant: str = "", /, **facts: Any) -> Detection:
+        """Return a detection in the frames that were counted."""
+        return Detection(code, facts, self.count, tuple(self.frames), variant)
+
+    def finding(self, code: str, severity: Severity, message: str) -> Finding:
+        return Finding(code, severity, message, self.count, tuple(self.frames))
+
+    def example(self, code: str, severity: Severity, message: str) -> Finding:
+        """For a message whose figures are those of the first frame alone."""
+        return self.finding(code, severity, f"In frame {self.frames[0]}: {message}" if self.count > 1 else message)
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    order = get_args(Severity)
+    return tuple(sorted(findings, key=lambda each: (order.index(each.severity), each.frames, each.code, each.message)))

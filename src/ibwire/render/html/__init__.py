@@ -1,5 +1,0 @@
-"""Reports as pages that stand alone: one file, which asks nothing of the network."""
-
-from ibwire.render.html.analysis import analysis_page
-
-__all__ = ["analysis_page"]

@@ -1,0 +1,39 @@
+"""Where the work is done: in this process, or on Dask. Only `workers` imports Dask, which the `cluster` extra has."""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ibwire.errors import missing_extra
+
+if TYPE_CHECKING:
+    from ibwire.table.workers import Workers
+
+
+@dataclass(frozen=True)
+class Cluster:
+    # Processes to start on this machine; or the address of a scheduler whose workers see the same files.
+    jobs: int | None = None
+    scheduler: str | None = None
+    # Where temporary files go. By default, TMPDIR.
+    scratch: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.scheduler:
+            raise ValueError("give jobs or scheduler, not both")
+        if self.jobs is not None and self.jobs < 1:
+            raise ValueError(f"jobs must be 1 or more, not {self.jobs}")
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.scheduler) or (self.jobs or 1) > 1
+
+    def running(self) -> AbstractContextManager[Workers]:
+        try:
+            from ibwire.table.workers import workers_of
+        except ModuleNotFoundError as error:
+            raise missing_extra("cluster", "--scheduler" if self.scheduler else "--jobs") from error
+        return workers_of(self)

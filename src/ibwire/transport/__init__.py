@@ -1,0 +1,1 @@
+"""The rules of the RDMA transport: PSN arithmetic, and packets put together into messages."""

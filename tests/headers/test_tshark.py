@@ -1,0 +1,196 @@
+"""Every field that has a Wireshark name, against tshark, as text. docs/wireshark.md lists the differences."""
+
+from functools import cache
+
+from scapy.layers.inet import IP, TCP
+from scapy.layers.inet6 import ICMPv6EchoRequest
+
+import ibwire
+from ibwire.cli.render.field_lines import FieldLayout
+from ibwire.codec import registry
+from ibwire.headers import (
+    ARP,
+    BTH,
+    FETH,
+    GRH,
+    LACP,
+    LLDP,
+    LRH,
+    PFC,
+    RETH,
+    RWH,
+    UDP,
+    ApplicationPriority,
+    Ethernet,
+    ETSConfiguration,
+    FlowControl,
+    IPoIB,
+    IPoIBCapture,
+    IPv4,
+    LLDPChassis,
+    LLDPEnd,
+    LLDPPort,
+    LLDPSystemName,
+    LLDPTimeToLive,
+    ManagementClass,
+    Opcode,
+    PFCConfiguration,
+    Service,
+)
+from ibwire.headers.management.codes import SMP_CLASSES
+from ibwire.headers.operations import OPERATIONS, Payload, chain
+
+from support import NO_GUESSING, PCAPS, SHARED, needs_program, needs_shared, run
+from support.packets import distinct, management_of_every_kind, roce, write_only
+from support.wrappers import ETHER, OVER_IPV4, OVER_IPV6, WRAPPERS
+
+pytestmark = needs_program("tshark")
+
+NAMES = sorted(
+    {alias for entry in registry.entries() for alias in entry.aliases}
+    | {"frame.number", "frame.time_epoch", "frame.time_relative", "frame.time_delta"}
+)
+GROUPS = {name: {entry.group for entry in registry.lookup(name)} for name in NAMES}
+OPTIONS = [*NO_GUESSING, "-o", "ip.defragment:FALSE"]
+LISTED_TWICE = ("infiniband.immdt", "infiniband.ieth", "infiniband.variant.crc")
+AFTER_THE_BTH = ("deth", "rdeth", "reth", "atomiceth", "aeth", "atomicacketh", "immdt", "ieth", "invariant", "variant")
+FETH_NAMES = {"infiniband.feth.reserved27", "infiniband.feth.sel", "infiniband.feth.plt"}
+
+
+@cache
+def names_in_tshark():
+    """Our Wireshark names that this tshark has. Only the FETH's may be missing, as they are in 4.0."""
+    known = {line.split("\t")[2] for line in run("tshark", "-G", "fields").splitlines()}
+    assert set(NAMES) - known in (set(), FETH_NAMES)
+    return [name for name in NAMES if name in known]
+
+
+def difference(name, frame, ours, theirs):
+    """Why the two may differ here, or None."""
+    packet, part = frame.packet, [*name.split("."), ""][1]
+    opcode = packet["bth.opcode"]
+    if name == "frame.interface_id":
+        return "tshark has it only in pcapng and ERF, and numbers ERF's ports as they appear"
+    if name in FETH_NAMES and ours:
+        return "tshark divides the FETH's bits otherwise than Linux"
+    if name.startswith("infiniband.") and part in AFTER_THE_BTH and opcode is not None:
+        if packet.bth.service == Service.RD:
+            return "tshark takes this BTH for 20 bytes"
+        if not theirs and (packet.bth.service in (Service.XRC, Service.CNP) or opcode & 31 > 0x17):
+            return "tshark does not know the opcode"
+        if part in ("invariant", "variant") and packet.stop:
+            return "tshark shows the last bytes of a cut frame as CRC"
+        if part in ("invariant", "variant") and packet.trailer and not packet.udp:
+            return "tshark takes the CRC from the end of the frame"
+        if part in ("invariant", "variant") and not theirs and packet.mad:
+            return "tshark loses the CRCs after some MADs"
+    if packet.mad and (why := difference_in_a_mad(name, packet, ours, theirs)):
+        return why
+    if name in ("ipoib.type", "ipoib.reserved") and packet.lrh:
+        return "tshark has these only in link type 242"
+    if name == "infiniband.rwh.etype" and packet.ipoib:
+        return "tshark files a native packet's IPoIB header under the RWH"
+    if name in ("infiniband.rwh.etype", "ip.version") and packet.bth and packet.payload.startswith(b"\x08\0\0\0"):
+        return "tshark takes any payload that starts with an EtherType for IPoIB"
+    if name in ("ipoib.daddr.qpn", "ipoib.dgid") and any(packet.ipoib_capture.unused[:2]):
+        return "tshark takes uninitialised memory for a GRH"
+    if name == "udp.checksum" and ours == "0x0000" and theirs == "0":
+        return "tshark prints a zero checksum over IPv6 in decimal"
+    if name in ("frame.len", "frame.cap_len") and packet.flow_control:
+        return "tshark counts the filler bytes"
+    if packet.nvidia_mirror:
+        return "tshark does not know NVIDIA's mirror header"
+    return None
+
+
+def difference_in_a_mad(name, packet, ours, theirs):
+    attribute, management_class = name.split(".")[1], packet.mad.management_class
+    if packet.sa and packet.headers[-1] == packet.sa and not ours:
+        return "tshark reads a record from a table that has none"
+    if packet.sa and ours.startswith(f"{theirs},"):
+        return "tshark decodes only the first record of a table"
+    if attribute == "multicastforwardingtable" and ours.startswith(f"{theirs},"):
+        return "tshark shows half of the block"
+    if name.endswith(("prim_localgid", "prim_remotegid")) and ours.startswith("::ffff:") and not theirs:
+        return "tshark has another name for a GID that holds an IPv4 address"
+    if attribute in ("notice", "trap", "informinfo") and management_class not in SMP_CLASSES and not theirs:
+        return "tshark decodes these only in an SMP or a record"
+    if attribute == "classportinfo" and management_class != ManagementClass.PERFORMANCE and not theirs:
+        return "tshark decodes it only in the performance class"
+    return None
+
+
+def compare(path):
+    """The names that had equal values somewhere."""
+    names = names_in_tshark()
+    table = run("tshark", "-n", "-r", path, *OPTIONS, "-T", "fields", *(f"-e{name}" for name in names))
+    agreed, unexplained, layout = set(), {}, FieldLayout()
+    for frame, line in zip(ibwire.read(path), table.split("\n")[:-1], strict=True):
+        present = {"frame", *registry.CRCS, *(header._spec.name for header in frame.packet.headers)}
+        for name, theirs in zip(names, line.split("\t"), strict=True):
+            ours = layout.line(frame, [name]) if GROUPS[name] & present else ""
+            if ours and (theirs == ours or (name in LISTED_TWICE and theirs == f"{ours},{ours}")):
+                agreed.add(name)
+            elif ours != theirs and not difference(name, frame, ours, theirs):
+                unexplained.setdefault(name, (frame.number, ours, theirs, frame["frame.headers"]))
+    assert not unexplained, "\n".join(map(str, unexplained.items()))
+    return agreed
+
+
+@needs_shared
+def test_the_reference_captures(tmp_path):
+    paths = [*sorted(SHARED.glob("*/*.pcap")), PCAPS / "ibsim-irregular-diags.pcap.gz"]
+    run("mergecap", "-a", "-F", "pcapng", "-w", tmp_path / "all", *paths)
+    assert {"infiniband.bth.psn", "infiniband.lrh.dlid", "infiniband.variant.crc"} <= compare(tmp_path / "all")
+
+
+def test_what_ibwire_builds_has_every_wireshark_field(tmp_path):
+    packets = []
+    for opcode in Opcode:
+        rest = ibwire.Packet(map(distinct, chain(opcode)), bytes(32) * (OPERATIONS[opcode].payload != Payload.NONE))
+        bth = distinct(BTH, opcode=opcode)
+        packets += [distinct(LRH) / distinct(GRH) / bth / rest, roce(opcode) / rest]
+    packets += [roce(Opcode.RC_ACKNOWLEDGE) / ibwire.headers.AETH(syndrome) for syndrome in (0x05, 0x2A, 0x62)]
+    packets += [
+        LRH() / RWH(ethertype=0x88B5) / bytes(16),
+        distinct(FlowControl, op=1) / b"",
+        Ethernet() / ARP(),
+        Ethernet() / IPv4(more_fragments=1, fragment_offset=185, protocol=17) / bytes(64),
+        Ethernet() / PFC(enable=0xA5, quanta=range(1, 9)),
+        ibwire.flow_control.pause_frame(77),
+    ]
+    packets += management_of_every_kind()
+    packets += [
+        IPoIBCapture(dest_qp=0x550, dgid="fe80::7") / IPoIB() / IPv4() / UDP(dst_port=9) / b"data",
+        Ethernet() / distinct(LACP, subtype=1, actor_tlv=0x0114, partner_tlv=0x0214, collector_tlv=0x0310),
+        Ethernet()
+        / LLDP()
+        / LLDPChassis()
+        / LLDPPort()
+        / LLDPTimeToLive(seconds=7)
+        / LLDPSystemName(system_name="leaf")
+        / PFCConfiguration(willing=1, capacity=3)
+        / ETSConfiguration(credit_shaper=1, max_classes=5)
+        / ApplicationPriority(table=bytes.fromhex("6312b7 a5001a"))
+        / LLDPEnd(),
+    ]
+    others = [OVER_IPV4 / TCP(options=[("MSS", 1460)]), OVER_IPV6 / ICMPv6EchoRequest(), ETHER / IP(proto=1) / bytes(8)]
+    packets += [ibwire.decode(bytes(other)) for other in others]
+    packets += [ibwire.decode(*wrap(bytes(write_only()))[::-1]) for name, wrap in WRAPPERS.items() if name != "qinq"]
+    ibwire.write(tmp_path / "built.pcapng", [*packets, *ibwire.read(PCAPS / "native.pcap")])
+    # tshark reads an RDETH 8 bytes late, and only half of a multicast block.
+    unmatched = {"infiniband.rdeth.eecnxt", "infiniband.multicastforwardingtable.portmask"}
+    assert set(NAMES) - FETH_NAMES - compare(tmp_path / "built.pcapng") == unmatched
+
+
+def test_the_feth_has_wiresharks_names_and_linuxs_bits():
+    data = bytearray(bytes(LRH() / BTH(opcode=Opcode.RC_FLUSH) / FETH() / RETH()))
+    data[20:24] = bytes.fromhex("0000005a")
+    packet = ibwire.decode(bytes(data), "infiniband")
+    assert [packet[f"infiniband.feth.{name}"] for name in ("reserved27", "sel", "plt")] == [1, 1, 0xA]
+
+
+def test_link_packets_open_whatever_their_bits(tmp_path):
+    ibwire.write(tmp_path / "link.pcap", [FlowControl(fctbs=fctbs) for fctbs in range(4)])
+    shown = run("tshark", "-r", tmp_path / "link.pcap", "-Tfields", "-einfiniband_link.fctbs", "-e_ws.malformed")
+    assert shown.split() == ["0", "1", "2", "3"]

@@ -1,0 +1,115 @@
+"""On Dask: with --jobs, and on a scheduler of this test's own, on this machine."""
+
+import json
+import os
+import socket
+import sys
+
+import polars as pl
+import pytest
+from distributed import Client, LocalCluster
+
+import ibwire
+import ibwire.sim.headers  # its columns are exported, so the workers must declare them too
+from ibwire.analysis import shares
+from ibwire.table import workers
+
+from support import PCAPS, ibwire_command
+from support.in_process import ibwire_in_process
+from support.rings import analysed, as_file, as_if_whole, mixture, split
+
+RECORDS = mixture()
+# The first worker to load this for its second task dies, by then having done part of the work.
+TRAP = """
+import os, signal
+from pathlib import Path
+from ibwire.analysis import gathering
+
+def notes_of(table, real=gathering.notes_of, calls=[]):
+    calls.append(table)
+    if len(calls) == 2:
+        try:
+            Path({mark!r}).touch(exist_ok=False)
+        except FileExistsError:
+            return real(table)
+        os.kill(os.getpid(), signal.SIGKILL)
+    return real(table)
+
+gathering.notes_of = notes_of
+"""
+
+
+@pytest.fixture
+def ring(tmp_path):
+    split(RECORDS, tmp_path / "ring", [1, 33, 55, 133, 133, 200, 360, 400])
+    return tmp_path / "ring"
+
+
+def test_two_jobs_give_the_report_of_the_whole(ring, tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    done = ibwire_command("analyze", ring, "--jobs", 2, "--scratch", scratch, "--json", "--connection", "192.0.2.1")
+    assert as_if_whole(json.loads(done.stdout)) == analysed(as_file(RECORDS), connection="192.0.2.1")
+    assert (done.stderr, list(scratch.iterdir())) == ("", [])
+
+
+def test_a_scheduler_with_two_workers_of_which_one_is_killed(ring, tmp_path, monkeypatch):
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options, silence_logs=50) as cluster, Client(cluster, set_as_default=False) as client:
+        address, whole = cluster.scheduler_address, analysed(as_file(RECORDS))
+        assert analysed(ring, scheduler=address) == whole
+        others_agree(ring, address, tmp_path, monkeypatch)
+
+        before = set(client.run(os.getpid).values())
+        client.run(exec, TRAP.format(mark=str(tmp_path / "killed")), {})
+        assert analysed(ring, scheduler=address) == whole
+        assert (tmp_path / "killed").exists()
+        assert len(before & set(client.run(os.getpid, on_error="ignore").values())) == 1
+
+
+def others_agree(ring, address, tmp_path, monkeypatch):
+    """A cluster takes seconds to start, so one serves for these too."""
+    last = max(ring.iterdir(), key=lambda path: path.stat().st_size)
+    (damaged := tmp_path / "damaged.pcap").write_bytes((PCAPS / "rxe-rnr-nak.pcap").read_bytes() + b"\xff" * 40)
+    for words in (
+        ["check", ring, damaged, "--json"],
+        ["analyze", damaged, "--json"],
+        ["analyze", "--tap", f"a={ring}", "--tap", f"b={PCAPS / 'rxe-loss.pcap.gz'}", "--json"],
+        ["export", ring, "-o", "-", "-Y", "aeth"],
+        ["export", last, "-o", "-", "--format", "jsonl", "-e", "bth"],
+    ):
+        alone, shared = ibwire_in_process(*words), ibwire_in_process(*words, "--scheduler", address)
+        assert (shared.returncode, shared.stdout, shared.stderr) == (alone.returncode, alone.stdout, alone.stderr)
+        assert len(alone.stdout) > 500
+    for name, more in (("alone.parquet", []), ("shared.parquet", ["--scheduler", address])):
+        assert ibwire_in_process("export", ring, "-o", tmp_path / name, *more).returncode == 0
+    assert pl.read_parquet(tmp_path / "shared.parquet").equals(pl.read_parquet(tmp_path / "alone.parquet"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shares, "_LARGEST", 100)
+        assert analysed(ring, scheduler=address) == analysed(ring)
+    piped = ibwire_in_process("check", "-", "--scheduler", address, input=last.read_bytes())
+    assert (piped.returncode, "workers read files, and this is a pipe" in piped.stderr) == (2, True)
+
+
+def test_a_scheduler_that_does_not_answer_is_named(ring, monkeypatch):
+    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = "tcp://{}:{}".format(*deaf.getsockname())
+        done = ibwire_in_process("check", ring, "--scheduler", address)
+    assert (done.returncode, f"cannot reach the scheduler at {address}" in done.stderr) == (2, True)
+
+
+def test_nor_is_an_address_that_is_none_waited_for(ring):
+    done = ibwire_in_process("check", ring, "--scheduler", "banana://x")
+    assert (done.returncode, "cannot reach the scheduler at banana://x" in done.stderr) == (2, True)
+
+
+def test_without_dask_one_process_works_and_jobs_names_the_extra(ring, monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    monkeypatch.delitem(sys.modules, "ibwire.table.workers")
+    assert ibwire.analyze(ring, jobs=1).frames == len(RECORDS)
+    done = ibwire_in_process("analyze", ring, "--jobs", 2)
+    assert done.returncode == 2
+    assert "--jobs needs the cluster extra" in done.stderr
+    assert "pip install 'ibwire[cluster]'" in done.stderr

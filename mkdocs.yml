@@ -4,47 +4,56 @@ copyright: MIT licence
 use_directory_urls: false  # so that site/index.html opens from the disk
 
 nav:
-  - Home: index.md
-  - Guides:
-      - Capture RDMA traffic: guides/capture.md
-      - Debug a slow job: guides/slow-job.md
-      - Test a NIC: guides/nic.md
-      - Fuzz a parser: guides/parser.md
-      - Map a fabric: guides/fabric.md
-  - Commands:
-      - Overview: commands.md
-      - check: check.md
-      - analyze: analyze.md
-      - "analyze: links and gateways": flow-control.md
-      - export and scan: tables.md
-      - topology: topology.md
-      - rewrite: rewrite.md
-      - diff: diff.md
-      - fuzz: fuzzing.md
-      - simulate: simulate.md
-      - "simulate: reservation": simulate-reservation.md
-      - "simulate: a gateway": simulate-gateway.md
-      - Display filters: filters.md
-      - Many files: many-files.md
-      - Two taps: taps.md
-  - Library:
-      - Packets: library.md
-      - Messages: crafting.md
-      - Management, IPoIB and LLDP: management.md
-      - Addresses and speeds: values.md
-      - scapy layers: scapy.md
-      - Your own headers: plugins.md
-  - Reference:
-      - Fields: fields.md
-      - API: api.md
-      - Protocols: protocols.md
-      - Capture files: capture-files.md
-      - Differences from tshark: wireshark.md
-      - Limits: limits.md
-      - Performance: performance.md
-  - Project:
-      - Stability: stability.md
-      - Architecture: architecture.md
+  - 1. Start: index.md
+  - 2. Capture: capture.md
+  - 3. Inspect: inspect.md
+  - 4. Diagnose: diagnose.md
+  - 5. Map a fabric: fabric.md
+  - 6. Build and test: build-and-test.md
+  - 7. Simulate: simulate.md
+  - 8. Python: python.md
+  - 9. Reference:
+      - Contents: reference/index.md
+      - Look up:
+          - reference/commands.md
+          - reference/fields.md
+          - reference/findings.md
+          - reference/api.md
+          - reference/glossary.md
+      - Capturing and reading:
+          - reference/capture-tools.md
+          - reference/capture-files.md
+          - reference/many-files.md
+          - reference/command-line.md
+          - reference/filters.md
+          - reference/tables.md
+          - reference/diff.md
+      - Diagnosing:
+          - reference/check.md
+          - reference/connections.md
+          - reference/flow-control.md
+          - reference/taps.md
+          - reference/topology.md
+      - Making traffic:
+          - reference/crafting.md
+          - reference/rewrite.md
+          - reference/fuzzing.md
+          - reference/simulate.md
+          - reference/simulate-reservation.md
+          - reference/simulate-gateway.md
+      - Python:
+          - reference/packets.md
+          - reference/management.md
+          - reference/values.md
+          - reference/scapy.md
+          - reference/plugins.md
+      - The project:
+          - reference/protocols.md
+          - reference/wireshark.md
+          - reference/limits.md
+          - reference/performance.md
+          - reference/stability.md
+  - 10. Internals: internals.md
 
 not_in_nav: /repository/
 exclude_docs: |

@@ -74,14 +74,14 @@ def _stamped(model: ibwire.Packet, fields: dict[str, np.ndarray], times: np.ndar
         if name.partition(".")[0] in model:
             put(name, values)
     ip, seal = stack.checksums["ipv4"], stack.crcs["icrc"]
-    put("ipv4.checksum", 0xFFFF - bulk.sums(rows.reshape(-1).data, starts + ip.start, starts + ip.stop))
+    put("ipv4.checksum", 0xFFFF - bulk.sum_words(rows.reshape(-1).data, starts + ip.start, starts + ip.stop))
     options = {
         "polynomial": ICRC.polynomial,
         "width": 32,
         "state": seal.state,
         "mask": seal.mask.to_bytes(seal.stop - seal.start),
     }
-    crcs = bulk.crcs(rows.reshape(-1).data, starts + seal.start, starts + size - ICRC.size, **options)
+    crcs = bulk.compute_crcs(rows.reshape(-1).data, starts + seal.start, starts + size - ICRC.size, **options)
     rows[:, -ICRC.size :] = crcs.astype("<u4")[:, None].view(np.uint8)
     return rows
 

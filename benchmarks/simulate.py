@@ -8,15 +8,15 @@ from itertools import pairwise
 import simpy
 from processes import IBWIRE, Job, in_folder, run
 
-from ibwire.sim import running
-from ibwire.sim.engine.ports import Port
+from ibwire.sim import runner
+from ibwire.sim.network import Port
 from ibwire.sim.scenarios import reservation
 
 ROUNDS = 3
 
 
-def bare_relay(packets: int = 20_000, links: int = 5) -> int:
-    """A store and a process for each link, with no flow control, routing or transport."""
+def relay_in_simpy(packets: int = 20_000, links: int = 5) -> int:
+    """Relay packets through bare SimPy stores, with no flow control, routing or transport, and return the hops."""
     environment = simpy.Environment()
     stores = [simpy.Store(environment) for _ in range(links + 1)]
 
@@ -33,22 +33,22 @@ def bare_relay(packets: int = 20_000, links: int = 5) -> int:
     return len(stores[-1].items) * links
 
 
-def clusters(protocol: str) -> int:
+def run_clusters(protocol: str) -> int:
     model = reservation.Model(reservation.Settings(protocol=protocol))
-    running.run(model)
+    runner.run(model)
     ports = (each for each in gc.get_objects() if isinstance(each, Port) and each.simulation is model.simulation)
     return sum(port.packets_sent for port in ports)
 
 
-def hops_a_second(work: Callable[..., int], *arguments: str) -> float:
+def measure_hop_rate(work: Callable[..., int], *arguments: str) -> float:
     start = time.process_time()
     return work(*arguments) / (time.process_time() - start)
 
 
 def main() -> None:
     gc.set_threshold(100_000)  # as the command does
-    jobs = {"bare SimPy": (bare_relay,)} | {name: (clusters, name) for name in reservation.PROTOCOLS}
-    rounds = [{name: hops_a_second(*job) for name, job in jobs.items()} for _ in range(ROUNDS)]
+    jobs = {"bare SimPy": (relay_in_simpy,)} | {name: (run_clusters, name) for name in reservation.PROTOCOLS}
+    rounds = [{name: measure_hop_rate(*job) for name, job in jobs.items()} for _ in range(ROUNDS)]
     best = {name: max(each[name] for each in rounds) for name in jobs}
     print("| Job | Packet-hops a second | Times bare SimPy's rate |\n|---|---|---|")
     for name, rate in best.items():

@@ -6,7 +6,7 @@ from itertools import count, cycle
 from ibwire import Packet
 from ibwire.declare import Header
 from ibwire.headers import AETH, BTH, LRH, RETH, UDP, Ethernet, IPv4, Opcode
-from ibwire.headers.operations import OPERATIONS, Payload, chain
+from ibwire.headers.operations import OPERATIONS, Payload, list_extension_headers
 
 CONNECTIONS = 64
 MIDDLES = 6
@@ -50,7 +50,10 @@ def mixed() -> Iterator[Packet]:
     for number, opcode, carrier in zip(count(), cycle(opcodes), cycle(carriers)):
         allowed = OPERATIONS[opcode].payload
         size = {Payload.NONE: 0, Payload.EIGHT: 8, Payload.MTU: 256}.get(allowed, 1 + number * 7 % 256)
-        rest = [RETH(dma_length=4096) if cls is RETH and allowed is Payload.MTU else cls() for cls in chain(opcode)]
+        rest = [
+            RETH(dma_length=4096) if cls is RETH and allowed is Payload.MTU else cls()
+            for cls in list_extension_headers(opcode)
+        ]
         yield Packet([*carrier, BTH(opcode, psn=number % 2**24), *rest], bytes(size))
 
 

@@ -1,1 +1,1 @@
-"""The Soft-RoCE lab: Linux, in QEMU, answers packets that ibwire built. See docs/crafting.md."""
+"""The Soft-RoCE lab: Linux, in QEMU, answers packets that ibwire built. See docs/reference/crafting.md."""

@@ -43,7 +43,7 @@ def play(guest: Guest, step: Step) -> None:
 )
 def main(recording: Path, cache: Path) -> None:
     if not shutil.which(QEMU):
-        raise click.ClickException(f"{QEMU} is not on the PATH; docs/crafting.md lists what the lab needs")
+        raise click.ClickException(f"{QEMU} is not on the PATH; docs/reference/crafting.md lists what the lab needs")
     try:
         subprocess.run([Path(__file__).with_name("build.sh"), cache], check=True)
         with booted(cache) as guest:

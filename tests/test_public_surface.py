@@ -1,4 +1,4 @@
-"""What docs/stability.md promises, held against the snapshot in tests/released.
+"""What docs/reference/stability.md promises, held against the snapshot in tests/released.
 
 `python tests/test_public_surface.py` adds what is new to the snapshot. It drops or changes nothing without `--force`.
 """
@@ -56,7 +56,7 @@ def regenerate(store=HERE, *, force=False):
 def test_the_surface_is_as_released(part):
     broken, added = changes_in(part)
     if broken:
-        pytest.fail(listed("This breaks what was released; see docs/stability.md:", broken), pytrace=False)
+        pytest.fail(listed("This breaks what was released; see docs/reference/stability.md:", broken), pytrace=False)
     if added:
         advice = "If this is to be promised for ever, add it to the snapshot: python tests/test_public_surface.py"
         pytest.fail(listed(advice, added), pytrace=False)
@@ -65,7 +65,7 @@ def test_the_surface_is_as_released(part):
 @pytest.mark.parametrize("name", outputs.OUTPUTS)
 def test_the_stored_capture_gives_what_it_gave(name):
     if found := outputs.mismatches_with(HERE / name):
-        pytest.fail(listed("This breaks what was released; see docs/stability.md:", found), pytrace=False)
+        pytest.fail(listed("This breaks what was released; see docs/reference/stability.md:", found), pytrace=False)
 
 
 def test_scan_gives_the_stored_table():
@@ -104,7 +104,7 @@ def test_no_code_that_is_printed_or_documented_escapes_the_snapshot():
 
 
 def test_the_page_names_the_same_modules_and_exceptions():
-    page = (ROOT / "docs/stability.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/stability.md").read_text(encoding="utf-8")
     (row,) = (line for line in page.splitlines() if line.startswith("| Modules"))
     assert sorted(re.findall(r"`(ibwire[\w.]*)`", row)) == MODULES
     assert [name for names in UNPROMISED.values() for name in names if f"{name}`" not in page] == []

@@ -9,11 +9,10 @@ from io import BytesIO
 from itertools import islice
 from random import Random
 from struct import pack
-from unittest.mock import patch
 
 from ibwire.capture import Record, open_capture, write_records
-from ibwire.capture.batch import pcapng, reader, window
 from ibwire.capture.compression import COMPRESSIONS
+from ibwire.capture.limits import BATCH_LIMITS, BatchLimits
 from ibwire.errors import CaptureError
 from targets import samples
 
@@ -39,21 +38,17 @@ def promise(data: bytes) -> None:
         assert record.wire_length >= len(record.data)
 
     # Scaled down, so that a small file meets the edges that a large one does.
-    with (
-        patch.object(window, "BUFFER_SIZE", 700 if how & 2 else 1 << 16),
-        patch.object(reader, "MAX_FRAMES", 3 if how & 4 else 1000),
-        patch.object(pcapng, "SHORT_RUN", 5 if how & 8 else 1),
-    ):
-        assert _read(source(file), how >> 4 & 3) == (records, error)
-        if how & 0x40 and not any(file.startswith(each.magic) for each in COMPRESSIONS):
-            assert _read(source(gzip.compress(file, 1)), 0) == (records, error)
+    limits = BatchLimits(700 if how & 2 else 1 << 16, 3 if how & 4 else 1000, 5 if how & 8 else 1)
+    assert _read(source(file), how >> 4 & 3, limits) == (records, error)
+    if how & 0x40 and not any(file.startswith(each.magic) for each in COMPRESSIONS):
+        assert _read(source(gzip.compress(file, 1)), 0, limits) == (records, error)
 
 
-def _read(source: BytesIO, singly: int | None) -> tuple[list[Record], str]:
+def _read(source: BytesIO, singly: int | None, limits: BatchLimits = BATCH_LIMITS) -> tuple[list[Record], str]:
     """The records, and the error after them."""
     records: list[Record] = []
     try:
-        records.extend(islice(_records(source, singly), _MOST_RECORDS))
+        records.extend(islice(_records(source, singly, limits), _MOST_RECORDS))
     except CaptureError as error:
         assert str(error).isprintable(), error
         # The hint at what else a file may be goes by the bytes that have arrived, so as not to wait on a pipe.
@@ -61,11 +56,11 @@ def _read(source: BytesIO, singly: int | None) -> tuple[list[Record], str]:
     return records, ""
 
 
-def _records(source: BytesIO, singly: int | None) -> Iterator[Record]:
+def _records(source: BytesIO, singly: int | None, limits: BatchLimits) -> Iterator[Record]:
     """The first `singly` one by one, and the rest from batches."""
     with open_capture(source) as capture:
         yield from capture.records(singly)
-        for batch in () if singly is None else capture.batches():
+        for batch in () if singly is None else capture.batches(limits):
             yield from map(batch.record, range(len(batch)))
 
 

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from random import Random
 
 from ibwire import Frame
-from ibwire.analysis.check.run import check_tables
+from ibwire.analysis.check.checker import check_tables
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
 from ibwire.cli.render.field_lines import FieldLayout
-from ibwire.cli.render.field_table import field_lines
+from ibwire.cli.render.field_table import format_field_lines
 from ibwire.cli.render.style import Style
-from ibwire.cli.render.summary import summary_line
-from ibwire.cli.render.summary_table import summary_lines
+from ibwire.cli.render.summary import format_summary_line
+from ibwire.cli.render.summary_table import format_summary_lines
 from ibwire.codec import registry
-from ibwire.table.series import data_frame, is_listed, schema_of
+from ibwire.table.dataframes import build_schema, is_list_column, to_data_frame
 from ibwire.table.table import Table
 from targets import samples
 
-_NAMES = [entry.name for entry in registry.entries()]
+_NAMES = [entry.name for entry in registry.iter_named_values()]
 _BETWEEN_FRAMES = b"<frame>"
 # Each input tries one of so many shares of the fields: all at once would be ten times slower.
 _SHARES = 96
@@ -41,14 +41,14 @@ def promise(data: bytes) -> None:
         previous_ns = previous_ns if record.time_ns is None else record.time_ns
 
     names = _NAMES[share % _SHARES :: _SHARES]
-    for column in data_frame(table, schema_of(names)):
+    for column in to_data_frame(table, build_schema(names)):
         name = column.name
-        wanted = [tuple(frame.all(name)) or None if is_listed(name) else frame[name] for frame in frames]
+        wanted = [tuple(frame.all(name)) or None if is_list_column(name) else frame[name] for frame in frames]
         assert list(map(_frozen, column.to_list())) == wanted, name
 
     layout, style = FieldLayout(), Style()
-    assert field_lines(table, names, layout) == "".join(f"{layout.line(frame, names)}\n" for frame in frames)
-    assert summary_lines(table, style) == "".join(f"{summary_line(frame, style)}\n" for frame in frames)
+    assert format_field_lines(table, names, layout) == "".join(f"{layout.line(frame, names)}\n" for frame in frames)
+    assert format_summary_lines(table, style) == "".join(f"{format_summary_line(frame, style)}\n" for frame in frames)
 
     singly = [Table(Batch.of([frame._record]), udp_ports=table.udp_ports) for frame in frames]
     assert check_tables([table]).report(FileSet([])) == check_tables(singly).report(FileSet([]))

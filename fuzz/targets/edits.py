@@ -7,14 +7,14 @@ from random import Random
 
 import ibwire
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.craft.anonymizer import Anonymiser, is_not_rdma
-from ibwire.craft.assignments import Assignments, repair
-from ibwire.craft.conversion import TARGETS, Conversion, unwrap
+from ibwire.craft.anonymizer import Anonymizer, is_not_rdma
+from ibwire.craft.conversion import TARGET_LINKS, LinkConverter, decapsulate
+from ibwire.craft.editing import FieldSetter, repair_checksums
 from targets import samples
 
 _STATUSES = ("icrc.status", "vcrc.status", "lpcrc.status", "ipv4.checksum_status", "udp.checksum_status")
 _MOST_TELLING_BYTES = 4
-_anonymise = Anonymiser(b"key")
+_anonymise = Anonymizer(b"key")
 
 
 def promise(data: bytes) -> None:
@@ -40,11 +40,11 @@ def _edit(old: DecodedPacket, number: int) -> None:
     new = old.replace(present)
     assert {name: new[name] for name in present} == present
     assert (_verdicts(new), new.payload, new.stop) == (_verdicts(old), old.payload, old.stop)
-    assert bytes(Assignments(f"{name}={value}" for name, value in present.items())(old)) == bytes(new)
+    assert bytes(FieldSetter(f"{name}={value}" for name, value in present.items())(old)) == bytes(new)
 
 
 def _repair(old: DecodedPacket) -> None:
-    new = repair(old)
+    new = repair_checksums(old)
     assert _verdicts(new) == ["good" if status == "bad" else status for status in _verdicts(old)]
     assert (new.payload, new.stop) == (old.payload, old.stop)
 
@@ -54,17 +54,17 @@ def _anonymisation(old: DecodedPacket) -> None:
     assert (_verdicts(new), new.captured_length) == (_verdicts(old), old.captured_length)
     opaque = new.payload + new.pad + new.trailer
     # Of a header that does not fit, the few fields that say what it is may stay.
-    assert len(opaque) - opaque.count(0) <= (_MOST_TELLING_BYTES if old._blocked else 0)
+    assert len(opaque) - opaque.count(0) <= (_MOST_TELLING_BYTES if old._truncated_header else 0)
     # RD is told from DC by what would be its payload, and a BTH that is likely other data is zeroed.
     if not old.rdeth and not is_not_rdma(old):
         assert (new._stack.placed, new.stop) == (old._stack.placed, old.stop)
 
 
 def _move(old: DecodedPacket) -> None:
-    assert unwrap(old).payload in bytes(old)
-    for target in TARGETS:
+    assert decapsulate(old).payload in bytes(old)
+    for target in TARGET_LINKS:
         with suppress(ibwire.EncodeError):  # a packet may be too long for the new link, or no whole words
-            new = Conversion(target)(old)
+            new = LinkConverter(target)(old)
             if old.bth and not old.stop:
                 assert new
                 assert (new.bth, new["icrc.status"]) == (old.bth, old["icrc.status"])

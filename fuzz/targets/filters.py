@@ -7,7 +7,7 @@ from ibwire import FilterError
 from ibwire.capture.batch import Batch
 from ibwire.codec import registry
 from ibwire.filters import Filter
-from ibwire.table.selection import selected
+from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table
 from targets import samples
 
@@ -41,12 +41,12 @@ def promise(data: bytes) -> None:
         assert set(carets.strip()) == {"^"}, error
         return
     numbers = [frame.number for frame in _FRAMES if wanted.matches(frame)]
-    assert [frame.number for frame in selected(_TABLE, wanted).frames()] == numbers
+    assert [frame.number for frame in apply_filter(_TABLE, wanted).frames()] == numbers
 
 
 def seeds(draw: Random) -> Iterator[bytes]:
     tests = _EXAMPLES.strip().splitlines()
-    for entry in draw.sample(list(registry.entries()), 150):
+    for entry in draw.sample(list(registry.iter_named_values()), 150):
         values = [value for frame in _FRAMES for value in frame.all(entry.name)]
         value = entry.text(draw.choice(values), entry.name) if values else "1"
         tests.append(f"{entry.name} {draw.choice(_RELATIONS)} {value}")

@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 
 import ibwire
-from ibwire.cli.render.fabric.diags import ibnetdiscover_text
+from ibwire.cli.render.topology import format_ibnetdiscover
 from ibwire.fabric import Fabric
 from targets.sweeps import assert_sound
 
@@ -18,7 +18,7 @@ def promise(data: bytes) -> None:
     except ibwire.CaptureError:
         return
     assert_sound(fabric)
-    lines = list(ibnetdiscover_text(fabric))
+    lines = list(format_ibnetdiscover(fabric))
     if max(map(len, lines)) < 1000:
         assert _links(ibwire.topology(io.BytesIO("\n".join(lines).encode()))) == _links(fabric)
 

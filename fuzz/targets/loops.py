@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from ibwire.bulk import fallback
-from ibwire.bulk.loops import Loops
 
-_COMPILED: Loops = import_module("ibwire.bulk._compiled")
+_COMPILED = import_module("ibwire.bulk._compiled")
 # A length field and a limit; a CRC, its state and the size of its mask; a number of ranges, and four of them.
 _CHOICES = Struct("<bB?bhhB BIB B8h")
 _CRCS = [(0x04C11DB7, 32), (0x1EDC6F41, 32), (0xFFFFFFFF, 32), (0x100B, 16), (0x1021, 16), (0x0001, 16)]
@@ -22,7 +21,7 @@ def promise(data: bytes) -> None:
     assert _results(_COMPILED, data) == _results(fallback, data)
 
 
-def _results(loops: Loops, data: bytes) -> list[Any]:
+def _results(loops: Any, data: bytes) -> list[Any]:
     choices = _CHOICES.unpack_from(data.ljust(_CHOICES.size, b"\0"))
     field = [_EXTREMES.get(each, each) for each in choices[:6]]
     limit, crc, state, mask_size, count = choices[6:11]

@@ -6,16 +6,16 @@ from random import Random
 from typing import Any
 
 import ibwire
-from ibwire.analysis.check.run import check_tables
+from ibwire.analysis.check.checker import check_tables
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
-from ibwire.cli.render.as_json import check_json, frame_json
+from ibwire.cli.render.findings import check_report_to_json
+from ibwire.cli.render.packet_details import format_frame_tree, format_packet_tree, frame_to_json
 from ibwire.cli.render.style import Style
-from ibwire.cli.render.summary import summary_line
-from ibwire.cli.render.tree import frame_tree, packet_tree
+from ibwire.cli.render.summary import format_summary_line
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.headers.link_guessing import guess_link
-from ibwire.headers.rules import RULES, problems
+from ibwire.headers.rules import RULES, validate
 from ibwire.table.table import Table
 from targets import samples
 
@@ -30,14 +30,19 @@ def promise(data: bytes) -> None:
 
     # Problems are remembered by kind of packet, which is wrong if a rule reads more than it declares.
     afresh = [problem for rule in RULES if rule.applies(packet._stack) for problem in rule.judge(packet)]
-    assert set(problems(packet)) == set(afresh)
-    assert len({problem.topic for problem in afresh}) == len(problems(packet))
+    assert set(validate(packet)) == set(afresh)
+    assert len({problem.topic for problem in afresh}) == len(validate(packet))
 
     report = check_tables([Table(Batch.of([record]), udp_ports=(samples.OTHER_PORT,))]).report(FileSet([]))
-    lines = [summary_line(frame, _STYLE), *frame_tree(frame, _STYLE), *packet_tree(guessed, _STYLE), repr(packet)]
+    lines = [
+        format_summary_line(frame, _STYLE),
+        *format_frame_tree(frame, _STYLE),
+        *format_packet_tree(guessed, _STYLE),
+        repr(packet),
+    ]
     for line in [*lines, *(finding.message for finding in report.findings)]:
         assert line.isprintable(), line
-    json.dumps([frame_json(frame), check_json(report)], allow_nan=False)
+    json.dumps([frame_to_json(frame), check_report_to_json(report)], allow_nan=False)
 
 
 def seeds(draw: Random) -> Iterable[bytes]:

@@ -10,7 +10,7 @@ from random import Random
 from xml.etree import ElementTree
 
 import ibwire
-from ibwire.cli.render.fabric import as_json, diags, dot, svg, text
+from ibwire.cli.render import topology, topology_diagram
 from ibwire.cli.render.style import Style
 from ibwire.fabric import Fabric
 
@@ -36,12 +36,18 @@ def assert_sound(fabric: Fabric) -> None:
             assert not port.peer or (port.peer.peer is port and port.link in fabric.links and port.state != "down")
     assert sum(len(edge.links) for edge in fabric.edges) == len(fabric.links)
     lids = [lid for node in fabric.subvertices for lid in node.lids][:4]
-    lines = [line for one in lids for other in lids for line in text.route_text(fabric.route(one, other), Style())]
-    lines += text.fabric_text(fabric, Style(), names_files=True, everything=True)
-    lines += [*diags.ibnetdiscover_text(fabric), *diags.ibroute_text(fabric), *dot.dot_text(fabric)]
+    lines = [
+        line for one in lids for other in lids for line in topology.format_route(fabric.route(one, other), Style())
+    ]
+    lines += topology.format_fabric(fabric, Style(), names_files=True, everything=True)
+    lines += [
+        *topology.format_ibnetdiscover(fabric),
+        *topology.format_ibroute(fabric),
+        *topology_diagram.format_dot(fabric),
+    ]
     assert all(line.replace("\t", " ").isprintable() for line in lines)
-    json.dumps(as_json.fabric_json(fabric), allow_nan=False)
-    ElementTree.fromstring("".join(svg.svg_text(fabric, everything=False)))
+    json.dumps(topology.fabric_to_json(fabric), allow_nan=False)
+    ElementTree.fromstring("".join(topology_diagram.format_svg(fabric, everything=False)))
     assert fabric.physical_matrix().shape == fabric.logical_matrix().shape
 
 

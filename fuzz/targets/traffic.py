@@ -7,11 +7,10 @@ from collections.abc import Iterator
 from random import Random
 
 import ibwire
-from ibwire.cli.render.analysis import analysis_text
-from ibwire.cli.render.analysis_json import analysis_json
+from ibwire.cli.render.analysis import format_analysis, format_analysis_json
 from ibwire.cli.render.style import Style
 from ibwire.headers import AETH, BTH, RETH, UDP, Ethernet, IPv4, Opcode
-from ibwire.headers.operations import chain
+from ibwire.headers.operations import list_extension_headers
 
 # Who sends it and to which QP, its opcode, its PSN's step, a syndrome or a length, and the wait before it.
 _STEP = struct.Struct("BBbBB")
@@ -27,7 +26,7 @@ def promise(data: bytes) -> None:
         route = Ethernet() / IPv4(src=hosts[0], dst=hosts[1], id=wait & 3, ecn=wait >> 6) / UDP()
         headers = [
             BTH(opcode, dest_qp=2 + (who >> 1 & 3), psn=psn),
-            *(given.get(cls) or cls() for cls in chain(opcode)),
+            *(given.get(cls) or cls() for cls in list_extension_headers(opcode)),
         ]
         packets.append((time_ns, route / ibwire.Packet(headers, bytes(256 * (number & 1)))))
     ibwire.write(file := io.BytesIO(), packets, format="pcap")
@@ -39,8 +38,8 @@ def promise(data: bytes) -> None:
         assert 0 <= each.time_lost_ns + each.time_stalled_ns <= 2 * report.duration_ns
         assert not each.latency_ns or 0 <= each.latency_ns.p50 <= each.latency_ns.max <= report.duration_ns
         assert all(1 <= frame <= len(packets) for finding in each.findings for frame in finding.frames)
-    assert all(map(str.isprintable, analysis_text("name", report, Style(), everything=True, is_selection=True)))
-    json.loads("".join(analysis_json(report)))
+    assert all(map(str.isprintable, format_analysis("name", report, Style(), everything=True, is_selection=True)))
+    json.loads("".join(format_analysis_json(report)))
 
 
 def seeds(draw: Random) -> Iterator[bytes]:

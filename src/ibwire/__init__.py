@@ -6,17 +6,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ibwire import headers
-from ibwire.codec.crcs import Verdict
+from ibwire.codec.checksums import Verdict
 from ibwire.codec.decoder import decode
-from ibwire.codec.encoder import encode
-from ibwire.codec.packet import Packet, Stop
+from ibwire.codec.packet import Packet, encode
 from ibwire.codec.plugins import load_installed as _load_installed_plugins
+from ibwire.codec.stack import Stop
 from ibwire.errors import CaptureError, CaptureWarning, EncodeError, Error, FilterError, UnknownNameError
 
 if TYPE_CHECKING:
     from ibwire.analysis.analyze import analyze
+    from ibwire.analysis.check.checker import check
     from ibwire.analysis.check.report import CheckReport
-    from ibwire.analysis.check.run import check
     from ibwire.analysis.report import AnalysisReport
     from ibwire.capture.files import read, write
     from ibwire.capture.frames import Frame
@@ -51,16 +51,16 @@ __all__ = [
 
 # Imported when first used, so that a program which only decodes starts quickly.
 _LATE = {
-    "AnalysisReport": "analysis.report",
-    "CheckReport": "analysis.check.report",
-    "analyze": "analysis.analyze",
-    "Finding": "findings",
-    "Frame": "capture.frames",
-    "read": "capture.files",
-    "write": "capture.files",
-    "check": "analysis.check.run",
-    "scan": "table.scan",
-    "topology": "fabric",
+    "AnalysisReport": "ibwire.analysis.report",
+    "CheckReport": "ibwire.analysis.check.report",
+    "analyze": "ibwire.analysis.analyze",
+    "Finding": "ibwire.findings",
+    "Frame": "ibwire.capture.frames",
+    "read": "ibwire.capture.files",
+    "write": "ibwire.capture.files",
+    "check": "ibwire.analysis.check.checker",
+    "scan": "ibwire.table.scan",
+    "topology": "ibwire.fabric",
 }
 
 if not TYPE_CHECKING:
@@ -70,7 +70,7 @@ if not TYPE_CHECKING:
             return importlib.import_module(f"ibwire.{name}")
         if name not in _LATE:
             raise AttributeError(f"module 'ibwire' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"ibwire.{_LATE[name]}"), name)
+        return getattr(importlib.import_module(_LATE[name]), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_LATE})

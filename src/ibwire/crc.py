@@ -1,4 +1,7 @@
-"""The CRCs as functions. Each returns a number, which goes on the wire least significant byte first."""
+"""The ICRC, VCRC and LPCRC as functions. Each returns a number, sent least significant byte first.
+
+`headers/crcs.py` defines the three CRCs, and `CrcPlan.compute` in `codec/checksums.py` computes them.
+"""
 
 from ibwire.codec.decoder import decode
 from ibwire.codec.packet import Buffer
@@ -10,7 +13,7 @@ __all__ = ["icrc", "lpcrc", "vcrc"]
 
 
 def icrc(data: Buffer, link: str = "ethernet") -> int:
-    """The ICRC that a frame should have. Its length fields say where that lies; it need not be there yet.
+    """Return the ICRC that a frame should have. Its length fields say where that lies; it need not be there yet.
 
     `link` is as for `decode`: "infiniband" for bytes from the LRH on, "grh" or "ip" for RoCE without Ethernet.
     """
@@ -24,10 +27,10 @@ def icrc(data: Buffer, link: str = "ethernet") -> int:
 
 
 def vcrc(data: Buffer) -> int:
-    """The VCRC of a native packet, given from the first byte of its LRH through its ICRC."""
+    """Return the VCRC of a native packet, given from the first byte of its LRH through its ICRC."""
     return VCRC.function(bytes(memoryview(data)), 0)
 
 
 def lpcrc(data: Buffer) -> int:
-    """The LPCRC of the first four bytes of a link packet."""
+    """Return the LPCRC of the first four bytes of a link packet."""
     return LPCRC.function(bytes(memoryview(data)[: FlowControl._spec.size]), 0)

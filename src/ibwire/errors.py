@@ -1,4 +1,4 @@
-"""What ibwire raises. Damage inside a packet is never among them: that is `Packet.stop`."""
+"""ibwire's exceptions and warnings. Damage inside a packet raises none: `Packet.stop` reports it."""
 
 import sys
 
@@ -12,7 +12,7 @@ class EncodeError(Error, ValueError):
 
 
 class UnknownNameError(Error, LookupError):
-    """No field, header or link goes by this name."""
+    """No field, header or link has this name."""
 
 
 class FilterError(Error, ValueError):
@@ -24,11 +24,11 @@ class PluginError(Error):
 
 
 class TargetError(Error):
-    """What is to be fuzzed cannot be run, or its answers cannot be understood."""
+    """The fuzz target cannot be run, or its answers cannot be parsed."""
 
 
 class SimulationError(Error):
-    """The options of a simulation do not go together or ask for more than its limit, or its process was killed."""
+    """A simulation's options conflict or exceed its limit, or its process was killed."""
 
 
 class ClusterError(Error):
@@ -48,15 +48,15 @@ class TruncatedCaptureError(CaptureError):
 
 
 class CaptureWarning(UserWarning):
-    """Part of the input was not read, as when a capture ends inside a record. The rest was."""
+    """Part of the input was skipped, as when a capture ends inside a record. The rest was read."""
 
 
 class MissingExtraError(Error, ModuleNotFoundError):
-    """What was asked for needs a package that only an extra installs. The message has the command."""
+    """A feature needs a package that only an extra installs. The message has the pip command."""
 
 
 def missing_extra(extra: str, purpose: str) -> Error:
-    """The error to raise when `purpose`, such as "--jobs", cannot import what the extra installs."""
+    """Return the error to raise when `purpose`, such as "--jobs", cannot import what the extra installs."""
     import shlex
 
     # The pip of this very Python finds ibwire installed, wherever it came from, and fetches only what is missing.

@@ -22,62 +22,62 @@ __all__ = [
     "pfc_frame",
 ]
 
-BLOCK = 64
-_MODULUS = 1 << (FlowControl._spec.fields["fccl"].form.bits or 0)
+CREDIT_BLOCK_SIZE = 64
+CREDIT_MODULUS = 1 << (FlowControl._spec.fields["fccl"].form.bits or 0)
 # A receiver offers at most half the number space, so that a limit ahead is never taken for one behind.
-_WINDOW = _MODULUS // 2
+MAX_CREDIT = CREDIT_MODULUS // 2
 _QUANTUM_BITS = 512
-_SENDER: str = Ethernet._spec.fields["src"].default
+_DEFAULT_SOURCE_MAC: str = Ethernet._spec.fields["src"].default
 
 
 def blocks(size: int) -> int:
-    """What a packet of `size` bytes, VCRC included, costs."""
-    return -(-size // BLOCK)
+    """Return the credits, in 64-byte blocks, that a packet of `size` bytes costs. The size includes the VCRC."""
+    return -(-size // CREDIT_BLOCK_SIZE)
 
 
 def blocks_sent(fctbs: int, size: int) -> int:
-    """The FCTBS after sending a packet of `size` bytes. A receiver's count (ABR) advances alike."""
-    return (fctbs + blocks(size)) % _MODULUS
+    """Return the FCTBS after sending a packet of `size` bytes. A receiver's count (ABR) advances the same way."""
+    return (fctbs + blocks(size)) % CREDIT_MODULUS
 
 
 def credit_limit(received: int, free_blocks: int) -> int:
-    """The FCCL that a receiver announces, from the blocks it has received (ABR) and its free buffer."""
-    return (received + min(free_blocks, _WINDOW)) % _MODULUS
+    """Return the FCCL that a receiver announces, from the blocks it has received (ABR) and its free blocks."""
+    return (received + min(free_blocks, MAX_CREDIT)) % CREDIT_MODULUS
 
 
 def credit_on_hand(fccl: int, fctbs: int) -> int:
-    """The blocks that a port may still send: negative if it has sent past the limit.
+    """Return the blocks that a port may still send: negative if it has sent past the limit.
 
     `fccl` is the last that it received and `fctbs` its own, so they come from opposite directions.
     """
-    credit = (fccl - fctbs) % _MODULUS
-    return credit if credit <= _WINDOW else credit - _MODULUS
+    credit = (fccl - fctbs) % CREDIT_MODULUS
+    return credit if credit <= MAX_CREDIT else credit - CREDIT_MODULUS
 
 
 def may_send(fccl: int, fctbs: int, size: int) -> bool:
-    """Whether there is credit for a packet of `size` bytes."""
+    """Return whether there is credit for a packet of `size` bytes."""
     return credit_on_hand(fccl, fctbs) >= blocks(size)
 
 
 def pause_ns(quanta: int, link_rate: float) -> float:
-    """How long a pause lasts on a link of `link_rate` bits a second. The rate is not in the frame."""
+    """Return a pause's length in nanoseconds at `link_rate` bits per second. The frame does not give the rate."""
     return quanta * _QUANTUM_BITS * 10**9 / link_rate
 
 
 def pause_quanta(ns: float, link_rate: float) -> int:
-    """The fewest quanta that pause for `ns`. One frame holds at most 65,535."""
+    """Return the fewest quanta that pause for `ns` nanoseconds. One frame holds at most 65,535."""
     return int(-(-ns * link_rate // (_QUANTUM_BITS * 10**9)))
 
 
-def pause_frame(quanta: int, src: str = _SENDER) -> Packet:
-    """An 802.3x PAUSE frame; 0 quanta resumes."""
+def pause_frame(quanta: int, src: str = _DEFAULT_SOURCE_MAC) -> Packet:
+    """Build an IEEE 802.3x PAUSE frame. 0 quanta resumes traffic."""
     return Ethernet(dst=MAC_CONTROL_ADDRESS, src=src) / Pause(quanta=quanta)
 
 
-def pfc_frame(quanta: Mapping[int, int], src: str = _SENDER) -> Packet:
-    """A PFC frame with the quanta for each priority named; 0 quanta resumes that priority."""
-    if strays := [priority for priority in quanta if priority not in PRIORITIES]:
-        raise EncodeError(f"a priority is 0 to 7, not {strays[0]!r}")
+def pfc_frame(quanta: Mapping[int, int], src: str = _DEFAULT_SOURCE_MAC) -> Packet:
+    """Build a PFC frame (IEEE 802.1Qbb) from the quanta for each priority. 0 quanta resumes that priority."""
+    if invalid := [priority for priority in quanta if priority not in PRIORITIES]:
+        raise EncodeError(f"a priority is 0 to 7, not {invalid[0]!r}")
     enable = sum(1 << priority for priority in quanta)
-    each = tuple(quanta.get(priority, 0) for priority in PRIORITIES)
-    return Ethernet(dst=MAC_CONTROL_ADDRESS, src=src) / PFC(enable=enable, quanta=each)
+    per_priority = tuple(quanta.get(priority, 0) for priority in PRIORITIES)
+    return Ethernet(dst=MAC_CONTROL_ADDRESS, src=src) / PFC(enable=enable, quanta=per_priority)

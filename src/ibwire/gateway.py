@@ -1,6 +1,6 @@
-"""Translation between IPoIB and Ethernet, as a gateway forwards IP."""
+"""Translation of IP traffic between IPoIB and Ethernet, as an InfiniBand-to-Ethernet gateway does it."""
 
-from ibwire.craft.gateway.dropped import DroppedError
+from ibwire.craft.gateway.datagrams import DroppedError
 from ibwire.craft.gateway.forwarding import to_ethernet, to_ipoib
 from ibwire.craft.gateway.translator import Translator
 

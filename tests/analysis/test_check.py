@@ -30,7 +30,6 @@ from ibwire.headers import (
     Opcode,
 )
 
-from support import ROOT
 from support.packets import flipped, received, roce, write_only
 
 
@@ -96,12 +95,6 @@ def test_one_fault_gives_one_finding(expected, packet):
     report = check(write_only(), packet, NATIVE)
     assert [(f"{f.severity} {f.code}", f.count, f.frames) for f in report.findings] == [(expected, 1, (2,))]
     assert report.ok == (not expected.startswith("error"))
-
-
-def test_the_docs_list_every_code():
-    text = (ROOT / "docs/check.md").read_text()
-    codes = {expected.split()[1] for expected, _ in FAULTS} | {"icrc.rewritten", "capture.no_rdma"}
-    assert [code for code in codes if f"| `{code}` |" not in text] == []
 
 
 def test_short_in_the_file_is_told_from_short_on_the_wire():

@@ -215,7 +215,9 @@ def test_the_page_appears_whole_or_not_at_all(tmp_path):
     assert analyze(FATAL, "--html", page).returncode == 1
     whole = page.read_text()
     assert ("nak.remote_access" in whole, whole.rstrip().endswith("</html>")) == (True, True)
-    with patch("ibwire.cli.render.html.analysis_page", side_effect=OSError(28, "No space left on device")):
+    with patch(
+        "ibwire.cli.render.html.analysis.render_analysis_page", side_effect=OSError(28, "No space left on device")
+    ):
         assert analyze(LOSSY, "--html", page).returncode == 2
     assert analyze(LOSSY, "--html", tmp_path / "missing" / "page.html").returncode == 2
     assert (list(tmp_path.iterdir()), page.read_text()) == ([page], whole)

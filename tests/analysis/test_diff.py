@@ -218,7 +218,7 @@ def test_verdicts_are_compared():
         (["run"], ["ipv4.dscp", "payload.data"]),
     ],
 )
-def test_ignore(words, left):
+def test_ignored_names_are_left_out(words, left):
     assert changed(roce(), roce(5, b"else", src="192.0.2.9", dscp=26), *words) == left
 
 
@@ -267,7 +267,7 @@ def test_a_derived_field_leaves_out_only_its_own_bits(name, a, b, left):
 
 
 def test_every_derived_field_can_be_ignored():
-    views = [entry.name for entry in registry.entries() if isinstance(entry, View)]
+    views = [entry.name for entry in registry.iter_named_values() if isinstance(entry, View)]
     for name in ("pauses.pcap", "ibsim-irregular-link-down.pcap.gz", "rxe-rping-ipv6.pcap"):
         frames = list(ibwire.read(PCAPS / name))[:300]
         assert [kind for kind, *_ in differences(frames, frames[1:], *views)] == ["only_a"]
@@ -292,7 +292,7 @@ def test_rping_over_ipv4_and_ipv6_pairs_each_rdma_packet(ignore):
 # The command
 
 
-def test_text(diff):
+def test_text_lists_each_difference(diff):
     write = Ethernet() / IPv4() / UDP() / BTH(opcode=Opcode.RC_RDMA_WRITE_ONLY, psn=2) / RETH() / bytes(32)
     edited = received(write).replace({"ipv4.ecn": 3}, payload=bytes(4) + b"ab" + bytes(25) + b"c")
     done = diff([roce(0), roce(1), write], [roce(0), edited])
@@ -397,7 +397,7 @@ def test_ctrl_c_says_that_nothing_was_compared(diff, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(diff_module, "matching", interrupt)
+    monkeypatch.setattr(diff_module, "read_matching_frames", interrupt)
     done = diff([roce()], [roce()])
     assert (done.returncode, done.stdout) == (130, "Nothing was compared: the command was interrupted\n")
     assert json.loads(diff([roce()], [roce()], "--json").stdout)["unexamined"][0]["cause"] == "interrupted"
@@ -427,7 +427,7 @@ def test_a_closed_pipe_does_not_hide_a_difference(tmp_path):
         (["--ignore", "paylod", "native.pcap", "native.pcap"], "did you mean payload?"),
     ],
 )
-def test_mistakes(words, message):
+def test_a_usage_mistake_gives_a_message(words, message):
     done = ibwire_command("diff", *words, cwd=PCAPS)
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr

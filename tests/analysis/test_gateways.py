@@ -4,14 +4,16 @@ from dataclasses import asdict
 
 import pytest
 
-from ibwire.analysis.gateways import GatewayWatcher, gateway_notes
-from ibwire.analysis.links import LinkWatcher
-from ibwire.analysis.queries import QueryWatcher, query_notes
+from ibwire.analysis.gateways import GatewayAnalyzer
+from ibwire.analysis.gateways.events import extract_gateway_events
+from ibwire.analysis.links import LinkAnalyzer
+from ibwire.analysis.queries import QueryAnalyzer, extract_mads
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
-from ibwire.cli.render.analysis_links import links_text
+from ibwire.cli.render.analysis import format_link_tables
 from ibwire.cli.render.style import Style
 from ibwire.craft.management import request, response, table_response
+from ibwire.findings.catalogue import Formatter
 from ibwire.headers import (
     ARP,
     BTH,
@@ -37,7 +39,7 @@ from ibwire.headers import (
 from ibwire.table.table import Table
 from ibwire.values import LinkAddress
 
-from support.conversations import verdicts
+from support.conversations import add_findings, verdicts
 
 GATEWAY, SM, BROADCAST, MS = "10.0.0.254", 1, 0xC000, 10**6
 
@@ -105,20 +107,20 @@ def tables_of(items, size, gap=MS):
     return [Table(Batch.of(records[at : at + size])) for at in range(0, len(records), size)]
 
 
-def watched(*items, gap=MS):
+def analyze_gateways(*items, gap=MS):
     reports = []
     for size in (len(items), 3):
-        watcher = GatewayWatcher()
+        analyzer = GatewayAnalyzer()
         for table in tables_of(items, size, gap):
-            watcher.see(pickle.loads(pickle.dumps(gateway_notes(table))))
-        reports.append(watcher.report(gap))
+            analyzer.feed(pickle.loads(pickle.dumps(extract_gateway_events(table))))
+        reports.append(add_findings(*analyzer.finish(gap)))
     assert reports[0] == reports[1]
     json.dumps(asdict(reports[0]))
     return reports[0]
 
 
 def text(gateways):
-    return " ".join(" ".join(links_text(LinkWatcher().report(0, 0), gateways, Style())).split())
+    return " ".join(" ".join(format_link_tables(add_findings(*LinkAnalyzer().finish(0, 0)), gateways, Style())).split())
 
 
 TWO_HOSTS = [*resolves(2, 100), *path(2, 100), *resolves(3, 101), *path(3, 101)]
@@ -127,7 +129,9 @@ LATER = [forwarded(100, 2)] * 12
 
 
 def test_which_gid_and_lid_served_each_host():
-    report = watched(*TWO_HOSTS, *resolves(4, 101), forwarded(100, 2), asks(2, "10.0.0.3"), answers(3, 2, "10.0.0.3"))
+    report = analyze_gateways(
+        *TWO_HOSTS, *resolves(4, 101), forwarded(100, 2), asks(2, "10.0.0.3"), answers(3, 2, "10.0.0.3")
+    )
     (gateway,) = report.gateways
     served = [(each.host, each.gid, each.lid, each.frame) for each in gateway.hosts]
     assert served == [("10.0.0.2", gid(100), 100, 2), ("10.0.0.3", gid(101), 101, 6), ("10.0.0.4", gid(101), 101, 10)]
@@ -137,23 +141,23 @@ def test_which_gid_and_lid_served_each_host():
 
 
 def test_one_gid_is_a_gateway_if_it_forwards():
-    assert [each.address for each in watched(*resolves(2, 100), forwarded(100, 2)).gateways] == [GATEWAY]
-    assert watched(*resolves(2, 100), forwarded(100, 2, source=GATEWAY)).gateways == ()
+    assert [each.address for each in analyze_gateways(*resolves(2, 100), forwarded(100, 2)).gateways] == [GATEWAY]
+    assert analyze_gateways(*resolves(2, 100), forwarded(100, 2, source=GATEWAY)).gateways == ()
 
 
 def test_neighbour_discovery_names_a_router():
     host, router = "2001:db8::2", "2001:db8::1"
     asked = ipoib(2, BROADCAST) / IPv6(src=host, dst="ff02::1:ff00:1") / ICMPv6(135) / NeighborDiscovery(target=router)
     told = ipoib(100, 2) / IPv6(src=router, dst=host) / ICMPv6(136) / NeighborDiscovery(flags=6, target=router)
-    report = watched(asked, told / LinkAddressOption(type=2, address=bytes(2) + address(100)), *LATER)
+    report = analyze_gateways(asked, told / LinkAddressOption(type=2, address=bytes(2) + address(100)), *LATER)
     assert [(each.address, each.hosts[0].gid) for each in report.gateways] == [(router, gid(100))]
-    assert watched(asked, *LATER, gap=100 * MS).unanswered[0].protocol == "neighbour"
+    assert analyze_gateways(asked, *LATER, gap=100 * MS).unanswered[0].protocol == "neighbour"
 
 
 def test_load_is_by_port_where_guid_info_tells_the_ports():
     hosts = [packet for host in range(2, 18) for packet in resolves(host, 100 + host % 8)]
-    assert watched(aliases(90, *range(100, 104)), aliases(91, *range(104, 108)), *hosts).findings == ()
-    report = watched(aliases(90, *range(100, 107)), aliases(91, 107), *hosts)
+    assert analyze_gateways(aliases(90, *range(100, 104)), aliases(91, *range(104, 108)), *hosts).findings == ()
+    report = analyze_gateways(aliases(90, *range(100, 107)), aliases(91, 107), *hosts)
     assert [(each.name, each.gids, each.hosts) for each in report.gateways[0].ports] == [
         ("LID 90", 7, 14),
         ("LID 91", 1, 2),
@@ -162,21 +166,21 @@ def test_load_is_by_port_where_guid_info_tells_the_ports():
 
 
 def test_a_host_whose_arp_is_never_answered():
-    report = watched(*TWO_HOSTS, asks(9), asks(9), asks(9))
+    report = analyze_gateways(*TWO_HOSTS, asks(9), asks(9), asks(9))
     assert [(each.severity, each.frames) for each in report.findings] == [("warning", (9, 10, 11))]
     assert report.findings[0].message == f"10.0.0.9 got no answer to 3 ARP requests for gateway {GATEWAY}."
     assert f"10.0.0.9 {GATEWAY} arp 3 9" in text(report)
 
 
 def test_an_answer_to_a_later_try_is_only_noted():
-    report = watched(*TWO_HOSTS, asks(9), *resolves(9, 100))
+    report = analyze_gateways(*TWO_HOSTS, asks(9), *resolves(9, 100))
     assert [(each.frames, each.answered_after_ns) for each in report.unanswered] == [((9,), 2 * MS)]
     assert verdicts(report) == {"gateway.unanswered": "info"}
 
 
 def test_a_path_query_left_unanswered_is_said_once():
     packets = [*TWO_HOSTS, path_query(2, 101, number=7), *LATER]
-    report = watched(*packets)
+    report = analyze_gateways(*packets)
     assert [(each.protocol, each.target, each.frames) for each in report.unanswered] == [("path", gid(101), (9,))]
     assert (verdicts(report), unanswered_mads(packets)) == ({"gateway.unanswered": "warning"}, ())
 
@@ -196,7 +200,7 @@ QUERY = path_query(2, 101, 7, Method.GET_TABLE)
     ],
 )
 def test_what_is_not_unanswered(packets):
-    assert watched(*packets).unanswered == ()
+    assert analyze_gateways(*packets).unanswered == ()
 
 
 def in_record(port, lid):
@@ -215,7 +219,7 @@ def in_record(port, lid):
     ],
 )
 def test_each_sign_of_a_failover(packets, move):
-    report = watched(*TWO_HOSTS, *packets)
+    report = analyze_gateways(*TWO_HOSTS, *packets)
     assert [(each.gid, each.sign, each.before, each.after, each.frames) for each in report.moves] == [(gid(100), *move)]
     assert (verdicts(report), report.findings[0].frames) == ({"gateway.failover": "warning"}, move[-1])
     assert f"{gid(100)} {move[1]} {move[2]} 9 ms" in text(report)
@@ -233,17 +237,17 @@ def test_each_sign_of_a_failover(packets, move):
     ],
 )
 def test_what_is_no_failover(packets):
-    assert watched(*TWO_HOSTS, *packets).moves == ()
+    assert analyze_gateways(*TWO_HOSTS, *packets).moves == ()
 
 
 def unanswered_mads(packets):
-    watcher = QueryWatcher()
+    analyzer = QueryAnalyzer()
     for table in tables_of(packets, 3, 200 * MS):
-        watcher.see(pickle.loads(pickle.dumps(query_notes(table))))
-    return watcher.findings()
+        analyzer.feed(pickle.loads(pickle.dumps(extract_mads(table))))
+    return tuple(map(Formatter().make_diagnosis, analyzer.detect()))
 
 
-def test_row_25_a_directed_query_that_times_out_has_its_path_and_last_known_node():
+def test_a_directed_query_that_times_out_has_its_path_and_last_known_node():
     packets = []
     leaf = NodeInfo(node_type=2, port_count=8, node_guid=0x20, port_guid=0x20, local_port=1)
     for number, attribute in enumerate((leaf, NodeDescription("leaf-1"))):

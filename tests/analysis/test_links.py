@@ -4,19 +4,21 @@ from dataclasses import asdict
 from functools import cache
 from itertools import pairwise
 from random import Random
-from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ibwire.analysis.gateways import GatewayWatcher, gateway_notes
-from ibwire.analysis.links import LinkWatcher, link_notes
-from ibwire.analysis.queries import query_notes
+from ibwire.analysis.gateways import GatewayAnalyzer
+from ibwire.analysis.gateways.events import extract_gateway_events
+from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
+from ibwire.analysis.links import LinkAnalyzer
+from ibwire.analysis.links.events import extract_link_events
+from ibwire.analysis.queries import extract_mads
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
-from ibwire.capture.files import reading_of
-from ibwire.cli.render.analysis_links import links_text
+from ibwire.capture.files import open_frame_reader
+from ibwire.cli.render.analysis import format_link_tables
 from ibwire.cli.render.style import Style
 from ibwire.codec.packet import Packet
 from ibwire.flow_control import blocks, credit_limit, pause_frame, pfc_frame
@@ -34,11 +36,11 @@ from ibwire.headers import (
     Opcode,
     PFCConfiguration,
 )
-from ibwire.table.pipeline import tables
+from ibwire.table.pipeline import read_tables
 from ibwire.table.table import Table
 
 from support import SHARED, needs_shared
-from support.conversations import verdicts
+from support.conversations import add_findings, verdicts
 from support.packets import flipped, roce
 
 EPOCH, US, MS, G = 1_700_000_000 * 10**9, 1000, 10**6, 10**9
@@ -66,16 +68,16 @@ def pfc(priority, quanta, sender=NIC):
     return wire(pause_frame(quanta, sender) if priority is None else pfc_frame({priority: quanta}, sender))
 
 
-def watched(events, rate=None, batch=10**6):
+def analyze_links(events, rate=None, batch=10**6, limits=DEFAULT_LIMITS):
     """Of events that are a time, a port and a frame."""
     records = [
         Record(number, EPOCH + time, octets, len(octets), kind, port)
         for number, (time, port, (octets, kind)) in enumerate(events, 1)
     ]
-    watcher = LinkWatcher(rate)
+    analyzer = LinkAnalyzer(rate, limits)
     for at in range(0, len(records), batch):
-        watcher.see(pickle.loads(pickle.dumps(link_notes(Table(Batch.of(records[at : at + batch]))))))
-    links = watcher.report(records[0].time_ns, records[-1].time_ns)
+        analyzer.feed(pickle.loads(pickle.dumps(extract_link_events(Table(Batch.of(records[at : at + batch]))))))
+    links = add_findings(*analyzer.finish(records[0].time_ns, records[-1].time_ns))
     json.dumps(asdict(links), allow_nan=False)
     return links
 
@@ -89,14 +91,14 @@ def lane(links, port=0, vl=0):
 
 
 def text(links):
-    return "\n".join(links_text(links, GatewayWatcher().report(0), Style()))
+    return "\n".join(format_link_tables(links, add_findings(*GatewayAnalyzer().finish(0)), Style()))
 
 
-def test_a_table_with_nothing_about_flow_control_has_no_notes():
+def test_a_table_with_nothing_about_flow_control_has_no_events():
     octets, kind = wire(roce())
     table = Table(Batch.of([Record(1, 0, octets, len(octets), kind)]))
-    assert (link_notes(table), gateway_notes(table), query_notes(table)) == (None, None, None)
-    links = watched([(0, 0, (octets, kind))])
+    assert (extract_link_events(table), extract_gateway_events(table), extract_mads(table)) == (None, None, [])
+    links = analyze_links([(0, 0, (octets, kind))])
     assert (links.findings, links.lossless, text(links)) == ((), None, "")
 
 
@@ -104,21 +106,21 @@ def test_a_table_with_nothing_about_flow_control_has_no_notes():
 def test_no_reference_capture_has_trouble_with_flow_control_or_gateways():
     lossless = {}
     for path in SHARED.glob("*/*.pcap"):
-        links, gateways = LinkWatcher(G), GatewayWatcher()
-        with reading_of(path) as reading:
-            for table in tables(reading):
-                links.see(link_notes(table))
-                gateways.see(gateway_notes(table))
+        links, gateways = LinkAnalyzer(G), GatewayAnalyzer()
+        with open_frame_reader(path) as reading:
+            for table in read_tables(reading):
+                links.feed(extract_link_events(table))
+                gateways.feed(extract_gateway_events(table))
             first, last = reading.first_ns or 0, reading.previous_ns or 0
-        report = links.report(first, last)
+        report = add_findings(*links.finish(first, last))
         assert set(verdicts(report).values()) <= {"info"}, path
-        assert gateways.report(first, last).findings == (), path
+        assert add_findings(*gateways.finish(first, last)).findings == (), path
         lossless[path.name] = report.lossless
     assert lossless["lldp-dcbx-pfc.pcap"] == (2, 4, 5)
 
 
 def test_credit_is_the_peers_limit_less_what_was_sent_across_the_wrap():
-    links = watched(
+    links = analyze_links(
         in_turn(
             (0, link(fctbs=4090, fccl=700)),
             (1, link(fctbs=200, fccl=94)),
@@ -136,45 +138,45 @@ def test_credit_is_the_peers_limit_less_what_was_sent_across_the_wrap():
 def test_a_stalled_vl_is_starved_and_its_neighbours_are_not():
     steps = [(port, link(0, limit, vl)) for vl, limit in enumerate((40, 500, 0)) for port in (0, 1)]
     steps += [(0, data(33))] + [(1, link(0, 40)), (1, link(0, 500, 1)), (1, link(0, 0, 2))] * 10
-    links = watched(in_turn(*steps, (1, link(0, 100)), (0, data(33))))
+    links = analyze_links(in_turn(*steps, (1, link(0, 100)), (0, data(33))))
     assert [(each.port, each.vl, each.starved_ns) for each in links.credits if each.starved_ns] == [(0, 0, 31 * US)]
     assert [(each.code, each.severity, each.frames) for each in links.findings] == [("credit.starved", "warning", (7,))]
     assert "port 0 VL 0 7 7 31 µs" in " ".join(text(links).split())
 
 
 def test_sending_past_a_limit_that_stands():
-    links = watched(in_turn((0, link()), (1, link(0, 50)), *[(0, data(20))] * 4, (1, link(0, 50))))
+    links = analyze_links(in_turn((0, link()), (1, link(0, 50)), *[(0, data(20))] * 4, (1, link(0, 50))))
     assert (lane(links).packets_over, lane(links).blocks_over, lane(links).least) == (2, 30, -30)
     assert (links.findings[0].code, links.findings[0].frames) == ("credit.exceeded", (5, 6))
 
 
 def test_link_packets_alone_show_it_too():
-    links = watched(in_turn((0, link(10, 9)), (1, link(0, 50)), (0, link(80, 9)), (1, link(0, 50))))
+    links = analyze_links(in_turn((0, link(10, 9)), (1, link(0, 50)), (0, link(80, 9)), (1, link(0, 50))))
     assert (lane(links).packets_over, lane(links).blocks_over, verdicts(links)["credit.exceeded"]) == (0, 30, "warning")
 
 
 def test_a_link_packet_that_the_sniffer_missed_is_no_overrun():
-    links = watched(in_turn((0, link()), (1, link(0, 50)), *[(0, data(20))] * 4, (1, link(0, 130))))
+    links = analyze_links(in_turn((0, link()), (1, link(0, 50)), *[(0, data(20))] * 4, (1, link(0, 130))))
     assert (lane(links).blocks_over, verdicts(links)) == (0, {"credit.unconfirmed": "info"})
 
 
 def test_the_last_limit_is_believed_only_of_a_sniffer_that_missed_nothing():
     start, end = [(0, link(0, 9)), (1, link(0, 50))], [(0, data(20))] * 3
-    assert "no later limit" in watched(in_turn(*start, *end)).findings[0].message
-    assert "credit.exceeded" not in verdicts(watched(in_turn(*start, (0, link(5, 9)), *end)))
+    assert "no later limit" in analyze_links(in_turn(*start, *end)).findings[0].message
+    assert "credit.exceeded" not in verdicts(analyze_links(in_turn(*start, (0, link(5, 9)), *end)))
 
 
 def test_a_damaged_or_reserved_link_packet_is_passed_over():
     octets, kind = link(0, 64)
     bad = [(1, (flipped(octets, 25), kind)), (1, link(0, 0, op=2))]
-    links = watched(in_turn((0, link(0, 9)), (1, link(0, 64)), *bad, (0, data(20)), (0, link(20, 9))))
+    links = analyze_links(in_turn((0, link(0, 9)), (1, link(0, 64)), *bad, (0, data(20)), (0, link(20, 9))))
     assert (lane(links).least, links.findings) == (44, ())
 
 
 def test_a_link_that_comes_up_again_counts_afresh():
     before = [(0, link(900, 9)), (1, link(0, 1000))]
     again = [(1, link(0, 100, op=1)), (0, link(0, 9, op=1)), (0, link(0, 9)), (1, link(0, 100))]
-    links = watched(in_turn(*before, *again, (0, data(10)), (0, link(10, 9))))
+    links = analyze_links(in_turn(*before, *again, (0, data(10)), (0, link(10, 9))))
     assert (lane(links).least, lane(links).gaps, links.findings) == (90, 0, ())
 
 
@@ -211,12 +213,11 @@ seeds, buffers = st.integers(0, 2**32), st.sampled_from((40, 100, 1024, 3000))
 @given(seeds, buffers, st.integers(10, 200), st.integers(7, 300))
 def test_credit_matches_a_model_for_any_batch_size(seed, buffer, batch, step):
     events, least, starved_ns = played(seed, buffer)
-    whole = watched(events)
+    whole = analyze_links(events)
     assert (lane(whole).least, lane(whole).starved_ns, lane(whole).blocks_over) == (least, starved_ns, 0)
-    with patch("ibwire.analysis.links.credits._STEP", step):
-        assert watched(events, batch=batch) == whole
-        with patch("ibwire.analysis.links.credits._VIEW", 40):
-            assert watched(events, batch=batch) == watched(events)
+    assert analyze_links(events, batch=batch, limits=Limits(credit_step=step)) == whole
+    short_sighted = Limits(credit_step=step, credit_lookahead=40)
+    assert analyze_links(events, batch=batch, limits=short_sighted) == analyze_links(events, limits=short_sighted)
 
 
 @settings(max_examples=40)
@@ -225,7 +226,7 @@ def test_a_sniffer_that_drops_or_copies_frames_causes_no_false_claim(seed, buffe
     events, least, _ = played(seed, buffer)
     random = Random(seed)
     seen = [each for each in events[:-3] if random.random() >= drops for _ in range(1 + (random.random() < copies))]
-    links = watched(seen + events[-3:])
+    links = analyze_links(seen + events[-3:])
     assert "credit.exceeded" not in verdicts(links)
     assert least < 33 or verdicts(links).get("credit.starved") != "warning"
 
@@ -240,14 +241,14 @@ def test_a_sniffer_that_drops_or_copies_frames_causes_no_false_claim(seed, buffe
     ids=["one direction", "no direction", "two taps with no direction"],
 )
 def test_without_both_directions_credit_is_unknown(change):
-    links = watched(change(played(1, 40)[0]))
+    links = analyze_links(change(played(1, 40)[0]))
     assert (lane(links).least, links.credit_timelines, verdicts(links)) == (None, (), {"credit.unknown": "info"})
 
 
-def test_row_11_pauses_cost_a_fifth_of_a_400g_link():
+def test_pauses_cost_a_fifth_of_a_400g_link():
     events = [each for at in range(0, MS, 100 * US) for each in ((at, 0, pfc(3, 65535)), (at + 20 * US, 0, pfc(3, 0)))]
     events += [(950 * US, 0, pfc(5, 1000, SWITCH)), (MS, 0, wire(roce()))]
-    links = watched(events, 400 * G)
+    links = analyze_links(events, 400 * G)
     rows = [(each.sender, each.priority, each.frames, each.resumes, each.paused_ns) for each in links.pauses]
     assert rows == [(NIC, 3, 10, 10, 200 * US), (SWITCH, 5, 1, 0, 1280)]
     assert (verdicts(links), links.lossless) == ({"pause.time": "warning"}, (3, 5))
@@ -255,13 +256,13 @@ def test_row_11_pauses_cost_a_fifth_of_a_400g_link():
     assert links.findings[0].frames == tuple(range(1, 20, 2))
     assert f"{NIC} 3 10 10 655,350 200 µs 20%" in " ".join(text(links).split())
     # Each pause was resumed before it would have run out at any rate.
-    blind = watched(events)
+    blind = analyze_links(events)
     assert (blind.pauses[0].paused_ns, blind.pauses[0].least_paused_ns) == (None, 200 * US)
     assert verdicts(blind) == {"pause.time": "warning"}
 
 
 def test_without_the_rate_paused_time_is_a_range():
-    links = watched([(at * 50 * MS, 0, pfc(None, 1000)) for at in range(4)])
+    links = analyze_links([(at * 50 * MS, 0, pfc(None, 1000)) for at in range(4)])
     assert (links.pauses[0].least_paused_ns, links.pauses[0].most_paused_ns) == (3 * 320, 3 * 512 * US)
     assert (verdicts(links), links.lossless, links.pause_timelines) == ({"pause.time": "info"}, None, ())
     assert "--link-rate" in links.findings[0].message
@@ -269,13 +270,15 @@ def test_without_the_rate_paused_time_is_a_range():
 
 @pytest.mark.parametrize("rate", [100 * G, None])
 def test_a_pause_that_is_renewed_for_ever_is_a_storm(rate):
-    links = watched([(at * 160 * US, 0, pfc(3, 65535)) for at in range(201)], rate)
+    links = analyze_links([(at * 160 * US, 0, pfc(3, 65535)) for at in range(201)], rate)
     assert verdicts(links) == {"pause.storm": "warning"}
     assert "32 ms, by 201 frames from frame 1" in links.findings[0].message
 
 
 def test_two_pause_frames_are_no_storm():
-    assert verdicts(watched([(0, 0, pfc(None, 65535)), (30 * MS, 0, pfc(None, 65535))], G)) == {"pause.time": "info"}
+    assert verdicts(analyze_links([(0, 0, pfc(None, 65535)), (30 * MS, 0, pfc(None, 65535))], G)) == {
+        "pause.time": "info"
+    }
 
 
 orders = st.tuples(st.integers(0, 40), st.sampled_from((None, 0, 7)), st.sampled_from((0, 1, 10, 50)))
@@ -292,9 +295,9 @@ def test_paused_time_matches_a_timer_for_any_batch_size(steps, batch):
             timers[each] -= ticks
         timers[priority], paused[priority] = quanta, paused.get(priority, 0)
         events.append(((events[-1][0] if events else 0) + 10 * ticks, 0, pfc(priority, quanta)))
-    links = watched(events, 51_200_000_000)
+    links = analyze_links(events, 51_200_000_000)
     assert {each.priority: each.paused_ns for each in links.pauses} == paused
-    assert watched(events, 51_200_000_000, batch) == links
+    assert analyze_links(events, 51_200_000_000, batch) == links
     for series, pauses in zip(links.pause_timelines, links.pauses, strict=False):
         ends = [*series.times_ns[1:], events[-1][0] - events[0][0]]
         area = sum(share * (end - time) for time, end, share in zip(series.times_ns, ends, series.values, strict=False))
@@ -323,21 +326,20 @@ def lldp(sender, *priorities, willing=0, table=()):
 )
 @pytest.mark.parametrize("port", [0, 1])
 def test_dcbx_peers_are_judged_by_their_last_word(host, verdict, port):
-    links = watched(in_turn((0, lldp(SWITCH, 3, table=[(5, 26, 3)])), *((port, each) for each in host)), batch=2)
+    links = analyze_links(in_turn((0, lldp(SWITCH, 3, table=[(5, 26, 3)])), *((port, each) for each in host)), batch=2)
     assert verdicts(links).get("dcbx.mismatch") == verdict
 
 
 def test_dcbx_on_different_links_may_differ():
-    assert watched(in_turn((0, lldp(SWITCH, 3)), (2, lldp(NIC, 4)))).findings == ()
+    assert analyze_links(in_turn((0, lldp(SWITCH, 3)), (2, lldp(NIC, 4)))).findings == ()
 
 
 def test_the_application_table_says_where_roce_belongs():
-    links = watched(in_turn((0, lldp(SWITCH, 3, table=[(2, 3260, 4), (3, 4791, 3), (5, 26, 3), (5, 48, 6)]))))
+    links = analyze_links(in_turn((0, lldp(SWITCH, 3, table=[(2, 3260, 4), (3, 4791, 3), (5, 26, 3), (5, 48, 6)]))))
     assert (links.lossless, links.roce_priority, links.dscp_priorities) == ((3,), 3, {26: 3, 48: 6})
 
 
 def test_senders_past_the_limit_are_said_to_be_left_out():
-    with patch("ibwire.analysis.links.pauses.MOST_SENDERS", 6):
-        links = watched(in_turn(*((0, pfc(priority, 1)) for priority in range(8))))
+    links = analyze_links(in_turn(*((0, pfc(priority, 1)) for priority in range(8))), limits=Limits(pause_queues=6))
     assert (len(links.pauses), verdicts(links)["link.too_many"]) == (6, "info")
     assert text(links).endswith("and 1 more")

@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire.analysis import shares
 from ibwire.analysis.check.batch import classify
 from ibwire.analysis.check.checker import Checker
-from ibwire.analysis.transport import division, store
+from ibwire.analysis.limits import Limits
+from ibwire.analysis.transport.examination import examined
 from ibwire.capture import write_records
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
@@ -202,19 +202,15 @@ def crowd():
 def test_too_many_packets_between_two_hosts_are_divided_by_connection(monkeypatch):
     records = [*RECORDS, *(each._replace(time_ns=each.time_ns + 10**11) for each in crowd().records)]
     undivided, loaded = analysed(as_file(records)), []
-    for module, name, value in (
-        (shares, "_LARGEST", 100),
-        (store, "_TOGETHER", 10),
-        (store, "_AT_ONCE", 50),
-        (store, "_HELD", 0),
-        (division, "_SAMPLE", 0),
-    ):
-        monkeypatch.setattr(module, name, value)
-    monkeypatch.setattr(
-        shares, "side_by_side", lambda task, source, _: [loaded.append(len(each[0])) or task(each) for each in source]
-    )
+    limits = Limits(undivided=100, loaded_together=10, sorted_at_once=50, in_memory=0, division_sample=0)
+
+    def examine(packets, handshakes, brief):
+        loaded.append(len(packets))
+        return examined(packets, handshakes, brief)
+
+    monkeypatch.setattr("ibwire.analysis.analyze.examined", examine)
     with tempfile.TemporaryDirectory() as folder:
         split(records, Path(folder), range(70, len(records), 70), [".pcap"])
-        assert analysed(folder) == undivided
+        assert analysed(folder, limits) == undivided
     # The largest is the lossy connection, and what is too small to be a share of its own.
     assert 309 <= max(loaded) < 320 < sum(loaded) / 2

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire.analysis.analyze import Analyser
-from ibwire.analysis.transport import examination, store
+from ibwire.analysis.analyze import Analyzer
+from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
 from ibwire.analysis.transport.selection import terms_of
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
@@ -135,12 +135,10 @@ def test_connections_between_two_hosts_are_paired_rightly_or_not_at_all(several,
         assert len(pairs) == len(several)
 
 
-def in_batches(records, size, selection=()):
-    analyser = Analyser(FileSet([]), 100 * 10**9, terms_of(selection))
-    analyser.see_all(
-        Table(Batch.of(records[at : at + size]), records[0].time_ns) for at in range(0, len(records), size)
-    )
-    return analyser.report()
+def in_batches(records, size, selection=(), limits=DEFAULT_LIMITS):
+    analyzer = Analyzer(FileSet([]), 100 * 10**9, terms_of(selection), limits=limits)
+    analyzer.feed(Table(Batch.of(records[at : at + size]), records[0].time_ns) for at in range(0, len(records), size))
+    return analyzer.report()
 
 
 def records_of(capture):
@@ -155,14 +153,13 @@ def test_the_size_of_a_batch_changes_nothing(work, conditions, seed, size):
         assert in_batches(records, size, 33) == in_batches(records, len(records), 33)
 
 
-def test_nor_does_how_the_packets_are_stored_and_divided(monkeypatch):
+def test_how_the_packets_are_stored_and_divided_changes_nothing():
     names = ["rxe-loss.pcap.gz", "rxe-rping-ipv6.pcap", "rxe-rping-vlan.pcap", "rxe-rnr-nak.pcap", "native.pcap"]
     frames = [frame for name in names for frame in ibwire.read(PCAPS / name)]
     records = records_of([(1000 * number, frame.packet) for number, frame in enumerate(frames)])
     whole = in_batches(records, len(records))
-    for module, name in ((store, "_AT_ONCE"), (store, "_HELD"), (store, "_TOGETHER"), (examination, "_TOGETHER")):
-        monkeypatch.setattr(module, name, 50)
-    assert in_batches(records, 37) == whole
+    limits = Limits(sorted_at_once=50, in_memory=50, loaded_together=50, examined_together=50)
+    assert in_batches(records, 37, limits=limits) == whole
     assert len(whole.connections) > 5
 
 

@@ -8,16 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire.analysis import shares
+from ibwire.analysis.limits import Limits
 from ibwire.capture import read_records
 from ibwire.headers import VLAN, CMReject, Ethernet
-from ibwire.sim.engine.tap import Tap
+from ibwire.sim.network import Tap
 from ibwire.sim.scenarios import pfc
 
 from support import PCAPS, SHARED, needs_shared
 from support.conversations import MS, SECOND, A, B, Tape, alarms, cm, codes, finding, only, pair, says, write
 from support.in_process import ibwire_in_process
-from support.rings import as_file, split
+from support.rings import analyze_within, as_file, split
 
 LAB = SHARED / "lab"
 PAIRS = sorted(path.name.removesuffix("-at-a.pcap") for path in LAB.glob("*-at-a.pcap"))
@@ -271,12 +271,11 @@ def test_traffic_that_takes_another_path_is_not_lost_and_still_counts():
     assert (lost(report), sorted(each.messages for each in report.connections)) == (THE_LOSS, [5, 5, 40])
 
 
-def test_three_taps_place_the_loss_and_may_each_have_rotated_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(shares, "_LARGEST", 100)
+def test_three_taps_place_the_loss_and_may_each_have_rotated_files(tmp_path):
     midway = [each._replace(time_ns=each.time_ns + (1000 if len(each.data) > 100 else -1000)) for each in NEAR]
     for name, records in (("a", clocked(NEAR)), ("b", clocked(midway, -SECOND)), ("c", clocked(FAR, SECOND))):
         split(records, tmp_path / name, [30, 81])
-    report = ibwire.analyze(taps={name: tmp_path / name for name in "abc"})
+    report = analyze_within(Limits(undivided=100), taps={name: tmp_path / name for name in "abc"})
     assert [(each.from_tap, each.to_tap) for each in report.passages if each.lost] == [("a", "c"), ("b", "c")]
     says(finding(report, "tap.loss"), "passed tap b and never reached tap c")
     assert (counts(report), report.frames) == ([(40, 120_000, 2, 1)], 2 * len(NEAR) + len(FAR))

@@ -8,11 +8,12 @@ from itertools import accumulate
 
 import numpy as np
 import pytest
+from bulk.switching import use_loops
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ibwire import bulk
-from ibwire.bulk import LengthField, fallback
+from ibwire.bulk import LengthField
 
 from support import run
 
@@ -22,10 +23,9 @@ NOISE = random.Random(1).randbytes(5000)
 
 @pytest.fixture(scope="module", params=["c", "python"], autouse=True)
 def loops(request):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(
-            bulk, "_loops", pytest.importorskip("ibwire.bulk._compiled") if request.param == "c" else fallback
-        )
+    if request.param == "c":
+        pytest.importorskip("ibwire.bulk._compiled")
+    with use_loops(request.param):
         yield request.param
 
 
@@ -56,7 +56,7 @@ def crc_bit_by_bit(data, polynomial, width, state):
     ("polynomial", "width", "check"), [(0x04C11DB7, 32, 0xCBF43926), (0x1EDC6F41, 32, 0xE3069283), (0x1021, 16, 0x906E)]
 )
 def test_the_check_values_of_well_known_crcs(polynomial, width, check):
-    found = bulk.crcs(b"123456789", *columns([(0, 9)]), polynomial=polynomial, width=width, state=0)
+    found = bulk.compute_crcs(b"123456789", *columns([(0, 9)]), polynomial=polynomial, width=width, state=0)
     assert (found.dtype, found.tolist()) == (np.uint32, [check])
 
 
@@ -65,7 +65,7 @@ def test_crcs_of_every_length_are_zlibs(mask_size):
     mask = NOISE[len(NOISE) - mask_size :]
     ranges = [(size % 7, size % 7 + size) for size in [*range(mask_size, 300), 4200]]
     expected = [zlib.crc32(masked(NOISE[start:stop], mask), 7) for start, stop in ranges]
-    assert bulk.crcs(NOISE, *columns(ranges), **ZLIB, state=7, mask=mask).tolist() == expected
+    assert bulk.compute_crcs(NOISE, *columns(ranges), **ZLIB, state=7, mask=mask).tolist() == expected
 
 
 @given(st.data(), st.sampled_from([16, 32]), st.binary(max_size=90))
@@ -73,37 +73,37 @@ def test_any_crc_is_its_definition(data, width, mask):
     polynomial, state = (data.draw(st.integers(0, 2**width - 1)) for _ in range(2))
     ranges = data.draw(ranges_of(len(mask)))
     expected = [crc_bit_by_bit(masked(NOISE[start:stop], mask), polynomial, width, state) for start, stop in ranges]
-    found = bulk.crcs(NOISE, *columns(ranges), polynomial=polynomial, width=width, state=state, mask=mask)
+    found = bulk.compute_crcs(NOISE, *columns(ranges), polynomial=polynomial, width=width, state=state, mask=mask)
     assert found.tolist() == expected
 
 
 def test_each_crc_can_go_on_from_its_own_state():
     starts, middles, stops = np.array([[0, 9], [70, 10], [200, 99]])
     vcrc = {"polynomial": 0x100B, "width": 16}
-    halfway = bulk.crcs(NOISE, starts, middles, **vcrc, state=0)
+    halfway = bulk.compute_crcs(NOISE, starts, middles, **vcrc, state=0)
     expected = [crc_bit_by_bit(part, **vcrc, state=0) for part in (NOISE[:200], NOISE[9:99])]
-    assert bulk.crcs(NOISE, middles, stops, **vcrc, state=halfway).tolist() == expected
+    assert bulk.compute_crcs(NOISE, middles, stops, **vcrc, state=halfway).tolist() == expected
 
 
 @given(st.sampled_from([NOISE, b"\xff" * 400, bytes(400)]), ranges_of())
 def test_sums_are_of_big_endian_words(data, ranges):
     expected = [(256 * sum(data[start:stop:2]) + sum(data[start + 1 : stop : 2])) % 0xFFFF for start, stop in ranges]
-    assert bulk.sums(data, *columns(ranges)).tolist() == expected
+    assert bulk.sum_words(data, *columns(ranges)).tolist() == expected
 
 
 @pytest.mark.parametrize("kind", [bytes, bytearray, memoryview, lambda data: np.frombuffer(data, "<u2")])
 def test_any_buffer_is_taken_as_bytes(kind):
-    assert bulk.sums(kind(b"\1\2\3\4"), *columns([(1, 4), (4, 4)])).tolist() == [0x0603, 0]
-    assert bulk.sums(kind(b""), *columns([(0, 0)])).tolist() == [0]
+    assert bulk.sum_words(kind(b"\1\2\3\4"), *columns([(1, 4), (4, 4)])).tolist() == [0x0603, 0]
+    assert bulk.sum_words(kind(b""), *columns([(0, 0)])).tolist() == [0]
 
 
 @pytest.mark.parametrize("bad", [(-1, 4), (5, 4), (0, 11), (11, 11), (1, -(2**63)), (-(2**63), 2**63 - 1)])
 def test_a_range_outside_the_data_is_refused(bad):
     starts, stops = columns([(0, 10), bad])
     with pytest.raises(ValueError, match="range 1 is outside"):
-        bulk.sums(bytes(10), starts, stops)
+        bulk.sum_words(bytes(10), starts, stops)
     with pytest.raises(ValueError, match="range 1 is outside"):
-        bulk.crcs(bytes(10), starts, stops, **ZLIB, state=0)
+        bulk.compute_crcs(bytes(10), starts, stops, **ZLIB, state=0)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +118,7 @@ def test_a_range_outside_the_data_is_refused(bad):
 )
 def test_an_impossible_crc_is_refused(change, cause):
     with pytest.raises(ValueError, match=cause):
-        bulk.crcs(bytes(10), **{"starts": np.array([0]), "stops": np.array([4]), "state": 0, **ZLIB, **change})
+        bulk.compute_crcs(bytes(10), **{"starts": np.array([0]), "stops": np.array([4]), "state": 0, **ZLIB, **change})
 
 
 @given(st.data(), st.integers(0, 3), st.sampled_from([1, 2, 4]), st.sampled_from("<>"), st.integers(0, 4))
@@ -129,7 +129,10 @@ def test_a_walk_ends_at_the_limit_or_before_the_first_unfit_record(data, at, siz
     end, limit = len(whole) - data.draw(st.integers(0, min(len(whole), 50))), data.draw(st.integers(0, 13))
     fit = next((row for row, length in enumerate(lengths) if not 8 <= length <= 40), len(lengths))
     expected = [bound for bound in accumulate(lengths[: min(fit, limit)], initial=0) if bound <= end]
-    assert bulk.walk(whole[:end], LengthField(at, size, order, uncounted, 8, 40), limit).tolist() == expected
+    assert (
+        bulk.find_record_offsets(whole[:end], LengthField(at, size, order, uncounted, 8, 40), limit).tolist()
+        == expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,14 +140,14 @@ def test_a_walk_ends_at_the_limit_or_before_the_first_unfit_record(data, at, siz
 )
 def test_an_impossible_length_field_is_refused(change):
     with pytest.raises(ValueError, match=r"length field|byte order"):
-        bulk.walk(NOISE, LengthField(4, 4, "<", 0, 8, 100)._replace(**change), 10)
+        bulk.find_record_offsets(NOISE, LengthField(4, 4, "<", 0, 8, 100)._replace(**change), 10)
 
 
 def test_the_loops_keep_the_count_of_references_to_none():
     """Python 3.11 aborts when it reaches 0, and the headers of some later versions would let it."""
     before = sys.getrefcount(None)
     for _ in range(1000):
-        bulk.sums(NOISE, np.array([0]), np.array([2]))
+        bulk.sum_words(NOISE, np.array([0]), np.array([2]))
     assert sys.getrefcount(None) > before - 500
 
 

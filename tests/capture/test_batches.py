@@ -9,22 +9,22 @@ import threading
 import tracemalloc
 import zlib
 from collections import deque
-from contextlib import contextmanager
+from contextlib import nullcontext
 from io import BytesIO
 from struct import pack
 
 import numpy as np
 import pytest
+from bulk.switching import use_loops
 from capture.handmade import ACK, BIG, FRAME, LINK_PACKET, LITTLE, PIECES, SAMPLES, TIME, erf, pcap
 from capture.random_files import CONTAINERS, damaged
 from capture.test_damage import COMPRESSORS, DAMAGED_SECOND_FRAME
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ibwire import bulk
-from ibwire.bulk import fallback
 from ibwire.capture import Record, open_capture, read_records
-from ibwire.capture.batch import Batch, pcapng, reader, window
+from ibwire.capture.batch import Batch
+from ibwire.capture.limits import BATCH_LIMITS, BatchLimits
 from ibwire.errors import CaptureError
 
 from support import shared_captures
@@ -46,23 +46,16 @@ class Chunked(BytesIO):
         return False
 
 
-@contextmanager
-def scaled_down(*, buffer=window.BUFFER_SIZE, frames=reader.MAX_FRAMES, short_run=1, in_python=False):
-    """Let small files meet the edges that big ones do."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(window, "BUFFER_SIZE", buffer)
-        patch.setattr(reader, "MAX_FRAMES", frames)
-        patch.setattr(pcapng, "SHORT_RUN", short_run)
-        if in_python:
-            patch.setattr(bulk, "_loops", fallback)
-        yield
+def small_limits(**limits):
+    """Return limits that let small files meet the edges that big ones do."""
+    return BatchLimits(**{"min_run": 1} | limits)
 
 
 def rows(*batches):
     return [batch.record(row) for batch in batches for row in range(len(batch))]
 
 
-def reading(source, singly, *, asks=False):
+def read_all(source, singly, *, asks=False, limits=BATCH_LIMITS):
     """The first `singly` frames as records and the rest from batches, and the error after them."""
     records, batches, failure = [], [], None
     try:
@@ -70,12 +63,12 @@ def reading(source, singly, *, asks=False):
             for record in capture.records(singly):
                 records.append(record)
             if singly is not None and (not asks or capture.has_more()):
-                for batch in capture.batches():
+                for batch in capture.batches(limits):
                     batches.append(batch)
     except CaptureError as error:
         failure = type(error), str(error)
     for batch in batches:
-        assert 0 < len(batch) <= reader.MAX_FRAMES
+        assert 0 < len(batch) <= limits.max_frames
         assert 0 <= batch.starts.min() <= (batch.starts + batch.sizes).max() <= len(batch.data)
         integers = batch.starts, batch.sizes, batch.wire_lengths, batch.times_ns, batch.interfaces
         assert [each.dtype for each in (*integers, batch.has_time, batch.links)] == [np.int64] * 5 + [bool, np.uint8]
@@ -92,34 +85,30 @@ def test_batches_equal_records(container, seed):
         data = damaged(draw, draw.choice(list(COMPRESSORS.values()))(data))
     step = draw.choice([None, None, None, 7, 100, 1000])
     sources = [Chunked(data, step) if step else BytesIO(data) for _ in range(2)]
-    with scaled_down(
-        buffer=draw.choice([64, 700, 1 << 16]),
-        frames=draw.choice([2, 9, 1000, 1000]),
-        short_run=draw.choice([1, 1, 5]),
-        in_python=draw.random() < 0.5,
-    ):
-        assert reading(sources[0], draw.choice([0, 0, 1, 5]), asks=draw.random() < 0.3) == reading(sources[1], None)
+    limits = BatchLimits(draw.choice([64, 700, 1 << 16]), draw.choice([2, 9, 1000, 1000]), draw.choice([1, 1, 5]))
+    with use_loops("python") if draw.random() < 0.5 else nullcontext():
+        batched = read_all(sources[0], draw.choice([0, 0, 1, 5]), asks=draw.random() < 0.3, limits=limits)
+    assert batched == read_all(sources[1], None)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_a_cut_at_any_byte(name):
-    with scaled_down(buffer=4096):
-        for size in range(len(SAMPLES[name])):
-            assert reading(BytesIO(SAMPLES[name][:size]), 0) == reading(BytesIO(SAMPLES[name][:size]), None)
+def test_batches_equal_records_when_cut_at_any_byte(name):
+    for size in range(len(SAMPLES[name])):
+        cut = SAMPLES[name][:size]
+        assert read_all(BytesIO(cut), 0, limits=small_limits(buffer_size=4096)) == read_all(BytesIO(cut), None)
 
 
 @pytest.mark.parametrize("name", DAMAGED_SECOND_FRAME)
-def test_each_kind_of_damage(name):
+def test_batches_report_the_same_damage_as_records(name):
     data, cause = DAMAGED_SECOND_FRAME[name]
-    found = reading(BytesIO(data), 1)
-    assert found == reading(BytesIO(data), None)
+    found = read_all(BytesIO(data), 1)
+    assert found == read_all(BytesIO(data), None)
     assert cause in found[1][1]
 
 
 @pytest.mark.parametrize("path", shared_captures())
-def test_reference_captures(path):
-    with scaled_down(buffer=100_000):
-        assert reading(path, 2, asks=True) == reading(path, None)
+def test_batches_equal_records_on_reference_captures(path):
+    assert read_all(path, 2, asks=True, limits=small_limits(buffer_size=100_000)) == read_all(path, None)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +125,7 @@ def test_reference_captures(path):
 def test_a_time_that_does_not_fit_in_64_bits_is_none(ticks, offset, time_ns):
     interface = LITTLE.interface(1, (9, b"\x09"), (14, pack("<q", offset)))
     data = LITTLE.section() + interface + LITTLE.enhanced(FRAME, ticks=ticks) * 2
-    assert [record.time_ns for record in reading(BytesIO(data), 1)[0]] == [time_ns] * 2
+    assert [record.time_ns for record in read_all(BytesIO(data), 1)[0]] == [time_ns] * 2
 
 
 ORDINARY = {
@@ -170,10 +159,10 @@ def test_rare_blocks_and_small_sections_do_not_make_small_batches():
         assert rows(*batches) == list(read_records(BytesIO(data)))
 
 
-def test_a_block_larger_than_the_buffer():
-    data = NG + LITTLE.enhanced(FRAME) + LITTLE.enhanced(bytes(window.BUFFER_SIZE + 1)) + LITTLE.enhanced(FRAME)
-    records, failure = reading(BytesIO(data), 1)
-    assert ([len(record.data) for record in records], failure) == ([61, window.BUFFER_SIZE + 1, 61], None)
+def test_a_block_larger_than_the_buffer_is_read_whole():
+    data = NG + LITTLE.enhanced(FRAME) + LITTLE.enhanced(bytes(BATCH_LIMITS.buffer_size + 1)) + LITTLE.enhanced(FRAME)
+    records, failure = read_all(BytesIO(data), 1)
+    assert ([len(record.data) for record in records], failure) == ([61, BATCH_LIMITS.buffer_size + 1, 61], None)
 
 
 @pytest.mark.parametrize("compressed", [False, True], ids=["plain", "gzip"])
@@ -205,11 +194,11 @@ def test_a_batch_takes_all_that_a_pipe_has_ready(pipe):
 
 
 @pytest.mark.parametrize("is_blocking", [True, False])
-def test_a_pipe_with_a_busy_writer(pipe, is_blocking):
+def test_a_pipe_with_a_busy_writer_loses_no_frame(pipe, is_blocking):
     data = pcap(*(bytes([number % 256]) * 900 for number in range(3000)))
     os.set_blocking(pipe.reading.fileno(), is_blocking)
     threading.Thread(target=lambda: (pipe.send(data), pipe.writing.close()), daemon=True).start()
-    assert reading(pipe.reading, 10) == reading(BytesIO(data), None)
+    assert read_all(pipe.reading, 10) == read_all(BytesIO(data), None)
 
 
 @pytest.mark.parametrize("compress", [bytes, gzip.compress], ids=["plain", "gzip"])
@@ -226,9 +215,9 @@ def test_progress_counts_the_bytes_of_the_file(tmp_path, compress):
 
 def test_memory_stays_flat():
     data = pcap() + pcap(bytes(8000))[24:] * 4000
-    with scaled_down(buffer=1 << 20), open_capture(BytesIO(data)) as capture:
+    with open_capture(BytesIO(data)) as capture:
         tracemalloc.start()
-        [last] = deque(capture.batches(), maxlen=1)
+        [last] = deque(capture.batches(small_limits(buffer_size=1 << 20)), maxlen=1)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
     assert last.record(-1).number == 4000
@@ -246,14 +235,14 @@ def test_has_more_loses_no_frame_and_imports_no_numpy():
     assert done.stdout.splitlines() == [b"[1, 2]", b"[3]", b"False"]
 
 
-def test_there_is_no_way_back_from_batches():
+def test_records_are_refused_after_batches():
     with open_capture(BytesIO(SAMPLES["pcap"])) as capture:
         next(capture.batches())
         with pytest.raises(RuntimeError, match="cannot go back"):
             capture.has_more()
 
 
-def test_a_batch_of_records_and_its_head():
+def test_a_batch_gives_back_its_records_and_is_never_empty():
     records = [
         Record(7, None, b"", 9, "unknown", 3, "first"),
         Record(8, TIME, ACK, 30, "infiniband"),

@@ -117,7 +117,7 @@ def test_four_layers_are_within_the_limit():
     assert [record.data for record in read_records(BytesIO(nested(4)))] == [FRAME]
 
 
-def test_sources_that_cannot_be_read(tmp_path, outcome):
+def test_an_unreadable_source_raises_capture_error(tmp_path, outcome):
     assert str(outcome(tmp_path / "gone")[1]) == f"{tmp_path}/gone: cannot read: No such file or directory"
     assert str(outcome(str(tmp_path))[1]) == f"{tmp_path}: cannot read: Is a directory"
     assert "binary mode" in str(outcome(StringIO("text"))[1])

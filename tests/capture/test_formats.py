@@ -57,7 +57,7 @@ def test_a_capture_of_many_chunks_has_the_bytes_that_scapy_reads():
 
 @pytest.mark.parametrize("order", "<>")
 @pytest.mark.parametrize(("nano", "tick"), [(False, 1000), (True, 1)])
-def test_pcap_from_scapy(tmp_path, order, nano, tick):
+def test_a_pcap_written_by_scapy_is_read(tmp_path, order, nano, tick):
     path = tmp_path / "misleading.pcapng.gz"
     with RawPcapWriter(path.open("wb"), linktype=1, endianness=order, nano=nano) as writer:
         writer.write_header(None)
@@ -79,12 +79,12 @@ def test_pcap_from_scapy(tmp_path, order, nano, tick):
         pytest.param(0x24000001, "ethernet", id="fcs-bits"),
     ],
 )
-def test_link_types(link_type, link):
+def test_each_link_type_gives_its_link(link_type, link):
     assert [(each.link, each.data) for each in read(pcap(FRAME, link_type=link_type))] == [(link, FRAME)]
 
 
 @needs_wireshark
-def test_pcapng_from_editcap(tmp_path):
+def test_a_pcapng_written_by_editcap_is_read(tmp_path):
     source = saved(tmp_path / "in", pcap(FRAME, FRAME, magic=0xA1B23C4D, ticks=123_456_789))
     run("editcap", "-F", "pcapng", "-s", "21", "-a", "2:geändert", source, tmp_path / "out")
     assert list(read_records(tmp_path / "out")) == [
@@ -121,7 +121,7 @@ def test_pcapng_sections_resolutions_and_blocks_read_as_in_tshark(tmp_path, tsha
 
 
 @pytest.mark.parametrize("blocks", [LITTLE, BIG], ids=["little", "big"])
-def test_pcapng_picoseconds_with_an_offset(blocks):
+def test_pcapng_picoseconds_with_an_offset_become_nanoseconds(blocks):
     interface = blocks.interface(1, (9, b"\x0c"), (14, pack(blocks.order + "q", SECONDS)))
     [record] = read(blocks.section() + interface + blocks.enhanced(FRAME, ticks=1_000_000_005_999))
     assert record.time_ns == TIME + 1_000_000_005
@@ -151,7 +151,7 @@ def test_bare_erf_reads_as_in_tshark(tmp_path, tshark):
 
 
 @needs_wireshark
-def test_bare_erf_from_mergecap(tmp_path):
+def test_an_erf_file_written_by_mergecap_is_read(tmp_path):
     run("mergecap", "-F", "erf", "-w", tmp_path / "out", saved(tmp_path / "in", pcap(FRAME, FRAME)))
     frames = [each for each in read_records(tmp_path / "out") if each.link == "ethernet"]
     without_fcs = [(each.time_ns, each.data[:-4]) for each in frames]
@@ -159,7 +159,7 @@ def test_bare_erf_from_mergecap(tmp_path):
 
 
 @pytest.mark.parametrize("count", [1, 3, 6])
-def test_bare_erf_with_a_loss_count_in_every_record(count):
+def test_erf_is_recognised_with_a_loss_count_in_every_record(count):
     assert [each.data for each in read(erf(ACK, lost=9) * count)] == [ACK] * count
 
 
@@ -195,7 +195,7 @@ def test_only_a_zero_filler_is_dropped_from_a_link_packet(stored, packet):
         pytest.param(5, 0, 5000, id="unstamped"),
     ],
 )
-def test_time_of_erf_inside_pcap(microseconds, stamp, nanoseconds):
+def test_erf_inside_pcap_has_the_more_accurate_time(microseconds, stamp, nanoseconds):
     [record] = read(pcap(erf(ACK, stamp=stamp), link_type=197, ticks=microseconds))
     assert record.time_ns == TIME + nanoseconds
 
@@ -209,14 +209,14 @@ def test_time_of_erf_inside_pcapng_is_the_blocks_where_it_has_one():
 @pytest.mark.parametrize(
     "program", [pytest.param(name, marks=needs_program(name)) for name in ("gzip", "xz", "bzip2", "zstd", "pzstd")]
 )
-def test_compressed_in_several_members(filtered, program):
+def test_every_member_of_a_compressed_file_is_read(filtered, program):
     generator = random.Random(2)
     plain = pcap(*(generator.randbytes(100) + bytes(900) for _ in range(400)))
     members = [filtered(part, program, "-c") for part in (plain[:2], b"", plain[2:5000], plain[5000:])]
     assert read(b"".join(members) + bytes(8)) == read(plain)
 
 
-def test_compressed_twice():
+def test_a_file_compressed_twice_is_read():
     assert read(gzip.compress(gzip.compress(SAMPLES["erf"]))) == read(SAMPLES["erf"])
 
 

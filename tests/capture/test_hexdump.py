@@ -100,7 +100,7 @@ def commands(*lines):
         "0000: 0a 00\n0002: ff 05",
     ],
 )
-def test_spellings_of_one_packet(text):
+def test_every_spelling_of_a_packet_gives_the_same_bytes(text):
     assert_read(text, [b"\x0a\x00\xff\x05"])
 
 
@@ -124,7 +124,7 @@ def test_a_long_run_may_wrap_inside_a_byte():
         "od -Ax -tx1",
     ),
 )
-def test_file_dumps(command, tmp_path):
+def test_the_output_of_dump_programs_is_read(command, tmp_path):
     for data in SAMPLES:
         if len(data) > 1 or command != "od -Ax -tx1":
             assert_read(dump(command, data, tmp_path), [data])
@@ -141,7 +141,7 @@ def test_swapped_words_and_other_bases_are_refused(command, tmp_path):
 
 @needs_program("tcpdump")
 @pytest.mark.parametrize("options", ["-x", "-xx", "-X", "-XX", "-e -vv -XX", "-t -xx", "-# -tttt -xx"])
-def test_tcpdump(options, tmp_path):
+def test_tcpdumps_hex_output_is_read(options, tmp_path):
     pfc = ETHERNET[:12] + bytes.fromhex("8808 0101 0008") + bytes(42)
     text = run("tcpdump", "-n", *options.split(), "-r", write_pcap(tmp_path / "a.pcap", [*FRAMES, pfc]))
     link = 0 if options.lower().endswith("xx") else len(ETHERNET)
@@ -150,7 +150,7 @@ def test_tcpdump(options, tmp_path):
 
 @needs_program("tshark")
 @pytest.mark.parametrize("options", ["-x", "-P -x", "-V -x"])
-def test_tshark_with_a_reassembled_section(options, tmp_path):
+def test_tsharks_reassembled_section_is_skipped(options, tmp_path):
     ip = "0800 4500 0024 0001 {} 40fd 0000 0a000001 0a000002"
     fragments = [ETHERNET[:12] + bytes.fromhex(ip.format(flags)) + NOISE[:16] for flags in ("2000", "0002")]
     text = run("tshark", *options.split(), "-r", write_pcap(tmp_path / "a.pcap", fragments + FRAMES))
@@ -165,18 +165,18 @@ def test_format_hex_prints_what_tshark_prints(tmp_path):
     assert [block.splitlines() for block in text.split("\n\n") if block] == list(map(format_hex, frames))
 
 
-def test_format_hex_of_nothing():
+def test_format_hex_of_no_bytes_has_no_lines():
     assert format_hex(b"") == []
 
 
 @pytest.mark.parametrize("printer", [hexdump, chexdump])
-def test_scapy(printer):
+def test_scapys_hex_output_is_read(printer):
     for data in SAMPLES:
         assert_read(printer(data, dump=True), [data])
     assert read_hex(f">>> {printer.__name__}(p)\n{printer(NOISE, dump=True)}\n>>> ") == [NOISE]
 
 
-def test_wireshark_c_arrays():
+def test_wiresharks_c_arrays_are_read():
     text = """/* Frame (8 bytes) */
         static const unsigned char pkt1[8] = {
         0x2a, 0x2f, 0x20, 0x30, 0x78, 0x31, 0x2c, 0x7d  /* */ 0x1,} */

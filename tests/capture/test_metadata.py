@@ -153,14 +153,14 @@ class TestFcs:
 
 
 @pytest.mark.parametrize(("erf_type", "name"), [(22, "rxe-rping-ipv4.pcap"), (23, "rxe-rping-ipv6.pcap")])
-def test_erf_of_bare_ip(erf_type, name):
+def test_erf_records_of_bare_ip_are_decoded(erf_type, name):
     packets = [each.data[14:] for each in ibwire.read(PCAPS / name, filter="bth and not vlan")]
     packets += [each.data[18:] for each in ibwire.read(PCAPS / name, filter="bth and vlan")]
     assert ibwire.check(io.BytesIO(b"".join(erf(each, erf_type) for each in packets))).icrc.good == len(packets) > 0
 
 
 @needs_shared
-def test_erf_of_ipv4_from_another_tool():
+def test_erf_records_of_ipv4_from_another_tool_are_decoded():
     assert ibwire.check(SHARED.parent / "cases/ipv4.erf").icrc.good == 44
 
 

@@ -9,11 +9,11 @@ import pytest
 
 import ibwire
 from ibwire.capture.hex_packets import split_packets
-from ibwire.codec.graph import link_of
+from ibwire.codec.graph import find_link
 from ibwire.craft import Connection, End
 from ibwire.headers import BTH, GRH, LRH, UDP, Ethernet, FlowControl, IPv4, IPv6, LinuxSLL, LinuxSLL2, Opcode
 from ibwire.headers.link_guessing import guess_link
-from ibwire.headers.operations import OPERATIONS, chain
+from ibwire.headers.operations import OPERATIONS, list_extension_headers
 
 from support import shared_captures
 from support.in_process import ibwire_in_process
@@ -34,7 +34,7 @@ LINKS = {
 
 def packet_of(before, opcode, size=None, icrc=0, **bth):
     size = min(OPERATIONS[opcode].payload.sizes) if size is None else size
-    headers = [*before, BTH(opcode, **bth), *(cls() for cls in chain(opcode))]
+    headers = [*before, BTH(opcode, **bth), *(cls() for cls in list_extension_headers(opcode))]
     return bytes(ibwire.Packet(headers, NOISE[:size], icrc=icrc, vcrc=0 if icrc == 0 and LRH() in before else None))
 
 
@@ -121,8 +121,8 @@ def test_real_frames_from_each_layer_on(path):
     frames = list(islice(ibwire.read(path), 12))
     for frame in frames:
         assert guess_link(frame.data).packet.link == frame.link
-        for placed in frame.packet._stack.carriers[1:]:
-            assert guess_link(frame.data[placed.start :]).packet.link == link_of(placed.spec)
+        for placed in frame.packet._stack.transport_headers[1:]:
+            assert guess_link(frame.data[placed.start :]).packet.link == find_link(placed.spec)
     assert split_packets([frame.data for frame in frames]) == [frame.data for frame in frames]
 
 
@@ -139,6 +139,6 @@ def test_a_good_icrc_proves_another_udp_port_for_the_whole_paste(link):
 def test_most_lines_of_noise_are_not_decoded():
     noise = random.Random(1)
     lines = [noise.randbytes(16) for _ in range(10_000)]
-    with patch("ibwire.codec.splitting.decode", wraps=ibwire.decode) as decode:
+    with patch("ibwire.capture.hex_packets.decode", wraps=ibwire.decode) as decode:
         assert b"".join(split_packets(lines)) == b"".join(lines)
     assert 0 < decode.call_count < len(lines)

@@ -34,7 +34,7 @@ def test_a_nonblocking_pipe_is_waited_for(pipe):
     sender.join()
 
 
-def test_a_fifo_by_name(tmp_path):
+def test_a_fifo_is_read_by_its_path(tmp_path):
     os.mkfifo(fifo := tmp_path / "fifo")
     threading.Thread(target=fifo.write_bytes, args=[pcap(FRAME)], daemon=True).start()
     assert [record.data for record in read_records(fifo)] == [FRAME]

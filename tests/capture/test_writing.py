@@ -79,7 +79,7 @@ def test_wireshark_reads_interfaces_and_comments(tmp_path, tshark):
 @needs_program("tcpdump")
 @pytest.mark.parametrize("count", [0, 2])
 @pytest.mark.parametrize("name", ["out.pcap", "out.pcapng"])
-def test_tcpdump_reads_it(tmp_path, name, count):
+def test_tcpdump_reads_what_is_written(tmp_path, name, count):
     assert write_records(tmp_path / name, [ETHERNET] * count) == count
     with (tmp_path / name).open("rb") as file:
         output = run("tcpdump", "-n", "-tt", "--nano", "-r", "-", stdin=file)
@@ -103,7 +103,7 @@ def test_a_suffix_compresses(tmp_path, filtered, suffix, program):
     ("name", "format", "magic"),
     [("a.cap", None, "4d3cb2a1"), ("a.pcapng", "pcap", "4d3cb2a1"), ("a.pcap", "pcapng", "0a0d0d0a")],
 )
-def test_choice_of_format(tmp_path, name, format, magic):
+def test_the_argument_or_the_suffix_chooses_the_format(tmp_path, name, format, magic):
     write_records(tmp_path / name, [], format=format)
     assert (tmp_path / name).read_bytes()[:4].hex() == magic
 

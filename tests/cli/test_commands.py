@@ -8,11 +8,11 @@ import subprocess
 import pytest
 
 import ibwire
-import ibwire.capture.hexdump
 from ibwire.capture import Record, write_records
+from ibwire.capture.hexdump import format_hex
 from ibwire.headers import AETH, BTH, GRH, LRH, UDP, Ethernet, IPv4, IPv6
 
-from support import IBWIRE, PCAPS, SHARED, ibwire_command, needs_program, needs_shared, opening_of, run
+from support import IBWIRE, PCAPS, SHARED, ibwire_command, needs_program, needs_shared, run
 from support.in_process import ibwire_in_process, output_of
 from support.packets import write_only
 from support.wrappers import WRAPPERS
@@ -28,9 +28,6 @@ def test_every_reference_capture_dissects(tmp_path):
     run("mergecap", "-a", "-w", tmp_path / "all", *paths)
     count = sum(1 for path in paths for _ in ibwire.read(path))
     assert len(run(*IBWIRE, "dissect", tmp_path / "all").splitlines()) == count
-    paths = [opening_of(path, tmp_path, 100) for path in paths]
-    run("mergecap", "-a", "-w", tmp_path / "all", *paths)
-    count = sum(1 for path in paths for _ in ibwire.read(path))
     assert run(*IBWIRE, "dissect", "-V", tmp_path / "all").count("\nFrame ") == count - 1
     lines = run(*IBWIRE, "dissect", "--json", tmp_path / "all").splitlines()
     assert [json.loads(line)["frame"]["number"] for line in lines] == list(range(1, count + 1))
@@ -132,7 +129,7 @@ class TestDamagedFiles:
         assert f"{FRAMES} " in done.stdout
 
     @pytest.mark.parametrize("name", ["README.md", "missing.pcap", "../src"])
-    def test_no_capture(self, command, name):
+    def test_a_path_that_is_no_capture_exits_2_with_one_line(self, command, name):
         done = ibwire_command(command, PCAPS / name)
         assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
         assert done.stderr.startswith(f"ibwire: {PCAPS / name}: ")
@@ -196,7 +193,7 @@ def test_decode_says_which_link_it_assumed(damage):
     ]
     ack = bytes(LRH() / BTH(17) / AETH(0x61))
     cases += [("bth", bytes(write_only())[42:]), ("infiniband", ack[:-6]), ("bth", ack[8:-6])]
-    dumps = "\n".join(line for _, data in cases for line in ibwire.hexdump.format_hex(data))
+    dumps = "\n".join(line for _, data in cases for line in format_hex(data))
     titles = [line for line in ibwire_command("decode", input=dumps).stdout.splitlines() if line.startswith("Packet")]
     assert [title.partition("link ")[2].partition(" (assumed: ")[0] for title in titles] == [link for link, _ in cases]
 

@@ -18,15 +18,15 @@ from support.in_process import ibwire_in_process, output_of
 CAPTURE = PCAPS / "rxe-rnr-nak.pcap"
 
 
-def tree(command, words=()):
+def walk_commands(command, words=()):
     yield words, command
     if isinstance(command, click.Group):
         context = click.Context(command)
         for name in command.list_commands(context):
-            yield from tree(command.get_command(context, name), (*words, name))
+            yield from walk_commands(command.get_command(context, name), (*words, name))
 
 
-COMMANDS = dict(tree(cli.command))
+COMMANDS = dict(walk_commands(cli.command))
 every_command = pytest.mark.parametrize("words", COMMANDS, ids=lambda words: " ".join(("ibwire", *words)))
 READERS = [
     "dissect {}",
@@ -53,7 +53,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def options_by_flag():
+def group_options_by_flag():
     found = defaultdict(list)
     for command in COMMANDS.values():
         for option in command.params:
@@ -66,7 +66,7 @@ def test_a_flag_has_one_metavar_everywhere():
     context = click.Context(cli.command)
     metavars = {
         flag: {"" if option.is_flag else option.make_metavar(context) for option in options}
-        for flag, options in options_by_flag().items()
+        for flag, options in group_options_by_flag().items()
     }
     # A list of choices is not a name, and may differ.
     named = {flag: {each for each in found if not each.startswith("[")} for flag, found in metavars.items()}
@@ -76,7 +76,7 @@ def test_a_flag_has_one_metavar_everywhere():
 
 @pytest.mark.parametrize("flag", ["-Y", "-c", "-e", "-x", "--color", "--html", "--plugin", "--udp-port"])
 def test_a_shared_flag_has_one_help(flag):
-    options = options_by_flag()[flag]
+    options = group_options_by_flag()[flag]
     assert len(options) > 1
     assert len({option.help for option in options}) == 1
 
@@ -103,11 +103,11 @@ def test_the_examples_work(words, tmp_path, monkeypatch):
     examples = [shlex.split(line.rpartition("| ")[2]) for line in lines if "eval" not in line]
     assert any(example[1 : len(words) + 1] == list(words) for example in examples)
 
-    def start(name):
+    def start(*_):
         raise StartedError
 
     # A simulation is taken as far as its settings being accepted.
-    monkeypatch.setattr(simulate, "_progress", start)
+    monkeypatch.setattr(simulate, "progress_bar", start)
     (tmp_path / "my_parser.py").write_text("def parse(frame): pass")
     (tmp_path / "parser").symlink_to(shutil.which("true"))
     source = {"topology": "ibsim-irregular-diags.pcap.gz", "analyze": "rxe-remote-access-error.pcap"}
@@ -189,8 +189,8 @@ def test_bytes_are_kept_off_a_terminal(line, monkeypatch, capsys):
     assert "is not text: redirect it, or name a file\n" in capsys.readouterr().err
 
 
-def offered(line):
-    """What bash is told for a Tab at the end of the line."""
+def complete(line):
+    """Return the words that bash is offered for a Tab at the end of the line."""
     place = len(line.split(" "))
     asked = {"_IBWIRE_COMPLETE": "bash_complete", "COMP_WORDS": f"ibwire {line}", "COMP_CWORD": str(place)}
     done = ibwire_in_process(env=asked)
@@ -221,13 +221,13 @@ def offered(line):
         ("nothing x", ""),
     ],
 )
-def test_completion(line, words):
-    assert offered(line) == words.split()
+def test_tab_completes_commands_flags_and_values(line, words):
+    assert complete(line) == words.split()
 
 
 def test_completion_runs_no_plugin(tmp_path):
     (tmp_path / "mine.py").write_text("open('ran', 'w').close()")
-    assert offered("dissect --plugin mine.py --js") == ["--json"]
+    assert complete("dissect --plugin mine.py --js") == ["--json"]
     assert not (tmp_path / "ran").exists()
 
 

@@ -11,9 +11,10 @@ from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 
 import ibwire
-from ibwire.analysis.gateways import Gateway, Gateways, Load, Move, Served, Unanswered
-from ibwire.analysis.report import Percentiles, PsnTrace, Series, Timelines
-from ibwire.cli.render.html import analysis_page
+from ibwire.analysis.gateways import Gateway, Gateways, Load, Move, ServedHost, UnansweredRequest
+from ibwire.analysis.report import Percentiles, PsnTrace, Timelines
+from ibwire.analysis.series import Series
+from ibwire.cli.render.html.analysis import render_analysis_page
 
 from support import PCAPS, ibwire_command, needs_program
 from support.in_process import ibwire_in_process
@@ -30,7 +31,7 @@ class Browser:
         self.path = folder / "page.html"
 
     def open(self, report, name="capture.pcap"):
-        self.path.write_text(analysis_page(report, name), "utf-8")
+        self.path.write_text(render_analysis_page(report, name), "utf-8")
         self.load()
 
     def load(self):
@@ -230,8 +231,8 @@ def test_gateways_have_their_tables(browser, lossy):
 
 def busy_gateways(count):
     load = Load("LID 7", 16, 200, 1234567, 10**12)
-    gateway = Gateway("198.51.100.1", (Served(GID, GID, 7, "LID 7", 1),) * count, (load,) * count, (load,) * count)
-    unanswered = Unanswered("arp", GID, GID, 10, tuple(range(4_000_000, 4_000_010)), 10**9, 10**9)
+    gateway = Gateway("198.51.100.1", (ServedHost(GID, GID, 7, "LID 7", 1),) * count, (load,) * count, (load,) * count)
+    unanswered = UnansweredRequest("arp", GID, GID, 10, tuple(range(4_000_000, 4_000_010)), 10**9, 10**9)
     move = Move(GID, "lid", "LID 7", "LID 8", (1, 2), 10**9, 10**6)
     return Gateways((), (gateway,), (unanswered,) * count, (move,) * count)
 

@@ -8,15 +8,14 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire.capture import Record, write_records
-from ibwire.codec.privacy import Key
-from ibwire.craft.anonymizer import Anonymiser
-from ibwire.craft.assignments import Assignments, repair
-from ibwire.craft.conversion import TARGETS, Conversion, unwrap
-from ibwire.craft.pseudonyms import Pseudonyms
+from ibwire.codec.fields import Key
+from ibwire.craft.anonymizer import Anonymizer, Pseudonyms
+from ibwire.craft.conversion import TARGET_LINKS, LinkConverter, decapsulate
+from ibwire.craft.editing import FieldSetter, repair_checksums
 from ibwire.fuzzing import rdma_packets
 from ibwire.headers import BTH, DETH, ERSPAN1, GRE, GRH, LRH, UDP, VXLAN, Ethernet, IPv4, Opcode
 
-from support import PCAPS, SHARED, ibwire_command, needs_program, needs_shared, opening_of, run
+from support import PCAPS, SHARED, ibwire_command, needs_program, needs_shared, run
 from support.damage import damaged_frames
 from support.in_process import ibwire_in_process, output_of
 from support.packets import write_only
@@ -31,31 +30,33 @@ damaged_packets = st.builds(
 many = settings(max_examples=8 * settings.default.max_examples)
 
 
-def rewritten(tmp_path, source, *words, command=ibwire_in_process):
+def rewrite_and_read(tmp_path, source, *words, command=ibwire_in_process):
     done = command("rewrite", source, tmp_path / "out.pcapng", *words)
     assert done.returncode == 0, done.stderr
     return list(ibwire.read(tmp_path / "out.pcapng"))
 
 
-def statuses(packet):
+def get_crc_statuses(packet):
     return [packet[f"{name}.status"] for name in ("icrc", "vcrc", "lpcrc")]
 
 
-def transport(packet):
+def get_transport_bytes(packet):
     return bytes(packet)[packet._stack.crcs["icrc"].stop - 12 : packet.declared_length - 4 - 2 * bool(packet.lrh)]
 
 
 def test_a_change_of_container_changes_nothing(tmp_path):
     source = PCAPS / "native.pcap"
-    assert [frame._record for frame in rewritten(tmp_path, source)] == [frame._record for frame in ibwire.read(source)]
+    assert [frame._record for frame in rewrite_and_read(tmp_path, source)] == [
+        frame._record for frame in ibwire.read(source)
+    ]
 
 
 def test_filter_and_set_keep_each_verdict(tmp_path):
     words = ["-Y", "ip.src == 192.0.2.1", "--set", "ip.dst=10.0.0.9", "--set", "bth.psn=0x10", "--set", "reth.va = 8"]
-    frames = rewritten(tmp_path, CAPTURE, *words)
+    frames = rewrite_and_read(tmp_path, CAPTURE, *words)
     assert [(f["ip.dst"], f["bth.psn"], f["ipv4.checksum_status"]) for f in frames] == [("10.0.0.9", 16, "good")] * 8
     assert [f["icrc.status"] for f in frames] == ["bad", *["good"] * 5, "bad", "good"]
-    assert {f["icrc.status"] for f in rewritten(tmp_path, CAPTURE, "--repair")} == {"good"}
+    assert {f["icrc.status"] for f in rewrite_and_read(tmp_path, CAPTURE, "--repair")} == {"good"}
 
 
 @many
@@ -63,7 +64,7 @@ def test_filter_and_set_keep_each_verdict(tmp_path):
 def test_setting_in_place_equals_replace(packet, number):
     wanted = {"bth.psn": number, "ip.src": "10.1.2.3", "ipv6.flow_label": number >> 4, "lrh.dlid": number >> 8}
     present = {name: value for name, value in wanted.items() if name in packet}
-    ours = Assignments(f"{name}={value}" for name, value in wanted.items())(packet)
+    ours = FieldSetter(f"{name}={value}" for name, value in wanted.items())(packet)
     assert (bytes(ours), ours.wire_length) == (bytes(packet.replace(present)), packet.wire_length)
 
 
@@ -78,23 +79,23 @@ def test_setting_in_place_equals_replace(packet, number):
         ("icrc.value=auto", "icrc.status", "good"),
     ],
 )
-def test_values(text, name, value):
-    assert Assignments([text])(ibwire.decode(ibwire.encode(write_only(), icrc=7)))[name] == value
+def test_set_parses_each_type_of_value(text, name, value):
+    assert FieldSetter([text])(ibwire.decode(ibwire.encode(write_only(), icrc=7)))[name] == value
 
 
 @many
 @given(damaged_packets)
 def test_repair_leaves_nothing_bad(packet):
-    repaired = repair(packet)
-    assert statuses(repaired) == ["good" if status == "bad" else status for status in statuses(packet)]
+    repaired = repair_checksums(packet)
+    assert get_crc_statuses(repaired) == ["good" if status == "bad" else status for status in get_crc_statuses(packet)]
     assert repaired["ipv4.checksum_status"] != "bad"
 
 
 @pytest.mark.parametrize("name", [*WRAPPERS, *IP_WRAPPERS])
-def test_unwrap(name):
+def test_unwrap_returns_the_inner_frame(name):
     inner = bytes(write_only())
     link, wrapped = (WRAPPERS | IP_WRAPPERS)[name](inner)
-    unwrapped = bytes(unwrap(ibwire.decode(wrapped, link)))
+    unwrapped = bytes(decapsulate(ibwire.decode(wrapped, link)))
     if name in ("gre-ip", "erspan3-ip"):
         assert unwrapped == wrapped[:12] + inner[12:]
     elif len(ibwire.decode(wrapped, link).all("ethernet")) > 1:
@@ -104,18 +105,18 @@ def test_unwrap(name):
 
 
 @many
-@given(damaged_packets | rdma_packets().map(lambda p: ibwire.decode(bytes(p), p.link)), st.sampled_from(TARGETS))
+@given(damaged_packets | rdma_packets().map(lambda p: ibwire.decode(bytes(p), p.link)), st.sampled_from(TARGET_LINKS))
 def test_another_link_keeps_the_transport_and_the_verdict(packet, target):
-    assert bytes(unwrap(packet))[-1:] in bytes(packet)
+    assert bytes(decapsulate(packet))[-1:] in bytes(packet)
     try:
-        moved = Conversion(target)(packet)
+        moved = LinkConverter(target)(packet)
     except ibwire.EncodeError:
         assert target == "native"  # whose length counts whole words, up to 8 KB
         return
     if packet.bth and (not packet.stop or packet.stop.layer != "icrc" or packet.stop.limit in ("snaplen", "frame")):
         assert moved.icrc.status == packet.icrc.status
-        assert transport(packet).startswith(transport(moved))
-        assert moved.icrc.status == "unchecked" or transport(moved) == transport(packet)
+        assert get_transport_bytes(packet).startswith(get_transport_bytes(moved))
+        assert moved.icrc.status == "unchecked" or get_transport_bytes(moved) == get_transport_bytes(packet)
         assert (bool(moved.lrh), bool(moved.udp) and not moved.lrh) == (target == "native", target == "roce-v2")
 
 
@@ -128,9 +129,9 @@ def test_real_native_traffic_to_roce_and_back(tmp_path, target):
     psns = [run("tshark", "-r", path, "-Tfields", "-einfiniband.bth.psn") for path in (source, tmp_path / "roce.pcap")]
     assert psns[0] == psns[1]
     for before, after in zip(
-        ibwire.read(source), rewritten(tmp_path, tmp_path / "roce.pcap", "--to", "native"), strict=True
+        ibwire.read(source), rewrite_and_read(tmp_path, tmp_path / "roce.pcap", "--to", "native"), strict=True
     ):
-        assert transport(after.packet) == transport(before.packet)
+        assert get_transport_bytes(after.packet) == get_transport_bytes(before.packet)
         names = ("lrh.slid", "lrh.vl", "grh")
         assert [after[name] for name in names] == [before[name] for name in names]
         # Multicast groups are numbered afresh.
@@ -139,26 +140,26 @@ def test_real_native_traffic_to_roce_and_back(tmp_path, target):
             if before["grh"] and before["lrh.dlid"] >= 0xC000
             else after["lrh.dlid"] == before["lrh.dlid"]
         )
-        assert statuses(after.packet) == ["good", "good", None]
+        assert get_crc_statuses(after.packet) == ["good", "good", None]
 
 
 def test_a_packet_already_on_that_link_is_copied():
     packet = ibwire.decode(WRAPPERS["vxlan"](bytes(write_only()))[1])
-    assert Conversion("roce-v2")(packet) is packet
+    assert LinkConverter("roce-v2")(packet) is packet
 
 
 def test_multicast_stays_multicast():
     native = ibwire.decode(bytes(LRH(dlid=0xC005) / GRH(dgid="::ffff:239.129.1.2") / BTH()), "infiniband")
-    moved = Conversion("roce-v2")(native)
-    assert (moved.ethernet.dst, Conversion("native")(moved).lrh.dlid) == ("01:00:5e:01:01:02", 0xC000)
+    moved = LinkConverter("roce-v2")(native)
+    assert (moved.ethernet.dst, LinkConverter("native")(moved).lrh.dlid) == ("01:00:5e:01:01:02", 0xC000)
 
 
 def test_a_frame_that_its_mirror_cut_unwraps_as_cut():
     cut = ibwire.decode(WRAPPERS["erspan2"](bytes(write_only(bytes(1024)))[:128])[1]).replace({"erspan.truncated": 1})
-    assert (unwrap(cut).captured_length, unwrap(cut).wire_length) == (128, 1098)
+    assert (decapsulate(cut).captured_length, decapsulate(cut).wire_length) == (128, 1098)
 
 
-def test_what_is_left_out_is_said(tmp_path):
+def test_dropped_frames_and_unused_assignments_are_reported(tmp_path):
     done = ibwire_command(
         "rewrite", PCAPS / "native.pcap", tmp_path / "out", "--to", "roce-v2", "--set", "feth.placement=1"
     )
@@ -213,8 +214,8 @@ class TestAnonymising:
         *(f"infiniband.{name}" for name in ("sminfo.guid", "pathrecord.sgid", "pathrecord.dgid", "cm.rep.localcaguid")),
     )
 
-    def secrets(self, path):
-        """Addresses as tshark finds them, inside payloads too; and the text and the start of each payload."""
+    def find_secrets(self, path):
+        """Yield the addresses that tshark finds, inside payloads too, and the first text of each payload."""
         words = set(
             re.split(r"[\s,]+", run("tshark", "-n", "-r", path, "-Tfields", *(f"-e{name}" for name in self.ADDRESSES)))
         )
@@ -234,17 +235,17 @@ class TestAnonymising:
 
     @needs_shared
     @needs_program("tshark")
-    def test_real_captures(self, tmp_path):
+    def test_no_address_or_text_of_a_real_capture_survives(self, tmp_path):
         path = tmp_path / "all.pcapng"  # tshark starts too slowly to run once for each
         captures = [*sorted(SHARED.glob("*/*.pcap")), *sorted(PCAPS.glob("ibsim-*.pcap*"))]
-        run("mergecap", "-a", "-w", path, *(opening_of(each, tmp_path) for each in captures))
+        run("mergecap", "-a", "-w", path, *captures)
         assert ibwire_command("rewrite", path, tmp_path / "out.pcapng", "--anonymize", "--key", "test").returncode == 0
         before, after = list(ibwire.read(path)), list(ibwire.read(tmp_path / "out.pcapng"))
         # Frame by frame, since two records' headers side by side may spell an address that is mostly zeros.
         everything = b"|".join(frame.data for frame in after)
         # So may the small numbers in a MAD.
         but_mads = b"|".join(frame.data for frame in after if not frame.packet.mad)
-        secrets = set(self.secrets(path))
+        secrets = set(self.find_secrets(path))
         # Most bytes are now zeros, and no secret can tell a run of its own length from a longer one.
         zeros = bytes(max(map(len, secrets)))
         everything, but_mads = (re.sub(zeros + b"+", zeros, each) for each in (everything, but_mads))
@@ -278,14 +279,14 @@ class TestAnonymising:
     @many
     @given(damaged_packets)
     def test_any_frame_keeps_its_verdicts_and_nothing_opaque(self, packet):
-        new = Anonymiser(b"key")(packet)
-        assert (statuses(new), new.captured_length, new.wire_length) == (
-            statuses(packet),
+        new = Anonymizer(b"key")(packet)
+        assert (get_crc_statuses(new), new.captured_length, new.wire_length) == (
+            get_crc_statuses(packet),
             packet.captured_length,
             packet.wire_length,
         )
         # A header that is cut keeps its kind and size.
-        assert sum(map(bool, new.payload + new.pad + new.trailer)) <= (4 if packet._blocked else 0)
+        assert sum(map(bool, new.payload + new.pad + new.trailer)) <= (4 if packet._truncated_header else 0)
 
     @given(st.binary(min_size=64, max_size=64), st.integers(0, 2**32 - 1), st.sampled_from([74, 100, 200]))
     def test_the_output_says_nothing_of_the_payload(self, payload, icrc, size):
@@ -294,7 +295,7 @@ class TestAnonymising:
             ibwire.decode(ibwire.encode(write_only(each), icrc=icrc ^ 0x1234567)[:size], wire_length=138)
             for each in (payload, b"x" * 64)
         )
-        assert bytes(Anonymiser(b"key")(one)) == bytes(Anonymiser(b"key")(other))
+        assert bytes(Anonymizer(b"key")(one)) == bytes(Anonymizer(b"key")(other))
 
     def test_a_key_repeats_the_mapping_and_comments_go(self, tmp_path):
         data = bytes(write_only())
@@ -302,14 +303,15 @@ class TestAnonymising:
         keys = (["--key", "a"], ["--key", "a"], ["--key", "b"], [], [])
         # From one process to the next.
         frames = [
-            rewritten(tmp_path, tmp_path / "in.pcapng", "--anonymize", *key, command=ibwire_command)[0] for key in keys
+            rewrite_and_read(tmp_path, tmp_path / "in.pcapng", "--anonymize", *key, command=ibwire_command)[0]
+            for key in keys
         ]
         assert (frames[0].data == frames[1].data, len({frame.data for frame in frames})) == (True, 4)
         assert {frame.comment for frame in frames} == {None}
 
     def test_one_host_has_one_pseudonym_and_common_keys_stay(self):
         anonymise, native = (
-            Anonymiser(b"key"),
+            Anonymizer(b"key"),
             LRH() / GRH(sgid="::ffff:192.0.2.1") / BTH(Opcode.UD_SEND_ONLY) / DETH(0x80010000),
         )
         over_ip, over_ib = (
@@ -321,7 +323,7 @@ class TestAnonymising:
 
     def test_text_sent_to_roces_port_goes(self):
         packet = ibwire.decode(bytes(Ethernet() / IPv4() / UDP() / b"password=hunter2 for alice"))
-        assert not any(bytes(Anonymiser(b"key")(packet))[42:-4])
+        assert not any(bytes(Anonymizer(b"key")(packet))[42:-4])
 
     def test_a_guessed_address_gives_away_no_distant_one(self):
         names = Pseudonyms(b"key")
@@ -344,5 +346,5 @@ def test_set_and_repair_keep_a_good_fcs_inside_a_tunnel(tunnel):
         return ibwire.decode(with_fcs(ibwire.Packet([Ethernet(), IPv4(), *tunnel], with_fcs(packet))))
 
     packet = write_only()
-    assert Assignments(["bth.psn=77"])(mirrored(packet)) == mirrored(packet.replace({"bth.psn": 77}))
-    assert repair(mirrored(packet.replace(icrc=1))) == mirrored(packet)
+    assert FieldSetter(["bth.psn=77"])(mirrored(packet)) == mirrored(packet.replace({"bth.psn": 77}))
+    assert repair_checksums(mirrored(packet.replace(icrc=1))) == mirrored(packet)

@@ -19,10 +19,9 @@ import pytest
 import ibwire
 from ibwire.capture import Record, write_records
 from ibwire.capture.files import FRAMES_BEFORE_TABLES
-from ibwire.cli.console import complain
-from ibwire.cli.progress import progress_bar
+from ibwire.cli.console import print_error, progress_bar
 from ibwire.cli.render.field_lines import FieldLayout
-from ibwire.cli.render.summary import summary_line
+from ibwire.cli.render.summary import format_summary_line
 from ibwire.units import format_bytes
 
 from support import IBWIRE, PCAPS, ibwire_command
@@ -46,7 +45,7 @@ def large(tmp_path_factory):
     return path
 
 
-def rows_of(path):
+def read_rows(path):
     if path.suffix == ".csv":
         with path.open(newline="") as file:
             return list(csv.DictReader(file))
@@ -70,23 +69,23 @@ def test_numbers_are_exact(tmp_path, form):
         "icrc.status": "good",
     }
     output_of("export", tmp_path / "one.pcap", "-o", tmp_path / f"out.{form}", *(f"-e{name}" for name in expected))
-    assert rows_of(tmp_path / f"out.{form}") == [expected]
+    assert read_rows(tmp_path / f"out.{form}") == [expected]
 
 
 @pytest.mark.parametrize("form", FORMATS)
-def test_default_columns_a_filter_and_a_count(tmp_path, large, form):
+def test_export_obeys_a_filter_and_a_count(tmp_path, large, form):
     output_of("export", large, "-o", tmp_path / f"out.{form}", "-Y", "icrc.status == bad", "-c", "500")
     frames = list(ibwire.read(large, filter="icrc.status == bad && frame.number <= 500"))
-    rows = rows_of(tmp_path / f"out.{form}")
+    rows = read_rows(tmp_path / f"out.{form}")
     assert [(row["frame.number"], row["bth.psn"]) for row in rows] == [
         (str(f.number), str(f["bth.psn"])) for f in frames
     ]
 
 
 @pytest.mark.parametrize("form", FORMATS)
-def test_no_rows(tmp_path, form):
+def test_a_filter_that_matches_nothing_exports_no_rows(tmp_path, form):
     output_of("export", CAPTURE, "-o", tmp_path / f"out.{form}", "-Y", "lrh")
-    assert rows_of(tmp_path / f"out.{form}") == []
+    assert read_rows(tmp_path / f"out.{form}") == []
 
 
 def test_csv_keeps_text_as_text(tmp_path):
@@ -101,7 +100,7 @@ def test_csv_keeps_text_as_text(tmp_path):
         "-epfc.quanta",
         "-etrailer.data",
     )
-    assert rows_of(tmp_path / "c.csv") == [
+    assert read_rows(tmp_path / "c.csv") == [
         {"frame.comment": "'=1+1,\"\\x1b\\n", "pfc.quanta": "0 7 0 0 0 0 0 0", "trailer.data": "00" * 26}
     ]
 
@@ -111,20 +110,20 @@ class TestWholeOrNotAtAll:
     def test_a_cut_last_record_costs_only_itself(self, tmp_path, form):
         done = ibwire_command("export", "-", "-o", tmp_path / f"out.{form}", input=CAPTURE.read_bytes()[:-5])
         assert (done.returncode, b"warning" in done.stderr) == (0, True)
-        assert len(rows_of(tmp_path / f"out.{form}")) == len(list(ibwire.read(CAPTURE))) - 1
+        assert len(read_rows(tmp_path / f"out.{form}")) == len(list(ibwire.read(CAPTURE))) - 1
 
-    def test_other_damage(self, tmp_path, form):
+    def test_a_damaged_record_leaves_no_file(self, tmp_path, form):
         done = ibwire_command("export", "-", "-o", tmp_path / f"out.{form}", input=CAPTURE.read_bytes() + b"\xff" * 16)
         assert (done.returncode, done.stderr.count(b"\n"), list(tmp_path.iterdir())) == (2, 1, [])
 
-    def test_a_full_disk(self, tmp_path, large, form):
+    def test_a_full_disk_leaves_no_file(self, tmp_path, large, form):
         limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))  # noqa: E731
         done = ibwire_command("export", large, "-o", tmp_path / f"out.{form}", preexec_fn=limit)
         assert (done.returncode, list(tmp_path.iterdir())) == (2, [])
         assert done.stderr.startswith(f"ibwire: {tmp_path}/out.{form}: cannot write: File too large")
 
     @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-    def test_being_stopped(self, tmp_path, large, form, stop):
+    def test_a_signal_leaves_no_file(self, tmp_path, large, form, stop):
         command = [*IBWIRE, "export", "-", "-o", tmp_path / f"out.{form}"]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             # This returns only once the command has read most of it, and the pipe stays open.
@@ -141,7 +140,7 @@ def test_the_input_is_never_replaced(tmp_path):
 
 
 @pytest.mark.parametrize("through_a_pipe", [False, True])
-def test_listings_go_on_in_tables_where_frames_left_off(large, through_a_pipe):
+def test_dissect_prints_the_same_after_it_switches_to_tables(large, through_a_pipe):
     def listing(*words):
         given = {"input": large.read_bytes()} if through_a_pipe else {"input": b""}
         return ibwire_command("dissect", "-" if through_a_pipe else large, *words, **given).stdout.decode().splitlines()
@@ -151,7 +150,7 @@ def test_listings_go_on_in_tables_where_frames_left_off(large, through_a_pipe):
         ["frame.time_delta", "ip.addr", "reth.va"],
         FRAMES_BEFORE_TABLES + 1,
     )
-    assert listing() == [summary_line(frame) for frame in frames]
+    assert listing() == [format_summary_line(frame) for frame in frames]
     assert listing("-c", count, *(f"-e{name}" for name in names)) == [
         FieldLayout().line(f, names) for f in frames[:count]
     ]
@@ -168,7 +167,7 @@ def test_only_a_large_capture_loads_numpy(large, command):
     assert ("numpy" in imports(CAPTURE), "numpy" in imports(large)) == (False, True)
 
 
-def test_a_progress_bar_on_a_terminal(tmp_path):
+def test_only_a_slow_job_shows_a_progress_bar(tmp_path):
     ours, theirs = pty.openpty()
     data, shown = CAPTURE.read_bytes(), b""
     options = {
@@ -197,7 +196,7 @@ def test_a_progress_bar_is_erased_before_a_message_and_at_the_end(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     with progress_bar("long/" * 40 + "\x1b[2J.pcap", 4000, format_bytes) as draw:
         draw(1000)
-        complain("warning")
+        print_error("warning")
         draw(2000)
     _, first, message, second, end = re.sub(r"\x1b\[\?25[hl]", "", terminal.getvalue()).split("\r")
     assert (message, end) == ("\x1b[Kibwire: warning\n", "\x1b[K")
@@ -215,7 +214,7 @@ def test_a_progress_bar_is_erased_before_a_message_and_at_the_end(monkeypatch):
         ("-o /no/such/folder.csv", "cannot write"),
     ],
 )
-def test_wrong_usage(words, message):
+def test_wrong_usage_of_export_exits_2(words, message):
     done = ibwire_in_process("export", CAPTURE, *words.split())
     assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True)
 

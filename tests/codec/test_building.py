@@ -38,7 +38,7 @@ from ibwire.headers import (
     credit_count,
     rnr_wait_ns,
 )
-from ibwire.headers.operations import chain
+from ibwire.headers.operations import list_extension_headers
 
 from support.packets import roce, write_only
 
@@ -71,23 +71,23 @@ def test_scapy_builds_the_same_bytes(ours, theirs, size):
         (0x65, "deth immdt"), (0x81, "cnp"), (0xA1, "xrceth"), (0xB3, "xrceth atomiceth"), (0xB1, "aeth"),
     ],
 )  # fmt: skip
-def test_chains(opcode, names):
-    assert [cls._spec.name for cls in chain(opcode)] == names.split()
+def test_each_opcode_has_its_extension_headers(opcode, names):
+    assert [cls._spec.name for cls in list_extension_headers(opcode)] == names.split()
 
 
-def test_syndrome_tables():
+def test_credit_and_rnr_codes_give_their_values():
     assert [credit_count(code) for code in (0, 1, 4, 5, 7, 16, 29, 30, 31)] == [0, 1, 4, 6, 12, 256, 24576, 32768, None]
     assert [rnr_wait_ns(code) / 1e6 for code in (0, 1, 5, 12, 16, 31)] == [655.36, 0.01, 0.06, 0.64, 2.56, 491.52]
     assert AETH(0x62, 4).summary() == "msn=4 (NAK, remote access error)"
     assert (AETH(0x62).nak_code, AETH(0x62).rnr_code) == (2, None)
 
 
-def test_both_forms_of_native_cnp():
+def test_a_native_cnp_decodes_with_or_without_a_body():
     bare = LRH() / BTH(Opcode.NATIVE_CNP, becn=1)
     assert [ibwire.decode(bytes(packet), "infiniband").cnp for packet in (bare, bare / CNP())] == [None, CNP()]
 
 
-def test_rd_and_dc():
+def test_rd_is_told_from_dc():
     start = roce(Opcode.RD_RDMA_WRITE_ONLY)
     as_rd, as_dc = (
         ibwire.decode(bytes(start / own / RETH(va=8) / bytes(16))) for own in (RDETH(ee_context=3) / DETH(), DCETH())
@@ -137,7 +137,7 @@ def test_values_may_be_given_in_other_types():
     assert bytes(roce() / bytearray(b"abc")) == bytes(roce() / b"a" / memoryview(b"bc"))
 
 
-def test_wrong_on_request():
+def test_given_lengths_and_crcs_are_written_even_if_wrong():
     right = bytes(write_only())
     assert ibwire.encode(write_only().replace({"udp.checksum": 0}), icrc=0)[-4:] == bytes(4)
     assert ibwire.encode(write_only(), trailer=b"FCS!") == right + b"FCS!"
@@ -156,7 +156,7 @@ def test_headers_and_packets_are_immutable_values():
     assert eval(repr(write_only()), vars(ibwire.headers)) == packet
 
 
-def test_what_is_absent():
+def test_absent_headers_and_fields_read_as_none():
     packet = ibwire.decode(bytes(write_only()))
     assert (packet.aeth, packet["aeth.msn"], packet.vcrc, packet.all(AETH), AETH in packet) == (
         None,
@@ -173,7 +173,7 @@ def test_what_is_absent():
         ibwire.decode(b"", "token-ring")
 
 
-def test_three_lengths_and_the_stop():
+def test_a_truncated_packet_reports_its_lengths_and_where_it_stops():
     data = bytes(write_only())
     packet = ibwire.decode(data[:63], wire_length=len(data) + 4)
     assert (packet.captured_length, packet.wire_length, packet.declared_length) == (63, 86, 82)
@@ -183,7 +183,7 @@ def test_three_lengths_and_the_stop():
     )
 
 
-def test_the_limit_on_headers():
+def test_decoding_stops_at_the_limit_on_headers():
     packet = ibwire.decode(bytes(Packet([Ethernet(), *[VLAN()] * 100])))
     assert (len(packet.headers), packet.stop.limit) == (48, "depth")
 

@@ -31,7 +31,7 @@ def declare(size, name="trial", **constructs):
         (lambda: bind(BTH, BTH, opcod=1), "not an integer"),
     ],
 )
-def test_refused(attempt, message):
+def test_a_wrong_declaration_is_refused(attempt, message):
     with pytest.raises(TypeError, match=message):
         attempt()
 

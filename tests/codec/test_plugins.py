@@ -1,4 +1,4 @@
-"""docs/plugins.md is the test: its file is written out, and its examples run in processes of their own."""
+"""docs/reference/plugins.md is the test: its file is written out, and its examples run in processes of their own."""
 
 import os
 import re
@@ -9,7 +9,7 @@ import pytest
 from support import IBWIRE, PCAPS, ROOT, ibwire_command, run
 from support.pages import write_files
 
-PAGE = ROOT / "docs/plugins.md"
+PAGE = ROOT / "docs/reference/plugins.md"
 
 
 @pytest.fixture
@@ -26,13 +26,13 @@ def install(folder, module):
     return os.environ | {"PYTHONPATH": str(folder)}
 
 
-def test_an_entry_point(folder):
+def test_an_installed_plugin_loads_from_its_entry_point(folder):
     environment = install(folder, "acme")
     assert "acme.cookie" in run(*IBWIRE, "fields", "acme", env=environment)
     assert run(sys.executable, "-Werror", "-c", "import acme; print(acme.ACME_PROBE)", env=environment) == "192\n"
 
 
-def test_a_broken_entry_point_costs_only_itself(folder):
+def test_a_broken_entry_point_does_not_stop_the_import(folder):
     done = ibwire_command("dissect", PCAPS / "pauses.pcap", env=install(folder, "missing"))
     assert (done.returncode, "ibwire plugin acme: ModuleNotFoundError" in done.stderr) == (0, True)
 

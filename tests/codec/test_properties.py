@@ -8,13 +8,12 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire import schemas
-from ibwire.cli.render.as_json import packet_json
+from ibwire.cli.render.packet_details import format_packet_tree, packet_to_json
 from ibwire.cli.render.style import Style
-from ibwire.cli.render.tree import packet_tree
 from ibwire.codec.registry import SPECS
 from ibwire.fuzzing.strategies import CARRIERS, any_headers, rdma_packets
 from ibwire.headers import BTH, GRH, LRH, UDP, VLAN, IPv4, IPv6, Opcode
-from ibwire.headers.rules import problems
+from ibwire.headers.rules import validate
 
 from support.damage import damaged_frames
 from support.packets import flipped, rebuilt
@@ -40,7 +39,7 @@ def public(container):
 @every_header
 @a_few
 @given(data=st.data())
-def test_a_header_comes_back_and_construct_agrees(cls, data):
+def test_a_header_round_trips_and_construct_agrees(cls, data):
     header = data.draw(any_headers(cls))
     schema, wire = schemas.header_schema(cls), bytes(header)
     decoded = ibwire.decode(wire, cls._spec.name).headers[0].as_dict()
@@ -51,14 +50,14 @@ def test_a_header_comes_back_and_construct_agrees(cls, data):
 @every_header
 @a_few
 @given(data=st.binary(max_size=80))
-def test_any_bytes_read_as_a_header_come_back(cls, data):
+def test_any_bytes_round_trip_as_a_header(cls, data):
     assert bytes(rebuilt(ibwire.decode(data, cls._spec.name))) == data
 
 
 @every_opcode
 @a_few
 @given(data=st.data())
-def test_a_packet_comes_back_and_construct_agrees(opcode, data):
+def test_a_packet_round_trips_and_construct_agrees(opcode, data):
     built = data.draw(rdma_packets(opcode=opcode))
     wire = bytes(built)
     packet = ibwire.decode(wire, built.link)
@@ -68,7 +67,7 @@ def test_a_packet_comes_back_and_construct_agrees(opcode, data):
             name: value for name, value in given_.as_dict().items() if value is not None
         }.items() <= ours.as_dict().items()
     assert (packet.payload, packet.stop, packet.trailer, packet.icrc.status) == (built.payload, None, b"", "good")
-    assert all(problem.severity != "error" for problem in problems(packet))
+    assert all(problem.severity != "error" for problem in validate(packet))
 
     schema = SCHEMAS["infiniband" if packet.lrh else "roce-v1" if packet.grh else "roce-v2"]
     parsed = schema.parse(wire)
@@ -88,18 +87,18 @@ def test_a_packet_comes_back_and_construct_agrees(opcode, data):
 @every_opcode
 @settings(max_examples=max(4, settings.default.max_examples // 12))
 @given(data=st.data())
-def test_a_cut_at_every_byte(opcode, data):
+def test_truncation_at_any_byte_is_reported(opcode, data):
     built = data.draw(rdma_packets(opcode=opcode))
     wire = bytes(built)
     whole = ibwire.decode(wire, built.link)
-    known = set(problems(whole))
+    known = set(validate(whole))
     for size in range(len(wire)) if len(wire) < 200 else [*range(160), *range(len(wire) - 12, len(wire))]:
         cut = ibwire.decode(wire[:size], built.link, wire_length=len(wire))
         assert cut.stop.limit == "snaplen"
         assert cut.headers == whole.headers[: len(cut.headers)]
         assert cut["icrc.status"] in (None, "unchecked") or size >= len(wire) - 2
         assert cut["vcrc.status"] in (None, "unchecked")
-        assert {problem.code for problem in set(problems(cut)) - known} == {"capture.cut"}
+        assert {problem.code for problem in set(validate(cut)) - known} == {"capture.cut"}
 
 
 def masked_bits(packet):
@@ -136,14 +135,14 @@ def check_flips(built, choose):
 @every_encapsulation
 @settings(max_examples=5)
 @given(data=st.data())
-def test_every_flipped_bit(encapsulation, data):
+def test_the_crcs_judge_every_flipped_bit(encapsulation, data):
     check_flips(data.draw(rdma_packets(encapsulation)), lambda bits: [*bits[:1000], *bits[-100:]])
 
 
 @every_opcode
 @a_few
 @given(data=st.data())
-def test_a_flipped_bit(opcode, data):
+def test_the_crcs_judge_a_flipped_bit_in_any_opcode(opcode, data):
     check_flips(
         data.draw(rdma_packets(opcode=opcode)),
         lambda bits: data.draw(st.lists(st.sampled_from(bits), min_size=8, max_size=8)),
@@ -152,13 +151,13 @@ def test_a_flipped_bit(opcode, data):
 
 @settings(max_examples=30 * settings.default.max_examples)
 @given(damaged_frames(), st.sampled_from([0, 9000]))
-def test_any_bytes_come_back_and_render(frame, wire_length):
+def test_any_bytes_round_trip_and_render(frame, wire_length):
     link, data = frame
     packet = ibwire.decode(data, link, wire_length=wire_length)
     assert bytes(rebuilt(packet)) == bytes(packet.replace()) == data
     assert pickle.loads(pickle.dumps(packet)).headers == packet.headers
-    assert all(line.isprintable() for line in packet_tree(packet, Style()))
-    assert packet_json(packet)["headers"] == [header._spec.name for header in packet]
+    assert all(line.isprintable() for line in format_packet_tree(packet, Style()))
+    assert packet_to_json(packet)["headers"] == [header._spec.name for header in packet]
 
 
 @settings(max_examples=10 * settings.default.max_examples)
@@ -168,7 +167,9 @@ def test_an_edit_keeps_every_verdict(frame, psn, payload):
     if not old.bth or old.rdeth or old.dceth or old.bth.opcode == Opcode.NATIVE_CNP:
         return  # for these, the payload's size bears on which headers there are
     may_resize = (
-        payload is not None and not (old.stop or old._stack.cargo) and all(p.severity != "error" for p in problems(old))
+        payload is not None
+        and not (old.stop or old._stack.upper_headers)
+        and all(p.severity != "error" for p in validate(old))
     )
     new = old.replace({"bth.psn": psn}, **{"payload": payload} if may_resize else {})
     assert (new.bth.psn, new.payload, new.trailer) == (psn, payload if may_resize else old.payload, old.trailer)

@@ -14,7 +14,7 @@ from ibwire import headers as h
 from ibwire.codec.forms import Unsigned
 from ibwire.codec.registry import SPECS
 from ibwire.craft import management
-from ibwire.craft.anonymizer import Anonymiser
+from ibwire.craft.anonymizer import Anonymizer
 from ibwire.headers import Method
 from ibwire.values import GID
 
@@ -25,7 +25,7 @@ from support.packets import received, write_only
 KEY = "a stored key"
 GUID = 0xB8599F0300D4C3A2
 SECRET = b"db7.corp.example"
-anonymise = Anonymiser(KEY.encode())
+anonymise = Anonymizer(KEY.encode())
 
 
 def anonymised(tmp_path, packets, *words):
@@ -223,7 +223,7 @@ def test_a_cut_packet_with_a_reserved_bit_keeps_its_vni_qpn_and_psn():
 def test_vlans_are_kept_unless_they_are_to_be_mapped():
     packets = [received(h.Ethernet() / h.VLAN(id=vlan) / h.IPv4()) for vlan in (0, 100, 100, 101)]
     assert [anonymise(packet).vlan.id for packet in packets] == [0, 100, 100, 101]
-    none, one, same, other = (Anonymiser(b"key", map_vlans=True)(packet).vlan.id for packet in packets)
+    none, one, same, other = (Anonymizer(b"key", map_vlans=True)(packet).vlan.id for packet in packets)
     assert (none, one, len({100, 101, one, other})) == (0, same, 4)
 
 

@@ -51,7 +51,7 @@ def test_the_kernels_own_packets_are_rebuilt():
     ] == list(map(bytes, theirs))
 
 
-def test_the_kernels_refusals_are_rebuilt():
+def test_the_kernels_naks_are_rebuilt():
     def transport(packet):
         return packet.bth.opcode, packet.bth.dest_qp, packet.bth.psn, packet.aeth
 
@@ -95,7 +95,7 @@ def test_every_service_on_every_path_is_well_formed(path, service, tmp_path):
 
 
 @given(st.sampled_from(MTUS), st.integers(0, 4), st.integers(-3, 3), st.integers(2**24 - 5, 2**24 - 1))
-def test_segmentation(mtu, whole_packets, extra, psn):
+def test_a_message_is_segmented_at_the_mtu(mtu, whole_packets, extra, psn):
     data = bytes(index % 251 for index in range(whole_packets * mtu + extra))
     connection = Connection(End(1, 17, psn=psn), End(2, 18), mtu=mtu)
     chunks = [data[start : start + mtu] for start in range(0, len(data), mtu)] or [b""]
@@ -121,7 +121,7 @@ def test_the_counters_can_be_set_and_wrap():
     assert (connection.psn, send.ack().aeth.msn, send.nak().aeth.msn) == (0, 0, 2**24 - 1)
 
 
-def test_answers_to_part_of_a_message():
+def test_part_of_a_message_can_be_acknowledged_or_refused():
     write = Connection(A, B).write(bytes(3000), immediate=1, **WHERE)
     answers = write.ack(at=1, credit_code=4), write.nak(at=1), write.rnr_nak(14)
     assert [(each.bth.psn, each.aeth.kind, each.aeth.code, each.aeth.msn) for each in answers] == [
@@ -138,7 +138,7 @@ def test_a_resent_read_asks_for_the_rest():
     assert names(rest.response(bytes(1976))) == ["RC_RDMA_READ_RESPONSE_FIRST", "RC_RDMA_READ_RESPONSE_LAST"]
 
 
-def test_what_each_service_adds():
+def test_each_service_adds_its_own_headers():
     (datagram,) = Connection(A, B, service="UD", q_key=5).reverse.send(b"x")
     assert (datagram.deth.q_key, datagram.deth.src_qp, datagram.bth.ack_req) == (5, 18, 0)
     send = Connection(A, B, service="XRC", srq=66).send(bytes(3000), invalidate=9, ack_req=False)
@@ -146,7 +146,7 @@ def test_what_each_service_adds():
     assert (send[-1].bth.ack_req, send.ack().xrceth) == (0, None)
 
 
-def test_link_addresses_and_tags():
+def test_link_addresses_and_vlan_tags_are_written():
     ends = End("fe80::1", 17, lid=7, mac="02:00:00:00:00:07"), End("fe80::2", 18, lid=8)
     native = Connection(*ends, link="infiniband", p_key=0x8001).cnp()
     assert (native.lrh.slid, native.lrh.dlid, native.bth.p_key) == (8, 7, 0x8001)
@@ -205,6 +205,6 @@ def test_a_refused_request_uses_no_psn(service, call, words):
         (lambda: Connection(A, B).fetch_add(4, **WHERE).response(b"abc"), "original"),
     ],
 )
-def test_mistakes(call, words):
+def test_a_bad_argument_raises_with_its_cause(call, words):
     with pytest.raises(EncodeError, match=words):
         call()

@@ -13,7 +13,7 @@ from ibwire.capture import Record, write_records
 from ibwire.craft import reassemble
 from ibwire.gateway import DroppedError, Translator, to_ethernet, to_ipoib
 from ibwire.headers import BTH, LRH, IPoIB, IPoIBCapture, LinuxSLL, LinuxSLL2, Service
-from ibwire.transport.segments import segment
+from ibwire.transport.psn_and_opcodes import segment_message
 from ibwire.values import LinkAddress
 
 from support import PCAPS, SHARED, needs_program, needs_shared, run
@@ -45,7 +45,7 @@ def cut(packet, size):
 
 
 def sends(ip, psn=0, service=Service.RC):
-    parts = enumerate(segment(service, "SEND", IPV4_OVER_IB + bytes(ip), 1024), psn)
+    parts = enumerate(segment_message(service, "SEND", IPV4_OVER_IB + bytes(ip), 1024), psn)
     built = [LRH(slid=3, dlid=4) / BTH(opcode=opcode, dest_qp=9, psn=at % 2**24) / data for at, (opcode, data) in parts]
     return [ibwire.decode(bytes(packet), "infiniband") for packet in built]
 
@@ -119,7 +119,7 @@ class TestRealCaptures:
             elif old.neighbor:
                 assert new.lladdr == new.src
             else:
-                assert bytes(new.payload) == old._cargo()[4:]
+                assert bytes(new.payload) == old._transport_payload()[4:]
 
     def test_groups_come_back_as_linux_addressed_them(self):
         def groups(packets):
@@ -207,7 +207,7 @@ class TestLinkAddresses:
     def test_a_redirect_names_a_third_host(self):
         redirect = inet6.IPv6(src="fe80::1", dst="fe80::2") / inet6.ICMPv6ND_Redirect()
         old = frame(redirect / inet6.ICMPv6NDOptDstLLAddr(lladdr="00:00:00:00:00:07"))
-        assert to_ipoib(old, **UNICAST)._cargo()[4:] == bytes(redirect)
+        assert to_ipoib(old, **UNICAST)._transport_payload()[4:] == bytes(redirect)
         (native,), _ = translated([old], "ipoib")
         assert native.payload.endswith(LinkAddress(qpn=0x48, gid="fe80::200:ff:fe00:7").packed)
 
@@ -220,7 +220,7 @@ class TestLinkAddresses:
         inner = bytes(l2.Ether(src=A, dst=B) / l2.ARP(hwsrc=A, psrc="10.0.0.1", pdst="10.0.0.2"))
         ip = inet.IP(src="10.0.0.1", dst="239.1.1.1") / inet.UDP(dport=4789) / (b"\x08" + bytes(7) + inner)
         native = to_ipoib(frame(ip), **MULTICAST)
-        assert (native._cargo()[4:], native.grh.dgid) == (bytes(ip), "ff12:401b:ffff::f01:101")
+        assert (native._transport_payload()[4:], native.grh.dgid) == (bytes(ip), "ff12:401b:ffff::f01:101")
 
 
 class TestConnectedMode:
@@ -256,7 +256,7 @@ def test_a_cooked_capture_of_an_ipoib_interface(cooked):
     def captured(packet_type, inside):
         native = to_ipoib(frame(inside), **UNICAST)
         header = cooked(packet_type=packet_type, device_type=32, address_length=0, ethertype=native.ipoib.ethertype)
-        return header / native._cargo()[4:]
+        return header / native._transport_payload()[4:]
 
     request = l2.ARP(hwsrc=A, psrc="10.0.0.1", pdst="10.0.0.2")
     packets = [
@@ -332,7 +332,7 @@ def test_ip_crosses_unchanged_but_for_its_hop(ip, has_fcs, is_router, snap):
     old = bytes(frame(ip(0))).ljust(60, b"\xaa")
     old = ibwire.decode(old + zlib.crc32(old).to_bytes(4, "little") * has_fcs)
     native = to_ipoib(old, decrement_ttl=is_router, **UNICAST)
-    assert native._cargo()[4:] == bytes(ip(is_router))
+    assert native._transport_payload()[4:] == bytes(ip(is_router))
     assert (native.icrc.status, native.vcrc.status) == ("good", "good")
     assert bytes(to_ethernet(native, src=A, dst=B)) == bytes(frame(ip(is_router))).ljust(60, b"\0")
     part = to_ipoib(cut(old, snap), decrement_ttl=is_router, **UNICAST)

@@ -7,15 +7,12 @@ from xml.etree import ElementTree
 import pytest
 
 import ibwire
-from ibwire.cli.render.fabric.as_json import fabric_json
-from ibwire.cli.render.fabric.diags import ibnetdiscover_text, ibroute_text
-from ibwire.cli.render.fabric.dot import dot_text
-from ibwire.cli.render.fabric.svg import svg_text
-from ibwire.cli.render.fabric.text import fabric_text, route_text
 from ibwire.cli.render.style import Style
+from ibwire.cli.render.topology import fabric_to_json, format_fabric, format_ibnetdiscover, format_ibroute, format_route
+from ibwire.cli.render.topology_diagram import format_dot, format_svg
 
 from support import PCAPS, ibwire_command, needs_program, run
-from support.fabrics import IRREGULAR, capture_of, fabric_of, listed, packets_in, renamed
+from support.fabrics import IRREGULAR, capture_of, fabric_of, packets_in, parse_ibnetdiscover, rename_node
 from support.in_process import ibwire_in_process
 
 HOSTILE = ["<script>alert(1)</script>", "=1+1", 'a" ]; x -- y [z="', "\x1b[2J\n\u202e", "\\N&lt;{0}\\"]
@@ -37,7 +34,7 @@ def test_json_has_the_promised_keys():
         for link in edge["links"]:
             ends = zip((int(guid, 16) for guid in link["subvertices"]), link["ports"], strict=True)
             links[frozenset(ends)] = f"{link['width']}x{link['speed']}"
-    assert links == listed(Path(IRREGULAR.text("ibnetdiscover")).read_text())[1]
+    assert links == parse_ibnetdiscover(Path(IRREGULAR.text("ibnetdiscover")).read_text())[1]
 
 
 def test_text_on_a_pipe_names_a_captures_nodes():
@@ -76,7 +73,7 @@ def test_a_cut_capture_gives_what_came_before(tmp_path):
         ([IRREGULAR.text("ibnetdiscover"), "--format", "ibroute"], "no forwarding table"),
     ],
 )
-def test_mistakes(words, message, tmp_path, monkeypatch):
+def test_a_usage_mistake_exits_2_with_a_message(words, message, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     done = topology(*words, env={"PATH": ""})
     assert (done.returncode, done.stdout, list(tmp_path.iterdir())) == (2, "", [])
@@ -90,7 +87,7 @@ def test_the_input_is_never_replaced(tmp_path):
 
 
 @needs_program("dot")
-def test_png(tmp_path):
+def test_graphviz_draws_a_png(tmp_path):
     assert topology(IRREGULAR.text("ibnetdiscover"), "-o", tmp_path / "fabric.png").returncode == 0
     assert (tmp_path / "fabric.png").read_bytes().startswith(b"\x89PNG")
 
@@ -98,7 +95,7 @@ def test_png(tmp_path):
 @pytest.fixture(scope="module")
 def hostile():
     names = dict(zip(["east", "west", "tail", "relic", "sm1"], HOSTILE, strict=True))
-    return fabric_of(renamed(packet, names) for packet in packets_in(IRREGULAR.sweep))
+    return fabric_of(rename_node(packet, names) for packet in packets_in(IRREGULAR.sweep))
 
 
 def texts_in(svg):
@@ -108,14 +105,14 @@ def texts_in(svg):
 
 
 def test_hostile_names_stay_text(hostile, tmp_path):
-    assert set(HOSTILE) <= {vertex["name"] for vertex in fabric_json(hostile)["vertices"]}
-    assert set(SHOWN) <= set(texts_in("\n".join(svg_text(hostile, everything=False))))
-    report = fabric_text(hostile, Style(), names_files=False, everything=False)
-    for lines in map(list, (report, ibnetdiscover_text(hostile), ibroute_text(hostile))):
+    assert set(HOSTILE) <= {vertex["name"] for vertex in fabric_to_json(hostile)["vertices"]}
+    assert set(SHOWN) <= set(texts_in("\n".join(format_svg(hostile, everything=False))))
+    report = format_fabric(hostile, Style(), names_files=False, everything=False)
+    for lines in map(list, (report, format_ibnetdiscover(hostile), format_ibroute(hostile))):
         assert all(line.replace("\t", " ").isprintable() for line in lines)
         assert all(name in "\n".join(lines) for name in SHOWN)
-    assert all(line.isprintable() for line in route_text(hostile.route(22, 20), Style()))
-    (tmp_path / "fabric").write_text("\n".join(ibnetdiscover_text(hostile)))
+    assert all(line.isprintable() for line in format_route(hostile.route(22, 20), Style()))
+    (tmp_path / "fabric").write_text("\n".join(format_ibnetdiscover(hostile)))
     again = ibwire.topology(tmp_path / "fabric")
     assert set(SHOWN) <= {node.name for node in again.subvertices}
     assert len(again.links) == len(hostile.links)
@@ -123,6 +120,6 @@ def test_hostile_names_stay_text(hostile, tmp_path):
 
 @needs_program("dot")
 def test_hostile_names_stay_text_for_graphviz(hostile):
-    dot = "\n".join(dot_text(hostile))
+    dot = "\n".join(format_dot(hostile))
     assert set(SHOWN) <= set(texts_in(run("dot", "-Tsvg", input=dot)))
     assert len(json.loads(run("dot", "-Tdot_json", input=dot))["edges"]) == len(hostile.edges)

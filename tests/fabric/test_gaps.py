@@ -4,13 +4,13 @@ import random
 
 import pytest
 
-from ibwire.cli.render.fabric.text import fabric_text
 from ibwire.cli.render.style import Style
+from ibwire.cli.render.topology import format_fabric
 from ibwire.craft.management import request, response
 from ibwire.headers import SwitchInfo
 
 from support import needs_shared
-from support.fabrics import IRREGULAR, SMALL, complaints, fabric_of, packets_in, said
+from support.fabrics import IRREGULAR, SMALL, fabric_of, list_fault_codes, list_messages, packets_in
 
 
 def without(path, first, last):
@@ -24,14 +24,14 @@ def errors(fabric):
 
 
 def headline(fabric):
-    return next(fabric_text(fabric, Style(), names_files=False, everything=False))
+    return next(format_fabric(fabric, Style(), names_files=False, everything=False))
 
 
 @needs_shared
 @pytest.mark.parametrize(
     ("first", "last", "outcome"), [(346, 346, "arrives"), (345, 346, "arrives"), (316, 362, "unknown")]
 )
-def test_a_top_that_was_raised_unseen_drops_nothing(first, last, outcome):
+def test_an_lft_top_that_was_raised_unseen_drops_nothing(first, last, outcome):
     fabric = without(SMALL.sweep, first, last)
     assert (errors(fabric), fabric.route(1, 7).outcome) == ([], outcome)
 
@@ -45,7 +45,7 @@ def test_lost_frames_give_no_error():
 
 
 @needs_shared
-def test_a_top_that_is_lowered_afterwards_is_an_error():
+def test_an_lft_top_that_is_lowered_afterwards_is_an_error():
     asked = request(SwitchInfo(), path=[1], transaction_id=1)
     packets = [*packets_in(SMALL.sweep), asked, response(asked, SwitchInfo(linear_top=11), return_path=[1])]
     (finding,) = [each for each in fabric_of(packets).findings if each.severity == "error"]
@@ -67,14 +67,14 @@ def test_a_table_whose_change_was_not_confirmed_is_unknown():
 def test_a_sweep_without_its_end_is_announced():
     fabric = fabric_of(packets_in(SMALL.capture("ibnetdiscover"))[:98])
     assert headline(fabric) == "At least 4 switches, 3 adapters, 7 links: 2 warnings"
-    assert said(fabric, "graph.partial")[0].endswith("far end is not known: spine1[4], spine2[1], spine2[3].")
+    assert list_messages(fabric, "graph.partial")[0].endswith("far end is not known: spine1[4], spine2[1], spine2[3].")
 
 
 @needs_shared
 def test_a_sweep_without_its_start_is_announced():
     fabric = without(SMALL.sweep, 1, 138)
     assert "15 links (some may be counted twice, and others missing)" in headline(fabric)
-    (slow,) = said(fabric, "link.slow")
+    (slow,) = list_messages(fabric, "link.slow")
     assert slow.endswith("leaf3[4], which may be the same link.")
 
 
@@ -91,11 +91,11 @@ def after_a_trap_from(lid, *, routed_by=0):
 
 def test_a_switch_that_sent_a_trap_and_then_lost_its_routes_is_lost():
     fabric = fabric_of(after_a_trap_from(1))
-    (lost,) = said(fabric, "node.lost")
+    (lost,) = list_messages(fabric, "node.lost")
     assert ("(LID 1)" in lost, errors(fabric), len(fabric.subvertices)) == (True, [], 14)
 
 
-def test_one_that_still_has_a_route_is_not():
+def test_a_switch_that_sent_a_trap_and_still_has_a_route_is_not_lost():
     fabric = fabric_of(after_a_trap_from(1, routed_by=1))
-    assert "node.lost" not in complaints(fabric)
+    assert "node.lost" not in list_fault_codes(fabric)
     assert {message.rpartition(": ")[2] for message in errors(fabric)} == {"1."}

@@ -17,18 +17,18 @@ from ibwire.headers import BTH, LRH, LinkRecord, Method, NodeDescription, NodeIn
 from support.fabrics import (
     IRREGULAR,
     as_on_a_link,
-    complaints,
-    drawn,
+    describe_graph,
+    describe_tables,
     fabric_of,
-    listed,
+    list_fault_codes,
+    list_messages,
     packets_in,
-    renamed,
-    routed,
-    said,
-    tables,
+    parse_ibnetdiscover,
+    parse_ibroute,
+    rename_node,
 )
 
-NODES, LINKS = listed(Path(IRREGULAR.text("ibnetdiscover")).read_text())
+NODES, LINKS = parse_ibnetdiscover(Path(IRREGULAR.text("ibnetdiscover")).read_text())
 SLOW = {"link.slow", "link.below_supported"}
 GUIDS = {name: guid for guid, (_, name, _) in NODES.items()}
 
@@ -42,31 +42,35 @@ def sweep():
 
 
 @cache
-def linked():
+def load_link_capture():
     return list(as_on_a_link(packets_in(IRREGULAR.sweep)))
 
 
 def test_on_a_link_the_local_node_is_known_by_its_lid():
-    fabric = fabric_of(linked())
+    fabric = fabric_of(load_link_capture())
     (local,) = [node for node in fabric.subvertices if node.is_local]
     assert (local.guid, local.name, local.lids, str(local.ports[1].peer)) == (None, None, (2,), "core-a[2]")
     assert (len(fabric.subvertices), len(fabric.links)) == (len(NODES), len(LINKS))
     assert fabric.subnet_managers[0].port.node is local
     assert fabric.route(20, 2).outcome == "arrives"
-    assert tables(fabric) == routed(Path(IRREGULAR.text("ibroute")).read_text())
-    assert complaints(fabric) <= SLOW
+    assert describe_tables(fabric) == parse_ibroute(Path(IRREGULAR.text("ibroute")).read_text())
+    assert list_fault_codes(fabric) <= SLOW
 
 
 def test_on_a_link_another_capture_names_the_local_node():
-    fabric = fabric_of(linked(), as_on_a_link(packets_in(IRREGULAR.capture("diags"))))
-    assert drawn(fabric) == (NODES, LINKS)
+    fabric = fabric_of(load_link_capture(), as_on_a_link(packets_in(IRREGULAR.capture("diags"))))
+    assert describe_graph(fabric) == (NODES, LINKS)
     assert {node.name for node in fabric.subvertices if node.is_local} == {"sm1", "login"}
-    assert "reply.contradictory" not in complaints(fabric)
+    assert "reply.contradictory" not in list_fault_codes(fabric)
 
 
 def test_a_retry_that_is_answered_is_no_warning(sweep):
     fabric = fabric_of([sweep[10], *sweep])
-    assert (drawn(fabric), complaints(fabric) - SLOW, len(said(fabric, "query.retried"))) == ((NODES, LINKS), set(), 1)
+    assert (describe_graph(fabric), list_fault_codes(fabric) - SLOW, len(list_messages(fabric, "query.retried"))) == (
+        (NODES, LINKS),
+        set(),
+        1,
+    )
 
 
 def test_a_path_may_start_at_a_lid(sweep):
@@ -101,18 +105,18 @@ def test_the_sas_tables_alone_give_the_graph():
             links.append(LinkRecord(near.lid or node.lids[0], near.number, far.number, far.lid or far.node.lids[0]))
     packets = table(links, 1) + table(nodes, 2)
     fabric = fabric_of(packets)
-    assert (drawn(fabric)[1].keys(), fabric.findings) == (LINKS.keys(), ())
+    assert (describe_graph(fabric)[1].keys(), fabric.findings) == (LINKS.keys(), ())
     assert {node.name for node in fabric.subvertices} == GUIDS.keys()
     assert np.isnan(fabric.physical_matrix(["east", "west"])[0, 1])
-    assert complaints(fabric_of(packets[:-3] + packets[-2:])) == {"reply.incomplete", "graph.ambiguous"}
+    assert list_fault_codes(fabric_of(packets[:-3] + packets[-2:])) == {"reply.incomplete", "graph.ambiguous"}
 
 
 def test_mads_are_found_among_many_data_packets(sweep):
     data = ibwire.decode(bytes(LRH(slid=2, dlid=9) / BTH(Opcode.RC_SEND_ONLY, dest_qp=7) / bytes(256)), "infiniband")
-    assert drawn(fabric_of([*sweep[:50], *[data] * FRAMES_BEFORE_TABLES, *sweep[50:]])) == (NODES, LINKS)
+    assert describe_graph(fabric_of([*sweep[:50], *[data] * FRAMES_BEFORE_TABLES, *sweep[50:]])) == (NODES, LINKS)
 
 
-def rerouted(sweep, path, lid, out):
+def reroute(sweep, path, lid, out):
     """With another entry in the table of the switch at the end of this path."""
     for packet in sweep:
         if packet.linear_forwarding and packet.directed_path.initial_path[1 : packet.mad.hop_count + 1] == path:
@@ -135,9 +139,9 @@ ANNEX = (1, 5, 3, 4)
         (0, "dead_end", "takes it for its own"),
     ],
 )
-def test_bad_routes(sweep, out, outcome, words):
-    fabric = fabric_of(rerouted(sweep, ANNEX, 9, out))
-    (message,) = said(fabric, f"route.{outcome}")
+def test_a_bad_forwarding_entry_is_reported_with_its_cause(sweep, out, outcome, words):
+    fabric = fabric_of(reroute(sweep, ANNEX, 9, out))
+    (message,) = list_messages(fabric, f"route.{outcome}")
     assert words in message
     assert "9 (tail)" in message
     assert fabric.route(2, 9).outcome == outcome
@@ -145,22 +149,22 @@ def test_bad_routes(sweep, out, outcome, words):
 
 
 def test_entries_above_the_top_do_not_count(sweep):
-    fabric = fabric_of(rerouted(sweep, ANNEX, 40, 4))
-    assert (max(fabric.subvertex("annex (rack 7)").forwarding_table), complaints(fabric) - SLOW) == (25, set())
+    fabric = fabric_of(reroute(sweep, ANNEX, 40, 4))
+    assert (max(fabric.subvertex("annex (rack 7)").forwarding_table), list_fault_codes(fabric) - SLOW) == (25, set())
 
 
 def test_a_table_that_was_not_captured_is_unknown(sweep):
     fabric = fabric_of(packet for packet in sweep if not (packet.linear_forwarding and packet.mad.hop_count == 4))
-    assert (fabric.route(2, 9).outcome, complaints(fabric) - SLOW) == ("unknown", set())
+    assert (fabric.route(2, 9).outcome, list_fault_codes(fabric) - SLOW) == ("unknown", set())
     assert np.isnan(fabric.logical_matrix(["sm1", "tail"])[0, 1])
 
 
 def test_a_set_counts_only_if_it_is_confirmed_or_no_reply_can_be_seen(sweep):
     refused = (p.replace({"mad.status": 0x1C}) if p.linear_forwarding and p.mad.returning else p for p in sweep)
     fabric = fabric_of(refused)
-    assert (tables(fabric), complaints(fabric) - SLOW) == ({}, {"set.refused"})
+    assert (describe_tables(fabric), list_fault_codes(fabric) - SLOW) == ({}, {"set.refused"})
     one_way = fabric_of(packet for packet in sweep if not packet.mad.returning)
-    assert complaints(one_way) == {"capture.one_way", "graph.partial", "graph.ambiguous"}
+    assert list_fault_codes(one_way) == {"capture.one_way", "graph.partial", "graph.ambiguous"}
     assert [node.forwarding_table[20] for node in one_way.subvertices if str(node) == "(path 0,1,5,3,4,1)"] == [1]
 
 
@@ -177,8 +181,8 @@ def test_two_nodes_with_one_guid_or_one_lid(sweep):
     def changed(field, old, new):
         return fabric_of(packet.replace({field: new}) if packet[field] == old else packet for packet in sweep)
 
-    assert "reply.contradictory" in complaints(changed("node_info.node_guid", GUIDS["relic"], GUIDS["sm2"]))
-    assert said(changed("port_info.lid", 20, 10), "lid.duplicate") == ["sm2[1] and relic[1] have LID 10."]
+    assert "reply.contradictory" in list_fault_codes(changed("node_info.node_guid", GUIDS["relic"], GUIDS["sm2"]))
+    assert list_messages(changed("port_info.lid", 20, 10), "lid.duplicate") == ["sm2[1] and relic[1] have LID 10."]
 
 
 def test_an_unknown_name_is_not_made_up():
@@ -188,20 +192,20 @@ def test_an_unknown_name_is_not_made_up():
 
 
 @settings(max_examples=12)
-@given(data=st.data(), harm=st.sampled_from(["query.unanswered", "reply.repeated", "reply.contradictory"]))
-def test_missing_repeated_or_contradictory_replies_give_a_part_and_a_warning(sweep, data, harm):
+@given(data=st.data(), damage=st.sampled_from(["query.unanswered", "reply.repeated", "reply.contradictory"]))
+def test_missing_repeated_or_contradictory_replies_give_a_part_and_a_warning(sweep, data, damage):
     replies = [at for at, packet in enumerate(sweep) if packet.mad.returning and packet.node_info]
     chosen, packets = data.draw(st.sets(st.sampled_from(replies), min_size=1, max_size=5)), []
     for at, packet in enumerate(sweep):
         if at not in chosen:
             packets.append(packet)
-        elif harm != "query.unanswered":
-            packets += [packet, packet if harm == "reply.repeated" else packet.replace({"node_info.node_guid": at})]
+        elif damage != "query.unanswered":
+            packets += [packet, packet if damage == "reply.repeated" else packet.replace({"node_info.node_guid": at})]
     fabric = fabric_of(packets)
-    assert harm in complaints(fabric)
-    links = {ends for ends in drawn(fabric)[1] if all(guid for guid, _ in ends)}
+    assert damage in list_fault_codes(fabric)
+    links = {ends for ends in describe_graph(fabric)[1] if all(guid for guid, _ in ends)}
     assert set() < links <= LINKS.keys()
-    assert complaints(fabric) <= SLOW | {harm, "graph.partial", "graph.ambiguous"}
+    assert list_fault_codes(fabric) <= SLOW | {damage, "graph.partial", "graph.ambiguous"}
 
 
 @settings(max_examples=10)
@@ -213,12 +217,12 @@ def test_corrupt_replies_give_a_graph_and_a_warning(sweep, changes):
     frames[1][100] ^= 1
     fabric = fabric_of(ibwire.decode(frame, "infiniband") for frame in frames)
     assert fabric.links
-    assert complaints(fabric) - SLOW
+    assert list_fault_codes(fabric) - SLOW
 
 
 @pytest.mark.parametrize("subvertices", [False, True])
 def test_graphml_keeps_vertices_that_share_a_name_apart(sweep, subvertices, tmp_path):
-    fabric = fabric_of(renamed(packet, dict.fromkeys(GUIDS, "same")) for packet in sweep)
+    fabric = fabric_of(rename_node(packet, dict.fromkeys(GUIDS, "same")) for packet in sweep)
     graph = fabric.graph(subvertices=subvertices)
     nx.write_graphml(graph, tmp_path / "fabric.graphml")
     again = nx.read_graphml(tmp_path / "fabric.graphml")
@@ -240,8 +244,8 @@ def test_a_damaged_reply_puts_nothing_in_the_fabric(sweep, position):
             fabric_of([*others[:at], asked, each, *others[at:]])
             for each in (reply, with_icrc(reply, lambda crc: crc ^ 1))
         )
-        assert (0x77 in drawn(good)[0], 0x77 in drawn(bad)[0]) == (True, False)
-        assert said(bad, "mad.damaged") == ["MADs with a bad ICRC were left out."]
+        assert (0x77 in describe_graph(good)[0], 0x77 in describe_graph(bad)[0]) == (True, False)
+        assert list_messages(bad, "mad.damaged") == ["MADs with a bad ICRC were left out."]
 
 
 @pytest.mark.parametrize("change", [lambda _: 0, lambda crc: crc ^ 0xFFFF_FFFF], ids=["zero", "inverted"])
@@ -250,5 +254,5 @@ def test_a_damaged_reply_puts_nothing_in_the_fabric(sweep, position):
 )
 def test_mads_are_used_if_the_capture_spoilt_their_icrcs(sweep, change, methods):
     fabric = fabric_of(with_icrc(packet, change) if packet.mad.method in methods else packet for packet in sweep)
-    assert drawn(fabric) == (NODES, LINKS)
-    assert not any("left out" in message for message in said(fabric, "mad.damaged"))
+    assert describe_graph(fabric) == (NODES, LINKS)
+    assert not any("left out" in message for message in list_messages(fabric, "mad.damaged"))

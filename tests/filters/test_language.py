@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire.filters import Filter
-from ibwire.filters.nodes import And, Not, Or, Present, Relates, Within
+from ibwire.filters.tree import And, FieldComparison, InRanges, Not, Or, Present
 from ibwire.headers import BTH, GRH, LRH
 
 from support import PCAPS, run
@@ -27,18 +27,18 @@ BTH_, RETH_, AETH_ = map(Present, ("bth", "reth", "aeth"))
         ("bth or reth and not aeth", Or((BTH_, And((RETH_, Not(AETH_)))))),
         ("((bth)) or reth or aeth", Or((BTH_, RETH_, AETH_))),
         ("icrc", Present("icrc.status")),
-        ("bth.psn != 5", Within("bth.psn", None, ((0, 4), (6, MAX_PSN)), True)),
-        ("bth.psn !== 0", Within("bth.psn", None, ((1, MAX_PSN),), False)),
-        ("bth.psn < 0", Within("bth.psn", None, (), False)),
-        ("bth.psn in {9, 1..3, 2..5, 6}", Within("bth.psn", None, ((1, 6), (9, 9)), False)),
-        ("bth.psn & 6", Within("bth.psn", 6, ((1, MAX_PSN),), False)),
-        ("sll.pkttype > 300", Within("sll.pkttype", None, ((301, 65535),), False)),
-        ("frame.time_delta <= -1.000000001", Within("frame.time_delta", None, ((INT64[0], -1000000001),), False)),
-        ("frame.time_ns > -2", Within("frame.time_ns", None, ((-1, INT64[1]),), False)),
-        ("bth.psn != reth.va", Relates("bth.psn", operator.ne, "reth.va", True)),
+        ("bth.psn != 5", InRanges("bth.psn", None, ((0, 4), (6, MAX_PSN)), True)),
+        ("bth.psn !== 0", InRanges("bth.psn", None, ((1, MAX_PSN),), False)),
+        ("bth.psn < 0", InRanges("bth.psn", None, (), False)),
+        ("bth.psn in {9, 1..3, 2..5, 6}", InRanges("bth.psn", None, ((1, 6), (9, 9)), False)),
+        ("bth.psn & 6", InRanges("bth.psn", 6, ((1, MAX_PSN),), False)),
+        ("sll.pkttype > 300", InRanges("sll.pkttype", None, ((301, 65535),), False)),
+        ("frame.time_delta <= -1.000000001", InRanges("frame.time_delta", None, ((INT64[0], -1000000001),), False)),
+        ("frame.time_ns > -2", InRanges("frame.time_ns", None, ((-1, INT64[1]),), False)),
+        ("bth.psn != reth.va", FieldComparison("bth.psn", operator.ne, "reth.va", True)),
     ],
 )
-def test_trees(text, tree):
+def test_text_parses_to_the_expected_tree(text, tree):
     assert Filter(text).tree == tree
 
 
@@ -58,7 +58,7 @@ def test_an_empty_filter_matches_everything(text):
         "bth and aeth.kind == \u2018NAK\u2019",
     ],
 )
-def test_pasted_text(pasted):
+def test_pasted_text_parses_like_typed_text(pasted):
     assert Filter(pasted).tree == Filter("bth and aeth.kind == 3").tree
 
 
@@ -73,7 +73,7 @@ def test_pasted_text(pasted):
         (":0a-0b.0c", b"\n\x0b\x0c"),
     ],
 )
-def test_bytes(literal, payload):
+def test_a_bytes_literal_matches_exactly_its_payload(literal, payload):
     wanted = Filter(f"payload.data == {literal}")
     assert (wanted.matches(write_only(payload)), wanted.matches(write_only(payload + b"!"))) == (True, False)
 

@@ -93,7 +93,7 @@ MISTAKES = {
 
 
 @pytest.mark.parametrize(("marked", "expected"), MISTAKES.items())
-def test_the_cause_and_the_place(marked, expected):
+def test_an_error_gives_the_cause_and_the_position(marked, expected):
     text = marked.replace("«", "").replace("»", "")
     cause, shown, carets = refusal(text)
     start, end = marked.index("«"), marked.index("»") - 1
@@ -121,13 +121,13 @@ def test_a_long_word_is_not_repeated_whole(start, character):
     assert max(map(len, refusal(start + character * 60_000))) < 200
 
 
-def test_the_limit_on_length():
+def test_a_filter_past_the_length_limit_is_refused():
     qps = "bth.dest_qp in {" + ", ".join(map(str, range(1, 18_000, 2))) + "}"
     assert Filter(qps.ljust(MAX_LENGTH)).matches(write_only())
     assert f"the limit is {MAX_LENGTH:,}" in refusal(qps.ljust(MAX_LENGTH + 1))[0]
 
 
-def test_the_limit_on_nesting():
+def test_a_filter_past_the_nesting_limit_is_refused():
     def nested(depth):
         return "aeth or bth and not (" * depth + "bth" + ")" * depth
 
@@ -135,7 +135,7 @@ def test_the_limit_on_nesting():
     assert f"the limit is {MAX_NESTING}" in refusal(nested(MAX_NESTING + 1))[0]
 
 
-def test_the_limit_on_xors():
+def test_a_filter_past_the_xor_limit_is_refused():
     assert Filter("bth" + " xor aeth" * MAX_XORS).matches(write_only())
     assert f"the limit is {MAX_XORS}" in refusal("bth" + " xor aeth" * (MAX_XORS + 1))[0]
 
@@ -156,7 +156,7 @@ def check_verdict_or_refusal(text):
         assert wanted.matches(FRAME) in (True, False)
 
 
-fields = st.sampled_from(sorted({str(entry.form): entry.name for entry in registry.entries()}.values()))
+fields = st.sampled_from(sorted({str(entry.form): entry.name for entry in registry.iter_named_values()}.values()))
 words = st.sampled_from(sorted({word for text in [*FILTERS, *OWN_FILTERS] for word in text.split()}))
 values = words | fields | st.text("019afx:.-/e", min_size=1) | st.text('\\xuU09\0\udc80\ud800"é').map('"{}"'.format)
 shapes = st.sampled_from(["{} == {}", "{1} < {0}", "{} contains {}", "{} & {}", "{} & {} != {}", "{} in {{{}..{}}}"])
@@ -164,17 +164,17 @@ often = settings(max_examples=6 * settings().max_examples)
 
 
 @given(st.text())
-def test_any_text(text):
+def test_any_text_gives_a_result_or_filter_error(text):
     check_verdict_or_refusal(text)
 
 
 @often
 @given(st.lists(words | st.sampled_from("(){}&!,=\"'\\"), max_size=8), st.sampled_from(["", " "]))
-def test_any_words(parts, space):
+def test_any_words_give_a_result_or_filter_error(parts, space):
     check_verdict_or_refusal(space.join(parts))
 
 
 @often
 @given(shapes, fields, values, values)
-def test_any_field_with_any_values(shape, field, first, second):
+def test_any_field_with_any_values_gives_a_result_or_filter_error(shape, field, first, second):
     check_verdict_or_refusal(shape.format(field, first, second))

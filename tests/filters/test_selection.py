@@ -60,7 +60,7 @@ def test_a_listener_selects_as_the_command_line_does(capture, tshark_selects):
     assert set(map(int, shown.split())) == tshark_selects[text]
 
 
-def test_each_selects_some_frames_and_not_all(frames):
+def test_each_sample_filter_selects_some_frames_and_not_all(frames):
     counts = {text: len(selected(Filter(text), frames)) for text in [*FILTERS, *OWN_FILTERS]}
     assert [text for text, count in counts.items() if count in (0, len(frames))] == []
 

@@ -2,8 +2,6 @@ import json
 import os
 import random
 import shlex
-import subprocess
-import sys
 from collections import Counter
 from contextlib import chdir
 from pathlib import Path
@@ -17,10 +15,8 @@ from support.in_process import ibwire_in_process
 from support.pages import write_files
 
 PLANTED = Path(__file__).with_name("planted.py")
-# What docs/fuzzing.md promises. Where in it a bug turns up moves with every change to the registry.
+# What docs/reference/fuzzing.md promises. Where in it a bug turns up moves with every change to the registry.
 BUDGET = 20_000
-# The command, with its limit of failures lowered so that it stops once it has all five.
-UNTIL_FIVE = "from ibwire.fuzzing import campaign; campaign.MAX_FAILURES = 5; from ibwire.cli import main; main()"
 
 
 def fuzz(folder, *words):
@@ -49,9 +45,7 @@ def packet_of(failure):
 
 
 def test_five_planted_bugs_are_found_shrunk_and_replayed(tmp_path):
-    words = ["fuzz", "--json", "--seed=1", f"--target={PLANTED}:parse", "--allow=RejectedError", f"--cases={BUDGET}"]
-    command = [sys.executable, "-c", UNTIL_FIVE, *words]
-    report = report_of(subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300))
+    report = fuzz(tmp_path, f"--target={PLANTED}:parse", "--allow=RejectedError", f"--cases={BUDGET}")
     found = {failure["place"].split()[0].rstrip(","): failure for failure in report["failures"]}
     assert sorted(found) == ["IndexError", "SIGABRT", "ValueError", "planted.py", "struct.error"]
     assert len(report["failures"]) == 5
@@ -76,7 +70,7 @@ def test_five_planted_bugs_are_found_shrunk_and_replayed(tmp_path):
     assert (fixed.returncode, fixed.stdout.splitlines()[0][:20]) == (0, "5 cases, no failures")
 
 
-def test_none_is_reported_once_they_are_fixed(tmp_path):
+def test_the_fixed_parser_has_no_failures(tmp_path):
     cases = BUDGET if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 2500
     report = fuzz(tmp_path, "--target", f"{PLANTED}:parse_fixed", "--allow", "RejectedError", "--cases", cases)
     assert (report["cases"], report["failures"], list(tmp_path.iterdir())) == (cases, [], [])
@@ -98,7 +92,7 @@ def test_the_same_budget_of_random_bytes_finds_none(tmp_path):
 
 
 def test_the_scapy_adapter_rediscovers_known_differences(tmp_path):
-    write_files((ROOT / "docs/fuzzing.md").read_text(), tmp_path)
+    write_files((ROOT / "docs/reference/fuzzing.md").read_text(), tmp_path)
     words = [
         "--target",
         "scapy_roce.py:fields",
@@ -133,7 +127,7 @@ def test_a_corpus_repeats_by_seed_and_says_what_is_wrong(tmp_path):
     assert Counter(comment.split()[2].rstrip(":") for comment in comments) == reports[0]["mutators"]
 
 
-def test_narrowing_and_a_budget_of_time(tmp_path):
+def test_a_timed_run_draws_only_the_chosen_link_opcode_and_mutator(tmp_path):
     report = fuzz(
         tmp_path,
         "-o",
@@ -158,7 +152,7 @@ def test_narrowing_and_a_budget_of_time(tmp_path):
     )
 
 
-def test_starting_from_a_capture(tmp_path):
+def test_packets_from_a_capture_are_mutated_inside_their_tunnel(tmp_path):
     write_corpus(tmp_path, "-o", "a.pcapng", "--from", PCAPS / "mirror.pcap", "--cases", 400)
     frames = list(ibwire.read(tmp_path / "a.pcapng"))
     untouched = [frame for frame in frames if ", none:" in frame.comment]
@@ -173,7 +167,7 @@ case $size in 58) kill -SEGV $$;; 62) echo "bad size $size" >&2; exit 3;; 74) sl
 
 
 @pytest.mark.parametrize("given_as", ["", "{}"])
-def test_a_program(tmp_path, given_as):
+def test_a_programs_crash_exit_and_hang_are_reported(tmp_path, given_as):
     (tmp_path / "parser.sh").write_text(PROGRAM)
     words = ["--link", "roce-v2", "--mutator", "none", "--opcode=17", "--opcode=12", "--opcode=0x80", "--cases", 12]
     report = fuzz(tmp_path, "--run", f"sh parser.sh {given_as}", "--allow", 1, "--timeout", "300ms", *words)
@@ -184,7 +178,7 @@ def test_a_program(tmp_path, given_as):
 
 
 @needs_program("gcc")
-def test_a_sanitizer_is_heard_whatever_the_status(tmp_path):
+def test_a_sanitizer_report_is_a_failure_whatever_the_status(tmp_path):
     source = (
         "#include <stdio.h>\nint main(void) { int n = 0; while (getchar() >= 0) n++; return (1 << (n - 28)) != 0; }"
     )
@@ -201,13 +195,13 @@ def test_a_corpus_replays(tmp_path, name, kind):
     assert fuzz(tmp_path, "--target", "builtins:len", "--replay", name, *kind)["cases"] == 5
 
 
-def test_a_programs_fields(tmp_path):
+def test_a_programs_json_fields_are_compared(tmp_path):
     command = """echo '{"infiniband.bth.psn": "0x0", "aeth.msn": null, "bth.opcode": "RC_SEND_ONLY"}'"""
     report = fuzz(tmp_path, "--run", command, "--compare", "--opcode=4", "--mutator=none", "--cases", 20)
     assert [(each["place"], packet_of(each).bth.psn) for each in report["failures"]] == [("infiniband.bth.psn", 1)]
 
 
-def test_conversations(tmp_path):
+def test_a_failing_conversation_is_shrunk_and_replayed(tmp_path):
     (tmp_path / "tracker.py").write_text(
         "def feed(frames):\n    assert len(set(frames)) == len(frames), 'seen twice'\n"
     )
@@ -218,14 +212,14 @@ def test_conversations(tmp_path):
     assert ibwire_command(*shlex.split(failure["replay"])[1:], cwd=tmp_path).returncode == 1
 
 
-def test_a_target_that_keeps_state_is_said_to(tmp_path):
+def test_a_stateful_failure_is_marked_as_not_repeating(tmp_path):
     (tmp_path / "leak.py").write_text("seen = []\ndef feed(frame):\n    seen.append(frame)\n    assert len(seen) < 9\n")
     (failure,) = fuzz(tmp_path, "--target", "leak.py:feed", "--cases", 12)["failures"]
     assert not failure["repeats"]
 
 
 def test_a_users_header_is_fuzzed_too(tmp_path):
-    write_files((ROOT / "docs/plugins.md").read_text(), tmp_path)
+    write_files((ROOT / "docs/reference/plugins.md").read_text(), tmp_path)
     report = fuzz(tmp_path, "--plugin", "acme.py", "-o", "a.pcapng", "--opcode", "ACME_PROBE", "--cases", 600)
     comments = " ".join(frame.comment for frame in ibwire.read(tmp_path / "a.pcapng"))
     assert (report["headers"]["acme"] > 300, "it has no Acme" in comments, "acme." in comments) == (True, True, True)
@@ -255,7 +249,7 @@ def test_a_users_header_is_fuzzed_too(tmp_path):
         ("--run ./missing", "cannot run"),
     ],
 )
-def test_wrong_usage(tmp_path, words, message):
+def test_wrong_usage_exits_2_with_a_message_and_writes_nothing(tmp_path, words, message):
     if words.startswith("-o"):
         done = fuzz_in_process(tmp_path, *words.split())
     else:

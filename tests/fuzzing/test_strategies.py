@@ -8,8 +8,8 @@ import ibwire
 from ibwire import fuzzing
 from ibwire.codec.registry import SPECS
 from ibwire.craft import reassemble
+from ibwire.fuzzing.conversation import CONVERSATION_MUTATORS
 from ibwire.fuzzing.mutators import MUTATORS
-from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS
 from ibwire.headers import AETH, BTH, UDP, Ethernet, IPv4, Opcode, Service
 
 from support.wrappers import WRAPPERS
@@ -79,7 +79,7 @@ def test_packets_shrink_to_the_defaults():
         "infiniband", service="xrc", fields={"aeth.syndrome": 0x60, "infiniband.bth.psn": st.integers(0, 3)}
     )
 )
-def test_narrowing(packet):
+def test_packets_can_be_limited_by_link_service_and_fields(packet):
     assert (packet.link, packet.bth.service, packet.aeth.syndrome, packet.bth.psn < 4) == (
         "infiniband",
         Service.XRC,
@@ -96,7 +96,7 @@ def test_narrowing_to_nothing_is_an_error():
 @pytest.mark.parametrize("cls", [spec.cls for spec in SPECS.values()])
 @settings(max_examples=5)
 @given(data=st.data())
-def test_a_valid_header_of_any_kind_comes_back(cls, data):
+def test_a_valid_header_of_any_kind_round_trips(cls, data):
     header = data.draw(fuzzing.valid_headers(cls))
     given_fields = {name: value for name, value in header.as_dict().items() if value is not None}
     assert given_fields.items() <= ibwire.decode(bytes(header), cls._spec.name).headers[0].as_dict().items()
@@ -108,16 +108,16 @@ def test_a_valid_header_has_no_reserved_value(aeth):
 
 
 @given(fuzzing.conversations())
-def test_a_conversation_is_whole(packets):
+def test_a_conversation_has_no_finding_and_no_missing_bytes(packets):
     assert findings(*packets) == set()
     assert all(message.missing is not None and not message.missing for message in reassemble(packets))
 
 
-@pytest.mark.parametrize("name", SEQUENCE_MUTATORS)
+@pytest.mark.parametrize("name", CONVERSATION_MUTATORS)
 @settings(max_examples=20)
 @given(data=st.data())
-def test_sequence_mutators(name, data):
-    packets = data.draw(fuzzing.conversations().filter(SEQUENCE_MUTATORS[name].positions))
+def test_each_conversation_mutator_makes_its_change(name, data):
+    packets = data.draw(fuzzing.conversations().filter(CONVERSATION_MUTATORS[name].find_positions))
     after = list(data.draw(fuzzing.mutated_conversations(st.just(packets), name)).packets)
     psns, new_psns = ([packet.bth.psn for packet in each] for each in (packets, after))
     assert findings(*after) == set()

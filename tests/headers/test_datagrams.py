@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire import headers
-from ibwire.cli.render.summary import describe
+from ibwire.cli.render.summary import summarize_packet
 from ibwire.craft import management, reassemble
-from ibwire.craft.anonymizer import Anonymiser
+from ibwire.craft.anonymizer import Anonymizer
 from ibwire.filters import Filter
 from ibwire.fuzzing import management_packets, mutated_packets
 from ibwire.headers import (
@@ -46,7 +46,7 @@ from ibwire.headers import (
     TrapPort,
     VendorMAD,
 )
-from ibwire.headers.rules import problems
+from ibwire.headers.rules import validate
 from ibwire.scapy import to_scapy
 from ibwire.values import GID
 
@@ -65,14 +65,14 @@ def frames_of(packets):
 
 
 def codes(packet):
-    return [problem.code for problem in problems(received(packet))]
+    return [problem.code for problem in validate(received(packet))]
 
 
 def test_the_summary_of_a_directed_answer():
     asked = management.request(PortInfo(), path=[1, 4], attribute_modifier=3)
     answer = management.response(asked, PortInfo(state=PortState.ACTIVE, lid=7, **EDR), return_path=[2, 5])
-    assert describe(received(asked)).startswith("SubnGet PortInfo port 3 path 0,1,4 icrc=good")
-    assert describe(received(answer)).startswith("SubnGetResp PortInfo port 3 path 0,1,4: Active 4xEDR LID 7 ")
+    assert summarize_packet(received(asked)).startswith("SubnGet PortInfo port 3 path 0,1,4 icrc=good")
+    assert summarize_packet(received(answer)).startswith("SubnGetResp PortInfo port 3 path 0,1,4: Active 4xEDR LID 7 ")
     assert (received(answer).mad.status_word, answer.directed_path.return_path[:4]) == (0x8000, (0, 2, 5, 0))
 
 
@@ -107,12 +107,12 @@ def test_stacking_another_attribute_on_a_decoded_header_renames_it():
 
 @settings(max_examples=5 * settings.default.max_examples)
 @given(management_packets())
-def test_any_mad_is_well_formed_and_comes_back(built):
+def test_any_mad_is_well_formed_and_round_trips(built):
     packet, wire = received(built), bytes(built)
     assert [type(header) for header in built] == [type(header) for header in packet][: len(built.headers)]
-    assert (packet["payload.transport_length"], problems(packet), packet.icrc.status) == (256, (), "good")
+    assert (packet["payload.transport_length"], validate(packet), packet.icrc.status) == (256, (), "good")
     assert bytes(rebuilt(packet)) == bytes(packet / b"") == bytes(to_scapy(packet)) == wire
-    assert describe(packet).isprintable()
+    assert summarize_packet(packet).isprintable()
 
 
 @given(management_packets(), st.integers(0, 290))
@@ -120,7 +120,7 @@ def test_a_cut_mad_keeps_its_headers_and_blames_the_capture(built, size):
     wire = bytes(built)
     cut = ibwire.decode(wire[: min(size, len(wire) - 1)], built.link, wire_length=len(wire))
     assert cut.headers == received(built).headers[: len(cut.headers)]
-    assert {problem.code for problem in problems(cut)} == {"capture.cut"}
+    assert {problem.code for problem in validate(cut)} == {"capture.cut"}
     assert bytes(rebuilt(cut)) == bytes(cut.replace()) == bytes(to_scapy(cut)) == bytes(cut)
 
 
@@ -148,14 +148,14 @@ def test_only_256_bytes_to_or_from_a_management_queue_are_a_mad():
     assert codes(datagram(9, 9, 252)) == []
 
 
-def test_what_is_wrong_with_a_mad():
+def test_a_malformed_mad_is_reported():
     assert codes(GENERAL / MAD(base_version=2) / CMReject()) == ["mad.version"]
     assert codes(GENERAL / MAD() / SMP() / NodeInfo()) == ["mad.qp"]
     assert codes(management.request(NodeInfo(), path=[1], hop_pointer=3)) == ["mad.path"]
     assert codes(ibwire.decode(ibwire.encode(GENERAL / MAD() / CMReject(), pad=b""), "infiniband")) == ["mad.size"]
 
 
-def test_mistakes_of_the_caller():
+def test_a_mad_that_cannot_be_built_raises():
     for make, message in [
         (lambda: management.request(BTH()), "BTH is no attribute of any MAD"),
         (lambda: management.request(PathRecord(), path=[1]), "no attribute of that class"),
@@ -177,7 +177,7 @@ def test_a_trap_has_its_details_wherever_it_goes():
     ]:
         packet = received(management.request(trap, Method.TRAP, **options))
         assert packet.headers[-1]._spec.name == last
-        assert "trap 130 from LID 5, too many buffer overruns (LID 5 port 3)" in describe(packet)
+        assert "trap 130 from LID 5, too many buffer overruns (LID 5 port 3)" in summarize_packet(packet)
 
 
 @pytest.mark.parametrize(
@@ -239,7 +239,7 @@ class TestTables:
         # 7 x 112 bytes take four segments of 200.
         assert [(each.rmpp.flags, each.rmpp.length) for each in segments] == [(3, 864), (1, 0), (1, 0), (5, 204)]
         assert [len(each.all(NodeRecord)) for each in segments] == [1, 0, 0, 0]
-        assert "GetTableResp NodeRecord segment 4 (last)" in describe(segments[-1])
+        assert "GetTableResp NodeRecord segment 4 (last)" in summarize_packet(segments[-1])
 
     @given(st.permutations([0, 1, 2, 3, 1, 3, 0]))
     def test_in_any_order_and_however_often(self, order):
@@ -265,8 +265,8 @@ class TestTables:
         assert [(each.records, each.is_complete) for each in management.transfers(frames_of([empty, ack]))] == [
             ((), True)
         ]
-        assert describe(received(empty)).startswith("SubnAdmGetTableResp NodeRecord: no records")
-        assert "ACK of segment 1, window to 64" in describe(received(ack))
+        assert summarize_packet(received(empty)).startswith("SubnAdmGetTableResp NodeRecord: no records")
+        assert "ACK of segment 1, window to 64" in summarize_packet(received(ack))
 
     def test_records_are_lists_in_columns_json_and_filters(self, tmp_path):
         links = [LinkRecord(from_lid=lid, to_lid=lid + 1) for lid in range(1, 26)]
@@ -337,9 +337,9 @@ class TestAnonymising:
     def test_no_attribute_keeps_an_address_a_key_or_a_name(self):
         for built in management_of_every_kind():
             packet = received(built)
-            new = Anonymiser(b"key")(packet)
+            new = Anonymizer(b"key")(packet)
             assert (new._stack, new.icrc.status) == (packet._stack, "good")
-            for placed in packet._stack.cargo:
+            for placed in packet._stack.upper_headers:
                 for member in placed.spec.fields.values():
                     telling = member.attribute.removesuffix("s").endswith(
                         ("guid", "gid", "key", "name", "description", "src", "dst", "prefix")
@@ -352,13 +352,13 @@ class TestAnonymising:
         stale = bytes(range(1, 65))
         asked = management.request(ibwire.decode(stale, "port_info").port_info, path=[1])
         asked = asked.replace({"directed_path.initial_path": stale})
-        new = Anonymiser(b"key")(received(asked))
+        new = Anonymizer(b"key")(received(asked))
         assert (bytes(new.port_info), new.directed_path.initial_path) == (bytes(64), (1, 2, *bytes(62)))
-        counters = Anonymiser(b"key")(received(management.request(headers.PortCounters(port=3, receive_data=7))))
+        counters = Anonymizer(b"key")(received(management.request(headers.PortCounters(port=3, receive_data=7))))
         assert counters.port_counters == headers.PortCounters(port=3)
 
     def test_one_address_has_one_stand_in_wherever_it_is(self):
-        anonymise, guid, prefix = Anonymiser(b"key"), 0x0002C90300001234, 0xFEC0 << 48
+        anonymise, guid, prefix = Anonymizer(b"key"), 0x0002C90300001234, 0xFEC0 << 48
         request = CMRequest(service_id=0x01060050, local_gid="::ffff:10.1.2.3") / CMIPv4(src="10.1.2.3")
         cm, node, port, path = (
             anonymise(received(management.request(attribute, None if over else Method.SET, over=over)))

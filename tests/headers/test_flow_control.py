@@ -34,7 +34,7 @@ def test_quanta_as_time():
     assert (fc.pause_quanta(5120, 100e9), fc.pause_quanta(5121, 100e9)) == (1000, 1001)
 
 
-def test_frames_are_scapys():
+def test_pause_and_pfc_frames_match_scapy():
     ether = Ether(dst="01:80:c2:00:00:01", src="02:00:00:00:00:01")
     assert bytes(fc.pause_frame(77)) == bytes(ether / MACControlPause(pause_time=77))
     theirs = ether / MACControlClassBasedFlowControl(c3_enabled=1, c3_pause_time=9, c7_enabled=1)
@@ -45,11 +45,11 @@ def test_frames_are_scapys():
 
 
 @pytest.mark.parametrize("text", ["400G", "400g", "400 Gb/s", "400Gbps", "400GbE", "4e11", "0.4T", "400 Gbit/s"])
-def test_rates(text):
+def test_link_rates_are_parsed(text):
     assert parse_rate(text) == 400 * 10**9
 
 
 @pytest.mark.parametrize("text", ["", "400", "fast", "-1G", "50GB/s", "1e999"])
-def test_what_is_no_rate(text):
+def test_text_that_is_no_rate_is_refused(text):
     with pytest.raises(ValueError, match="400G"):
         parse_rate(text)

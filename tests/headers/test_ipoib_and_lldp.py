@@ -7,9 +7,9 @@ from scapy.contrib import lacp, lldp
 from scapy.layers.l2 import Ether
 
 import ibwire
-from ibwire.cli.render.summary import describe
+from ibwire.cli.render.summary import summarize_packet
 from ibwire.craft import Connection, End, reassemble
-from ibwire.craft.anonymizer import Anonymiser
+from ibwire.craft.anonymizer import Anonymizer
 from ibwire.headers import (
     ARP,
     BTH,
@@ -34,7 +34,7 @@ from ibwire.headers import (
     Opcode,
     PFCConfiguration,
 )
-from ibwire.headers.rules import problems
+from ibwire.headers.rules import validate
 from ibwire.values import GID, LinkAddress
 
 from support import SHARED, needs_program, needs_shared, run
@@ -54,7 +54,7 @@ def test_a_send_is_ipoib_only_if_all_adds_up():
     assert names(received(LRH() / BTH() / cargo)) == "lrh bth ipoib ipv4 udp"
     for other in (cargo + bytes(4), cargo[:3] + b"\1" + cargo[4:], cargo[:4] + b"\x65" + cargo[5:], cargo[:6], b""):
         packet = received(DATAGRAM / other)
-        assert (packet.payload, packet.stop, problems(packet)) == (other, None, ())
+        assert (packet.payload, packet.stop, validate(packet)) == (other, None, ())
     assert received(roce() / cargo).payload == cargo
 
 
@@ -63,7 +63,7 @@ def test_connected_mode_has_its_headers_in_the_first_packet():
     connection = Connection(End(1, qpn=7), End(2, qpn=8), mtu=1024)
     packets = [received(each) for each in connection.send(whole)]
     assert [names(each) for each in packets] == ["lrh bth ipoib ipv6 tcp", "lrh bth", "lrh bth"]
-    assert [problems(each) for each in packets] == [()] * 3
+    assert [validate(each) for each in packets] == [()] * 3
     assert (packets[0]["tcp.checksum_status"], packets[0]["payload.transport_length"]) == ("unchecked", 1024)
     (message,) = reassemble(packets)
     assert message.data == whole
@@ -78,7 +78,7 @@ def test_roce_inside_ipoib_stays_payload():
 
 def test_an_edit_inside_ipoib_keeps_every_length_and_check():
     packet = received(DATAGRAM / CARRIED).replace({"ipv4.src": "10.9.9.9"}, payload=b"longer than before")
-    assert (packet.udp.length, problems(packet)) == (26, ())
+    assert (packet.udp.length, validate(packet)) == (26, ())
     assert {packet[name] for name in ("icrc.status", "vcrc.status", "ipv4.checksum_status", "udp.checksum_status")} == {
         "good"
     }
@@ -119,7 +119,7 @@ def test_a_link_address_is_anonymised_as_its_gid_is():
     address = LinkAddress(flags=0x80, qpn=0x48, gid=GID.from_guid(0x0002C90300001234))
     arp = ARP(hardware_type=32, sender_hardware=address.packed, target_hardware=bytes(20))
     built = LRH() / ibwire.headers.GRH(sgid=address.gid) / BTH(Opcode.UD_SEND_ONLY) / DETH() / IPoIB() / arp
-    new = Anonymiser(b"key")(received(built))
+    new = Anonymizer(b"key")(received(built))
     assert LinkAddress.parse(new.arp.sender_hardware) == LinkAddress(qpn=0x48, gid=new.grh.sgid) != address
 
 
@@ -139,7 +139,7 @@ def test_lldp_as_scapy_builds_it():
         / lldp.LLDPDUEndOfLLDPDU()
     )
     packet = ibwire.decode(bytes(theirs))
-    assert describe(packet) == (
+    assert summarize_packet(packet) == (
         'chassis 02:00:00:00:00:09, port swp1, "leaf1", PFC on 3 (willing), '
         "UDP port 4791 at priority 3, DSCP 26 at priority 3"
     )
@@ -165,7 +165,7 @@ def test_a_dcbx_tlv_of_another_length_is_left_opaque():
 def test_lldp_is_anonymised_but_for_its_settings():
     table = bytes.fromhex("6312b7")
     built = OPENING / LLDPSystemName(system_name="secret-leaf") / ApplicationPriority(table=table) / LLDPEnd()
-    new = Anonymiser(b"key")(received(built))
+    new = Anonymizer(b"key")(received(built))
     assert (names(new), new.dcbx_app.table) == (names(built), table)
     assert not any(secret in bytes(new) for secret in (b"secret", b"swp1"))
 
@@ -193,4 +193,4 @@ def test_lacp_as_scapy_builds_it():
         partner_port=4,
     )
     assert bytes(Ethernet(dst="01:80:c2:00:00:02") / ours) == theirs
-    assert "(active, aggregates, in sync, collecting, distributing)" in describe(ibwire.decode(theirs))
+    assert "(active, aggregates, in sync, collecting, distributing)" in summarize_packet(ibwire.decode(theirs))

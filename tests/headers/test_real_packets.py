@@ -54,7 +54,7 @@ def test_check_agrees_with_the_expected_verdicts():
 
 
 @needs_shared
-def test_hex_vectors():
+def test_the_hex_vectors_decode():
     rows = shared_table("public/hex-vectors.tsv")
     assert rows
     for row in rows:
@@ -140,7 +140,7 @@ def test_computed_vectors(packet, digits):
     assert bytes(packet) == bytes.fromhex(digits)
 
 
-def test_crc_functions():
+def test_the_crc_functions_give_the_known_values():
     native = bytes(LRH() / GRH() / BTH() / b"data")
     assert crc.vcrc(b"123456789") == 0x0A3D
     assert crc.lpcrc(bytes.fromhex("010d521b")) == 0xC9F9

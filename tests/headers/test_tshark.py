@@ -1,4 +1,4 @@
-"""Every field that has a Wireshark name, against tshark, as text. docs/wireshark.md lists the differences."""
+"""Every field that has a Wireshark name, against tshark, as text. docs/reference/wireshark.md lists the differences."""
 
 from functools import cache
 
@@ -38,7 +38,7 @@ from ibwire.headers import (
     Service,
 )
 from ibwire.headers.management.codes import SMP_CLASSES
-from ibwire.headers.operations import OPERATIONS, Payload, chain
+from ibwire.headers.operations import OPERATIONS, Payload, list_extension_headers
 
 from support import NO_GUESSING, PCAPS, SHARED, needs_program, needs_shared, run
 from support.packets import distinct, management_of_every_kind, roce, write_only
@@ -47,7 +47,7 @@ from support.wrappers import ETHER, OVER_IPV4, OVER_IPV6, WRAPPERS
 pytestmark = needs_program("tshark")
 
 NAMES = sorted(
-    {alias for entry in registry.entries() for alias in entry.aliases}
+    {alias for entry in registry.iter_named_values() for alias in entry.aliases}
     | {"frame.number", "frame.time_epoch", "frame.time_relative", "frame.time_delta"}
 )
 GROUPS = {name: {entry.group for entry in registry.lookup(name)} for name in NAMES}
@@ -138,7 +138,7 @@ def compare(path):
 
 
 @needs_shared
-def test_the_reference_captures(tmp_path):
+def test_fields_match_tshark_on_the_reference_captures(tmp_path):
     paths = [*sorted(SHARED.glob("*/*.pcap")), PCAPS / "ibsim-irregular-diags.pcap.gz"]
     run("mergecap", "-a", "-F", "pcapng", "-w", tmp_path / "all", *paths)
     assert {"infiniband.bth.psn", "infiniband.lrh.dlid", "infiniband.variant.crc"} <= compare(tmp_path / "all")
@@ -147,7 +147,9 @@ def test_the_reference_captures(tmp_path):
 def test_what_ibwire_builds_has_every_wireshark_field(tmp_path):
     packets = []
     for opcode in Opcode:
-        rest = ibwire.Packet(map(distinct, chain(opcode)), bytes(32) * (OPERATIONS[opcode].payload != Payload.NONE))
+        rest = ibwire.Packet(
+            map(distinct, list_extension_headers(opcode)), bytes(32) * (OPERATIONS[opcode].payload != Payload.NONE)
+        )
         bth = distinct(BTH, opcode=opcode)
         packets += [distinct(LRH) / distinct(GRH) / bth / rest, roce(opcode) / rest]
     packets += [roce(Opcode.RC_ACKNOWLEDGE) / ibwire.headers.AETH(syndrome) for syndrome in (0x05, 0x2A, 0x62)]

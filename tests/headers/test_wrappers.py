@@ -25,7 +25,7 @@ def essence(packet):
 
 
 @pytest.mark.parametrize("name", [*WRAPPERS, *IP_WRAPPERS])
-def test_wrapped(name):
+def test_a_wrapped_packet_decodes_as_the_bare_one(name):
     for data in ROCE_V2 + ROCE_V1 * (name in WRAPPERS):
         link, wrapped = (WRAPPERS | IP_WRAPPERS)[name](data)
         packet = ibwire.decode(wrapped, link)
@@ -64,7 +64,7 @@ def test_a_mirror_that_cuts_the_frame_leaves_the_icrc_unchecked():
 @needs_program("editcap")
 @pytest.mark.parametrize("options", ["-F pcapng", "-F nsecpcap"])
 @pytest.mark.parametrize("compressor", ["cat", "gzip", "xz", "bzip2", "zstd"])
-def test_containers(tmp_path, options, compressor):
+def test_every_file_format_gives_the_same_packets(tmp_path, options, compressor):
     original, copy = PCAPS / "rxe-injected-faults.pcap", tmp_path / "copy"
     run("editcap", *options.split(), original, copy)
     run("sh", "-c", f"{compressor} < copy > packed", cwd=tmp_path)

@@ -5,10 +5,10 @@ import pytest
 import ibwire
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
-from ibwire.craft.anonymizer import Anonymiser
-from ibwire.craft.assignments import Assignments, repair
+from ibwire.craft.anonymizer import Anonymizer
+from ibwire.craft.editing import FieldSetter, repair_checksums
 from ibwire.headers import BTH, DCETH, LRH, RETH, TCP, UDP, Ethernet, IPv4, IPv6, IPv6Extension, Opcode
-from ibwire.table.series import data_frame, schema_of
+from ibwire.table.dataframes import build_schema, to_data_frame
 from ibwire.table.table import Table
 
 from support.packets import roce
@@ -24,11 +24,11 @@ def test_a_frame_counts_once_though_two_of_its_headers_have_the_problem(tmp_path
 def test_a_checksum_that_claims_the_crc_over_it_is_unchecked_and_left_alone(length):
     data = bytes(LRH() / IPv6() / UDP(dst_port=9, length=length, checksum=7) / b"data")
     packet = ibwire.decode(data, "infiniband")
-    assert bytes(packet.replace()) == bytes(repair(packet)) == data
-    for edited in (packet.replace({"lrh.dlid": 5}), Assignments(["lrh.dlid=5"])(packet)):
+    assert bytes(packet.replace()) == bytes(repair_checksums(packet)) == data
+    for edited in (packet.replace({"lrh.dlid": 5}), FieldSetter(["lrh.dlid=5"])(packet)):
         assert (edited.udp.checksum, edited["udp.checksum_status"], edited.vcrc.status) == (7, "unchecked", "good")
     table = Table(Batch.of([Record(1, 0, data, len(data), "infiniband")]))
-    assert data_frame(table, schema_of(["udp.checksum_status"])).item() == "unchecked"
+    assert to_data_frame(table, build_schema(["udp.checksum_status"])).item() == "unchecked"
 
 
 @pytest.mark.parametrize(
@@ -45,6 +45,6 @@ def test_a_checksum_that_claims_the_crc_over_it_is_unchecked_and_left_alone(leng
 )
 def test_the_anonymiser_makes_no_whole_header_of_a_cut_one(built, size, left):
     old = ibwire.decode(bytes(built)[:size], built.link, wire_length=len(bytes(built)))
-    new = Anonymiser(b"key")(old)
+    new = Anonymizer(b"key")(old)
     assert (new.stop, len(new.headers)) == (old.stop, len(old.headers))
     assert (new.payload + new.trailer).strip(b"\0") == left

@@ -27,7 +27,7 @@ def fuzzed(work, *words, **options):
 
 
 def test_every_target_keeps_its_promise(tmp_path):
-    status, rows = fuzzed(tmp_path, "--blind")
+    status, rows = fuzzed(tmp_path)
     assert set(rows) == TARGETS
     for name, (_, executions, _, _, result, *_) in rows.items():
         assert result == "ok", (tmp_path / name / "log").read_text(errors="replace")[-5000:]

@@ -1,4 +1,4 @@
-"""Input past each limit in docs/limits.md is refused by the real command, in little memory and CPU time."""
+"""The command refuses input past each limit in docs/reference/limits.md, in little memory and CPU time."""
 
 import gzip
 import json

@@ -12,7 +12,7 @@ from typing import Literal, get_args, get_origin
 
 from ibwire import Packet
 from ibwire.codec import registry
-from ibwire.codec.compiler import initialiser
+from ibwire.codec.compiler import compile_init
 from ibwire.declare import Header
 
 MODULES = [
@@ -38,7 +38,7 @@ _RESULTS = re.compile(
     r"ibwire\.(\w+Report|Finding|Frame|Stop|Verdict|fabric\.\w+|craft\.(Message|Request|management\.Transfer)"
     r"|fuzzing\.Case|declare\.Header)"
 )
-# What only one part of ibwire hands to another. docs/stability.md names each.
+# What only one part of ibwire hands to another. docs/reference/stability.md names each.
 UNPROMISED = {
     "Header": {"wirelen"},
     "Filter": {"tree"},
@@ -85,7 +85,7 @@ def _class(path, cls, known):
         surface |= {f"{path}.{name}": str(each.value) if isinstance(each, int) else "" for name, each in members}
     elif not issubclass(cls, BaseException) and not _RESULTS.fullmatch(path):
         is_header = issubclass(cls, Header)
-        surface[f"{path}()"] = _signature(initialiser(cls._spec) if is_header else cls, is_method=is_header)
+        surface[f"{path}()"] = _signature(compile_init(cls._spec) if is_header else cls, is_method=is_header)
     return surface | _members(path, cls, known)
 
 

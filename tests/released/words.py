@@ -1,28 +1,21 @@
 """What users type and what their scripts match: commands and flags, field names, finding codes."""
 
-import re
-from pathlib import Path
-
 import click
 
 import ibwire
 import ibwire.sim.headers
 from ibwire import cli
-from ibwire.analysis.transport.wording import KINDS
 from ibwire.codec import registry
 from ibwire.codec.graph import LINKS
-from ibwire.fabric.evidence import SEVERITIES
+from ibwire.findings.catalogue import list_entries
+from ibwire.fuzzing.conversation import CONVERSATION_MUTATORS
 from ibwire.fuzzing.mutators import MUTATORS
-from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS
 from released import HERE
 from released.python_names import is_ours
 
-# A code is the first argument of whatever makes a finding, unless it is in one of the tables.
-_CODE = re.compile(r'(?:Problem|Diagnosis|Finding|finding|example)\(\s*(?:code=)?"(\w+\.\w+)"')
-
 
 def commands():
-    mutators = {f"ibwire fuzz --mutator {name}": "" for name in (*MUTATORS, *SEQUENCE_MUTATORS)}
+    mutators = {f"ibwire fuzz --mutator {name}": "" for name in (*MUTATORS, *CONVERSATION_MUTATORS)}
     return dict(_command("ibwire", cli.command, None)) | mutators
 
 
@@ -56,7 +49,7 @@ def _takes(parameter):
 def fields():
     """Each with its type, the type of its column, and its Wireshark names; and the names of headers and links."""
     foreign = {name for name, spec in registry.SPECS.items() if not is_ours(spec.cls)}
-    entries = {each.name: each for each in registry.entries() if each.group not in foreign}
+    entries = {each.name: each for each in registry.iter_named_values() if each.group not in foreign}
     columns = ibwire.scan(HERE / "capture.pcapng", fields=list(entries)).collect_schema()
     surface = {f"link {name}": "" for name in LINKS}
     for name, spec in registry.SPECS.items():
@@ -68,6 +61,4 @@ def fields():
 
 
 def finding_codes():
-    sources = (path.read_text(encoding="utf-8") for path in Path(ibwire.__file__).parent.rglob("*.py"))
-    written = [code for source in sources for code in _CODE.findall(source)]
-    return dict.fromkeys([*written, *KINDS, *SEVERITIES, *(f"{name}.bad" for name in registry.CRCS)], "")
+    return dict.fromkeys(list_entries(), "")

@@ -12,14 +12,14 @@ from scapy.utils import rdpcap
 import ibwire
 import ibwire.scapy
 from ibwire import headers
-from ibwire.codec.forms import Characters
+from ibwire.codec.forms import WireText
 from ibwire.codec.registry import SPECS
-from ibwire.fuzzing.strategies import CARRIERS, any_headers, rdma_packets
+from ibwire.fuzzing.strategies import ENCAPSULATIONS, any_headers, rdma_packets
 from ibwire.headers.operations import OPERATIONS
 from ibwire.scapy import BTH, from_scapy, to_scapy
-from ibwire.scapy.carriers import TWINS
+from ibwire.scapy.builtin_layers import BUILTIN_LAYERS
 
-from support import PCAPS, opening_of, shared_captures
+from support import PCAPS, shared_captures
 from support.damage import _OTHERS, SEEDS, damaged_frames
 from support.packets import write_only
 from support.wrappers import IP_WRAPPERS, WRAPPERS
@@ -76,7 +76,7 @@ def from_fields(layers):
 def assert_same_fields(layer, header):
     assert type(layer) is layer_class(type(header))
     for name, value in header.as_dict().items():
-        if isinstance(form := header._spec.fields[name].form, Characters):
+        if isinstance(form := header._spec.fields[name].form, WireText):
             value = form.raw(value).rstrip(b"\0" if form.bits else b"")
         assert layer.getfieldval(name) == (list(value) if isinstance(value, tuple) else value), name
 
@@ -84,7 +84,7 @@ def assert_same_fields(layer, header):
 def assert_reads_as(layers, packet, first=0):
     found = list(layers.iterpayloads())
     # Only a walk that starts from a generated carrier keeps to generated carriers.
-    twins = {} if packet.headers[0]._spec in TWINS else TWINS
+    twins = {} if packet.headers[0]._spec in BUILTIN_LAYERS else BUILTIN_LAYERS
     for layer, header in zip(found[first:], packet.headers[first:], strict=False):
         if isinstance(layer, twins.get(header._spec, ())):
             layer.clear_cache()
@@ -102,9 +102,9 @@ def assert_reads_as(layers, packet, first=0):
         assert layers.vcrc_status == packet.vcrc.status
 
 
-@pytest.mark.parametrize("encapsulation", CARRIERS)
+@pytest.mark.parametrize("encapsulation", ENCAPSULATIONS)
 @pytest.mark.usefixtures("installed")
-def test_every_opcode(encapsulation):
+def test_every_opcode_agrees_with_the_codec(encapsulation):
     for opcode in OPERATIONS:
 
         @share(1 / 25)
@@ -147,7 +147,7 @@ _TUNNELS = [_GRE / headers.ERSPAN2() / write_only(), _GRE / headers.ERSPAN1() / 
 
 
 @pytest.mark.parametrize("packet", _OTHERS + _TUNNELS, ids=lambda packet: type(packet.headers[-1]).__name__)
-def test_all_else_that_is_computed(packet):
+def test_other_computed_fields_agree_with_the_codec(packet):
     assert bytes(stacked(packet)) == bytes(packet)
     assert from_fields(to_scapy(packet)) == bytes(packet)
     assert from_scapy(to_scapy(packet)).headers == to_decoded(packet).headers
@@ -159,7 +159,7 @@ def to_decoded(packet):
 
 @pytest.mark.parametrize("name", WRAPPERS | IP_WRAPPERS)
 @pytest.mark.usefixtures("installed")
-def test_wrappers(name):
+def test_every_tunnel_and_tag_agrees_with_the_codec(name):
     link, data = (WRAPPERS | IP_WRAPPERS)[name](bytes(write_only()))
     first = {"ethernet": Ether, "ip": IP, "linux-sll": CookedLinux, "linux-sll2": CookedLinuxV2}[link]
     # scapy.contrib.erspan is loaded here, and takes whatever type III carries for Ethernet.
@@ -208,8 +208,8 @@ def test_ip_over_infiniband_is_scapys_own():
 
 @pytest.mark.parametrize("encapsulation", ["native-grh", "roce-v1", "roce-v2"])
 @pytest.mark.usefixtures("installed")
-def test_cut_at_every_byte(encapsulation):
-    carriers = [cls() for cls in CARRIERS[encapsulation]]
+def test_a_frame_cut_at_any_byte_loses_no_bytes(encapsulation):
+    carriers = [cls() for cls in ENCAPSULATIONS[encapsulation]]
     packet = ibwire.Packet([*carriers, *write_only().headers[-2:]], b"hello")
     data, first = bytes(packet), Ether if packet.ethernet else ibwire.scapy.LRH
     for size in range(14, len(data)):
@@ -226,8 +226,7 @@ CAPTURES += [pytest.param(path, id=f"bundled-{path.stem}") for path in sorted(PC
 
 @pytest.mark.parametrize("path", CAPTURES)
 @pytest.mark.usefixtures("installed")
-def test_real_frames_go_through_unchanged(path, tmp_path):
-    path = opening_of(path, tmp_path, 200)
+def test_real_frames_go_through_unchanged(path):
     read = rdpcap(str(path))
     for layers, frame in zip(read, ibwire.read(path), strict=True):
         if frame.packet.bth:

@@ -64,7 +64,7 @@ def test_headers_declared_after_install_and_mirrors_without_contrib():
             time: int = field(Int16ub, "Time", default=0)
 
         from ibwire.scapy import *
-        h.define_opcode(0xE5, "ACME_PROBE", ibwire.registry.catalogue.SPECS["probe"].cls)
+        h.define_opcode(0xE5, "ACME_PROBE", Probe._spec.cls)
         bind(h.UDP, Probe._spec.cls, dst_port=7777)
         read = Ether(bytes(below / BTH(opcode="ACME_PROBE") / Probe(hops=3, time=4)))
         print(read.sprintf("%BTH.opcode%"), read.hops, read.time_, read.icrc_status)

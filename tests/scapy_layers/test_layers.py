@@ -116,7 +116,7 @@ def test_raw_values_go_where_their_fields_do():
     assert (bytes(packet)[9:], packet.summary()) == (b"psndataicrc", "BTH / Raw")
 
 
-def test_copies():
+def test_copies_build_the_same_bytes():
     packet = Ether(bytes(OUT / WRITE) + b"\xde\xad\xbe\xef")
     names = {cls.__name__: cls for cls in packet.layers()}
     for copy in (packet.copy(), eval(packet.command(), names), pickle.loads(pickle.dumps(packet))):
@@ -135,7 +135,7 @@ def test_contribs_names_mean_the_same_bits():
             assert getattr(ETHER / ours(**values), name) == 1
 
 
-def test_a_name_that_scapy_has_taken():
+def test_a_field_name_that_scapy_uses_gets_an_underscore():
     assert AtomicAckETH(bytes(AtomicAckETH(original_value=9))).original_value == 9
 
 
@@ -191,7 +191,7 @@ def _reply(opcode, psn, syndrome=31):
         (WRITE, WRITE, False),
     ],
 )
-def test_answers(response, asked, expected):
+def test_a_response_is_matched_to_its_request(response, asked, expected):
     for out, back in ((OUT, BACK), (LRH(slid=1, dlid=2), LRH(slid=2, dlid=1))):
         assert bool((back / response).answers(out / asked)) == expected
         assert (back / response).hashret() == (out / asked).hashret()
@@ -235,7 +235,7 @@ def test_tshark_opens_what_was_written(tmp_path):
     assert shown.split() == [str(psn) for psn in [5, *psns] if psn is not None]
 
 
-def test_link_type_247(tmp_path):
+def test_link_type_247_is_written_and_read(tmp_path):
     path = str(tmp_path / "bare.pcap")
     wrpcap(path, LRH() / WRITE, linktype=247)
     assert [frame.data for frame in ibwire.read(path)] == [bytes(LRH() / WRITE)]

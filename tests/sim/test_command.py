@@ -16,14 +16,14 @@ def simulate(*words):
     return ibwire_in_process("simulate", *words)
 
 
-def starvation(measured, report):
+def check_starvation(measured, report):
     (worst, other), (lane, *_) = measured["lanes"], report.links.credits
     assert (lane.port, lane.vl, lane.blocks_over, lane.gaps, other["starved_ns"]) == (0, worst["vl"], 0, 0, 0)
     assert lane.starved_ns == pytest.approx(worst["starved_ns"], rel=0.005)
     return {"credit.starved"}
 
 
-def pauses(measured, report):
+def check_pauses(measured, report):
     (logged, other), (found,) = measured["priorities"], report.links.pauses
     assert (found.priority, found.frames, found.resumes) == (logged["priority"], logged["pauses"], logged["resumes"])
     # Each pause was resumed, which times it on any link that is slow enough.
@@ -32,7 +32,7 @@ def pauses(measured, report):
     return {"pause.time"}
 
 
-def marks(measured, report):
+def check_marks(measured, report):
     logged = [(row["marked_packets"], row["cnps"]) for row in measured["rates"]]
     by_address = sorted(report.connections, key=lambda each: each.ends[0].address)
     assert [(each.ends[0].ecn_marked, each.ends[0].cnps_received) for each in by_address] == logged
@@ -40,7 +40,7 @@ def marks(measured, report):
     return set()
 
 
-def reservations(measured, report):
+def check_reservations(measured, report):
     assert {each.starved_ns for each in report.links.credits} == {0}
     assert measured["reservations"][0]["granted"] > 100
     return set()
@@ -48,9 +48,12 @@ def reservations(measured, report):
 
 @needs_program("tshark")
 @pytest.mark.parametrize(
-    ("scenario", "agree"), [("credits", starvation), ("pfc", pauses), ("ecn", marks), ("reservation", reservations)]
+    ("scenario", "check_agreement"),
+    [("credits", check_starvation), ("pfc", check_pauses), ("ecn", check_marks), ("reservation", check_reservations)],
 )
-def test_with_no_other_argument_the_capture_is_sound_and_shows_what_the_model_logged(scenario, agree, tmp_path):
+def test_with_no_other_argument_the_capture_is_valid_and_shows_what_the_model_logged(
+    scenario, check_agreement, tmp_path
+):
     path = tmp_path / "out.pcapng"
     measured = json.loads(simulate(scenario, "-o", path, "--json").stdout)
     checked = ibwire.check(path)
@@ -63,7 +66,7 @@ def test_with_no_other_argument_the_capture_is_sound_and_shows_what_the_model_lo
     assert bool(checked.lpcrc.good) == (scenario in ("credits", "reservation"))
 
     report = ibwire.analyze(path)
-    assert {each.code for each in report.findings if each.severity != "info"} == agree(measured, report)
+    assert {each.code for each in report.findings if each.severity != "info"} == check_agreement(measured, report)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +116,7 @@ def test_rates_and_distances_take_effect():
         ("reservation --distance 25km", "raise --cells or --cell-cycles"),
         ("pfc --xon 1MB", "--xon is above --xoff"),
         ("pfc --mtu 1500", "'1500' is not one of 256, 512, 1024, 2048, 4096"),
-        ("ecn --priorities 6", "kept for CNPs"),
+        ("ecn --priorities 6", "reserved for CNPs"),
         ("ecn --kmin 1MB", "--kmin is above --kmax"),
         ("reservation --nodes 20", "--nodes must be a square, such as 16 or 25"),
         ("compare --nodes 576 --clusters 8", "4,608 hosts, past the limit of 2,048"),

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pytest
 
 import ibwire
-from ibwire.sim.headers.keepalive import KeepaliveKind
-from ibwire.sim.scenarios.gateway.lacp import COLLECTING, DISTRIBUTING, IN_SYNC
+from ibwire.sim.headers import KeepaliveType
+from ibwire.sim.scenarios.gateway.ethernet import COLLECTING, DISTRIBUTING, IN_SYNC
 from ibwire.values import GID, LinkAddress
 
 from support import ibwire_command, needs_program, run
@@ -23,32 +23,32 @@ BUNDLED = IN_SYNC | COLLECTING | DISTRIBUTING
 QUICK = ("--duration", "2s", "--keepalive-interval", "100ms", "--keepalive-timeout", "300ms")
 
 
-class Simulated(NamedTuple):
+class GatewayRun(NamedTuple):
     path: object
     report: dict
     frames: list
 
-    def having(self, header):
+    def select_frames(self, header):
         return [frame for frame in self.frames if getattr(frame.packet, header)]
 
 
-def simulated(path, *words):
+def run_scenario(path, *words):
     done = ibwire_in_process("simulate", "gateway", "-o", path, "--json", *words)
     assert done.returncode == 0, done.stderr
-    return Simulated(path, json.loads(done.stdout), list(ibwire.read(path)))
+    return GatewayRun(path, json.loads(done.stdout), list(ibwire.read(path)))
 
 
 @pytest.fixture(scope="module")
-def story(tmp_path_factory):
+def default_run(tmp_path_factory):
     """With no options: gw1/ib1 fails at 2 s, and gw2, the master, at 4 s."""
-    return simulated(tmp_path_factory.mktemp("gateway") / "story.pcapng")
+    return run_scenario(tmp_path_factory.mktemp("gateway") / "default.pcapng")
 
 
 @pytest.fixture(scope="module")
 def partitioned(tmp_path_factory):
     keys = ",".join(map(str, range(1, 21)))
     words = ("--hosts", 20, "--p-keys", keys, "--spread", "modulo", "--ping-interval", "500ms", "--fault", "none")
-    return simulated(tmp_path_factory.mktemp("gateway") / "partitioned.pcapng", *QUICK, *words)
+    return run_scenario(tmp_path_factory.mktemp("gateway") / "partitioned.pcapng", *QUICK, *words)
 
 
 def is_leaving(frame):
@@ -74,16 +74,16 @@ def last_byte(ip):
 
 def first_claims(run):
     """The GUIDs that each port's LID first registered."""
-    records = [frame.packet.guid_info_record for frame in run.having("guid_info_record")]
+    records = [frame.packet.guid_info_record for frame in run.select_frames("guid_info_record")]
     return {record.lid: [guid for guid in record.guids if guid] for record in reversed(records)}
 
 
-def test_every_adapter_hears_an_arp_and_only_the_owner_of_its_range_answers(story):
-    claims = first_claims(story)
+def test_every_adapter_hears_an_arp_and_only_the_owner_of_its_range_answers(default_run):
+    claims = first_claims(default_run)
     guids = sorted(guid for each in claims.values() for guid in each)
     assert len(set(guids)) == 64
     by_host = defaultdict(list)
-    for frame in story.having("arp"):
+    for frame in default_run.select_frames("arp"):
         arp = frame.packet.arp
         by_host[arp.sender_ip if arp.operation == 1 else arp.target_ip].append(frame)
     assert len(by_host) == 16
@@ -97,13 +97,15 @@ def test_every_adapter_hears_an_arp_and_only_the_owner_of_its_range_answers(stor
         assert guid in claims[port_lid(reply)]
 
 
-def test_a_host_asks_the_sm_for_a_path_once_and_keeps_that_gid_and_lid(story):
-    for reply in (each for each in story.having("arp") if each.packet.arp.operation == 2):
+def test_a_host_asks_the_sm_for_a_path_once_and_keeps_that_gid_and_lid(default_run):
+    for reply in (each for each in default_run.select_frames("arp") if each.packet.arp.operation == 2):
         host, gid = reply.packet.lrh.dlid, LinkAddress.parse(reply.packet.arp.sender_hardware).gid
         query, answer = (
-            each for each in story.having("path_record") if host in (each.packet.lrh.slid, each.packet.lrh.dlid)
+            each
+            for each in default_run.select_frames("path_record")
+            if host in (each.packet.lrh.slid, each.packet.lrh.dlid)
         )
-        pings = [each for each in story.having("icmp") if each.packet["lrh.slid"] == host]
+        pings = [each for each in default_run.select_frames("icmp") if each.packet["lrh.slid"] == host]
         assert reply.number < query.number < answer.number < pings[0].number
         assert (query.packet.lrh.dlid, query.packet.path_record.dgid) == (1, str(gid))
         assert {each.packet.lrh.dlid for each in pings} == {answer.packet.path_record.dlid}
@@ -112,11 +114,11 @@ def test_a_host_asks_the_sm_for_a_path_once_and_keeps_that_gid_and_lid(story):
             assert port_lid(pings[0]) > 32 > port_lid(pings[-1])
 
 
-def test_ip_is_routed_both_ways_between_the_two_ports_of_an_adapter(story):
+def test_ip_is_routed_both_ways_between_the_two_ports_of_an_adapter(default_run):
     seen = defaultdict(list)
-    for frame in story.having("icmp"):
+    for frame in default_run.select_frames("icmp"):
         seen[frame.packet.payload].append(frame)
-    (partition,) = story.report["partitions"]
+    (partition,) = default_run.report["partitions"]
     assert len(seen) == partition["pings"] - partition["pings_lost"] > 600
     for frames in seen.values():
         way = [(each.packet.link, each.packet.icmp.type, each.packet.ipv4.ttl, is_leaving(each)) for each in frames]
@@ -125,9 +127,9 @@ def test_ip_is_routed_both_ways_between_the_two_ports_of_an_adapter(story):
         assert tap(frames[0]) - tap(frames[1]) == tap(frames[3]) - tap(frames[2]) == 16
 
 
-def test_the_ethernet_ports_are_one_lag_and_carry_ip_only_while_lacp_has_them_in_it(story):
+def test_the_ethernet_ports_are_one_lag_and_carry_ip_only_while_lacp_has_them_in_it(default_run):
     states, systems, used = {}, set(), set()
-    for frame in story.frames:
+    for frame in default_run.frames:
         if lacp := frame.packet.lacp:
             states[frame.interface] = lacp.actor_state
             systems.add((is_leaving(frame), lacp.actor_system, lacp.actor_key))
@@ -140,16 +142,20 @@ def test_the_ethernet_ports_are_one_lag_and_carry_ip_only_while_lacp_has_them_in
     assert not states[2 * ETHERNET_TAPS[0]] & BUNDLED
 
 
-def test_members_send_udp_keepalives_with_their_active_ports_to_the_master(story):
-    sent = [each for each in story.having("keepalive") if is_leaving(each) and SECOND < each.time_ns < 4 * SECOND]
-    said = [
+def test_members_send_udp_keepalives_with_their_active_ports_to_the_master(default_run):
+    sent = [
+        each
+        for each in default_run.select_frames("keepalive")
+        if is_leaving(each) and SECOND < each.time_ns < 4 * SECOND
+    ]
+    reported = [
         (each.packet.ipv4.dst, each.packet.keepalive.active_ports)
         for each in sent
-        if each.packet.udp and each.packet.keepalive.kind == KeepaliveKind.MEMBER
+        if each.packet.udp and each.packet.keepalive.kind == KeepaliveType.MEMBER
     ]
     # One a second, and one at once when the port fails.
-    assert said == [("198.51.100.2", 8), *[("198.51.100.2", 7)] * 3]
-    assert {each.packet.ipv4.src for each in sent if each.packet.keepalive.kind == KeepaliveKind.MASTER} == {
+    assert reported == [("198.51.100.2", 8), *[("198.51.100.2", 7)] * 3]
+    assert {each.packet.ipv4.src for each in sent if each.packet.keepalive.kind == KeepaliveType.MASTER} == {
         "198.51.100.2"
     }
 
@@ -158,11 +164,11 @@ def test_the_keepalive_is_labelled_as_ours():
     assert "ibwire's own format" in ibwire_in_process("fields", "keepalive").stdout
 
 
-@pytest.mark.parametrize(("name", "key"), [("story", crc), ("partitioned", last_byte)])
+@pytest.mark.parametrize(("name", "key"), [("default_run", crc), ("partitioned", last_byte)])
 def test_the_destination_ip_chooses_among_an_adapters_virtual_functions(request, name, key):
     run = request.getfixturevalue(name)
     claims, lids = first_claims(run), {GID(row["gid"]).guid: row["lid"] for row in run.report["virtual_functions"]}
-    replies = [each for each in run.having("icmp") if each.packet.lrh and is_leaving(each)]
+    replies = [each for each in run.select_frames("icmp") if each.packet.lrh and is_leaving(each)]
     for frame in (each for each in replies if each.time_ns < 2 * SECOND):
         own = claims[port_lid(frame)]
         assert frame.packet.lrh.slid == lids[own[key(frame.packet.ipv4.dst) % len(own)]]
@@ -179,34 +185,36 @@ def test_modulo_gives_hosts_in_a_row_a_gid_each(partitioned):
 def test_each_of_20_p_keys_has_a_subnet(partitioned):
     pairs = {
         (each.packet.bth.p_key, (each.packet.ipv4.dst if is_leaving(each) else each.packet.ipv4.src).rpartition(".")[0])
-        for each in partitioned.having("icmp")
+        for each in partitioned.select_frames("icmp")
         if each.packet.lrh
     }
     assert pairs == {(0x8001 + at, f"10.0.{at}") for at in range(20)}
-    groups = {(each.packet.bth.p_key, GID(each.packet.grh.dgid).ipoib_p_key) for each in partitioned.having("grh")}
+    groups = {
+        (each.packet.bth.p_key, GID(each.packet.grh.dgid).ipoib_p_key) for each in partitioned.select_frames("grh")
+    }
     assert groups == {(key, key) for key, _ in pairs}
     assert [row["pings_lost"] for row in partitioned.report["partitions"]] == [0] * 20
 
 
-def test_the_default_p_key_is_0x7fff(story):
-    assert [row["p_key"] for row in story.report["partitions"]] == ["0x7fff"]
-    assert {each.packet.bth.p_key for each in story.having("ipoib")} == {0xFFFF}
+def test_the_default_p_key_is_0x7fff(default_run):
+    assert [row["p_key"] for row in default_run.report["partitions"]] == ["0x7fff"]
+    assert {each.packet.bth.p_key for each in default_run.select_frames("ipoib")} == {0xFFFF}
 
 
-def test_the_outage_is_the_silence_in_the_capture(story):
-    _, failure = story.report["faults"]
-    gids = {each["place"] for each in story.report["events"] if each["detail"].startswith("from gw2")}
-    moved = {row["lid"] for row in story.report["virtual_functions"] if row["gid"] in gids}
-    times = [each.time_ns for each in story.having("icmp") if each.packet["lrh.dlid"] in moved]
+def test_the_outage_is_the_silence_in_the_capture(default_run):
+    _, failure = default_run.report["faults"]
+    gids = {each["place"] for each in default_run.report["events"] if each["detail"].startswith("from gw2")}
+    moved = {row["lid"] for row in default_run.report["virtual_functions"] if row["gid"] in gids}
+    times = [each.time_ns for each in default_run.select_frames("icmp") if each.packet["lrh.dlid"] in moved]
     resumed = min(time for time in times if time > failure["time_ns"])
     assert 0 < resumed - failure["time_ns"] - failure["outage_ns"] < SECOND // 5
-    assert failure["pings_lost"] == story.report["partitions"][0]["pings_lost"] > 0
+    assert failure["pings_lost"] == default_run.report["partitions"][0]["pings_lost"] > 0
 
 
-def test_the_capture_passes_check_with_and_without_the_plugin(story, partitioned):
+def test_the_capture_passes_check_with_and_without_the_plugin(default_run, partitioned):
     for done in (
-        ibwire_command("check", story.path),
-        ibwire_in_process("check", "--plugin", "ibwire.sim.headers", story.path),
+        ibwire_command("check", default_run.path),
+        ibwire_in_process("check", "--plugin", "ibwire.sim.headers", default_run.path),
         ibwire_in_process("check", partitioned.path),
     ):
         assert done.returncode == 0
@@ -214,30 +222,34 @@ def test_the_capture_passes_check_with_and_without_the_plugin(story, partitioned
 
 
 @needs_program("tshark")
-def test_tshark_reads_it_all_and_marks_nothing(story):
-    rows = run("tshark", "-r", story.path, "-T", "fields", "-e", "frame.protocols", "-e", "_ws.malformed").splitlines()
-    assert len(rows) == len(story.frames)
+def test_tshark_reads_it_all_and_marks_nothing(default_run):
+    rows = run(
+        "tshark", "-r", default_run.path, "-T", "fields", "-e", "frame.protocols", "-e", "_ws.malformed"
+    ).splitlines()
+    assert len(rows) == len(default_run.frames)
     assert not [row for row in rows if "malformed" in row.lower()]
     for protocol in ("lacp", "arp", "icmp"):
-        assert sum(f":{protocol}" in row for row in rows) == len(story.having(protocol))
+        assert sum(f":{protocol}" in row for row in rows) == len(default_run.select_frames(protocol))
 
 
-def analysed(run):
+def run_analyze(run):
     report = json.loads(ibwire_in_process("analyze", "--json", run.path).stdout)
     return [each["code"] for each in report["findings"] if each["severity"] != "info"], report["gateways"]
 
 
-def test_analyze_finds_each_move_that_the_model_logged(story):
-    alarms, found = analysed(story)
+def test_analyze_finds_each_move_that_the_model_logged(default_run):
+    alarms, found = run_analyze(default_run)
     assert alarms == ["gateway.failover"]
-    names = {f"LID {row['lid']}": row["port"] for row in story.report["ports"]}
+    names = {f"LID {row['lid']}": row["port"] for row in default_run.report["ports"]}
     moves = {
         (each["gid"], f"from {names[each['before']]} to {names[each['after']]}"): each["time_ns"]
         for each in found["moves"]
         if each["sign"] == "guid_info"
     }
     logged = {
-        (each["place"], each["detail"]): each["time_ns"] for each in story.report["events"] if each["kind"] == "moved"
+        (each["place"], each["detail"]): each["time_ns"]
+        for each in default_run.report["events"]
+        if each["kind"] == "moved"
     }
     assert len(logged) == 36
     assert moves == pytest.approx(logged, abs=1000)
@@ -246,19 +258,19 @@ def test_analyze_finds_each_move_that_the_model_logged(story):
 
 def test_analyze_raises_no_alarm_without_a_fault(partitioned):
     """Though the owner's tap shows each ARP reply before other taps show the request."""
-    alarms, found = analysed(partitioned)
+    alarms, found = run_analyze(partitioned)
     assert (alarms, found["moves"], found["unanswered"]) == ([], [], [])
     assert len(found["gateways"]) == 20
 
 
 def test_an_appliance_that_restarts_asks_for_hosts_in_its_own_name(tmp_path):
-    run = simulated(
+    run = run_scenario(
         tmp_path / "out.pcapng", *QUICK, "--hosts", 4, "--fault", "600ms:fail:gw1", "--fault", "1s:restore:gw1"
     )
-    late = [each.packet.arp for each in run.having("arp") if each.time_ns > SECOND]
+    late = [each.packet.arp for each in run.select_frames("arp") if each.time_ns > SECOND]
     assert {arp.sender_ip if arp.operation == 1 else arp.target_ip for arp in late} == {"10.0.0.241"}
     assert run.report["faults"][1]["pings_lost"] == 0
-    assert analysed(run)[0] == ["gateway.failover"]
+    assert run_analyze(run)[0] == ["gateway.failover"]
 
 
 def test_the_same_seed_gives_the_same_bytes(tmp_path):
@@ -274,9 +286,9 @@ def test_the_same_seed_gives_the_same_bytes(tmp_path):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("--p-keys " + ",".join(map(str, range(1, 22))), "there are 21 values, and there may be 20"),
+        ("--p-keys " + ",".join(map(str, range(1, 22))), "there are 21 values, and the limit is 20"),
         ("--p-keys 0x7fff,0xffff", "--p-keys has partition 0x7fff twice"),
-        ("--p-keys 0x8000", "no partition"),
+        ("--p-keys 0x8000", "not a valid partition"),
         ("--priorities 256", "not between 0 and 255"),
         ("--priorities 1,2,3", "--priorities has 3 values, and --appliances is 2"),
         ("--keepalive-interval 2s", "--keepalive-timeout is less than twice --keepalive-interval"),
@@ -287,10 +299,10 @@ def test_the_same_seed_gives_the_same_bytes(tmp_path):
         ("--fault soon:fail:gw1", "'soon' is not a time"),
         ("--fault 1s:priority:gw1=300", "not between 0 and 255"),
         ("--fault 10s:fail:gw1", "past the end of --duration"),
-        ("--fault none --fault 1s:fail:gw1", "goes with no other"),
+        ("--fault none --fault 1s:fail:gw1", "cannot be combined with another"),
     ],
 )
-def test_what_is_refused(words, message):
+def test_invalid_options_are_refused_with_the_cause(words, message):
     done = ibwire_in_process("simulate", "gateway", *words.split())
     assert done.returncode == 2
     assert message in " ".join(done.stderr.split())

@@ -33,18 +33,6 @@ def shared_captures():
     return [pytest.param(path, id=path.stem) for path in paths] or [pytest.param(None, marks=needs_shared)]
 
 
-def opening_of(path, folder, frames=400):
-    """For a slow test of what other tests read whole: the start of a long capture, unless the run is thorough."""
-    if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" or not shutil.which("editcap") or not _has_more(path, frames):
-        return path
-    run("editcap", "-r", "-F", "nsecpcap", path, part := folder / f"{path.stem}.start", f"1-{frames}")
-    return part
-
-
-def _has_more(path, frames):
-    return next(islice(read_records(path), frames, None), None) is not None
-
-
 def run(*command, **options):
     """The standard output of a program that must succeed."""
     done = subprocess.run([os.fspath(word) for word in command], capture_output=True, text=True, **options)

@@ -1,4 +1,4 @@
-"""A reliable connection played through a network that misbehaves, past a tap that does too. It knows the truth."""
+"""A model of an RC connection over a faulty network and past a faulty tap, which records what really happened."""
 
 import heapq
 from collections import Counter
@@ -15,7 +15,7 @@ SPACING_NS = 2_000
 
 @dataclass(frozen=True)
 class Conditions:
-    """Chances for each packet. The tap is `place` of the way from the requester to the responder."""
+    """Each fault's chance, per packet. The tap is `place` of the way from the requester to the responder."""
 
     drop: float = 0
     duplicate: float = 0
@@ -64,21 +64,21 @@ class Conversation:
         self.expected, self.has_naked, self.held, self.answers_at = 0, False, set(), 0
 
     def play(self):
-        self.pump()
+        self.send_next()
         while self.queue:
             self.now, _, action, arguments = heapq.heappop(self.queue)
             action(*arguments)
         self.played.capture.sort(key=lambda each: each[0])
         return self.played
 
-    def at(self, time, action, *arguments):
+    def schedule(self, time, action, *arguments):
         heapq.heappush(self.queue, (time, next(self.order), action, arguments))
 
     def happens(self, chance):
         return self.random.random() < chance
 
-    def carry(self, time, packet, kind, arrive, *arguments):
-        """Each fault strikes before the tap or after it."""
+    def transmit(self, time, packet, kind, arrive, *arguments):
+        """Send a packet across the network. Each fault may strike before the tap or after it."""
         given, events, is_request = self.conditions, self.played.events, kind in ("request", "resend")
         if packet.ipv4:
             packet = packet.replace({"ipv4.id": next(self.ids[is_request])})
@@ -96,10 +96,10 @@ class Conversation:
             to_tap += late * self.happens(share)
         sightings = [time + to_tap]
         if not is_dropped:
-            self.at(time + given.delay_ns + late, arrive, *arguments)
+            self.schedule(time + given.delay_ns + late, arrive, *arguments)
             if self.happens(given.duplicate):
                 events["duplicate"] += 1
-                self.at(time + given.delay_ns + late + 300, arrive, *arguments)
+                self.schedule(time + given.delay_ns + late + 300, arrive, *arguments)
                 sightings += [sightings[0] + 300] * self.happens(share)
         if self.happens(given.tap_drop):
             events["tap drop"] += 1
@@ -111,30 +111,32 @@ class Conversation:
 
     # The requester
 
-    def pump(self):
+    def send_next(self):
         if self.free_at > self.now:
             return
         if self.next < min(len(self.slots), self.acknowledged + self.conditions.window):
             at, (request, place, responses) = self.next, self.slots[self.next]
             self.next += len(responses) - place if responses else 1
             packet = request.resend(at=place)[0]
-            self.carry(self.now, packet, "resend" if at < self.highest else "request", self.receive, at, self.next)
+            self.transmit(
+                self.now, packet, "resend" if at < self.highest else "request", self.receive_request, at, self.next
+            )
             self.highest, self.free_at = max(self.highest, self.next), self.now + SPACING_NS
-            self.at(self.free_at, self.pump)
+            self.schedule(self.free_at, self.send_next)
             self.restart_timer()
 
     def restart_timer(self):
         self.timer += 1
-        self.at(self.now + TIMEOUT_NS, self.expire, self.timer)
+        self.schedule(self.now + TIMEOUT_NS, self.expire, self.timer)
 
     def expire(self, timer):
         if timer == self.timer and self.acknowledged < len(self.slots):
             self.played.events["timeout"] += 1
             self.next = self.acknowledged
-            self.pump()
+            self.send_next()
 
-    def hear(self, kind, at):
-        """No response stands in for a READ's own."""
+    def receive_response(self, kind, at):
+        """Process a response at the requester. A later ACK does not complete a READ whose own response is missing."""
         self.covered = max(self.covered, at + (kind != "NAK"))
         self.advance()
         if kind == "data" and (at == self.acknowledged or self.conditions.is_tolerant):
@@ -143,7 +145,7 @@ class Conversation:
         self.next = (
             self.acknowledged if kind == "NAK" and at >= self.acknowledged else max(self.next, self.acknowledged)
         )
-        self.pump()
+        self.send_next()
 
     def advance(self):
         while self.acknowledged < self.covered and (
@@ -153,7 +155,7 @@ class Conversation:
 
     # The responder
 
-    def receive(self, at, stop):
+    def receive_request(self, at, stop):
         if at > self.expected and self.conditions.is_tolerant:
             self.held.add((at, stop))
         elif at > self.expected and not self.has_naked:
@@ -170,8 +172,8 @@ class Conversation:
                 self.answer(request.ack(), "ACK", at)
             for waiting in [each for each in self.held if each[0] == self.expected]:
                 self.held.discard(waiting)
-                self.receive(*waiting)
+                self.receive_request(*waiting)
 
     def answer(self, packet, kind, at):
         self.answers_at = max(self.now, self.answers_at + SPACING_NS // 2)
-        self.carry(self.answers_at, packet, kind, self.hear, kind, at)
+        self.transmit(self.answers_at, packet, kind, self.receive_response, kind, at)

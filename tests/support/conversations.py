@@ -1,10 +1,12 @@
 """Small conversations as a sniffer would record them, and ways to ask a report about them."""
 
 import io
+from dataclasses import replace
 
 import ibwire
 from ibwire.capture import Record, write_records
 from ibwire.craft import Connection, End, management
+from ibwire.findings.catalogue import Formatter
 from ibwire.headers import UDP, CMIPv4, CMReadyToUse, CMReply, CMRequest, Ethernet, IPv4
 
 US, MS, SECOND = 10**3, 10**6, 10**9
@@ -16,14 +18,14 @@ MEMORY = {"va": 0x1000, "r_key": 7}
 
 
 class Tape:
-    """A capture in the making. As from a real adapter, each IPv4 packet has another id, so a resend is no copy."""
+    """Builds a capture. As from a real adapter, each IPv4 packet has another id, so a resend is no copy."""
 
     def __init__(self, *packets):
         self.records, self.now = [], EPOCH
         self.add(*packets)
 
     def add(self, *packets, after=US, gap=US, snap=None, wrap=None):
-        """The first comes `after` the frame before, and the others `gap` apart. Gives their frame numbers."""
+        """Add packets, the first `after` ns after the last frame and the rest `gap` apart. Return their numbers."""
         numbers = []
         for at, packet in enumerate(packets):
             if packet.ipv4:
@@ -38,7 +40,7 @@ class Tape:
         return len(self.records)
 
     def writes(self, connection, count=1, size=64):
-        """WRITEs that go well."""
+        """Add WRITEs that are acknowledged at once."""
         for _ in range(count):
             request = write(connection, size)
             self.add(*request, after=10 * US)
@@ -65,13 +67,18 @@ class Tape:
 
 
 def pair(number=0, *, a=A, b=B, psn=None, **options):
-    """Each `number` has its own QPNs, from 0x100 and 0x200, and its own PSNs, from 1000 and 500,000."""
+    """Return a connection. Each `number` has its own QPNs, from 0x100 and 0x200, and PSNs, from 1000 and 500,000."""
     psn = 1000 + 10_000 * number if psn is None else psn
     return Connection(End(a, 0x100 + number, psn=psn), End(b, 0x200 + number, psn=500_000 + 10_000 * number), **options)
 
 
 def write(connection, size=64, **options):
     return connection.write(bytes(size), **MEMORY, **options)
+
+
+def changed(packets, name, value):
+    """Return the packets with one field set to this value."""
+    return [packet.replace({name: value}) for packet in packets]
 
 
 def cm(attribute, src=A, dst=B):
@@ -87,13 +94,18 @@ def cm_request(comm_id=1, *, qpn=0x100, expects=500_000, port=7471):
 
 
 def handshake(comm_id=1, *, number=0, psn=1000):
-    """What sets up `pair(number, psn=psn)`. Each end announces the PSN that it expects to receive."""
+    """Return the REQ, REP and RTU that set up `pair(number, psn=psn)`. Each end announces the PSN that it expects."""
     reply = CMReply(local_comm_id=comm_id + 100, remote_comm_id=comm_id, local_qpn=0x200 + number, starting_psn=psn)
     return [
         cm_request(comm_id, qpn=0x100 + number, expects=500_000 + 10_000 * number),
         cm(reply, B, A),
         cm(CMReadyToUse(local_comm_id=comm_id, remote_comm_id=comm_id + 100)),
     ]
+
+
+def add_findings(tables, detections):
+    """Return what a link or gateway analyzer finished with, as `analyze` reports it."""
+    return replace(tables, findings=tuple(map(Formatter().make_diagnosis, detections)))
 
 
 def codes(report):
@@ -105,7 +117,7 @@ def verdicts(report):
 
 
 def alarms(report):
-    """The findings above info, with their words, so that a failure shows them."""
+    """Return the errors and warnings by code, with their messages, so that a failure shows them."""
     return {each.code: each.message for each in report.findings if each.severity != "info"}
 
 
@@ -116,16 +128,18 @@ def finding(report, code):
 
 
 def says(found, *phrases):
+    """Assert that a finding's message has each of these phrases."""
     for phrase in phrases:
         assert phrase in found.message, found.message
 
 
 def without_cm(report):
-    """The CM's own datagrams, between the QPs numbered 1, are a flow too."""
+    """Return the connections but for the CM's own datagrams, which go between the QPs numbered 1."""
     return [each for each in report.connections if each.ends[1].qpn != 1]
 
 
 def only(report):
+    """Return the report's one connection."""
     found = without_cm(report)
     assert len(found) == 1, list(map(ends, found))
     return found[0]

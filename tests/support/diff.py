@@ -5,7 +5,7 @@ import io
 import ibwire
 from ibwire.analysis.diff.capture import IndexedCapture
 from ibwire.analysis.diff.comparison import Comparison
-from ibwire.analysis.diff.ignoring import parse_ignored
+from ibwire.analysis.diff.fields import parse_ignored
 
 
 def capture(packets):

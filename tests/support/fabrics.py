@@ -1,4 +1,4 @@
-"""The recorded fabrics, and readers of what infiniband-diags printed about them that owe nothing to ibwire's."""
+"""The recorded fabrics, and readers of what infiniband-diags printed about them that are independent of ibwire's."""
 
 import io
 import re
@@ -35,8 +35,8 @@ both_fabrics = pytest.mark.parametrize(
 )
 
 
-def listed(text):
-    """The nodes as {GUID: (type, name, LIDs)}, and the links as {{(GUID, port), (GUID, port)}: rate}."""
+def parse_ibnetdiscover(text):
+    """Return the nodes as {GUID: (type, name, LIDs)}, and the links as {{(GUID, port), (GUID, port)}: rate}."""
     nodes, links = {}, {}
     for paragraph in text.split("\n\n")[1:]:
         head, *ports = [line for line in paragraph.splitlines() if "=" not in line]
@@ -50,30 +50,30 @@ def listed(text):
     return nodes, links
 
 
-def drawn(fabric):
-    """The same, of a `Fabric`."""
+def describe_graph(fabric):
+    """Return the nodes and links of a `Fabric`, in the form that `parse_ibnetdiscover` gives."""
     nodes = {node.guid: (node.type, node.name, list(node.lids)) for node in fabric.subvertices}
     return nodes, {frozenset((p.node.guid, p.number) for p in link.ports): str(link.rate) for link in fabric.links}
 
 
-def routed(text):
-    """ibroute's output as {switch's GUID: {LID: port}}."""
-    tables = {}
+def parse_ibroute(text):
+    """Return ibroute's output as {switch's GUID: {LID: port}}."""
+    describe_tables = {}
     for words in map(str.split, text.splitlines()):
         if words[0] == "Unicast":
-            table = tables[int(words[words.index("guid") + 1], 16)] = {}
+            table = describe_tables[int(words[words.index("guid") + 1], 16)] = {}
         elif words[0].startswith("0x"):
             table[int(words[0], 16)] = int(words[1])
-    return tables
+    return describe_tables
 
 
-def tables(fabric):
+def describe_tables(fabric):
     found = {node.guid: node.forwarding_table for node in fabric.subvertices}
     return {guid: {lid: out for lid, out in table.items() if out is not None} for guid, table in found.items() if table}
 
 
 @cache
-def recorded(*paths):
+def load_fabric(*paths):
     """Read once for all tests, which must not change it."""
     return ibwire.topology(*paths)
 
@@ -94,15 +94,15 @@ def fabric_of(*captures):
     return ibwire.topology(*map(capture_of, captures))
 
 
-def said(fabric, code):
+def list_messages(fabric, code):
     return [finding.message for finding in fabric.findings if finding.code == code]
 
 
-def complaints(fabric):
+def list_fault_codes(fabric):
     return {finding.code for finding in fabric.findings if finding.severity != "info"}
 
 
-def renamed(packet, names):
+def rename_node(packet, names):
     name = packet["node_description.description"]
     return packet.replace({"node_description.description": names[name]}) if name in names else packet
 

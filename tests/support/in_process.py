@@ -1,4 +1,4 @@
-"""The command without a process of its own, whose start would be most of a test's time."""
+"""Run the `ibwire` command inside the test process, since starting another would be most of a test's time."""
 
 import sys
 from subprocess import CompletedProcess
@@ -10,7 +10,7 @@ from ibwire import cli
 
 
 def ibwire_in_process(*words, input=None, env=None):
-    """The result is like `ibwire_command`'s."""
+    """Run the command, and return a CompletedProcess as `ibwire_command` does."""
     argv = ["ibwire", *map(str, words)]
     with patch.object(sys, "argv", argv), CliRunner().isolation(input, env) as (out, err, _):
         status = cli._run()
@@ -19,7 +19,7 @@ def ibwire_in_process(*words, input=None, env=None):
 
 
 def output_of(*words):
-    """The standard output of a command that must succeed."""
+    """Return the standard output of a command that must succeed."""
     done = ibwire_in_process(*words)
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -1,9 +1,9 @@
-"""Ways to make and compare packets that several tests share."""
+"""Packet builders that several tests share."""
 
 from random import Random
 
 from ibwire import Packet, decode
-from ibwire.codec.forms import Characters, Unsigned
+from ibwire.codec.forms import Unsigned, WireText
 from ibwire.craft import management
 from ibwire.headers import (
     BTH,
@@ -21,8 +21,8 @@ from ibwire.headers import (
     Notice,
     Opcode,
 )
-from ibwire.headers.management.attributes import CLASSES
-from ibwire.headers.management.notices import DETAILS
+from ibwire.headers.management.attributes import MAD_CLASSES
+from ibwire.headers.management.notices import TRAP_DETAILS
 
 
 def roce(opcode=Opcode.RC_SEND_ONLY, **bth):
@@ -38,7 +38,7 @@ def received(packet):
 
 
 def rebuilt(packet):
-    """A packet made from nothing but the public values of a decoded one."""
+    """Return a packet rebuilt from only the public values of a decoded one."""
     headers = [type(header)(**header.as_dict()) for header in packet.headers]
     verdicts = {name: getattr(packet, name) for name in ("icrc", "vcrc", "lpcrc")}
     crcs = {name: b"" if found.value is None else found.value for name, found in verdicts.items() if found}
@@ -46,31 +46,31 @@ def rebuilt(packet):
 
 
 def flipped(data, bit):
-    """Bit 0 is the most significant of the first byte."""
+    """Return the bytes with one bit flipped. Bit 0 is the most significant bit of the first byte."""
     changed = bytearray(data)
     changed[bit // 8] ^= 0x80 >> bit % 8
     return bytes(changed)
 
 
 def distinct(cls, **fixed):
-    """A header with a different value in each field, so that no two can be swapped unseen."""
+    """Return a header with a different value in each field, so that swapped fields are noticed."""
     values = {}
-    for member in cls._spec.fixed:
-        if member.default is not None and not member.attribute.startswith(("version", "reserved")):
-            bits = Random(member.name).getrandbits(member.form.bits)
-            if isinstance(member.form, Characters):
-                values[member.attribute] = member.name
+    for field in cls._spec.fixed:
+        if field.default is not None and not field.attribute.startswith(("version", "reserved")):
+            bits = Random(field.name).getrandbits(field.form.bits)
+            if isinstance(field.form, WireText):
+                values[field.attribute] = field.name
             else:
-                is_number = isinstance(member.form, Unsigned)
-                values[member.attribute] = bits if is_number else member.value(bits.to_bytes(member.form.bits // 8))
+                is_number = isinstance(field.form, Unsigned)
+                values[field.attribute] = bits if is_number else field.value(bits.to_bytes(field.form.bits // 8))
     return cls(**values | fixed)
 
 
 def management_of_every_kind():
-    """An answer about each attribute of each class, with distinct values in its fields."""
+    """Yield a MAD for each attribute of each class, with distinct values in its fields."""
     bodies = {
         Notice: [
-            distinct(Notice, is_generic=1, trap_number=traps[0]) / distinct(cls) for cls, traps in DETAILS.items()
+            distinct(Notice, is_generic=1, trap_number=traps[0]) / distinct(cls) for cls, traps in TRAP_DETAILS.items()
         ],
         CMRequest: [
             distinct(CMRequest, service_id=0x0106_1C06) / distinct(cls, ip_version=version)
@@ -80,7 +80,7 @@ def management_of_every_kind():
             distinct(MultiPathRecord, sgid_count=1, dgid_count=1) / distinct(MultiPathGID) / MultiPathGID()
         ],
     }
-    for number, each in CLASSES.items():
+    for number, each in MAD_CLASSES.items():
         for cls in each.attributes.values():
             for body in bodies.get(cls) or [distinct(cls)]:
                 method = None if number == ManagementClass.CM else Method.GET_RESP

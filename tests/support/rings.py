@@ -1,4 +1,4 @@
-"""A capture cut into files, and reports made comparable with those of the whole."""
+"""Splits a capture into files, and makes the report of those files comparable with that of the whole."""
 
 import io
 import json
@@ -6,14 +6,17 @@ import re
 from itertools import pairwise
 
 import ibwire
+from ibwire.analysis.analyze import Analyzer
 from ibwire.capture import read_records, write_records
-from ibwire.cli.render.analysis_json import analysis_json
+from ibwire.capture.file_sets import FileSet, find_input_files, find_tap_files
+from ibwire.cli.render.analysis import format_analysis_json
+from ibwire.table.cluster import Cluster
 
 from support import PCAPS
 
 
 def mixture():
-    """Loss, a handshake, RNR NAKs, pauses, bad CRCs and a mirror that rewrites, in records of one link type."""
+    """Return records of one link type with loss, a handshake, RNR NAKs, pauses, bad CRCs and a mirror that rewrites."""
     names = ["rxe-loss.pcap.gz", "rxe-rping-ipv4.pcap", "rxe-rnr-nak.pcap", "pauses.pcap", "rxe-injected-faults.pcap"]
     records, end = [], 1_700_000_000 * 10**9
     for name in [*names, "mirror.pcap"]:
@@ -24,7 +27,7 @@ def mixture():
 
 
 def split(records, folder, cuts, suffixes=(".pcap", ".pcapng", ".pcap.gz")):
-    """The names are those of a ring that has wrapped, so they are not in the order of time."""
+    """Write the records into files, cut at these indexes. As in a wrapped ring, the names are not in time order."""
     folder.mkdir(exist_ok=True)
     edges = list(pairwise([0, *sorted(cuts), len(records)]))
     paths = [folder / f"ring{(at + 2) % len(edges)}{suffixes[at % len(suffixes)]}" for at in range(len(edges))]
@@ -39,11 +42,11 @@ def as_file(records):
 
 
 def as_json(report):
-    return json.loads("".join(analysis_json(report)))
+    return json.loads("".join(format_analysis_json(report)))
 
 
 def as_if_whole(report):
-    """A JSON report with each frame numbered through the files, and the files' names gone."""
+    """Return a JSON report with each frame numbered through the files, and the files' names gone."""
     before, count = {}, 0
     for file in report["files"]:
         before[file["name"]], count = count, count + file["frames"]
@@ -67,5 +70,15 @@ def as_if_whole(report):
     return renumbered({key: value for key, value in report.items() if key != "files"})
 
 
-def analysed(source, **options):
-    return as_if_whole(as_json(ibwire.analyze(source, **options)))
+def analyze_within(limits, source=None, *, taps=None, scheduler=None):
+    """Return what `ibwire.analyze` does, with these `Limits` in place of the usual ones."""
+    files = FileSet(find_tap_files(taps) if taps else find_input_files(source))
+    with Analyzer(files, cluster=Cluster(None, scheduler), limits=limits) as analyzer:
+        analyzer.read()
+        return analyzer.report()
+
+
+def analysed(source, limits=None, **options):
+    """Return the JSON report of a source, as if its files were one."""
+    report = analyze_within(limits, source, **options) if limits else ibwire.analyze(source, **options)
+    return as_if_whole(as_json(report))

@@ -4,78 +4,77 @@ import io
 from typing import NamedTuple
 
 import ibwire
-from ibwire.sim.engine.parcels import Parcel
-from ibwire.sim.engine.ports import Node, connect
-from ibwire.sim.engine.simulation import Simulation
-from ibwire.sim.running import run
+from ibwire.sim.network import Node, SimPacket, connect
+from ibwire.sim.runner import run
+from ibwire.sim.simulation import Simulation
 
 
-class Captured(NamedTuple):
+class CapturedRun(NamedTuple):
     model: object
     data: bytes
 
-    def frames(self, filter=""):
+    def read_frames(self, filter=""):
         return list(ibwire.read(io.BytesIO(self.data), filter=filter))
 
-    def analysis(self, **options):
+    def analyze(self, **options):
         return ibwire.analyze(io.BytesIO(self.data), **options)
 
 
-def simulated(scenario, **settings):
+def run_scenario(scenario, **settings):
     model = scenario.Model(scenario.Settings(**settings))
     run(model)
     return model
 
 
-def captured(scenario, **settings):
+def capture_scenario(scenario, **settings):
     model, file = scenario.Model(scenario.Settings(**settings)), io.BytesIO()
     run(model, file, format="pcapng")
-    return Captured(model, file.getvalue())
+    return CapturedRun(model, file.getvalue())
 
 
-def rows(model, key):
-    (table,) = (table for table in model.outcome().tables if table.key == key)
+def get_rows(model, key):
+    (table,) = (table for table in model.build_outcome().tables if table.key == key)
     return table.rows
 
 
-def events(model, kind):
+def get_events(model, kind):
     return [event for event in model.simulation.events if event.kind == kind]
 
 
-class Blank(Parcel):
+class BlankPacket(SimPacket):
     def __init__(self, size, lane=0):
         self.size, self.lane = size, lane
 
-    def packet(self):
+    def build(self):
         raise AssertionError("a bare link has no tap")
 
 
-class Holder(Node):
-    """Keeps what arrives in its buffer, until it is told to let go."""
+class BufferingNode(Node):
+    """Keeps arriving packets in its buffer until the test releases them."""
 
     def __init__(self, simulation, name):
         super().__init__(simulation, name)
         self.held, self.arrivals = [], []
 
-    def receive(self, parcel, port):
-        self.held.append(parcel)
+    def receive(self, packet, port):
+        self.held.append(packet)
         self.arrivals.append(self.simulation.now)
 
-    def let_go(self, count=None):
-        going, self.held = self.held[:count], self.held[count:] if count is not None else []
-        for parcel in going:
-            parcel.release()
+    def release_packets(self, count=None):
+        released, self.held = self.held[:count], self.held[count:] if count is not None else []
+        for packet in released:
+            packet.release()
 
 
 class Link:
-    def __init__(self, cable, control):
+    def __init__(self, cable, create_flow_control):
         self.simulation = Simulation(seed=1)
-        self.near, self.far = Holder(self.simulation, "near"), Holder(self.simulation, "far")
-        self.out, self.back = connect(self.near, self.far, cable, control)
+        self.near, self.far = BufferingNode(self.simulation, "near"), BufferingNode(self.simulation, "far")
+        self.out, self.back = connect(self.near, self.far, cable, create_flow_control)
 
     def send(self, count, size, lane=0):
         for _ in range(count):
-            self.out.send(Blank(size, lane))
+            self.out.send(BlankPacket(size, lane))
 
     def wait(self, time):
         self.simulation.run(self.simulation.now + time)

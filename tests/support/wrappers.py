@@ -1,4 +1,4 @@
-"""Every wrapper, as scapy or plain bytes build it: from a frame to a frame of some link."""
+"""Functions that wrap an Ethernet frame in each tunnel, tag and trailer, without ibwire. Each returns (link, bytes)."""
 
 import struct
 

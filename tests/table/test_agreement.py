@@ -16,29 +16,29 @@ from ibwire.analysis.check.checker import Checker
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
-from ibwire.capture.files import Reading, reading_of
-from ibwire.capture.metadata import Metadata
+from ibwire.capture.files import FrameReader, open_frame_reader
+from ibwire.capture.record import Metadata
 from ibwire.cli.render.field_lines import FieldLayout
-from ibwire.cli.render.field_table import field_lines
+from ibwire.cli.render.field_table import format_field_lines
 from ibwire.cli.render.style import Style
-from ibwire.cli.render.summary import summary_line
-from ibwire.cli.render.summary_table import summary_lines
+from ibwire.cli.render.summary import format_summary_line
+from ibwire.cli.render.summary_table import format_summary_lines
 from ibwire.codec import registry
 from ibwire.filters import Filter
 from ibwire.fuzzing.strategies import rdma_packets
-from ibwire.headers.rules import problems
-from ibwire.table.columns import kinds
-from ibwire.table.pipeline import tables
-from ibwire.table.selection import selected
-from ibwire.table.series import data_frame, entry_of, is_listed, schema_of
+from ibwire.headers.rules import validate
+from ibwire.table.columns import factorize
+from ibwire.table.dataframes import build_schema, is_list_column, lookup_field, to_data_frame
+from ibwire.table.pipeline import read_tables
+from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table
 
-from support import PCAPS, filter_table, opening_of, shared_captures
+from support import PCAPS, filter_table, shared_captures
 from support.damage import damaged_frames
 from support.packets import write_only
 
-NAMES = [entry.name for entry in registry.entries()]
-SCHEMA = schema_of(NAMES)
+NAMES = [entry.name for entry in registry.iter_named_values()]
+SCHEMA = build_schema(NAMES)
 FILTERS = [*filter_table.FILTERS, *filter_table.OWN_FILTERS]
 parsed = cache(Filter)
 
@@ -82,12 +82,12 @@ def captures(draw):
         time_ns, lost, interface, comment = draw(ABOUT)
         records.append(Record(number, time_ns, data, len(data) + lost, link, interface, comment))
     reader, ports = Records(records, draw(st.sampled_from([1000, 5]))), draw(st.sampled_from([(), (4792,)]))
-    return list(Reading(reader, ports).frames()), list(tables(Reading(reader, ports)))
+    return list(FrameReader(reader, ports).frames()), list(read_tables(FrameReader(reader, ports)))
 
 
 def both_ways(path):
-    with reading_of(path) as reading:
-        return list(ibwire.read(path)), list(tables(reading))
+    with open_frame_reader(path) as reading:
+        return list(ibwire.read(path)), list(read_tables(reading))
 
 
 def frozen(value):
@@ -97,12 +97,12 @@ def frozen(value):
 def names_in(frames, *, aliases=False):
     """Those that some frame may have a value for."""
     absent = set(registry.SPECS) - {header._spec.name for frame in frames for header in frame.packet.headers}
-    entries = [entry for entry in registry.entries() if entry.group not in absent]
+    entries = [entry for entry in registry.iter_named_values() if entry.group not in absent]
     return [name for entry in entries for name in (entry.name, *(entry.aliases if aliases else ()))]
 
 
 def assert_same_columns(frames, some_tables):
-    parts = [data_frame(table, SCHEMA) for table in some_tables]
+    parts = [to_data_frame(table, SCHEMA) for table in some_tables]
     assert all(part.schema == SCHEMA for part in parts)
     filled = {
         name for part in parts for name, nulls in zip(NAMES, part.null_count().row(0), strict=True) if nulls < len(part)
@@ -112,7 +112,7 @@ def assert_same_columns(frames, some_tables):
         for header in frame.packet.headers:
             rows_with[header._spec.name].add(row)
     for name in filled | set(names_in(frames)):
-        group, has_many, theirs = entry_of(name).group, is_listed(name), [None] * len(frames)
+        group, has_many, theirs = lookup_field(name).group, is_list_column(name), [None] * len(frames)
         # A frame without the header must have no value, and asking each of them would be most of the time.
         for row in rows_with[group] if group in registry.SPECS else range(len(frames)):
             theirs[row] = tuple(frames[row].all(name)) or None if has_many else frames[row][name]
@@ -120,8 +120,8 @@ def assert_same_columns(frames, some_tables):
 
 
 def assert_same_lines(frames, some_tables, style):
-    ours = "".join(summary_lines(table, style) for table in some_tables)
-    assert ours.splitlines() == [summary_line(frame, style) for frame in frames]
+    ours = "".join(format_summary_lines(table, style) for table in some_tables)
+    assert ours.splitlines() == [format_summary_line(frame, style) for frame in frames]
 
 
 def assert_same_report(frames, some_tables, **limits):
@@ -139,24 +139,24 @@ def assert_same_report(frames, some_tables, **limits):
     for crc in ("icrc", "vcrc", "lpcrc"):
         statuses = Counter(verdict.status for each in frames if (verdict := getattr(each.packet, crc)))
         assert +Counter(vars(getattr(many, crc))) == statuses
-    expected = Counter(problem.code for each in frames for problem in problems(each.packet))
+    expected = Counter(problem.code for each in frames for problem in validate(each.packet))
     assert {code: sum(each.count for each in many.findings if each.code == code) for code in expected} == expected
 
 
 def assert_same_selection(frames, some_tables, wanted):
-    ours = [frame.number for table in some_tables for frame in selected(table, wanted).frames()]
+    ours = [frame.number for table in some_tables for frame in apply_filter(table, wanted).frames()]
     assert ours == [frame.number for frame in frames if wanted.matches(frame)], wanted.text
 
 
 @settings(max_examples=2 * settings.default.max_examples)
 @given(captures())
-def test_every_field(capture):
+def test_every_column_equals_the_decoded_field(capture):
     assert_same_columns(*capture)
 
 
 @settings(max_examples=4 * settings.default.max_examples)
-@given(captures(), st.sampled_from([Style(), Style(colour=True, link_rate=10**11)]))
-def test_summaries_and_check(capture, style):
+@given(captures(), st.sampled_from([Style(), Style(color=True, link_rate=10**11)]))
+def test_summaries_and_check_agree_with_the_packet_decoder(capture, style):
     assert_same_lines(*capture, style)
     assert_same_report(*capture)
 
@@ -167,20 +167,20 @@ LAYOUTS = st.builds(
 
 
 @given(captures(), LAYOUTS)
-def test_field_lines(capture, layout):
+def test_field_lines_agree_with_the_packet_decoder(capture, layout):
     frames, some_tables = capture
     names = [*names_in(frames, aliases=True), "bth", "ip", "cm_lap.sl"]
-    ours = "".join(field_lines(table, names, layout) for table in some_tables)
+    ours = "".join(format_field_lines(table, names, layout) for table in some_tables)
     assert ours.split("\n")[:-1] == [layout.line(frame, names) for frame in frames]
 
 
 @given(captures())
-def test_filters_on_damaged_frames(capture):
+def test_filters_select_the_same_damaged_frames(capture):
     for text in FILTERS:
         assert_same_selection(*capture, parsed(text))
 
 
-def test_filters_on_the_capture_that_tshark_filters_too(tmp_path):
+def test_filters_select_the_same_frames_of_the_sample_capture(tmp_path):
     filter_table.write_capture(tmp_path / "filters.pcapng")
     capture = both_ways(tmp_path / "filters.pcapng")
     for text in FILTERS:
@@ -188,31 +188,31 @@ def test_filters_on_the_capture_that_tshark_filters_too(tmp_path):
 
 
 @pytest.mark.parametrize("path", [*shared_captures(), *PCAPS.glob("*.pcap*")], ids=lambda path: path and path.stem)
-def test_real_captures(path, tmp_path):
-    capture = both_ways(opening_of(path, tmp_path))
+def test_tables_agree_with_the_packet_decoder_on_real_captures(path):
+    capture = both_ways(path)
     assert_same_columns(*capture)
     assert_same_lines(*capture, Style())
     assert_same_report(*capture)
 
 
-def test_check_with_many_bad_icrcs():
+def test_check_agrees_when_many_icrcs_are_bad():
     good = [write_only(bytes(size % 5), psn=size) for size in range(90)]
     faults = [{"icrc": 0}, {"icrc": 77}, {"udp.src_port": 4791}, {"ipv4.id": 9}, {"ipv4.dont_fragment": 0}]
     file = io.BytesIO()
     ibwire.write(file, [each.replace({"icrc": each.icrc.value, **faults[at % 5]}) for at, each in enumerate(good)])
     records = [frame._record for frame in ibwire.read(io.BytesIO(file.getvalue()))]
     reader = Records(records, 13)
-    assert_same_report(list(Reading(reader).frames()), tables(Reading(reader)), max_diagnosed=7)
+    assert_same_report(list(FrameReader(reader).frames()), read_tables(FrameReader(reader)), max_diagnosed=7)
 
 
 def test_seconds_keep_every_nanosecond():
     records = [Record(1, 2**63 - 1, b"", 0, "unknown"), Record(2, 2**63 - 2, b"", 0, "unknown")]
-    times = data_frame(Table(Batch.of(records)), schema_of(["frame.time_epoch", "frame.time_delta"]))
+    times = to_data_frame(Table(Batch.of(records)), build_schema(["frame.time_epoch", "frame.time_delta"]))
     assert times.row(1) == (Decimal("9223372036.854775806"), Decimal("-0.000000001"))
 
 
 @given(st.lists(st.tuples(*[st.sampled_from([0, 1, 255, 2**20, 2**40, 2**64 - 1])] * 4), min_size=1, max_size=60))
-def test_kinds_are_the_distinct_rows(rows):
-    sorting = kinds(len(rows), np.array(rows, np.uint64).T)
-    assert sorting.firsts[sorting.which].tolist() == [rows.index(row) for row in rows]
-    assert [np.arange(len(rows))[part][0] for part in sorting.split()] == sorting.firsts.tolist()
+def test_factorize_groups_equal_rows(rows):
+    sorting = factorize(len(rows), np.array(rows, np.uint64).T)
+    assert sorting.first_rows[sorting.which].tolist() == [rows.index(row) for row in rows]
+    assert [np.arange(len(rows))[part][0] for part in sorting.split()] == sorting.first_rows.tolist()

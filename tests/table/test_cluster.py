@@ -11,8 +11,9 @@ from distributed import Client, LocalCluster
 
 import ibwire
 import ibwire.sim.headers  # its columns are exported, so the workers must declare them too
-from ibwire.analysis import shares
-from ibwire.table import workers
+from ibwire.analysis.limits import Limits
+from ibwire.errors import ClusterError
+from ibwire.table.cluster import Cluster
 
 from support import PCAPS, ibwire_command
 from support.in_process import ibwire_in_process
@@ -20,22 +21,23 @@ from support.rings import analysed, as_file, as_if_whole, mixture, split
 
 RECORDS = mixture()
 # The first worker to load this for its second task dies, by then having done part of the work.
-TRAP = """
+KILL_A_WORKER = """
 import os, signal
 from pathlib import Path
-from ibwire.analysis import gathering
+from ibwire.table import workers
 
-def notes_of(table, real=gathering.notes_of, calls=[]):
-    calls.append(table)
+def read_tables(file, last=None, real=workers.read_tables, calls=[], **options):
+    if last is not None:  # the pass that only counts frames gives no `last`
+        calls.append(file)
     if len(calls) == 2:
         try:
             Path({mark!r}).touch(exist_ok=False)
         except FileExistsError:
-            return real(table)
+            return real(file, last, **options)
         os.kill(os.getpid(), signal.SIGKILL)
-    return real(table)
+    return real(file, last, **options)
 
-gathering.notes_of = notes_of
+workers.read_tables = read_tables
 """
 
 
@@ -52,21 +54,21 @@ def test_two_jobs_give_the_report_of_the_whole(ring, tmp_path):
     assert (done.stderr, list(scratch.iterdir())) == ("", [])
 
 
-def test_a_scheduler_with_two_workers_of_which_one_is_killed(ring, tmp_path, monkeypatch):
+def test_a_scheduler_gives_the_same_results_even_if_a_worker_is_killed(ring, tmp_path):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options, silence_logs=50) as cluster, Client(cluster, set_as_default=False) as client:
         address, whole = cluster.scheduler_address, analysed(as_file(RECORDS))
         assert analysed(ring, scheduler=address) == whole
-        others_agree(ring, address, tmp_path, monkeypatch)
+        assert_other_commands_agree(ring, address, tmp_path)
 
         before = set(client.run(os.getpid).values())
-        client.run(exec, TRAP.format(mark=str(tmp_path / "killed")), {})
+        client.run(exec, KILL_A_WORKER.format(mark=str(tmp_path / "killed")), {})
         assert analysed(ring, scheduler=address) == whole
         assert (tmp_path / "killed").exists()
         assert len(before & set(client.run(os.getpid, on_error="ignore").values())) == 1
 
 
-def others_agree(ring, address, tmp_path, monkeypatch):
+def assert_other_commands_agree(ring, address, tmp_path):
     """A cluster takes seconds to start, so one serves for these too."""
     last = max(ring.iterdir(), key=lambda path: path.stat().st_size)
     (damaged := tmp_path / "damaged.pcap").write_bytes((PCAPS / "rxe-rnr-nak.pcap").read_bytes() + b"\xff" * 40)
@@ -84,23 +86,21 @@ def others_agree(ring, address, tmp_path, monkeypatch):
         assert ibwire_in_process("export", ring, "-o", tmp_path / name, *more).returncode == 0
     assert pl.read_parquet(tmp_path / "shared.parquet").equals(pl.read_parquet(tmp_path / "alone.parquet"))
 
-    with monkeypatch.context() as patch:
-        patch.setattr(shares, "_LARGEST", 100)
-        assert analysed(ring, scheduler=address) == analysed(ring)
+    assert analysed(ring, Limits(undivided=100), scheduler=address) == analysed(ring)
     piped = ibwire_in_process("check", "-", "--scheduler", address, input=last.read_bytes())
     assert (piped.returncode, "workers read files, and this is a pipe" in piped.stderr) == (2, True)
 
 
-def test_a_scheduler_that_does_not_answer_is_named(ring, monkeypatch):
-    monkeypatch.setattr(workers, "_CONNECT_SECONDS", 0.2)
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        address = "tcp://{}:{}".format(*deaf.getsockname())
-        done = ibwire_in_process("check", ring, "--scheduler", address)
-    assert (done.returncode, f"cannot reach the scheduler at {address}" in done.stderr) == (2, True)
+def test_a_scheduler_that_does_not_answer_is_named():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = "tcp://{}:{}".format(*silent.getsockname())
+        cluster = Cluster(scheduler=address, connect_seconds=0.2)
+        with pytest.raises(ClusterError, match=f"cannot reach the scheduler at {address}"), cluster.running():
+            pass
 
 
-def test_nor_is_an_address_that_is_none_waited_for(ring):
+def test_an_invalid_scheduler_address_is_refused_at_once(ring):
     done = ibwire_in_process("check", ring, "--scheduler", "banana://x")
     assert (done.returncode, "cannot reach the scheduler at banana://x" in done.stderr) == (2, True)
 

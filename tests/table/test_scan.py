@@ -87,7 +87,7 @@ def test_mistakes_are_raised_by_scan_itself():
         ibwire.scan(CAPTURE, filter="bth.psn ==")
 
 
-def test_damage():
+def test_truncation_warns_and_other_damage_raises():
     data = CAPTURE.read_bytes()
     with pytest.warns(ibwire.CaptureWarning):
         assert ibwire.scan(io.BytesIO(data[:-5])).collect().height == len(FRAMES) - 1
@@ -95,7 +95,7 @@ def test_damage():
         ibwire.scan(io.BytesIO(data + b"\xff" * 16)).collect()
 
 
-def test_names_that_stand_for_several_columns():
+def test_one_name_may_expand_to_several_columns():
     columns = ibwire.scan(CAPTURE, fields=["ip.addr", "stop"]).collect_schema().names()
     assert columns == ["ipv4.src", "ipv4.dst", "stop.layer", "stop.limit"]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire.craft import Connection, End, reassemble
-from ibwire.transport import reassembly
+from ibwire.transport.reassembly import Reassembler
 
 from support import PCAPS, SHARED, needs_shared, shared_table
 
@@ -49,7 +49,7 @@ def peak_memory(job):
         tracemalloc.stop()
 
 
-def test_the_kernels_messages():
+def test_the_kernels_messages_are_reassembled():
     *messages, add, swap = reassemble(ibwire.read(PCAPS / "rxe-rc-opcodes.pcap"))
     kinds = [("WRITE", None), ("WRITE", 0x1BADCAFE), ("SEND", None), ("SEND", 0x1BADCAFE), ("READ", None)]
     assert [(each.operation, each.immediate, each.data) for each in messages] == [
@@ -125,14 +125,14 @@ def test_whatever_is_lost_or_cut_no_claim_is_false(plan, dice):
         ("READ", {0, 1}, [(False, None)]),
     ],
 )
-def test_what_is_missing(operation, lost, expected):
+def test_lost_packets_give_the_missing_ranges(operation, lost, expected):
     packets = [each for index, each in enumerate(exchange(connect(), operation, DATA)) if index not in lost]
     messages = list(reassemble(packets))
     assert [(each.has_start, each.missing) for each in messages] == expected
     assert [each.data for each in messages] == [DATA if missing == [] else None for _, missing in expected]
 
 
-def test_cut_frames():
+def test_truncated_frames_give_the_missing_ranges():
     (message,) = reassemble(cut(packet, 154) for packet in connect().send(DATA[:600]))
     assert (message.length, message.missing) == (600, [range(100, 256), range(356, 512)])
 
@@ -147,7 +147,7 @@ def test_a_read_retried_from_the_middle_is_one_message(arrived):
     assert [(each.va, each.data) for each in reassemble(packets)] == [(0x1000, DATA)]
 
 
-def test_packets_in_reverse():
+def test_packets_in_reverse_order_are_reassembled():
     assert [each.data for each in reassemble(connect().write(DATA, **WHERE)[::-1])] == [DATA]
 
 
@@ -194,11 +194,18 @@ def test_an_endless_input_streams():
     assert [each.data for each in itertools.islice(reassemble(endless), 3)] == [DATA] * 3
 
 
-@pytest.mark.parametrize("qpns", [1, 1500])
-def test_messages_that_never_end_do_not_pile_up(qpns, monkeypatch):
-    monkeypatch.setattr(reassembly, "_FLOWS_REMEMBERED", 10)
+def reassemble_ten_flows(packets, max_bytes):
+    reassembler = Reassembler(max_flows=10)
+    for packet in packets:
+        yield from reassembler.feed(packet, None)
+        yield from reassembler.shrink(max_bytes)
+    yield from reassembler.shrink(0)
+
+
+@pytest.mark.parametrize(("qpns", "function"), [(1, reassemble), (1500, reassemble_ten_flows)])
+def test_messages_that_never_end_do_not_pile_up(qpns, function):
     first = connect().send(DATA)[0]
     wire = [bytes(first.replace({"bth.psn": 6 * index, "bth.dest_qp": index % qpns})) for index in range(1500)]
-    count, peak = peak_memory(lambda: sum(1 for _ in reassemble(map(ibwire.decode, wire), max_bytes=20_000)))
+    count, peak = peak_memory(lambda: sum(1 for _ in function(map(ibwire.decode, wire), max_bytes=20_000)))
     assert count == len(wire)
     assert peak < 400_000

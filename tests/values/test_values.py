@@ -171,7 +171,9 @@ def test_four_lanes_carry_the_published_rates():
 
 
 def test_the_table_in_the_docs_is_current():
-    rows = re.findall(r"^\| (\w+) \| ([\d.]+) \|.*\| ([\d.]+) \|$", (ROOT / "docs/values.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\| (\w+) \| ([\d.]+) \|.*\| ([\d.]+) \|$", (ROOT / "docs/reference/values.md").read_text(), re.MULTILINE
+    )
     assert [(name, float(signalling), float(data)) for name, signalling, data in rows] == [
         (grade.name, grade.signalling_rate / 1e9, round(grade.data_rate / 1e9, 3)) for grade in Grade
     ]

@@ -1,1 +1,1 @@
-"""What packets mean together."""
+"""Checks, diagnoses and compares whole captures: `check`, `analyze` and `diff`."""

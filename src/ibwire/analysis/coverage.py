@@ -5,48 +5,44 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ibwire.capture.file_sets import FileSet
-from ibwire.findings import Finding, Tally
+from ibwire.findings import Detection, Tally
 from ibwire.units import counted
 
 
 class Cause(NamedTuple):
+    """A reason why part of the input was not examined."""
+
+    # What is counted, and how a report's first line names it; {} is a count of the noun.
     noun: str
-    # What was not examined; {} is a count of the noun.
     phrase: str
-    # For `capture.unexamined`. A cause with none has a finding of its own, or an error.
-    explanation: str = ""
+    # Whether it is a variant of capture.unexamined. Any other has a finding of its own, or an error.
+    has_finding: bool = False
 
 
 CAUSES = {
-    "cut": Cause("frame", "{} cut before the end of the BTH", "Capture 400 bytes or more of each frame."),
-    "dc": Cause(
-        "frame", "{} of DC or RD, whose connections are not followed", "A NAK or a resend there would not show."
-    ),
+    "cut": Cause("frame", "{} cut before the end of the BTH", has_finding=True),
+    "dc": Cause("frame", "{} of DC or RD, whose connections are not followed", has_finding=True),
     "opcode": Cause("frame", "{} of an unknown transport service"),
-    "iwarp": Cause("frame", "{} of iWARP, which ibwire does not read", "iWARP is RDMA over TCP; Wireshark reads it."),
-    "link": Cause("frame", "{} of an unknown link type", "Capture on an Ethernet or InfiniBand interface."),
-    "udp_port": Cause(
-        "frame",
-        "{} that may be RoCE v2 on another UDP port",
-        "No good ICRC proves it. If it is, name the port with --udp-port.",
-    ),
+    "iwarp": Cause("frame", "{} of iWARP, which ibwire does not read", has_finding=True),
+    "link": Cause("frame", "{} of an unknown link type", has_finding=True),
+    "udp_port": Cause("frame", "{} that may be RoCE v2 on another UDP port", has_finding=True),
     "fragment": Cause("IP fragment", "{}"),
     "extension": Cause("frame", "the AETH, DETH or CM message of {} cut short"),
     "crc": Cause("frame", "the ICRC of {} cut short"),
     "selection": Cause("connection", "{}, since none fits the selection"),
-    "subdirectory": Cause(
-        "capture", "{} in subdirectories", "They may be from other taps. Name their directories, or give each a --tap."
-    ),
+    "subdirectory": Cause("capture", "{} in subdirectories", has_finding=True),
     "damage": Cause("damaged file", "the rest of {}"),
-    "interrupt": Cause("", "the rest of the input, after an interrupt", "The report is of the frames read by then."),
+    "interrupt": Cause("", "the rest of the input, after an interrupt", has_finding=True),
 }
 
 
 @dataclass(frozen=True)
 class Coverage:
+    """How much of the input was examined, and how much was skipped."""
+
     # The frames of RDMA and flow control that were examined.
     examined: int
-    # How much was not, by cause. Other traffic is in neither.
+    # A count for each of `CAUSES` that occurred. Other traffic is neither examined nor skipped.
     skipped: Mapping[str, int]
 
 
@@ -55,7 +51,7 @@ def describe_skipped(coverage: Coverage) -> str:
     return ", and ".join(_describe(cause, count) for cause, count in coverage.skipped.items())
 
 
-class Skips:
+class SkipCounter:
     """Counts what is not examined, by cause."""
 
     def __init__(self) -> None:
@@ -69,11 +65,12 @@ class Skips:
             known = self._details.setdefault(cause, set())
             self._details[cause] = set(sorted(known | details)[:3])
 
-    def merge(self, later: "Skips") -> None:
+    def merge(self, later: "SkipCounter") -> None:
         for cause, tally in later.tallies.items():
             self.add(cause, tally.frames, tally.count, frozenset(later._details[cause]))
 
     def add_unread_input(self, files: FileSet) -> None:
+        """Count what was never read: captures in subdirectories, and what follows damage or an interrupt."""
         self.add("subdirectory", [], len(files.unread), frozenset(files.unread))
         self.add("damage", [], sum(bool(each.error) for each in files.files))
         self.add("interrupt", [], files.is_interrupted)
@@ -81,14 +78,13 @@ class Skips:
     def summarize(self, examined: int) -> Coverage:
         return Coverage(examined, {cause: self.tallies[cause].count for cause in CAUSES if cause in self.tallies})
 
-    def list_findings(self) -> Iterator[Finding]:
+    def detect(self) -> Iterator[Detection]:
+        """Yield capture.unexamined for each cause that has no other finding."""
         for cause, tally in self.tallies.items():
-            if explanation := CAUSES[cause].explanation:
-                details = f" ({', '.join(sorted(self._details[cause]))})" * bool(self._details[cause])
-                message = f"Not examined: {_describe(cause, tally.count)}{details}. {explanation}"
-                yield Finding(
-                    "capture.unexamined", "info", message, tally.count if tally.frames else 0, tuple(tally.frames)
-                )
+            if CAUSES[cause].has_finding:
+                facts = {"skipped": _describe(cause, tally.count), "details": sorted(self._details[cause])}
+                count = tally.count if tally.frames else 0
+                yield Detection("capture.unexamined", facts, count, tuple(tally.frames), cause)
 
 
 def _describe(cause: str, count: int) -> str:

@@ -1,62 +1,48 @@
-"""Management queries that got no reply, as `topology` finds them."""
-
-from typing import NamedTuple
+"""Finds the management queries that got no reply, by the method of `topology`."""
 
 from ibwire.capture import Record
 from ibwire.capture.frames import Frame
-from ibwire.fabric.attributes import Learner
-from ibwire.fabric.chart import Chart
-from ibwire.fabric.listener import Listener
-from ibwire.findings import EVIDENCE, Diagnosis
+from ibwire.fabric.attributes import AttributeApplier
+from ibwire.fabric.matcher import MadMatcher
+from ibwire.fabric.state import FabricState
+from ibwire.findings import EVIDENCE, Detection
 from ibwire.headers import ManagementClass
-from ibwire.headers.management.codes import RESPONSE
-from ibwire.table.accessors import has, numbers
-from ibwire.table.table import Table
-from ibwire.units import counted
-
-_NAMED = 3
+from ibwire.headers.management.codes import RESPONSE_BIT
+from ibwire.table.table import Table, get_integers, has_field
 
 
-class QueryNotes(NamedTuple):
-    records: list[Record]
-
-
-def query_notes(table: Table) -> QueryNotes | None:
+def extract_mads(table: Table) -> list[Record]:
+    """Return the frames of a table that are native MADs, but for path queries and the CM."""
     if not {"lrh", "mad"} <= table.headers:
-        return None
-    # The gateways' watcher judges path queries, and the transport's the CM.
-    is_path_query = has(table, "path_record") & (numbers(table, "mad.method") & RESPONSE == 0)
-    is_cm = numbers(table, "mad.management_class") == ManagementClass.CM
-    rows = table.rows[has(table, "mad") & has(table, "lrh") & ~is_path_query & ~is_cm]
-    return QueryNotes(list(map(table.batch.record, rows.tolist()))) if len(rows) else None
+        return []
+    # `gateways` matches path queries, and `transport` the CM.
+    is_path_query = has_field(table, "path_record") & (get_integers(table, "mad.method") & RESPONSE_BIT == 0)
+    is_cm = get_integers(table, "mad.management_class") == ManagementClass.CM
+    rows = table.rows[has_field(table, "mad") & has_field(table, "lrh") & ~is_path_query & ~is_cm]
+    return list(map(table.batch.record, rows.tolist()))
 
 
-class QueryWatcher:
+class QueryAnalyzer:
+    """Matches MADs with their replies, in frame order."""
+
     def __init__(self) -> None:
-        self._chart = Chart()
-        self._learner = Learner(self._chart)
-        self._listener = Listener(self._chart, self._learner, "The capture")
+        self._chart = FabricState()
+        self._learner = AttributeApplier(self._chart)
+        self._listener = MadMatcher(self._chart, self._learner, "The capture")
 
-    def see(self, notes: QueryNotes | None) -> None:
-        for record in notes.records if notes else ():
-            self._listener.see(Frame(record, None, None), record.number)
+    def feed(self, records: list[Record]) -> None:
+        for record in records:
+            self._listener.feed(Frame(record, None, None), record.number)
 
-    def findings(self) -> tuple[Diagnosis, ...]:
-        """Once, after the last notes."""
-        self._listener.recognise()
-        self._listener.add_the_rest()
+    def detect(self) -> list[Detection]:
+        """Return mad.unanswered, if a query has no reply. Call it once, after the last `feed`."""
+        self._listener.resolve_known_nodes()
+        self._listener.add_unknown_nodes()
         self._learner.finish()
-        self._listener.report()
-        silent = [each for each in self._chart.notes.findings() if each.code == "query.unanswered"]
-        if not silent:
-            return ()
-        message = " ".join(each.message for each in silent[:_NAMED])
-        if len(silent) > _NAMED:
-            message += f" No reply from {counted(len(silent) - _NAMED, 'other address', 'other addresses')} either."
-        frames = tuple(sorted(frame for each in silent for frame in each.frames)[:EVIDENCE])
-        advice = (
-            "Check the cable and the state of the port by which the path leaves the last known node, and whether "
-            "the node behind it is up. `ibwire topology` lists every such query, and draws the fabric."
-        )
-        count = sum(each.count for each in silent)
-        return (Diagnosis("mad.unanswered", "warning", message, count, frames, advice),)
+        self._listener.log_findings()
+        unanswered = [each for each in self._chart.log.make_findings() if each.code == "query.unanswered"]
+        if not unanswered:
+            return []
+        frames = tuple(sorted(frame for each in unanswered for frame in each.frames)[:EVIDENCE])
+        facts = {"messages": [each.message for each in unanswered]}
+        return [Detection("mad.unanswered", facts, sum(each.count for each in unanswered), frames)]

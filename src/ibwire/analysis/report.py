@@ -1,4 +1,4 @@
-"""What `analyze` says of a capture. Times are nanoseconds from its first frame."""
+"""The report that `analyze` returns. Times are nanoseconds from the capture's first frame."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ibwire.analysis.coverage import Coverage
+from ibwire.analysis.series import Series
 from ibwire.findings import Diagnosis
 
 if TYPE_CHECKING:
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
     from ibwire.capture.file_sets import CaptureFile
 
 
-def address_text(address: str | int) -> str:
+def format_address(address: str | int) -> str:
+    """Return an IP address or a GID as it is, and a LID as "LID 7"."""
     return f"LID {address}" if isinstance(address, int) else address
 
 
@@ -27,13 +29,15 @@ class Percentiles(NamedTuple):
 
 
 class Amount(NamedTuple):
+    """The messages of one operation, and their payload bytes."""
+
     messages: int
     bytes: int
 
 
 @dataclass(frozen=True, slots=True)
 class End:
-    """A queue pair, and what it sent. What the capture does not show is None."""
+    """One end of a connection: a queue pair, and what it sent. What the capture does not show is None."""
 
     # An IP address or a GID; or a LID, as a number.
     address: str | int
@@ -59,7 +63,7 @@ class End:
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """A rung of a connection's ladder: a message, or something that happened to one."""
+    """One row of a connection's ladder diagram: a message, a NAK, a resend or a gap."""
 
     frame: int
     file: str | None = field(default=None, kw_only=True, compare=False)
@@ -78,6 +82,8 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Connection:
+    """The traffic between two queue pairs, with its statistics and findings."""
+
     # From 1, in the order of their first frames.
     number: int
     service: str
@@ -88,7 +94,7 @@ class Connection:
     first_file: str | None = field(default=None, kw_only=True, compare=False)
     last_frame: int
     last_file: str | None = field(default=None, kw_only=True, compare=False)
-    # None if it was only set up.
+    # None if the CM set it up and it carried no packet.
     start_ns: int | None
     end_ns: int | None
     messages: int
@@ -107,23 +113,15 @@ class Connection:
     # Spent recovering from loss, and waiting for a receive to be posted.
     time_lost_ns: int
     time_stalled_ns: int
-    # The first few.
+    # The first ten of each direction.
     lost_psns: tuple[int, ...]
     findings: tuple[Diagnosis, ...]
-    # Only of a connection that was selected.
+    # Empty unless the connection was selected.
     ladder: tuple[Step, ...]
 
 
-class Series(NamedTuple):
-    """Some thousand points at most, however long the capture."""
-
-    name: str
-    times_ns: Sequence[int]
-    values: Sequence[float]
-
-
 class PsnTrace(NamedTuple):
-    """The requests of one end. A value counts on past the PSN's wrap."""
+    """The PSNs of one end's requests against time, for a chart. The values keep rising where the PSN wraps."""
 
     connection: int
     sender: int
@@ -134,6 +132,8 @@ class PsnTrace(NamedTuple):
 
 
 class Timelines(NamedTuple):
+    """The data of the report's charts against time."""
+
     # Bits a second of payload: what was sent for the first time, and what was sent again.
     throughput: tuple[Series, ...]
     # Nanoseconds, of the messages begun in each interval: the mean and the longest.
@@ -144,6 +144,8 @@ class Timelines(NamedTuple):
 
 @dataclass(frozen=True)
 class Tap:
+    """A named point at which the traffic was captured."""
+
     name: str
     frames: int
     # How far its clock is ahead of the first tap's. None if they have no traffic in common, even by way of a third.
@@ -152,7 +154,7 @@ class Tap:
 
 @dataclass(frozen=True)
 class LostPacket:
-    """Its frame is at the tap that saw it."""
+    """A packet that was lost between two taps. Its frame is at the tap that saw it."""
 
     frame: int
     file: str | None = field(default=None, kw_only=True, compare=False)
@@ -163,13 +165,13 @@ class LostPacket:
 
 @dataclass(frozen=True)
 class Passage:
-    """What became of the packets from one address to another, between two taps."""
+    """The counts of packets from one address to another that passed, or were lost, between two taps."""
 
     source: str | int
     destination: str | int
     from_tap: str
     to_tap: str
-    # If not, neither the times nor a resend showed which tap comes first, and what is lost may only have been missed.
+    # False if neither the times nor a resend show which tap comes first. A sniffer may then have missed the "lost".
     is_direction_known: bool
     passed: int
     lost: int
@@ -184,15 +186,17 @@ class Passage:
 
 @dataclass(frozen=True)
 class AnalysisReport:
+    """The result of `analyze`: findings, connections, flow control, gateways and timelines."""
+
     frames: int
     duration_ns: int
     # Worst first.
     findings: tuple[Diagnosis, ...]
     # Each is made when it is asked for. With a selection, only those that it names.
     connections: Sequence[Connection]
-    # Places in `connections`: those with the worst findings first, then those that carried most.
+    # Indexes into `connections`: those with the worst findings first, then those that carried most.
     ranking: Sequence[int]
-    # How many of those there are of each service.
+    # The number of connections of each service, such as RC.
     services: Mapping[str, int]
     links: Links
     gateways: Gateways
@@ -206,5 +210,5 @@ class AnalysisReport:
 
     @property
     def ok(self) -> bool:
-        """No finding is an error. `coverage` says of how much that holds."""
+        """Whether no finding is an error. `coverage` says how much of the input was examined."""
         return all(finding.severity != "error" for finding in self.findings)

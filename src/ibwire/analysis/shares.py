@@ -7,17 +7,18 @@ from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from ibwire.analysis.limits import Limits
 from ibwire.analysis.transport.store import Folder, Part, Store, bucket_of
 from ibwire.table.columns import Array
-from ibwire.table.pipeline import side_by_side
+from ibwire.table.pipeline import thread_map
 
 if TYPE_CHECKING:
     from ibwire.table.workers import Workers
 
 T = TypeVar("T")
 
-# In packets: a share of more is divided by connection, and two of more than the second are not worked on at once.
-_LARGEST, _LARGE = 1 << 21, 1 << 20
+# In packets: two shares of more than this are not worked on at once.
+_LARGE = 1 << 20
 
 
 class Share(NamedTuple):
@@ -32,11 +33,13 @@ def _shares_of(store: Store, handshakes: Array, buckets: Array) -> list[Share]:
     ]
 
 
-def _divided(share: Share, tap_starts: Array, folder: Folder, stack: ExitStack | None = None) -> list[Share]:
+def _divided(
+    share: Share, tap_starts: Array, folder: Folder, limits: Limits, stack: ExitStack | None = None
+) -> list[Share]:
     """Without a `stack` to hold its temporary file, it is a worker's task."""
     from ibwire.analysis.transport.division import divided
 
-    store, buckets = divided(*share, tap_starts, folder, is_shared=stack is None)
+    store, buckets = divided(*share, tap_starts, folder, limits, is_shared=stack is None)
     with ExitStack() as own:
         (stack or own).enter_context(closing(store))
         return _shares_of(store, share.handshakes, buckets)
@@ -53,12 +56,14 @@ class Shares:
         self._workers = workers
         shares = _shares_of(store, handshakes, bucket_of(*handshakes["address"].T))
         # Several taps' views of a packet are held together.
-        largest = _LARGEST // (2 if len(tap_starts) else 1)
+        largest = store.limits.undivided // (2 if len(tap_starts) else 1)
         large = [each for each in shares if len(each.part) > largest]
         if workers:
-            pieces = workers.map(partial(_divided, tap_starts=tap_starts, folder=workers.scratch), large)
+            pieces = workers.map(
+                partial(_divided, tap_starts=tap_starts, folder=workers.scratch, limits=store.limits), large
+            )
         else:
-            pieces = (_divided(each, tap_starts, store.folder, stack) for each in large)
+            pieces = (_divided(each, tap_starts, store.folder, store.limits, stack) for each in large)
         self._shares = [each for each in shares if len(each.part) <= largest]
         self._shares += [each for several in pieces for each in several]
 
@@ -67,4 +72,4 @@ class Shares:
         if self._workers:
             return list(self._workers.map(partial(_on_share, task), self._shares))
         loaded = ((part.load(), handshakes) for part, handshakes in self._shares)
-        return list(side_by_side(lambda share: task(*share), loaded, lambda share: len(share[0]) > _LARGE))
+        return list(thread_map(lambda share: task(*share), loaded, lambda share: len(share[0]) > _LARGE))

@@ -1,4 +1,4 @@
-/* The loops of ibwire.bulk. loops.py is their contract, and fallback.py says the same in Python.
+/* The loops of ibwire.bulk. fallback.py has the same functions in Python.
  *
  * They run without the GIL, so another thread could change an array under them: each offset and
  * each length is read once, and checked as it is used.
@@ -41,7 +41,7 @@ typedef struct {
 } Ranges;
 
 /* Puts a range's result in results[row]. */
-typedef void Measure(const void *context, const uint8_t *range, size_t size, void *results, Py_ssize_t row);
+typedef void RangeFunction(const void *context, const uint8_t *range, size_t size, void *results, Py_ssize_t row);
 
 static void release(Ranges *ranges)
 {
@@ -51,8 +51,8 @@ static void release(Ranges *ranges)
     PyBuffer_Release(&ranges->results);
 }
 
-static inline PyObject *measure_each(const Ranges *ranges, Py_ssize_t result_size, int64_t shortest,
-                                     Measure *measure, const void *context)
+static inline PyObject *map_ranges(const Ranges *ranges, Py_ssize_t result_size, int64_t shortest,
+                                   RangeFunction *function, const void *context)
 {
     const uint8_t *data = ranges->data.buf;
     const volatile int64_t *starts = ranges->starts.buf, *stops = ranges->stops.buf;
@@ -65,7 +65,7 @@ static inline PyObject *measure_each(const Ranges *ranges, Py_ssize_t result_siz
         int64_t start = starts[row], stop = stops[row];
         if (start < 0 || stop < start || stop > ranges->data.len || stop - start < shortest)
             break;
-        measure(context, data + start, (size_t)(stop - start), ranges->results.buf, row);
+        function(context, data + start, (size_t)(stop - start), ranges->results.buf, row);
     }
     Py_END_ALLOW_THREADS
 
@@ -121,7 +121,7 @@ static inline const uint8_t *mask_at(const Crc *crc, size_t at)
     return crc->mask + (at < crc->mask_size ? at : crc->mask_size);
 }
 
-static inline uint32_t after_word(const Crc *crc, uint32_t value, uint64_t word)
+static inline uint32_t update_word(const Crc *crc, uint32_t value, uint64_t word)
 {
     const uint32_t(*t)[256] = crc->tables;
     word ^= value;
@@ -129,10 +129,10 @@ static inline uint32_t after_word(const Crc *crc, uint32_t value, uint64_t word)
            t[3][word >> 32 & 0xFF] ^ t[2][word >> 40 & 0xFF] ^ t[1][word >> 48 & 0xFF] ^ t[0][word >> 56];
 }
 
-static inline uint32_t after_rest(const Crc *crc, uint32_t value, const uint8_t *range, size_t at, size_t size)
+static inline uint32_t update_tail(const Crc *crc, uint32_t value, const uint8_t *range, size_t at, size_t size)
 {
     for (; size - at >= 8; at += 8)
-        value = after_word(crc, value, little_endian(range + at) | little_endian(mask_at(crc, at)));
+        value = update_word(crc, value, little_endian(range + at) | little_endian(mask_at(crc, at)));
     for (; at < size; at++)
         value = value >> 8 ^ crc->tables[0][(value ^ (range[at] | *mask_at(crc, at))) & 0xFF];
     return value;
@@ -142,7 +142,7 @@ static void crc_by_tables(const void *context, const uint8_t *range, size_t size
 {
     const Crc *crc = context;
     uint32_t *state = (uint32_t *)results + row;
-    *state = after_rest(crc, *state ^ crc->ones, range, 0, size) ^ crc->ones;
+    *state = update_tail(crc, *state ^ crc->ones, range, 0, size) ^ crc->ones;
 }
 
 #ifdef WITH_CLMUL
@@ -186,12 +186,12 @@ WITH_CLMUL static void crc_by_folding(const void *context, const uint8_t *range,
 
     uint64_t halves[2];
     _mm_storeu_si128((void *)halves, folded);
-    uint32_t value = after_word(crc, after_word(crc, 0, halves[0]), halves[1]);
-    *state = after_rest(crc, value, range, at, size) ^ crc->ones;
+    uint32_t value = update_word(crc, update_word(crc, 0, halves[0]), halves[1]);
+    *state = update_tail(crc, value, range, at, size) ^ crc->ones;
 }
 #endif
 
-static Measure *quickest_crc(void)
+static RangeFunction *choose_crc_function(void)
 {
 #ifdef WITH_CLMUL
     if (__builtin_cpu_supports("pclmul"))
@@ -219,7 +219,7 @@ static PyObject *crcs(PyObject *Py_UNUSED(module), PyObject *args)
     } else {
         memcpy(crc.mask, mask.buf, crc.mask_size);
         prepare(&crc, polynomial, width);
-        result = measure_each(&ranges, sizeof(uint32_t), mask.len, quickest_crc(), &crc);
+        result = map_ranges(&ranges, sizeof(uint32_t), mask.len, choose_crc_function(), &crc);
     }
     PyMem_Free(crc.mask);
     PyBuffer_Release(&mask);
@@ -242,12 +242,12 @@ static PyObject *sums(PyObject *Py_UNUSED(module), PyObject *args)
     Ranges ranges;
     if (!PyArg_ParseTuple(args, "y*y*y*w*", &ranges.data, &ranges.starts, &ranges.stops, &ranges.results))
         return NULL;
-    PyObject *result = measure_each(&ranges, sizeof(int64_t), 0, sum, NULL);
+    PyObject *result = map_ranges(&ranges, sizeof(int64_t), 0, sum, NULL);
     release(&ranges);
     return result;
 }
 
-/* The walk */
+/* Record lengths */
 
 enum { CACHE_LINE = 64, SMALL_RECORD = 1024, LOOKAHEAD = 4096 };
 
@@ -256,13 +256,13 @@ typedef struct {
     int is_big_endian;
 } LengthField;
 
-static bool is_possible(LengthField field)
+static bool is_valid_field(LengthField field)
 {
     return (field.size == 1 || field.size == 2 || field.size == 4) && field.shortest >= field.size &&
            field.at >= 0 && field.at <= field.shortest - field.size && field.uncounted >= 0;
 }
 
-static Py_ssize_t follow(const uint8_t *data, int64_t end, LengthField field, int64_t *bounds, Py_ssize_t limit)
+static Py_ssize_t find_records(const uint8_t *data, int64_t end, LengthField field, int64_t *bounds, Py_ssize_t limit)
 {
     Py_ssize_t count = 0;
     int64_t start = bounds[0] = 0, fetched = 0;
@@ -293,9 +293,9 @@ static PyObject *walk(PyObject *Py_UNUSED(module), PyObject *args)
         return NULL;
 
     Py_ssize_t count = -1, limit = COUNT(bounds, int64_t) - 1;
-    if (is_possible(field) && limit >= 0) {
+    if (is_valid_field(field) && limit >= 0) {
         Py_BEGIN_ALLOW_THREADS
-        count = follow(data.buf, data.len, field, bounds.buf, limit);
+        count = find_records(data.buf, data.len, field, bounds.buf, limit);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&data);

@@ -1,4 +1,4 @@
-"""The loops in Python, for where there was no compiler. `loops.Loops` is their contract."""
+"""The C extension's functions in Python, for systems without a compiler. Each fills an array from the caller."""
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +9,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from ibwire.bulk.loops import Integers
+Integers = NDArray[np.int64]
+
 
 _UNSIGNED = {1: "B", 2: "H", 4: "I"}
 _ZLIB_CRC = (0x04C11DB7, 32)
@@ -25,6 +26,7 @@ def walk(
     shortest: int,
     longest: int,
 ) -> int:
+    """Fill `bounds` with record offsets, and return the number of records: one less than the offsets filled."""
     if size not in _UNSIGNED or not 0 <= at <= shortest - size or uncounted < 0 or not len(bounds):
         raise ValueError("no record can have this length field")
     read_length = Struct(f"{'>' if is_big_endian else '<'}{at}x{_UNSIGNED[size]}").unpack_from
@@ -50,25 +52,26 @@ def crcs(
     width: int,
     mask: bytes,
 ) -> None:
+    """Update each CRC in `states` with the bytes of its range."""
     _check_ranges(data, starts, stops, len(mask))
-    crc = _crc_function(polynomial, width)
-    so_far: Iterable[int] = states.tolist()
+    crc = _make_crc_function(polynomial, width)
+    initial: Iterable[int] = states.tolist()
     if mask and len(starts):
         heads = sliding_window_view(np.frombuffer(data, np.uint8), len(mask))[starts] | np.frombuffer(mask, np.uint8)
-        so_far = map(crc, heads.view(f"V{len(mask)}").ravel().tolist(), so_far)
-    states[:] = np.fromiter(map(crc, _ranges(data, starts + len(mask), stops), so_far), np.uint32, len(states))
+        initial = map(crc, heads.view(f"V{len(mask)}").ravel().tolist(), initial)
+    states[:] = np.fromiter(map(crc, _slice_ranges(data, starts + len(mask), stops), initial), np.uint32, len(states))
 
 
 def sums(data: memoryview, starts: Integers, stops: Integers, totals: Integers) -> None:
     _check_ranges(data, starts, stops, 0)
     # 0x10000 is 1 modulo 0xFFFF, so a number leaves the same remainder as the sum of its words.
-    totals[:] = [number % 0xFFFF for number in map(int.from_bytes, _ranges(data, starts, stops))]
+    totals[:] = [number % 0xFFFF for number in map(int.from_bytes, _slice_ranges(data, starts, stops))]
     totals[(stops - starts) % 2 == 1] <<= 8
     totals %= 0xFFFF
 
 
 @cache
-def _crc_function(polynomial: int, width: int) -> Callable[[memoryview, int], int]:
+def _make_crc_function(polynomial: int, width: int) -> Callable[[memoryview, int], int]:
     if (polynomial, width) == _ZLIB_CRC:
         return zlib.crc32
     import crcmod
@@ -78,7 +81,7 @@ def _crc_function(polynomial: int, width: int) -> Callable[[memoryview, int], in
     return function
 
 
-def _ranges(data: memoryview, starts: Integers, stops: Integers) -> Iterator[memoryview]:
+def _slice_ranges(data: memoryview, starts: Integers, stops: Integers) -> Iterator[memoryview]:
     return (data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True))
 
 

@@ -1,11 +1,11 @@
-"""Capture files and streams to records or batches, and back. Nothing here knows a packet header.
+"""Reading and writing captures: pcap, pcapng, ERF and pasted hex.
 
-Only the subpackage `batch` imports NumPy, and only `Reader.batches` imports that.
+The names here deal in records, and decode no packet; `files` and `frames` add the decoder. Only the subpackage
+`batch` imports NumPy, and only when `Reader.batches` is called.
 """
 
-from ibwire.capture.output import atomic_output
 from ibwire.capture.reader import Reader, open_capture, read_records
 from ibwire.capture.record import Record
-from ibwire.capture.writer import write_records
+from ibwire.capture.writer import atomic_output, write_records
 
 __all__ = ["Reader", "Record", "atomic_output", "open_capture", "read_records", "write_records"]

@@ -1,6 +1,7 @@
-"""gzip, xz, bzip2 and zstd, from chunks to chunks. Each library is imported when first needed.
+"""Streaming compression and decompression: gzip, xz, bzip2 and zstd.
 
-The libraries' file classes will not do: they wait for a full buffer, which stalls a pipe.
+Each library is imported when first needed. Their file classes are not used, because they wait for a full buffer,
+which stalls a pipe.
 """
 
 import sys
@@ -10,9 +11,9 @@ from typing import NamedTuple, Protocol
 from ibwire.capture.limits import MAX_DECOMPRESSION_WINDOW
 from ibwire.errors import CaptureError, TruncatedCaptureError
 
-# The most that goes into or comes out of a decompressor in one call. A call that meets damage
+# The most bytes that go into or come out of a decompressor in one call. A call that meets damage
 # returns nothing, so this also bounds the good bytes that are lost with it.
-_STEP = 16 << 10
+_STEP_SIZE = 16 << 10
 
 _GZIP_FRAMING = 31  # zlib's `wbits` for a gzip header and trailer
 
@@ -31,30 +32,34 @@ class Compressor(Protocol):
 
 
 class Library(NamedTuple):
+    """The classes of one compression library."""
+
     compressor: Callable[[], Compressor]
     decompressor: Callable[[], Decompressor]
     error: type[Exception]
 
 
 class Compression(NamedTuple):
+    """A compression format: how to recognise it, and how to load its library."""
+
     name: str
     suffix: str
     magic: tuple[bytes, ...]
     load: Callable[[], Library]
 
     def compress(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        compressor = self._library().compressor()
+        compressor = self._load_library().compressor()
         yield from map(compressor.compress, chunks)
         yield compressor.flush()
 
     def decompress(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        """The content of every member, each byte as soon as the input determines it.
+        """Yield the decompressed content of every member, each byte as soon as the input determines it.
 
-        An empty chunk, which warns of a wait, is passed on.
+        An empty chunk, which warns that the next read may block, is passed on.
         """
-        library = self._library()
+        library = self._load_library()
         member: Decompressor | None = None
-        for data in _in_steps(chunks):
+        for data in _split_chunks(chunks):
             if not data:
                 yield data
                 continue
@@ -65,9 +70,9 @@ class Compression(NamedTuple):
                         break
                     member = library.decompressor()
                 try:
-                    content, data = member.decompress(data, _STEP), b""
+                    content, data = member.decompress(data, _STEP_SIZE), b""
                 except library.error as error:
-                    raise self._refusal(error) from error
+                    raise self._translate_error(error) from error
                 if content:
                     yield content
                 if member.eof:
@@ -77,30 +82,30 @@ class Compression(NamedTuple):
         if member is not None:
             raise TruncatedCaptureError(f"the capture is cut short: the {self.name} stream ends early")
 
-    def _library(self) -> Library:
+    def _load_library(self) -> Library:
         try:
             return self.load()
         except ImportError as error:
             raise CaptureError(f"this Python has no {self.name} support: {error}") from error
 
-    def _refusal(self, error: Exception) -> CaptureError:
+    def _translate_error(self, error: Exception) -> CaptureError:
         if "memory" in str(error).lower():  # neither lzma nor zstd has a type for this
             limit = MAX_DECOMPRESSION_WINDOW >> 20
             return CaptureError(f"the {self.name} stream needs a window past the limit of {limit} MiB")
         return CaptureError(f"corrupt {self.name} stream: {error}")
 
 
-def _in_steps(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def _split_chunks(chunks: Iterable[bytes]) -> Iterator[bytes]:
     for chunk in chunks:
-        for at in range(0, len(chunk) or 1, _STEP):
-            yield chunk[at : at + _STEP]
+        for at in range(0, len(chunk) or 1, _STEP_SIZE):
+            yield chunk[at : at + _STEP_SIZE]
 
 
-def _gzip() -> Library:
+def _load_gzip() -> Library:
     import zlib
 
     class GzipDecompressor:
-        """Keeps its unconsumed input, as the other three do, and delivers all that precedes damage."""
+        """Gives zlib the interface of the other decompressors, and delivers all the data before any damage."""
 
         def __init__(self) -> None:
             self._zlib = zlib.decompressobj(_GZIP_FRAMING)
@@ -112,18 +117,18 @@ def _gzip() -> Library:
         def decompress(self, data: bytes, max_length: int) -> bytes:
             self._pending += data
             if self._near_damage:
-                return self._creep()
+                return self._decompress_bytewise()
             before = self._zlib.copy()
             try:
                 content = self._zlib.decompress(self._pending, max_length)
             except zlib.error:
                 self._zlib, self._near_damage = before, True
-                return self._creep()
+                return self._decompress_bytewise()
             self._pending = self._zlib.unconsumed_tail
             self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
             return content
 
-        def _creep(self) -> bytes:
+        def _decompress_bytewise(self) -> bytes:
             content = b""
             while self._pending and not content:
                 content, self._pending = self._zlib.decompress(self._pending[:1]), self._pending[1:]
@@ -132,7 +137,7 @@ def _gzip() -> Library:
     return Library(lambda: zlib.compressobj(wbits=_GZIP_FRAMING), GzipDecompressor, zlib.error)
 
 
-def _xz() -> Library:
+def _load_xz() -> Library:
     import lzma
 
     return Library(
@@ -142,13 +147,13 @@ def _xz() -> Library:
     )
 
 
-def _bzip2() -> Library:
+def _load_bzip2() -> Library:
     import bz2
 
     return Library(bz2.BZ2Compressor, bz2.BZ2Decompressor, OSError)
 
 
-def _zstd() -> Library:
+def _load_zstd() -> Library:
     if sys.version_info >= (3, 14):
         from compression import zstd
     else:
@@ -162,11 +167,11 @@ def _zstd() -> Library:
     )
 
 
-_ZSTD_SKIPPABLE = tuple(bytes([first]) + b"\x2a\x4d\x18" for first in range(0x50, 0x60))  # pzstd starts so
+_ZSTD_SKIPPABLE_MAGIC = tuple(bytes([first]) + b"\x2a\x4d\x18" for first in range(0x50, 0x60))  # from pzstd
 
 COMPRESSIONS = (
-    Compression("gzip", ".gz", (b"\x1f\x8b\x08",), _gzip),
-    Compression("xz", ".xz", (b"\xfd7zX",), _xz),
-    Compression("bzip2", ".bz2", tuple(b"BZh%d" % level for level in range(1, 10)), _bzip2),
-    Compression("zstd", ".zst", (b"\x28\xb5\x2f\xfd", *_ZSTD_SKIPPABLE), _zstd),
+    Compression("gzip", ".gz", (b"\x1f\x8b\x08",), _load_gzip),
+    Compression("xz", ".xz", (b"\xfd7zX",), _load_xz),
+    Compression("bzip2", ".bz2", tuple(b"BZh%d" % level for level in range(1, 10)), _load_bzip2),
+    Compression("zstd", ".zst", (b"\x28\xb5\x2f\xfd", *_ZSTD_SKIPPABLE_MAGIC), _load_zstd),
 )

@@ -1,4 +1,4 @@
-"""Endace's Extensible Record Format: end to end in a bare file, or one to a pcap or pcapng record.
+"""Endace's Extensible Record Format (ERF), as a file of its own or inside pcap or pcapng records.
 
 timestamp:64 (little-endian)  more:1 type:7  flags:8  rlen:16  lctr:16  wlen:16
 8-byte extension headers, while `more` is set; 2 filler bytes, for Ethernet; the packet; padding
@@ -8,17 +8,16 @@ from collections.abc import Iterator
 from struct import Struct
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ibwire.capture.container import FILE_HEADER, Container, NextFileError
+from ibwire.capture.limits import MAX_WRITTEN_PACKET_SIZE
 from ibwire.capture.links import ERF_TYPES, FLOW_CONTROL, UNKNOWN, WRITTEN_AS_ERF
-from ibwire.capture.messages import locate
 from ibwire.capture.record import CRC_ERROR, NS_PER_SECOND, Record, new_tuple
-from ibwire.capture.stream import Stream
+from ibwire.capture.stream import FILE_START, FormatParser, NextFileError, Stream
 from ibwire.errors import CaptureError
 
 if TYPE_CHECKING:
     from ibwire.bulk import Integers
 
-# The rules about time serve batches too. Their stamps are signed, and no step of theirs may pass 63 bits.
+# The timestamp functions also take int64 arrays, so no intermediate value may exceed 63 bits.
 Number = TypeVar("Number", int, "Integers")
 
 TIMESTAMP = Struct("<Q")  # seconds, in fixed point with 32 bits of fraction
@@ -39,8 +38,8 @@ PADDING = 48
 COLOURED_TYPES = (10, 11, 15, 16, 17, 19, 20)  # these have a classifier's colour in place of the loss counter
 ASSIGNED_TYPES = frozenset([*range(1, 30), PADDING])
 
-# Wireshark also reads a link packet as if it began with an LRH. Depending on two of its bits, it then calls
-# it malformed unless wlen leaves room for a GRH too.
+# Wireshark reads a flow-control packet as if it began with an LRH, and may call it malformed unless wlen
+# leaves room for a GRH too. So these packets are padded when written.
 LINK_PACKET_SIZE = 6
 LINK_PACKET_FILLER = bytes(42)
 
@@ -53,7 +52,7 @@ _PLAUSIBLE_OVERHEAD = 160  # headers, extension headers and padding
 
 
 def is_erf(stream: Stream) -> bool:
-    """Whether the stream starts with ERF records, which have no magic number.
+    """Return whether the stream starts with ERF records, which have no magic number.
 
     One plausible header with a loss counter of zero settles it, so that a pipe is not kept waiting:
     no text has those two zero bytes, and random bytes pass less than once in ten million.
@@ -84,41 +83,39 @@ def _is_plausible(erf_type: int, flags: int, size: int, wire_length: int) -> boo
     return size <= wire_length + _PLAUSIBLE_OVERHEAD or in_fixed_slot
 
 
-class BareErf(Container):
+class ErfParser(FormatParser):
+    """Parser of an ERF file, which is records with no file header."""
+
     def read(self, stream: Stream) -> Iterator[Record]:
         data, at = stream.data, stream.at
-        try:
-            while True:
-                if at + HEADER_SIZE > len(data):
-                    data, at = stream.advance(HEADER_SIZE), 0
-                    if not data:
-                        return
-                if FILE_HEADER.match(data, at):
-                    raise NextFileError
-                erf_type, _, size, _, _ = FIELDS.unpack_from(data, at)
-                if size < HEADER_SIZE:
-                    raise CaptureError(f"corrupt ERF record: its length of {size} is less than its header's")
-                if at + size > len(data):
-                    data, at = stream.advance(size), 0
-                if erf_type & TYPE_MASK == PADDING:  # Wireshark gives padding no number
-                    stream.at = at = at + size
-                    continue
-                stamp, packet, wire_length, link, port, drops, flags = unwrap(data, at, at + size)
-                record = new_tuple(
-                    Record, (self.number, to_ns(stamp), packet, wire_length, link, port, None, drops, flags)
-                )
+        while True:
+            if at + HEADER_SIZE > len(data):
+                data, at = stream.advance(HEADER_SIZE), 0
+                if not data:
+                    return
+            if FILE_START.match(data, at):
+                raise NextFileError
+            erf_type, _, size, _, _ = FIELDS.unpack_from(data, at)
+            if size < HEADER_SIZE:
+                raise CaptureError(f"corrupt ERF record: its length of {size} is less than its header's")
+            if at + size > len(data):
+                data, at = stream.advance(size), 0
+            if erf_type & TYPE_MASK == PADDING:  # Wireshark gives padding no number
                 stream.at = at = at + size
-                self.number += 1
-                yield record
-        except CaptureError as error:
-            locate(error, f"frame {self.number}")
-            raise
+                continue
+            timestamp, packet, wire_length, link, port, drops, flags = unwrap(data, at, at + size)
+            record = new_tuple(
+                Record, (self.number, to_ns(timestamp), packet, wire_length, link, port, None, drops, flags)
+            )
+            stream.at = at = at + size
+            self.number += 1
+            yield record
 
 
 def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, int, int, int]:
-    """Return the timestamp, packet, wire length, link, capture port, drops and flags of `data[start:stop]`.
+    """Parse the ERF record `data[start:stop]` into timestamp, packet, wire length, link, port, drops and flags.
 
-    rlen is not consulted: inside pcap, some writers count padding that they do not store.
+    rlen is ignored: inside pcap, some writers count padding that they do not store.
     """
     at = start + HEADER_SIZE
     if at > stop:
@@ -138,12 +135,12 @@ def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, in
         packet, wire_length = packet[:LINK_PACKET_SIZE], LINK_PACKET_SIZE
     if erf_type & TYPE_MASK in COLOURED_TYPES:
         drops = 0
-    (stamp,) = TIMESTAMP.unpack_from(data, start)
-    return stamp, packet, wire_length, link, flags & PORT_MASK, drops, CRC_ERROR if flags & RX_ERROR else 0
+    (timestamp,) = TIMESTAMP.unpack_from(data, start)
+    return timestamp, packet, wire_length, link, flags & PORT_MASK, drops, CRC_ERROR if flags & RX_ERROR else 0
 
 
 def wrap(record: Record, wire_length: int) -> tuple[bytes, int]:
-    """A native packet as an ERF record, and the length which that record has uncut."""
+    """Return a native InfiniBand packet as an ERF record, and that record's length before any truncation."""
     packet = record.data
     if record.link == FLOW_CONTROL and len(packet) == wire_length == LINK_PACKET_SIZE:
         packet += LINK_PACKET_FILLER
@@ -159,23 +156,39 @@ def wrap(record: Record, wire_length: int) -> tuple[bytes, int]:
     return bytes(header) + packet, HEADER_SIZE + wire_length
 
 
-def to_ns(stamp: Number) -> Number:
-    """The nearest nanosecond. ERF's step is under a quarter of one, so `from_ns` loses nothing."""
-    seconds, fraction = stamp >> 32 & _LOW_HALF, stamp & _LOW_HALF
+def to_ns(timestamp: Number) -> Number:
+    """Convert an ERF timestamp to the nearest nanosecond.
+
+    ERF's resolution is under a quarter of a nanosecond, so a round trip with `from_ns` loses nothing.
+    """
+    seconds, fraction = timestamp >> 32 & _LOW_HALF, timestamp & _LOW_HALF
     time_ns: Number = seconds * NS_PER_SECOND + ((fraction * NS_PER_SECOND + (1 << 31)) >> 32)
     return time_ns
 
 
 def from_ns(time_ns: int) -> int:
-    """The nearest timestamp. It wraps in 2106, when only pcapng's own time goes on."""
+    """Convert nanoseconds to the nearest ERF timestamp. It wraps in 2106, unlike pcapng's own timestamp."""
     return ((time_ns << 32) + NS_PER_SECOND // 2) // NS_PER_SECOND % (1 << 64)
 
 
-def is_better_time(stamp: Number, pcap_time_ns: Number) -> Any:
-    """Whether the stamp is the better of the two times that an ERF record has inside pcap.
+def is_more_accurate(timestamp: Number, pcap_time_ns: Number) -> Any:
+    """Return whether an ERF timestamp is more accurate than that of the pcap record around it.
 
     A capture card's stamp is the original, and finer than pcap's copy. But ibdump makes its stamp
     from the pcap time, with 4295 for 2**32 / 10**6, which puts it up to 8 µs late.
     """
     microseconds = pcap_time_ns % NS_PER_SECOND // 1000
-    return (stamp != 0) & (stamp & _LOW_HALF != microseconds * 4295 & _LOW_HALF)
+    return (timestamp != 0) & (timestamp & _LOW_HALF != microseconds * 4295 & _LOW_HALF)
+
+
+def encode_packet_data(record: Record) -> tuple[bytes, int]:
+    """Return the bytes that pcap or pcapng stores for a record, wrapped in ERF if need be, and their wire length."""
+    size = len(record.data)
+    wire_length = max(record.wire_length, size)
+    if record.link in WRITTEN_AS_ERF:
+        return wrap(record, wire_length)
+    if size > MAX_WRITTEN_PACKET_SIZE:
+        raise CaptureError(f"a packet of {size} bytes is past the limit of {MAX_WRITTEN_PACKET_SIZE}")
+    if wire_length >> 32:
+        raise CaptureError(f"a wire length of {wire_length} does not fit in 32 bits")
+    return record.data, wire_length

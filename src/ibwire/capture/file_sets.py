@@ -1,23 +1,164 @@
-"""One pass over the files of a capture, in which a damaged file costs only itself."""
+"""Captures of several files: finding the files, ordering them by time, and reading them in one pass."""
 
+import glob
+import os
+import re
 import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, groupby, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from ibwire.capture.files import Reading, Start, reading_of
-from ibwire.capture.inputs import Input, list_unread
+from ibwire.capture import read_records
+from ibwire.capture.errors import describe_error, get_file_name
+from ibwire.capture.files import File, FileStart, FrameReader, open_frame_reader
+from ibwire.capture.reader import CAPTURE_NAME, is_capture
 from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
+from ibwire.units import counted
+
+Sources = File | Iterable[str | os.PathLike[str]]
+
+_MAX_SEARCHED = 10_000  # files examined in subdirectories, to report the captures that were skipped
+_NO_TIME = float("inf")
+
+
+class InputFile(NamedTuple):
+    """One capture file or stream that is to be read."""
+
+    # As the user gave it, for messages.
+    name: str
+    # A path is absolute, since it may be opened later or elsewhere.
+    source: File
+    tap: str | None = None
+    # Captures found in subdirectories of the named directories. They may be from other taps, so they are not read.
+    skipped: tuple[str, ...] = ()
+
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether this is a regular file, which can be read twice and by another process."""
+        return isinstance(self.source, Path) and not (self.source.exists() and not self.source.is_file())
+
+
+def find_input_files(sources: Sources, tap: str | None = None) -> list[InputFile]:
+    """Expand paths, directories and globs to the capture files of one tap, in time order and without repeats."""
+    if hasattr(sources, "read"):
+        return [InputFile(get_file_name(sources), sources, tap)]  # type: ignore[arg-type]
+    named = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
+    if wrong_types := [type(each).__name__ for each in named if not isinstance(each, str | os.PathLike)]:
+        raise TypeError(
+            f"a capture is a path, several paths, or one binary file such as io.BytesIO, not {wrong_types[0]}"
+        )
+    paths = [path for each in reversed(named) for path in _expand_path(os.fsdecode(each))]
+    folders = dict.fromkeys(filter(os.path.isdir, paths))
+    by_path = {_resolve_path(name): name for name in paths if name not in folders}
+    found = [InputFile(name, Path(name).absolute(), tap) for name in sorted(by_path.values(), key=_natural_sort_key)]
+    if not found:
+        raise CaptureError("no capture was named")
+    found[0] = found[0]._replace(skipped=tuple(_find_captures_below(folders)))
+    if len(found) == 1:
+        return found
+    if pipes := [each.name for each in found if not each.is_on_disk]:
+        raise CaptureError(f"{pipes[0]}: several files are put in order of time, and a pipe cannot be read for that")
+    return _sort_by_time(found)
+
+
+def find_tap_files(taps: Mapping[str, Sources]) -> list[InputFile]:
+    """Return the capture files of every tap, tap by tap. A file may belong to only one tap."""
+    found = [each for tap, sources in taps.items() for each in find_input_files(sources, tap)]
+    seen: dict[str, InputFile] = {}
+    for each in filter(lambda each: isinstance(each.source, Path), found):
+        if (other := seen.setdefault(_resolve_path(each.name), each)) is not each:
+            raise CaptureError(f"{each.name}: it is named for both tap {other.tap} and tap {each.tap}")
+    return found
+
+
+def list_unread(inputs: Sequence[InputFile]) -> list[str]:
+    """Return the captures that were found in subdirectories and are not among the inputs."""
+    skipped = {_resolve_path(name): name for each in inputs for name in each.skipped}
+    read = {_resolve_path(each.name) for each in inputs} if skipped else set()
+    return sorted(name for path, name in skipped.items() if path not in read)
+
+
+def describe_unread(names: Sequence[str]) -> str:
+    return f"skipped {counted(len(names), 'capture')} in subdirectories, such as {names[0]}"
+
+
+def _resolve_path(name: str) -> str:
+    with suppress(ValueError):  # the name has a NUL, which opening it will report
+        return os.path.realpath(name)
+    return name
+
+
+def _expand_path(name: str) -> Iterator[str]:
+    """Yield the files and subdirectories that a path or glob names. An existing path is never taken as a glob."""
+    if os.path.isdir(name):  # noqa: PTH112  # pathlib raises for a name that is too long
+        yield from _list_directory(name)
+    elif os.path.lexists(name) or not glob.has_magic(name):
+        yield name
+    elif matches := glob.glob(name, recursive=True):  # noqa: PTH207
+        if any(map(os.path.isfile, matches)):
+            yield from (each for each in matches if os.path.isfile(each) or os.path.isdir(each))  # noqa: PTH112, PTH113
+        else:
+            yield from (each for folder in matches for each in _expand_path(folder))
+    else:
+        raise CaptureError(f"{name}: no file matches this pattern")
+
+
+def _list_directory(folder: str) -> list[str]:
+    """Return the captures and subdirectories in a directory, leaving out other files such as logs.
+
+    A file with a capture's suffix is always included, so that its damage is reported.
+    """
+    try:
+        paths = [path for path in Path(folder).iterdir() if not path.name.startswith(".")]
+        files, folders = [str(path) for path in paths if path.is_file()], [str(path) for path in paths if path.is_dir()]
+    except OSError as error:
+        raise CaptureError(f"{folder}: cannot read: {describe_error(error)}") from error
+    if captures := [name for name in files if CAPTURE_NAME.search(name) or is_capture(name)]:
+        return captures + folders
+    if below := next(_find_captures_below(folders), None):
+        raise CaptureError(
+            f"{folder}: its captures are in subdirectories, which are not read: name one, such as {Path(below).parent}"
+        )
+    raise CaptureError(f"{folder}: there is no capture in this directory")
+
+
+def _find_captures_below(folders: Iterable[str]) -> Iterator[str]:
+    names = (name for folder in folders for name in glob.iglob(f"{glob.escape(folder)}/**", recursive=True))  # noqa: PTH207
+    return filter(is_capture, filter(os.path.isfile, islice(names, _MAX_SEARCHED)))
+
+
+def _natural_sort_key(name: str) -> list[str | int]:
+    """Return a sort key that puts trace9 before trace10."""
+    return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]{1,18})", name))]
+
+
+def _sort_by_time(files: list[InputFile]) -> list[InputFile]:
+    """Sort files by the time of their first frame. Names only break ties, as a ring buffer reuses them."""
+    starts = {each: next(_read_times(each), _NO_TIME) for each in files}
+    ordered = []
+    for start, together in groupby(sorted(files, key=starts.__getitem__), starts.__getitem__):
+        # With a coarse clock, a short file may begin and end in the tick in which the next begins.
+        tied = list(together)
+        ordered += sorted(tied, key=lambda each: any(time > start for time in _read_times(each))) if tied[1:] else tied
+    return ordered
+
+
+def _read_times(file: InputFile) -> Iterator[float]:
+    """Yield a file's timestamps in nanoseconds. Damage is ignored here, and reported when the file is read."""
+    with suppress(CaptureError):
+        yield from (record.time_ns for record in read_records(file.source) if record.time_ns is not None)
+
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class CaptureFile:
-    """What was read of one file."""
+    """A summary of one file that was read: its frame count, time span and any damage."""
 
     name: str
     tap: str | None
@@ -36,11 +177,14 @@ def _warn(error: CaptureError) -> None:
 
 
 class FileSet:
-    """While they are worked on, frames are numbered through all the files. `place` turns such a number back."""
+    """The files of one capture, read in turn. Damage in one file does not stop the others.
+
+    Frames are numbered consecutively across the files. `place` converts such a number to a file and a number in it.
+    """
 
     def __init__(
         self,
-        inputs: Sequence[Input],
+        inputs: Sequence[InputFile],
         udp_ports: Iterable[int] = (),
         on_damage: Callable[[CaptureError], object] = _warn,
     ) -> None:
@@ -51,49 +195,54 @@ class FileSet:
         # Some file has worse damage than a last record cut short.
         self.is_damaged = False
         self.is_interrupted = False
-        # Called whenever the reading may be about to wait.
+        # Called before each read that may block.
         self.before_wait: Callable[[], object] | None = None
-        self._start, self._bytes_before = Start(), 0
-        self._reading: Reading | None = None
-        self._lasts: list[int] = []
+        self._start, self._bytes_before = FileStart(), 0
+        self._open_file: FrameReader | None = None
+        self._last_numbers: list[int] = []
 
     def through(
-        self, work: Callable[[Reading], Iterable[T]], tap: str | None = None, *, numbered: bool = True
+        self, work: Callable[[FrameReader], Iterable[T]], tap: str | None = None, *, numbered: bool = True
     ) -> Iterator[T]:
-        """What `work` makes of each file of a tap in turn. Unless `numbered`, frames keep their own files' numbers."""
+        """Yield from `work(reader)` for each file of a tap. Unless `numbered`, each file's frames start at 1."""
         for each in (each for each in self.inputs if each.tap == tap):
-            start, damage, self._reading = self.start_of(each), None, None
+            start, damage, self._open_file = self.get_start(each), None, None
             start = start if numbered else start._replace(frames=0)
             try:
-                with reading_of(
+                with open_frame_reader(
                     each.source, self.udp_ports, self.before_wait, name=each.name, start=start
-                ) as self._reading:
-                    yield from work(self._reading)
+                ) as self._open_file:
+                    yield from work(self._open_file)
             except CaptureError as error:
                 damage = error
             finally:
-                self.enter(each, summary_of(each, self._reading, damage))
-                self.advance(each)
-                self._reading = None
+                self.add_file(each, summarize_file(each, self._open_file, damage))
+                self.count_bytes(each)
+                self._open_file = None
             if damage:
-                self.report(damage)
+                self.report_damage(damage)
 
-    def start_of(self, next_input: Input) -> Start:
-        """Times go on from file to file, and begin anew with each tap."""
+    def get_start(self, next_input: InputFile) -> FileStart:
+        """Return the frame count and times that precede a file. Times restart with each tap."""
         is_new_tap = not self.files or self.files[-1].tap != next_input.tap
-        return Start(self._start.frames) if is_new_tap else self._start
+        return FileStart(self._start.frames) if is_new_tap else self._start
 
-    def enter(self, read: Input, file: CaptureFile) -> None:
-        frames, first_ns, previous_ns = self.start_of(read)
-        first_ns, previous_ns = _first_known(first_ns, file.first_ns), _first_known(file.last_ns, previous_ns)
-        self._start = Start(frames + file.frames, first_ns, previous_ns)
+    def add_file(self, source: InputFile, file: CaptureFile) -> None:
+        """Add the summary of a file that has been read."""
+        frames, first_ns, previous_ns = self.get_start(source)
+        first_ns, previous_ns = _coalesce(first_ns, file.first_ns), _coalesce(file.last_ns, previous_ns)
+        self._start = FileStart(frames + file.frames, first_ns, previous_ns)
         self.files.append(file)
 
-    def advance(self, finished: Input) -> None:
-        self._bytes_before += _size_of(finished) or 0
+    def count_bytes(self, finished: InputFile) -> None:
+        """Count a finished file in `bytes_read`."""
+        self._bytes_before += _get_size(finished) or 0
 
-    def report(self, damage: CaptureError) -> None:
-        """Of the file that was entered last. It is raised if that is the only file, or if none gave a frame."""
+    def report_damage(self, damage: CaptureError) -> None:
+        """Pass the last added file's damage to `on_damage`.
+
+        Damage other than truncation is raised instead if that is the only file, or if no file gave a frame.
+        """
         are_all_lost = len(self.files) == len(self.inputs) and all(
             each.error and not each.frames for each in self.files
         )
@@ -104,34 +253,34 @@ class FileSet:
         self._on_damage(damage)
 
     def place(self, number: int) -> tuple[str, int]:
-        """A frame's file, and its number there."""
-        if len(self._lasts) != len(self.files):
-            self._lasts = list(accumulate(each.frames for each in self.files))
-        at = min(bisect_left(self._lasts, number), len(self.files) - 1)
-        return self.files[at].name, number - self._lasts[at] + self.files[at].frames
+        """Return the name of a frame's file, and the frame's number in that file."""
+        if len(self._last_numbers) != len(self.files):
+            self._last_numbers = list(accumulate(each.frames for each in self.files))
+        at = min(bisect_left(self._last_numbers, number), len(self.files) - 1)
+        return self.files[at].name, number - self._last_numbers[at] + self.files[at].frames
 
     @property
     def size(self) -> int | None:
-        """None if there is a pipe."""
-        sizes = list(map(_size_of, self.inputs))
+        """The total size of the files in bytes, or None if one is a pipe."""
+        sizes = list(map(_get_size, self.inputs))
         return None if None in sizes else sum(filter(None, sizes))
 
     @property
     def bytes_read(self) -> int:
-        return self._bytes_before + (self._reading.reader.bytes_read if self._reading else 0)
+        return self._bytes_before + (self._open_file.reader.bytes_read if self._open_file else 0)
 
 
-def summary_of(read: Input, reading: Reading | None, damage: CaptureError | None) -> CaptureFile:
-    extent = (reading.count, reading.own_first_ns, reading.own_last_ns) if reading else (0, None, None)
-    dropped = reading.reader.metadata.drops if reading else None
-    return CaptureFile(read.name, read.tap, *extent, str(damage) if damage else None, dropped)
+def summarize_file(source: InputFile, file: FrameReader | None, damage: CaptureError | None) -> CaptureFile:
+    extent = (file.count, file.own_first_ns, file.own_last_ns) if file else (0, None, None)
+    dropped = file.reader.metadata.drops if file else None
+    return CaptureFile(source.name, source.tap, *extent, str(damage) if damage else None, dropped)
 
 
-def _first_known(one: int | None, other: int | None) -> int | None:
+def _coalesce(one: int | None, other: int | None) -> int | None:
     return other if one is None else one
 
 
-def _size_of(file: Input) -> int | None:
+def _get_size(file: InputFile) -> int | None:
     try:
         return file.source.stat().st_size if isinstance(file.source, Path) and file.is_on_disk else None
     except (OSError, ValueError):

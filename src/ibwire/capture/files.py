@@ -1,4 +1,4 @@
-"""Reading and writing captures: where `capture` meets `codec`."""
+"""Reading captures as decoded frames, and writing packets to captures: `ibwire.read` and `ibwire.write`."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from ibwire.capture.limits import MAX_FOUND_PORTS
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.packet import Header, Packet
 from ibwire.errors import CaptureWarning, EncodeError, TruncatedCaptureError
-from ibwire.headers.udp_ports import add_bth, may_be_roce, prove_roce_port
+from ibwire.headers.udp_ports import add_bth, detect_roce_port, may_be_roce
 
 if TYPE_CHECKING:
     from ibwire.filters import Filter
@@ -26,25 +26,29 @@ FRAMES_BEFORE_TABLES = 4000
 
 _DEFAULT_GAP_NS = 1000
 # How many frames are read ahead for a good ICRC, when the first packet to another UDP port has none.
-_LOOKAHEAD = 256
+_LOOKAHEAD_FRAMES = 256
 
 
 def read(source: File, *, filter: str = "", udp_ports: Iterable[int] = ()) -> Iterator[Frame]:
-    """The frames of a capture, as they arrive. Its content says what format it has.
+    """Yield the frames of a capture as they arrive. The format is detected from the content.
 
     A last record cut short gives a `CaptureWarning`, and any other damage a `CaptureError`, each after the
     frames before it. `filter` is a display filter; `udp_ports` are ports besides 4791 that carry RoCE v2;
     a port on which a packet has a good ICRC is found without it.
     """
-    return _read(source, parsed(filter), udp_ports)
+    return _read_frames(source, parse_filter(filter), udp_ports)
 
 
-def _read(source: File, wanted: Filter | None, udp_ports: Iterable[int]) -> Iterator[Frame]:
-    with cut_end_warns(), reading_of(source, udp_ports) as reading:
-        yield from filter(wanted.matches, reading.frames()) if wanted else reading.frames()
+def _read_frames(source: File, wanted: Filter | None, udp_ports: Iterable[int]) -> Iterator[Frame]:
+    try:
+        with open_frame_reader(source, udp_ports) as reader:
+            yield from filter(wanted.matches, reader.frames()) if wanted else reader.frames()
+    except TruncatedCaptureError as error:
+        warnings.warn(str(error), CaptureWarning, stacklevel=2)
 
 
-def parsed(text: str) -> Filter | None:
+def parse_filter(text: str) -> Filter | None:
+    """Parse a display filter, or return None for empty text."""
     if not text:
         return None
     from ibwire.filters import Filter
@@ -52,42 +56,36 @@ def parsed(text: str) -> Filter | None:
     return Filter(text)
 
 
-@contextmanager
-def cut_end_warns() -> Iterator[None]:
-    try:
-        yield
-    except TruncatedCaptureError as error:
-        warnings.warn(str(error), CaptureWarning, stacklevel=4)
-
-
-class Start(NamedTuple):
-    """What came before a file, in a capture of several."""
+class FileStart(NamedTuple):
+    """The frame count and the first and last timestamps of the files that precede one file of a capture."""
 
     frames: int = 0
     first_ns: int | None = None
     previous_ns: int | None = None
 
 
-class Reading:
-    """A capture file being read: frame by frame, or from any point on in tables."""
+class FrameReader:
+    """Reads one capture file as decoded frames, and keeps the position from which `read_tables` can continue."""
 
-    def __init__(self, reader: Reader, udp_ports: Iterable[int] = (), start: Start | None = None) -> None:
-        self.reader, self.udp_ports, self.start = reader, tuple(udp_ports), start or Start()
+    def __init__(self, reader: Reader, udp_ports: Iterable[int] = (), start: FileStart | None = None) -> None:
+        self.reader, self.udp_ports, self.start = reader, tuple(udp_ports), start or FileStart()
         self.found_ports: tuple[int, ...] = ()
         self._next_lookahead = 0
         # A column holds only valid text, and a file's name need not be.
         self.name = reader.name.encode(errors="backslashreplace").decode()
-        # Of this file so far: its frames, and the times of the first that had one and of the latest.
+        # The frames read from this file so far, and the first and the latest timestamp among them.
         self.count = 0
         self.own_first_ns: int | None = None
         self.own_last_ns: int | None = None
 
     @property
     def first_ns(self) -> int | None:
+        """The first timestamp of the whole capture, earlier files included."""
         return self.own_first_ns if self.start.first_ns is None else self.start.first_ns
 
     @property
     def previous_ns(self) -> int | None:
+        """The latest timestamp read so far, earlier files included."""
         return self.start.previous_ns if self.own_last_ns is None else self.own_last_ns
 
     def frames(self, limit: int | None = None) -> Iterator[Frame]:
@@ -113,30 +111,31 @@ class Reading:
         self.found_ports, self.udp_ports = self.found_ports + new, self.udp_ports + new
 
     def _find_ports(self, datagram: DecodedPacket) -> bool:
-        """Add the port of an undecoded datagram, if its ICRC or that of one soon after it is good."""
-        ports = {prove_roce_port(datagram)}
+        """Return whether a good ICRC on this UDP datagram, or one soon after it, adds a RoCE port."""
+        ports = {detect_roce_port(datagram)}
         is_file = self.reader.size is not None
         if ports == {None} and is_file and self.count >= self._next_lookahead and may_be_roce(datagram):
-            self._next_lookahead = self.count + _LOOKAHEAD
-            ahead = self.reader.peek(_LOOKAHEAD)
-            ports = {prove_roce_port(decode(each.data, each.link, udp_ports=self.udp_ports)) for each in ahead}
+            self._next_lookahead = self.count + _LOOKAHEAD_FRAMES
+            ahead = self.reader.peek(_LOOKAHEAD_FRAMES)
+            ports = {detect_roce_port(decode(each.data, each.link, udp_ports=self.udp_ports)) for each in ahead}
         self.add_ports(found := [port for port in ports if port is not None])
         return bool(found)
 
 
 @contextmanager
-def reading_of(
+def open_frame_reader(
     source: File,
     udp_ports: Iterable[int] = (),
     before_wait: Callable[[], object] | None = None,
     *,
     name: str | None = None,
-    start: Start | None = None,
-) -> Iterator[Reading]:
+    start: FileStart | None = None,
+) -> Iterator[FrameReader]:
+    """Open a capture as a `FrameReader`."""
     if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
         raise TypeError(f"a capture is one path or a binary file such as io.BytesIO, not {type(source).__name__}")
     with open_capture(source, before_wait=before_wait, name=name) as reader:
-        yield Reading(reader, udp_ports, start)
+        yield FrameReader(reader, udp_ports, start)
 
 
 Writable = Packet | Header | Frame | tuple[int, Packet]
@@ -148,10 +147,10 @@ def write(target: File, packets: Iterable[Writable], *, format: Literal["pcap", 
     A packet with no time comes a microsecond after the one before. The format follows the name's suffix
     unless given. The file appears whole or not at all.
     """
-    return write_records(target, _records([packets] if isinstance(packets, Packet) else packets), format=format)
+    return write_records(target, _to_records([packets] if isinstance(packets, Packet) else packets), format=format)
 
 
-def _records(items: Iterable[Writable]) -> Iterator[Record]:
+def _to_records(items: Iterable[Writable]) -> Iterator[Record]:
     time_ns = -_DEFAULT_GAP_NS
     for number, item in enumerate(items, 1):
         match item:

@@ -1,4 +1,4 @@
-"""A frame: a packet with its place in a capture."""
+"""`Frame`, which is a packet with its capture metadata, and the `frame.*` fields."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -8,7 +8,7 @@ from typing import Any
 from ibwire.capture import Record
 from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket, decode
-from ibwire.codec.fields import Fact
+from ibwire.codec.fields import GeneratedField
 from ibwire.codec.forms import Form, Nanoseconds, Seconds, Text, Unsigned
 
 
@@ -31,12 +31,12 @@ class Frame:
 
     @property
     def number(self) -> int:
-        """From 1, as Wireshark counts."""
+        """The frame's position in the capture, from 1 as in Wireshark."""
         return self._record.number
 
     @property
     def time_ns(self) -> int | None:
-        """Nanoseconds since 1970. None if the capture gives this frame no time."""
+        """The timestamp in nanoseconds since 1970, or None if the capture gives none."""
         return self._record.time_ns
 
     @property
@@ -69,9 +69,9 @@ class Frame:
         return self._packet
 
     def all(self, name: str, /) -> list[Any]:
-        """Every occurrence of a field, outermost first."""
+        """Return every occurrence of a field, outermost first."""
         entry = registry.lookup(name)[0]
-        if isinstance(entry, Fact) and entry.group == "frame":
+        if isinstance(entry, GeneratedField) and entry.group == "frame":
             return [] if (value := entry.read(self)) is None else [value]
         return self.packet.all(name)
 
@@ -82,7 +82,7 @@ class Frame:
         return f"<Frame {self.number}: {self.packet!r}>"
 
 
-def _since(origin: Callable[[Frame], int | None]) -> Callable[[Frame], Decimal | None]:
+def _make_seconds_getter(origin: Callable[[Frame], int | None]) -> Callable[[Frame], Decimal | None]:
     def seconds(frame: Frame) -> Decimal | None:
         start, end = origin(frame), frame.time_ns
         return None if start is None or end is None else Decimal(f"{end - start}e-9")
@@ -90,28 +90,28 @@ def _since(origin: Callable[[Frame], int | None]) -> Callable[[Frame], Decimal |
     return seconds
 
 
-def _drop_count(frame: Frame) -> int | None:
+def _get_drop_count(frame: Frame) -> int | None:
     return frame._record.drops or None
 
 
-def _headers(frame: Frame) -> str:
+def _join_header_names(frame: Frame) -> str:
     return ":".join(header._spec.name for header in frame.packet.headers)
 
 
-_FACTS: list[tuple[str, Form, str, Callable[[Frame], Any], str]] = [
+_FRAME_FIELDS: list[tuple[str, Form, str, Callable[[Frame], Any], str]] = [
     ("number", Unsigned(64), "Position in its file, from 1", attrgetter("number"), ""),
     ("file", Text(), "The name of its file", attrgetter("_file"), ""),
     ("time_ns", Nanoseconds(), "Nanoseconds since 1970", attrgetter("time_ns"), ""),
-    ("time_epoch", Seconds(), "Seconds since 1970", _since(lambda _: 0), ""),
-    ("time_relative", Seconds(), "Seconds since the first frame", _since(attrgetter("_first_ns")), ""),
-    ("time_delta", Seconds(), "Seconds since the frame before", _since(attrgetter("_previous_ns")), ""),
+    ("time_epoch", Seconds(), "Seconds since 1970", _make_seconds_getter(lambda _: 0), ""),
+    ("time_relative", Seconds(), "Seconds since the first frame", _make_seconds_getter(attrgetter("_first_ns")), ""),
+    ("time_delta", Seconds(), "Seconds since the frame before", _make_seconds_getter(attrgetter("_previous_ns")), ""),
     ("wire_length", Unsigned(32), "Bytes on the wire", attrgetter("wire_length"), "frame.len"),
     ("captured_length", Unsigned(32), "Bytes in the capture", lambda frame: len(frame.data), "frame.cap_len"),
     ("link", Text(), "What kind of frame it is", attrgetter("link"), ""),
     ("interface", Unsigned(32), "pcapng interface or ERF port", attrgetter("interface"), "frame.interface_id"),
     ("comment", Text(), "Its pcapng comment", attrgetter("comment"), ""),
-    ("drop_count", Unsigned(32), "Packets that the sniffer dropped just before it", _drop_count, ""),
-    ("headers", Text(), "The names of its headers, joined by colons", _headers, ""),
+    ("drop_count", Unsigned(32), "Packets that the sniffer dropped just before it", _get_drop_count, ""),
+    ("headers", Text(), "The names of its headers, joined by colons", _join_header_names, ""),
 ]
-for _name, _form, _doc, _read, _wireshark in _FACTS:
-    registry.fact(f"frame.{_name}", _form, _doc, _read, wireshark=_wireshark)
+for _name, _form, _doc, _read, _wireshark in _FRAME_FIELDS:
+    registry.add_generated_field(f"frame.{_name}", _form, _doc, _read, wireshark=_wireshark)

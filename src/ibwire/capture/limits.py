@@ -1,10 +1,24 @@
-"""How much a capture may ask for. docs/limits.md states each of these."""
+"""Limits on the sizes and counts in a capture file. docs/reference/limits.md lists them for users."""
+
+from typing import NamedTuple
 
 MAX_RECORD_SIZE = 1 << 20  # twice the largest packet that Linux builds, with BIG TCP
 MAX_BLOCK_SIZE = 16 << 20
 MAX_INTERFACES = 1 << 16
 MAX_METADATA_SIZE = 16 << 20
-MAX_FOUND_PORTS = 64  # UDP ports besides 4791 on which one file is found to have RoCE
+MAX_FOUND_PORTS = 64  # RoCE ports besides 4791 that are detected in one file
 MAX_COMPRESSION_LAYERS = 4
 MAX_DECOMPRESSION_WINDOW = 256 << 20  # `xz -9` needs 65 MiB, `zstd --ultra -22` 128 MiB
 MAX_WRITTEN_PACKET_SIZE = 256 << 10  # Wireshark and tcpdump refuse a file with a larger one
+
+
+class BatchLimits(NamedTuple):
+    """The sizes that decide where a capture is cut into batches."""
+
+    buffer_size: int = 8 << 20
+    max_frames: int = 32 << 10
+    # A run of fewer pcapng blocks is quicker to parse one by one than to set up a batch for.
+    min_run: int = 1024
+
+
+BATCH_LIMITS = BatchLimits()

@@ -1,4 +1,4 @@
-"""The numbers by which containers say what a packet starts with, and our names for them."""
+"""The link types of pcap, pcapng and ERF, and ibwire's names for them."""
 
 from ibwire.errors import CaptureError
 
@@ -32,22 +32,22 @@ ERF_TYPES = {
     25: FLOW_CONTROL,
 }
 
-# Wireshark refuses link type 247, and link packets have no link type at all.
+# Wireshark refuses link type 247, and flow-control packets have no link type at all.
 WRITTEN_AS_ERF = {link: erf_type for erf_type, link in ERF_TYPES.items() if link in ("infiniband", FLOW_CONTROL)}
 
-_WRITTEN_AS = {link: link_type for link_type, link in reversed(LINK_TYPES.items())}
-_WRITTEN_AS |= dict.fromkeys(WRITTEN_AS_ERF, _WRITTEN_AS.pop(ERF))
+_WRITTEN_LINK_TYPES = {link: link_type for link_type, link in reversed(LINK_TYPES.items())}
+_WRITTEN_LINK_TYPES |= dict.fromkeys(WRITTEN_AS_ERF, _WRITTEN_LINK_TYPES.pop(ERF))
 
 
-def link_type_for(link: str) -> int:
-    """The link type under which packets of this link are written."""
-    if link not in _WRITTEN_AS:
-        raise CaptureError(f"link {link!r} cannot be written; these can: {', '.join(sorted(_WRITTEN_AS))}")
-    return _WRITTEN_AS[link]
+def get_link_type(link: str) -> int:
+    """Return the pcap link type under which packets of this link are written."""
+    if link not in _WRITTEN_LINK_TYPES:
+        raise CaptureError(f"link {link!r} cannot be written; these can: {', '.join(sorted(_WRITTEN_LINK_TYPES))}")
+    return _WRITTEN_LINK_TYPES[link]
 
 
 def describe_link_types() -> str:
-    """Every link type that is read, for a message."""
+    """List the supported link types, for an error message."""
     numbers: dict[str, list[str]] = {}
     for link_type, link in LINK_TYPES.items():
         numbers.setdefault(link, []).append(str(link_type))

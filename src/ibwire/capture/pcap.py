@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from struct import Struct
 
-from ibwire.capture import container, erf
-from ibwire.capture.container import Container, NextFileError
+from ibwire.capture import erf
+from ibwire.capture.erf import encode_packet_data
 from ibwire.capture.limits import MAX_RECORD_SIZE, MAX_WRITTEN_PACKET_SIZE
-from ibwire.capture.links import ERF, LINK_TYPES, WRITTEN_AS_ERF, describe_link_types, link_type_for
-from ibwire.capture.messages import locate
-from ibwire.capture.metadata import Metadata
-from ibwire.capture.payload import stored
-from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, FCS_LENGTH_SHIFT, NS_PER_SECOND, Record, new_tuple
-from ibwire.capture.stream import Stream
+from ibwire.capture.links import ERF, LINK_TYPES, WRITTEN_AS_ERF, describe_link_types, get_link_type
+from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, FCS_LENGTH_SHIFT, NS_PER_SECOND, Metadata, Record, new_tuple
+from ibwire.capture.stream import FILE_START, FormatParser, NextFileError, Stream
 from ibwire.errors import CaptureError
 
 FILE_HEADER = "4sHH8xII"  # magic, major and minor version, snap length, link type
@@ -25,7 +22,7 @@ HAS_FCS, FCS_WORDS_SHIFT = 1 << 26, 28
 
 _WRITTEN_MAGIC = b"\x4d\x3c\xb2\xa1"
 
-# The magic number gives the byte order and the nanoseconds in a tick.
+# Magic number -> byte order, and nanoseconds per timestamp tick.
 MAGIC = {
     b"\xd4\xc3\xb2\xa1": ("<", 1000),
     b"\xa1\xb2\xc3\xd4": (">", 1000),
@@ -34,9 +31,11 @@ MAGIC = {
 }
 
 
-class Pcap(Container):
+class PcapParser(FormatParser):
+    """Parser of a pcap file."""
+
     def __init__(self, stream: Stream) -> None:
-        """Take the file header from the stream."""
+        """Read the file header from the stream."""
         data = stream.peek(FILE_HEADER_SIZE)
         if len(data) < FILE_HEADER_SIZE:
             raise CaptureError(f"the file ends inside its pcap header, after {len(data)} bytes")
@@ -57,42 +56,38 @@ class Pcap(Container):
         unpack_header, tick_ns, link, port = self.record_header.unpack_from, self.tick_ns, self.link, 0
         holds_erf, drops, flags = link == ERF, 0, self.flags
         data, at = stream.data, stream.at
-        try:
-            while True:
-                if at + RECORD_HEADER_SIZE > len(data):
-                    data, at = stream.advance(RECORD_HEADER_SIZE), 0
-                    if not data:
-                        return
-                seconds, ticks, size, wire_length = unpack_header(data, at)
-                # A pcap header reads as a packet of no length, and a pcapng header as a huge one.
-                if (size > MAX_RECORD_SIZE or not wire_length) and container.FILE_HEADER.match(data, at):
-                    raise NextFileError
-                if size > MAX_RECORD_SIZE:
-                    raise CaptureError(f"a record of {size} bytes is past the limit of {MAX_RECORD_SIZE}")
-                start = at + RECORD_HEADER_SIZE
-                if start + size > len(data):
-                    data, start = stream.advance(RECORD_HEADER_SIZE + size), RECORD_HEADER_SIZE
-                at = start + size
-                time_ns = seconds * NS_PER_SECOND + ticks * tick_ns
-                if holds_erf:
-                    stamp, packet, wire_length, link, port, drops, flags = erf.unwrap(data, start, at)
-                    if erf.is_better_time(stamp, time_ns):
-                        time_ns = erf.to_ns(stamp)
-                else:
-                    packet = data[start:at]
-                    if wire_length < size:
-                        wire_length = size
-                record = new_tuple(Record, (self.number, time_ns, packet, wire_length, link, port, None, drops, flags))
-                stream.at = at
-                self.number += 1
-                yield record
-        except CaptureError as error:
-            locate(error, f"frame {self.number}")
-            raise
+        while True:
+            if at + RECORD_HEADER_SIZE > len(data):
+                data, at = stream.advance(RECORD_HEADER_SIZE), 0
+                if not data:
+                    return
+            seconds, ticks, size, wire_length = unpack_header(data, at)
+            # A pcap header reads as a packet of no length, and a pcapng header as a huge one.
+            if (size > MAX_RECORD_SIZE or not wire_length) and FILE_START.match(data, at):
+                raise NextFileError
+            if size > MAX_RECORD_SIZE:
+                raise CaptureError(f"a record of {size} bytes is past the limit of {MAX_RECORD_SIZE}")
+            start = at + RECORD_HEADER_SIZE
+            if start + size > len(data):
+                data, start = stream.advance(RECORD_HEADER_SIZE + size), RECORD_HEADER_SIZE
+            at = start + size
+            time_ns = seconds * NS_PER_SECOND + ticks * tick_ns
+            if holds_erf:
+                timestamp, packet, wire_length, link, port, drops, flags = erf.unwrap(data, start, at)
+                if erf.is_more_accurate(timestamp, time_ns):
+                    time_ns = erf.to_ns(timestamp)
+            else:
+                packet = data[start:at]
+                if wire_length < size:
+                    wire_length = size
+            record = new_tuple(Record, (self.number, time_ns, packet, wire_length, link, port, None, drops, flags))
+            stream.at = at
+            self.number += 1
+            yield record
 
 
-class Encoder:
-    """Records to a little-endian, nanosecond pcap. The first record decides the link type."""
+class PcapEncoder:
+    """Encodes records as a little-endian pcap with nanosecond timestamps. The first record sets the link type."""
 
     _file_header = Struct("<" + FILE_HEADER)
     _record_header = Struct("<" + RECORD_HEADER)
@@ -105,8 +100,8 @@ class Encoder:
     def encode(self, record: Record) -> bytes:
         prefix = b""
         if self._link is None:
-            prefix = self._begin(record.link)
-        elif record.link != self._link and link_type_for(record.link) != link_type_for(self._link):
+            prefix = self._encode_file_header(record.link)
+        elif record.link != self._link and get_link_type(record.link) != get_link_type(self._link):
             raise CaptureError(f"one pcap cannot hold both {self._link} and {record.link} packets; use pcapng")
         seconds, ticks = divmod(record.time_ns or 0, NS_PER_SECOND)
         if seconds >> 32:
@@ -117,7 +112,7 @@ class Encoder:
             self._written_drops += min(record.drops, erf.MAX_LOSS_COUNT)
         elif record.flags & CRC_ERROR:
             self.omitted.add("CRC error flags")
-        data, wire_length = stored(record)
+        data, wire_length = encode_packet_data(record)
         return prefix + self._record_header.pack(seconds, ticks, len(data), wire_length) + data
 
     def finish(self) -> bytes:
@@ -125,8 +120,8 @@ class Encoder:
             self.omitted.add("comments")
         if (self._metadata.drops or 0) > self._written_drops:
             self.omitted.add("drop counts")
-        return b"" if self._link else self._begin("ethernet")
+        return b"" if self._link else self._encode_file_header("ethernet")
 
-    def _begin(self, link: str) -> bytes:
+    def _encode_file_header(self, link: str) -> bytes:
         self._link = link
-        return self._file_header.pack(_WRITTEN_MAGIC, *VERSION, MAX_WRITTEN_PACKET_SIZE, link_type_for(link))
+        return self._file_header.pack(_WRITTEN_MAGIC, *VERSION, MAX_WRITTEN_PACKET_SIZE, get_link_type(link))

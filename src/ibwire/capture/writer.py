@@ -1,31 +1,131 @@
-"""From records to a path or a file object."""
+"""Writing records to a capture, and output files that appear whole or not at all."""
 
 import os
+import stat
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import PurePath
-from typing import IO, Protocol
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path, PurePath
+from typing import IO, BinaryIO, Protocol
 
-from ibwire.capture import pcap, pcapng_encoder
+from ibwire.capture import pcap, pcapng_writer
 from ibwire.capture.compression import COMPRESSIONS
-from ibwire.capture.messages import locate, name_of
-from ibwire.capture.metadata import Metadata
-from ibwire.capture.output import Inputs, atomic_output, reporting_failure
-from ibwire.capture.record import Record
+from ibwire.capture.errors import add_location, describe_error, get_file_name
+from ibwire.capture.reader import CAPTURE_NAME, is_capture, is_compressed_or_archive
+from ibwire.capture.record import Metadata, Record
 from ibwire.errors import CaptureError
+
+# Input files, which an output must never overwrite.
+ProtectedFiles = Iterable[str | os.PathLike[str] | IO[bytes]]
+
+
+@contextmanager
+def atomic_output(
+    path: str | os.PathLike[str],
+    *,
+    inputs:
+    # Input files, which an output must never overwrite.
+    ProtectedFiles = (),
+    writes_capture: bool = False,
+) -> Iterator[BinaryIO]:
+    """Open a temporary binary file that replaces `path` if the block ends without an exception.
+
+    A device, a FIFO or an open descriptor such as /dev/stdout is written directly.
+    Raises `CaptureError` if `path` is one of `inputs` (paths or open files) by any name; if it is a capture
+    and something else is being written; and in place of any `OSError`, which becomes its `__cause__`.
+    """
+    with report_write_errors(path), _open_output(Path(path), inputs, writes_capture) as file:
+        yield file
+
+
+def refuse_to_replace_capture(path: str | os.PathLike[str]) -> None:
+    """Raise `CaptureError` if `path` is an existing capture, as when a shell glob puts one after `--html`.
+
+    A capture's suffix is enough, since the file may be damaged, unreadable or still empty.
+    """
+    name = os.fspath(path)
+    if not os.path.isfile(name):  # noqa: PTH113  # pathlib raises for a name that is too long
+        return
+    if CAPTURE_NAME.search(os.path.realpath(name)) or is_capture(name):
+        raise CaptureError(f"{name}: cannot write: this would replace a capture. Name another file for the output")
+    if is_compressed_or_archive(name):
+        raise CaptureError(f"{name}: cannot write: this would replace a capture or an archive. Name another file")
+
+
+@contextmanager
+def report_write_errors(target: object) -> Iterator[None]:
+    """Convert an `OSError` in the block to a `CaptureError` that says "cannot write"."""
+    try:
+        yield
+    except OSError as error:
+        raise CaptureError(f"{get_file_name(target)}: cannot write: {describe_error(error)}") from error
+
+
+def _open_output(path: Path, inputs: ProtectedFiles, writes_capture: bool) -> AbstractContextManager[BinaryIO]:
+    try:
+        existing = path.stat()
+    except FileNotFoundError:
+        return _open_replacement(path.resolve(), mode=None)
+    is_regular = stat.S_ISREG(existing.st_mode)
+    if is_regular:
+        _refuse_to_replace_input(path, existing, inputs)
+    if not writes_capture:
+        refuse_to_replace_capture(path)
+    if (descriptor := _find_descriptor(path)) is not None:
+        # Opening it afresh would empty a file that the shell opened with `>>`.
+        return os.fdopen(descriptor, "wb", closefd=False)
+    return _open_replacement(path.resolve(), mode=existing.st_mode & 0o777) if is_regular else path.open("wb")
+
+
+def _refuse_to_replace_input(path: Path, existing: os.stat_result, inputs: ProtectedFiles) -> None:
+    for source in inputs:
+        with suppress(OSError):  # what is not on disk cannot be overwritten
+            status = Path(source).stat() if isinstance(source, str | os.PathLike) else os.fstat(source.fileno())
+            if os.path.samestat(existing, status):
+                raise CaptureError(f"{path}: cannot write: it is also the input, {get_file_name(source)}")
+
+
+def _find_descriptor(path: Path) -> int | None:
+    """Return the file descriptor that a path names (1 for /dev/stdout, N for /dev/fd/N), or None.
+
+    The path must exist, so that its symbolic links cannot loop.
+    """
+    descriptors = Path("/dev/fd").resolve()
+    while not (path.name.isdigit() and path.parent.resolve() == descriptors):
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
+    return int(path.name)
+
+
+@contextmanager
+def _open_replacement(path: Path, mode: int | None) -> Iterator[BinaryIO]:
+    temporary = path.with_name(f".ibwire-{os.urandom(8).hex()}.part")
+    try:
+        with temporary.open("xb") as file:
+            if mode is not None:
+                temporary.chmod(mode)  # a private file stays private
+            yield file
+        temporary.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            temporary.unlink()
+        raise
 
 
 class Encoder(Protocol):
+    """Encodes records in one capture format."""
+
     omitted: set[str]
-    """The kinds of thing that it was given and that its format has no place for."""
+    """What the format could not store, such as "comments"."""
 
     def encode(self, record: Record) -> bytes:
-        """The record, after any headers that it is the first to need."""
+        """Return the encoded record, after any headers that must precede it."""
 
     def finish(self) -> bytes:
-        """What the file still lacks to be valid."""
+        """Return the bytes that complete the file."""
 
 
-_ENCODERS: dict[str, Callable[[Metadata], Encoder]] = {"pcap": pcap.Encoder, "pcapng": pcapng_encoder.Encoder}
+_ENCODERS: dict[str, Callable[[Metadata], Encoder]] = {"pcap": pcap.PcapEncoder, "pcapng": pcapng_writer.PcapngEncoder}
 
 
 def write_records(
@@ -33,7 +133,9 @@ def write_records(
     records: Iterable[Record],
     *,
     format: str | None = None,
-    inputs: Inputs = (),
+    inputs:
+    # Input files, which an output must never overwrite.
+    ProtectedFiles = (),
     metadata: Metadata | None = None,
     warn: Callable[[str], object] = lambda message: None,
 ) -> int:
@@ -41,7 +143,7 @@ def write_records(
 
     A path's suffixes choose the compression and the default format, as in `out.pcapng.zst`;
     it is written through `atomic_output`. A file object is flushed and left open.
-    `metadata` may still be filled while the records are read. `warn` is told what the format had no place for.
+    `metadata` may still be filled while the records are read. `warn` is told what the format could not store.
     Raises `CaptureError` for a record that the format cannot hold, or if writing fails.
     """
     name = PurePath(os.fspath(target).lower() if isinstance(target, str | os.PathLike) else "")
@@ -50,29 +152,29 @@ def write_records(
         suffix = (name.with_suffix("") if compression else name).suffix
         format = "pcapng" if suffix == ".pcapng" else "pcap"
     if format not in _ENCODERS:
-        raise CaptureError(f"{name_of(target)}: cannot write format {format!r}, only {' or '.join(_ENCODERS)}")
+        raise CaptureError(f"{get_file_name(target)}: cannot write format {format!r}, only {' or '.join(_ENCODERS)}")
     count = 0
 
-    def encoded(encoder: Encoder) -> Iterator[bytes]:
+    def encode_all(encoder: Encoder) -> Iterator[bytes]:
         nonlocal count
         for record in records:
             count += 1
             try:
                 yield encoder.encode(record)
             except CaptureError as error:
-                locate(error, f"{name_of(target)}: frame {count}")
+                add_location(error, f"{get_file_name(target)}: frame {count}")
                 raise
         yield encoder.finish()
         if encoder.omitted:
             advice = "; pcapng keeps them" * (format == "pcap")
-            warn(f"{name_of(target)}: left out the input's {' and '.join(sorted(encoder.omitted))}{advice}")
+            warn(f"{get_file_name(target)}: left out the input's {' and '.join(sorted(encoder.omitted))}{advice}")
 
-    chunks = encoded(_ENCODERS[format](metadata or Metadata()))
+    chunks = encode_all(_ENCODERS[format](metadata or Metadata()))
     if isinstance(target, str | os.PathLike):
         with atomic_output(target, inputs=inputs, writes_capture=True) as file:
             file.writelines(compression.compress(chunks) if compression else chunks)
     else:
-        with reporting_failure(target):
+        with report_write_errors(target):
             target.writelines(chunks)
             target.flush()
     return count

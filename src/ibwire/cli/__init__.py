@@ -1,11 +1,13 @@
-"""Arguments in, exit status out. The only place that prints.
+"""The `ibwire` command: its entry point, its list of subcommands, and its error reporting.
 
-Exit status: 0 done, 1 a check found an error, 2 wrong usage or unreadable input.
+Only this package prints. The exit status is 0 when done, 1 when a command found a fault, and 2 for wrong usage or
+unreadable input.
 """
 
 import gc
 import importlib
 import os
+import re
 import signal
 import sys
 from contextlib import suppress
@@ -14,13 +16,14 @@ from typing import NoReturn
 import click
 
 from ibwire._startup import INTERRUPTED, exit_quietly
-from ibwire.capture.messages import reason
+from ibwire.capture.errors import describe_error
 from ibwire.cli import options
-from ibwire.cli.console import complain
-from ibwire.cli.group import LateGroup
+from ibwire.cli.console import print_error
+from ibwire.cli.options import LazyGroup
+from ibwire.codec.registry import format_unknown_name
 from ibwire.errors import Error
 
-# Summed up here, so that listing or completing the commands imports none of them.
+# The summaries are repeated here, so that --help and Tab completion import no command.
 _COMMANDS = {
     "dissect": "Print a line, or every field, for each packet of a capture.",
     "decode": "Show every field of bytes pasted as hex.",
@@ -34,11 +37,11 @@ _COMMANDS = {
     "simulate": "Model what is hard to capture, and write what a tap would see.",
     "fields": "List the fields, with their places, types and Wireshark names.",
 }
-_COMPLETE = "_IBWIRE_COMPLETE"
-_interrupts: list[int] = []
+_COMPLETE_VARIABLE = "_IBWIRE_COMPLETE"
+_signals_received: list[int] = []
 
 
-class _Commands(LateGroup):
+class _Commands(LazyGroup):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -49,10 +52,10 @@ class _Commands(LateGroup):
     def summary(self, name: str) -> str:
         return _COMMANDS[name]
 
-    def refusal(self, name: str, names: list[str]) -> str:
+    def describe_unknown(self, name: str, names: list[str]) -> str:
         if os.path.isfile(name):  # noqa: PTH113  # pathlib raises for a name that is too long
             return f"say what to do with the file, as in: ibwire dissect {name}"
-        return super().refusal(name, names)
+        return super().describe_unknown(name, names)
 
 
 @click.group(cls=_Commands, params=[options.PLUGIN], context_settings={"help_option_names": ["-h", "--help"]})
@@ -72,6 +75,7 @@ def command() -> None:
 
 
 def main() -> NoReturn:
+    """Set up the process, run the command line, and exit with its status."""
     if sys.stdout is None:
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
     # Buffered even under PYTHONUNBUFFERED; the commands flush whenever they are about to wait.
@@ -80,36 +84,37 @@ def main() -> NoReturn:
         sys.stdout = open(descriptor, "w", encoding=encoding, errors="replace", closefd=False)  # noqa: SIM115
     # No command uses linear algebra, and starting its threads would slow NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and decoding make many objects and few cycles, so look for those seldom.
+    # Imports and decoding make many objects and few cycles, so collect cycles seldom.
     gc.set_threshold(100_000)
-    stops = [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)]
-    stops = [each for each in stops if signal.getsignal(each) != signal.SIG_IGN]
+    stop_signals = [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)]
+    stop_signals = [each for each in stop_signals if signal.getsignal(each) != signal.SIG_IGN]
     try:
-        # From here on there may be a half-written file to remove, or a report to give.
-        for stop in stops:
-            signal.signal(stop, _interrupt)
+        # Signals now raise, so that a command can remove a half-written file or print its report.
+        for stop in stop_signals:
+            signal.signal(stop, _handle_signal)
         status = _run()
-        for stop in stops:
+        for stop in stop_signals:
             signal.signal(stop, exit_quietly)
     except BaseException:
         # An extension module that is interrupted while it loads raises an error of its own.
-        if not _interrupts:
+        if not _signals_received:
             raise
         status = INTERRUPTED
     sys.exit(status)
 
 
-def _interrupt(number: int, _: object) -> NoReturn:
-    _interrupts.append(number)
+def _handle_signal(number: int, _: object) -> NoReturn:
+    _signals_received.append(number)
     raise KeyboardInterrupt
 
 
 def _run() -> int:
+    """Run the command in `sys.argv`, print any error, and return the exit status."""
     status = 0
     try:
         try:
-            if instruction := os.environ.get(_COMPLETE):
-                return _complete(instruction)
+            if instruction := os.environ.get(_COMPLETE_VARIABLE):
+                return _run_completion(instruction)
             with command.make_context("ibwire", sys.argv[1:]) as context:
                 status = command.invoke(context) or 0
         finally:
@@ -120,9 +125,7 @@ def _run() -> int:
         error.show()
         return 2
     except click.UsageError as error:
-        from ibwire.cli.usage import usage_message
-
-        complain(usage_message(error))
+        print_error(_format_usage_error(error))
         return 2
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -130,18 +133,48 @@ def _run() -> int:
         if isinstance(error, OSError):
             # What is still buffered cannot be written either; keep Python from trying again at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        # The reader has seen enough, as `head` does. That is no failure, and it hides none.
+        # A reader such as `head` closed the pipe. That is not an error, and the command's status stands.
         if isinstance(error, BrokenPipeError) or isinstance(error.__cause__, BrokenPipeError):
             return status
-        complain(f"cannot write the output: {reason(error)}" if isinstance(error, OSError) else str(error))
+        print_error(f"cannot write the output: {describe_error(error)}" if isinstance(error, OSError) else str(error))
         return 2
     return status
 
 
-def _complete(instruction: str) -> int:
-    """Print a shell's script, or answer it. click's `main` would, but it has its own ways with errors."""
+def _run_completion(instruction: str) -> int:
+    """Print a shell's completion script, or the completions that it asks for.
+
+    click's `main` does this too, but is not used because it formats errors differently.
+    """
     from click.shell_completion import shell_complete
 
-    if shell_complete(command, {}, "ibwire", _COMPLETE, instruction):
-        raise Error(f"{_COMPLETE}: {instruction!r} is not one of bash_source, zsh_source, fish_source")
+    if shell_complete(command, {}, "ibwire", _COMPLETE_VARIABLE, instruction):
+        raise Error(f"{_COMPLETE_VARIABLE}: {instruction!r} is not one of bash_source, zsh_source, fish_source")
     return 0
+
+
+def _format_usage_error(error: click.UsageError) -> str:
+    """Return a click error in ibwire's form: the option, the cause, and a pointer to --help."""
+    where = error.ctx.command_path if error.ctx else "ibwire"
+    return f"{_describe_usage_error(error)}\nTry '{where} --help'."
+
+
+def _describe_usage_error(error: click.UsageError) -> str:
+    if isinstance(error, click.NoSuchOption):
+        return format_unknown_name("option", error.option_name, error.possibilities or ())
+    if isinstance(error, click.MissingParameter):
+        return f"{_get_parameter_name(error)} is missing"
+    if isinstance(error, click.BadParameter):
+        return f"{_get_parameter_name(error)}: {_sentence_to_clause(error.message)}"
+    return _sentence_to_clause(error.message)
+
+
+def _get_parameter_name(error: click.BadParameter) -> str:
+    if error.param_hint or not error.param:
+        return str(error.param_hint or "a value").strip("'")
+    return error.param.opts[0] if isinstance(error.param, click.Option) else error.param.human_readable_name.rstrip(".")
+
+
+def _sentence_to_clause(message: str) -> str:
+    """Return one of click's messages without its capital letter and full stop."""
+    return re.sub("^(Argument|Got|Missing|Option) ", lambda first: first[0].lower(), message).removesuffix(".")

@@ -4,52 +4,47 @@ import sys
 
 import click
 
-from ibwire.analysis.analyze import Analyser
+from ibwire.analysis.analyze import Analyzer
 from ibwire.analysis.transport.selection import terms_of
 from ibwire.capture import atomic_output
-from ibwire.cli import kinds, many, options
-from ibwire.cli.console import say, style_for
-from ibwire.cli.render.analysis import analysis_text
-from ibwire.cli.render.analysis_json import analysis_json
+from ibwire.cli import multi_file, options
+from ibwire.cli.console import make_style, print_lines
+from ibwire.cli.render.analysis import format_analysis, format_analysis_json
 from ibwire.errors import CaptureError, UnknownNameError
 
 
 @click.command()
-@click.argument("names", nargs=-1, type=options.CAPTURE, metavar="FILE...")
+@click.argument("names", nargs=-1, type=options.PATH, metavar="FILE...")
 @click.option(
     "--tap",
     "taps",
-    type=kinds.PATH,
+    type=options.PATH,
     multiple=True,
     metavar="NAME=FILE",
-    help=(
-        "In place of FILE: what was captured at one point. With two, say what was lost between them. "
-        "Repeat it for more."
-    ),
+    help="In place of FILE: what was captured at one point. With two, say what was lost between them. "
+    "Repeat it for more.",
 )
 @click.option(
     "--connection",
-    "wanted",
+    "endpoints",
     multiple=True,
     metavar="END",
-    help=(
-        "Show as a ladder the connections with this QP number, IP address, GID or LID at either end. "
-        "Repeat it to narrow them."
-    ),
+    help="Show as a ladder the connections with this QP number, IP address, GID or LID at either end. "
+    "Repeat it to narrow them.",
 )
 @options.as_json
-@options.page
+@options.html
 @options.everything
 @options.link_rate
 @options.udp_ports
-@many.jobs
-@many.scheduler
-@many.scratch
-@options.colour
+@multi_file.jobs
+@multi_file.scheduler
+@multi_file.scratch
+@options.color
 def analyze(
     names: tuple[str, ...],
     taps: tuple[str, ...],
-    wanted: tuple[str, ...],
+    endpoints: tuple[str, ...],
     as_json: bool,
     page: str | None,
     everything: bool,
@@ -58,7 +53,7 @@ def analyze(
     jobs: int | None,
     scheduler: str | None,
     scratch: str | None,
-    colour: str,
+    color: str,
 ) -> int:
     """Say what happened on each connection and link, what went wrong, and what to check next.
 
@@ -72,32 +67,36 @@ def analyze(
       ibwire analyze trace.pcap --link-rate 400G --html report.html
       ibwire analyze --tap sender=trace.pcap --tap receiver=later.pcap
     """
-    cluster, terms, inputs = many.cluster_of(jobs, scheduler, scratch), terms_of(wanted), many.inputs_named(names, taps)
-    files, title = many.files_of(inputs, udp_ports), many.title_of(inputs)
+    cluster, terms = multi_file.make_cluster(jobs, scheduler, scratch), terms_of(endpoints)
+    inputs = multi_file.resolve_inputs(names, taps)
+    files, title = multi_file.make_file_set(inputs, udp_ports), multi_file.describe_inputs(inputs)
 
-    def show() -> bool:
+    def print_report() -> bool:
         report = analyser.report()
         if as_json:
-            sys.stdout.writelines(analysis_json(report))
+            sys.stdout.writelines(format_analysis_json(report))
         else:
-            say(analysis_text(title, report, style_for(colour), everything=everything, is_selection=bool(wanted)))
-        if wanted and not report.connections:
-            raise UnknownNameError(f"{title}: no connection has {' and '.join(wanted)}")
+            print_lines(
+                format_analysis(title, report, make_style(color), everything=everything, is_selection=bool(endpoints))
+            )
+        if endpoints and not report.connections:
+            raise UnknownNameError(f"{title}: no connection has {' and '.join(endpoints)}")
         if page:
-            from ibwire.cli.render.html import analysis_page
+            from ibwire.cli.render.html.analysis import render_analysis_page
 
             with atomic_output(page, inputs=[each.source for each in inputs]) as output:
-                output.write(analysis_page(report, title).encode(errors="replace"))
+                output.write(render_analysis_page(report, title).encode(errors="replace"))
         return report.ok
 
-    with Analyser(files, link_rate, terms, cluster) as analyser:
+    with Analyzer(files, link_rate, terms, cluster) as analyser:
         try:
-            with many.progress_of(files):
+            with multi_file.show_progress(files):
                 analyser.read()
         except (CaptureError, KeyboardInterrupt) as error:
-            # The frames before the damage still count, and Ctrl-C is how a live capture ends. It also ends workers.
+            # Report the frames read before the damage, or before Ctrl-C ended a live capture.
+            # Ctrl-C also ends a cluster's workers, which leaves nothing to report.
             files.is_interrupted = isinstance(error, KeyboardInterrupt)
-            if analyser.frames and not (cluster.is_used and files.is_interrupted):
-                show()
+            if analyser.frames and not (cluster.uses_workers and files.is_interrupted):
+                print_report()
             raise
-        return many.status_of(files, ok=show())
+        return multi_file.get_exit_status(files, ok=print_report())

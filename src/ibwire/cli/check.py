@@ -2,58 +2,57 @@
 
 import click
 
-from ibwire.analysis.check.checker import Checker
-from ibwire.analysis.check.run import check_files
-from ibwire.cli import many, options
-from ibwire.cli.console import say, say_json, style_for
-from ibwire.cli.render.as_json import check_json
-from ibwire.cli.render.reports import check_text
+from ibwire.analysis.check.checker import Checker, check_files
+from ibwire.cli import multi_file, options
+from ibwire.cli.console import make_style, print_json, print_lines
+from ibwire.cli.render.findings import check_report_to_json, format_check_report
 from ibwire.errors import CaptureError
 
 
 @click.command()
-@click.argument("names", nargs=-1, required=True, type=options.CAPTURE, metavar="FILE...")
+@click.argument("names", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
 @options.as_json
 @options.udp_ports
-@many.jobs
-@many.scheduler
-@options.colour
+@multi_file.jobs
+@multi_file.scheduler
+@options.color
 def check(
     names: tuple[str, ...],
     as_json: bool,
     udp_ports: tuple[int, ...],
     jobs: int | None,
     scheduler: str | None,
-    colour: str,
+    color: str,
 ) -> int:
     """Say whether each packet is well formed, with good CRCs, and if not, why.
 
-    A FILE may be a directory or a glob. The exit status is 1 if anything is an error. What the capture path did
-    to the packets is none.
+    A FILE may be a directory or a glob. The exit status is 1 if anything is an error. Damage done by the capture
+    path is not an error.
 
     \b
     Examples:
       ibwire check trace.pcap
       ibwire check trace.pcap later.pcap --json
     """
-    cluster, files = many.cluster_of(jobs, scheduler), many.files_of(many.inputs_named(names), udp_ports)
+    cluster = multi_file.make_cluster(jobs, scheduler)
+    files = multi_file.make_file_set(multi_file.resolve_inputs(names), udp_ports)
     checker = Checker()
 
-    def show() -> bool:
+    def print_report() -> bool:
         report = checker.report(files)
         if as_json:
-            say_json(check_json(report))
+            print_json(check_report_to_json(report))
         else:
-            say(check_text(many.title_of(files.inputs), report, style_for(colour)))
+            print_lines(format_check_report(multi_file.describe_inputs(files.inputs), report, make_style(color)))
         return report.ok
 
     try:
-        with many.progress_of(files):
+        with multi_file.show_progress(files):
             check_files(checker, files, cluster)
     except (CaptureError, KeyboardInterrupt) as error:
-        # The frames before the damage still count, and Ctrl-C is how a live capture ends.
+        # Report the frames read before the damage, or before Ctrl-C ended a live capture.
         files.is_interrupted = isinstance(error, KeyboardInterrupt)
         if checker.frames:
-            show()
+            print_report()
         raise
-    return many.status_of(files, ok=show())
+    return multi_file.get_exit_status(files, ok=print_report())

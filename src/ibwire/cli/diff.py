@@ -7,25 +7,30 @@ from typing import IO
 import click
 
 from ibwire.analysis.diff.capture import IndexedCapture
-from ibwire.analysis.diff.comparison import Comparison
-from ibwire.analysis.diff.coverage import INTERRUPTED, Unexamined, find_unexamined
-from ibwire.analysis.diff.ignoring import parse_ignored
-from ibwire.capture.files import parsed
-from ibwire.capture.messages import name_of
-from ibwire.cli import kinds, options
-from ibwire.cli.console import complain, say, style_for
-from ibwire.cli.reading import captured, matching, source_of, up_to_a_cut_end
-from ibwire.cli.render.differences import diff_json, diff_text
+from ibwire.analysis.diff.comparison import INTERRUPTED, Comparison, Unexamined, find_unexamined
+from ibwire.analysis.diff.fields import parse_ignored
+from ibwire.capture.errors import get_file_name
+from ibwire.capture.files import parse_filter
+from ibwire.cli import options
+from ibwire.cli.console import make_style, print_lines, warn
+from ibwire.cli.reading import (
+    check_stdin_named_once,
+    open_with_progress,
+    read_matching_frames,
+    resolve_source,
+    stop_at_truncation,
+)
+from ibwire.cli.render.diff import format_diff, format_diff_json
 
 
 @click.command()
-@click.argument("a", type=options.CAPTURE)
-@click.argument("b", type=options.CAPTURE)
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
 @click.option(
     "--ignore",
     multiple=True,
     metavar="NAME",
-    shell_complete=kinds.offer_fields("run", "order", "payload"),
+    shell_complete=options.complete_fields("run", "order", "payload"),
     help="Leave out a field, a header, payload, a CRC, the order of packets (order), or the numbering of a run "
     "(run): QPNs, keys and addresses must then map one to one, and PSNs advance alike. "
     "Repeat it, or use commas, for more.",
@@ -34,7 +39,7 @@ from ibwire.cli.render.differences import diff_json, diff_text
 @options.everything
 @options.display_filter
 @options.udp_ports
-@options.colour
+@options.color
 def diff(
     a: str,
     b: str,
@@ -43,7 +48,7 @@ def diff(
     everything: bool,
     filter_text: str,
     udp_ports: tuple[int, ...],
-    colour: str,
+    color: str,
 ) -> int:
     """Compare two captures field by field, across missing, extra and reordered packets.
 
@@ -54,38 +59,39 @@ def diff(
       ibwire diff sender.pcap receiver.pcap
       ibwire diff --ignore run,payload good.pcap bad.pcap
     """
-    if a == b == "-":
-        raise click.UsageError("standard input can be read only once")
+    check_stdin_named_once([a, b])
     ignored = parse_ignored(word for words in ignore for word in words.replace(",", " ").split())
-    wanted = parsed(filter_text)
+    display_filter = parse_filter(filter_text)
 
-    names = (name_of(source_of(a)), name_of(source_of(b)))
+    names = (get_file_name(resolve_source(a)), get_file_name(resolve_source(b)))
     unexamined: list[Unexamined] = []
 
-    def index(letter: str, name: str, spool: IO[bytes]) -> IndexedCapture:
+    def index_capture(letter: str, name: str, spool: IO[bytes]) -> IndexedCapture:
         warnings: list[str] = []
-        with captured(name, udp_ports) as reading:
-            capture = IndexedCapture(up_to_a_cut_end(matching(reading, wanted, None), warnings), ignored, spool)
+        with open_with_progress(name, udp_ports) as reading:
+            capture = IndexedCapture(
+                stop_at_truncation(read_matching_frames(reading, display_filter, None), warnings), ignored, spool
+            )
         for warning in warnings:
-            complain(f"warning: {warning}")
+            warn(warning)
         unexamined.extend(find_unexamined(letter, capture, reading.count, truncated=bool(warnings)))
         return capture
 
-    def show(comparison: Comparison, unexamined: list[Unexamined]) -> None:
+    def print_report(comparison: Comparison, unexamined: list[Unexamined]) -> None:
         # A reader that stops early, as `head` does, must not turn "they differ" into success.
         with suppress(BrokenPipeError):
-            say(
-                diff_json(comparison, unexamined)
+            print_lines(
+                format_diff_json(comparison, unexamined)
                 if as_json
-                else diff_text(names, comparison, unexamined, style_for(colour), show_all=everything)
+                else format_diff(names, comparison, unexamined, make_style(color), show_all=everything)
             )
 
     with TemporaryFile() as spool_a, TemporaryFile() as spool_b:
         try:
-            comparison = Comparison(index("a", a, spool_a), index("b", b, spool_b), ignored)
+            comparison = Comparison(index_capture("a", a, spool_a), index_capture("b", b, spool_b), ignored)
         except KeyboardInterrupt:
-            nothing = IndexedCapture([], ignored, spool_a)
-            show(Comparison(nothing, nothing, ignored), [INTERRUPTED])
+            empty = IndexedCapture([], ignored, spool_a)
+            print_report(Comparison(empty, empty, ignored), [INTERRUPTED])
             raise
-        show(comparison, unexamined)
+        print_report(comparison, unexamined)
     return 1 if comparison.counts else 0

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from ibwire.capture.files import FRAMES_BEFORE_TABLES, Reading, parsed
+from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader, parse_filter
 from ibwire.capture.frames import Frame
 from ibwire.cli import options
-from ibwire.cli.console import complain, json_line, style_for
-from ibwire.cli.reading import captured, describe_no_match, matching
+from ibwire.cli.console import format_json_line, make_style, warn
+from ibwire.cli.reading import describe_no_match, open_with_progress, read_matching_frames
 from ibwire.cli.render.style import Style
 from ibwire.codec import registry
 
@@ -21,22 +21,24 @@ if TYPE_CHECKING:
     from ibwire.table.table import Table
 
 
-class Listing(NamedTuple):
-    """The text for a frame; and for a whole table, where there is a faster way than frame by frame."""
+class Formatter(NamedTuple):
+    """How to turn frames into text: one at a time and, where there is a faster way, a whole table at once."""
 
-    of_frame: Callable[[Frame], str]
-    of_table: Callable[[Table], str] | None = None
+    format_frame: Callable[[Frame], str]
+    format_table: Callable[[Table], str] | None = None
     heading: str = ""
 
 
 @click.command()
-@click.argument("file", required=False, type=options.CAPTURE)
-@click.option("-r", "read", type=options.CAPTURE, metavar="FILE", help="The capture, as tshark takes it.")
+@click.argument("file", required=False, type=options.PATH)
+@click.option("-r", "read", type=options.PATH, metavar="FILE", help="The capture, as tshark takes it.")
 @click.option("-V", "tree", is_flag=True, help="Show every field, with its meaning.")
 @options.hex_dump
 @options.count
 @options.display_filter
-@click.option("-T", "form", type=click.Choice(["text", "fields"]), help="With `fields`, print those named by -e.")
+@click.option(
+    "-T", "output_format", type=click.Choice(["text", "fields"]), help="With `fields`, print those named by -e."
+)
 @options.field_names
 @click.option(
     "-E",
@@ -49,7 +51,7 @@ class Listing(NamedTuple):
 @click.option("-n", is_flag=True, hidden=True, expose_value=False, help="tshark's; ibwire never looks names up.")
 @options.udp_ports
 @options.link_rate
-@options.colour
+@options.color
 def dissect(
     file: str | None,
     read: str | None,
@@ -57,13 +59,13 @@ def dissect(
     hex_dump: bool,
     count: int | None,
     filter_text: str,
-    form: str | None,
+    output_format: str | None,
     names: tuple[str, ...],
     layout: tuple[str, ...],
     as_json: bool,
     udp_ports: tuple[int, ...],
     link_rate: int | None,
-    colour: str,
+    color: str,
 ) -> None:
     """Print a line for each packet of a capture.
 
@@ -79,46 +81,57 @@ def dissect(
     """
     if (file is None) == (read is None):
         raise click.UsageError("give one capture file, or - for standard input")
-    if (form == "fields" or layout) and not names:
+    if (output_format == "fields" or layout) and not names:
         raise click.UsageError("name the fields to print with -e, as in: -T fields -e bth.psn")
     if sum(map(bool, (names, as_json, tree or hex_dump))) > 1:
         raise click.UsageError("choose one of -T fields, --json, and -V or -x")
-    wanted = parsed(filter_text)
+    display_filter = parse_filter(filter_text)
     if names:
-        listing = _fields(names, layout)
+        formatter = _make_fields_formatter(names, layout)
     else:
-        style = style_for(colour, link_rate)
-        listing = _json() if as_json else _details(style, tree, hex_dump) if tree or hex_dump else _summaries(style)
+        style = make_style(color, link_rate)
+        formatter = (
+            _make_json_formatter()
+            if as_json
+            else _make_detail_formatter(style, tree, hex_dump)
+            if tree or hex_dump
+            else _make_summary_formatter(style)
+        )
     is_empty, frames = True, 0
-    with captured(file or read or "", udp_ports, prints=True) as reading:
-        # A file that is no capture fails before the heading is printed.
+    with open_with_progress(file or read or "", udp_ports, prints=True) as reading:
+        # Fail before the heading is printed if the file is not a capture.
         reading.reader.has_more()
-        sys.stdout.write(listing.heading)
-        for text in _list(reading, listing, wanted, count):
+        sys.stdout.write(formatter.heading)
+        for text in _format_capture(reading, formatter, display_filter, count):
             sys.stdout.write(text)
             is_empty = is_empty and not text
         frames = reading.count
-    if wanted and is_empty and frames:
-        complain(f"warning: {describe_no_match(frames)}")
+    if display_filter and is_empty and frames:
+        warn(describe_no_match(frames))
 
 
-def _list(reading: Reading, listing: Listing, wanted: Filter | None, count: int | None) -> Iterator[str]:
-    of_table = listing.of_table
-    if not of_table or (count and count <= FRAMES_BEFORE_TABLES):
-        yield from map(listing.of_frame, matching(reading, wanted, count))
+def _format_capture(
+    reading: FrameReader, formatter: Formatter, display_filter: Filter | None, count: int | None
+) -> Iterator[str]:
+    """Yield the text of the matching frames: singly at first, then by tables if the capture is large."""
+    format_table = formatter.format_table
+    if not format_table or (count and count <= FRAMES_BEFORE_TABLES):
+        yield from map(formatter.format_frame, read_matching_frames(reading, display_filter, count))
         return
-    yield from map(listing.of_frame, matching(reading, wanted, FRAMES_BEFORE_TABLES))
+    yield from map(formatter.format_frame, read_matching_frames(reading, display_filter, FRAMES_BEFORE_TABLES))
     if reading.reader.has_more():
-        from ibwire.table.pipeline import in_parallel, tables
-        from ibwire.table.selection import selected
+        from ibwire.table.pipeline import map_tables, read_tables
+        from ibwire.table.selection import apply_filter
 
-        yield from in_parallel(lambda table: of_table(selected(table, wanted)), tables(reading, count))
+        yield from map_tables(
+            lambda table: format_table(apply_filter(table, display_filter)), read_tables(reading, count)
+        )
 
 
-# Each listing imports its own renderers when it needs them, to keep the start quick.
+# Each formatter imports its renderers late, to keep start-up fast.
 
 
-def _fields(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Listing:
+def _make_fields_formatter(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Formatter:
     from ibwire.cli.render.field_lines import FieldLayout
 
     for name in names:
@@ -128,38 +141,38 @@ def _fields(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Listing:
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="-E") from None
 
-    def of_table(table: Table) -> str:
-        from ibwire.cli.render.field_table import field_lines
+    def format_table(table: Table) -> str:
+        from ibwire.cli.render.field_table import format_field_lines
 
-        return field_lines(table, names, layout)
+        return format_field_lines(table, names, layout)
 
-    return Listing(lambda frame: layout.line(frame, names) + "\n", of_table, layout.heading(names))
-
-
-def _summaries(style: Style) -> Listing:
-    from ibwire.cli.render.summary import summary_line
-
-    def of_table(table: Table) -> str:
-        from ibwire.cli.render.summary_table import summary_lines
-
-        return summary_lines(table, style)
-
-    return Listing(lambda frame: summary_line(frame, style) + "\n", of_table)
+    return Formatter(lambda frame: layout.line(frame, names) + "\n", format_table, layout.format_heading(names))
 
 
-def _json() -> Listing:
-    from ibwire.cli.render.as_json import frame_json
+def _make_summary_formatter(style: Style) -> Formatter:
+    from ibwire.cli.render.summary import format_summary_line
 
-    return Listing(lambda frame: json_line(frame_json(frame)))
+    def format_table(table: Table) -> str:
+        from ibwire.cli.render.summary_table import format_summary_lines
+
+        return format_summary_lines(table, style)
+
+    return Formatter(lambda frame: format_summary_line(frame, style) + "\n", format_table)
 
 
-def _details(style: Style, tree: bool, hex_dump: bool) -> Listing:
+def _make_json_formatter() -> Formatter:
+    from ibwire.cli.render.packet_details import frame_to_json
+
+    return Formatter(lambda frame: format_json_line(frame_to_json(frame)))
+
+
+def _make_detail_formatter(style: Style, tree: bool, hex_dump: bool) -> Formatter:
     from ibwire.capture.hexdump import format_hex
-    from ibwire.cli.render.summary import summary_line
-    from ibwire.cli.render.tree import frame_tree
+    from ibwire.cli.render.packet_details import format_frame_tree
+    from ibwire.cli.render.summary import format_summary_line
 
-    def of_frame(frame: Frame) -> str:
-        lines = [*frame_tree(frame, style)] if tree else [summary_line(frame, style)]
+    def format_frame(frame: Frame) -> str:
+        lines = [*format_frame_tree(frame, style)] if tree else [format_summary_line(frame, style)]
         return "\n".join([*lines, "", *format_hex(frame.data)] if hex_dump else lines) + "\n\n"
 
-    return Listing(of_frame)
+    return Formatter(format_frame)

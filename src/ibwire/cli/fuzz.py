@@ -12,42 +12,43 @@ from typing import Any
 
 import click
 
-from ibwire.cli import kinds, options
-from ibwire.cli.console import complain, say, say_json, style_for
-from ibwire.cli.reading import captured, source_of
-from ibwire.cli.render.fuzz_report import fuzz_json, fuzz_text
+from ibwire.cli import options
+from ibwire.cli.console import make_style, print_json, print_lines, warn
+from ibwire.cli.reading import open_with_progress, resolve_source
+from ibwire.cli.render.fuzz import format_fuzz_report, fuzz_report_to_json
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.plugins import loaded_names
+from ibwire.codec.plugins import list_loaded
 from ibwire.errors import Error, TargetError
 from ibwire.fuzzing import plans, storage
-from ibwire.fuzzing.campaign import Budget, Campaign, Report, drawn
+from ibwire.fuzzing.campaign import Budget, Campaign, Report, generate_cases
 from ibwire.fuzzing.cases import UNMUTATED
-from ibwire.fuzzing.function_target import FunctionTarget
-from ibwire.fuzzing.generators import CARRIERS, LINK_FAMILIES
+from ibwire.fuzzing.conversation import CONVERSATION_MUTATORS
+from ibwire.fuzzing.generators import ENCAPSULATIONS, LINK_FAMILIES
 from ibwire.fuzzing.mutators import MUTATORS
-from ibwire.fuzzing.program_target import ProgramTarget
-from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS
-from ibwire.fuzzing.targets import Options, Target
+from ibwire.fuzzing.targets import FunctionTarget, ProgramTarget, Target, TargetOptions
 from ibwire.headers import Opcode, Service
 from ibwire.units import parse_duration
 
 _DEFAULT_CASES = 10_000
 _PATH = click.Path(path_type=Path, readable=False)
-_TIME = kinds.between(parse_duration, "1ms", "1000000s")
-_SECOND = 10**9
+_DURATION = options.make_range_type(parse_duration, "1ms", "1000000s")
+_NS_PER_SECOND = 10**9
 
 
-def _list_mutators(context: click.Context, option: click.Parameter, is_asked: bool) -> None:
-    if is_asked and not context.resilient_parsing:
-        say(f"{name:<21} {each.doc}" for name, each in MUTATORS.items())
-        say(["", "With --conversations:", *(f"{name:<21} {each.doc}" for name, each in SEQUENCE_MUTATORS.items())])
+def _list_mutators(context: click.Context, option: click.Parameter, is_given: bool) -> None:
+    if is_given and not context.resilient_parsing:
+        print_lines(f"{name:<21} {each.doc}" for name, each in MUTATORS.items())
+        print_lines(
+            ["", "With --conversations:", *(f"{name:<21} {each.doc}" for name, each in CONVERSATION_MUTATORS.items())]
+        )
         context.exit()
 
 
-def _narrowing(flag: str, words: Iterable[str], doc: str) -> options.Decorator:
+def _make_selection_option(flag: str, words: Iterable[str], doc: str) -> options.Decorator:
+    """Return a repeatable option that limits the cases to some links, services, opcodes or mutators."""
     name = flag.removeprefix("--")
-    offer, doc = kinds.offer(lambda: words), f"{doc} Repeat it for more."
-    return click.option(flag, f"{name}s", multiple=True, metavar=name.upper(), shell_complete=offer, help=doc)
+    complete, doc = options.complete_words(lambda: words), f"{doc} Repeat it for more."
+    return click.option(flag, f"{name}s", multiple=True, metavar=name.upper(), shell_complete=complete, help=doc)
 
 
 @click.command()
@@ -55,7 +56,7 @@ def _narrowing(flag: str, words: Iterable[str], doc: str) -> options.Decorator:
 @click.option(
     "--target",
     "function",
-    type=kinds.PATH,
+    type=options.PATH,
     metavar="FILE.py:NAME",
     help="Call this function, or MODULE:NAME, with each case's bytes.",
 )
@@ -70,29 +71,33 @@ def _narrowing(flag: str, words: Iterable[str], doc: str) -> options.Decorator:
     "allowed",
     multiple=True,
     metavar="NAME|STATUS",
-    help="An exception or exit status that only means no. Repeat it for more.",
+    help="An exception or exit status by which the target rejects a case. Repeat it for more.",
 )
 @click.option(
-    "--timeout", type=_TIME, default="1s", metavar="TIME", help="When a case counts as a hang. By default, 1s."
+    "--timeout", type=_DURATION, default="1s", metavar="TIME", help="When a case counts as a hang. By default, 1s."
 )
 @click.option(
     "--seed",
-    type=kinds.whole(0),
+    type=options.make_int_type(0),
     metavar="N",
     help="The same seed and options give the same run. By default a new one, which is printed.",
 )
-@click.option("--cases", type=kinds.whole(1), metavar="N", help=f"Stop after N cases. By default, {_DEFAULT_CASES:,}.")
-@click.option("--duration", type=_TIME, metavar="TIME", help="Stop after this long, such as 60s.")
-@click.option("--from", "capture", type=options.CAPTURE, metavar="FILE", help="Mutate this capture's packets.")
+@click.option(
+    "--cases", type=options.make_int_type(1), metavar="N", help=f"Stop after N cases. By default, {_DEFAULT_CASES:,}."
+)
+@click.option("--duration", type=_DURATION, metavar="TIME", help="Stop after this long, such as 60s.")
+@click.option("--from", "capture", type=options.PATH, metavar="FILE", help="Mutate this capture's packets.")
 @click.option("--conversations", is_flag=True, help="A case is a whole conversation: a list of bytes, or a pcap.")
-@_narrowing(
+@_make_selection_option(
     "--link",
-    [*LINK_FAMILIES, "flow-control", *CARRIERS],
+    [*LINK_FAMILIES, "flow-control", *ENCAPSULATIONS],
     "ethernet, infiniband, flow-control, or one such as roce-v2. By default, ethernet.",
 )
-@_narrowing("--service", Service.__members__, "RC, UC, RD, UD, XRC or CNP.")
-@_narrowing("--opcode", Opcode.__members__, "An opcode's name or number.")
-@_narrowing("--mutator", [UNMUTATED, *MUTATORS, *SEQUENCE_MUTATORS], "One from --list, or none. By default, all.")
+@_make_selection_option("--service", Service.__members__, "RC, UC, RD, UD, XRC or CNP.")
+@_make_selection_option("--opcode", Opcode.__members__, "An opcode's name or number.")
+@_make_selection_option(
+    "--mutator", [UNMUTATED, *MUTATORS, *CONVERSATION_MUTATORS], "One from --list, or none. By default, all."
+)
 @click.option(
     "--list", is_flag=True, is_eager=True, expose_value=False, callback=_list_mutators, help="List the mutators."
 )
@@ -109,8 +114,8 @@ def _narrowing(flag: str, words: Iterable[str], doc: str) -> options.Decorator:
 )
 @options.as_json
 @options.udp_ports
-@options.colour
-def fuzz(**given: Any) -> int:
+@options.color
+def fuzz(**args: Any) -> int:
     """Make packets that are wrong in one way each, behind good lengths and CRCs, and see what they break.
 
     The exit status is 1 if anything failed. Nothing is sent to a network.
@@ -121,118 +126,121 @@ def fuzz(**given: Any) -> int:
       ibwire fuzz --target my_parser.py:parse --allow ValueError
       ibwire fuzz --run './parser {}' --allow 1 --from trace.pcap --duration 60s
     """
-    _check_usage(given)
-    report = Report(
-        None if given["replay"] else int.from_bytes(os.urandom(4)) if given["seed"] is None else given["seed"]
-    )
-    seconds = given["duration"] and given["duration"] / _SECOND
-    budget = Budget(given["cases"] or (None if seconds else _DEFAULT_CASES), seconds)
-    if given["output"]:
-        cases = (case for case, _ in drawn(_plan(given), report, budget))
-        inputs = [source_of(given["capture"])] if given["capture"] else []
-        storage.write_corpus(Path(given["output"]), cases, are_conversations=given["conversations"], inputs=inputs)
-        return _show(report, given)
-    if not given["replay"]:
-        storage.require_writable(given["folder"])
+    _check_usage(args)
+    seed = int.from_bytes(os.urandom(4)) if args["seed"] is None else args["seed"]
+    report = Report(None if args["replay"] else seed)
+    seconds = args["duration"] and args["duration"] / _NS_PER_SECOND
+    budget = Budget(args["cases"] or (None if seconds else _DEFAULT_CASES), seconds)
+    if args["output"]:
+        cases = (case for case, _ in generate_cases(_make_plan(args), report, budget))
+        inputs = [resolve_source(args["capture"])] if args["capture"] else []
+        storage.write_corpus(Path(args["output"]), cases, are_conversations=args["conversations"], inputs=inputs)
+        return _save_and_print_report(report, args)
+    if not args["replay"]:
+        storage.require_writable(args["folder"])
     try:
-        with closing(_target(given)) as target:
-            campaign = Campaign(target, report, given["timeout"] / _SECOND)
-            if given["replay"]:
-                campaign.replay(storage.saved_cases(given["replay"], are_conversations=given["conversations"]))
+        with closing(_make_target(args)) as target:
+            campaign = Campaign(target, report, args["timeout"] / _NS_PER_SECOND)
+            if args["replay"]:
+                campaign.replay(storage.load_cases(args["replay"], are_conversations=args["conversations"]))
             else:
-                campaign.run(_plan(given), budget)
+                campaign.run(_make_plan(args), budget)
     except (KeyboardInterrupt, Error) as error:
         if report.failures or isinstance(error, KeyboardInterrupt):
-            _show(report, given)
+            _save_and_print_report(report, args)
         raise
     if report.cases and report.rejected == report.cases:
-        complain("warning: the target refused every case; does --link give it the kind of frame that it reads?")
-    elif given["compare"] and not report.compared:
-        complain("warning: the target gave no fields, so nothing was compared")
-    return _show(report, given)
+        warn("the target refused every case; does --link give it the kind of frame that it reads?")
+    elif args["compare"] and not report.compared:
+        warn("the target gave no fields, so nothing was compared")
+    return _save_and_print_report(report, args)
 
 
-def _check_usage(given: dict[str, Any]) -> None:
-    def has(*names: str) -> list[str]:
-        return [name for name in names if given[name]]
+def _check_usage(args: dict[str, Any]) -> None:
+    def list_given(*names: str) -> list[str]:
+        return [name for name in names if args[name]]
 
-    if len(has("output", "function", "program")) != 1:
+    if len(list_given("output", "function", "program")) != 1:
         raise click.UsageError("choose one of -o, --target and --run")
-    if given["output"] and has("compare", "allowed", "replay"):
+    if args["output"] and list_given("compare", "allowed", "replay"):
         raise click.UsageError("--compare, --allow and --replay need a target: --target or --run")
-    if given["capture"] and has("conversations", "links", "services", "opcodes", "replay"):
+    if args["capture"] and list_given("conversations", "links", "services", "opcodes", "replay"):
         raise click.UsageError("--from takes its packets as they are; narrow them with `ibwire rewrite -Y`")
-    if given["conversations"] and has("compare", "opcodes"):
+    if args["conversations"] and list_given("compare", "opcodes"):
         raise click.UsageError("--compare and --opcode are for single packets, not --conversations")
-    if strays := [each for each in given["allowed"] if each.isdigit() != bool(given["program"])]:
-        raise click.UsageError(f"--allow {strays[0]}: give --target an exception's name, and --run an exit status")
+    if mismatched := [each for each in args["allowed"] if each.isdigit() != bool(args["program"])]:
+        raise click.UsageError(f"--allow {mismatched[0]}: give --target an exception's name, and --run an exit status")
 
 
-def _plan(given: dict[str, Any]) -> plans.Plan:
-    links, services, mutators = given["links"] or "ethernet", given["services"], given["mutators"]
-    if given["capture"]:
+def _make_plan(args: dict[str, Any]) -> plans.Plan:
+    """Return the plan for generating cases that the options describe."""
+    links, services, mutators = args["links"] or "ethernet", args["services"], args["mutators"]
+    if args["capture"]:
         seeds: list[DecodedPacket] = []
-        with captured(given["capture"], given["udp_ports"]) as reading:
-            seeds += plans.worth_mutating(frame.packet for frame in reading.frames())
-        return plans.seeded_plan(seeds, mutators)
-    if given["conversations"]:
-        return plans.conversation_plan(links, services, mutators)
-    return plans.packet_plan(links, services, [_opcode(word) for word in given["opcodes"]], mutators)
+        with open_with_progress(args["capture"], args["udp_ports"]) as reading:
+            seeds += plans.select_seed_packets(frame.packet for frame in reading.frames())
+        return plans.plan_from_seeds(seeds, mutators)
+    if args["conversations"]:
+        return plans.plan_conversations(links, services, mutators)
+    return plans.plan_packets(links, services, [_parse_opcode(word) for word in args["opcodes"]], mutators)
 
 
-def _opcode(word: str) -> int | str:
+def _parse_opcode(word: str) -> int | str:
     try:
         return int(word, 0)
     except ValueError:
         return word.upper()
 
 
-def _target(given: dict[str, Any]) -> Target:
-    settings = Options(given["allowed"], given["compare"], given["conversations"])
-    if given["function"]:
-        return FunctionTarget(_load(given["function"]), settings)
+def _make_target(args: dict[str, Any]) -> Target:
+    settings = TargetOptions(args["allowed"], args["compare"], args["conversations"])
+    if args["function"]:
+        return FunctionTarget(_load_function(args["function"]), settings)
     try:
-        words = shlex.split(given["program"])
+        words = shlex.split(args["program"])
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--run") from None
     return ProgramTarget(words or [""], settings)
 
 
-def _load(name: str) -> Callable[[Any], Any]:
-    where, _, attribute = name.rpartition(":")
-    if not where:
+def _load_function(name: str) -> Callable[[Any], Any]:
+    """Import and return the function named FILE.py:NAME or MODULE:NAME."""
+    module, _, attribute = name.rpartition(":")
+    if not module:
         raise click.BadParameter("name the function too, as in my_parser.py:parse", param_hint="--target")
-    is_file = where.endswith(".py")
-    sys.path.insert(0, str(Path(where).parent.absolute() if is_file else Path.cwd()))
+    is_file = module.endswith(".py")
+    sys.path.insert(0, str(Path(module).parent.absolute() if is_file else Path.cwd()))
     try:
-        found = runpy.run_path(where, run_name=Path(where).stem) if is_file else vars(importlib.import_module(where))
+        found = runpy.run_path(module, run_name=Path(module).stem) if is_file else vars(importlib.import_module(module))
     except (Exception, SystemExit) as error:  # it is the user's code, which may raise anything
-        raise TargetError(f"cannot load {where}: {type(error).__name__}: {error}") from error
+        raise TargetError(f"cannot load {module}: {type(error).__name__}: {error}") from error
     if not callable(function := found.get(attribute)):
-        raise TargetError(f"{where} has no function called {attribute}")
+        raise TargetError(f"{module} has no function called {attribute}")
     return function  # type: ignore[no-any-return]
 
 
-def _show(report: Report, given: dict[str, Any]) -> int:
+def _save_and_print_report(report: Report, args: dict[str, Any]) -> int:
+    """Save each failure to a file, print the report, and return the exit status."""
     replays = [""] * len(report.failures)
-    if not given["replay"]:
+    if not args["replay"]:
         paths = (
-            storage.save_failure(given["folder"], each, is_conversation=given["conversations"])
+            storage.save_failure(args["folder"], each, is_conversation=args["conversations"])
             for each in report.failures
         )
-        replays = [_replay_command(given, path) for path in paths]
-    if given["as_json"]:
-        say_json(fuzz_json(report, replays))
+        replays = [_format_replay_command(args, path) for path in paths]
+    if args["as_json"]:
+        print_json(fuzz_report_to_json(report, replays))
     else:
-        style = style_for(given["colour"])
-        say(fuzz_text(report, replays, style, has_target=not given["output"], compares=given["compare"]))
+        style = make_style(args["color"])
+        print_lines(format_fuzz_report(report, replays, style, has_target=not args["output"], compares=args["compare"]))
     return int(bool(report.failures))
 
 
-def _replay_command(given: dict[str, Any], path: Path) -> str:
-    words = ["ibwire", "fuzz", *(word for name in loaded_names() for word in ("--plugin", name))]
-    words += ["--target", given["function"]] if given["function"] else ["--run", given["program"]]
-    words += [word for each in given["allowed"] for word in ("--allow", each)]
-    words += ["--compare"] * given["compare"] + ["--conversations"] * given["conversations"]
-    words += ["--timeout", f"{given['timeout'] / _SECOND:.10g}s"] * (given["timeout"] != _SECOND)
+def _format_replay_command(args: dict[str, Any], path: Path) -> str:
+    """Return the shell command that reruns the failure saved at `path`."""
+    words = ["ibwire", "fuzz", *(word for name in list_loaded() for word in ("--plugin", name))]
+    words += ["--target", args["function"]] if args["function"] else ["--run", args["program"]]
+    words += [word for each in args["allowed"] for word in ("--allow", each)]
+    words += ["--compare"] * args["compare"] + ["--conversations"] * args["conversations"]
+    words += ["--timeout", f"{args['timeout'] / _NS_PER_SECOND:.10g}s"] * (args["timeout"] != _NS_PER_SECOND)
     return shlex.join([*words, "--replay", str(path)])

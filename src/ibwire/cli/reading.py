@@ -1,4 +1,4 @@
-"""Opening the capture that a command was given, with a progress bar if reading it takes a while."""
+"""Opening and filtering the capture that a command was given, with a progress bar."""
 
 import sys
 import time
@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 
 import click
 
-from ibwire.capture.files import FRAMES_BEFORE_TABLES, Reading, reading_of
+from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader, open_frame_reader
 from ibwire.capture.frames import Frame
-from ibwire.cli.console import complain
-from ibwire.cli.progress import progress_bar
+from ibwire.cli.console import progress_bar, warn
 from ibwire.errors import TruncatedCaptureError
 from ibwire.units import counted, format_bytes
 
@@ -20,11 +19,11 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_QUIET_SECONDS = 1.0
+_BAR_DELAY_SECONDS = 1.0
 
 
-def source_of(name: str) -> str | BinaryIO:
-    """A capture's name as the library takes it; `-` is standard input."""
+def resolve_source(name: str) -> str | BinaryIO:
+    """Return the path that the user gave, or standard input for `-`."""
     if name != "-":
         return name
     if sys.stdin is None or sys.stdin.isatty():
@@ -32,7 +31,12 @@ def source_of(name: str) -> str | BinaryIO:
     return sys.stdin.buffer
 
 
-class _Progressing(Protocol):
+def check_stdin_named_once(names: Sequence[str]) -> None:
+    if names.count("-") > 1:
+        raise click.UsageError("standard input can be read only once")
+
+
+class _ReadProgress(Protocol):
     @property
     def size(self) -> int | None: ...
 
@@ -41,81 +45,79 @@ class _Progressing(Protocol):
 
 
 @contextmanager
-def captured(name: str, udp_ports: Iterable[int], *, prints: bool = False) -> Iterator[Reading]:
-    readers: list[_Progressing] = []
-    with (
-        cut_end_is_a_warning(),
-        before_waiting(name, readers, prints=prints) as before_wait,
-        reading_of(source_of(name), udp_ports, before_wait) as reading,
-    ):
-        readers.append(reading.reader)
-        yield reading
+def open_with_progress(name: str, udp_ports: Iterable[int], *, prints: bool = False) -> Iterator[FrameReader]:
+    """Open a capture, with a progress bar if reading is slow. A truncated last record is only a warning."""
+    readers: list[_ReadProgress] = []
+    try:
+        with (
+            make_wait_hook(name, readers, prints=prints) as before_wait,
+            open_frame_reader(resolve_source(name), udp_ports, before_wait) as reading,
+        ):
+            readers.append(reading.reader)
+            yield reading
+    except TruncatedCaptureError as error:
+        warn(str(error))
 
 
 @contextmanager
-def before_waiting(name: str, opened: Sequence[_Progressing], *, prints: bool) -> Iterator[Callable[[], None]]:
-    """A command that `prints` as it reads is flushed before each wait, and gets no bar over its own lines.
+def make_wait_hook(name: str, readers: Sequence[_ReadProgress], *, prints: bool) -> Iterator[Callable[[], None]]:
+    """Yield the function that a reader calls before it waits for input, which updates the progress bar.
 
-    `opened` is empty until there is something whose progress can be shown.
+    If the command `prints` as it reads, the function also flushes its output, and no bar is drawn over its lines. The
+    bar follows `readers[0]`; the list is empty until the capture is open.
     """
     with ExitStack() as stack:
-        bar = _Bar(name, stack) if sys.stderr.isatty() and not (prints and not _goes_to_a_file()) else None
+        bar = _DelayedBar(name, stack) if sys.stderr.isatty() and (not prints or _is_stdout_a_file()) else None
 
         def before_wait() -> None:
             if prints:
                 sys.stdout.flush()
-            if bar and opened:
-                bar.update(opened[0])
+            if bar and readers:
+                bar.update(readers[0])
 
         yield before_wait
 
 
-def matching(reading: Reading, wanted: "Filter | None", count: int | None) -> Iterator[Frame]:
-    """Those of the first `count` frames that the filter keeps. In a large capture, tables do the filtering."""
-    if not wanted or (count and count <= FRAMES_BEFORE_TABLES):
-        yield from (frame for frame in reading.frames(count) if not wanted or wanted.matches(frame))
+def read_matching_frames(reading: FrameReader, display_filter: "Filter | None", count: int | None) -> Iterator[Frame]:
+    """Yield the frames that match the filter, among the first `count`. Large captures are filtered in batches."""
+    if not display_filter or (count and count <= FRAMES_BEFORE_TABLES):
+        yield from (frame for frame in reading.frames(count) if not display_filter or display_filter.matches(frame))
         return
-    yield from filter(wanted.matches, reading.frames(FRAMES_BEFORE_TABLES))
+    yield from filter(display_filter.matches, reading.frames(FRAMES_BEFORE_TABLES))
     if reading.reader.has_more():
-        from ibwire.table.pipeline import tables
-        from ibwire.table.selection import selected
+        from ibwire.table.pipeline import read_tables
+        from ibwire.table.selection import apply_filter
 
-        for table in tables(reading, count):
-            yield from selected(table, wanted).frames()
+        for table in read_tables(reading, count):
+            yield from apply_filter(table, display_filter).frames()
 
 
 def describe_no_match(frames: int) -> str:
     return f"no frame matches the filter, of the {counted(frames, 'frame')} read"
 
 
-def up_to_a_cut_end(items: Iterable[T], warnings: list[str]) -> Iterator[T]:
-    """For a command that writes a file, which a last record cut short must not cost."""
+def stop_at_truncation(items: Iterable[T], warnings: list[str]) -> Iterator[T]:
+    """Yield the items, and turn a truncated last record into a warning so that the output is still written."""
     try:
         yield from items
     except TruncatedCaptureError as error:
         warnings.append(str(error))
 
 
-def _goes_to_a_file() -> bool:
-    """A pipe may end at a pager on this terminal."""
+def _is_stdout_a_file() -> bool:
+    """Return whether standard output is a file. A pipe is not: it may lead to a pager on this terminal."""
     return not sys.stdout.isatty() and sys.stdout.seekable()
 
 
-@contextmanager
-def cut_end_is_a_warning() -> Iterator[None]:
-    try:
-        yield
-    except TruncatedCaptureError as error:
-        complain(f"warning: {error}")
+class _DelayedBar:
+    """A progress bar that appears only once reading has taken a second."""
 
-
-class _Bar:
     def __init__(self, name: str, stack: ExitStack) -> None:
-        self.name, self.stack, self.due = name, stack, time.monotonic() + _QUIET_SECONDS
+        self.name, self.stack, self.due = name, stack, time.monotonic() + _BAR_DELAY_SECONDS
         self.draw: Callable[[int], None] | None = None
 
-    def update(self, reader: _Progressing) -> None:
-        # Made before it is due, so that its estimate of the time left counts from the start.
+    def update(self, reader: _ReadProgress) -> None:
+        # Create the bar before it is shown, so that its time estimate counts from the start.
         self.draw = self.draw or self.stack.enter_context(progress_bar(self.name, reader.size, format_bytes))
         if time.monotonic() >= self.due:
             self.draw(reader.bytes_read)

@@ -7,19 +7,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import click
 
 from ibwire.capture import Record, write_records
-from ibwire.capture.files import parsed
+from ibwire.capture.errors import get_file_name
+from ibwire.capture.files import parse_filter
 from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
-from ibwire.capture.messages import name_of
-from ibwire.cli import kinds, options
-from ibwire.cli.console import complain, standard_output
-from ibwire.cli.reading import captured, describe_no_match, matching, source_of, up_to_a_cut_end
+from ibwire.cli import options
+from ibwire.cli.console import get_binary_stdout, warn
+from ibwire.cli.reading import (
+    describe_no_match,
+    open_with_progress,
+    read_matching_frames,
+    resolve_source,
+    stop_at_truncation,
+)
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.craft import assignments, conversion
-from ibwire.craft.anonymizer import Anonymiser
+from ibwire.craft import conversion, editing
+from ibwire.craft.anonymizer import Anonymizer
+from ibwire.craft.editing import RecordBuilder, strip_record
 from ibwire.craft.gateway import translator as gateway
-from ibwire.craft.gateway.dropped import WORDS
-from ibwire.craft.records import RecordBuilder, strip_record
+from ibwire.craft.gateway.datagrams import DROP_REASON_TEXT
 from ibwire.errors import EncodeError
 from ibwire.units import counted, parse_size
 
@@ -27,30 +33,30 @@ Step = Callable[[DecodedPacket], DecodedPacket | None]
 
 
 @click.command()
-@click.argument("file", metavar="IN", type=options.CAPTURE)
-@click.argument("output", metavar="OUT", type=options.CAPTURE)
+@click.argument("file", metavar="IN", type=options.PATH)
+@click.argument("output", metavar="OUT", type=options.PATH)
 @options.display_filter
 @options.count
 @click.option("--unwrap", is_flag=True, help="Take each frame out of its mirror or overlay.")
 @click.option(
     "--to",
     "target",
-    type=click.Choice([*conversion.TARGETS, *gateway.TARGETS]),
+    type=click.Choice([*conversion.TARGET_LINKS, *gateway.TARGET_LINKS]),
     help="Move the transport onto this kind of link; for ethernet and ipoib, forward IP as a gateway does.",
 )
 @click.option(
     "--mtu",
-    type=kinds.between(parse_size, "68"),
+    type=options.make_range_type(parse_size, "68"),
     metavar="SIZE",
     help="The largest IP packet that the gateway forwards. By default 2044 to ipoib, and any to ethernet.",
 )
 @click.option("--decrement-ttl", is_flag=True, help="The gateway takes one off the TTL or hop limit, as a router does.")
 @click.option(
     "--set",
-    "texts",
+    "assignment_texts",
     multiple=True,
     metavar="FIELD=VALUE",
-    shell_complete=kinds.offer_fields(then="="),
+    shell_complete=options.complete_fields(suffix="="),
     help="Set a field; `auto` computes one afresh. Repeat it for more.",
 )
 @click.option("--repair", is_flag=True, help="Make bad CRCs and checksums good.")
@@ -58,7 +64,7 @@ Step = Callable[[DecodedPacket], DecodedPacket | None]
 @click.option(
     "--key", envvar="IBWIRE_KEY", metavar="SECRET", help="With --anonymize: repeat the mapping of another run."
 )
-@options.output_format(["pcap", "pcapng"], for_a_dash="pcap")
+@options.output_format(["pcap", "pcapng"], stdout_format="pcap")
 @options.udp_ports
 def rewrite(
     file: str,
@@ -69,11 +75,11 @@ def rewrite(
     target: str | None,
     mtu: int | None,
     decrement_ttl: bool,
-    texts: tuple[str, ...],
+    assignment_texts: tuple[str, ...],
     repair: bool,
     anonymize: bool,
     key: str | None,
-    form: str | None,
+    output_format: str | None,
     udp_ports: tuple[int, ...],
 ) -> None:
     """Copy a capture: filtered, edited, converted or anonymised, in the order of the options below.
@@ -87,54 +93,59 @@ def rewrite(
       ibwire rewrite ipoib.pcap ethernet.pcap --to ethernet
       ibwire rewrite trace.pcap for-the-bug-report.pcap --anonymize
     """
-    is_typed = click.get_current_context().get_parameter_source("key") is click.core.ParameterSource.COMMANDLINE
-    if is_typed and not (anonymize and key):
+    is_key_on_command_line = (
+        click.get_current_context().get_parameter_source("key") is click.core.ParameterSource.COMMANDLINE
+    )
+    if is_key_on_command_line and not (anonymize and key):
         raise click.UsageError("--key takes a secret, and goes with --anonymize")
     translator = None
-    if target in gateway.TARGETS:
+    if target in gateway.TARGET_LINKS:
         translator = gateway.Translator(target, mtu=mtu, decrement_ttl=decrement_ttl)
     elif mtu or decrement_ttl:
         raise click.UsageError("--mtu and --decrement-ttl go with --to ethernet or --to ipoib")
-    wanted, setting = parsed(filter_text), assignments.Assignments(texts)
+    display_filter, assign = parse_filter(filter_text), editing.FieldSetter(assignment_texts)
     warnings, dropped = list[str](), Counter[str]()
-    asked: list[tuple[object, Step]] = [
-        (unwrap, conversion.unwrap),
-        (target, translator or _counting(conversion.Conversion(target or ""), dropped)),
-        (texts, setting),
-        (repair, assignments.repair),
-        (anonymize, Anonymiser(os.fsencode(key) if key else os.urandom(32), map_vlans=target == "ethernet")),
+    all_steps: list[tuple[object, Step]] = [
+        (unwrap, conversion.decapsulate),
+        (target, translator or _count_dropped(conversion.LinkConverter(target or ""), dropped)),
+        (assignment_texts, assign),
+        (repair, editing.repair_checksums),
+        (anonymize, Anonymizer(os.fsencode(key) if key else os.urandom(32), map_vlans=target == "ethernet")),
     ]
-    source, destination = source_of(file), standard_output("a capture") if output == "-" else output
-    with captured(file, udp_ports, prints=output == "-") as reading:
-        frames = up_to_a_cut_end(matching(reading, wanted, count), warnings)
-        steps = [step for is_on, step in asked if is_on]
-        records = _rewritten(name_of(source), frames, steps, dropped, RecordBuilder(repairs=repair))
+    source, destination = resolve_source(file), get_binary_stdout("a capture") if output == "-" else output
+    with open_with_progress(file, udp_ports, prints=output == "-") as reading:
+        frames = stop_at_truncation(read_matching_frames(reading, display_filter, count), warnings)
+        steps = [step for is_enabled, step in all_steps if is_enabled]
+        records = _rewrite_frames(get_file_name(source), frames, steps, dropped, RecordBuilder(repairs=repair))
         records, metadata = (map(strip_record, records), None) if anonymize else (records, reading.reader.metadata)
         written = write_records(
-            destination, records, format=form, inputs=[source], metadata=metadata, warn=warnings.append
+            destination, records, format=output_format, inputs=[source], metadata=metadata, warn=warnings.append
         )
-        if wanted and not written and not dropped:
+        if display_filter and not written and not dropped:
             warnings.append(describe_no_match(reading.count))
     if translator:
-        dropped.update({WORDS[reason]: number for reason, number in translator.finish().items()})
+        dropped.update({DROP_REASON_TEXT[reason]: number for reason, number in translator.finish().items()})
     warnings += [f"left out {counted(number, 'frame')} {reason}" for reason, number in dropped.items()]
-    warnings += [f"no frame has {name}, so it was not set" for name in sorted(setting.unused)]
+    warnings += [f"no frame has {name}, so it was not set" for name in sorted(assign.unused)]
     for warning in warnings:
-        complain(f"warning: {warning}")
+        warn(warning)
 
 
-def _counting(convert: Step, dropped: Counter[str]) -> Step:
+def _count_dropped(convert: Step, dropped: Counter[str]) -> Step:
+    """Wrap a link conversion so that it counts the packets that it drops."""
+
     def step(packet: DecodedPacket) -> DecodedPacket | None:
-        if (moved := convert(packet)) is None:
+        if (converted := convert(packet)) is None:
             dropped["that have no BTH and no place on the other kind of link"] += 1
-        return moved
+        return converted
 
     return step
 
 
-def _rewritten(
+def _rewrite_frames(
     name: str, frames: Iterable[Frame], steps: Sequence[Step], dropped: Counter[str], builder: RecordBuilder
 ) -> Iterator[Record]:
+    """Yield a record for each frame after all the steps. A step drops a packet by returning None."""
     for frame in frames:
         if frame.link == UNKNOWN:
             dropped["of a link that ibwire cannot write"] += 1

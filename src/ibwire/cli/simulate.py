@@ -1,4 +1,4 @@
-"""`ibwire simulate`"""
+"""`ibwire simulate`: a subcommand for each scenario, with options generated from its settings."""
 
 import dataclasses
 import importlib
@@ -11,25 +11,27 @@ from typing import Any
 import click
 
 from ibwire.capture import atomic_output
-from ibwire.cli import kinds, options
-from ibwire.cli.console import say, say_json, standard_output, style_for
-from ibwire.cli.group import LateGroup
-from ibwire.cli.progress import progress_bar
-from ibwire.cli.render.simulation import Run, simulation_json, simulation_text
+from ibwire.cli import options
+from ibwire.cli.console import get_binary_stdout, make_style, print_json, print_lines, progress_bar
+from ibwire.cli.options import LazyGroup
+from ibwire.cli.render.simulation import SimulationRun, format_simulation, simulation_to_json
 from ibwire.sim.scenarios import SCENARIOS
-from ibwire.sim.settings import Settings, flag_of
+from ibwire.sim.settings import Settings, format_flag
 
-_output = options.output("Write what the tap saw, such as out.pcapng")
-_jobs = click.option(
-    "--jobs", type=kinds.whole(1, 256), metavar="N", help="Work in N processes. By default, one for each core."
+_output_option = options.output("Write what the tap saw, such as out.pcapng")
+_jobs_option = click.option(
+    "--jobs",
+    type=options.make_int_type(1, 256),
+    metavar="N",
+    help="Work in N processes. By default, one for each core.",
 )
 
-Progress = Callable[[float], object]
+OnProgress = Callable[[float], object]
 _BAR_STEPS = 1000
 
 
-class _Scenarios(LateGroup):
-    """Some scenarios declare headers when they are imported."""
+class _ScenarioGroup(LazyGroup):
+    """Imports a scenario only when it is needed, because importing some of them declares headers."""
 
     noun = "scenario"
 
@@ -39,14 +41,14 @@ class _Scenarios(LateGroup):
     def load(self, name: str) -> click.Command:
         module = importlib.import_module(f"ibwire.sim.scenarios.{name}")
         if name in SCENARIOS:
-            return _command(name, module, _run_scenario, _output)
-        return _command(name, module, _run_comparison, _jobs)
+            return _build_command(name, module, _run_scenario, _output_option)
+        return _build_command(name, module, _run_comparison, _jobs_option)
 
     def summary(self, name: str) -> str:
         return self.load(name).get_short_help_str(limit=120)
 
 
-@click.group(cls=_Scenarios, subcommand_metavar="SCENARIO [OPTIONS]")
+@click.group(cls=_ScenarioGroup, subcommand_metavar="SCENARIO [OPTIONS]")
 def simulate() -> None:
     """Model what is hard to capture, and write what a tap would have seen.
 
@@ -60,72 +62,80 @@ def simulate() -> None:
     """
 
 
-def _command(name: str, module: Any, work: Callable[..., Run], own_option: Callable[[Any], Any]) -> click.Command:
-    """Each field of the module's `Settings` becomes an option."""
+def _build_command(
+    name: str, module: Any, run_model: Callable[..., SimulationRun], extra_option: Callable[[Any], Any]
+) -> click.Command:
+    """Return a scenario's command, which has an option for each field of the module's `Settings`."""
     fields = dataclasses.fields(module.Settings)
 
-    @click.command(name, help=inspect.getdoc(module.Settings), params=[_option(field) for field in fields])
-    @own_option
+    @click.command(name, help=inspect.getdoc(module.Settings), params=[_build_option(field) for field in fields])
+    @extra_option
     @options.as_json
-    @options.page
-    @options.colour
-    def command(as_json: bool, page: str | None, colour: str, **given: Any) -> None:
-        settings = module.Settings(**{field.name: given.pop(field.name) for field in fields})
-        capture = given.get("output")
+    @options.html
+    @options.color
+    def command(as_json: bool, page: str | None, color: str, **values: Any) -> None:
+        settings = module.Settings(**{field.name: values.pop(field.name) for field in fields})
+        capture = values.get("output")
         if capture == "-" and as_json:
             raise click.UsageError("-o - needs standard output to itself, so it does not go with --json")
         if page and capture and Path(page).resolve() == Path(capture).resolve():
             raise click.UsageError(f"-o and --html both name {page}")
         # Opened first, so that a path which cannot be written is refused before the run.
         with atomic_output(page) if page else nullcontext() as output:
-            with _progress(name) as on_progress:
-                done = work(name, module, settings, on_progress, **given)
+            with _show_progress(name) as on_progress:
+                result = run_model(name, module, settings, on_progress, **values)
             if output:
-                from ibwire.cli.render.html.simulation import simulation_page
+                from ibwire.cli.render.html.simulation import render_simulation_page
 
-                output.write(simulation_page(done).encode(errors="replace"))
+                output.write(render_simulation_page(result).encode(errors="replace"))
         if as_json:
-            say_json(simulation_json(done))
+            print_json(simulation_to_json(result))
         elif capture != "-":
-            say(simulation_text(done, style_for(colour)))
+            print_lines(format_simulation(result, make_style(color)))
 
     return command
 
 
-def _option(field: dataclasses.Field[Any]) -> click.Option:
-    kind, default, doc, repeats = (field.metadata[key] for key in ("kind", "default", "doc", "repeats"))
+def _build_option(field: dataclasses.Field[Any]) -> click.Option:
+    value_type, default, doc, repeats = (field.metadata[key] for key in ("type", "default", "doc", "repeats"))
 
-    def or_default(context: click.Context, option: click.Parameter, given: Any) -> Any:
-        return field.default if given is None or (repeats and not given) else given
+    def apply_default(context: click.Context, option: click.Parameter, values: Any) -> Any:
+        return field.default if values is None or (repeats and not values) else values
 
     return click.Option(
-        [flag_of(field.name), field.name],
-        type=kinds.Parsed(kind.parse),
-        metavar=kind.metavar,
+        [format_flag(field.name), field.name],
+        type=options.ParsedType(value_type.parse),
+        metavar=value_type.metavar,
         multiple=repeats,
-        callback=or_default,
-        shell_complete=kinds.offer(lambda: kind.choices),
+        callback=apply_default,
+        shell_complete=options.complete_words(lambda: value_type.choices),
         help=doc if default is None else f"{doc} By default, {default}.",
     )
 
 
-def _run_scenario(name: str, module: Any, settings: Settings, on_progress: Progress, output: str | None) -> Run:
-    from ibwire.sim.running import run
+def _run_scenario(
+    name: str, module: Any, settings: Settings, on_progress: OnProgress, output: str | None
+) -> SimulationRun:
+    from ibwire.sim.runner import run
 
     model = module.Model(settings)
     if output == "-":
-        frames = run(model, standard_output("a capture"), format="pcapng", on_progress=on_progress)
+        frames = run(model, get_binary_stdout("a capture"), format="pcapng", on_progress=on_progress)
     else:
         frames = run(model, output, on_progress=on_progress)
-    return Run(name, settings, model.outcome(), model.simulation.events, model.simulation.counts, output, frames)
+    return SimulationRun(
+        name, settings, model.build_outcome(), model.simulation.events, model.simulation.counts, output, frames
+    )
 
 
-def _run_comparison(name: str, module: Any, settings: Settings, on_progress: Progress, jobs: int | None) -> Run:
-    return Run(name, settings, module.compare(settings, jobs, on_progress))
+def _run_comparison(
+    name: str, module: Any, settings: Settings, on_progress: OnProgress, jobs: int | None
+) -> SimulationRun:
+    return SimulationRun(name, settings, module.compare(settings, jobs, on_progress))
 
 
 @contextmanager
-def _progress(label: str) -> Iterator[Progress]:
+def _show_progress(label: str) -> Iterator[OnProgress]:
     with progress_bar(label, _BAR_STEPS) as draw:
         draw(0)
-        yield lambda share: draw(round(share * _BAR_STEPS))
+        yield lambda fraction: draw(round(fraction * _BAR_STEPS))

@@ -8,48 +8,57 @@ from pathlib import PurePath
 import click
 
 from ibwire.capture import atomic_output
-from ibwire.capture.files import File, Reading, reading_of
-from ibwire.cli import kinds, options
-from ibwire.cli.console import complain, json_line, standard_output, style_for
-from ibwire.cli.reading import captured, source_of
-from ibwire.cli.render.fabric.as_json import fabric_json, route_json
-from ibwire.cli.render.fabric.diags import ibnetdiscover_text, ibroute_text
-from ibwire.cli.render.fabric.text import fabric_text, route_text
+from ibwire.capture.files import File, FrameReader, open_frame_reader
+from ibwire.cli import options
+from ibwire.cli.console import format_json_line, get_binary_stdout, make_style, warn
+from ibwire.cli.reading import check_stdin_named_once, open_with_progress, resolve_source
 from ibwire.cli.render.style import Style
+from ibwire.cli.render.topology import (
+    fabric_to_json,
+    format_fabric,
+    format_ibnetdiscover,
+    format_ibroute,
+    format_route,
+    route_to_json,
+)
 from ibwire.errors import CaptureError, Error
 from ibwire.fabric import Fabric
-from ibwire.fabric.routes import unicast_lid
-from ibwire.fabric.survey import Survey
+from ibwire.fabric.discovery import Discovery
+from ibwire.fabric.routes import parse_unicast_lid
 from ibwire.units import counted
 from ibwire.values import LID
 
 _FORMATS = ["text", "json", "dot", "svg", "png", "pdf", "ibnetdiscover", "ibroute"]
-_SUFFIXES = {f".{form}": form for form in _FORMATS} | {".txt": "text", ".gv": "dot", ".topo": "ibnetdiscover"}
+_FORMAT_BY_SUFFIX = {f".{output_format}": output_format for output_format in _FORMATS} | {
+    ".txt": "text",
+    ".gv": "dot",
+    ".topo": "ibnetdiscover",
+}
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, type=options.CAPTURE, metavar="FILE...")
+@click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
 @click.option(
     "--route",
     "lids",
     nargs=2,
-    type=kinds.Parsed(unicast_lid),
+    type=options.ParsedType(parse_unicast_lid),
     metavar="LID LID",
     help="Show only this route, hop by hop.",
 )
 @options.output("Write to this file, such as fabric.svg", default="-")
-@options.output_format(_FORMATS, for_a_dash="text")
+@options.output_format(_FORMATS, stdout_format="text")
 @options.as_json
 @options.everything
-@options.colour
+@options.color
 def topology(
     files: tuple[str, ...],
     as_json: bool,
-    form: str | None,
+    output_format: str | None,
     output: str,
     lids: tuple[LID, LID] | None,
     everything: bool,
-    colour: str,
+    color: str,
 ) -> None:
     """Rebuild an InfiniBand fabric from its management traffic, and say what is the matter with it.
 
@@ -62,78 +71,91 @@ def topology(
       ibwire topology sweep.pcap -o fabric.svg
       ibwire topology sweep.pcap --route 7 12
     """
-    form = _format(form, as_json, output)
-    if lids and form not in ("text", "json"):
-        raise click.UsageError(f"--route is shown as text or JSON, not as {form}")
-    if files.count("-") > 1:
-        raise click.UsageError("standard input can be read only once")
-    sources, survey = [source_of(file) for file in files], Survey()
+    output_format = _choose_format(output_format, as_json, output)
+    if lids and output_format not in ("text", "json"):
+        raise click.UsageError(f"--route is shown as text or JSON, not as {output_format}")
+    check_stdin_named_once(files)
+    sources, survey = [resolve_source(file) for file in files], Discovery()
 
-    def with_progress(source: File) -> AbstractContextManager[Reading]:
-        return captured(source, ()) if len(files) == 1 and isinstance(source, str) else reading_of(source)
+    def open_source(source: File) -> AbstractContextManager[FrameReader]:
+        return (
+            open_with_progress(source, ()) if len(files) == 1 and isinstance(source, str) else open_frame_reader(source)
+        )
 
-    def show() -> None:
+    def write_report() -> None:
         fabric = survey.finish()
-        style = style_for(colour) if output == "-" or colour == "always" else Style()
+        style = make_style(color) if output == "-" or color == "always" else Style()
         content: Iterable[str] | bytes
         if lids:
             route = fabric.route(*lids)
-            content = [json_line(route_json(route)).strip()] if form == "json" else route_text(route, style)
-        elif form == "text":
-            content = fabric_text(fabric, style, names_files=len(files) > 1, everything=everything)
-        else:
-            content = _rendered(fabric, form, everything)
-        _write(content, output, sources)
-        faults = sum(finding.severity != "info" for finding in fabric.findings)
-        if faults and form not in ("text", "json"):
-            complain(
-                f"warning: the fabric has {counted(faults, 'finding')} above info, which the text and the JSON list"
+            content = (
+                [format_json_line(route_to_json(route)).strip()]
+                if output_format == "json"
+                else format_route(route, style)
             )
+        elif output_format == "text":
+            content = format_fabric(fabric, style, names_files=len(files) > 1, everything=everything)
+        else:
+            content = _render_fabric(fabric, output_format, everything)
+        _write_output(content, output, sources)
+        faults = sum(finding.severity != "info" for finding in fabric.findings)
+        if faults and output_format not in ("text", "json"):
+            warn(f"the fabric has {counted(faults, 'finding')} above info, which the text and the JSON list")
 
     try:
-        survey.read(sources, with_progress, lambda cut: complain(f"warning: {cut}"))
+        survey.read(sources, open_source, lambda truncation: warn(str(truncation)))
     except (CaptureError, KeyboardInterrupt) as error:
-        # The frames before the damage still count, and Ctrl-C is how a live capture ends.
+        # Report the frames read before the damage, or before Ctrl-C ended a live capture.
         if survey.mads and output == "-":
-            survey.skip(
-                f"the rest of the input, after {'damage' if isinstance(error, CaptureError) else 'an interrupt'}"
-            )
-            show()
+            survey.log_early_end(is_interrupt=isinstance(error, KeyboardInterrupt))
+            write_report()
         raise
-    show()
+    write_report()
 
 
-def _format(form: str | None, as_json: bool, output: str) -> str:
-    if as_json and form not in (None, "json"):
-        raise click.UsageError(f"choose one of --json and --format {form}")
-    form = "json" if as_json else form or ("text" if output == "-" else _SUFFIXES.get(PurePath(output).suffix.lower()))
-    if not form:
-        raise click.BadParameter(f"the name must end in {', '.join(_SUFFIXES)}, or give --format", param_hint="-o")
-    if form in ("png", "pdf") and output == "-":
-        standard_output(form.upper())
-    return form
+def _choose_format(output_format: str | None, as_json: bool, output: str) -> str:
+    """Return the output format that --format, --json or the output's suffix asks for."""
+    if as_json and output_format not in (None, "json"):
+        raise click.UsageError(f"choose one of --json and --format {output_format}")
+    output_format = (
+        "json"
+        if as_json
+        else output_format or ("text" if output == "-" else _FORMAT_BY_SUFFIX.get(PurePath(output).suffix.lower()))
+    )
+    if not output_format:
+        raise click.BadParameter(
+            f"the name must end in {', '.join(_FORMAT_BY_SUFFIX)}, or give --format", param_hint="-o"
+        )
+    if output_format in ("png", "pdf") and output == "-":
+        get_binary_stdout(output_format.upper())
+    return output_format
 
 
-def _rendered(fabric: Fabric, form: str, everything: bool) -> Iterable[str] | bytes:
-    if form == "json":
-        return [json_line(fabric_json(fabric)).strip()]
+def _render_fabric(fabric: Fabric, output_format: str, everything: bool) -> Iterable[str] | bytes:
+    """Return the fabric in any format but text: as lines, or as bytes for PNG and PDF."""
+    if output_format == "json":
+        return [format_json_line(fabric_to_json(fabric)).strip()]
     if not fabric.vertices:
         raise Error(" ".join(["no fabric was found.", *(finding.message for finding in fabric.findings[:3])]))
-    if form == "ibnetdiscover":
-        return ibnetdiscover_text(fabric)
-    if form == "ibroute":
+    if output_format == "ibnetdiscover":
+        return format_ibnetdiscover(fabric)
+    if output_format == "ibroute":
         if not any(node.forwarding_table for node in fabric.subvertices):
             raise Error("no forwarding table was captured; a subnet manager's first sweep has them, and so has ibroute")
-        return ibroute_text(fabric)
+        return format_ibroute(fabric)
 
-    from ibwire.cli.render.fabric import dot, svg
+    from ibwire.cli.render import topology_diagram
 
-    if form == "svg":
-        return svg.svg_text(fabric, everything=everything)
-    return dot.dot_text(fabric) if form == "dot" else dot.drawn_by_graphviz(fabric, form, everything=everything)
+    if output_format == "svg":
+        return topology_diagram.format_svg(fabric, everything=everything)
+    return (
+        topology_diagram.format_dot(fabric)
+        if output_format == "dot"
+        else topology_diagram.draw_with_graphviz(fabric, output_format, everything=everything)
+    )
 
 
-def _write(content: Iterable[str] | bytes, output: str, sources: Iterable[File]) -> None:
+def _write_output(content: Iterable[str] | bytes, output: str, sources: Iterable[File]) -> None:
     with nullcontext(sys.stdout.buffer) if output == "-" else atomic_output(output, inputs=sources) as stream:
         if isinstance(content, bytes):
             stream.write(content)

@@ -1,4 +1,4 @@
-"""Turns a declaration into Python: a constructor, an unpacker and a packer at `struct` speed.
+"""Generates Python code for one header: a constructor, an unpacker and a packer that run at `struct` speed.
 
 Each is generated when it is first needed, so that importing a hundred headers costs nothing.
 """
@@ -10,23 +10,23 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from ibwire.codec.fields import Field
-from ibwire.codec.forms import Characters, Unsigned
+from ibwire.codec.forms import Unsigned, WireText
 from ibwire.codec.spec import Spec
 
 _INTEGER_CODES = {8: "Q", 4: "I", 2: "H", 1: "B"}
 
 
-def define(title: str, lines: Sequence[str], **namespace: Any) -> Any:
-    """The function that `lines` define. Tracebacks and debuggers can show its source."""
+def compile_function(title: str, lines: Sequence[str], **namespace: Any) -> Any:
+    """Return the function that `lines` define. Tracebacks and debuggers can show its source."""
     filename, source = f"<ibwire {title}>", "\n".join(lines) + "\n"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    made: dict[str, Any] = {}
-    exec(compile(source, filename, "exec"), namespace, made)
-    (function,) = made.values()
+    defined: dict[str, Any] = {}
+    exec(compile(source, filename, "exec"), namespace, defined)
+    (function,) = defined.values()
     return function
 
 
-class Word(NamedTuple):
+class _Word(NamedTuple):
     """One item of a `struct` format. `offset` and `bits` place it in the header."""
 
     code: str
@@ -34,22 +34,22 @@ class Word(NamedTuple):
     bits: int
 
 
-def words(spec: Spec) -> Iterator[Word]:
-    """Cover the fixed part with as few items as there are runs of fields between byte boundaries."""
+def _split_into_words(spec: Spec) -> Iterator[_Word]:
+    """Yield the `struct` items of the fixed part: each run of fields between byte boundaries, in as few as can be."""
     start = end = 0
     for member in spec.fixed:
         end += member.form.bits or 0
         if not isinstance(member.form, Unsigned):
-            yield Word(f"{(end - start) // 8}s", start, end - start)
+            yield _Word(f"{(end - start) // 8}s", start, end - start)
             start = end
         while end % 8 == 0 and start < end:
             size = next(size for size in _INTEGER_CODES if 8 * size <= end - start)
-            yield Word(_INTEGER_CODES[size], start, 8 * size)
+            yield _Word(_INTEGER_CODES[size], start, 8 * size)
             start += 8 * size
 
 
-def _moved(source: str, source_place: tuple[int, int], target_place: tuple[int, int]) -> str:
-    """An expression for the bits that two (offset, width) places share, as they lie in the target."""
+def _shift_expression(source: str, source_place: tuple[int, int], target_place: tuple[int, int]) -> str:
+    """Return an expression that moves the bits shared by two (offset, width) spans to their place in the target."""
     (source_start, source_bits), (target_start, target_bits) = source_place, target_place
     source_end, target_end = source_start + source_bits, target_start + target_bits
     start, end = max(source_start, target_start), min(source_end, target_end)
@@ -62,27 +62,27 @@ def _moved(source: str, source_place: tuple[int, int], target_place: tuple[int, 
     return f"{source} << {target_end - end}" if target_end > end else source
 
 
-def _gathered(sources: dict[str, tuple[int, int]], target: tuple[int, int]) -> str:
-    return " | ".join(filter(None, (_moved(name, place, target) for name, place in sources.items())))
+def _combine_expression(sources: dict[str, tuple[int, int]], target: tuple[int, int]) -> str:
+    return " | ".join(filter(None, (_shift_expression(name, place, target) for name, place in sources.items())))
 
 
-def _place(member: Field) -> tuple[int, int]:
+def _bit_span(member: Field) -> tuple[int, int]:
     return member.offset or 0, member.form.bits or 0
 
 
-def packing(spec: Spec, prefix: str) -> tuple[str, list[str]]:
-    """The `struct` codes of the fixed part, and its arguments from variables named `prefix` + field."""
-    sources = {prefix + member.attribute: _place(member) for member in spec.fixed}
-    cover = list(words(spec))
-    return "".join(word.code for word in cover), [_gathered(sources, word[1:]) for word in cover]
+def generate_pack_arguments(spec: Spec, prefix: str) -> tuple[str, list[str]]:
+    """Return the `struct` codes of the fixed part, and its arguments from variables named `prefix` + field."""
+    sources = {prefix + member.attribute: _bit_span(member) for member in spec.fixed}
+    words = list(_split_into_words(spec))
+    return "".join(word.code for word in words), [_combine_expression(sources, word[1:]) for word in words]
 
 
 @cache
-def unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
-    """`unpack(data, start)`, which makes the header. The caller has checked that all of it is there."""
-    cover = list(words(spec))
-    sources = {f"_{word.offset}": word[1:] for word in cover}
-    values = [_gathered(sources, _place(member)) for member in spec.fixed]
+def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
+    """Return `unpack(data, start)`, which makes the header. The caller must check that all of its bytes are there."""
+    words = list(_split_into_words(spec))
+    sources = {f"_{word.offset}": word[1:] for word in words}
+    values = [_combine_expression(sources, _bit_span(member)) for member in spec.fixed]
     lines = ["def unpack(_data, _start):", f"    [{', '.join(sources)}] = _unpack(_data, _start)"]
     if spec.tail:
         lines.append(f"    _end = _start + {spec.size}")
@@ -97,13 +97,13 @@ def unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
     lines += [
         "    _header = _new(_cls)",
         f"    _header._values = ({''.join(f'{value}, ' for value in values)})",
-        "    _header._seen = _computed",
+        "    _header._derived = _computed",
         "    return _header",
     ]
-    unpack: Callable[[bytes, int], Any] = define(
+    unpack: Callable[[bytes, int], Any] = compile_function(
         f"unpack {spec.name}",
         lines,
-        _unpack=struct.Struct(">" + "".join(word.code for word in cover)).unpack_from,
+        _unpack=struct.Struct(">" + "".join(word.code for word in words)).unpack_from,
         _from_bytes=int.from_bytes,
         _new=object.__new__,
         _cls=spec.cls,
@@ -112,9 +112,9 @@ def unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
     return unpack
 
 
-def initialiser(spec: Spec) -> Callable[..., None]:
-    """`__init__`. One test proves that all the integers fit; anything unusual goes field by field."""
-    namespace: dict[str, Any] = {"_raws": spec.raws, "_NONE": frozenset()}
+def compile_init(spec: Spec) -> Callable[..., None]:
+    """Return the header's `__init__`. One test checks that all the integers fit; if not, each field is checked."""
+    namespace: dict[str, Any] = {"_to_raw": spec.to_raw, "_NONE": frozenset()}
     parameters, overflows, values = [], ["0"], []
     for name, member in spec.fields.items():
         namespace[f"_default_{name}"] = member.default
@@ -125,12 +125,12 @@ def initialiser(spec: Spec) -> Callable[..., None]:
             values.append(name)
         else:
             # Equal texts may stand for different bytes.
-            remembered = 0 if isinstance(member.form, Characters) else 1024
-            namespace[f"_raw_{name}"] = lru_cache(remembered, typed=True)(member.raw)
+            cache_size = 0 if isinstance(member.form, WireText) else 1024
+            namespace[f"_raw_{name}"] = lru_cache(cache_size, typed=True)(member.raw)
             values.append(f"_raw_{name}({name})")
     lines = [
         f"def __init__(_self, {', '.join(parameters)}):",
-        "    _self._seen = _NONE",
+        "    _self._derived = _NONE",
         "    try:",
         f"        _overflow = {' | '.join(overflows[1:] or overflows)}",
         "        if _overflow.__class__ is int and not _overflow:",
@@ -138,8 +138,8 @@ def initialiser(spec: Spec) -> Callable[..., None]:
         "            return",
         "    except (TypeError, ValueError, OverflowError):",
         "        pass",
-        f"    _self._values = _raws([{', '.join(spec.fields)}])",
+        f"    _self._values = _to_raw([{', '.join(spec.fields)}])",
     ]
-    init: Callable[..., None] = define(f"init {spec.name}", lines, **namespace)
+    init: Callable[..., None] = compile_function(f"init {spec.name}", lines, **namespace)
     init.__qualname__ = f"{spec.cls.__name__}.__init__"
     return init

@@ -1,20 +1,139 @@
-"""Everything that has a name of the form `header.field`."""
+"""Fields, views and generated fields: every value named `header.field`, with the options that declare one."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, IntEnum
 from typing import Any, Self
 
-from ibwire.codec.forms import Address, AnyConstruct, Characters, Extent, Form, Numbers, Unsigned, mentioned, recognise
-from ibwire.codec.privacy import Host, Identity, Key, Label, Memory
-from ibwire.codec.roles import Role
+from ibwire.codec.forms import (
+    Address,
+    AnyConstruct,
+    Form,
+    Unsigned,
+    UnsignedArray,
+    VariableSize,
+    WireText,
+    infer_form,
+    list_referenced_fields,
+)
 from ibwire.errors import EncodeError
 
 
+# A subclass with no field inherits all that it needs, and each `dataclass` slows the import.
+@dataclass(frozen=True)
+class Identity:
+    """What a field reveals about someone. The anonymiser maps such a field, and zeroes all that is not safe."""
+
+
+class Host(Identity):
+    """A MAC address, an IP address, a GUID or a GID. Implied by the address constructs."""
+
+
+class HardwareAddress(Host):
+    """A MAC address, or an IPoIB link address, whose flags and QPN are kept."""
+
+
+class ServiceId(Identity):
+    """A service ID, which may be a GUID. Several such fields in one header are the parts of one ID."""
+
+
+class TransactionId(Identity):
+    """A MAD's transaction ID, in which the sender may put anything."""
+
+
+class Subnet(Identity):
+    """A subnet prefix: the upper half of a GID."""
+
+
+class HostName(Identity):
+    """A name that people gave to a machine. Implied by `text_of`."""
+
+
+class Memory(Identity):
+    """An address in memory. The distances between such addresses are kept."""
+
+
+@dataclass(frozen=True)
+class Key(Identity):
+    """A secret number. Its top bit is kept if that is a flag; `common` values of the rest are no secret."""
+
+    has_flag: bool = False
+    common: tuple[int, ...] = (0,)
+
+
+class NonIdentifying(Identity):
+    """Bytes that identify nobody, which the anonymiser keeps."""
+
+
+class Content(Identity):
+    """The application's data, which is zeroed as a payload is."""
+
+
+class Role:
+    """How a field is computed. A field with a role may be None in a header, and the encoder fills it in."""
+
+
+@dataclass(frozen=True)
+class TailSize(Role):
+    """A field that sets the size of later fields of its header. Their constructs imply this role."""
+
+
+@dataclass(frozen=True)
+class NextHeader(Role):
+    """A field that selects the next header, by the bindings. Its value is `otherwise` if no header follows."""
+
+    otherwise: int
+
+
+class UsualValue(NextHeader):
+    """A field that selects nothing, but has a usual value for what follows, which an edge `implies`."""
+
+
+@dataclass(frozen=True)
+class Length(Role):
+    """A field that counts, in `unit` bytes, from the start or the end of its header to the end of the packet."""
+
+    counts_header: bool
+    unit: int = 1
+
+
+@dataclass(frozen=True)
+class PadCount(Role):
+    """A field that counts the bytes that round the payload up to a multiple of `multiple`."""
+
+    multiple: int
+
+
+@dataclass(frozen=True)
+class MessageLength(Role):
+    """A field with a message's size in bytes. That is the payload's, if the field `selector` is in `whole_values`."""
+
+    selector: str
+    whole_values: Container[int]
+
+    def is_whole(self, specs: Sequence[Any], values: Sequence[Sequence[Any]]) -> bool:
+        """Return whether headers with these specs and values hold a whole message."""
+        fields = (spec.fields.get(self.selector) for spec in specs)
+        return any(each and own[each.index] in self.whole_values for each, own in zip(fields, values, strict=True))
+
+
+@dataclass(frozen=True)
+class Checksum(Role):
+    """The Internet checksum (RFC 1071) of the header, or of it and all that it carries.
+
+    With a `protocol` number it also covers the pseudo-header: that number, the length, and the addresses
+    of the IP header before it. If it is `optional`, zero means that the sender computed none.
+    """
+
+    covers_payload: bool
+    protocol: int | None = None
+    optional: bool = False
+
+
 @dataclass(eq=False, repr=False)
-class Entry:
-    """A named value: what it is, and how it reads."""
+class NamedValue:
+    """A value that filters and columns can name: its type, and how it is printed."""
 
     form: Form
     doc: str
@@ -33,12 +152,13 @@ class Entry:
 
     def __copy__(self) -> Self:
         # Several times faster than the default, and importing ibwire copies hundreds of fields.
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
 
     @property
     def group(self) -> str:
+        """The name before the dot: "bth" for `bth.psn`."""
         return self.name.partition(".")[0]
 
     @property
@@ -57,32 +177,32 @@ class Entry:
 
     @property
     def number_format(self) -> str:
-        """A `format` specification, or "" if this is no number."""
-        if not isinstance(self.form, Unsigned | Numbers):
+        """The `format` specification of the value's numbers, or "" if it has none."""
+        if not isinstance(self.form, Unsigned | UnsignedArray):
             return ""
-        bits = self.form.width if isinstance(self.form, Numbers) else self.form.bits
+        bits = self.form.width if isinstance(self.form, UnsignedArray) else self.form.bits
         return f"#0{2 + -(-bits // 4)}x" if self.hex else "d"
 
     def text(self, value: Any, typed_as: str = "") -> str:
-        """The value alone, as tshark prints it if the name typed was Wireshark's."""
+        """Return the value as text; in tshark's format, if the user typed a Wireshark name."""
         number_format = self.aliases.get(typed_as, self.number_format)
-        if isinstance(self.form, Numbers):
+        if isinstance(self.form, UnsignedArray):
             return ("," if typed_as in self.aliases else " ").join([format(each, number_format) for each in value])
         return format(value, number_format) if number_format else self.form.text(value)
 
     def explain(self, value: Any) -> str:
-        """What the value means, or "" if there is nothing to add."""
+        """Return what the value means, or "" if there is nothing to add."""
         if self.meaning:
             return self.meaning(value)
         return value.name if isinstance(value, Enum) else ""
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Field(Entry):
-    """Bits on the wire."""
+class Field(NamedValue):
+    """A field of a header: bits on the wire."""
 
     construct: AnyConstruct
-    extent: Extent | None
+    extent: VariableSize | None
     default: Any
     role: Role | None
     variant: bool
@@ -95,16 +215,16 @@ class Field(Entry):
 
     @property
     def largest(self) -> int:
-        """The greatest number that its bits hold."""
+        """The largest number that the field can hold."""
         return (1 << (self.form.bits or 0)) - 1
 
     @property
     def may_be_none(self) -> bool:
-        """It is computed unless given, or it is there only when a flag says so."""
+        """Whether None is allowed: the field is computed unless given, or present only when a flag is set."""
         return self.role is not None or (self.extent is not None and self.form.bits is not None)
 
     def raw(self, value: Any) -> Any:
-        """`value` as a header stores it."""
+        """Return `value` as a header stores it, an int or bytes. Raises `EncodeError` if it does not fit."""
         if value is None and self.may_be_none:
             return None
         try:
@@ -120,15 +240,16 @@ class Field(Entry):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class View(Entry):
-    """A number worked out from the fields of one header. Its expressions work on ints and arrays alike."""
+class View(NamedValue):
+    """A number computed from the fields of one header. Its expressions work on ints and arrays alike."""
 
     expression: Callable[[Any], Any]
     when: Callable[[Any], Any] | None
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return mentioned((self.expression, self.when))
+        """The names of the fields that the view is computed from."""
+        return list_referenced_fields((self.expression, self.when))
 
     def of(self, fields: Mapping[str, Any]) -> Any:
         if any(fields[name] is None for name in self.reads) or (self.when and not self.when(fields)):
@@ -139,7 +260,7 @@ class View(Entry):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class ListView(View):
-    """One member of each record in a field: `width` bits, `offset` bits into every `stride` bytes."""
+    """A view of one member of each record in a field: `width` bits, `offset` bits into every `stride` bytes."""
 
     width: int
     stride: int
@@ -154,8 +275,8 @@ class ListView(View):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class Fact(Entry):
-    """Something about a whole packet or frame."""
+class GeneratedField(NamedValue):
+    """A value that describes a whole packet or frame and is in no header, such as `icrc.status`."""
 
     read: Callable[[Any], Any]
 
@@ -182,9 +303,9 @@ def field(
     between two runs of one program, as addresses and keys do. `hex`, `enum` and `meaning` say how a value reads,
     and the tree leaves out a `quiet` field while it is zero.
     """
-    form, extent = recognise(con)
+    form, extent = infer_form(con)
     identifies = identifies or (
-        Host() if isinstance(form, Address) else Label() if isinstance(form, Characters) else None
+        Host() if isinstance(form, Address) else HostName() if isinstance(form, WireText) else None
     )
     return Field(
         form,
@@ -205,7 +326,7 @@ def field(
 
 
 def like(member: Any, **changes: Any) -> Any:
-    """Declare a field like an earlier one, but for these options. Wireshark's name is not taken over."""
+    """Declare a field as a copy of an earlier one, with these changes. Its Wireshark name is not copied."""
     return dataclasses.replace(member, **{"wireshark": "", **changes})
 
 
@@ -219,16 +340,16 @@ def view(
     enum: type[IntEnum] | None = None,
     wireshark: str = "",
 ) -> Any:
-    """Declare another reading of a header's fields, as a `this` expression. It is None unless `when` holds."""
+    """Declare a value computed from a header's fields, as a `this` expression. It is None unless `when` holds."""
     return View(Unsigned(bits), doc, expression=expression, when=when, hex=hex, enum=enum, wireshark=wireshark)
 
 
 def list_view(
     records: Any, doc: str, *, stride: int, offset: int, bits: int, hex: bool = False, wireshark: str = ""
 ) -> Any:
-    """Declare a member of the records that a field holds, as `this.field`. It reads as a tuple, an item a record."""
+    """Declare one member of the records in a field, given as `this.field`. It reads as a tuple, an item per record."""
     return ListView(
-        Numbers(None, bits),
+        UnsignedArray(None, bits),
         doc,
         expression=records,
         when=None,

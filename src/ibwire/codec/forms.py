@@ -1,4 +1,4 @@
-"""The closed set of forms that a field can take, and how a construct is recognised as one.
+"""The types (forms) that a field can have, and how each is inferred from a `construct` object.
 
 A header stores each field *raw*, as an int or as bytes. A form converts between that and the value that
 users see. Every tool derived from the registry handles these forms and no others.
@@ -17,12 +17,12 @@ AnyConstruct: TypeAlias = "construct.Construct[Any, Any]"
 
 
 class Form:
-    """A kind of value. `bits` is None where the size varies."""
+    """The type of a field's value. `bits` is None where the size varies."""
 
     bits: int | None
 
     def raw(self, value: Any) -> Any:
-        """`value` as a header stores it. Raises TypeError or ValueError if it does not fit."""
+        """Return `value` as a header stores it. Raises TypeError or ValueError if it does not fit."""
         return value
 
     def value(self, raw: Any) -> Any:
@@ -64,8 +64,8 @@ class Octets(Form):
 
 
 @dataclass(frozen=True)
-class Numbers(Form):
-    """An array of integers of `width` bits each, seen as a tuple. Only a view's size varies."""
+class UnsignedArray(Form):
+    """An array of integers of `width` bits each, read as a tuple. Only a view's size varies."""
 
     bits: int | None
     width: int
@@ -89,7 +89,7 @@ class Numbers(Form):
 
 
 class Address(Form):
-    """Seen as text; also given as bytes or as an `ipaddress` object."""
+    """A network address. It is read as text, and may also be given as bytes or as an `ipaddress` object."""
 
     bits: int
 
@@ -138,7 +138,7 @@ class IpAddress(Address):
 
 @dataclass(frozen=True)
 class Text(Form):
-    """Not on the wire: what ibwire says about a packet, such as a CRC's status."""
+    """Text that ibwire generates, such as a CRC's status."""
 
     bits: int | None = None
 
@@ -146,26 +146,26 @@ class Text(Form):
         return "text"
 
 
-class _Inexact(str):
-    """Text that does not spell all of its bytes. It keeps them, so that no bit is lost."""
+class _LossyText(str):
+    """A string that decoding could not make from all of its bytes. It keeps them, so that no bit is lost."""
 
     raw: bytes
 
 
-class Characters(Text):
-    """Text on the wire: UTF-8 up to the first NUL. A byte that is no UTF-8 reads as an escape."""
+class WireText(Text):
+    """Text in a header: UTF-8 up to the first NUL. A byte that is not UTF-8 reads as an escape."""
 
     def raw(self, value: Any) -> bytes:
-        data = value.raw if isinstance(value, _Inexact) else value.encode() if isinstance(value, str) else value
+        data = value.raw if isinstance(value, _LossyText) else value.encode() if isinstance(value, str) else value
         return Octets(self.bits).raw(Octets().raw(data).ljust((self.bits or 0) // 8, b"\0"))
 
     def value(self, raw: bytes) -> str:
         text = raw.partition(b"\0")[0].decode(errors="backslashreplace")
         if text.encode() == (raw.rstrip(b"\0") if self.bits else raw):
             return text
-        inexact = _Inexact(text)
-        inexact.raw = raw
-        return inexact
+        lossy = _LossyText(text)
+        lossy.raw = raw
+        return lossy
 
     def __str__(self) -> str:
         return "text" if self.bits is None else f"text[{self.bits // 8}]"
@@ -173,7 +173,7 @@ class Characters(Text):
 
 @dataclass(frozen=True)
 class Nanoseconds(Unsigned):
-    """Not on the wire: a time. Unlike other numbers it is signed, as times are in NumPy and Polars."""
+    """A time in nanoseconds. Unlike other numbers it is signed, as times are in NumPy and Polars."""
 
     bits: int = 64
 
@@ -183,7 +183,7 @@ class Nanoseconds(Unsigned):
 
 @dataclass(frozen=True)
 class Seconds(Form):
-    """Not on the wire: a time as a Decimal with nine places, since a float would lose nanoseconds."""
+    """A time in seconds, as a Decimal with nine places, since a float would lose nanoseconds."""
 
     bits: None = None
 
@@ -195,7 +195,7 @@ class Seconds(Form):
 
 
 class _Adapter(construct.Adapter):  # type: ignore[type-arg]  # generic only in the stubs
-    """The construct for a form that construct lacks."""
+    """A `construct` adapter for a form that the library lacks."""
 
     def __init__(self, form: Form, size: Any = None) -> None:
         super().__init__(construct.Bytes(form.bits // 8 if form.bits else size))
@@ -215,12 +215,12 @@ IPV6 = _Adapter(IpAddress(128, socket.AF_INET6))
 
 
 def text_of(size: Any) -> AnyConstruct:
-    """The construct for text in `size` bytes: a number, or an expression as for `Bytes`."""
-    return _Adapter(Characters(8 * size if isinstance(size, int) else None), size)
+    """Return the construct for text in `size` bytes: a number, or an expression as for `Bytes`."""
+    return _Adapter(WireText(8 * size if isinstance(size, int) else None), size)
 
 
 @dataclass(frozen=True)
-class Extent:
+class VariableSize:
     """A size in bytes that an earlier field of the header sets: `unit * sizer + base`."""
 
     sizer: str
@@ -231,11 +231,11 @@ class Extent:
         return self.unit * count + self.base
 
 
-def recognise(con: AnyConstruct) -> tuple[Form, Extent | None]:
-    """The form of a construct, and what sizes it if that is another field."""
+def infer_form(con: AnyConstruct) -> tuple[Form, VariableSize | None]:
+    """Return the form of a construct, and its variable size if another field sets that."""
     match con:
         case _Adapter(form=form):
-            return form, recognise(con.subcon)[1]
+            return form, infer_form(con.subcon)[1]
         case construct.BitsInteger(length=int(bits), signed=False, swapped=False):
             return Unsigned(bits), None
         case construct.BytesInteger(length=int(size), signed=False, swapped=False):
@@ -244,23 +244,23 @@ def recognise(con: AnyConstruct) -> tuple[Form, Extent | None]:
             return Unsigned(8 * con.sizeof()), None
         case construct.Bytes(length=int(size)):
             return Octets(8 * size), None
-        case construct.Bytes(length=length) if len(mentioned(length)) == 1 and callable(length):
-            (sizer,) = mentioned(length)
+        case construct.Bytes(length=length) if len(list_referenced_fields(length)) == 1 and callable(length):
+            (sizer,) = list_referenced_fields(length)
             base, one, two = (length(construct.Container({sizer: count})) for count in range(3))  # type: ignore[arg-type]
             if two - one == one - base > 0:
-                return Octets(), Extent(sizer, one - base, base)
-        case construct.Array(count=int(count)) if isinstance(item := recognise(con.subcon)[0], Unsigned):
-            return Numbers(count * item.bits, item.bits), None
+                return Octets(), VariableSize(sizer, one - base, base)
+        case construct.Array(count=int(count)) if isinstance(item := infer_form(con.subcon)[0], Unsigned):
+            return UnsignedArray(count * item.bits, item.bits), None
         case construct.IfThenElse(condfunc=construct.Path() as flag, elsesubcon=construct.Pass):
-            optional, extent = recognise(con.thensubcon)
+            optional, extent = infer_form(con.thensubcon)
             if extent is None and optional.bits and optional.bits % 8 == 0:
-                return optional, Extent(mentioned(flag)[0], unit=optional.bits // 8)
+                return optional, VariableSize(list_referenced_fields(flag)[0], unit=optional.bits // 8)
     raise TypeError(
         f"{con} cannot be a field: use an unsigned big-endian integer, Bytes, Array of integers, MAC, IPV4, "
         "IPV6, text_of(size), Bytes(this.count * a + b) or If(this.flag, ...)"
     )
 
 
-def mentioned(expression: object) -> tuple[str, ...]:
-    """The fields that a `this` expression reads."""
+def list_referenced_fields(expression: object) -> tuple[str, ...]:
+    """Return the names of the fields that a `this` expression reads."""
     return tuple(dict.fromkeys(re.findall(r"this\['(\w+)'\]", repr(expression))))

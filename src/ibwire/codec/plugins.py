@@ -1,4 +1,4 @@
-"""Loading the files and packages in which users declare headers."""
+"""Loads plugins: the files and packages in which users declare headers."""
 
 import importlib
 import os
@@ -15,12 +15,12 @@ GROUP = "ibwire.plugins"
 _loaded: dict[Path, str] = {}
 
 
-def loaded_names() -> list[str]:
+def list_loaded() -> list[str]:
     return list(_loaded.values())
 
 
 def load(name: str) -> None:
-    """`name` is that of a file, or of a module."""
+    """Load a plugin, given its file's path or its module's name."""
     import runpy
     import traceback
 
@@ -39,20 +39,20 @@ def load(name: str) -> None:
 
 
 def load_installed() -> None:
-    """Import each module that an installed package names in its entry points. A broken one costs only itself."""
+    """Import each plugin that an installed package lists in its entry points. A broken one gives only a warning."""
     # Importing importlib.metadata would add a quarter to ibwire's start, so first see whether it has work.
-    if not any(f"[{GROUP}]".encode() in text for text in _entry_point_files()):
+    if not any(f"[{GROUP}]".encode() in text for text in _read_entry_point_files()):
         return
     from importlib.metadata import entry_points
 
     for entry_point in entry_points(group=GROUP):
         try:
             entry_point.load()
-        except Exception as error:  # as above
+        except Exception as error:  # it is the user's code
             warnings.warn(f"ibwire plugin {entry_point.name}: {type(error).__name__}: {error}", stacklevel=2)
 
 
-def _entry_point_files() -> Iterator[bytes]:
+def _read_entry_point_files() -> Iterator[bytes]:
     for folder in sys.path:
         with suppress(OSError), os.scandir(folder or ".") as entries:
             for entry in entries:

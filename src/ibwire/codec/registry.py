@@ -1,20 +1,16 @@
-"""Every header and every named value, by ibwire's names and by Wireshark's."""
+"""The index of every header and every named value, by ibwire's names and by Wireshark's."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from ibwire.codec.crcs import Crc
-from ibwire.codec.fields import Entry, Fact
+from ibwire.codec.fields import Checksum, GeneratedField, NamedValue
 from ibwire.codec.forms import Form, Text, Unsigned
-from ibwire.codec.roles import Checksum
+from ibwire.codec.spec import Crc, Spec
 from ibwire.errors import UnknownNameError
-
-if TYPE_CHECKING:
-    from ibwire.codec.spec import Spec
 
 
 class _Cached(Protocol):
@@ -25,12 +21,12 @@ C = TypeVar("C", bound=_Cached)
 
 SPECS: dict[str, Spec] = {}
 CRCS: dict[str, Crc] = {}
-FACTS: dict[str, Fact] = {}
+GENERATED_FIELDS: dict[str, GeneratedField] = {}
 _listeners: list[Callable[[], object]] = []
 
 
-def derived(cached: C) -> C:
-    """Mark a cache of something made from the registry, to be emptied when a header or an edge is added."""
+def clear_on_change(cached: C) -> C:
+    """Decorate a cached function so that its cache is cleared when a header or a binding is added."""
     on_change(cached.cache_clear)
     return cached
 
@@ -39,83 +35,87 @@ def on_change(listener: Callable[[], object]) -> None:
     _listeners.append(listener)
 
 
-def changed() -> None:
+def notify_change() -> None:
     for listener in _listeners:
         listener()
 
 
-def enter(spec: Spec) -> None:
+def register_header(spec: Spec) -> None:
     if spec.name in SPECS:
         raise TypeError(f"there is already a header called {spec.name}")
     SPECS[spec.name] = spec
     if spec.crc:
-        _enter_crc(spec.crc)
+        _register_crc(spec.crc)
     for member, _ in spec.with_role(Checksum):
-        fact(f"{member.name}_status", Text(), "good, bad or unchecked", _checksum_status(spec.name))
-    changed()
+        add_generated_field(f"{member.name}_status", Text(), "good, bad or unchecked", _make_status_reader(spec.name))
+    notify_change()
 
 
-def _checksum_status(name: str) -> Callable[[Any], Any]:
+def _make_status_reader(name: str) -> Callable[[Any], Any]:
     return lambda packet: (verdict := packet.checksum(name)) and verdict.status
 
 
-def _enter_crc(crc: Crc) -> None:
+def _register_crc(crc: Crc) -> None:
     CRCS[crc.name] = crc
 
-    def part(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def make_reader(read: Callable[[Any], Any]) -> Callable[[Any], Any]:
         return lambda packet: (verdict := packet._crc(crc)) and read(verdict)
 
-    def swapped(verdict: Any) -> int | None:
+    def swap_bytes(verdict: Any) -> int | None:
         return verdict.value and int.from_bytes(verdict.value.to_bytes(crc.size, "little"))
 
     number = Unsigned(8 * crc.size)
-    fact(f"{crc.name}.status", Text(), "good, bad or unchecked", part(attrgetter("status")))
-    fact(f"{crc.name}.value", number, f"{crc.title}, as found", part(attrgetter("value")), hex=True)
-    fact(f"{crc.name}.expected", number, "What it should be", part(attrgetter("expected")), hex=True)
+    add_generated_field(f"{crc.name}.status", Text(), "good, bad or unchecked", make_reader(attrgetter("status")))
+    add_generated_field(
+        f"{crc.name}.value", number, f"{crc.title}, as found", make_reader(attrgetter("value")), hex=True
+    )
+    add_generated_field(
+        f"{crc.name}.expected", number, "What it should be", make_reader(attrgetter("expected")), hex=True
+    )
     doc = "The value with its bytes in wire order, as Wireshark and scapy show it"
-    fact(f"{crc.name}.wire", number, doc, part(swapped), hex=True, wireshark=crc.wireshark)
+    add_generated_field(f"{crc.name}.wire", number, doc, make_reader(swap_bytes), hex=True, wireshark=crc.wireshark)
 
 
-def fact(
+def add_generated_field(
     name: str, form: Form, doc: str, read: Callable[[Any], Any], *, hex: bool = False, wireshark: str = ""
 ) -> None:
-    """Name something about a packet; or about a frame, if the name starts with `frame.`."""
-    FACTS[name] = Fact(form, doc, name=name, read=read, hex=hex, wireshark=wireshark)
-    changed()
+    """Register a value computed from a packet; or from a frame, if the name starts with `frame.`."""
+    GENERATED_FIELDS[name] = GeneratedField(form, doc, name=name, read=read, hex=hex, wireshark=wireshark)
+    notify_change()
 
 
-def entries() -> Iterator[Entry]:
+def iter_named_values() -> Iterator[NamedValue]:
     for spec in SPECS.values():
         yield from spec.fields.values()
         yield from spec.views.values()
-    yield from FACTS.values()
+    yield from GENERATED_FIELDS.values()
 
 
-@derived
+@clear_on_change
 @cache
-def _index() -> dict[str, tuple[Entry | Spec, ...]]:
-    index: dict[str, tuple[Entry | Spec, ...]] = {}
-    named: list[tuple[Entry | Spec, Iterable[str]]] = [(entry, entry.aliases) for entry in entries()]
+def _build_index() -> dict[str, tuple[NamedValue | Spec, ...]]:
+    index: dict[str, tuple[NamedValue | Spec, ...]] = {}
+    named: list[tuple[NamedValue | Spec, Iterable[str]]] = [(entry, entry.aliases) for entry in iter_named_values()]
     named += [(spec, spec.wireshark.split()) for spec in SPECS.values()]
-    for thing, aliases in named:
-        for name in dict.fromkeys([thing.name, *aliases]):
-            index[name] = (*index.get(name, ()), thing)
+    for target, aliases in named:
+        for name in dict.fromkeys([target.name, *aliases]):
+            index[name] = (*index.get(name, ()), target)
     return index
 
 
-def lookup(name: str) -> tuple[Entry | Spec, ...]:
-    """What a name stands for. Some of Wireshark's stand for several things, as `ip.addr` does."""
+def lookup(name: str) -> tuple[NamedValue | Spec, ...]:
+    """Return the headers or fields that a name stands for. A Wireshark name such as `ip.addr` has several."""
     try:
-        return _index()[name]
+        return _build_index()[name]
     except KeyError:
-        raise UnknownNameError(no_such("field", name, _index())) from None
+        raise UnknownNameError(format_unknown_name("field", name, _build_index())) from None
 
 
-def no_such(kind: str, name: str, known: Iterable[str]) -> str:
-    """The message for a name that is not known, with the nearest that are."""
+def format_unknown_name(noun: str, name: str, known: Iterable[str]) -> str:
+    """Return the message for an unknown name, with the closest known names."""
     import difflib
 
     known, folded = list(known), name[:100].lower()
     near = [other for other in known if folded in (other.lower(), other.rpartition(".")[2])][:3]
     near = near or difflib.get_close_matches(folded, known, n=1, cutoff=0.65)
-    return f"no {kind} is called {name!r}" + (f"; did you mean {' or '.join(near)}?" if near else "")
+    return f"no {noun} is called {name!r}" + (f"; did you mean {' or '.join(near)}?" if near else "")

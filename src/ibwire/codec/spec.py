@@ -1,55 +1,70 @@
-"""A header's declaration, as the tools read it."""
+"""`Spec`, the declaration of one header, with its edges in the parse graph and the positions of its fields."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar
 
-from ibwire.codec.crcs import Crc
-from ibwire.codec.fields import Field, View
+from ibwire.codec.fields import Field, Length, Role, TailSize, View
 from ibwire.codec.forms import Unsigned
-from ibwire.codec.roles import Length, Role, Sizer
 
-if TYPE_CHECKING:
-    from ibwire.codec.fields import Field
-    from ibwire.codec.packet import Header
-
+Data = bytes | bytearray
+# A header's fields in wire order, each as an int, as bytes, or as None if it is to be computed.
+Values = tuple[Any, ...]
 # Takes the captured bytes, where the chain would start, and where the payload is declared to end.
 Evidence = Callable[[bytes, int, int], bool]
 
 
-class Clue(NamedTuple):
-    """A question that says what it reads, so that it is asked once of all the packets that agree in that.
+@dataclass(frozen=True, eq=False)
+class Crc:
+    """The definition of a CRC that follows the payload, least significant byte first. `checksums` computes it."""
 
-    `ask` takes the arguments of `Evidence`, and then the value of each of `fields`.
+    name: str
+    title: str
+    size: int
+    # Without its top bit. The CRC is reflected, and starts from and is XORed with all ones.
+    polynomial: int
+    # Continues a CRC over more data, as zlib.crc32 does; 0 starts one.
+    function: Callable[[Data, int], int]
+    # By header name: the CRC covers these bytes, then the packet from the nearest such header on.
+    starts: Mapping[str, bytes]
+    # True: it lies inside the declared length, and reads variant fields as ones. False: it follows, and covers all.
+    invariant: bool
+    wireshark: str
+
+
+class Heuristic(NamedTuple):
+    """A test for a header that no field announces. It declares what it reads, so that its result can be cached.
+
+    `test` takes the arguments of `Evidence`, and then the value of each of `fields`.
     """
 
-    ask: Callable[..., int]
+    test: Callable[..., int]
     # Names of fields in the headers so far.
     fields: Sequence[str] = ()
     # Offsets from where the chain would start; None if any byte may matter. A frame that lacks them has only payload.
     ahead: Sequence[int] | None = ()
-    # It reads where the payload ends.
-    measures: bool = False
+    reads_payload_end: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Edge:
-    """`chain` follows a header whose fields equal `when`."""
+    """An edge of the parse graph: `chain` follows a header whose fields equal `when`."""
 
     chain: tuple[Spec, ...]
     when: Mapping[str, int] = field(default_factory=dict)
-    # What the first header of the chain must itself say.
+    # The values that the first header of the chain must have.
     peek: Mapping[str, range] = field(default_factory=dict)
-    # What headers before the parent must say.
+    # The values that headers before the parent must have.
     after: Mapping[Field, int] = field(default_factory=dict)
-    # For what no field announces. They are asked in order, until one fails.
-    clues: Sequence[Clue] = ()
-    # How often the chain stands, if not once.
-    times: Clue | None = None
-    # What stacking the chain fills in, besides `when` and `after`.
+    # These are tested in order, until one fails.
+    heuristics: Sequence[Heuristic] = ()
+    # Returns how many times the chain repeats, if not once.
+    times: Heuristic | None = None
+    # The values that stacking the chain fills in, besides `when` and `after`.
     implies: Mapping[Field, int] = field(default_factory=dict)
 
     @property
@@ -57,8 +72,8 @@ class Edge:
         return not (self.when or self.peek or self.after)
 
 
-def announcements(specs: Sequence[Spec]) -> list[dict[str, int]]:
-    """For each of these stacked headers, the values by which it says what follows."""
+def infer_next_header_values(specs: Sequence[Spec]) -> list[dict[str, int]]:
+    """Return, for each of these stacked headers, the field values that select the headers after it."""
     values: list[dict[str, int]] = [{} for _ in specs]
     innermost: dict[str, dict[str, int]] = {}
     for position, spec in enumerate(specs[:-1]):
@@ -76,25 +91,30 @@ R = TypeVar("R", bound=Role)
 
 @dataclass(eq=False, repr=False)
 class Spec:
-    cls: type[Header]
+    """All that `@header` declares about one header. The codec, columns, scapy layers and fuzzers derive from it."""
+
+    cls: type[Any]
     name: str
     title: str
-    # Of the fixed part: up to the first field whose size another field sets.
+    # The bytes in the fixed part: up to the first field whose size another field sets.
     size: int
     fields: dict[str, Field]
     views: dict[str, View]
     wireshark: str
     ends: tuple[str, str] | None
-    # Its integers identify nobody, except those that say so.
+    # The anonymiser may keep its integers, except those marked `identifies`.
     safe: bool
     crc: Crc | None
-    # Nothing that follows belongs to it, and its frame is padded to this size.
+    # It has no payload: what follows is the frame's trailer.
     closed: bool
+    # Its frame is padded to this many bytes.
     min_frame: int
-    # Zeros fill it and what it carries up to this size.
+    # Zeros fill it and its payload up to this many bytes.
     fills: int
     # A packet may hold a list of it.
     repeats: bool
+    # Its frame may end in a frame check sequence.
+    has_fcs: bool
     edges: list[Edge] = field(default_factory=list)
     # Each edge whose chain has this header, with the header that it leaves.
     incoming: list[tuple[Spec, Edge]] = field(default_factory=list)
@@ -103,7 +123,7 @@ class Spec:
         return f"<Spec {self.name}>"
 
     def __post_init__(self) -> None:
-        """Place the fields, and refuse a declaration that does not tile its size."""
+        """Give each field its offset, and refuse a declaration whose fields do not add up to its size."""
         offset, fixed = 0, True
         for index, (attribute, member) in enumerate(self.fields.items()):
             member.name, member.index = f"{self.name}.{attribute}", index
@@ -113,7 +133,7 @@ class Spec:
             if not packed and (offset % 8 or (member.form.bits or 0) % 8):
                 raise TypeError(f"{member.name} must start and end on a byte boundary")
             if member.extent:
-                self._size_by(member.extent.sizer, member)
+                self._mark_size_field(member.extent.sizer, member)
             elif fixed:
                 offset += member.form.bits or 0
         if offset != 8 * self.size:
@@ -122,17 +142,18 @@ class Spec:
             bits = member.form.bits or 0
             if member not in self.fixed or bits > 16 or ((member.offset or 0) + bits) % 8:
                 raise TypeError(f"{member.name} is a length, so it must have at most 16 bits and end a byte")
-        for attribute, derived in self.views.items():
-            derived.name = f"{self.name}.{attribute}"
+        for attribute, view in self.views.items():
+            view.name = f"{self.name}.{attribute}"
 
-    def _size_by(self, name: str, sized: Field) -> None:
+    def _mark_size_field(self, name: str, sized: Field) -> None:
         sizer = self.fields.get(name)
         if sizer not in self.fixed or sizer.index >= sized.index or not isinstance(sizer.form, Unsigned):
             raise TypeError(f"{sized.name} must be sized by an integer before it, which {name} is not")
-        sizer.role = Sizer()
+        sizer.role = TailSize()
 
     @cached_property
     def fixed(self) -> tuple[Field, ...]:
+        """The fields before the first of variable size."""
         members = tuple(self.fields.values())
         return members[: next((i for i, member in enumerate(members) if member.extent), None)]
 
@@ -143,15 +164,16 @@ class Spec:
 
     @cached_property
     def converted(self) -> list[tuple[str, Field]]:
-        """The fields that are not seen as they are stored."""
+        """The fields whose raw value is converted when it is read, such as addresses and enums."""
         return [(name, each) for name, each in self.fields.items() if each.enum or not isinstance(each.form, Unsigned)]
 
     @cached_property
     def sizers(self) -> tuple[str, ...]:
+        """The names of the fields that set the sizes of the variable ones."""
         return tuple(dict.fromkeys(member.extent.sizer for member in self.tail if member.extent))
 
     def tail_sizes(self, read: Callable[[Field], int]) -> list[int]:
-        """The size of each field of the tail, given a way to read the fixed part. A lie may give one below 0."""
+        """Return the bytes in each field after the fixed part. A bad size field may give a negative number."""
         return [
             member.extent.size(read(self.fields[member.extent.sizer]))
             if member.extent
@@ -159,16 +181,98 @@ class Spec:
             for member in self.tail
         ]
 
-    def with_role(self, kind: type[R]) -> list[tuple[Field, R]]:
-        return [(member, member.role) for member in self.fields.values() if isinstance(member.role, kind)]
+    def with_role(self, role: type[R]) -> list[tuple[Field, R]]:
+        return [(member, member.role) for member in self.fields.values() if isinstance(member.role, role)]
 
     @cached_property
     def computed(self) -> frozenset[int]:
         """The indices of the fields that have a role."""
         return frozenset(member.index for member, _ in self.with_role(Role))
 
-    def raws(self, values: Sequence[Any]) -> tuple[Any, ...]:
+    def to_raw(self, values: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(member.raw(value) for member, value in zip(self.fields.values(), values, strict=True))
 
     def edges_to(self, following: Spec) -> list[Edge]:
         return [edge for edge in self.edges if edge.chain[:1] == (following,)]
+
+
+class BitRange(NamedTuple):
+    """A field's position in a frame: the bytes from `start` to `stop`, shifted down and masked."""
+
+    start: int
+    stop: int
+    shift: int
+    mask: int
+
+    def read(self, data: Data) -> int:
+        return int.from_bytes(data[self.start : self.stop]) >> self.shift & self.mask
+
+    def write(self, data: bytearray, value: int) -> None:
+        start, stop, shift, mask = self
+        around = int.from_bytes(data[start:stop]) & ~(mask << shift)
+        data[start:stop] = (around | value << shift).to_bytes(stop - start)
+
+    def items(self, width: int) -> list[BitRange]:
+        """Return the position of each `width`-bit item, if these bits are an array."""
+        shifts = range(self.shift, self.shift + self.mask.bit_length(), width)
+        return [self._replace(shift=shift, mask=(1 << width) - 1) for shift in shifts]
+
+
+def list_byte_offsets(places: Iterable[BitRange]) -> list[int]:
+    return sorted({offset for bits in places for offset in range(bits.start, bits.stop)})
+
+
+def make_key_getter(offsets: Sequence[int]) -> Callable[[bytes], Hashable]:
+    """Return a function that reads these bytes of a frame, as a dictionary key."""
+    return itemgetter(*offsets) if offsets else type
+
+
+class LengthField(NamedTuple):
+    """The position and unit of a field that gives the packet's length."""
+
+    # The offsets of the two bytes that hold it.
+    high: int
+    low: int
+    mask: int
+    unit: int
+    base: int
+    # The end of its own header: the packet cannot end before that.
+    floor: int
+    name: str
+
+    def end(self, data: Data) -> int:
+        """Return the byte offset at which this field says that the packet ends."""
+        high, low, mask, unit, base, floor, _ = self
+        end = ((data[high] << 8 | data[low]) & mask) * unit + base
+        return end if end > floor else floor
+
+
+class PlacedHeader(NamedTuple):
+    """A header at its byte offset in a frame."""
+
+    spec: Spec
+    start: int
+    # The size of each field after the fixed part.
+    tail: tuple[int, ...] = ()
+
+    @property
+    def stop(self) -> int:
+        return self.start + self.spec.size + sum(self.tail)
+
+    def bits(self, member: Field) -> BitRange:
+        """Return a field's position in the frame. An optional field that is absent has no bits."""
+        position = member.index - len(self.spec.fixed)
+        if position < 0:
+            first, width = 8 * self.start + (member.offset or 0), member.form.bits or 0
+        else:
+            first, width = (8 * (self.start + self.spec.size + sum(self.tail[:position])), 8 * self.tail[position])
+        stop = -(-(first + width) // 8)
+        return BitRange(first // 8, stop, 8 * stop - first - width, (1 << width) - 1)
+
+    @property
+    def bound(self) -> LengthField | None:
+        """The header's length field, if it has one."""
+        for member, role in self.spec.with_role(Length):
+            bits, base = self.bits(member), self.start if role.counts_header else self.stop
+            return LengthField(bits.start, bits.stop - 1, bits.mask, role.unit, base, self.stop, member.name)
+        return None

@@ -1,8 +1,8 @@
-"""The walk through the parse graph.
+"""Finds the headers in a frame, by walking the parse graph.
 
 Which header comes next depends on a few bytes. A `Step` works its successor out from the registry the
 first time that it meets a value of those bytes, and looks it up from then on. The steps form a tree that
-grows with the traffic, so a packet of a familiar kind costs one dictionary lookup for each header.
+grows with the traffic, so a familiar packet costs one dictionary lookup for each header.
 """
 
 from __future__ import annotations
@@ -13,64 +13,71 @@ from dataclasses import dataclass
 from functools import cache
 from typing import ClassVar
 
-from ibwire.codec.extents import Blocked, measure
-from ibwire.codec.graph import entry_edges
-from ibwire.codec.packet import Header
-from ibwire.codec.places import Bits, Placed, bytes_at, offsets_of
-from ibwire.codec.registry import derived
-from ibwire.codec.spec import Clue, Edge, Spec
-from ibwire.codec.stack import Stack, stack_of
+from ibwire.codec.graph import ExtraEdges, get_entry_edges
+from ibwire.codec.registry import clear_on_change
+from ibwire.codec.spec import BitRange, Edge, Heuristic, PlacedHeader, Spec, list_byte_offsets, make_key_getter
+from ibwire.codec.stack import Stack, TruncatedHeader, get_stack, measure_extents
 
 MAX_HEADERS = 48
-# Past this, the tree is dropped and grown again, so that hostile traffic cannot fill the memory.
+# Past this, the tree is dropped and cached again, so that hostile traffic cannot fill the memory.
 _MAX_LEARNED = 30_000
 
-# Edges that hold for one reading only, such as RoCE on another UDP port; each with the header that it leaves.
-Extras = tuple[tuple[Spec, Edge], ...]
 Decide = Callable[[bytes, int], "Step"]
 
 
 class Step:
-    """A point of the walk, reached if the frame has `reach` bytes."""
+    """One decision of the walk: which step comes next. It can be made if the frame has `reach` bytes."""
 
-    __slots__ = ("awaited", "before", "bound", "decide", "deciding", "key", "reach", "reserve", "stack", "successors")
+    __slots__ = (
+        "before",
+        "bound",
+        "decide",
+        "key",
+        "key_offsets",
+        "reach",
+        "reserve",
+        "stack",
+        "successors",
+        "truncated_header",
+    )
     learned: ClassVar[int] = 0
 
     def __init__(
         self,
         stack: Stack,
         decide: Decide | None = None,
-        deciding: Iterable[Bits] | None = (),
-        awaited: Blocked | None = None,
+        key_bits: Iterable[BitRange] | None = (),
+        truncated: TruncatedHeader | None = None,
     ) -> None:
-        """`decide` is None at the end of the walk. `deciding` is None if any byte may matter to it."""
+        """`decide` is None at the end of the walk. `key_bits` is None if any byte may matter to it."""
         self.stack, self.decide = stack, decide
         # What to report if the frame is too short for this step.
-        self.before, self.awaited = stack, awaited
-        self.reach = awaited.reach if awaited else stack.size
-        self.deciding = None if deciding is None else offsets_of(deciding)
-        self.key = bytes_at(self.deciding or ()) if decide else None
+        self.before, self.truncated_header = stack, truncated
+        self.reach = truncated.reach if truncated else stack.size
+        self.key_offsets = None if key_bits is None else list_byte_offsets(key_bits)
+        self.key = make_key_getter(self.key_offsets or ()) if decide else None
         self.successors: dict[Hashable, Step] = {}
-        # What the header that this step places does to the room for those after it.
+        # The length field and the CRC bytes by which this step's header limits the room after it.
         self.bound: tuple[int, int, int, int, int] | None = None
         self.reserve = 0
 
     def learn(self, data: bytes, wire_length: int) -> Step:
+        """Return the successor for this frame, and cache it by the bytes that decided it."""
         assert self.decide
         assert self.key
         successor = self.decide(data, wire_length)
-        if self.deciding is not None:
+        if self.key_offsets is not None:
             self.successors[self.key(data)] = successor
             Step.learned += 1
             if Step.learned > _MAX_LEARNED:
                 Step.learned = 0
-                for grown in (first_step, _ended, _follow, _place, _placed):
-                    grown.cache_clear()
+                for cached in (get_first_step, _end_walk, _follow_edges, _size_header, _place_header):
+                    cached.cache_clear()
         return successor
 
 
-def walk(step: Step, data: bytes, wire_length: int) -> tuple[Stack, Blocked | None]:
-    """The headers that fit, and the next one if it does not."""
+def walk(step: Step, data: bytes, wire_length: int) -> tuple[Stack, TruncatedHeader | None]:
+    """Return the headers that fit in the frame, and the next header if it does not fit."""
     end, limit = wire_length, len(data)
     while step.reach <= limit:
         key = step.key
@@ -87,126 +94,133 @@ def walk(step: Step, data: bytes, wire_length: int) -> tuple[Stack, Blocked | No
             step = step.successors[key(data)]
         except KeyError:
             step = step.learn(data, wire_length)
-    return step.before, step.awaited
+    return step.before, step.truncated_header
 
 
-@derived
+@clear_on_change
 @cache
-def first_step(link: str | type[Header], extras: Extras = ()) -> Step:
-    return _follow(_Position(stack_of(()), extras), tuple(entry_edges(link)))
+def get_first_step(link: str | type, extras: ExtraEdges = ()) -> Step:
+    """Return the step at which the walk starts for a link, or for a header's name or class."""
+    return _follow_edges(_Position(get_stack(()), extras), tuple(get_entry_edges(link)))
 
 
 @dataclass(frozen=True)
 class _Position:
     stack: Stack
-    extras: Extras
+    extras: ExtraEdges
 
 
-@derived
+@clear_on_change
 @cache
-def _ended(stack: Stack) -> Step:
+def _end_walk(stack: Stack) -> Step:
     step = Step(stack)
     # It places nothing, so it is reached whatever a length field says.
     step.reach = -sys.maxsize
     return step
 
 
-def _refused(stack: Stack, spec: Spec, reason: str) -> Step:
-    return Step(stack, awaited=Blocked(spec, sys.maxsize, reason))
+def _refuse_header(stack: Stack, spec: Spec, reason: str) -> Step:
+    return Step(stack, truncated=TruncatedHeader(spec, sys.maxsize, reason))
 
 
-@derived
+@clear_on_change
 @cache
-def _follow(at: _Position, edges: tuple[Edge, ...], settled: int = 0) -> Step:
-    """Take the first of these edges that the bytes allow. Its first `settled` clues and peeks are known to hold."""
+def _follow_edges(at: _Position, edges: tuple[Edge, ...], passed: int = 0) -> Step:
+    """Return the step that takes the first matching edge. Its first `passed` heuristics and peeks already hold."""
     if not edges:
-        return _ended(at.stack)
+        return _end_walk(at.stack)
     edge, stack = edges[0], at.stack
 
-    def go_on(holds: int) -> Step:
-        return _follow(at, edges, settled + 1) if holds else _follow(at, edges[1:])
+    def proceed(holds: int) -> Step:
+        return _follow_edges(at, edges, passed + 1) if holds else _follow_edges(at, edges[1:])
 
-    if clues := edge.clues[settled:]:
-        return _asking(stack, clues[0], go_on)
-    if peeks := list(edge.peek.items())[settled - len(edge.clues) :]:
-        (name, allowed), ahead = peeks[0], Placed(edge.chain[0], stack.size)
+    if heuristics := edge.heuristics[passed:]:
+        return _test_heuristic(stack, heuristics[0], proceed)
+    if peeks := list(edge.peek.items())[passed - len(edge.heuristics) :]:
+        (name, allowed), ahead = peeks[0], PlacedHeader(edge.chain[0], stack.size)
         bits = ahead.bits(ahead.spec.fields[name])
-        return Step(stack, lambda data, _: go_on(bits.read(data) in allowed), [bits], Blocked(ahead.spec, bits.stop))
+        return Step(
+            stack, lambda data, _: proceed(bits.read(data) in allowed), [bits], TruncatedHeader(ahead.spec, bits.stop)
+        )
     if edge.times:
-        return _asking(stack, edge.times, lambda count: _place(at, edge.chain * min(count, MAX_HEADERS)))
-    return _place(at, edge.chain)
+        return _test_heuristic(stack, edge.times, lambda count: _size_header(at, edge.chain * min(count, MAX_HEADERS)))
+    return _size_header(at, edge.chain)
 
 
-def _asking(stack: Stack, clue: Clue, then: Callable[[int], Step]) -> Step:
-    fields = [stack.bits(name) for name in clue.fields]
+def _test_heuristic(stack: Stack, heuristic: Heuristic, then: Callable[[int], Step]) -> Step:
+    fields = [stack.bits(name) for name in heuristic.fields]
 
     def decide(data: bytes, wire_length: int) -> Step:
-        end = measure(stack, data, wire_length).payload_end if clue.measures else len(data)
-        return then(clue.ask(data, stack.size, end, *(bits.read(data) for bits in fields)))
+        end = measure_extents(stack, data, wire_length).payload_end if heuristic.reads_payload_end else len(data)
+        return then(heuristic.test(data, stack.size, end, *(bits.read(data) for bits in fields)))
 
     # With no length field, where the payload ends is not in the bytes.
-    if clue.ahead is None or (clue.measures and not stack.bounds):
-        step = Step(stack, decide, deciding=None)
+    if heuristic.ahead is None or (heuristic.reads_payload_end and not stack.bounds):
+        step = Step(stack, decide, key_bits=None)
     else:
-        offsets = [stack.size + offset for offset in clue.ahead] + stack.length_offsets * clue.measures
-        step = Step(stack, decide, [*fields, *(Bits(offset, offset + 1, 0, 0xFF) for offset in offsets)])
-    step.reach += max(clue.ahead or (), default=-1) + 1
+        offsets = [
+            stack.size + offset for offset in heuristic.ahead
+        ] + stack.length_offsets * heuristic.reads_payload_end
+        step = Step(stack, decide, [*fields, *(BitRange(offset, offset + 1, 0, 0xFF) for offset in offsets)])
+    step.reach += max(heuristic.ahead or (), default=-1) + 1
     return step
 
 
 def _may_follow(stack: Stack, edge: Edge) -> bool:
-    """A packet has each CRC once, so RoCE inside IPoIB stays payload."""
+    """Return whether the edge applies here. A packet has each CRC once, so RoCE inside IPoIB stays payload."""
     present = {spec.name for spec in stack.innermost}
-    brings_another = any(spec.crc and spec.crc.name in stack.crcs for spec in edge.chain)
-    return not brings_another and all(member.group in present for member in edge.after)
+    repeats_crc = any(spec.crc and spec.crc.name in stack.crcs for spec in edge.chain)
+    return not repeats_crc and all(member.group in present for member in edge.after)
 
 
-@derived
+@clear_on_change
 @cache
-def _place(at: _Position, chain: tuple[Spec, ...]) -> Step:
-    """Place the first header of the chain, after finding its size if that varies."""
+def _size_header(at: _Position, chain: tuple[Spec, ...]) -> Step:
+    """Return the step that places the first header of the chain, after reading its size if that varies."""
     if not chain:
-        return _ended(at.stack)
+        return _end_walk(at.stack)
     spec = chain[0]
     if len(at.stack.placed) == MAX_HEADERS:
-        return _refused(at.stack, spec, "depth")
+        return _refuse_header(at.stack, spec, "depth")
     if not spec.tail:
-        return _placed(at, chain, ())
-    fixed = Placed(spec, at.stack.size)
+        return _place_header(at, chain, ())
+    fixed = PlacedHeader(spec, at.stack.size)
     sizers = [fixed.bits(spec.fields[name]) for name in spec.sizers]
 
     def size(data: bytes, _: int) -> Step:
-        return _placed(at, chain, tuple(spec.tail_sizes(lambda sizer: fixed.bits(sizer).read(data))))
+        return _place_header(at, chain, tuple(spec.tail_sizes(lambda sizer: fixed.bits(sizer).read(data))))
 
-    return Step(at.stack, size, sizers, Blocked(spec, fixed.stop))
+    return Step(at.stack, size, sizers, TruncatedHeader(spec, fixed.stop))
 
 
-@derived
+@clear_on_change
 @cache
-def _placed(before: _Position, chain: tuple[Spec, ...], tail: tuple[int, ...]) -> Step:
-    """The step whose stack ends with the first header of the chain."""
+def _place_header(before: _Position, chain: tuple[Spec, ...], tail: tuple[int, ...]) -> Step:
+    """Return the step whose stack ends with the first header of the chain."""
     spec = chain[0]
     at = _Position(before.stack.then(spec, tuple(max(0, size) for size in tail)), before.extras)
     placed = at.stack.placed[-1]
     edges = [edge for parent, edge in at.extras if parent is spec] + spec.edges
-    demands = {
+    conditions = {
         edge: {spec.fields[name]: value for name, value in edge.when.items()} | dict(edge.after)
         for edge in ([] if chain[1:] else edges)
         if _may_follow(at.stack, edge)
     }
-    places = {member: at.stack.bits(member.name) for wanted in demands.values() for member in wanted}
-    awaited = Blocked(spec, placed.stop)
+    places = {member: at.stack.bits(member.name) for wanted in conditions.values() for member in wanted}
+    truncated = TruncatedHeader(spec, placed.stop)
 
     def choose(data: bytes, _: int) -> Step:
         values = {member: bits.read(data) for member, bits in places.items()}.items()
-        return _follow(at, tuple(edge for edge, wanted in demands.items() if wanted.items() <= values))
+        return _follow_edges(at, tuple(edge for edge, wanted in conditions.items() if wanted.items() <= values))
 
-    if liar := next((m.extent for m, size in zip(spec.tail, tail, strict=True) if size < 0), None):
-        step = Step(at.stack, lambda *_: _refused(at.stack, spec, f"{spec.name}.{liar.sizer}"), (), awaited)
+    if undersized := next((m.extent for m, size in zip(spec.tail, tail, strict=True) if size < 0), None):
+        step = Step(
+            at.stack, lambda *_: _refuse_header(at.stack, spec, f"{spec.name}.{undersized.sizer}"), (), truncated
+        )
     elif chain[1:]:
-        step = Step(at.stack, lambda *_: _place(at, chain[1:]), (), awaited)
+        step = Step(at.stack, lambda *_: _size_header(at, chain[1:]), (), truncated)
     else:
-        step = Step(at.stack, choose if demands else None, places.values(), awaited)
+        step = Step(at.stack, choose if conditions else None, places.values(), truncated)
     step.before = before.stack
     if len(at.stack.bounds) > len(before.stack.bounds):
         step.bound = at.stack.bounds[-1][:5]

@@ -1,9 +1,7 @@
-"""Messages to packets, as an adapter would send them, and packets back to messages."""
+"""Building an RDMA message's packets as an adapter would send them, and reassembling messages from packets."""
 
 from ibwire.craft import management
-from ibwire.craft.connection import Connection
-from ibwire.craft.request import Request
-from ibwire.craft.route import End
+from ibwire.craft.connection import Connection, End, Request
 from ibwire.transport.message import Message
 from ibwire.transport.reassembly import reassemble
 

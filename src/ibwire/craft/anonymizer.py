@@ -1,42 +1,68 @@
-"""`--anonymize`. A new packet is all zeros, and only what is declared safe, or mapped, is put into it."""
+"""Anonymization of packets, for `ibwire rewrite --anonymize`.
+
+The new packet starts as all zeros. Fields declared safe are copied in, and addresses and keys get pseudonyms.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
+from hashlib import blake2b
 from itertools import chain
 from typing import NamedTuple
 
-from ibwire.codec.checksums import ChecksumSeal, CrcSeal
+from ibwire.codec.checksums import ChecksumPlan, CrcPlan
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.fields import Field
-from ibwire.codec.forms import Numbers, Unsigned
+from ibwire.codec.fields import (
+    Checksum,
+    Field,
+    HardwareAddress,
+    Host,
+    HostName,
+    Key,
+    Memory,
+    NonIdentifying,
+    ServiceId,
+    Subnet,
+    TransactionId,
+)
+from ibwire.codec.forms import Unsigned, UnsignedArray
 from ibwire.codec.graph import LINKS
-from ibwire.codec.patcher import resealed
-from ibwire.codec.places import Bits, Placed
-from ibwire.codec.privacy import HardwareAddress, Host, Key, Label, Memory, Nobody, ServiceId, Subnet, TransactionId
+from ibwire.codec.patcher import update_checksums
 from ibwire.codec.registry import SPECS
-from ibwire.codec.roles import Checksum
-from ibwire.codec.spec import Spec
+from ibwire.codec.spec import BitRange, PlacedHeader, Spec
 from ibwire.codec.stack import Stack
-from ibwire.craft.pseudonyms import Pseudonyms
-from ibwire.headers import VLAN, VXLAN, Ethernet, Geneve, ManagementClass, Method
+from ibwire.headers import VLAN, VXLAN, Ethernet, EtherType, Geneve, ManagementClass, Method
 from ibwire.headers.crcs import ICRC
-from ibwire.headers.ethernet import EtherType
 from ibwire.headers.icrc_errors import is_local_damage
-from ibwire.headers.management.attributes import CLASSES
-from ibwire.headers.management.common import ACTIVE
-from ibwire.headers.management.notices import DETAILS
+from ibwire.headers.management.attributes import MAD_CLASSES
+from ibwire.headers.management.common import RMPP_ACTIVE
+from ibwire.headers.management.connection import is_well_known
+from ibwire.headers.management.notices import TRAP_DETAILS
 
-# How wrong a bad CRC or checksum becomes. The true difference may be a checksum of what was removed.
-_BLURRED = 0x5A5A
-_ATTRIBUTES = {cls._spec for each in CLASSES.values() for cls in (*each.attributes.values(), *DETAILS)}
-# The fields of its attribute that a Get does use.
-_SELECTORS = {ManagementClass.PERFORMANCE: ("port", "counter_select")}
+# A bad CRC or checksum is made wrong by this much, since its real error may be a checksum of the removed data.
+_FAKE_CHECKSUM_ERROR = 0x5A5A
+_MAD_ATTRIBUTE_SPECS = {
+    cls._spec for each in MAD_CLASSES.values() for cls in (*each.attributes.values(), *TRAP_DETAILS)
+}
+_FIELDS_USED_BY_GET = {ManagementClass.PERFORMANCE: ("port", "counter_select")}
+
+_FEISTEL_ROUNDS = 10
+_PAGE_SIZE = 4096
+_REGION_BITS = 40
+_IEEE_RESERVED_MACS = 0x0180C2000000  # the first of sixteen, which include those of PAUSE and LLDP
+_MAC_GROUP_BIT, _MAC_LOCAL_BIT = 1 << 40, 1 << 41
+_IPV4_MAPPED_PREFIX = 0xFFFF
+_LINK_LOCAL_PREFIX = 0xFE80 << 48
+# The width of an IPoIB link address, without and with the padding of neighbour discovery.
+_LINK_ADDRESS_BITS = (160, 176)
+_VLAN_BITS = 12
+_RESERVED_VLANS = (0, 0xFFF)
+_IPOIB_SIGNATURES = (0x401B, 0x601B)
 
 
-class _Joined(NamedTuple):
-    """One number that lies in several fields, the most significant first."""
+class _SplitNumber(NamedTuple):
+    """One number that is stored in several fields, the most significant first."""
 
-    parts: list[Bits]
+    parts: list[BitRange]
 
     def read(self, data: bytes) -> int:
         value = 0
@@ -50,78 +76,79 @@ class _Joined(NamedTuple):
             value >>= part.mask.bit_length()
 
 
-class _Plan(NamedTuple):
-    # The bits of the headers that are kept, as one number.
-    kept: int
-    mapped: list[tuple[Bits | _Joined, Callable[[int], int]]]
+# Where a value is stored, and the function that gives its pseudonym.
+_MappedField = tuple[BitRange | _SplitNumber, Callable[[int], int]]
 
 
-class Anonymiser:
+class Anonymizer:
+    """A callable that returns an anonymized copy of a packet. The same key gives the same pseudonyms."""
+
     def __init__(self, key: bytes, *, map_vlans: bool = False) -> None:
-        """`map_vlans` is for frames from the gateway, whose VLAN IDs are made from P_Keys."""
+        """Set `map_vlans` for frames from the gateway, whose VLAN IDs are derived from P_Keys."""
         self._map_vlans = map_vlans
-        self._names = Pseudonyms(key)
-        self._plan = lru_cache(maxsize=1024)(self._make_plan)
+        self._pseudonyms = Pseudonyms(key)
+        self._cached_plan = lru_cache(maxsize=1024)(self._make_plan)
 
     def __call__(self, packet: DecodedPacket) -> DecodedPacket:
         data, size = bytes(packet), packet._stack.size
-        kept, mapped = self._plan(packet._stack)
-        new = bytearray((int.from_bytes(data[:size]) & kept).to_bytes(size).ljust(len(data), b"\0"))
-        for bits, mapping in mapped:
-            bits.write(new, mapping(bits.read(data)))
+        keep_mask, mapped_fields = self._cached_plan(packet._stack)
+        new = bytearray((int.from_bytes(data[:size]) & keep_mask).to_bytes(size).ljust(len(data), b"\0"))
+        for bits, map_value in mapped_fields:
+            bits.write(new, map_value(bits.read(data)))
         if is_not_rdma(packet):
-            start = packet._stack.carriers[-1].start
+            start = packet._stack.transport_headers[-1].start
             new[start:size] = bytes(size - start)
-        for bits in chain(_stale(packet), _unproven_tunnel(packet)):
+        for bits in chain(_find_unused_mad_fields(packet), _find_doubtful_tunnel_fields(packet)):
             bits.write(new, 0)
-        for seal in packet._stack.sums:
-            # Not the checksum itself, which sums what was removed: only that there is one.
-            new[seal.at + 1] = bool(seal.found(data))
-        if packet._blocked and packet._with_bytes(bytes(new)).stop != packet.stop:
-            # As zeros, a header that does not fit would read as a shorter one, as another, or as none.
-            for bits in _telling(packet, packet._blocked.spec):
+        for checksum in packet._stack.sums:
+            # Keep only whether there is a checksum: its value depends on the removed data.
+            new[checksum.at + 1] = bool(checksum.found(data))
+        if packet._truncated_header and packet._with_bytes(bytes(new)).stop != packet.stop:
+            # If it were all zeros, a truncated header would decode as a shorter one, as another, or as none.
+            for bits in _find_type_and_size_fields(packet, packet._truncated_header.spec):
                 bits.write(new, bits.read(data))
 
-        def miss(seal: ChecksumSeal | CrcSeal, error: int) -> int:
-            is_harmless = isinstance(seal, CrcSeal) and seal.crc is ICRC and is_local_damage(packet, error)
-            return error if is_harmless else _BLURRED
+        def hide_error(checksum: ChecksumPlan | CrcPlan, error: int) -> int:
+            is_harmless = isinstance(checksum, CrcPlan) and checksum.crc is ICRC and is_local_damage(packet, error)
+            return error if is_harmless else _FAKE_CHECKSUM_ERROR
 
-        return packet._with_bytes(resealed(packet, new, miss))
+        return packet._with_bytes(update_checksums(packet, new, hide_error))
 
-    def _make_plan(self, stack: Stack) -> _Plan:
-        kept = 0
-        mapped: list[tuple[Bits | _Joined, Callable[[int], int]]] = []
-        for placed in stack.placed:
-            members = placed.spec.fields.values()
-            if parts := [placed.bits(member) for member in members if isinstance(member.identifies, ServiceId)]:
-                mapped.append((_Joined(parts), self._names.service_id))
-            for member in members:
-                bits = placed.bits(member)
-                width = member.form.width if isinstance(member.form, Numbers) else bits.mask.bit_length()
-                if mapping := self._mapping(member, width):
-                    mapped += [(item, mapping) for item in bits.items(width)]
-                elif _is_safe(placed, member):
-                    kept |= bits.mask << bits.shift + 8 * (stack.size - bits.stop)
-        return _Plan(kept, mapped)
+    def _make_plan(self, stack: Stack) -> tuple[int, list[_MappedField]]:
+        """Return a mask of the header bits to copy, and the fields that get pseudonyms."""
+        keep_mask = 0
+        mapped_fields: list[_MappedField] = []
+        for header in stack.placed:
+            fields = header.spec.fields.values()
+            if parts := [header.bits(field) for field in fields if isinstance(field.identifies, ServiceId)]:
+                mapped_fields.append((_SplitNumber(parts), self._pseudonyms.map_service_id))
+            for field in fields:
+                bits = header.bits(field)
+                width = field.form.width if isinstance(field.form, UnsignedArray) else bits.mask.bit_length()
+                if map_value := self._choose_mapping(field, width):
+                    mapped_fields += [(item, map_value) for item in bits.items(width)]
+                elif _is_safe_to_keep(header, field):
+                    keep_mask |= bits.mask << bits.shift + 8 * (stack.size - bits.stop)
+        return keep_mask, mapped_fields
 
-    def _mapping(self, member: Field, bits: int) -> Callable[[int], int] | None:
-        if self._map_vlans and member is VLAN._spec.fields["id"]:
-            return self._names.vlan
-        match member.identifies if bits else None:
+    def _choose_mapping(self, field: Field, bits: int) -> Callable[[int], int] | None:
+        if self._map_vlans and field is VLAN._spec.fields["id"]:
+            return self._pseudonyms.map_vlan
+        match field.identifies if bits else None:
             case HardwareAddress():
-                return partial(self._names.hardware_address, bits=bits)
+                return partial(self._pseudonyms.map_hardware_address, bits=bits)
             case Host():
-                return lambda address: self._names.host(address, bits)
+                return lambda address: self._pseudonyms.map_address(address, bits)
             case TransactionId():
-                return self._names.transaction_id
+                return self._pseudonyms.map_transaction_id
             case Subnet():
-                return self._names.subnet
-            case Label():
-                return partial(self._names.label, bits=bits)
+                return self._pseudonyms.map_subnet_prefix
+            case HostName():
+                return partial(self._pseudonyms.map_name, bits=bits)
             case Memory():
-                return partial(self._names.memory, bits=bits)
-            case Key() as kind:
-                return lambda value: self._names.key(value, bits, kind)
+                return partial(self._pseudonyms.memory, bits=bits)
+            case Key() as key_type:
+                return lambda value: self._pseudonyms.key(value, bits, key_type)
         return None
 
 
@@ -132,13 +159,12 @@ def is_not_rdma(packet: DecodedPacket) -> bool:
     return bool(bth and (bth.version or (bth.reserved and bth.reserved2))) and packet.icrc.status != "good"
 
 
-def _unproven_tunnel(packet: DecodedPacket) -> Iterator[Bits]:
+def _find_doubtful_tunnel_fields(packet: DecodedPacket) -> Iterator[BitRange]:
     """Yield the fields of a VXLAN or Geneve header that no known EtherType follows: it may be any data on that port."""
-    stack = packet._stack
-    last = tuple(placed.spec.cls for placed in stack.placed[-2:])
+    last = tuple(header.spec.cls for header in packet._stack.placed[-2:])
     if last[-1:] == (VXLAN,):
         names = ["vxlan.flags", "vxlan.vni"]
-    elif packet._blocked:
+    elif packet._truncated_header:
         return
     elif last == (VXLAN, Ethernet) and not isinstance(packet.ethernet.ethertype, EtherType):
         names = ["vxlan.flags", "vxlan.vni", "ethernet.ethertype"]
@@ -146,60 +172,172 @@ def _unproven_tunnel(packet: DecodedPacket) -> Iterator[Bits]:
         names = ["geneve.vni", "geneve.protocol"]
     else:
         return
-    yield from map(stack.bits, names)
+    yield from map(packet._stack.bits, names)
 
 
-def _stale(packet: DecodedPacket) -> Iterator[Bits]:
-    """Yield what a MAD does not use. Tools reuse their buffers, so it may hold anything, under any field's name."""
+def _find_unused_mad_fields(packet: DecodedPacket) -> Iterator[BitRange]:
+    """Yield the fields that a MAD does not use. Tools reuse their buffers, so these may hold any earlier data."""
     if not (mad := packet.mad):
         return
     stack = packet._stack
-    if packet.rmpp and not packet.rmpp.flags & ACTIVE:
+    if packet.rmpp and not packet.rmpp.flags & RMPP_ACTIVE:
         yield from map(stack.bits, ("rmpp.segment", "rmpp.length"))
     if packet.directed_path:
         for name in ("directed_path.initial_path", "directed_path.return_path"):
-            yield from _past_last_hop(stack.bits(name), mad.hop_count)
+            yield from _find_unused_hops(stack.bits(name), mad.hop_count)
     if trap := packet.trap_m_key:
-        yield from _past_last_hop(stack.bits("trap_m_key.return_path"), trap.hop_count)
-    # A query of the SA matches on its record, and a CM message is no query.
-    is_read = (packet.sa or mad.management_class == ManagementClass.CM) and not packet.class_port_info
-    if (mad.method == Method.GET or mad.status) and not is_read:
-        for placed in stack.placed:
-            if placed.spec in _ATTRIBUTES:
-                used = {*_SELECTORS.get(mad.management_class, ()), *_steering(placed)}
-                yield from (placed.bits(member) for name, member in placed.spec.fields.items() if name not in used)
+        yield from _find_unused_hops(stack.bits("trap_m_key.return_path"), trap.hop_count)
+    # An SA query matches on its record, and a CM message is not a query.
+    uses_attribute = (packet.sa or mad.management_class == ManagementClass.CM) and not packet.class_port_info
+    if (mad.method == Method.GET or mad.status) and not uses_attribute:
+        for header in stack.placed:
+            if header.spec in _MAD_ATTRIBUTE_SPECS:
+                used = {*_FIELDS_USED_BY_GET.get(mad.management_class, ()), *_list_dispatch_fields(header)}
+                yield from (header.bits(field) for name, field in header.spec.fields.items() if name not in used)
 
 
-def _past_last_hop(path: Bits, hop_count: int) -> Iterator[Bits]:
+def _find_unused_hops(path: BitRange, hop_count: int) -> Iterator[BitRange]:
     if (start := path.start + hop_count + 1) < path.stop:
-        yield Bits(start, path.stop, 0, (1 << 8 * (path.stop - start)) - 1)
+        yield BitRange(start, path.stop, 0, (1 << 8 * (path.stop - start)) - 1)
 
 
-def _is_safe(placed: Placed, member: Field) -> bool:
-    if member.identifies or isinstance(member.role, Checksum):
-        return isinstance(member.identifies, Nobody)
-    if member.role or member.attribute in _steering(placed):
+def _is_safe_to_keep(header: PlacedHeader, field: Field) -> bool:
+    if field.identifies or isinstance(field.role, Checksum):
+        return isinstance(field.identifies, NonIdentifying)
+    if field.role or field.attribute in _list_dispatch_fields(header):
         return True
-    return (
-        placed.spec.safe and isinstance(member.form, Unsigned | Numbers) and not member.attribute.startswith("reserved")
-    )
+    is_numeric = isinstance(field.form, Unsigned | UnsignedArray)
+    return header.spec.safe and is_numeric and not field.attribute.startswith("reserved")
 
 
-def _telling(packet: DecodedPacket, spec: Spec) -> Iterator[Bits]:
-    """What the packet holds of the fields that say which header comes next, and how long that is."""
+def _find_type_and_size_fields(packet: DecodedPacket, truncated: Spec) -> Iterator[BitRange]:
+    """Yield the captured fields of a truncated header that give its type and its size."""
     data, stack = bytes(packet), packet._stack
-    placed, end = Placed(spec, stack.size), min([len(data), *(bound.end(data) for bound in stack.bounds)])
-    places = (placed.bits(spec.fields[name]) for name in (*spec.sizers, *_peeked(spec)))
-    return (bits for bits in places if bits.stop <= end)
+    header, end = PlacedHeader(truncated, stack.size), min([len(data), *(bound.end(data) for bound in stack.bounds)])
+    fields = (header.bits(truncated.fields[name]) for name in (*truncated.sizers, *_list_lookahead_fields(truncated)))
+    return (bits for bits in fields if bits.stop <= end)
 
 
-def _steering(placed: Placed) -> Iterator[str]:
-    """The fields by which the parse graph finds this header, or the next."""
-    for edge in placed.spec.edges:
+def _list_dispatch_fields(header: PlacedHeader) -> Iterator[str]:
+    """Yield the names of the fields by which the decoder recognises this header or selects the next."""
+    for edge in header.spec.edges:
         yield from edge.when
-    yield from _peeked(placed.spec)
+    yield from _list_lookahead_fields(header.spec)
 
 
-def _peeked(spec: Spec) -> Iterator[str]:
+def _list_lookahead_fields(spec: Spec) -> Iterator[str]:
+    """Yield the names of a header's own fields that the decoder reads ahead to recognise it."""
     edges = chain(*LINKS.values(), *(parent.edges for parent in SPECS.values()))
     return (name for edge in edges if edge.chain[:1] == (spec,) for name in edge.peek)
+
+
+class Pseudonyms:
+    """Consistent replacements for addresses and keys, which cannot be reversed without the secret key."""
+
+    def __init__(self, key: bytes) -> None:
+        self._hash_key = blake2b(key, person=b"ibwire").digest()
+        self._region_offset = lru_cache(maxsize=1024)(self._compute_region_offset)
+        self.map_address = lru_cache(maxsize=1 << 16)(self._map_address)
+        self.map_vlan = lru_cache(maxsize=1 << _VLAN_BITS)(self._map_vlan)
+        self.key = lru_cache(maxsize=1 << 16)(self._map_key)
+
+    def memory(self, address: int, bits: int) -> int:
+        """Map a virtual address, keeping distances and page alignment within its 1 TiB region.
+
+        Guessing one real address reveals only that region.
+        """
+        return address and (address + self._region_offset(address >> _REGION_BITS)) % (1 << bits)
+
+    def map_subnet_prefix(self, prefix: int) -> int:
+        """Map a subnet prefix to a unique local one, in fd00::/8. Zero and the default prefix are kept."""
+        return prefix if prefix in (0, _LINK_LOCAL_PREFIX) else 0xFD << 56 | self._hash("prefix", prefix, 56)
+
+    def map_hardware_address(self, address: int, bits: int) -> int:
+        """Map a MAC or an IPoIB link address, keeping the latter's flags and QPN."""
+        flags_and_qpn = address & 0xFFFFFFFF << 128 if bits in _LINK_ADDRESS_BITS else 0
+        return flags_and_qpn | self.map_address(address, bits)
+
+    def map_service_id(self, service_id: int) -> int:
+        """Map a service ID as a GUID, since an SRP target uses its own GUID. A well-known ID is kept."""
+        return service_id if is_well_known(service_id) else self.map_address(service_id, 64)
+
+    def map_transaction_id(self, transaction_id: int) -> int:
+        """Map each half of a MAD's ID separately: Linux overwrites the high half, so only the low one may match."""
+        high, low = (half and self._permute("transaction", half, 32, bool) for half in divmod(transaction_id, 1 << 32))
+        return high << 32 | low
+
+    def map_name(self, text: int, bits: int) -> int:
+        """Map a name to `node-` and hex digits, fitted to the field's size. Bytes after a NUL are ignored."""
+        size = bits // 8
+        if not (name := text.to_bytes(size).partition(b"\0")[0]):
+            return 0
+        new = f"node-{self._hash('label', int.from_bytes(name), 48):012x}".encode()
+        return int.from_bytes(new[-size:].ljust(size, b"\0"))
+
+    def _compute_region_offset(self, region: int) -> int:
+        # The high bit keeps the result from looking like a real address.
+        return (self._hash("memory", region, 62) | 1 << 62) // _PAGE_SIZE * _PAGE_SIZE
+
+    def _map_key(self, value: int, bits: int, key_type: Key) -> int:
+        """Map a key such as a P_Key or an R_Key, keeping its flag bit and its well-known values."""
+        bits -= key_type.has_flag
+        flag, rest = divmod(value, 1 << bits)
+        if rest in key_type.common:
+            return value
+        return flag << bits | self._permute("key", rest, bits, lambda other: other not in key_type.common)
+
+    def _map_address(self, address: int, bits: int) -> int:
+        """Map an IP address, MAC, GUID or GID by its width. Zero and broadcast are kept; other widths become zero."""
+        if address in (0, (1 << bits) - 1):
+            return address
+        if bits in _LINK_ADDRESS_BITS:
+            return self.map_address(address % (1 << 128), 128)
+        map_value = {32: self._map_ipv4, 48: self._map_mac, 64: self._map_guid, 128: self._map_ipv6}.get(bits)
+        return map_value(address) if map_value else 0
+
+    def _map_vlan(self, vlan: int) -> int:
+        if vlan in _RESERVED_VLANS:
+            return vlan
+        return self._permute("vlan", vlan, _VLAN_BITS, lambda other: other not in _RESERVED_VLANS)
+
+    def _map_mac(self, address: int) -> int:
+        if address >> 4 == _IEEE_RESERVED_MACS >> 4:
+            return address
+        return self._hash("mac", address, 48) & ~_MAC_GROUP_BIT | address & _MAC_GROUP_BIT | _MAC_LOCAL_BIT
+
+    def _map_ipv4(self, address: int) -> int:
+        """Map an IPv4 address to another of its class: multicast, reserved or ordinary."""
+
+        def classify(ip: int) -> tuple[bool, bool, bool]:
+            first = ip >> 24
+            return 224 <= first < 240, first in (0, 127) or first >= 240, ip in (0, 0xFFFFFFFF)
+
+        return self._permute("ipv4", address, 32, lambda other: classify(other) == classify(address))
+
+    def _map_ipv6(self, address: int) -> int:
+        """Map the prefix and the GUID of a GID or IPv6 address separately, so that a subnet stays together."""
+        if address >> 32 == _IPV4_MAPPED_PREFIX:
+            return _IPV4_MAPPED_PREFIX << 32 | self.map_address(address & 0xFFFFFFFF, 32)
+        if address >> 120 == 0xFF:
+            # The signature of an IPoIB multicast group identifies nobody, so it is kept.
+            hidden_bits = 96 if address >> 96 & 0xFFFF in _IPOIB_SIGNATURES else 112
+            return address >> hidden_bits << hidden_bits | self._hash("group", address, hidden_bits)
+        prefix, guid = divmod(address, 1 << 64)
+        return self.map_subnet_prefix(prefix) << 64 | self.map_address(guid, 64)
+
+    def _map_guid(self, guid: int) -> int:
+        return self._hash("guid", guid, 64)
+
+    def _hash(self, purpose: str, value: int, bits: int) -> int:
+        digest = blake2b(f"{purpose} {value}".encode(), key=self._hash_key, digest_size=16).digest()
+        return int.from_bytes(digest) % (1 << bits)
+
+    def _permute(self, purpose: str, value: int, bits: int, is_allowed: Callable[[int], bool]) -> int:
+        """Map a short value one to one, where hashes would collide: a Feistel network, repeated until `is_allowed`."""
+        while True:
+            for number in range(_FEISTEL_ROUNDS):
+                low_bits = (bits + number % 2) // 2
+                high, low = divmod(value, 1 << low_bits)
+                value = low << bits - low_bits | high ^ self._hash(f"{purpose} {bits} {number}", low, bits - low_bits)
+            if is_allowed(value):
+                return value

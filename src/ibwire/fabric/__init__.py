@@ -1,23 +1,11 @@
-"""A fabric, rebuilt from its management traffic or from what `ibnetdiscover` printed.
+"""An InfiniBand fabric, rebuilt from its management traffic or from the output of `ibnetdiscover`."""
 
-`messages` takes MADs from packets, `listener` pairs them, `locator` finds the node that each is about, and
-`attributes` draws what it says on the `chart`. The finished chart is judged, and becomes a `Fabric`.
-"""
+# `discovery` drives these steps: `mads` parses packets, `matcher` pairs replies with queries and finds their nodes,
+# `attributes` and `ibnetdiscover` update the `state`, `checks` looks for faults in it, and `fabric` is the result.
 
+from ibwire.fabric.discovery import topology
 from ibwire.fabric.fabric import Fabric
 from ibwire.fabric.model import Edge, Link, Node, Port, SubnetManager, Vertex
 from ibwire.fabric.routes import Hop, Route
-from ibwire.fabric.survey import topology
 
-__all__ = [
-    "Edge",
-    "Fabric",
-    "Hop",
-    "Link",
-    "Node",
-    "Port",
-    "Route",
-    "SubnetManager",
-    "Vertex",
-    "topology",
-]
+__all__ = ["Edge", "Fabric", "Hop", "Link", "Node", "Port", "Route", "SubnetManager", "Vertex", "topology"]

@@ -1,11 +1,12 @@
-"""What each attribute says about its node, drawn on the chart."""
+"""How each management attribute (NodeInfo, PortInfo, SwitchInfo and so on) changes the fabric's state."""
 
 from functools import lru_cache
 from typing import Literal
 
-from ibwire.fabric.chart import Chart, Moment
-from ibwire.fabric.messages import Statement
+from ibwire.codec.packet import Header
+from ibwire.fabric.mads import AttributeUpdate
 from ibwire.fabric.model import Node, NodeType, Port, SubnetManager
+from ibwire.fabric.state import FabricState, Observation
 from ibwire.headers import (
     LinearForwarding,
     LinkRecord,
@@ -19,16 +20,20 @@ from ibwire.headers import (
     TrapChange,
     TrapSystemImage,
 )
-from ibwire.headers import NodeType as Code
-from ibwire.headers.management.counters import ALL_PORTS, TROUBLE
+from ibwire.headers import NodeType as NodeTypeCode
+from ibwire.headers.management.counters import ALL_PORTS, HEALTH_COUNTERS
 from ibwire.headers.management.nodes import NodeDescriptionPart, NodeInfoPart, SMInfoPart, SwitchInfoPart
 from ibwire.headers.management.notices import TRAPS
 from ibwire.headers.management.ports import IS_SM, MELLANOX_SPEEDS, PortInfoPart
 from ibwire.headers.management.tables import LinearForwardingPart, PKeyTablePart
 from ibwire.values import GUID, LID, Grade, LinkRate, PKey
 
-_TYPES: dict[int, NodeType] = {Code.ADAPTER: "adapter", Code.SWITCH: "switch", Code.ROUTER: "router"}
-_UP: dict[int, Literal["initialize", "armed", "active"]] = {
+_TYPES: dict[int, NodeType] = {
+    NodeTypeCode.ADAPTER: "adapter",
+    NodeTypeCode.SWITCH: "switch",
+    NodeTypeCode.ROUTER: "router",
+}
+_UP_STATES: dict[int, Literal["initialize", "armed", "active"]] = {
     PortState.INITIALIZE: "initialize",
     PortState.ARMED: "armed",
     PortState.ACTIVE: "active",
@@ -39,169 +44,182 @@ _SM_STATES: dict[int, Literal["master", "standby", "discovering", "inactive"]] =
     SMState.DISCOVERING: "discovering",
     SMState.INACTIVE: "inactive",
 }
-_COUNTERS = (*TROUBLE, "transmit_data", "receive_data", "transmit_packets", "receive_packets")
+_COUNTERS = (*HEALTH_COUNTERS, "transmit_data", "receive_data", "transmit_packets", "receive_packets")
 _LATENCY_UNIT_NS, _LATENCY_UNKNOWN = 4, 0xFFFFFF
 
 
-class Learner:
-    def __init__(self, chart: Chart) -> None:
-        self._chart = chart
-        # A statement that had to wait must not undo a later one.
-        self._latest: dict[tuple[Port, type, int], int] = {}
-        self._port_zeros: dict[Node, PortInfoPart] = {}
-        self._is_fdr10: dict[Port, bool] = {}
-        self._loose_ends: list[tuple[Port, LinkRecord, Moment]] = []
+class AttributeApplier:
+    """Applies attributes to a `FabricState`, once it is known which node each describes."""
 
-    def identify(self, statement: Statement, now: Moment) -> Port | None:
-        """From NodeInfo: the node's port by which the query came in."""
-        info, chart, address = statement.attribute, self._chart, statement.address
+    def __init__(self, state: FabricState) -> None:
+        self._state = state
+        # When each attribute was last applied: an update that had to wait must not undo a later one.
+        self._latest: dict[tuple[Port, type, int], int] = {}
+        self._port0_infos: dict[Node, PortInfoPart] = {}
+        self._is_fdr10: dict[Port, bool] = {}
+        self._pending_links: list[tuple[Port, LinkRecord, Observation]] = []
+
+    def apply_node_info(self, update: AttributeUpdate, now: Observation) -> Port | None:
+        """Add or update the node that a NodeInfo describes. Return the port by which the query reached it."""
+        info, state, address = update.attribute, self._state, update.address
         assert isinstance(info, NodeInfoPart)
         if not info.node_guid or info.node_type not in _TYPES:
-            chart.contradiction(now, "The NodeInfo from {} has no GUID, or no known type of node.", address)
+            state.log_contradiction(now, "bad_node_info", address=address)
             return None
-        node = chart.node(info.node_guid, _TYPES[info.node_type], info.port_count, now)
-        port = chart.port(node, info.local_port, now) if address.path or node.type != "switch" else node._port(0)
+        node = state.ensure_node(info.node_guid, _TYPES[info.node_type], info.port_count, now)
+        port = (
+            state.ensure_port(node, info.local_port, now)
+            if address.path or node.type != "switch"
+            else node._ensure_port(0)
+        )
         if port is None or node.type != _TYPES[info.node_type]:
             return None
         node.system_guid = GUID(info.system_image_guid) or None
         node.vendor_id, node.device_id, node._partition_cap = info.vendor_id, info.device_id, info.partition_cap
-        chart.set_port_guid(own := _addressed(port), info.port_guid)
+        state.set_port_guid(own := _get_lid_port(port), info.port_guid)
         # While its LMC is not known, a second LID may be another of the same port's.
-        is_telling = not address.path and (own.lid is None or own.lmc is not None)
-        if is_telling and isinstance(lid := address.start, int) and lid not in own.lids:
-            chart.set_lid(own, lid, own.lmc, now)
-        self.learn(port, statement, now)
+        has_reliable_lid = not address.path and (own.lid is None or own.lmc is not None)
+        if has_reliable_lid and isinstance(lid := address.start, int) and lid not in own.lids:
+            state.set_lid(own, lid, own.lmc, now)
+        self.apply(port, update, now)
         return port
 
-    def learn(self, reached: Port, statement: Statement, now: Moment) -> None:
-        chart, node, attribute = self._chart, reached.node, statement.attribute
-        chart.heard[node] = max(now.order, chart.heard.get(node, 0))
+    def apply(self, reached: Port, update: AttributeUpdate, now: Observation) -> None:
+        """Apply an attribute to the node that the query entered by the port `reached`."""
+        state, node, attribute = self._state, reached.node, update.attribute
+        state.last_seen[node] = max(now.order, state.last_seen.get(node, 0))
         if not isinstance(attribute, Notice):
-            chart.answered.add(node)
-        if not (port := self._subject(reached, statement, now)):
+            state.answered.add(node)
+        if not (port := self._find_described_port(reached, update, now)):
             return
         match attribute:
             case Notice():
-                self._trap(node, attribute, statement, now)
+                self._log_trap(node, attribute, update.details, now)
             case PortCounters() | PortCountersExtended():
+                is_basic = isinstance(attribute, PortCounters)
                 for name in _COUNTERS:
-                    chart.count(port, name, getattr(attribute, name), now, is_basic=isinstance(attribute, PortCounters))
-            case LinkRecord() if not self._link(port, attribute, now):
-                self._loose_ends.append((port, attribute, now))
-            case _ if self._is_stale(port, statement, now):
+                    state.set_counter(port, name, getattr(attribute, name), now, is_basic=is_basic)
+            case LinkRecord() if not self._apply_link_record(port, attribute, now):
+                self._pending_links.append((port, attribute, now))
+            case _ if self._is_stale(port, update, now):
                 pass
             case NodeDescriptionPart() if attribute.description:
-                chart.set_name(node, str(attribute.description), now)
+                state.set_name(node, str(attribute.description), now)
             case PortInfoPart():
-                self._port_info(port, attribute, now)
+                self._apply_port_info(port, attribute, now)
             case MellanoxPortInfo():
                 self._is_fdr10[port] = attribute.speed_active in MELLANOX_SPEEDS
             case SwitchInfoPart():
                 node._top_lid, node._has_enhanced_port0 = attribute.linear_top, bool(attribute.enhanced_port0)
-                chart.tops_seen[node] = now
+                state.lft_tops_seen[node] = now
             case LinearForwardingPart() if node.type == "switch":
-                chart.set_block(node, statement.block, bytes(attribute.ports), now)
+                state.set_lft_block(node, update.block, bytes(attribute.ports), now)
             case PKeyTablePart():
-                port._p_key_blocks[statement.block] = _valid_keys(attribute.p_keys)
+                port._p_key_blocks[update.block] = _select_valid_p_keys(attribute.p_keys)
             case SMInfoPart():
                 if not port.guid:
-                    chart.set_port_guid(port, attribute.guid)
-                chart.set_manager(SubnetManager(port, _SM_STATES.get(attribute.state), attribute.priority), now)
+                    state.set_port_guid(port, attribute.guid)
+                state.set_manager(SubnetManager(port, _SM_STATES.get(attribute.state), attribute.priority), now)
 
-    def doubt(self, reached: Port, statement: Statement, now: Moment) -> None:
-        """A Set whose reply is missing may have worked, so what it would have changed is no longer known."""
-        node, attribute = reached.node, statement.attribute
-        if not isinstance(attribute, SwitchInfo | LinearForwarding) or self._is_stale(
-            _addressed(reached), statement, now
-        ):
+    def invalidate(self, reached: Port, update: AttributeUpdate, now: Observation) -> None:
+        """Forget the routing state that an unanswered Set would have changed, since the Set may have worked."""
+        node, attribute = reached.node, update.attribute
+        if not isinstance(attribute, SwitchInfo | LinearForwarding):
+            return
+        if self._is_stale(_get_lid_port(reached), update, now):
             return
         if isinstance(attribute, SwitchInfo):
             if attribute.linear_top != node._top_lid:
                 node._top_lid = None
-        elif node._blocks.get(statement.block) not in (None, bytes(attribute.ports)):
-            del node._blocks[statement.block], self._chart.blocks_seen[node][statement.block]
+        elif node._lft_blocks.get(update.block) not in (None, bytes(attribute.ports)):
+            del node._lft_blocks[update.block], self._state.lft_blocks_seen[node][update.block]
 
-    def drop_outdated_tops(self) -> None:
-        """A manager raises a table's top and then fills it. So a top that is too low counts only if it came last."""
-        highest = max(self._chart.by_lid, default=0)
-        for switch, seen in self._chart.tops_seen.items():
-            filled = max((each.order for each in self._chart.blocks_seen.get(switch, {}).values()), default=seen.order)
+    def drop_outdated_lft_tops(self) -> None:
+        """Forget each LinearFDBTop that is below a port's LID, unless it was seen after the table's entries.
+
+        A subnet manager raises the top and then fills the table, so an earlier low top is out of date.
+        """
+        highest = max(self._state.by_lid, default=0)
+        for switch, seen in self._state.lft_tops_seen.items():
+            filled = max(
+                (each.order for each in self._state.lft_blocks_seen.get(switch, {}).values()), default=seen.order
+            )
             if (switch._top_lid or 0) < max(highest, 1) and seen.order <= filled:
                 switch._top_lid = None
 
-    def _subject(self, reached: Port, statement: Statement, now: Moment) -> Port | None:
-        node, number, attribute = reached.node, statement.port, statement.attribute
+    def _find_described_port(self, reached: Port, update: AttributeUpdate, now: Observation) -> Port | None:
+        node, number, attribute = reached.node, update.port, update.attribute
         if isinstance(attribute, PortCounters | PortCountersExtended):
             if (number := attribute.port) == ALL_PORTS:
-                return self._chart.all_ports(node)
+                return self._state.ensure_all_ports(node)
         elif isinstance(attribute, PKeyTablePart) and node.type in ("adapter", "router"):
             return reached
-        return self._chart.port(node, number, now) if number else _addressed(reached)
+        return self._state.ensure_port(node, number, now) if number else _get_lid_port(reached)
 
-    def _is_stale(self, port: Port, statement: Statement, now: Moment) -> bool:
-        key = port, type(statement.attribute), statement.block
+    def _is_stale(self, port: Port, update: AttributeUpdate, now: Observation) -> bool:
+        """Return whether a later value of this attribute was applied already. If not, note this one's order."""
+        key = port, type(update.attribute), update.block
         self._latest[key] = latest = max(now.order, self._latest.get(key, 0))
         return latest > now.order
 
-    def _port_info(self, port: Port, info: PortInfoPart, now: Moment) -> None:
-        chart, node = self._chart, port.node
-        port._place = now.place
+    def _apply_port_info(self, port: Port, info: PortInfoPart, now: Observation) -> None:
+        state, node = self._state, port.node
+        port._frame = now.frame
         if node.type != "switch" or not port.number:
-            chart.set_lid(port, info.lid, info.lmc, now)
+            state.set_lid(port, info.lid, info.lmc, now)
             if info.state != PortState.DOWN:
-                chart.set_master_lid(port, info.master_sm_lid, now)
+                state.set_master_lid(port, info.master_sm_lid, now)
             if info.capability_mask & IS_SM:
-                chart.managers.setdefault(port, SubnetManager(port, None))
-            elif info.state and info.capability_mask and (manager := chart.managers.get(port)):
-                chart.set_manager(SubnetManager(port, "inactive", manager.priority), now)
+                state.managers.setdefault(port, SubnetManager(port, None))
+            elif info.state and info.capability_mask and (manager := state.managers.get(port)):
+                state.set_manager(SubnetManager(port, "inactive", manager.priority), now)
         if not port.number:
-            self._port_zeros[node] = info
+            self._port0_infos[node] = info
         elif info.state == PortState.DOWN:
-            chart.set_down(port, now)
-        elif info.state in _UP:
-            port0 = self._port_zeros.get(node)
+            state.set_down(port, now)
+        elif info.state in _UP_STATES:
+            port0 = self._port0_infos.get(node)
             widths, grades = info.supported(port0)
-            port.supported_rates = _rates(tuple(widths), tuple(grades))
+            port.supported_rates = _combine_rates(tuple(widths), tuple(grades))
             if info.round_trip_latency not in (0, _LATENCY_UNKNOWN):
                 port._round_trip_ns = info.round_trip_latency * _LATENCY_UNIT_NS
             # PortInfo cannot tell FDR10 from QDR.
             if (rate := info.rate(port0)) and not (port.rate == _as_fdr10(rate) and self._is_fdr10.get(port, True)):
-                chart.set_rate(port, rate, now)
-            chart.set_up(port, _UP[info.state])
+                state.set_rate(port, rate, now)
+            state.set_up(port, _UP_STATES[info.state])
 
-    def _trap(self, node: Node, notice: Notice, statement: Statement, now: Moment) -> None:
-        what, details = f"a trap of vendor {notice.producer:#08x}", statement.details
-        if notice.is_generic:
-            what = f"trap {notice.trap_number}, {TRAPS.get(notice.trap_number or 0, 'of unknown meaning')}"
+    def _log_trap(self, node: Node, notice: Notice, details: Header | None, now: Observation) -> None:
         code = "trap.routine" if isinstance(details, TrapChange | TrapSystemImage) else "trap.sent"
-        about = details.summary() if details else ""
-        self._chart.notes.add(code, [now.place], "{} sent {}{}.", node, what, f" {about}" * bool(about))
+        facts = {"number": notice.trap_number, "name": TRAPS.get(notice.trap_number or 0)}
+        vendor = None if notice.is_generic else notice.producer
+        self._state.log.add(code, [now.frame], node=node, vendor=vendor, details=details and details.summary(), **facts)
 
-    def _link(self, port: Port, record: LinkRecord, now: Moment) -> bool:
-        """False if the node at the far end is not known yet."""
-        self._chart.listed_by_sa.add(port.node)
-        other = self._chart.by_lid.get(record.to_lid)
-        if other and (far := self._chart.port(other.node, record.to_port, now)):
-            self._chart.connect(port, far, now, is_two_way=False)
+    def _apply_link_record(self, port: Port, record: LinkRecord, now: Observation) -> bool:
+        """Add the link of an SA LinkRecord. Return False if the node at the far end is not known yet."""
+        self._state.listed_by_sa.add(port.node)
+        other = self._state.by_lid.get(record.to_lid)
+        if other and (far := self._state.ensure_port(other.node, record.to_port, now)):
+            self._state.connect(port, far, now, is_two_way=False)
         return other is not None
 
     def finish(self) -> None:
-        chart = self._chart
-        for port, record, now in self._loose_ends:
-            if record.to_lid not in chart.by_lid and LID(record.to_lid).kind == "unicast":
-                node = chart.add_unidentified("unknown", f"(LID {record.to_lid})", now)
-                chart.set_lid(node._port(0), record.to_lid, None, now)
-            self._link(port, record, now)
+        """Add the LinkRecords whose far end was not known, and correct QDR to FDR10 where an end reported it."""
+        state = self._state
+        for port, record, now in self._pending_links:
+            if record.to_lid not in state.by_lid and LID(record.to_lid).kind == "unicast":
+                node = state.add_unidentified("unknown", f"(LID {record.to_lid})", now)
+                state.set_lid(node._ensure_port(0), record.to_lid, None, now)
+            self._apply_link_record(port, record, now)
         for port, is_fdr10 in self._is_fdr10.items():
             port.rate = port.rate and (_as_fdr10(port.rate) if is_fdr10 else port.rate)
-        for port in (port for node in chart.nodes for port in node.ports.values()):
+        for port in (port for node in state.nodes for port in node.ports.values()):
             if port.rate and port.peer and port.peer.rate == _as_fdr10(port.rate):
                 port.rate = port.peer.rate
 
 
-def _addressed(port: Port) -> Port:
-    """The port that has the LID and the GUID."""
-    return port.node._port(0) if port.node.type == "switch" else port
+def _get_lid_port(port: Port) -> Port:
+    """Return the port that holds this one's LID and GUID: port 0 on a switch, and otherwise itself."""
+    return port.node._ensure_port(0) if port.node.type == "switch" else port
 
 
 def _as_fdr10(rate: LinkRate) -> LinkRate:
@@ -209,42 +227,42 @@ def _as_fdr10(rate: LinkRate) -> LinkRate:
 
 
 @lru_cache(maxsize=256)
-def _rates(widths: tuple[int, ...], grades: tuple[Grade, ...]) -> frozenset[LinkRate]:
+def _combine_rates(widths: tuple[int, ...], grades: tuple[Grade, ...]) -> frozenset[LinkRate]:
     return frozenset(LinkRate(width, grade) for width in widths for grade in grades)
 
 
 @lru_cache(maxsize=256)
-def _valid_keys(keys: tuple[int, ...]) -> tuple[PKey, ...]:
+def _select_valid_p_keys(keys: tuple[int, ...]) -> tuple[PKey, ...]:
     return tuple(key for key in map(PKey, keys) if key.is_valid)
 
 
-# What a statement gives away about a node whose NodeInfo is missing.
+# What an update shows about a node whose NodeInfo is missing.
 
 
-def is_identity(statement: Statement) -> bool:
-    return isinstance(statement.attribute, NodeInfoPart)
+def is_node_info(update: AttributeUpdate) -> bool:
+    return isinstance(update.attribute, NodeInfoPart)
 
 
-def is_of_switch(statement: Statement) -> bool:
-    attribute = statement.attribute
+def is_switch_attribute(update: AttributeUpdate) -> bool:
+    attribute = update.attribute
     if isinstance(attribute, Notice):
-        return bool(attribute.is_generic) and attribute.producer == Code.SWITCH
+        return bool(attribute.is_generic) and attribute.producer == NodeTypeCode.SWITCH
     return isinstance(attribute, SwitchInfoPart | LinearForwardingPart)
 
 
-def own_lid(statement: Statement) -> int | None:
-    info = statement.attribute
+def get_port_lid(update: AttributeUpdate) -> int | None:
+    info = update.attribute
     return info.lid if isinstance(info, PortInfoPart) and LID(info.lid).kind == "unicast" else None
 
 
-def arrival_port(statement: Statement) -> int | None:
-    return statement.attribute.local_port if isinstance(statement.attribute, PortInfoPart) else None
+def get_local_port(update: AttributeUpdate) -> int | None:
+    return update.attribute.local_port if isinstance(update.attribute, PortInfoPart) else None
 
 
-def port_guid(statement: Statement) -> int | None:
-    return statement.attribute.guid if isinstance(statement.attribute, SMInfoPart) else None
+def get_sm_guid(update: AttributeUpdate) -> int | None:
+    return update.attribute.guid if isinstance(update.attribute, SMInfoPart) else None
 
 
-def holds_without_reply(statement: Statement) -> bool:
-    """Whether a Set gives all of the attribute. In PortInfo, most fields are only read."""
-    return isinstance(statement.attribute, LinearForwardingPart | PKeyTablePart | SwitchInfoPart)
+def is_fully_settable(update: AttributeUpdate) -> bool:
+    """Return whether a Set gives all of the attribute. In PortInfo, most fields are read-only."""
+    return isinstance(update.attribute, LinearForwardingPart | PKeyTablePart | SwitchInfoPart)

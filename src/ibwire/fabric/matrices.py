@@ -1,27 +1,128 @@
-"""Adjacency matrices of bandwidth in bits a second: 0 where nothing passes, and NaN where that is not known."""
+"""All of a fabric's routes at once, and its adjacency matrices of bandwidth, in NumPy arrays.
 
-from collections.abc import Iterable, Sequence
+A matrix holds bits per second: 0 where nothing passes, and NaN where that is not known.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ibwire.fabric.forwarding import ARRIVES, UNKNOWN, Forwarding
 from ibwire.fabric.model import Edge, Node, Port, Vertex
-from ibwire.fabric.routes import has_all_p_keys, partitions_allow
+from ibwire.fabric.routes import can_communicate, has_all_p_keys
+from ibwire.headers.management.tables import LIDS_PER_BLOCK, NO_ROUTE
+
+# The outcomes of a route. While it is being traced, LOOP means "goes on".
+LOOP, ARRIVES, UNKNOWN, DEAD_END = range(4)
+_NOT_CAPTURED = 256
+_CELLS_PER_BATCH = 1 << 18
+
+
+class RouteBatch(NamedTuple):
+    """The routes to some LIDs. Each array has a row for each switch and a column for each of `lids`."""
+
+    lids: list[int]
+    outcome: NDArray[np.int8]
+    # The row of the switch where the packet stops, or of one in its loop.
+    last: NDArray[np.intp]
+    # The bandwidth of the slowest link on the way, in bits per second.
+    bandwidth: NDArray[np.float64] | None
+
+
+class RouteTracer:
+    """Does what `routes.trace_route` does, from every switch to many LIDs at once, by pointer doubling.
+
+    Each cell holds the switch that a packet goes to next. Replacing it by that switch's cell doubles the hops that it
+    stands for, until it names the switch where the packet stops. A packet that never stops is in a loop.
+    """
+
+    def __init__(self, nodes: Sequence[Node], by_lid: dict[int, Port]) -> None:
+        self.switches = [node for node in nodes if node.type == "switch"]
+        self.rows = {switch: row for row, switch in enumerate(self.switches)}
+        self._by_lid = by_lid
+        self._owners = {port: index for index, port in enumerate(dict.fromkeys(by_lid.values()))}
+        # For each switch and each entry that its table can hold: the next switch, the port with a LID that is
+        # reached, the outcome unless that port is the destination, and the bandwidth.
+        shape = len(self.switches), _NOT_CAPTURED + 1
+        self._next = np.repeat(np.arange(shape[0]), shape[1]).reshape(shape)
+        self._reached = np.full(shape, -1)
+        self._outcome = np.full(shape, UNKNOWN, np.int8)
+        self._bandwidth = np.full(shape, np.inf)
+        for row, switch in enumerate(self.switches):
+            self._add_switch(row, switch)
+
+    def _add_switch(self, row: int, switch: Node) -> None:
+        first_invalid = NO_ROUTE if switch.port_count is None else min(switch.port_count + 1, NO_ROUTE)
+        self._outcome[row, first_invalid:_NOT_CAPTURED] = DEAD_END
+        self._outcome[row, 0] = DEAD_END if switch.lids else UNKNOWN
+        for number, port in switch.ports.items():
+            if number and port.state == "down":
+                self._outcome[row, number] = DEAD_END
+            elif port.link and (peer := port.peer):
+                self._bandwidth[row, number] = port.link.bandwidth or np.nan
+                if peer.node.type == "switch":
+                    self._next[row, number], self._outcome[row, number] = self.rows[peer.node], LOOP
+                else:
+                    self._reached[row, number] = self._owners.get(peer, -1)
+                    self._outcome[row, number] = UNKNOWN if peer.node.type == "unknown" else DEAD_END
+
+    def trace(self, lids: Sequence[int], *, with_bandwidth: bool = False) -> Iterator[RouteBatch]:
+        """Yield the routes to LIDs that a port has, in batches, so that memory does not grow quadratically."""
+        ordered, step = sorted(lids), max(LIDS_PER_BLOCK, _CELLS_PER_BATCH // max(1, len(self.switches)))
+        for at in range(0, len(ordered), step):
+            yield self._trace_batch(ordered[at : at + step], with_bandwidth)
+
+    def _trace_batch(self, lids: list[int], with_bandwidth: bool) -> RouteBatch:
+        cells = np.arange(len(self.switches))[:, None], self._read_lft_entries(lids)
+        last, outcome = self._next[cells], self._outcome[cells]
+        bandwidth = self._bandwidth[cells] if with_bandwidth else None
+        owners = [self._by_lid[lid] for lid in lids]
+        outcome[self._reached[cells] == [self._owners[owner] for owner in owners]] = ARRIVES
+        for column, owner in enumerate(owners):
+            if (row := self.rows.get(owner.node)) is not None:
+                last[row, column], outcome[row, column] = row, ARRIVES
+                if bandwidth is not None:
+                    bandwidth[row, column] = np.inf
+        columns = np.arange(len(lids))
+        for _ in range(len(self.switches).bit_length() + 1):
+            if bandwidth is not None:
+                bandwidth = np.minimum(bandwidth, bandwidth[last, columns])
+            further = last[last, columns]
+            if np.array_equal(further, last):
+                break
+            last = further
+        return RouteBatch(lids, outcome[last, columns], last, bandwidth)
+
+    def _read_lft_entries(self, lids: list[int]) -> NDArray[np.int16]:
+        wanted = np.array(lids)
+        blocks, which = np.unique(wanted // LIDS_PER_BLOCK, return_inverse=True)
+        offsets, numbers = which * LIDS_PER_BLOCK + wanted % LIDS_PER_BLOCK, blocks.tolist()
+        entries = np.full((len(self.switches), len(lids)), _NOT_CAPTURED, np.int16)
+        for row, switch in enumerate(self.switches):
+            if switch._lft_blocks:
+                parts = [switch._lft_blocks.get(number) for number in numbers]
+                table = np.frombuffer(b"".join(part or bytes(LIDS_PER_BLOCK) for part in parts), np.uint8)
+                is_captured = np.array([part is not None for part in parts])[which]
+                entries[row, is_captured] = table[offsets[is_captured]]
+            if switch._top_lid is not None:
+                entries[row, wanted > switch._top_lid] = NO_ROUTE
+        return entries
+
 
 Matrix = NDArray[np.float64]
 
 # Stands for NaN while the best route is chosen: above no route, and below any that is known.
-_UNKNOWN = 0.5
+_UNKNOWN_BANDWIDTH = 0.5
 
 
-def physical(members: Sequence[Vertex | Node], edges: Iterable[Edge]) -> Matrix:
+def build_physical_matrix(members: Sequence[Vertex | Node], edges: Iterable[Edge]) -> Matrix:
     rows: dict[Vertex | Node, int] = {member: row for row, member in enumerate(members)}
     matrix = np.zeros((len(members), len(members)))
-    loose = np.array([sum(map(_loose_ends, _nodes_of(member))) for member in members], int)
-    for row in np.flatnonzero(loose):
-        matrix[row, loose > 0] = np.nan
-        matrix[row, row] = np.nan if loose[row] > 1 else 0
+    unknown = np.array([sum(map(_count_unknown_peers, _list_nodes(member))) for member in members], int)
+    for row in np.flatnonzero(unknown):
+        matrix[row, unknown > 0] = np.nan
+        matrix[row, row] = np.nan if unknown[row] > 1 else 0
     for edge in edges:
         one, other = edge.ends
         if one in rows and other in rows:
@@ -29,71 +130,71 @@ def physical(members: Sequence[Vertex | Node], edges: Iterable[Edge]) -> Matrix:
     return matrix
 
 
-def _nodes_of(member: Vertex | Node) -> Sequence[Node]:
+def _list_nodes(member: Vertex | Node) -> Sequence[Node]:
     return member.subvertices if isinstance(member, Vertex) else [member]
 
 
-def _loose_ends(node: Node) -> int:
-    """How many of its ports may lead to any vertex. An unidentified node may be any, and may have more ports."""
-    vague = sum(port.peer.node._is_unidentified for port in node.ports.values() if port.peer)
-    return len(node._unexplored()) + vague + (node.port_count is None)
+def _count_unknown_peers(node: Node) -> int:
+    """Count the node's ports that may lead to any vertex. An unidentified node may be any, and have more ports."""
+    unidentified = sum(port.peer.node._is_unidentified for port in node.ports.values() if port.peer)
+    return len(node._list_unexplored_ports()) + unidentified + (node.port_count is None)
 
 
-def logical(members: Sequence[Vertex | Node], nodes: Sequence[Node], by_lid: dict[int, Port]) -> Matrix:
+def build_logical_matrix(members: Sequence[Vertex | Node], nodes: Sequence[Node], by_lid: dict[int, Port]) -> Matrix:
     matrix = np.zeros((len(members), len(members)))
     rows, owners = dict[Port, int](), set(by_lid.values())
     for row, member in enumerate(members):
-        for node in _nodes_of(member):
+        for node in _list_nodes(member):
             ports = [port for port in node.ports.values() if port in owners]
             rows |= dict.fromkeys(ports, row)
             if not ports:
-                matrix[row, :] = matrix[:, row] = _UNKNOWN
-    forwarding = Forwarding(nodes, by_lid)
-    senders, sender_rows = _Senders(list(rows), forwarding), np.array(list(rows.values()), int)
-    for fates in forwarding.fates([lid for lid, port in by_lid.items() if port in rows], with_bandwidth=True):
-        assert fates.bandwidth is not None
-        known = np.nan_to_num(fates.bandwidth, nan=_UNKNOWN, posinf=np.inf)
-        from_switches = np.select([fates.outcome == ARRIVES, fates.outcome == UNKNOWN], [known, _UNKNOWN], 0)
-        for lid, column in zip(fates.lids, from_switches.T, strict=True):
+                matrix[row, :] = matrix[:, row] = _UNKNOWN_BANDWIDTH
+    tracer = RouteTracer(nodes, by_lid)
+    sources, source_rows = _SourcePorts(list(rows), tracer), np.array(list(rows.values()), int)
+    for batch in tracer.trace([lid for lid, port in by_lid.items() if port in rows], with_bandwidth=True):
+        assert batch.bandwidth is not None
+        known = np.nan_to_num(batch.bandwidth, nan=_UNKNOWN_BANDWIDTH, posinf=np.inf)
+        from_switches = np.select([batch.outcome == ARRIVES, batch.outcome == UNKNOWN], [known, _UNKNOWN_BANDWIDTH], 0)
+        for lid, column in zip(batch.lids, from_switches.T, strict=True):
             owner = by_lid[lid]
-            np.maximum.at(matrix[:, rows[owner]], sender_rows, senders.reach(owner, column))
+            np.maximum.at(matrix[:, rows[owner]], source_rows, sources.compute_bandwidths(owner, column))
     np.fill_diagonal(matrix, 0)
     for line in matrix:
-        line[line == _UNKNOWN] = np.nan
+        line[line == _UNKNOWN_BANDWIDTH] = np.nan
     return matrix
 
 
-class _Senders:
-    """The ports that have a LID: how each gets to its first switch, and whom its partitions let it talk to."""
+class _SourcePorts:
+    """The ports that have a LID: each one's link to its first switch, and whom its partitions let it talk to."""
 
-    def __init__(self, ports: list[Port], forwarding: Forwarding) -> None:
+    def __init__(self, ports: list[Port], tracer: RouteTracer) -> None:
         self._index = {port: index for index, port in enumerate(ports)}
         self._first_switch = np.full(len(ports), -1)
         self._first_link = np.zeros(len(ports))
         for index, port in enumerate(ports):
             peer = port.peer
             if port.node.type == "switch":
-                self._first_switch[index], self._first_link[index] = forwarding.rows[port.node], np.inf
+                self._first_switch[index], self._first_link[index] = tracer.rows[port.node], np.inf
             elif port.link and peer and peer.node.type == "switch":
-                self._first_switch[index] = forwarding.rows[peer.node]
-                self._first_link[index] = port.link.bandwidth or _UNKNOWN
+                self._first_switch[index] = tracer.rows[peer.node]
+                self._first_link[index] = port.link.bandwidth or _UNKNOWN_BANDWIDTH
             elif port.state != "down" and (not peer or peer.node.type == "unknown"):
-                self._first_link[index] = _UNKNOWN
-        # Ports with the same partition table fare alike, and a fabric has few different tables.
+                self._first_link[index] = _UNKNOWN_BANDWIDTH
+        # Ports with the same partition table get the same result, and a fabric has few different tables.
         tables = [(port.p_keys, has_all_p_keys(port)) for port in ports]
         examples = dict(zip(tables, ports, strict=True))
-        kinds = {table: kind for kind, table in enumerate(examples)}
-        self._examples, self._kinds = list(examples.values()), np.array([kinds[table] for table in tables], int)
+        table_ids = {table: table_id for table_id, table in enumerate(examples)}
+        self._examples, self._table_ids = list(examples.values()), np.array([table_ids[table] for table in tables], int)
         self._limits: dict[int, Matrix] = {}
 
-    def reach(self, owner: Port, from_switches: Matrix) -> Matrix:
-        """The bandwidth from each port to `owner`, given that from each switch."""
+    def compute_bandwidths(self, owner: Port, from_switches: Matrix) -> Matrix:
+        """Return the bandwidth from each port to `owner`, given that from each switch."""
         reach: Matrix = np.minimum(self._first_link, np.append(from_switches, np.inf)[self._first_switch])
         if owner.link and owner.peer in self._index:
-            reach[self._index[owner.peer]] = owner.link.bandwidth or _UNKNOWN
-        kind = int(self._kinds[self._index[owner]])
-        if kind not in self._limits:
-            limits = {True: np.inf, None: _UNKNOWN, False: 0}
-            self._limits[kind] = np.array([limits[partitions_allow(each, owner)] for each in self._examples])
-        np.minimum(reach, self._limits[kind][self._kinds], out=reach)
+            reach[self._index[owner.peer]] = owner.link.bandwidth or _UNKNOWN_BANDWIDTH
+        table_id = int(self._table_ids[self._index[owner]])
+        if table_id not in self._limits:
+            limits = {True: np.inf, None: _UNKNOWN_BANDWIDTH, False: 0}
+            self._limits[table_id] = np.array([limits[can_communicate(each, owner)] for each in self._examples])
+        np.minimum(reach, self._limits[table_id][self._table_ids], out=reach)
         return reach

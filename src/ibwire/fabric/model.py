@@ -1,20 +1,21 @@
-"""The parts of a fabric. Each exists once and is equal only to itself. None always means "not known"."""
+"""The nodes, ports and links of a fabric. Each exists once and equals only itself. None always means "not known"."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from os.path import commonprefix
 from typing import Literal, NamedTuple
 
-from ibwire.headers.management.tables import LIDS_IN_A_BLOCK, NO_ROUTE
+from ibwire.headers.management.tables import LIDS_PER_BLOCK, NO_ROUTE
 from ibwire.values import GUID, LID, LinkRate, PKey
 
 NodeType = Literal["switch", "router", "adapter", "unknown"]
 
 
-class Place(NamedTuple):
-    """Where something was seen."""
+class FrameRef(NamedTuple):
+    """A frame of a capture: the file's name and the frame's number in it."""
 
     file: str
     frame: int
@@ -22,7 +23,7 @@ class Place(NamedTuple):
 
 @dataclass(eq=False, repr=False, slots=True)
 class Port:
-    """A switch has its LID, GUID and partitions on port 0; other nodes have them on each port."""
+    """One port of a node. A switch has its LID, GUID and partitions on port 0; other nodes have them on each port."""
 
     node: Node
     number: int
@@ -37,7 +38,8 @@ class Port:
     counters: dict[str, int] = field(default_factory=dict)
     _round_trip_ns: int | None = None
     _p_key_blocks: dict[int, tuple[PKey, ...]] = field(default_factory=dict)
-    _place: Place | None = None
+    # The frame of its last PortInfo.
+    _frame: FrameRef | None = None
 
     @property
     def lids(self) -> range:
@@ -50,7 +52,7 @@ class Port:
 
     @property
     def p_keys(self) -> frozenset[PKey] | None:
-        """Those in the captured part of its partition table."""
+        """The P_Keys in the captured part of the port's partition table."""
         return frozenset().union(*self._p_key_blocks.values()) if self._p_key_blocks else None
 
     def __str__(self) -> str:
@@ -62,7 +64,7 @@ class Port:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Node:
-    """A switch, adapter or router with a GUID of its own: a subvertex."""
+    """A switch, adapter or router with a node GUID of its own. It is a subvertex of its `vertex`."""
 
     guid: GUID | None = None
     type: NodeType = "unknown"
@@ -72,14 +74,15 @@ class Node:
     vendor_id: int | None = None
     device_id: int | None = None
     is_local: bool | None = None
-    # Only those of which something is known.
+    # By number. Only the ports of which something is known.
     ports: dict[int, Port] = field(default_factory=dict)
     vertex: Vertex = field(init=False)
     # What to call a node whose GUID is not known.
-    _alias: str = "unknown node"
+    _fallback_label: str = "unknown node"
     # What `str` adds to a label that other nodes have too.
     _suffix: str = ""
-    _blocks: dict[int, bytes] = field(default_factory=dict)
+    # The linear forwarding table (LFT) by block number, and SwitchInfo's LinearFDBTop.
+    _lft_blocks: dict[int, bytes] = field(default_factory=dict)
     _top_lid: int | None = None
     _has_enhanced_port0: bool = False
     _partition_cap: int | None = None
@@ -90,35 +93,37 @@ class Node:
 
     @property
     def forwarding_table(self) -> dict[int, int | None]:
-        """The output port for each LID in the captured part of the table; None where there is no route."""
-        lids = (block * LIDS_IN_A_BLOCK + entry for block in sorted(self._blocks) for entry in range(LIDS_IN_A_BLOCK))
-        entries = ((lid, self._entry(lid)) for lid in lids if lid and (self._top_lid is None or lid <= self._top_lid))
-        return {lid: None if port == NO_ROUTE else port for lid, port in entries}
+        """The output port for each LID in the captured part of the switch's table; None where there is no route."""
+        blocks = sorted(self._lft_blocks.items())
+        entries = (each for number, ports in blocks for each in enumerate(ports, number * LIDS_PER_BLOCK))
+        top = math.inf if self._top_lid is None else self._top_lid
+        return {lid: None if port == NO_ROUTE else port for lid, port in entries if 0 < lid <= top}
 
-    def _entry(self, lid: int) -> int | None:
+    def _get_lft_entry(self, lid: int) -> int | None:
+        """Return the output port for a LID: `NO_ROUTE` if there is none, None if the entry was not captured."""
         if self._top_lid is not None and lid > self._top_lid:
             return NO_ROUTE
-        block = self._blocks.get(lid // LIDS_IN_A_BLOCK)
-        return block[lid % LIDS_IN_A_BLOCK] if block else None
+        block = self._lft_blocks.get(lid // LIDS_PER_BLOCK)
+        return block[lid % LIDS_PER_BLOCK] if block else None
 
     @property
     def _is_unidentified(self) -> bool:
-        """It is known only by a LID or a path."""
+        """True if the node is known only by a LID or a directed path."""
         return self.guid is None and self.port_count is None
 
-    def _unexplored(self) -> list[int]:
-        """The numbers of the ports that are not known to be down, and have no known link."""
+    def _list_unexplored_ports(self) -> list[int]:
+        """Return the numbers of the ports that have no known link and are not known to be down."""
         ports = ((number, self.ports.get(number)) for number in range(1, max([self.port_count or 0, *self.ports]) + 1))
         return [number for number, port in ports if not (port and (port.link or port.state == "down"))]
 
-    def _port(self, number: int) -> Port:
+    def _ensure_port(self, number: int) -> Port:
         if number not in self.ports:
             self.ports[number] = Port(self, number)
         return self.ports[number]
 
     @property
     def _label(self) -> str:
-        return self.name or (self._alias if self.guid is None else str(self.guid))
+        return self.name or (self._fallback_label if self.guid is None else str(self.guid))
 
     def __str__(self) -> str:
         return self._label + self._suffix
@@ -129,31 +134,31 @@ class Node:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Link:
-    """One cable."""
+    """One cable between two ports."""
 
     ports: tuple[Port, Port]
     _is_two_way: bool = False
-    # It runs below most links between the same types of node, or below one between the same nodes.
+    # Slower than most links between the same types of node, or than another between the same nodes.
     is_slow: bool = False
 
     @property
     def rate(self) -> LinkRate | None:
-        """As the ends report it; the slower, should they disagree."""
+        """The width and speed that the link's ends report; the slower, if they disagree."""
         return min((port.rate for port in self.ports if port.rate), key=lambda rate: rate.data_rate, default=None)
 
     @property
     def bandwidth(self) -> int | None:
-        """Bits of data a second, each way."""
+        """The link's data rate in bits per second, in each direction."""
         return rate.data_rate if (rate := self.rate) else None
 
     @property
     def duplex(self) -> Literal["full"] | None:
-        """A link that is up carries both ways at once. It is known to be if an end says so or a reply crossed it."""
+        """The value "full" if the link is known to be up: an end says so, or a reply crossed it."""
         return "full" if self._is_two_way or any(port.state not in (None, "down") for port in self.ports) else None
 
     @property
     def latency_ns(self) -> float | None:
-        """Half the round trip that a port measured, if one reports it."""
+        """Half of the LinkRoundTripLatency that an end reports, in nanoseconds."""
         return min((port._round_trip_ns / 2 for port in self.ports if port._round_trip_ns), default=None)
 
     def __str__(self) -> str:
@@ -179,7 +184,7 @@ class Vertex:
 
     @property
     def name(self) -> str | None:
-        """Several nodes give it the words that their names start with, or else all their names."""
+        """The name of the only node; or the words that the nodes' names start with; or all their names."""
         names = list(dict.fromkeys(node.name for node in self.subvertices if node.name))
         if len(names) < 2:
             return names[0] if names else None
@@ -188,7 +193,7 @@ class Vertex:
 
     @property
     def type(self) -> NodeType:
-        """A chassis with an adapter among its switches is a switch."""
+        """The type of the vertex's nodes. A chassis with an adapter among its switches is a switch."""
         types = {node.type for node in self.subvertices}
         order: tuple[NodeType, ...] = ("switch", "router", "adapter", "unknown")
         return next(each for each in order if each in types)
@@ -221,7 +226,7 @@ class Edge:
 
     @property
     def bandwidth(self) -> int | None:
-        """The sum over its links, if each one's is known."""
+        """The sum of the links' bandwidths in bits per second, if all are known."""
         rates = [link.bandwidth for link in self.links]
         return sum(filter(None, rates)) if all(rates) else None
 
@@ -231,7 +236,7 @@ class Edge:
 
     @property
     def latency_ns(self) -> float | None:
-        """The lowest that any of its links reports."""
+        """The lowest latency that any of the links reports, in nanoseconds."""
         return min(filter(None, (link.latency_ns for link in self.links)), default=None)
 
     def __repr__(self) -> str:
@@ -240,10 +245,13 @@ class Edge:
 
 @dataclass(frozen=True)
 class SubnetManager:
+    """A subnet manager: the port that it runs on, and its state and priority from SMInfo."""
+
     port: Port
     state: Literal["master", "standby", "discovering", "inactive"] | None
     priority: int | None = None
 
 
-def links_of(nodes: Iterable[Node]) -> list[Link]:
+def list_links(nodes: Iterable[Node]) -> list[Link]:
+    """Return each link of these nodes once."""
     return [port.link for node in nodes for port in node.ports.values() if port.link and port.link.ports[0] is port]

@@ -1,4 +1,4 @@
-"""The way that one packet goes, by the captured forwarding tables and partitions."""
+"""The route of one packet, by the captured forwarding tables and partitions."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -21,7 +21,10 @@ class Hop(NamedTuple):
 
 @dataclass(frozen=True)
 class Route:
-    """`hops` go as far as the packet is known to get. Unless it arrives, `reason` says why they stop there."""
+    """The route from one LID to another.
+
+    `hops` go as far as the packet is known to get. Unless it arrives, `reason` says why they stop there.
+    """
 
     source: LID
     destination: LID
@@ -31,13 +34,13 @@ class Route:
 
     @property
     def bandwidth(self) -> int | None:
-        """That of its slowest link, if it arrives and every link's is known."""
+        """The bandwidth of the slowest link in bits per second, if the packet arrives and all are known."""
         rates = [hop.out_port.link.bandwidth for hop in self.hops if hop.out_port.link]
         return min(filter(None, rates)) if self.outcome == "arrives" and rates and all(rates) else None
 
 
-def follow(start: Port, lid: int, owner: Port | None) -> tuple[list[Hop], Outcome, str]:
-    """From a port that has a LID to `lid`, which is `owner`'s."""
+def trace_route(start: Port, lid: int, owner: Port | None) -> tuple[list[Hop], Outcome, str]:
+    """Return the hops, outcome and reason of a packet from `start` to `lid`, which the port `owner` has."""
     hops, visited, port = list[Hop](), set[Node](), start
     while True:
         node = port.node
@@ -47,7 +50,7 @@ def follow(start: Port, lid: int, owner: Port | None) -> tuple[list[Hop], Outcom
             return hops, "loop", f"it comes back to {node}"
         if node.type == "switch":
             visited.add(node)
-            out = _way_out(node, lid)
+            out = _find_out_port(node, lid)
             if not isinstance(out, Port):
                 return hops, *out
         elif not hops:
@@ -64,8 +67,9 @@ def follow(start: Port, lid: int, owner: Port | None) -> tuple[list[Hop], Outcom
         port = out.peer
 
 
-def _way_out(switch: Node, lid: int) -> Port | tuple[Outcome, str]:
-    number = switch._entry(lid)
+def _find_out_port(switch: Node, lid: int) -> Port | tuple[Outcome, str]:
+    """Return the port by which a switch forwards `lid`, or the outcome and reason if it does not."""
+    number = switch._get_lft_entry(lid)
     if number is None:
         return "unknown", f"the entry in the forwarding table of {switch} was not captured"
     if number == NO_ROUTE:
@@ -79,8 +83,11 @@ def _way_out(switch: Node, lid: int) -> Port | tuple[Outcome, str]:
     return switch.ports.get(number) or Port(switch, number)
 
 
-def partitions_allow(one: Port, other: Port) -> bool | None:
-    """Only captured tables can forbid. None if the answer may lie in a part of them that is missing."""
+def can_communicate(one: Port, other: Port) -> bool | None:
+    """Return whether two ports' P_Keys let them talk; None if that depends on blocks that were not captured.
+
+    A port with no captured P_Key table is assumed to allow everything.
+    """
     ours, theirs = one.p_keys, other.p_keys
     if ours is None or theirs is None or any(key.matches(their) for key in ours for their in theirs):
         return True
@@ -88,25 +95,27 @@ def partitions_allow(one: Port, other: Port) -> bool | None:
 
 
 def has_all_p_keys(port: Port) -> bool:
+    """Return whether the port's whole P_Key table was captured."""
     size = port.node._partition_cap
     return size is not None and all(
         at // P_KEYS_IN_A_BLOCK in port._p_key_blocks for at in range(0, size, P_KEYS_IN_A_BLOCK)
     )
 
 
-def unicast_lid(given: int | str) -> LID:
+def parse_unicast_lid(given: int | str) -> LID:
     if (lid := LID(given)).kind != "unicast":
         raise ValueError(f"LID {lid} is {lid.kind}, and a route is between unicast LIDs")
     return lid
 
 
-def route(source: LID, destination: LID, by_lid: dict[int, Port]) -> Route:
+def find_route(source: LID, destination: LID, by_lid: dict[int, Port]) -> Route:
+    """Return the route between two LIDs, by forwarding tables and then by partitions."""
     start, owner = by_lid.get(source), by_lid.get(destination)
     if start is None:
         return Route(source, destination, (), "unknown", f"no port is known to have LID {source}")
-    hops, outcome, reason = follow(start, destination, owner)
+    hops, outcome, reason = trace_route(start, destination, owner)
     if outcome == "arrives" and owner and hops:
-        allowed = partitions_allow(start, owner)
+        allowed = can_communicate(start, owner)
         if allowed is None:
             outcome, reason = "unknown", f"{start} and {owner} share no partition in what was captured of their tables"
         elif not allowed:

@@ -1,9 +1,8 @@
-"""Display filters in Wireshark's syntax. docs/filters.md gives the language."""
+"""Display filters in Wireshark's syntax. docs/reference/filters.md gives the language."""
 
 from ibwire.errors import FilterError
-from ibwire.filters.evaluator import Fields, holds
-from ibwire.filters.mistakes import MistakeError
-from ibwire.filters.nodes import Node
+from ibwire.filters.errors import ParseError
+from ibwire.filters.tree import HasFields, Node, evaluate
 
 __all__ = ["Filter"]
 
@@ -20,12 +19,12 @@ class Filter:
         self.text = text
         try:
             self.tree: Node = parse(text)
-        except MistakeError as mistake:
-            raise FilterError(mistake.shown_in(text)) from None
+        except ParseError as error:
+            raise FilterError(error.format_message(text)) from None
 
-    def matches(self, frame: Fields) -> bool:
-        """Whether the filter selects a frame, or a packet. Only a frame has the `frame.` fields."""
-        return holds(self.tree, frame)
+    def matches(self, frame: HasFields) -> bool:
+        """Return whether the filter selects a frame or a packet. Only a frame has the `frame.*` fields."""
+        return evaluate(self.tree, frame)
 
     def __reduce__(self) -> tuple[type["Filter"], tuple[str]]:
         # As text, because pickle would run out of stack in a deep tree.

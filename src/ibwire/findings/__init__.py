@@ -5,7 +5,7 @@ TOML files in this package.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
 Severity = Literal["error", "warning", "info"]
@@ -48,6 +48,9 @@ class Detection:
     # One of the code's `severities`, if not the first.
     severity: Severity | None = None
     connections: tuple[int, ...] = ()
+    # The names of the catalogue's phrases that go before and after the message, if any.
+    prefix: str = ""
+    suffix: str = ""
 
 
 @dataclass
@@ -69,6 +72,11 @@ class Tally:
     def detect(self, code: str, variant: str = "", /, **facts: Any) -> Detection:
         """Return a detection in the frames that were counted."""
         return Detection(code, facts, self.count, tuple(self.frames), variant)
+
+    def detect_first(self, detection: Detection) -> Detection:
+        """Return a detection in the frames that were counted, whose facts are those of the first frame alone."""
+        prefix = "in_first_frame" if self.count > 1 else ""
+        return replace(detection, count=self.count, frames=tuple(self.frames), prefix=prefix)
 
     def finding(self, code: str, severity: Severity, message: str) -> Finding:
         return Finding(code, severity, message, self.count, tuple(self.frames))

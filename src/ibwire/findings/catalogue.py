@@ -9,7 +9,7 @@ A file has a table for each code, the most urgent first:
     advice = "..."             # optional
 
 A message and an advice are Jinja templates over a detection's facts. They may use the filters in `_FILTERS`,
-`frame(number)`, `here`, and `{% include "name" %}` for an entry of any file's `[phrases]`.
+`frame(number)`, `here`, `has_many_taps`, and `{% include "name" %}` for an entry of any file's `[phrases]`.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 from ibwire.findings import Detection, Diagnosis, Finding, Severity
 from ibwire.units import counted, format_bytes, format_duration, format_rate
@@ -72,6 +72,11 @@ def get_severity(detection: Detection) -> Severity:
     return detection.severity or allowed[0]
 
 
+def rank_severity(detection: Detection) -> int:
+    """Return 0 for an error, 1 for a warning and 2 for info, as a key that sorts the worst first."""
+    return get_args(Severity).index(get_severity(detection))
+
+
 @dataclass(frozen=True)
 class Formatter:
     """Puts detections into words. It is the last step, when it is known which file each frame is in."""
@@ -83,7 +88,11 @@ class Formatter:
 
     def format_message(self, detection: Detection) -> str:
         entry = list_entries()[detection.code]
-        return self._render(entry.messages[detection.variant] if detection.variant else entry.message, detection)
+        template = entry.messages[detection.variant] if detection.variant else entry.message
+        if detection.prefix or detection.suffix:
+            phrases = _list_phrases()
+            template = f"{phrases.get(detection.prefix, '')} {template} {phrases.get(detection.suffix, '')}"
+        return self._render(template, detection)
 
     def make_finding(self, detection: Detection) -> Finding:
         frames, files = self._locate(detection.frames)
@@ -107,13 +116,17 @@ class Formatter:
         return "frame {1} of {0}".format(*self.locate(number))
 
     def _render(self, template: str, detection: Detection) -> str:
-        text = _compile(template).render(
+        parts = _compile(template).generate(
             {"count": detection.count, "frames": detection.frames, "variant": detection.variant, **detection.facts},
             frame=self._name_frame,
             here="the taps" if self.has_many_taps else "this point",
+            has_many_taps=self.has_many_taps,
         )
-        # A sentence that is left out leaves its spaces.
-        return " ".join(filter(None, text.split(" ")))
+        # A sentence that is left out leaves its spaces. Those within a fact, such as a file's name, must stay.
+        text = ""
+        for part in parts:
+            text += part.lstrip(" ") if text[-1:] in " " else part
+        return text.rstrip(" ")
 
 
 def _list(values: Iterable[object], noun: str = "", plural: str = "", *, most: int = 4, has_more: bool = False) -> str:
@@ -126,6 +139,11 @@ def _list(values: Iterable[object], noun: str = "", plural: str = "", *, most: i
     return f"{plural or (noun and noun + 's')} {', '.join(texts[:-1])} and {texts[-1]}".strip()
 
 
+def format_percent(share: float) -> str:
+    """Return a fraction as a percentage to three figures, such as "12.5%" or "under 0.1%"."""
+    return "under 0.1%" if 0 < share < 0.001 else f"{100 * share:.3g}%"
+
+
 _FILTERS: dict[str, Callable[..., str]] = {
     "counted": counted,
     "duration": format_duration,
@@ -134,6 +152,7 @@ _FILTERS: dict[str, Callable[..., str]] = {
     "listed": _list,
     "number": "{:,}".format,
     "percent": "{:.0%}".format,
+    "fine_percent": format_percent,
     "hex": lambda value, digits=0: f"{value:#0{digits + 2}x}",
     "times": lambda count: {1: "once", 2: "twice"}.get(count, f"{count:,} times"),
 }
@@ -144,11 +163,15 @@ def _join_lines(template: str) -> str:
 
 
 @cache
+def _list_phrases() -> dict[str, str]:
+    return {name: _join_lines(text) for each in SUBJECTS for name, text in _load(each).get("phrases", {}).items()}
+
+
+@cache
 def _make_environment() -> jinja2.Environment:
     import jinja2
 
-    phrases = {name: _join_lines(text) for each in SUBJECTS for name, text in _load(each).get("phrases", {}).items()}
-    environment = jinja2.Environment(loader=jinja2.DictLoader(phrases), undefined=jinja2.StrictUndefined)
+    environment = jinja2.Environment(loader=jinja2.DictLoader(_list_phrases()), undefined=jinja2.StrictUndefined)
     environment.filters |= _FILTERS
     return environment
 

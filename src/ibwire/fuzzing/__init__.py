@@ -1,4 +1,4 @@
-"""Packets for testing, well formed or wrong in one named way, drawn from the registry.
+"""Generators of test packets: well formed, or wrong in one named way.
 
 The strategies need hypothesis, from the `fuzz` extra. `ibwire fuzz` does not.
 """

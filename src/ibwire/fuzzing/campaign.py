@@ -1,39 +1,44 @@
-"""A run: draws cases, gives them to a target, and groups and shrinks what fails."""
+"""A fuzzing run: it draws cases, gives them to a target, and groups and shrinks the failures."""
 
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.errors import EncodeError
-from ibwire.fuzzing.cases import Case
-from ibwire.fuzzing.choices import Choices, RandomChoices
-from ibwire.fuzzing.comparison import differences
-from ibwire.fuzzing.plans import Plan
-from ibwire.fuzzing.shrinking import Record, shrink
+from ibwire.codec.fields import NamedValue
+from ibwire.codec.forms import Address, Octets, Unsigned, UnsignedArray
+from ibwire.errors import EncodeError, TargetError, UnknownNameError
+from ibwire.fuzzing.cases import Case, ChoiceRecord, Choices, RandomChoices, shrink
+from ibwire.fuzzing.plans import Plan, is_well_formed
 from ibwire.fuzzing.targets import Fault, Target
 
-# A target that fails everywhere, each time in other words, must not be shrunk for ever.
+# Stops a run whose target fails on every case, each time with another message.
 MAX_FAILURES = 50
-_MAX_ATTEMPTS = 2000
-_MAX_MISSES = 5000
-_SHORTEST_TIMEOUT = 0.05
-_PATIENCE = 30
+_MAX_SHRINK_ATTEMPTS = 2000
+_MAX_EMPTY_DRAWS = 5000
+_MIN_TIMEOUT_SECONDS = 0.05
+# Once a hang is known, a case first gets this many times the mean time of a passing case.
+_TIMEOUT_TO_MEAN_RATIO = 30
 
 
 class Budget(NamedTuple):
+    """The limits of a run, in cases and in seconds. None is no limit."""
+
     cases: int | None = None
     seconds: float | None = None
 
 
 @dataclass
 class Failure:
+    """One distinct bug in the target, with the simplest case that shows it and the number of cases that did."""
+
     fault: Fault
-    # The simplest case that shows it.
     case: Case
     count: int = 1
     # False if the case did not fail when it was given again, as when the target keeps state.
@@ -42,6 +47,8 @@ class Failure:
 
 @dataclass
 class Report:
+    """What a fuzzing run covered, and the failures that it found."""
+
     # None in a replay.
     seed: int | None
     cases: int = 0
@@ -52,7 +59,7 @@ class Report:
     mutators: Counter[str] = field(default_factory=Counter)
     failures: list[Failure] = field(default_factory=list)
 
-    def cover(self, case: Case) -> None:
+    def count_case(self, case: Case) -> None:
         self.cases += 1
         self.mutators[case.mutator] += 1
         for packet in case.packets:
@@ -60,41 +67,42 @@ class Report:
             self.opcodes.update(map(int, packet.all("bth.opcode")))
 
 
-def drawn(plan: Plan, report: Report, budget: Budget) -> Iterator[tuple[Case, Record]]:
-    """The same seed gives the same cases, in the same order."""
-    random, deadline, misses = Random(report.seed), time.monotonic() + (budget.seconds or float("inf")), count()
+def generate_cases(plan: Plan, report: Report, budget: Budget) -> Iterator[tuple[Case, ChoiceRecord]]:
+    """Yield cases and their choices until the budget ends. The same seed gives the same cases in the same order."""
+    random, deadline, empty_draws = Random(report.seed), time.monotonic() + (budget.seconds or float("inf")), count()
     while report.cases != budget.cases and time.monotonic() < deadline:
         choices = RandomChoices(random)
         if case := plan(choices):
-            report.cover(case)
-            yield case, choices.made
-        elif not report.cases and next(misses) == _MAX_MISSES:
+            report.count_case(case)
+            yield case, choices.record
+        elif not report.cases and next(empty_draws) == _MAX_EMPTY_DRAWS:
             raise EncodeError("none of the mutators that were asked for applies to these packets")
 
 
 class Campaign:
+    """A run of cases against one target, with the results added to `report`. `timeout` is in seconds per case."""
+
     def __init__(self, target: Target, report: Report, timeout: float) -> None:
         self._target, self._report, self._timeout = target, report, timeout
         self._failures: dict[tuple[str, str], Failure] = {}
-        # The time that the target took over the cases that it passed, and their number.
-        self._seconds, self._passed = 0.0, 0
+        self._passed_seconds, self._passed_count = 0.0, 0
 
     def run(self, plan: Plan, budget: Budget) -> None:
-        for case, record in drawn(plan, self._report, budget):
-            for failure in self._judge(case):
+        for case, record in generate_cases(plan, self._report, budget):
+            for failure in self._test_case(case):
                 self._shrink(failure, plan, record)
             if len(self._failures) >= MAX_FAILURES:
                 return
 
     def replay(self, cases: Iterable[Case]) -> None:
         for case in cases:
-            self._report.cover(case)
-            self._judge(case)
+            self._report.count_case(case)
+            self._test_case(case)
 
-    def _judge(self, case: Case) -> list[Failure]:
-        """Give a case to the target. Returns the failures that are new."""
+    def _test_case(self, case: Case) -> list[Failure]:
+        """Give a case to the target, and return the failures that were not seen before."""
         new = []
-        for fault in self._faults(case, is_counted=True):
+        for fault in self._find_faults(case, is_counted=True):
             if known := self._failures.get(fault[:2]):
                 known.count += 1
             else:
@@ -102,41 +110,89 @@ class Campaign:
         self._report.failures += new
         return new
 
-    def _faults(self, case: Case, *, is_counted: bool = False, is_patient: bool = False) -> list[Fault]:
-        # Waiting out a hang that is already known would take most of the run, so then wait less at first.
+    def _find_faults(self, case: Case, *, is_counted: bool = False, full_timeout: bool = False) -> list[Fault]:
+        # Waiting the full timeout for a known hang would take most of the run, so try a shorter one first.
         hangs = {key for key in self._failures if key[0] == "hang"}
         timeout = self._timeout
-        if hangs and self._passed and not is_patient:
-            timeout = min(timeout, max(_SHORTEST_TIMEOUT, _PATIENCE * self._seconds / self._passed))
+        if hangs and self._passed_count and not full_timeout:
+            mean_seconds = self._passed_seconds / self._passed_count
+            timeout = min(timeout, max(_MIN_TIMEOUT_SECONDS, _TIMEOUT_TO_MEAN_RATIO * mean_seconds))
         start = time.monotonic()
         fault, fields, is_rejected = self._target.run(case, timeout)
         if not fault:
-            self._seconds, self._passed = self._seconds + time.monotonic() - start, self._passed + 1
+            self._passed_seconds += time.monotonic() - start
+            self._passed_count += 1
         elif fault.kind == "hang" and timeout < self._timeout and fault[:2] not in hangs:
-            return self._faults(case, is_counted=is_counted, is_patient=True)
+            return self._find_faults(case, is_counted=is_counted, full_timeout=True)
         self._report.rejected += is_counted and is_rejected
         self._report.compared += is_counted and bool(fields)
         if fields is not None and isinstance(case.packet, DecodedPacket):
-            return list(differences(case.packet, fields))
+            return list(_compare_fields(case.packet, fields))
         return [fault] if fault else []
 
-    def _shrink(self, failure: Failure, plan: Plan, record: Record) -> None:
+    def _shrink(self, failure: Failure, plan: Plan, record: ChoiceRecord) -> None:
         key, attempts = failure.fault[:2], count()
 
-        def again(case: Case, *, is_patient: bool = False) -> Fault | None:
-            return next((fault for fault in self._faults(case, is_patient=is_patient) if fault[:2] == key), None)
+        def reproduce(case: Case, *, full_timeout: bool = False) -> Fault | None:
+            faults = self._find_faults(case, full_timeout=full_timeout)
+            return next((fault for fault in faults if fault[:2] == key), None)
 
-        def attempt(candidate: Record) -> Record | None:
+        def attempt(candidate: ChoiceRecord) -> ChoiceRecord | None:
             choices = Choices(candidate)
-            case = plan(choices) if next(attempts) < _MAX_ATTEMPTS else None
-            return choices.made if case and again(case) else None
+            case = plan(choices) if next(attempts) < _MAX_SHRINK_ATTEMPTS else None
+            return choices.record if case and reproduce(case) else None
 
-        # A fresh process, so that what is saved fails by itself.
+        # Use a fresh process, so that the saved case fails without the cases before it.
         self._target.restart()
-        if not again(failure.case):
+        if not reproduce(failure.case):
             failure.repeats = False
             return
         simplest = plan(Choices(shrink(record, attempt)))
         self._target.restart()
-        if simplest and (fault := again(simplest, is_patient=True)):
+        if simplest and (fault := reproduce(simplest, full_timeout=True)):
             failure.case, failure.fault = simplest, fault
+
+
+def _compare_fields(packet: DecodedPacket, fields: Any) -> Iterator[Fault]:
+    """Yield a fault for each field that the target reads differently. None means absent; omitted fields are skipped."""
+    if not isinstance(fields, dict):
+        raise TargetError(f"to be compared, a target must give a dict of fields by name, or None; not {fields!r:.60}")
+    # The same difference is a separate bug on a well-formed packet and on a malformed one.
+    is_valid = is_well_formed(packet)
+    for name, value in fields.items():
+        entry, expected = _look_up_field(name), packet[name]
+        value = _normalize_value(entry, value)
+        if value != expected:
+            shown = ["absent" if each is None else _format_value(entry, each) for each in (value, expected)]
+            place = name if is_valid else f"{name}, in a malformed packet"
+            yield Fault("difference", place, f"the target has {shown[0]}, and ibwire {shown[1]}")
+
+
+def _look_up_field(name: str) -> NamedValue:
+    try:
+        entry = registry.lookup(name)[0]
+    except UnknownNameError as error:
+        raise TargetError(f"in the target's fields, {error}") from None
+    if not isinstance(entry, NamedValue) or entry.group == "frame":
+        raise TargetError(f"in the target's fields, {name} is no field of a packet")
+    return entry
+
+
+def _normalize_value(entry: NamedValue, value: Any) -> Any:
+    """Convert a target's value to ibwire's type, since JSON has no bytes and an address has many spellings."""
+    with suppress(TypeError, ValueError):
+        match entry.form, value:
+            case Unsigned(), str():
+                return entry.names[value] if value in entry.names else int(value, 0)
+            case Octets(), str() | bytes():
+                data = value if isinstance(value, bytes) else bytes.fromhex(value.replace(":", ""))
+                return data or (None if entry.attribute == "data" else data)
+            case Address() | UnsignedArray(), _ if value is not None:
+                return entry.form.value(entry.form.raw(value))
+    return value
+
+
+def _format_value(entry: NamedValue, value: Any) -> str:
+    with suppress(TypeError, ValueError, AttributeError):
+        value = entry.text(value)
+    return f"{value!s:.48}" + "…" * (len(str(value)) > 48)

@@ -1,133 +1,111 @@
-"""Which cases a run draws."""
+"""Fuzzing plans: functions that draw the cases of a run, built from the command's options."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from ibwire.codec.decoder import DecodedPacket, decode
-from ibwire.codec.packet import Packet
-from ibwire.codec.registry import no_such
-from ibwire.craft.assignments import repair
+from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.registry import format_unknown_name
+from ibwire.craft.editing import repair_checksums
 from ibwire.errors import EncodeError, UnknownNameError
 from ibwire.fuzzing import generators
-from ibwire.fuzzing.cases import UNMUTATED, Case
-from ibwire.fuzzing.choices import Choices
-from ibwire.fuzzing.generators import OneOrMore, several
-from ibwire.fuzzing.management import management_packet, topics_of
-from ibwire.fuzzing.mutators import MUTATORS, mutated
-from ibwire.fuzzing.sequences import SEQUENCE_MUTATORS, conversation, mutated_sequence
+from ibwire.fuzzing.cases import UNMUTATED, Case, Choices
+from ibwire.fuzzing.conversation import CONVERSATION_MUTATORS, draw_conversation, mutate_conversation
+from ibwire.fuzzing.generators import OneOrMore, draw_management_packet, list_mad_types, to_list
+from ibwire.fuzzing.mutators import MUTATORS, mutate_packet
 from ibwire.headers import Opcode, Service
-from ibwire.headers.operations import service_of
-from ibwire.headers.rules import problems
-from ibwire.transport.segments import SERVICES
+from ibwire.headers.operations import get_service
+from ibwire.headers.rules import validate
+from ibwire.transport.psn_and_opcodes import SUPPORTED_SERVICES
 
-# None if no mutator that was asked for applies to what was drawn.
+# Draws one case. Returns None if none of the chosen mutators applies to what it drew.
 Plan = Callable[[Choices], Case | None]
 
 # Every parser reads RC over plain RoCE v2, and many read little else, so those are drawn more often.
 _COMMON_LINK = "roce-v2"
-_MORE_OFTEN = 4
+_EXTRA_WEIGHT = 4
 _MAD = "mad"
 
-_SEEDS_OF_A_KIND = 16
-_MOST_READ = 200_000
+_MAX_SEEDS_PER_TYPE = 16
+_MAX_PACKETS_SCANNED = 200_000
 
 
-def mutators_of(names: OneOrMore[str], known: Iterable[str]) -> list[str]:
-    """By default all of them, and enough of `none` that a share of the cases stay well formed."""
+def parse_mutators(names: OneOrMore[str], known: Iterable[str]) -> list[str]:
+    """Check mutator names. The default is all, plus enough of `none` to leave about a fifth of cases well formed."""
     known = list(known)
-    if unknown := [name for name in several(names) if name not in (UNMUTATED, *known)]:
-        raise UnknownNameError(no_such("mutator of this kind", unknown[0], [UNMUTATED, *known]))
-    return sorted(several(names), key=UNMUTATED.__ne__) or [UNMUTATED] * (1 + len(known) // 4) + known
+    if unknown := [name for name in to_list(names) if name not in (UNMUTATED, *known)]:
+        raise UnknownNameError(format_unknown_name("mutator of this kind", unknown[0], [UNMUTATED, *known]))
+    return sorted(to_list(names), key=UNMUTATED.__ne__) or [UNMUTATED] * (1 + len(known) // 4) + known
 
 
-def mutate(packet: Packet, names: Sequence[str], choices: Choices) -> Case | None:
-    decoded = packet if isinstance(packet, DecodedPacket) else decode(bytes(packet), packet.link)
-    # Picking among all, and moving on to the next that applies, keeps the choice's meaning as the packet shrinks.
-    first = choices.pick("mutator", range(len(names)))
-    for name in [*names[first:], *names[:first]]:
-        if name == UNMUTATED:
-            return Case((decoded,))
-        if MUTATORS[name].applies(decoded):
-            return mutated(decoded, name, choices)
-    return None
-
-
-def mutate_sequence(packets: Sequence[Packet], names: Sequence[str], choices: Choices) -> Case | None:
-    possible = [name for name in names if name == UNMUTATED or SEQUENCE_MUTATORS[name].positions(packets)]
-    if not possible:
-        return None
-    name = choices.pick("mutator", possible)
-    return Case(tuple(packets)) if name == UNMUTATED else mutated_sequence(packets, name, choices)
-
-
-def packet_plan(
+def plan_packets(
     link: OneOrMore[str], service: OneOrMore[str | int], opcode: OneOrMore[str | int], mutator: OneOrMore[str]
 ) -> Plan:
-    names = mutators_of(mutator, MUTATORS)
-    if "flow-control" in several(link):
-        if len(several(link)) > 1 or several(opcode) or several(service):
+    names = parse_mutators(mutator, MUTATORS)
+    if "flow-control" in to_list(link):
+        if len(to_list(link)) > 1 or to_list(opcode) or to_list(service):
             raise EncodeError("link packets have no opcode or service, and are fuzzed apart from other links")
-        return lambda choices: mutate(generators.flow_control_packet(choices, "link"), names, choices)
-    links, opcodes = generators.links_of(link), generators.opcodes_of(opcode, service)
-    links += [name for name in links if name == _COMMON_LINK] * _MORE_OFTEN
-    kinds: list[int | str] = [*opcodes, *[each for each in opcodes if service_of(each) == Service.RC] * _MORE_OFTEN]
-    if several(link) == ["ethernet"] and not several(opcode) and not several(service):
-        kinds += ["pause", "pfc"]
-    kinds += [_MAD] * _MORE_OFTEN * (Opcode.UD_SEND_ONLY in opcodes)
+        return lambda choices: mutate_packet(generators.draw_flow_control_packet(choices, "link"), names, choices)
+    links, opcodes = generators.parse_links(link), generators.parse_opcodes(opcode, service)
+    links += [name for name in links if name == _COMMON_LINK] * _EXTRA_WEIGHT
+    rc_opcodes = [each for each in opcodes if get_service(each) == Service.RC]
+    packet_types: list[int | str] = [*opcodes, *rc_opcodes * _EXTRA_WEIGHT]
+    if to_list(link) == ["ethernet"] and not to_list(opcode) and not to_list(service):
+        packet_types += ["pause", "pfc"]
+    packet_types += [_MAD] * _EXTRA_WEIGHT * (Opcode.UD_SEND_ONLY in opcodes)
 
     def draw(choices: Choices) -> Case | None:
-        kind = choices.pick("opcode", kinds)
-        if kind == _MAD:
+        packet_type = choices.pick("opcode", packet_types)
+        if packet_type == _MAD:
             name = choices.pick("link", links)
-            return mutate(management_packet(choices, name, topics_of(name)), names, choices)
-        if isinstance(kind, str):
-            return mutate(generators.flow_control_packet(choices, kind), names, choices)
-        return mutate(generators.rdma_packet(choices, choices.pick("link", links), kind), names, choices)
+            packet = draw_management_packet(choices, name, list_mad_types(name))
+        elif isinstance(packet_type, str):
+            packet = generators.draw_flow_control_packet(choices, packet_type)
+        else:
+            packet = generators.draw_rdma_packet(choices, choices.pick("link", links), packet_type)
+        return mutate_packet(packet, names, choices)
 
     return draw
 
 
-def conversation_services(service: OneOrMore[str | int]) -> list[Service]:
-    services = generators.services_of(service) or list(SERVICES)
-    if not set(services) <= set(SERVICES):
-        raise EncodeError(f"a conversation is on {', '.join(each.name for each in SERVICES)}")
+def parse_conversation_services(service: OneOrMore[str | int]) -> list[Service]:
+    services = generators.parse_services(service) or list(SUPPORTED_SERVICES)
+    if not set(services) <= set(SUPPORTED_SERVICES):
+        raise EncodeError(f"a conversation is on {', '.join(each.name for each in SUPPORTED_SERVICES)}")
     return services
 
 
-def conversation_plan(link: OneOrMore[str], service: OneOrMore[str | int], mutator: OneOrMore[str]) -> Plan:
-    links, services, names = (
-        generators.links_of(link),
-        conversation_services(service),
-        mutators_of(mutator, SEQUENCE_MUTATORS),
-    )
+def plan_conversations(link: OneOrMore[str], service: OneOrMore[str | int], mutator: OneOrMore[str]) -> Plan:
+    links, services = generators.parse_links(link), parse_conversation_services(service)
+    names = parse_mutators(mutator, CONVERSATION_MUTATORS)
 
     def draw(choices: Choices) -> Case | None:
-        packets = conversation(choices, choices.pick("link", links), choices.pick("service", services))
-        return mutate_sequence(packets, names, choices)
+        packets = draw_conversation(choices, choices.pick("link", links), choices.pick("service", services))
+        return mutate_conversation(packets, names, choices)
 
     return draw
 
 
-def worth_mutating(packets: Iterable[DecodedPacket]) -> Iterator[DecodedPacket]:
-    """A few of each kind of the whole, well-formed RDMA and flow control packets, from the first of many."""
-    kinds = Counter[object]()
-    for packet in islice(packets, _MOST_READ):
-        kind = (packet._stack, packet["bth.opcode"])
-        is_ours = packet.bth or packet.flow_control or packet.pause or packet.pfc
-        if (
-            is_ours
-            and kinds[kind] < _SEEDS_OF_A_KIND
-            and not packet.stop
-            and all(each.severity == "info" for each in problems(packet))
-        ):
-            kinds[kind] += 1
-            # A mirror may have spoilt the CRCs, and a target would then look no further.
-            yield repair(packet)
+def is_well_formed(packet: DecodedPacket) -> bool:
+    """Return whether a packet decodes completely, with no warning or error."""
+    return not packet.stop and all(each.severity == "info" for each in validate(packet))
 
 
-def seeded_plan(seeds: Iterable[DecodedPacket], mutator: OneOrMore[str]) -> Plan:
-    names, shortest_first = mutators_of(mutator, MUTATORS), sorted(seeds, key=lambda each: each.captured_length)
+def select_seed_packets(packets: Iterable[DecodedPacket]) -> Iterator[DecodedPacket]:
+    """Yield a few well-formed RDMA and flow control packets of each type, from the start of a capture."""
+    counts = Counter[object]()
+    for packet in islice(packets, _MAX_PACKETS_SCANNED):
+        packet_type = (packet._stack, packet["bth.opcode"])
+        can_mutate = packet.bth or packet.flow_control or packet.pause or packet.pfc
+        if can_mutate and counts[packet_type] < _MAX_SEEDS_PER_TYPE and is_well_formed(packet):
+            counts[packet_type] += 1
+            # A mirror may have corrupted the CRCs, and a target would then look no further.
+            yield repair_checksums(packet)
+
+
+def plan_from_seeds(seeds: Iterable[DecodedPacket], mutator: OneOrMore[str]) -> Plan:
+    """Return a plan that mutates packets taken from a capture."""
+    names, shortest_first = parse_mutators(mutator, MUTATORS), sorted(seeds, key=lambda each: each.captured_length)
     if not shortest_first:
         raise EncodeError("the capture has no whole, well-formed RDMA packet to start from")
-    return lambda choices: mutate(choices.pick("seed", shortest_first), names, choices)
+    return lambda choices: mutate_packet(choices.pick("seed", shortest_first), names, choices)

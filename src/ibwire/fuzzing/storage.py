@@ -1,4 +1,4 @@
-"""Corpora and failures on disk."""
+"""Saving and loading of fuzz corpora and failures."""
 
 import os
 import re
@@ -11,69 +11,69 @@ from pathlib import Path
 from ibwire.capture import Record, atomic_output, write_records
 from ibwire.capture.files import read
 from ibwire.capture.limits import MAX_RECORD_SIZE
-from ibwire.capture.output import Inputs, reporting_failure
+from ibwire.capture.writer import ProtectedFiles, report_write_errors
 from ibwire.errors import CaptureError
 from ibwire.fuzzing.campaign import Failure
 from ibwire.fuzzing.cases import Case
-from ibwire.fuzzing.targets import as_file
+from ibwire.fuzzing.targets import serialize_case
 from ibwire.headers.link_guessing import guess_link
 
-_GAP_NS = 1000
+_FRAME_GAP_NS = 1000
 
 
-def _records(cases: Iterable[Case], note: str = "") -> Iterator[Record]:
+def _make_records(cases: Iterable[Case], note: str = "") -> Iterator[Record]:
     number = 0
     for position, case in enumerate(cases, 1):
         comment = f"case {position}, {case.mutator}: {case.description}{note}"
         for packet in case.packets:
             number += 1
-            yield Record(number, number * _GAP_NS, bytes(packet), packet.wire_length, packet.link, 0, comment)
+            yield Record(number, number * _FRAME_GAP_NS, bytes(packet), packet.wire_length, packet.link, 0, comment)
 
 
-def write_corpus(path: Path, cases: Iterable[Case], *, are_conversations: bool, inputs: Inputs = ()) -> None:
-    """As a pcapng if the name says so, and otherwise as a new folder with a file for each case."""
+def write_corpus(path: Path, cases: Iterable[Case], *, are_conversations: bool, inputs: ProtectedFiles = ()) -> None:
+    """Write cases to a pcapng if the path ends so, and otherwise to a new folder with one file for each case."""
     if ".pcapng" in path.suffixes:
-        write_records(path, _records(cases), inputs=inputs)
+        write_records(path, _make_records(cases), inputs=inputs)
         return
     if ".pcap" in path.suffixes:
         raise CaptureError(f"{path}: pcap has no comments to say what is wrong; name a .pcapng or a directory")
-    with reporting_failure(path):
+    with report_write_errors(path):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise CaptureError(f"{path}: cannot write: a corpus goes into a directory that is new or empty")
-        draft = path.resolve().with_name(f".ibwire-{os.urandom(8).hex()}.part")
+        temporary = path.resolve().with_name(f".ibwire-{os.urandom(8).hex()}.part")
         try:
-            draft.mkdir()
+            temporary.mkdir()
             for position, case in enumerate(cases, 1):
                 name = f"{position:06}-{case.mutator}.{'pcap' if are_conversations else 'bin'}"
-                (draft / name).write_bytes(as_file(case, are_conversations))
-            draft.replace(path.resolve())
+                (temporary / name).write_bytes(serialize_case(case, are_conversations))
+            temporary.replace(path.resolve())
         finally:
-            shutil.rmtree(draft, ignore_errors=True)
+            shutil.rmtree(temporary, ignore_errors=True)
 
 
 def save_failure(folder: Path, failure: Failure, *, is_conversation: bool) -> Path:
-    """As a pcapng that says what went wrong; and a single packet as bare bytes too. The same bug gets the same name."""
+    """Save a failure as a commented pcapng, and a single packet also as a .bin. The same bug gets the same name."""
     kind, place, detail = failure.fault
-    stem = _stem_for(folder, kind, place)
-    with reporting_failure(folder):
+    stem = _choose_file_stem(folder, kind, place)
+    with report_write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    write_records(path := folder / f"{stem}.pcapng", _records([failure.case], f"\n{kind}: {place}: {detail}"))
+    write_records(path := folder / f"{stem}.pcapng", _make_records([failure.case], f"\n{kind}: {place}: {detail}"))
     if not is_conversation:
         with atomic_output(folder / f"{stem}.bin") as file:
             file.write(bytes(failure.case.packet))
     return path
 
 
-def _stem_for(folder: Path, kind: str, place: str) -> str:
+def _choose_file_stem(folder: Path, kind: str, place: str) -> str:
     """Name a failure's files. The name keeps only part of the place, so it is numbered if another bug has it."""
     first = stem = "-".join(re.findall(r"[A-Za-z0-9_]+", f"{kind} {place}"))[:100]
     numbers = count(2)
-    while (path := folder / f"{stem}.pcapng").exists() and f"\n{kind}: {place}: " not in _first_comment(path):
+    while (path := folder / f"{stem}.pcapng").exists() and f"\n{kind}: {place}: " not in _read_first_comment(path):
         stem = f"{first}-{next(numbers)}"
     return stem
 
 
-def _first_comment(path: Path) -> str:
+def _read_first_comment(path: Path) -> str:
     with suppress(CaptureError):
         for frame in read(path):
             return frame.comment or ""
@@ -86,13 +86,13 @@ def require_writable(folder: Path) -> None:
         raise CaptureError(f"{folder}: cannot save failures there")
 
 
-def saved_cases(path: Path, *, are_conversations: bool) -> Iterator[Case]:
-    """From a capture, a file of bare bytes, or a folder of either."""
-    if not (paths := _files_to_replay(path) if path.is_dir() else [path]):
+def load_cases(path: Path, *, are_conversations: bool) -> Iterator[Case]:
+    """Yield the cases in a capture, in a .bin file of one raw packet, or in a folder of either."""
+    if not (paths := _list_replay_files(path) if path.is_dir() else [path]):
         raise CaptureError(f"{path}: there is no .pcapng, .pcap or .bin in it to replay")
     for each in paths:
         if each.suffix == ".bin" and each.is_file():
-            yield Case((guess_link(_bare_bytes(each)).packet,), "replay", str(each))
+            yield Case((guess_link(_read_raw_packet(each)).packet,), "replay", str(each))
         elif are_conversations:
             # The frames of one of our cases share a comment.
             for _, frames in groupby(read(each), lambda frame: frame.comment):
@@ -101,13 +101,13 @@ def saved_cases(path: Path, *, are_conversations: bool) -> Iterator[Case]:
             yield from (Case((frame.packet,), "replay", f"frame {frame.number} of {each}") for frame in read(each))
 
 
-def _files_to_replay(folder: Path) -> list[Path]:
-    """List a folder's captures and bare packets, but not the bare copy of a saved failure."""
+def _list_replay_files(folder: Path) -> list[Path]:
+    """List a folder's captures and .bin files, but not the .bin copy of a saved failure."""
     captures = {each for each in folder.glob("*") if {".pcap", ".pcapng"} & {*map(str.lower, each.suffixes)}}
     return sorted(captures | {each for each in folder.glob("*.bin") if each.with_suffix(".pcapng") not in captures})
 
 
-def _bare_bytes(path: Path) -> bytes:
+def _read_raw_packet(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_RECORD_SIZE + 1)

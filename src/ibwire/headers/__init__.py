@@ -1,4 +1,8 @@
-"""Every header that ibwire knows, and the enums of their fields. Importing this fills the registry."""
+"""Every header that ibwire knows, and the enums of their fields. Importing this fills the registry.
+
+To add a header, declare it in the file of its protocol, bind it in `graph.py`, and export it here.
+`ibwire.declare` has the steps and the options.
+"""
 
 from ibwire.headers import graph as _graph  # noqa: F401
 from ibwire.headers.ethernet import VLAN, Ethernet, EtherType, LinuxSLL, LinuxSLL2, PacketType
@@ -12,9 +16,13 @@ from ibwire.headers.extensions import (
     RDETH,
     RETH,
     XRCETH,
+    AckKind,
     AtomicAckETH,
     AtomicETH,
     ImmDt,
+    NakCode,
+    credit_count,
+    rnr_wait_ns,
 )
 from ibwire.headers.flow_control import PFC, FlowControl, LinkOp, Pause
 from ibwire.headers.host import ARP, ICMP, TCP, ICMPv6, LinkAddressOption, NeighborDiscovery, RouterSolicitation
@@ -60,6 +68,7 @@ from ibwire.headers.management.connection import (
     CMRequest,
     CMServiceReply,
     CMServiceRequest,
+    RejectReason,
 )
 from ibwire.headers.management.counters import PortCounters, PortCountersExtended, PortSamplesControl, PortSamplesResult
 from ibwire.headers.management.nodes import (
@@ -98,7 +107,6 @@ from ibwire.headers.management.paths import (
 )
 from ibwire.headers.management.ports import MellanoxPortInfo, PhysicalState, PortInfo, PortState
 from ibwire.headers.management.private_data import CMIPoIB, CMIPv4, CMIPv6
-from ibwire.headers.management.reasons import RejectReason
 from ibwire.headers.management.records import (
     GUIDInfoRecord,
     InformInfoRecord,
@@ -122,10 +130,8 @@ from ibwire.headers.management.tables import (
 )
 from ibwire.headers.opcodes import Opcode, Service
 from ibwire.headers.routing import GRH, LRH, RWH, LinkNextHeader
-from ibwire.headers.syndromes import AckKind, NakCode, credit_count, rnr_wait_ns
-from ibwire.headers.transport import BTH
+from ibwire.headers.transport import BTH, define_opcode
 from ibwire.headers.tunnels import ERSPAN1, ERSPAN2, ERSPAN3, GRE, VXLAN, Geneve, NvidiaMirror
-from ibwire.headers.vendor import define_opcode
 
 __all__ = [
     "AETH",

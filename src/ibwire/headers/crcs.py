@@ -1,10 +1,13 @@
-"""The three CRCs of InfiniBand."""
+"""The definitions of InfiniBand's three CRCs: ICRC, VCRC and LPCRC (IBTA volume 1, chapter 7).
+
+`CrcPlan.compute` in `codec/checksums.py` computes them. The ICRC reads each field declared `variant=True` as ones.
+"""
 
 import zlib
 
 import crcmod
 
-from ibwire.codec.crcs import Crc
+from ibwire.codec.spec import Crc
 
 _POLYNOMIAL_16 = 0x100B
 # crcmod wants the initial value (0xFFFF) already XORed with the final one.

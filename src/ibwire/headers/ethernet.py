@@ -1,4 +1,4 @@
-"""Ethernet, VLAN tags, and what Linux puts in Ethernet's place when it captures on `any`."""
+"""Ethernet, VLAN tags, and the Linux cooked headers that replace Ethernet in a capture on `any`."""
 
 from enum import IntEnum
 from typing import Any
@@ -29,7 +29,7 @@ class EtherType(IntEnum):
     OLD_QINQ = 0x9100
 
 
-_LONGEST_802_3_FRAME = 1500
+LONGEST_802_3_FRAME = 1500
 
 
 def ethertype_field(wireshark: str) -> Any:
@@ -37,27 +37,27 @@ def ethertype_field(wireshark: str) -> Any:
     return field(Int16ub, "What follows", default=None, role=role, hex=True, enum=EtherType, wireshark=wireshark)
 
 
-def carries(ethertype: int | None) -> str:
-    """The summary of a header whose payload ibwire does not decode."""
+def format_ethertype(ethertype: int | None) -> str:
+    """Return an EtherType in words, for the summary of a header whose payload is not decoded."""
     if isinstance(ethertype, EtherType):
         return f"{ethertype.name} (EtherType {ethertype:#06x})"
     return f"EtherType {ethertype or 0:#06x}"
 
 
-def _carries_or_measures(ethertype: int | None) -> str:
-    if ethertype is not None and ethertype <= _LONGEST_802_3_FRAME:
+def _format_ethertype_or_length(ethertype: int | None) -> str:
+    if ethertype is not None and ethertype <= LONGEST_802_3_FRAME:
         return f"IEEE 802.3 length={ethertype}"
-    return carries(ethertype)
+    return format_ethertype(ethertype)
 
 
-@header("ethernet", "Ethernet", size=14, safe=True, ends=("src", "dst"), wireshark="eth")
+@header("ethernet", "Ethernet", size=14, safe=True, ends=("src", "dst"), _has_fcs=True, wireshark="eth")
 class Ethernet(Header):
     dst: str = field(MAC, "Destination", default="02:00:00:00:00:02", wireshark="eth.dst eth.addr")
     src: str = field(MAC, "Source", default="02:00:00:00:00:01", wireshark="eth.src eth.addr")
     ethertype: int | None = ethertype_field("eth.type")
 
     def summary(self) -> str:
-        return _carries_or_measures(self.ethertype)
+        return _format_ethertype_or_length(self.ethertype)
 
 
 @header("vlan", "VLAN tag", size=4, safe=True)
@@ -70,9 +70,9 @@ class VLAN(Header):
     ethertype: int | None = ethertype_field("vlan.etype")
 
     def summary(self) -> str:
-        return f"vlan={self.id} {_carries_or_measures(self.ethertype)}"
+        return f"vlan={self.id} {_format_ethertype_or_length(self.ethertype)}"
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return f"vlan {self.id}" + (f" pcp {self.pcp}" if self.pcp else "")
 
 
@@ -93,7 +93,7 @@ class LinuxSLL(Header):
     ethertype: int | None = ethertype_field("sll.etype")
 
     def summary(self) -> str:
-        return carries(self.ethertype)
+        return format_ethertype(self.ethertype)
 
 
 @header("sll2", "Linux cooked capture v2", size=20, safe=True, wireshark="sll")
@@ -107,4 +107,4 @@ class LinuxSLL2(Header):
     address: bytes = field(Bytes(8), "The sender's address, cut or padded", default=bytes(8), per_run=True)
 
     def summary(self) -> str:
-        return carries(self.ethertype)
+        return format_ethertype(self.ethertype)

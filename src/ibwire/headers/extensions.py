@@ -1,14 +1,13 @@
-"""The headers that may follow a BTH. `operations` says which opcode has which."""
+"""The extended transport headers that may follow a BTH. `operations` says which opcode has which."""
 
-from collections.abc import Sequence
+from enum import IntEnum
 from functools import cache
 
 from construct import BitsInteger, Bytes, Int8ub, Int24ub, Int32ub, Int64ub, Nibble, this
 
-from ibwire.codec.roles import MessageLength
+from ibwire.codec.fields import MessageLength
 from ibwire.declare import Content, Header, Key, Memory, field, header, view
 from ibwire.headers.opcodes import Opcode
-from ibwire.headers.syndromes import NO_CREDIT_INFORMATION, AckKind, NakCode, describe
 
 MANAGEMENT_Q_KEY = 0x80010000
 # The top bit marks a key as privileged.
@@ -26,7 +25,7 @@ class RDETH(Header):
 
 @header("dceth", "Mellanox DC header (inferred)", size=20, safe=True)
 class DCETH(Header):
-    """Stands where RD has its RDETH and DETH. Its layout is not published."""
+    """The header of Mellanox's DC transport, in place of RD's RDETH and DETH. Its layout is not published."""
 
     flags: int = field(Int8ub, "Not decoded; the byte that RD reserves", default=0x10, hex=True)
     data: bytes = field(Bytes(19), "Not decoded", default=bytes(19), per_run=True)
@@ -38,12 +37,7 @@ class DCETH(Header):
 @header("deth", "Datagram Extended Transport Header", size=8, safe=True, wireshark="infiniband.deth")
 class DETH(Header):
     q_key: int = field(
-        Int32ub,
-        "Queue key",
-        default=0,
-        identifies=Q_KEYS,
-        hex=True,
-        wireshark="infiniband.deth.q_key:#018x",
+        Int32ub, "Queue key", default=0, identifies=Q_KEYS, hex=True, wireshark="infiniband.deth.q_key:#018x"
     )
     reserved: int = field(Int8ub, "Reserved", default=0)
     src_qp: int = field(
@@ -63,11 +57,9 @@ class XRCETH(Header):
         return f"srq={self.srq:#x}"
 
 
-WHOLE_WRITES = frozenset(opcode for opcode in Opcode if "WRITE_ONLY" in opcode.name or "ATOMIC_WRITE" in opcode.name)
-
-
-def _is_whole_write(headers: Sequence[Header]) -> bool:
-    return any(getattr(header, "opcode", None) in WHOLE_WRITES for header in headers)
+SINGLE_PACKET_WRITES = frozenset(
+    opcode for opcode in Opcode if "WRITE_ONLY" in opcode.name or "ATOMIC_WRITE" in opcode.name
+)
 
 
 @header("reth", "RDMA Extended Transport Header", size=16, safe=True, wireshark="infiniband.reth")
@@ -80,7 +72,7 @@ class RETH(Header):
         Int32ub,
         "Bytes in the whole message",
         default=None,
-        role=MessageLength(_is_whole_write),
+        role=MessageLength("opcode", SINGLE_PACKET_WRITES),
         wireshark="infiniband.reth.dmalen",
     )
 
@@ -106,14 +98,66 @@ class AtomicETH(Header):
         return f"va={self.va:#x} r_key={self.r_key:#x} swap_add={self.swap_add} compare={self.compare}"
 
 
+class AckKind(IntEnum):
+    ACK = 0
+    RNR_NAK = 1
+    RESERVED = 2
+    NAK = 3
+
+
+class NakCode(IntEnum):
+    PSN_SEQUENCE_ERROR = 0
+    INVALID_REQUEST = 1
+    REMOTE_ACCESS_ERROR = 2
+    REMOTE_OPERATIONAL_ERROR = 3
+    INVALID_RD_REQUEST = 4
+
+
+NO_CREDIT_INFORMATION = 31
+
+_NAK_REASONS = (
+    "PSN sequence error",
+    "invalid request",
+    "remote access error",
+    "remote operational error",
+    "invalid RD request",
+)
+
+
+def _decode_table_entry(code: int) -> int:
+    """Return an entry of the series that credit and RNR timer codes share: 0, 1, 2, 3, 4, 6, 8, 12, 16, 24, ..."""
+    return code if code < 2 else (2 + code % 2) << (code // 2 - 1)
+
+
+def credit_count(code: int) -> int | None:
+    """Return the number of receive buffers that an ACK's credit code announces, or None for no information."""
+    return None if code == NO_CREDIT_INFORMATION else _decode_table_entry(code)
+
+
+def rnr_wait_ns(code: int) -> int:
+    """Return how long an RNR NAK's timer code asks the requester to wait, in nanoseconds. Code 0 is the longest."""
+    return 10_000 * _decode_table_entry(code or 32)
+
+
+def format_syndrome(kind: int, code: int) -> str:
+    if kind == AckKind.ACK:
+        count = credit_count(code)
+        return "ACK, no credit information" if count is None else f"ACK, {count} credit{'s' * (count != 1)}"
+    if kind == AckKind.RNR_NAK:
+        return f"RNR NAK, wait {rnr_wait_ns(code) / 1e6:g} ms"
+    if kind == AckKind.NAK:
+        return f"NAK, {_NAK_REASONS[code] if code < len(_NAK_REASONS) else f'reserved code {code}'}"
+    return "reserved"
+
+
 _KIND = this.syndrome >> 5 & 3
 _CODE = this.syndrome & 31
 
 
 @cache
-def _syndrome_meaning(syndrome: int) -> str:
+def _explain_syndrome(syndrome: int) -> str:
     aeth = AETH(syndrome)
-    return describe(aeth.kind, aeth.code)
+    return format_syndrome(aeth.kind, aeth.code)
 
 
 @header("aeth", "ACK Extended Transport Header", size=4, safe=True, wireshark="infiniband.aeth")
@@ -123,7 +167,7 @@ class AETH(Header):
         "ACK, RNR NAK or NAK, and its code",
         default=NO_CREDIT_INFORMATION,
         hex=True,
-        meaning=_syndrome_meaning,
+        meaning=_explain_syndrome,
         wireshark="infiniband.aeth.syndrome:d",
     )
     msn: int = field(Int24ub, "Message sequence number", default=0, wireshark="infiniband.aeth.msn")
@@ -139,7 +183,7 @@ class AETH(Header):
     )
 
     def summary(self) -> str:
-        return f"msn={self.msn} ({_syndrome_meaning(self.syndrome)})"
+        return f"msn={self.msn} ({_explain_syndrome(self.syndrome)})"
 
 
 @header("atomicacketh", "Atomic ACK Extended Transport Header", size=8, safe=True, wireshark="infiniband.atomicacketh")
@@ -176,11 +220,11 @@ class IETH(Header):
         return f"invalidate={self.r_key:#x}"
 
 
-def _selectivity_meaning(selectivity: int) -> str:
+def _explain_selectivity(selectivity: int) -> str:
     return {0: "the RETH's range", 1: "the whole region"}.get(selectivity, "reserved")
 
 
-def _placement_meaning(placement: int) -> str:
+def _explain_placement(placement: int) -> str:
     return " and ".join(name for mask, name in ((1, "global visibility"), (2, "persistence")) if placement & mask)
 
 
@@ -189,10 +233,10 @@ class FETH(Header):
     # The widths are Linux's. Wireshark has 27, 2 and 3 bits.
     reserved: int = field(BitsInteger(26), "Reserved", default=0, wireshark="infiniband.feth.reserved27")
     selectivity: int = field(
-        BitsInteger(2), "What to flush", default=0, meaning=_selectivity_meaning, wireshark="infiniband.feth.sel"
+        BitsInteger(2), "What to flush", default=0, meaning=_explain_selectivity, wireshark="infiniband.feth.sel"
     )
     placement: int = field(
-        Nibble, "How far to flush it", default=1, meaning=_placement_meaning, wireshark="infiniband.feth.plt"
+        Nibble, "How far to flush it", default=1, meaning=_explain_placement, wireshark="infiniband.feth.plt"
     )
 
     def summary(self) -> str:

@@ -42,59 +42,60 @@ class FlowControl(Header):
         return f"vl={self.vl} fctbs={self.fctbs} fccl={self.fccl}{op}"
 
 
-def _opcode(default: int) -> Any:
+def _opcode_field(default: int) -> Any:
     return field(Int16ub, "MAC control opcode", default=default, hex=True, wireshark="macc.opcode")
 
 
-def _pause_or_resume(quanta: int) -> str:
+def _format_quanta(quanta: int) -> str:
     return f"pause {quanta} quanta" if quanta else "resume"
 
 
 @header("pause", "802.3x PAUSE", size=4, safe=True, closed=True, _min_frame=SHORTEST_FRAME, wireshark="macc")
 class Pause(Header):
-    opcode: int = _opcode(PAUSE_OPCODE)
+    opcode: int = _opcode_field(PAUSE_OPCODE)
     quanta: int = field(Int16ub, "In 512 bit times; 0 resumes", default=0, wireshark="macc.pause_time")
 
     def summary(self) -> str:
-        return _pause_or_resume(self.quanta)
+        return _format_quanta(self.quanta)
 
 
-def enabled(mask: int) -> list[int]:
+def list_priorities(mask: int) -> list[int]:
+    """Return the priorities whose bits are set in a PFC enable mask."""
     return [priority for priority in PRIORITIES if mask >> priority & 1]
 
 
-def priorities_meaning(mask: int) -> str:
-    return ", ".join(f"priority {priority}" for priority in enabled(mask))
+def explain_priorities(mask: int) -> str:
+    return ", ".join(f"priority {priority}" for priority in list_priorities(mask))
 
 
-def _quanta_of(priority: int) -> Any:
+def _quanta_view(priority: int) -> Any:
     doc = f"The quanta of priority {priority}"
     return view(this.quanta[priority], 16, doc, wireshark=f"macc.cbfc.pause_time.c{priority}")  # type: ignore[index]
 
 
 @header("pfc", "Priority Flow Control", size=20, safe=True, closed=True, _min_frame=SHORTEST_FRAME, wireshark="macc")
 class PFC(Header):
-    opcode: int = _opcode(PFC_OPCODE)
+    opcode: int = _opcode_field(PFC_OPCODE)
     reserved: int = field(Int8ub, "Reserved", default=0)
     enable: int = field(
         Int8ub,
         "A bit for each priority whose quanta count",
         default=0,
         hex=True,
-        meaning=priorities_meaning,
+        meaning=explain_priorities,
         wireshark="macc.cbfc.enbv:#06x",
     )
     quanta: tuple[int, ...] = field(
         Array(len(PRIORITIES), Int16ub), "By priority, in 512 bit times; 0 resumes", default=(0,) * len(PRIORITIES)
     )
 
-    quanta0, quanta1, quanta2, quanta3, quanta4, quanta5, quanta6, quanta7 = map(_quanta_of, PRIORITIES)
+    quanta0, quanta1, quanta2, quanta3, quanta4, quanta5, quanta6, quanta7 = map(_quanta_view, PRIORITIES)
 
     @property
     def pauses(self) -> dict[int, int]:
-        """The quanta of each priority that this frame speaks of."""
-        return {priority: self.quanta[priority] for priority in enabled(self.enable)}
+        """The pause time in quanta of each priority that this frame enables."""
+        return {priority: self.quanta[priority] for priority in list_priorities(self.enable)}
 
     def summary(self) -> str:
-        each = (f"priority {priority} {_pause_or_resume(quanta)}" for priority, quanta in self.pauses.items())
+        each = (f"priority {priority} {_format_quanta(quanta)}" for priority, quanta in self.pauses.items())
         return ", ".join(each) or "no priority enabled"

@@ -1,11 +1,11 @@
-"""The host's own traffic, which shares a capture with RDMA: enough of it for a true summary line."""
+"""ARP, TCP, ICMP and neighbour discovery: enough of the host's own traffic for a correct summary line."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from construct import BitsInteger, Bytes, Int8ub, Int16ub, Int32ub, Nibble, this
 
-from ibwire.codec.privacy import HardwareAddress
+from ibwire.codec.fields import HardwareAddress
 from ibwire.declare import IPV4, IPV6, Checksum, Header, field, header
 from ibwire.headers.ethernet import EtherType
 from ibwire.headers.ip import IPProtocol
@@ -15,25 +15,27 @@ ETHERNET_HARDWARE, INFINIBAND_HARDWARE = 1, 32
 LINK_ADDRESS_SIZE = 20
 
 
-def _checksum(protocol: IPProtocol | None, wireshark: str) -> Any:
+def _checksum_field(protocol: IPProtocol | None, wireshark: str) -> Any:
     role = Checksum(covers_payload=True, protocol=protocol)
     return field(Int16ub, "Checksum", default=None, role=role, hex=True, wireshark=wireshark)
 
 
-def _link_address(address: bytes) -> str:
+def _format_link_address(address: bytes) -> str:
     if len(address) != LINK_ADDRESS_SIZE:
         return address.hex(":")
     parsed = LinkAddress.parse(address)
     return f"QP {parsed.qpn:#x} of {parsed.gid}"
 
 
-def _hardware(doc: str) -> Any:
-    return field(Bytes(this.hardware_size), doc, default=bytes(6), identifies=HardwareAddress(), meaning=_link_address)
+def _hardware_field(doc: str) -> Any:
+    return field(
+        Bytes(this.hardware_size), doc, default=bytes(6), identifies=HardwareAddress(), meaning=_format_link_address
+    )
 
 
 @header("arp", "Address Resolution Protocol", size=8, safe=True, closed=True)
 class ARP(Header):
-    """For IPv4, over link addresses of any size."""
+    """ARP for IPv4, over link addresses of any size."""
 
     hardware_type: int = field(Int16ub, "1 Ethernet, 32 InfiniBand", default=ETHERNET_HARDWARE, wireshark="arp.hw.type")
     protocol_type: int = field(
@@ -42,20 +44,20 @@ class ARP(Header):
     hardware_size: int | None = field(Int8ub, "Size of a link address", default=None, wireshark="arp.hw.size")
     protocol_size: int = field(Int8ub, "Size of an IP address", default=4, wireshark="arp.proto.size")
     operation: int = field(Int16ub, "1 request, 2 reply", default=1, wireshark="arp.opcode")
-    sender_hardware: bytes = _hardware("The sender's link address")
+    sender_hardware: bytes = _hardware_field("The sender's link address")
     sender_ip: str = field(IPV4, "The sender's IP address", default="192.0.2.1", wireshark="arp.src.proto_ipv4")
-    target_hardware: bytes = _hardware("The target's link address")
+    target_hardware: bytes = _hardware_field("The target's link address")
     target_ip: str = field(IPV4, "The target's IP address", default="192.0.2.2", wireshark="arp.dst.proto_ipv4")
 
     def summary(self) -> str:
         if self.operation == 1:
             return f"{self.sender_ip} asks for {self.target_ip}"
         if self.operation == 2:
-            return f"{self.sender_ip} is at {_link_address(self.sender_hardware)}"
+            return f"{self.sender_ip} is at {_format_link_address(self.sender_hardware)}"
         return f"operation={self.operation}"
 
 
-def _tcp_flags(flags: int) -> str:
+def _format_tcp_flags(flags: int) -> str:
     names = ("FIN", "SYN", "RST", "PSH", "ACK", "URG", "ECE", "CWR")
     return ",".join(name for bit, name in enumerate(names) if flags >> bit & 1)
 
@@ -67,16 +69,18 @@ class TCP(Header):
     sequence: int = field(Int32ub, "Sequence number", default=0, per_run=True, wireshark="tcp.seq_raw")
     acknowledgement: int = field(Int32ub, "Acknowledgement number", default=0, per_run=True, wireshark="tcp.ack_raw")
     data_offset: int | None = field(Nibble, "Header length in 4-byte words", default=None)
-    flags: int = field(BitsInteger(12), "Flags", default=0, hex=True, meaning=_tcp_flags, wireshark="tcp.flags:#06x")
+    flags: int = field(
+        BitsInteger(12), "Flags", default=0, hex=True, meaning=_format_tcp_flags, wireshark="tcp.flags:#06x"
+    )
     window: int = field(Int16ub, "Window, unscaled", default=0xFFFF, wireshark="tcp.window_size_value")
-    checksum: int | None = _checksum(IPProtocol.TCP, "tcp.checksum")
+    checksum: int | None = _checksum_field(IPProtocol.TCP, "tcp.checksum")
     urgent_pointer: int = field(Int16ub, "Urgent pointer", default=0, wireshark="tcp.urgent_pointer")
     options: bytes = field(
         Bytes(this.data_offset * 4 - 20), "Options", default=b"", per_run=True, wireshark="tcp.options"
     )
 
     def summary(self) -> str:
-        return f"{self.src_port} → {self.dst_port} {_tcp_flags(self.flags)}".rstrip()
+        return f"{self.src_port} → {self.dst_port} {_format_tcp_flags(self.flags)}".rstrip()
 
 
 _ICMP_TYPES = {0: "echo reply", 3: "destination unreachable", 5: "redirect", 8: "echo request", 11: "time exceeded"}
@@ -98,9 +102,9 @@ _ICMPV6_TYPES = {
 
 @header("icmp", "Internet Control Message Protocol", size=4, safe=True)
 class ICMP(Header):
-    type: int = field(Int8ub, "Type", default=8, meaning=lambda kind: _ICMP_TYPES.get(kind, ""))
+    type: int = field(Int8ub, "Type", default=8, meaning=lambda code: _ICMP_TYPES.get(code, ""))
     code: int = field(Int8ub, "Code", default=0)
-    checksum: int | None = _checksum(None, "icmp.checksum")
+    checksum: int | None = _checksum_field(None, "icmp.checksum")
 
     def summary(self) -> str:
         return _ICMP_TYPES.get(self.type, f"type={self.type}") + (f" code={self.code}" if self.code else "")
@@ -108,14 +112,15 @@ class ICMP(Header):
 
 @header("icmpv6", "Internet Control Message Protocol for IPv6", size=4, safe=True)
 class ICMPv6(Header):
-    type: int = field(Int8ub, "Type", default=128, meaning=lambda kind: _ICMPV6_TYPES.get(kind, ""))
+    type: int = field(Int8ub, "Type", default=128, meaning=lambda code: _ICMPV6_TYPES.get(code, ""))
     code: int = field(Int8ub, "Code", default=0)
-    checksum: int | None = _checksum(IPProtocol.ICMPV6, "icmpv6.checksum")
+    checksum: int | None = _checksum_field(IPProtocol.ICMPV6, "icmpv6.checksum")
 
     def summary(self) -> str:
         return _ICMPV6_TYPES.get(self.type, f"type={self.type}") + (f" code={self.code}" if self.code else "")
 
     def _summary_with(self, following: Sequence[Header]) -> str:
+        # Overridden so that the line is about ICMPv6, not about the last header after it.
         return super()._summary_with(following)
 
 
@@ -154,4 +159,4 @@ class LinkAddressOption(Header):
     )
 
     def summary(self) -> str:
-        return f"{'by' if self.type == 1 else 'at'} {_link_address(self.address[-LINK_ADDRESS_SIZE:])}"
+        return f"{'by' if self.type == 1 else 'at'} {_format_link_address(self.address[-LINK_ADDRESS_SIZE:])}"

@@ -40,11 +40,11 @@ class ECN(IntEnum):
     CE = 3
 
 
-def ecn_meaning(ecn: int) -> str:
+def explain_ecn(ecn: int) -> str:
     return ("not ECN-capable", "ECN-capable, ECT(1)", "ECN-capable, ECT(0)", "congestion experienced")[ecn]
 
 
-def dscp_meaning(dscp: int) -> str:
+def explain_dscp(dscp: int) -> str:
     precedence, drop = divmod(dscp, 8)
     if drop == 0:
         return f"CS{precedence}" if dscp else "default"
@@ -53,22 +53,22 @@ def dscp_meaning(dscp: int) -> str:
     return "EF" if dscp == 46 else ""
 
 
-def _dscp(wireshark: str) -> Any:
+def _dscp_field(wireshark: str) -> Any:
     doc = "Differentiated services code point"
-    return field(BitsInteger(6), doc, default=0, variant=True, meaning=dscp_meaning, wireshark=wireshark)
+    return field(BitsInteger(6), doc, default=0, variant=True, meaning=explain_dscp, wireshark=wireshark)
 
 
-def _ecn(wireshark: str) -> Any:
+def _ecn_field(wireshark: str) -> Any:
     doc = "Explicit congestion notification"
-    return field(BitsInteger(2), doc, default=0, variant=True, enum=ECN, meaning=ecn_meaning, wireshark=wireshark)
+    return field(BitsInteger(2), doc, default=0, variant=True, enum=ECN, meaning=explain_ecn, wireshark=wireshark)
 
 
-def _protocol(wireshark: str) -> Any:
+def _protocol_field(wireshark: str) -> Any:
     role = NextHeader(otherwise=IPProtocol.EXPERIMENTAL)
     return field(Int8ub, "What follows", default=None, role=role, enum=IPProtocol, wireshark=wireshark)
 
 
-def _carries(protocol: int | None) -> str:
+def _format_protocol(protocol: int | None) -> str:
     return (
         f"{protocol.name} (IP protocol {protocol})" if isinstance(protocol, IPProtocol) else f"IP protocol {protocol}"
     )
@@ -78,8 +78,8 @@ def _carries(protocol: int | None) -> str:
 class IPv4(Header):
     version: int = field(Nibble, "Version", default=4, wireshark="ip.version")
     ihl: int | None = field(Nibble, "Header length in 4-byte words", default=None)
-    dscp: int = _dscp("ip.dsfield.dscp")
-    ecn: int = _ecn("ip.dsfield.ecn")
+    dscp: int = _dscp_field("ip.dsfield.dscp")
+    ecn: int = _ecn_field("ip.dsfield.ecn")
     total_length: int | None = field(
         Int16ub, "Bytes from this header on", default=None, role=Length(counts_header=True), wireshark="ip.len"
     )
@@ -89,7 +89,7 @@ class IPv4(Header):
     more_fragments: int = field(Bit, "More fragments follow", default=0, wireshark="ip.flags.mf")
     fragment_offset: int = field(BitsInteger(13), "In 8-byte units", default=0, wireshark="ip.frag_offset")
     ttl: int = field(Int8ub, "Time to live", default=64, variant=True, wireshark="ip.ttl")
-    protocol: int | None = _protocol("ip.proto")
+    protocol: int | None = _protocol_field("ip.proto")
     checksum: int | None = field(
         Int16ub,
         "Header checksum",
@@ -108,25 +108,25 @@ class IPv4(Header):
 
     def summary(self) -> str:
         if self.fragment_offset or self.more_fragments:
-            return f"fragment of {_carries(self.protocol)} id={self.id:#06x} offset={8 * self.fragment_offset}"
-        return _carries(self.protocol)
+            return f"fragment of {_format_protocol(self.protocol)} id={self.id:#06x} offset={8 * self.fragment_offset}"
+        return _format_protocol(self.protocol)
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return "ECN CE" if self.ecn == ECN.CE else ""
 
 
 @header("ipv6", "Internet Protocol version 6", size=40, safe=True, ends=("src", "dst"))
 class IPv6(Header):
     version: int = field(Nibble, "Version", default=6, wireshark="ipv6.version ip.version")
-    dscp: int = _dscp("ipv6.tclass.dscp")
-    ecn: int = _ecn("ipv6.tclass.ecn")
+    dscp: int = _dscp_field("ipv6.tclass.dscp")
+    ecn: int = _ecn_field("ipv6.tclass.ecn")
     flow_label: int = field(
         BitsInteger(20), "Flow label", default=0, per_run=True, variant=True, hex=True, wireshark="ipv6.flow:#08x"
     )
     payload_length: int | None = field(
         Int16ub, "Bytes after this header", default=None, role=Length(counts_header=False), wireshark="ipv6.plen"
     )
-    next_header: int | None = _protocol("ipv6.nxt")
+    next_header: int | None = _protocol_field("ipv6.nxt")
     hop_limit: int = field(Int8ub, "Hop limit", default=64, variant=True, wireshark="ipv6.hlim")
     src: str = field(IPV6, "Source", default="2001:db8::1", wireshark="ipv6.src ipv6.addr")
     dst: str = field(IPV6, "Destination", default="2001:db8::2", wireshark="ipv6.dst ipv6.addr")
@@ -134,9 +134,9 @@ class IPv6(Header):
     traffic_class = view(this.dscp << 2 | this.ecn, 8, "DSCP and ECN together", hex=True, wireshark="ipv6.tclass:#010x")
 
     def summary(self) -> str:
-        return _carries(self.next_header)
+        return _format_protocol(self.next_header)
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return "ECN CE" if self.ecn == ECN.CE else ""
 
 
@@ -144,12 +144,12 @@ class IPv6(Header):
 class IPv6Extension(Header):
     """Hop-by-hop options, destination options or a route; the header before it says which."""
 
-    next_header: int | None = _protocol("")
+    next_header: int | None = _protocol_field("")
     length: int | None = field(Int8ub, "Size in 8-byte units, after the first", default=None)
     data: bytes = field(Bytes(this.length * 8 + 6), "Options or route", default=bytes(6))
 
     def summary(self) -> str:
-        return _carries(self.next_header)
+        return _format_protocol(self.next_header)
 
 
 @header("udp", "User Datagram Protocol", size=8, safe=True)

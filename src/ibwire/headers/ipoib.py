@@ -5,10 +5,10 @@ from itertools import dropwhile
 
 from construct import Bytes, Int8ub, Int16ub, Int24ub
 
-from ibwire.codec.compiler import unpacker
-from ibwire.codec.spec import Clue
+from ibwire.codec.compiler import compile_unpacker
+from ibwire.codec.spec import Heuristic
 from ibwire.declare import IPV6, Header, field, header
-from ibwire.headers.ethernet import EtherType, carries, ethertype_field
+from ibwire.headers.ethernet import EtherType, ethertype_field, format_ethertype
 from ibwire.headers.host import ARP, INFINIBAND_HARDWARE
 from ibwire.headers.ip import IPv4, IPv6
 from ibwire.values import LinkAddress
@@ -20,17 +20,17 @@ class IPoIB(Header):
     reserved: int = field(Int16ub, "Reserved", default=0, hex=True, wireshark="ipoib.reserved")
 
     def summary(self) -> str:
-        return carries(self.ethertype)
+        return format_ethertype(self.ethertype)
 
     def _summary_with(self, following: Sequence[Header]) -> str:
-        # Addresses are in the line already, so it is about the last header, unless one before speaks for that.
-        inner = list(dropwhile(lambda each: not each._speaks_for_others(), following)) or following[-1:]
+        # The line has the addresses already, so describe the last header, or one that summarises those after it.
+        inner = list(dropwhile(lambda each: not each._summarizes_following(), following)) or following[-1:]
         return f"{type(inner[0]).__name__} {inner[0]._summary_with(inner[1:])}" if inner else self.summary()
 
 
 @header("ipoib_capture", "What Linux puts before IPoIB in a capture", size=40, safe=True)
 class IPoIBCapture(Header):
-    """Link type 242. The registry of link types says that there is no such header, but real files have it."""
+    """The pseudo-header of link type 242. The registry of link types denies that it exists, but real files have it."""
 
     unused: bytes = field(Bytes(20), "Whatever the buffer held before", default=bytes(20), per_run=True, quiet=True)
     flags: int = field(Int8ub, "Of the destination's link address: 0x80 offers RC, 0x40 UC", default=0, hex=True)
@@ -43,46 +43,55 @@ class IPoIBCapture(Header):
 
 
 _SIZE = IPoIB._spec.size
-CARRIED: dict[int, type[Header]] = {EtherType.IPV4: IPv4, EtherType.IPV6: IPv6, EtherType.ARP: ARP}
-_OPENINGS = {ethertype: ethertype.to_bytes(2).ljust(_SIZE, b"\0") for ethertype in CARRIED}
+HEADERS_BY_ETHERTYPE: dict[int, type[Header]] = {EtherType.IPV4: IPv4, EtherType.IPV6: IPv6, EtherType.ARP: ARP}
+_HEADER_BYTES = {ethertype: ethertype.to_bytes(2).ljust(_SIZE, b"\0") for ethertype in HEADERS_BY_ETHERTYPE}
 # How many of each header's first bytes tell its version and its length.
-_TELLING: dict[type[Header], int] = {IPv4: 4, IPv6: 6, ARP: 6}
+_PREFIX_SIZES: dict[type[Header], int] = {IPv4: 4, IPv6: 6, ARP: 6}
 
 
-def _announced_size(ethertype: int, data: bytes, start: int) -> int | None:
-    """The size, with the IPoIB header, of such a packet if one seems to start here."""
-    cls, inside = CARRIED[ethertype], start + _SIZE
-    telling = data[inside : inside + _TELLING[cls]]
-    if data[start:inside] != _OPENINGS[ethertype] or len(telling) < _TELLING[cls]:
+def _read_declared_size(ethertype: int, data: bytes, start: int) -> int | None:
+    """Return the declared size in bytes, IPoIB header included, if a packet of this EtherType starts here."""
+    cls, inside = HEADERS_BY_ETHERTYPE[ethertype], start + _SIZE
+    prefix = data[inside : inside + _PREFIX_SIZES[cls]]
+    if data[start:inside] != _HEADER_BYTES[ethertype] or len(prefix) < _PREFIX_SIZES[cls]:
         return None
-    match unpacker(cls._spec)(telling.ljust(cls._spec.size, b"\0"), 0):
+    match compile_unpacker(cls._spec)(prefix.ljust(cls._spec.size, b"\0"), 0):
         case IPv4(version=4, header_length=own, total_length=int(length)) if cls._spec.size <= own <= length:
             return _SIZE + length
         case IPv6(version=6, payload_length=int(length)):
             return _SIZE + cls._spec.size + length
         case ARP(protocol_type=EtherType.IPV4, protocol_size=4, hardware_size=int(size)) as arp:
-            is_ours = arp.hardware_type == INFINIBAND_HARDWARE
-            return _SIZE + cls._spec.size + 2 * (size + arp.protocol_size) if is_ours else None
+            is_infiniband = arp.hardware_type == INFINIBAND_HARDWARE
+            return _SIZE + cls._spec.size + 2 * (size + arp.protocol_size) if is_infiniband else None
     return None
 
 
-def clues(ethertype: int, *, is_whole: bool) -> list[Clue]:
-    """That a SEND carries this: the EtherType, two zeros, and a header whose length is that of the message."""
+def make_heuristics(ethertype: int, *, is_whole: bool) -> list[Heuristic]:
+    """Return the tests for IPoIB in a SEND: the EtherType, two zeros, and a length that matches the message."""
 
-    def opens(offset: int) -> Clue:
-        return Clue(lambda data, start, _: data[start + offset] == _OPENINGS[ethertype][offset], ahead=[offset])
+    def match_byte(offset: int) -> Heuristic:
+        return Heuristic(
+            lambda data, start, _: data[start + offset] == _HEADER_BYTES[ethertype][offset], ahead=[offset]
+        )
 
-    def fits(data: bytes, start: int, end: int) -> bool:
-        size = _announced_size(ethertype, data, start)
+    def has_valid_length(data: bytes, start: int, end: int) -> bool:
+        size = _read_declared_size(ethertype, data, start)
         return size is not None and (size == end - start if is_whole else size > end - start)
 
     # A byte at a time, since the walk remembers each value that it meets, and most payloads are random.
-    return [*map(opens, range(_SIZE)), Clue(fits, ahead=range(_SIZE + _TELLING[CARRIED[ethertype]]), measures=True)]
+    return [
+        *map(match_byte, range(_SIZE)),
+        Heuristic(
+            has_valid_length,
+            ahead=range(_SIZE + _PREFIX_SIZES[HEADERS_BY_ETHERTYPE[ethertype]]),
+            reads_payload_end=True,
+        ),
+    ]
 
 
 def has_capture_header(data: bytes, start: int, _end: int) -> bool:
-    """Whether a frame of link type 242 starts with the 40 bytes that real ones have, or at its IPoIB header."""
+    """Return whether a frame of link type 242 starts with the 40-byte pseudo-header, not with its IPoIB header."""
     after = start + IPoIBCapture._spec.size
-    if any(_announced_size(ethertype, data, after) for ethertype in CARRIED):
+    if any(_read_declared_size(ethertype, data, after) for ethertype in HEADERS_BY_ETHERTYPE):
         return True
-    return len(data) >= after and data[start : start + _SIZE] not in _OPENINGS.values()
+    return len(data) >= after and data[start : start + _SIZE] not in _HEADER_BYTES.values()

@@ -3,21 +3,21 @@
 from construct import Bytes
 
 from ibwire.declare import MAC, Header, header, like
-from ibwire.headers.rows import row, rows_under, unused
+from ibwire.headers.shorthand import make_row, reserved_bits, row
 
 _STATES = ("active", "fast", "aggregates", "in sync", "collecting", "distributing", "defaulted", "expired")
-_lacp = rows_under("lacp.", "d")
+_lacp = make_row("lacp.", "d")
 
 
-def _state_meaning(state: int) -> str:
+def _explain_state(state: int) -> str:
     return ", ".join(name for bit, name in enumerate(_STATES) if state >> bit & 1)
 
 
 @header("lacp", "Link Aggregation Control Protocol", size=110, safe=True, closed=True)
 class LACP(Header):
-    """The actor is the sender, and the partner is what it knows of the other end."""
+    """An LACPDU. The actor is the sender, and the partner is what the sender knows of the other end."""
 
-    subtype: int = rows_under("slow.")(8, "1 among the slow protocols", "subtype", default=1)
+    subtype: int = make_row("slow.")(8, "1 among the slow protocols", "subtype", default=1)
     version: int = _lacp(8, "Version", "version:#04x", default=1)
 
     actor_tlv: int = row(16, "The type and length of what follows", default=0x0114, hex=True)
@@ -26,8 +26,8 @@ class LACP(Header):
     actor_key: int = _lacp(16, "Ports with one key may aggregate", "actor.key")
     actor_port_priority: int = _lacp(16, "The lowest ports are chosen first", "actor.port_priority", default=0x8000)
     actor_port: int = _lacp(16, "The port", "actor.port")
-    actor_state: int = _lacp(8, "Flags", "actor.state:#04x", hex=True, meaning=_state_meaning)
-    reserved: int = unused(24)
+    actor_state: int = _lacp(8, "Flags", "actor.state:#04x", hex=True, meaning=_explain_state)
+    reserved: int = reserved_bits(24)
 
     partner_tlv: int = like(actor_tlv, default=0x0214)
     partner_system_priority: int = like(actor_system_priority, wireshark="lacp.partner.sys_priority")
@@ -44,5 +44,5 @@ class LACP(Header):
 
     def summary(self) -> str:
         actor = f"{self.actor_system} port {self.actor_port} key {self.actor_key}"
-        state = _state_meaning(self.actor_state) or "passive"
+        state = _explain_state(self.actor_state) or "passive"
         return f"{actor} ({state}), partner {self.partner_system} port {self.partner_port}"

@@ -4,15 +4,31 @@ from collections.abc import Container, Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from ibwire.codec.compiler import compile_unpacker
+from ibwire.codec.spec import Evidence
 from ibwire.declare import Header
-from ibwire.headers.extensions import AETH, CNP, DETH, FETH, IETH, RDETH, RETH, XRCETH, AtomicAckETH, AtomicETH, ImmDt
+from ibwire.headers.extensions import (
+    AETH,
+    CNP,
+    DCETH,
+    DETH,
+    FETH,
+    IETH,
+    RDETH,
+    RETH,
+    SINGLE_PACKET_WRITES,
+    XRCETH,
+    AtomicAckETH,
+    AtomicETH,
+    ImmDt,
+)
 from ibwire.headers.opcodes import Opcode, Service
 
 MTUS = (256, 512, 1024, 2048, 4096)
 
 
 class Payload(Enum):
-    """The sizes that a payload may have, pad not counted, and those sizes in words."""
+    """The payload sizes that an operation allows, in bytes without pad, with their description."""
 
     NONE = (0,), "no payload"
     EIGHT = (8,), "exactly 8 bytes"
@@ -25,6 +41,8 @@ class Payload(Enum):
 
 
 class Operation(NamedTuple):
+    """What an opcode calls for: its name, its extension headers and its payload size."""
+
     label: str
     headers: Sequence[type[Header]]
     payload: Payload
@@ -76,7 +94,7 @@ OPERATIONS: dict[int, Operation] = {
 }
 
 # Real packets or two implementations confirm the layout of these. A fault in any other is only a warning.
-PROVEN = frozenset(
+VERIFIED_OPCODES = frozenset(
     opcode
     for opcode in Opcode
     if opcode.name.startswith(("RC_", "UC_", "UD_", "CNP")) and opcode not in (Opcode.RC_FLUSH, Opcode.RC_ATOMIC_WRITE)
@@ -86,27 +104,64 @@ _STANDARD = frozenset(Opcode)
 _FIRST_VENDOR_OPCODE = 0xC0
 
 
-def service_of(opcode: int) -> int:
+def get_service(opcode: int) -> int:
     return opcode >> 5
 
 
-def chain(opcode: int) -> list[type[Header]]:
-    """The extension headers of a defined opcode."""
+def list_extension_headers(opcode: int) -> list[type[Header]]:
+    """Return the extension headers of a defined opcode, in wire order."""
     operation = OPERATIONS[opcode]
     if opcode not in _STANDARD:
         return list(operation.headers)
-    prefix = _PREFIXES.get(Service(service_of(opcode)), ([], []))[operation.response]
+    prefix = _PREFIXES.get(Service(get_service(opcode)), ([], []))[operation.response]
     return [*prefix, *operation.headers]
 
 
-def label(opcode: int) -> str:
-    """Any opcode in words. No bit says whether one of RD's is RD or DC, so this does not either."""
+def format_opcode(opcode: int) -> str:
+    """Return any opcode's name in words. RD's read as "RD or DC", since no bit tells them apart."""
     if opcode in OPERATIONS and opcode not in _STANDARD:
         return OPERATIONS[opcode].label
     if opcode >= _FIRST_VENDOR_OPCODE:
         return f"vendor opcode {opcode:#04x}"
-    service = Service(service_of(opcode))
+    service = Service(get_service(opcode))
     name = "RD or DC" if service is Service.RD else service.name
     if opcode not in OPERATIONS:
         return f"{name} opcode {opcode:#04x}"
     return OPERATIONS[opcode].label if service is Service.CNP else f"{name} {OPERATIONS[opcode].label}"
+
+
+def list_dc_headers(opcode: int) -> list[type[Header]]:
+    """Return the extension headers of an RD opcode when Mellanox's DC transport uses it.
+
+    No header bit tells DC from RD, and every capture that we know of is DC. So a packet is read as DC when it makes
+    no sense as RD: the RDETH's reserved byte is set, or its lengths add up only as DC.
+    """
+    return [DCETH, *OPERATIONS[opcode].headers]
+
+
+def make_dc_length_test(opcode: int) -> Evidence:
+    """Return a test for a packet whose length is valid as DC but not as RD."""
+
+    def is_dc(data: bytes, start: int, end: int) -> bool:
+        if _has_valid_length(opcode, list_extension_headers(opcode), data, start, end):
+            return False
+        extras = opcode in _DC_OPCODES_WITH_EXTRA_BYTES
+        return _has_valid_length(opcode, list_dc_headers(opcode), data, start, end, extras=extras)
+
+    return is_dc
+
+
+# In DC, these were seen with bytes after their headers.
+_DC_OPCODES_WITH_EXTRA_BYTES = (Opcode.RD_ACKNOWLEDGE, Opcode.RD_RESYNC)
+
+
+def _has_valid_length(
+    opcode: int, headers: Sequence[type[Header]], data: bytes, start: int, end: int, *, extras: bool = False
+) -> bool:
+    payload = end - start - sum(cls._spec.size for cls in headers)
+    if payload not in (Payload.ANY if extras else OPERATIONS[opcode].payload).sizes:
+        return False
+    if opcode not in SINGLE_PACKET_WRITES:
+        return True
+    start += sum(cls._spec.size for cls in headers[: headers.index(RETH)])
+    return start + RETH._spec.size > len(data) or bool(compile_unpacker(RETH._spec)(data, start).dma_length == payload)

@@ -1,4 +1,4 @@
-"""InfiniBand's link and network headers."""
+"""InfiniBand's link and network headers: LRH, RWH and GRH."""
 
 from enum import IntEnum
 
@@ -6,8 +6,8 @@ from construct import BitsInteger, Int8ub, Int16ub, Nibble, this
 
 from ibwire.declare import IPV6, Header, Length, NextHeader, field, header, view
 from ibwire.headers.crcs import VCRC
-from ibwire.headers.ethernet import carries, ethertype_field
-from ibwire.headers.ip import ECN, dscp_meaning, ecn_meaning
+from ibwire.headers.ethernet import ethertype_field, format_ethertype
+from ibwire.headers.ip import ECN, explain_dscp, explain_ecn
 
 MANAGEMENT_VL = 15
 NEXT_IS_BTH = 0x1B
@@ -20,13 +20,13 @@ class LinkNextHeader(IntEnum):
     GLOBAL = 3
 
 
-def _lid_meaning(lid: int) -> str:
+def _explain_lid(lid: int) -> str:
     return {0: "reserved", 0xFFFF: "permissive"}.get(lid, "multicast" if lid >= 0xC000 else "")
 
 
-def _traffic_class_meaning(traffic_class: int) -> str:
+def _explain_traffic_class(traffic_class: int) -> str:
     dscp, ecn = divmod(traffic_class, 4)
-    return f"DSCP {dscp} {dscp_meaning(dscp)}".rstrip() + f", {ecn_meaning(ecn)}"
+    return f"DSCP {dscp} {explain_dscp(dscp)}".rstrip() + f", {explain_ecn(ecn)}"
 
 
 @header(
@@ -59,7 +59,7 @@ class LRH(Header):
         wireshark="infiniband.lrh.lnh:#04x",
     )
     dlid: int = field(
-        Int16ub, "Destination LID", default=2, per_run=True, meaning=_lid_meaning, wireshark="infiniband.lrh.dlid"
+        Int16ub, "Destination LID", default=2, per_run=True, meaning=_explain_lid, wireshark="infiniband.lrh.dlid"
     )
     reserved2: int = field(BitsInteger(5), "Reserved", default=0, wireshark="infiniband.lrh.reserved5")
     packet_length: int | None = field(
@@ -71,10 +71,10 @@ class LRH(Header):
         wireshark="infiniband.lrh.pktlen",
     )
     slid: int = field(
-        Int16ub, "Source LID", default=1, per_run=True, meaning=_lid_meaning, wireshark="infiniband.lrh.slid"
+        Int16ub, "Source LID", default=1, per_run=True, meaning=_explain_lid, wireshark="infiniband.lrh.slid"
     )
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return f"VL {self.vl}" if self.vl else ""
 
 
@@ -84,9 +84,9 @@ class RWH(Header):
     ethertype: int | None = ethertype_field("infiniband.rwh.etype")
 
     def summary(self) -> str:
-        return f"raw packet, {carries(self.ethertype)}"
+        return f"raw packet, {format_ethertype(self.ethertype)}"
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return "raw packet"
 
 
@@ -98,7 +98,7 @@ class GRH(Header):
         "Traffic class",
         default=0,
         variant=True,
-        meaning=_traffic_class_meaning,
+        meaning=_explain_traffic_class,
         wireshark="infiniband.grh.tclass",
     )
     flow_label: int = field(

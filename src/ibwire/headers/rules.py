@@ -1,17 +1,18 @@
-"""What a well-formed packet looks like. Each rule judges one packet alone; CRCs have verdicts of their own."""
+"""The rules that a well-formed packet obeys. Each checks one packet alone. CRCs are checked elsewhere."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from ibwire.codec.checksums import ChecksumSeal
+from ibwire.codec.checksums import ChecksumPlan
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.packet import Header
-from ibwire.codec.places import bytes_at, offsets_of
 from ibwire.codec.registry import on_change
+from ibwire.codec.spec import list_byte_offsets, make_key_getter
 from ibwire.codec.stack import Stack
 from ibwire.codec.walk import MAX_HEADERS
-from ibwire.findings import Severity
+from ibwire.findings import Detection, Severity
 from ibwire.headers import (
     AETH,
     ARP,
@@ -41,310 +42,323 @@ from ibwire.headers import (
     Service,
 )
 from ibwire.headers.crcs import VCRC
-from ibwire.headers.extensions import WHOLE_WRITES
+from ibwire.headers.extensions import SINGLE_PACKET_WRITES
 from ibwire.headers.flow_control import MAC_CONTROL_ADDRESS
 from ibwire.headers.management.codes import SMP_CLASSES
 from ibwire.headers.management.common import MAD_SIZE, MAX_HOPS
-from ibwire.headers.operations import OPERATIONS, PROVEN, Payload, label
+from ibwire.headers.operations import OPERATIONS, VERIFIED_OPCODES, Payload, format_opcode
 from ibwire.headers.routing import MANAGEMENT_VL, NEXT_IS_BTH
-from ibwire.units import counted
 
 
-class Problem(NamedTuple):
+@dataclass(init=False, unsafe_hash=True)
+class Problem:
+    """Something that is wrong with one packet: a code and variant of the catalogue of findings, and its facts."""
+
     code: str
-    severity: Severity
-    message: str
-    kind: str = ""
+    # A report counts the problems of one topic as one finding.
+    topic: Hashable
+    _facts: tuple[tuple[str, Hashable], ...]
 
-    @property
-    def topic(self) -> tuple[str, Severity, str]:
-        """Problems with one topic are reported together."""
-        return self.code, self.severity, self.kind
+    def __init__(
+        self,
+        code: str,
+        variant: str = "",
+        *,
+        severity: Severity | None = None,
+        split_by: Hashable = None,
+        **facts: Hashable,
+    ) -> None:
+        """Problems that differ in `split_by` are reported apart, even if their code and variant are the same."""
+        self.code, self.topic, self._facts = code, (code, variant, severity, split_by), tuple(facts.items())
+        self.detection = Detection(code, facts, variant=variant, severity=severity)
+
+    # The catalogue is imported late, so that decoding a clean packet does not pay for it.
+
+    @cached_property
+    def severity(self) -> Severity:
+        from ibwire.findings.catalogue import get_severity
+
+        return get_severity(self.detection)
+
+    @cached_property
+    def message(self) -> str:
+        from ibwire.findings.catalogue import Formatter
+
+        return Formatter().format_message(self.detection)
 
 
-Judge = Callable[[DecodedPacket], Iterable[Problem]]
+RuleFunction = Callable[[DecodedPacket], Iterable[Problem]]
 
 
 class Rule(NamedTuple):
-    judge: Judge
-    on: tuple[type[Header], ...]
+    """A check of the packets that have all of `headers`, and the names of the fields that it reads."""
+
+    judge: RuleFunction
+    headers: tuple[type[Header], ...]
     reads: tuple[str, ...]
 
     def applies(self, stack: Stack) -> bool:
-        return all(cls._spec in stack.innermost for cls in self.on)
+        return all(cls._spec in stack.innermost for cls in self.headers)
 
 
 RULES: list[Rule] = []
 
 
-def _rule(*on: type[Header], reads: str = "") -> Callable[[Judge], Judge]:
-    """A rule for packets that have all of these headers. It must name every field that it reads."""
+def _rule(*headers: type[Header], reads: str = "") -> Callable[[RuleFunction], RuleFunction]:
+    """Register a rule for packets that have all of these headers.
 
-    def enter(judge: Judge) -> Judge:
-        RULES.append(Rule(judge, on, tuple(reads.split())))
-        return judge
+    `reads` must name every field that the rule reads, because its results are cached by the values of those fields.
+    """
 
-    return enter
+    def register(function: RuleFunction) -> RuleFunction:
+        RULES.append(Rule(function, headers, tuple(reads.split())))
+        return function
 
-
-_FABRIC = {cls._spec for cls in (LRH, GRH, BTH, FlowControl, Pause, PFC)}
-_BAD_FCS = 3
-_HOST = {cls._spec for cls in (ARP, TCP, ICMP, ICMPv6)}
+    return register
 
 
-def _concerns_us(packet: DecodedPacket) -> bool:
-    """It is RDMA or flow control, or it stops before anyone can tell."""
-    specs = packet._stack.innermost.keys() | ({packet._blocked.spec} if packet._blocked else set())
-    return bool(specs & _FABRIC) or (packet._blocked is not None and not specs & _HOST)
+_RDMA_HEADERS = {cls._spec for cls in (LRH, GRH, BTH, FlowControl, Pause, PFC)}
+_NON_RDMA_HEADERS = {cls._spec for cls in (ARP, TCP, ICMP, ICMPv6)}
+_LENGTH_FIELDS = "lrh.packet_length grh.payload_length ipv4.total_length ipv6.payload_length udp.length"
+_ERSPAN_BAD_FCS = 3  # a value of the BSO field
 
 
-def _severity(packet: DecodedPacket) -> Severity:
-    """Of a departure from what the opcode calls for."""
-    return "error" if packet.bth.opcode in PROVEN else "warning"
+def _may_be_rdma(packet: DecodedPacket) -> bool:
+    """Return whether a packet is RDMA or flow control, or is truncated before that can be told."""
+    specs = packet._stack.innermost.keys() | ({packet._truncated_header.spec} if packet._truncated_header else set())
+    return bool(specs & _RDMA_HEADERS) or (packet._truncated_header is not None and not specs & _NON_RDMA_HEADERS)
 
 
-def _declared_ends(packet: DecodedPacket) -> dict[str, int]:
-    """Where each of the lengths around the BTH says that the packet ends."""
-    return {bound.name: bound.end(bytes(packet)) for placed in packet._stack.carriers if (bound := placed.bound)}
+def _choose_layout_severity(packet: DecodedPacket) -> Severity:
+    """Return the severity of a layout that does not fit the opcode: an error only if real captures prove the layout."""
+    return "error" if packet.bth.opcode in VERIFIED_OPCODES else "warning"
 
 
-_LENGTHS = "lrh.packet_length grh.payload_length ipv4.total_length ipv6.payload_length udp.length"
+def _read_declared_ends(packet: DecodedPacket) -> dict[str, int]:
+    """Return the byte offset at which the packet ends, according to each length field that encloses the BTH."""
+    return {
+        bound.name: bound.end(bytes(packet)) for placed in packet._stack.transport_headers if (bound := placed.bound)
+    }
 
 
-@_rule(BTH, reads=_LENGTHS)
-def _lengths_agree(packet: DecodedPacket) -> Iterator[Problem]:
-    ends = _declared_ends(packet)
+@_rule(BTH, reads=_LENGTH_FIELDS)
+def _check_lengths_agree(packet: DecodedPacket) -> Iterator[Problem]:
+    ends = _read_declared_ends(packet)
     if len(set(ends.values())) > 1:
-        each = " but ".join(f"at byte {end} by {name} ({packet[name]})" for name, end in ends.items())
         outer, *_, inner = ends.values()
-        is_trimmed = packet.udp and outer <= packet.wire_length < inner
-        hint = (
-            " A switch that trims packets instead of dropping them may leave the UDP length so." if is_trimmed else ""
-        )
-        yield Problem("length.mismatch", "error", f"The packet ends {each}.{hint}", hint)
+        may_be_trimmed = bool(packet.udp) and outer <= packet.wire_length < inner
+        lengths = tuple((name, packet[name], end) for name, end in ends.items())
+        yield Problem("length.mismatch", split_by=may_be_trimmed, lengths=lengths, may_be_trimmed=may_be_trimmed)
 
 
-@_rule(reads=f"bth.opcode {_LENGTHS}")
-def _nothing_is_missing(packet: DecodedPacket) -> Iterator[Problem]:
+@_rule(reads=f"bth.opcode {_LENGTH_FIELDS}")
+def _check_complete(packet: DecodedPacket) -> Iterator[Problem]:
     stop = packet.stop
-    if not stop or not _concerns_us(packet):
+    if not stop or not _may_be_rdma(packet):
         return
     bounds = packet._stack.bounds
     if stop.limit == "depth":
-        yield Problem("limit.depth", "warning", f"Only the first {MAX_HEADERS} headers of a packet are decoded.")
-    elif packet._blocked and packet._blocked.refusal:
-        yield Problem("length.short", "warning", f"{stop.limit} is less than the header's fixed part.", stop.limit)
+        yield Problem("limit.depth", limit=MAX_HEADERS)
+    elif packet._truncated_header and packet._truncated_header.refusal:
+        yield Problem("length.short", "own_header", severity="warning", split_by=stop.limit, field=stop.limit)
     elif bounds and stop.limit == bounds[-1].name:
-        if packet.bth and packet._blocked and packet._cargo_length() is None:
-            message = f"{label(packet.bth.opcode)} lacks a header that its opcode calls for: {stop}."
-            yield Problem("header.missing", _severity(packet), message)
+        if packet.bth and packet._truncated_header and packet._transport_payload_length() is None:
+            severity = _choose_layout_severity(packet)
+            yield Problem("header.missing", severity=severity, opcode=format_opcode(packet.bth.opcode), stop=stop)
         else:
             is_rdma = packet.icrc or packet.lrh or packet.grh
-            yield Problem("length.short", "error" if is_rdma else "warning", f"A length is too small: {stop}.")
-    elif len(ends := set(_declared_ends(packet).values())) < 2 or min(ends) > packet.captured_length:
-        yield _cut(packet)
+            yield Problem("length.short", "next_header", severity="error" if is_rdma else "warning", stop=stop)
+    elif len(ends := set(_read_declared_ends(packet).values())) < 2 or min(ends) > packet.captured_length:
+        yield _classify_truncation(packet)
 
 
-def _cut(packet: DecodedPacket) -> Problem:
-    stop = packet.stop
+def _classify_truncation(packet: DecodedPacket) -> Problem:
+    """Return the problem of a packet that has fewer bytes than its length fields declare."""
+    stop, captured, declared = packet.stop, packet.captured_length, packet.declared_length
     assert stop
     if stop.limit == "snaplen":
-        message = (
-            f"Cut by the capture's snap length (the first to {packet.captured_length} of {packet.wire_length} bytes), "
-            "so CRCs are unchecked. Capture with -s 0 to check them."
-        )
-        return Problem("capture.cut", "info", message, "snaplen")
+        return Problem("capture.cut", "snaplen", captured_length=captured, wire_length=packet.wire_length)
     if stop.layer == VCRC.name and not stop.have:
-        return Problem("capture.cut", "info", "The capture does not store the VCRC, so it is unchecked.", "vcrc")
-    sizes = f"{packet.captured_length} bytes where {packet.declared_length} are declared"
-    sizes = sizes if packet.declared_length > packet.captured_length else str(stop)
-    if packet.lrh:
-        message = f"Shorter on the wire than its LRH says ({sizes}): it was cut, or lrh.packet_length is wrong."
-        return Problem("length.long", "warning", message)
-    message = (
-        f"Already short when captured (the first: {sizes}), so the ICRC is unchecked. A mirror that truncates does "
-        "this, and so do a switch that trims packets instead of dropping them and a sender whose lengths are too large."
-    )
-    return Problem("capture.cut", "info", message, "wire")
+        return Problem("capture.cut", "vcrc")
+    code, variant = ("length.long", "") if packet.lrh else ("capture.cut", "wire")
+    if declared > captured:
+        return Problem(code, variant, captured_length=captured, declared_length=declared)
+    return Problem(code, variant, stop=stop)
 
 
 @_rule(BTH, reads="lrh.version grh.version ipv4.version ipv6.version bth.version")
-def _versions(packet: DecodedPacket) -> Iterator[Problem]:
-    for placed in packet._stack.carriers:
+def _check_versions(packet: DecodedPacket) -> Iterator[Problem]:
+    for placed in packet._stack.transport_headers:
         version = placed.spec.fields.get("version")
-        if version and packet[version.name] != version.default:
-            message = f"{version.name} is {packet[version.name]}, not {version.default}."
-            yield Problem("version.bad", "error", message, version.name)
+        if version and (found := packet[version.name]) != version.default:
+            yield Problem(
+                "version.bad", split_by=version.name, field=version.name, found=found, expected=version.default
+            )
 
 
 @_rule(BTH)
-def _network_headers(packet: DecodedPacket) -> Iterator[Problem]:
-    for placed in packet._stack.carriers:
+def _check_ip_and_udp(packet: DecodedPacket) -> Iterator[Problem]:
+    for placed in packet._stack.transport_headers:
         name = placed.spec.name
         if (verdict := packet.checksum(name)) and verdict.status == "bad":
             # Adapters drop a packet for its IP checksum, but most ignore the UDP one.
             severity: Severity = "error" if placed.spec.cls is IPv4 else "warning"
-            yield Problem("checksum.bad", severity, f"{name}.checksum is wrong.", name)
+            yield Problem("checksum.bad", severity=severity, split_by=name, header=name)
         if sum(placed.tail) and placed.spec.cls in (IPv4, IPv6Extension):
-            message = (
-                "RoCE with IP options or extension headers, which adapters may refuse. "
-                "ibwire counts them in the ICRC, unmasked."
-            )
-            yield Problem("ip.options", "warning", message)
+            yield Problem("ip.options")
 
 
 @_rule(IPv4, reads="ipv4.protocol ipv4.more_fragments ipv4.fragment_offset")
-def _fragments_hide_nothing(packet: DecodedPacket) -> Iterator[Problem]:
+def _check_fragments(packet: DecodedPacket) -> Iterator[Problem]:
     ip = packet.ipv4
     if (ip.more_fragments or ip.fragment_offset) and ip.protocol in (IPProtocol.UDP, IPProtocol.GRE):
-        message = "IP fragments are not reassembled, so any RDMA in them is unchecked. Raise a mirror tunnel's MTU."
-        yield Problem("capture.fragments", "info", message)
+        yield Problem("capture.fragments")
 
 
 @_rule(GRH, reads="grh.next_header")
-def _grh_announces_a_bth(packet: DecodedPacket) -> Iterator[Problem]:
+def _check_grh_next_header(packet: DecodedPacket) -> Iterator[Problem]:
     if packet.grh.next_header != NEXT_IS_BTH:
-        message = f"grh.next_header is {packet.grh.next_header:#04x}, not {NEXT_IS_BTH:#04x}, so no BTH was read."
-        yield Problem("grh.next_header", "error", message)
+        yield Problem("grh.next_header", found=packet.grh.next_header, expected=NEXT_IS_BTH)
 
 
 @_rule(BTH, reads="bth.opcode")
-def _opcode_is_known(packet: DecodedPacket) -> Iterator[Problem]:
+def _check_opcode(packet: DecodedPacket) -> Iterator[Problem]:
     opcode = packet.bth.opcode
     if DCETH in packet:
-        message = "Mellanox's DC transport, by all signs: RD's opcodes, without RD's layout. Its own header is opaque."
-        yield Problem("opcode.dc", "info", message)
+        yield Problem("opcode.dc")
     elif opcode not in OPERATIONS and not any(edge.when.get("opcode") == opcode for edge in BTH._spec.edges):
-        message = f"ibwire does not know {label(opcode)}, so what follows the BTH is left opaque."
-        yield Problem("opcode.unknown", "info", message, str(opcode))
+        yield Problem("opcode.unknown", split_by=opcode, opcode=format_opcode(opcode))
     elif packet.bth.service == Service.RD and isinstance(opcode, Opcode):
-        message = "Read as RD. Mellanox's DC uses the same opcodes; if this is DC, the fields after the BTH are wrong."
-        yield Problem("opcode.rd_or_dc", "info", message)
+        yield Problem("opcode.rd_or_dc")
 
 
 @_rule(BTH, reads="bth.opcode bth.pad_count reth.dma_length")
-def _payload_fits_the_opcode(packet: DecodedPacket) -> Iterator[Problem]:
-    bth, size, stack = packet.bth, packet._cargo_length(), packet._stack
-    if size is None or packet._blocked or len(set(_declared_ends(packet).values())) > 1:
+def _check_payload_size(packet: DecodedPacket) -> Iterator[Problem]:
+    bth, size, stack = packet.bth, packet._transport_payload_length(), packet._stack
+    if size is None or packet._truncated_header or len(set(_read_declared_ends(packet).values())) > 1:
         return
-    room = packet.declared_length - stack.size + stack.cargo_size - sum(seal.crc.size for seal in stack.crcs.values())
-    if room < 0:
+    padded = (
+        packet.declared_length
+        - stack.size
+        + stack.upper_headers_size
+        - sum(each.crc.size for each in stack.crcs.values())
+    )
+    if padded < 0:
         return
-    if bth.pad_count > room:
-        yield Problem("pad.bad", "error", f"bth.pad_count is {bth.pad_count}, but only {room} bytes follow.", "room")
-    elif room % 4:
-        message = (
-            f"Payload and pad are {counted(room, 'byte')}, not a multiple of 4 (bth.pad_count is {bth.pad_count})."
-        )
-        yield Problem("pad.bad", "error", message)
+    if bth.pad_count > padded:
+        yield Problem("pad.bad", "too_long", pad_count=bth.pad_count, size=padded)
+    elif padded % 4:
+        yield Problem("pad.bad", "unaligned", pad_count=bth.pad_count, size=padded)
     if bth.opcode not in OPERATIONS or DCETH in packet:
         return
-    allowed, has = (OPERATIONS[bth.opcode].payload, f"{label(bth.opcode)} has {counted(size, 'byte')} of payload")
+    allowed, opcode, severity = (
+        OPERATIONS[bth.opcode].payload,
+        format_opcode(bth.opcode),
+        _choose_layout_severity(packet),
+    )
     if size not in allowed.sizes:
-        yield Problem("payload.size", _severity(packet), f"{has}; it takes {allowed.words}.", allowed.name)
+        yield Problem(
+            "payload.size", severity=severity, split_by=allowed.name, opcode=opcode, size=size, allowed=allowed.words
+        )
     elif RETH in packet:
         total = packet.reth.dma_length
-        if total != size if bth.opcode in WHOLE_WRITES else allowed is Payload.MTU and total <= size:
-            yield Problem("reth.length", _severity(packet), f"{has}, but reth.dma_length is {total}.")
+        if total != size if bth.opcode in SINGLE_PACKET_WRITES else allowed is Payload.MTU and total <= size:
+            yield Problem("reth.length", severity=severity, opcode=opcode, size=size, dma_length=total)
 
 
 @_rule(AETH, reads="aeth.syndrome")
-def _syndrome_is_defined(packet: DecodedPacket) -> Iterator[Problem]:
+def _check_syndrome(packet: DecodedPacket) -> Iterator[Problem]:
     aeth = packet.aeth
     is_reserved = aeth.kind == AckKind.RESERVED or (aeth.kind == AckKind.NAK and aeth.code > max(NakCode))
     if is_reserved and DCETH not in packet:
-        yield Problem("aeth.reserved", "warning", f"aeth.syndrome is {aeth.syndrome:#04x}, which is reserved.")
+        yield Problem("aeth.reserved", syndrome=aeth.syndrome)
 
 
 @_rule(LRH, BTH, reads="lrh.vl bth.dest_qp")
-def _management_keeps_to_its_lane(packet: DecodedPacket) -> Iterator[Problem]:
-    vl, qp = packet.lrh.vl, packet.bth.dest_qp
-    if (vl == MANAGEMENT_VL) != (qp == 0):
-        message = f"A packet for QP {qp:#x} is on VL {vl}; VL {MANAGEMENT_VL} is for QP 0, and QP 0 uses no other."
-        yield Problem("lrh.vl", "warning", message)
+def _check_management_vl(packet: DecodedPacket) -> Iterator[Problem]:
+    vl, qpn = packet.lrh.vl, packet.bth.dest_qp
+    if (vl == MANAGEMENT_VL) != (qpn == 0):
+        yield Problem("lrh.vl", qpn=qpn, vl=vl)
 
 
 @_rule(BTH, DETH, reads="bth.opcode bth.dest_qp")
-def _management_has_its_size(packet: DecodedPacket) -> Iterator[Problem]:
-    size, qp = packet._cargo_length(), packet.bth.dest_qp
-    if packet.bth.service == Service.UD and qp <= 1 and size not in (None, MAD_SIZE):
-        message = (
-            f"A datagram for QP {qp} has {counted(size, 'byte')}, so it was not read as a MAD, which has {MAD_SIZE}."
-        )
-        yield Problem("mad.size", "warning", message)
+def _check_mad_size(packet: DecodedPacket) -> Iterator[Problem]:
+    size, qpn = packet._transport_payload_length(), packet.bth.dest_qp
+    if packet.bth.service == Service.UD and qpn <= 1 and size not in (None, MAD_SIZE):
+        yield Problem("mad.size", qpn=qpn, size=size)
 
 
 @_rule(MAD, reads="mad.base_version mad.management_class bth.dest_qp")
-def _management_keeps_to_its_queue(packet: DecodedPacket) -> Iterator[Problem]:
-    mad, qp = packet.mad, packet["bth.dest_qp"]
+def _check_mad_version_and_qp(packet: DecodedPacket) -> Iterator[Problem]:
+    mad, qpn = packet.mad, packet["bth.dest_qp"]
     if mad.base_version != 1:
-        yield Problem("mad.version", "warning", f"mad.base_version is {mad.base_version}, not 1.")
-    if qp is not None and (mad.management_class in SMP_CLASSES) != (qp == 0):
-        message = (
-            f"A MAD of class {mad.management_class:#04x} goes to QP {qp:#x}; QP 0 takes all SMPs, and nothing else."
-        )
-        yield Problem("mad.qp", "warning", message)
+        yield Problem("mad.version", version=mad.base_version)
+    if qpn is not None and (mad.management_class in SMP_CLASSES) != (qpn == 0):
+        yield Problem("mad.qp", management_class=mad.management_class, qpn=qpn)
 
 
 @_rule(MAD, DirectedSMP, reads="mad.hop_count mad.hop_pointer")
-def _directed_route_is_in_bounds(packet: DecodedPacket) -> Iterator[Problem]:
+def _check_directed_route(packet: DecodedPacket) -> Iterator[Problem]:
     count, pointer = packet.mad.hop_count, packet.mad.hop_pointer
     if count > MAX_HOPS or pointer > count + 1:
-        yield Problem("mad.path", "warning", f"A directed route of {counted(count, 'hop')} is at hop {pointer}.")
+        yield Problem("mad.path", hop_count=count, hop_pointer=pointer)
 
 
 @_rule(FlowControl, reads="flow_control.op flow_control.vl")
-def _link_packet_is_defined(packet: DecodedPacket) -> Iterator[Problem]:
+def _check_link_packet(packet: DecodedPacket) -> Iterator[Problem]:
     if packet.flow_control.op > max(LinkOp):
-        yield Problem(
-            "flow_control.reserved", "warning", f"flow_control.op {packet.flow_control.op} is reserved.", "op"
-        )
+        yield Problem("flow_control.reserved", "op", op=packet.flow_control.op)
     if packet.flow_control.vl == MANAGEMENT_VL:
-        yield Problem("flow_control.reserved", "warning", f"VL {MANAGEMENT_VL} has no flow control.", "vl")
+        yield Problem("flow_control.reserved", "vl")
 
 
 @_rule(ERSPAN3, reads="erspan3.bso")
-def _mirrored_frame_was_good(packet: DecodedPacket) -> Iterator[Problem]:
-    if packet["erspan3.bso"] == _BAD_FCS:
-        yield Problem("fcs.bad", "error", "The mirroring switch flagged a wrong FCS in the frame that it received.")
+def _check_mirrored_fcs(packet: DecodedPacket) -> Iterator[Problem]:
+    if packet["erspan3.bso"] == _ERSPAN_BAD_FCS:
+        yield Problem("fcs.bad", "erspan")
 
 
 @_rule(Ethernet, PFC, reads="ethernet.dst")
-def _pfc_goes_to_its_address(packet: DecodedPacket) -> Iterator[Problem]:
+def _check_pfc_destination(packet: DecodedPacket) -> Iterator[Problem]:
     if packet.ethernet.dst != MAC_CONTROL_ADDRESS:
-        message = f"A PFC frame goes to {packet.ethernet.dst}, not to {MAC_CONTROL_ADDRESS}."
-        yield Problem("pfc.destination", "warning", message)
+        yield Problem("pfc.destination", found=packet.ethernet.dst, expected=MAC_CONTROL_ADDRESS)
 
 
-_known: dict[Hashable, tuple[Problem, ...]] = {}
-on_change(_known.clear)
-_MAX_KNOWN = 20_000
+_cache: dict[Hashable, tuple[Problem, ...]] = {}
+on_change(_cache.clear)
+_MAX_CACHED = 20_000
 
 
-def problems(packet: DecodedPacket) -> tuple[Problem, ...]:
+def validate(packet: DecodedPacket) -> tuple[Problem, ...]:
+    """Return the problems that the rules find in a packet. Packets that look alike to the rules share one result."""
     data, stack = bytes(packet), packet._stack
-    key = (stack, packet._blocked, len(data), packet.wire_length, _signer(stack)(data))
-    if (found := _known.get(key)) is None:
-        if len(_known) >= _MAX_KNOWN:
-            _known.clear()
+    key = (stack, packet._truncated_header, len(data), packet.wire_length, _make_key_function(stack)(data))
+    if (found := _cache.get(key)) is None:
+        if len(_cache) >= _MAX_CACHED:
+            _cache.clear()
         rules = (rule for rule in RULES if rule.applies(stack))
         # Each once, though several headers may have it: a finding counts frames.
-        found = _known[key] = tuple(dict.fromkeys(problem for rule in rules for problem in rule.judge(packet)))
+        found = _cache[key] = tuple(dict.fromkeys(problem for rule in rules for problem in rule.judge(packet)))
     return found
 
 
-def judged_offsets(stack: Stack) -> list[int]:
+def list_rule_offsets(stack: Stack) -> list[int]:
+    """Return the offsets of the bytes that the rules read in a packet with these headers."""
     names = {name for rule in RULES if rule.applies(stack) for name in rule.reads}
     fields = ((placed, member) for placed in stack.placed for member in placed.spec.fields.values())
-    places = offsets_of(placed.bits(member) for placed, member in fields if member.name in names)
-    return sorted({*places, *stack.length_offsets})
+    offsets = list_byte_offsets(placed.bits(member) for placed, member in fields if member.name in names)
+    return sorted({*offsets, *stack.length_offsets})
 
 
-def judged_checksums(stack: Stack) -> list[ChecksumSeal]:
-    return [stack.checksums[placed.spec.name] for placed in stack.carriers if placed.spec.name in stack.checksums]
+def list_rule_checksums(stack: Stack) -> list[ChecksumPlan]:
+    """Return the checksums that the rules verify: those of the IP and UDP headers that carry the BTH."""
+    return [
+        stack.checksums[placed.spec.name] for placed in stack.transport_headers if placed.spec.name in stack.checksums
+    ]
 
 
 @lru_cache(maxsize=4096)
-def _signer(stack: Stack) -> Callable[[bytes], Hashable]:
-    key, seals = bytes_at(judged_offsets(stack)), judged_checksums(stack)
-    return lambda data: (key(data), *[seal.verdict(data).status for seal in seals])
+def _make_key_function(stack: Stack) -> Callable[[bytes], Hashable]:
+    """Return a function that takes from a packet's bytes all that the rules depend on."""
+    read, checksums = make_key_getter(list_rule_offsets(stack)), list_rule_checksums(stack)
+    return lambda data: (read(data), *[each.verdict(data).status for each in checksums])

@@ -1,36 +1,37 @@
-"""The Base Transport Header, which every RDMA packet has."""
+"""The Base Transport Header, which every RDMA packet has, and `define_opcode` for opcodes of your own."""
 
 from functools import cache
 
 from construct import Bit, BitsInteger, Int8ub, Int16ub, Int24ub, Nibble, this
 
-from ibwire.codec.registry import derived
-from ibwire.codec.roles import PadCount
+from ibwire.codec import registry
+from ibwire.codec.fields import PadCount
+from ibwire.codec.registry import clear_on_change
 from ibwire.codec.spec import Edge
-from ibwire.declare import Header, Key, field, header, view
+from ibwire.declare import Header, Key, bind, field, header, view
 from ibwire.headers.crcs import ICRC
 from ibwire.headers.opcodes import Opcode, Service
-from ibwire.headers.operations import label, service_of
+from ibwire.headers.operations import OPERATIONS, Operation, Payload, format_opcode, get_service
 
 MULTICAST_QP = 0xFFFFFF
-_DEFAULT_PARTITION = 0x7FFF
-P_KEYS = Key(has_flag=True, common=(0, _DEFAULT_PARTITION))
+DEFAULT_PARTITION = 0x7FFF
+P_KEYS = Key(has_flag=True, common=(0, DEFAULT_PARTITION))
 
-_label = derived(cache(label))
+_format_opcode = clear_on_change(cache(format_opcode))
 
 
-def _qp_meaning(qp: int) -> str:
+def _explain_qp(qp: int) -> str:
     return {0: "subnet management", 1: "general services", MULTICAST_QP: "multicast"}.get(qp, "")
 
 
-def p_key_meaning(p_key: int) -> str:
+def explain_p_key(p_key: int) -> str:
     full, partition = divmod(p_key, 0x8000)
-    name = {0: "invalid partition", _DEFAULT_PARTITION: "default partition"}.get(partition, f"partition {partition:#x}")
+    name = {0: "invalid partition", DEFAULT_PARTITION: "default partition"}.get(partition, f"partition {partition:#x}")
     return f"{name}, {'full' if full else 'limited'} member"
 
 
-def announced_edges() -> list[Edge]:
-    """The edges to extension headers, which the opcode calls for whatever the link."""
+def list_opcode_edges() -> list[Edge]:
+    """Return the BTH's edges to extension headers, which depend on the opcode and not on the link."""
     return [edge for edge in BTH._spec.edges if not edge.after]
 
 
@@ -41,7 +42,7 @@ class BTH(Header):
         "Service and operation",
         default=Opcode.RC_SEND_ONLY,
         enum=Opcode,
-        meaning=_label,
+        meaning=_format_opcode,
         wireshark="infiniband.bth.opcode",
     )
     solicited: int = field(Bit, "Asks for a solicited event", default=0, wireshark="infiniband.bth.se")
@@ -57,7 +58,7 @@ class BTH(Header):
         identifies=P_KEYS,
         per_run=False,
         hex=True,
-        meaning=p_key_meaning,
+        meaning=explain_p_key,
         wireshark="infiniband.bth.p_key:d",
     )
     fecn: int = field(Bit, "Forward congestion notification", default=0, variant=True)
@@ -69,19 +70,35 @@ class BTH(Header):
         default=2,
         per_run=True,
         hex=True,
-        meaning=_qp_meaning,
+        meaning=_explain_qp,
         wireshark="infiniband.bth.destqp",
     )
     ack_req: int = field(Bit, "Asks for an acknowledgement", default=0, wireshark="infiniband.bth.a")
     reserved2: int = field(BitsInteger(7), "Reserved", default=0, wireshark="infiniband.bth.reserved7")
     psn: int = field(Int24ub, "Packet sequence number", default=0, per_run=True, wireshark="infiniband.bth.psn")
 
-    service = view(service_of(this.opcode), 3, "The opcode's service; DC reads as RD", enum=Service)  # type: ignore[arg-type]
+    service = view(get_service(this.opcode), 3, "The opcode's service; DC reads as RD", enum=Service)  # type: ignore[arg-type]
 
     def summary(self) -> str:
-        text = f"{_label(self.opcode)} qp={hex(self.dest_qp)} psn={self.psn}"
+        text = f"{_format_opcode(self.opcode)} qp={hex(self.dest_qp)} psn={self.psn}"
         if self.ack_req or self.solicited or self.fecn or self.becn:
             text += (
                 " ack_req" * self.ack_req + " solicited" * self.solicited + " fecn" * self.fecn + " becn" * self.becn
             )
         return text
+
+
+def define_opcode(number: int, name: str, *chain: type[Header]) -> int:
+    """Give an unassigned opcode a name, and the headers that follow its BTH. Returns the number."""
+    opcode = BTH._spec.fields["opcode"]
+    if opcode.raw(number) in OPERATIONS:
+        raise TypeError(f"opcode {number:#04x} is taken: it is {format_opcode(number)}")
+    if not (name.isascii() and name.isidentifier()) or name.upper() in map(str.upper, opcode.names):
+        raise TypeError(f"{name!r} cannot name an opcode: it must be a new identifier, such as ACME_PROBE")
+    # With no chain, this only names an opcode that may be bound already.
+    if chain or not any(edge.when.get("opcode") == number for edge in BTH._spec.edges):
+        bind(BTH, *chain, opcode=number)
+    OPERATIONS[number] = Operation(name, chain, Payload.ANY)
+    opcode.added_names[name] = number
+    registry.notify_change()
+    return number

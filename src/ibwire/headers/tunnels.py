@@ -1,9 +1,9 @@
-"""What switch mirrors and overlays wrap around a frame."""
+"""The headers of switch mirrors and overlays: GRE, ERSPAN, NVIDIA's mirror header, VXLAN and Geneve."""
 
 from construct import Bit, BitsInteger, Bytes, If, Int8ub, Int16ub, Int24ub, Int32ub, Nibble, this
 
 from ibwire.declare import Checksum, Header, Key, NextHeader, field, header
-from ibwire.headers.ethernet import carries, ethertype_field
+from ibwire.headers.ethernet import ethertype_field, format_ethertype
 
 
 @header("gre", "Generic Routing Encapsulation", size=4, safe=True)
@@ -38,17 +38,17 @@ class GRE(Header):
     )
 
     def summary(self) -> str:
-        return carries(self.protocol)
+        return format_ethertype(self.protocol)
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return "GRE"
 
 
 @header("erspan1", "ERSPAN type I", size=0, safe=True, wireshark="erspan")
 class ERSPAN1(Header):
-    """Has no bytes: it is GRE of ERSPAN's type with no sequence number."""
+    """ERSPAN type I has no bytes of its own: it is GRE with ERSPAN's EtherType and no sequence number."""
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return "ERSPAN I"
 
 
@@ -63,7 +63,7 @@ class ERSPAN2(Header):
     reserved: int = field(BitsInteger(12), "Reserved", default=0, wireshark="erspan.reserved")
     index: int = field(BitsInteger(20), "Port and direction", default=0, wireshark="erspan.index")
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return f"ERSPAN II session {self.session}"
 
 
@@ -87,17 +87,17 @@ class ERSPAN3(Header):
     platform_present: int | None = field(Bit, "Has a platform subheader", default=None, wireshark="erspan.o")
     platform: bytes = field(Bytes(this.platform_present * 8), "Platform subheader", default=b"")
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return f"ERSPAN III session {self.session}"
 
 
 @header("nvidia_mirror", "NVIDIA Spectrum mirror header", size=22, safe=True)
 class NvidiaMirror(Header):
-    """Its size is known from SONiC's mirror tests; its fields are not."""
+    """The header that NVIDIA Spectrum switches put on mirrored frames. Only its size is known, from SONiC's tests."""
 
     data: bytes = field(Bytes(22), "Not decoded", default=bytes(22))
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return "NVIDIA mirror"
 
 
@@ -108,7 +108,7 @@ class VXLAN(Header):
     vni: int = field(Int24ub, "Virtual network", default=0, wireshark="vxlan.vni")
     reserved2: int = field(Int8ub, "Reserved", default=0, wireshark="vxlan.reserved8")
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return f"VXLAN {self.vni}"
 
 
@@ -125,7 +125,7 @@ class Geneve(Header):
     options: bytes = field(Bytes(this.options_length * 4), "Options", default=b"", wireshark="geneve.options")
 
     def summary(self) -> str:
-        return carries(self.protocol)
+        return format_ethertype(self.protocol)
 
-    def _remark(self) -> str:
+    def _summary_tag(self) -> str:
         return f"Geneve {self.vni}"

@@ -5,12 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.places import Bits
+from ibwire.codec.spec import BitRange
 from ibwire.codec.stack import Stack
 from ibwire.headers import BTH, UDP
 from ibwire.headers.crcs import ICRC
-
-_DEFAULT_PARTITION = 0x7FFF
+from ibwire.headers.transport import DEFAULT_PARTITION
 
 
 @lru_cache(maxsize=4096)
@@ -19,13 +18,13 @@ def add_bth(stack: Stack) -> Stack | None:
     return stack.then(BTH._spec) if stack.placed and stack.placed[-1].spec.cls is UDP and not stack.crcs else None
 
 
-def looks_like_bth(stack: Stack, read: Callable[[Bits], Any]) -> Any:
+def looks_like_bth(stack: Stack, read: Callable[[BitRange], Any]) -> Any:
     """Return whether the BTH has version 0 and the default P_Key. `read` gives a field of one frame, or of many."""
     version, p_key = read(stack.bits("bth.version")), read(stack.bits("bth.p_key"))
-    return (version == 0) & (p_key & _DEFAULT_PARTITION == _DEFAULT_PARTITION)
+    return (version == 0) & (p_key & DEFAULT_PARTITION == DEFAULT_PARTITION)
 
 
-def prove_roce_port(packet: DecodedPacket) -> int | None:
+def detect_roce_port(packet: DecodedPacket) -> int | None:
     """Return the destination port of an undecoded UDP datagram that ends in a good ICRC."""
     if not (stack := add_bth(packet._stack)):
         return None

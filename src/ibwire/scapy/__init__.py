@@ -10,24 +10,24 @@ except ImportError as error:
     raise _missing_extra("scapy", "ibwire.scapy") from error
 
 from ibwire.codec.registry import SPECS as _SPECS
-from ibwire.scapy.carriers import CARRIERS as _CARRIERS
+from ibwire.scapy.builtin_layers import BUILTIN_SPECS as _BUILTIN_SPECS
 from ibwire.scapy.convert import from_scapy as from_scapy
 from ibwire.scapy.convert import to_scapy as to_scapy
-from ibwire.scapy.erf import ERF as ERF
 from ibwire.scapy.hooks import install as install
 from ibwire.scapy.hooks import uninstall as uninstall
-from ibwire.scapy.layer import layer_for as _layer_for
+from ibwire.scapy.layers import ERF as ERF
+from ibwire.scapy.layers import get_layer_class as _get_layer_class
 
 _NOT_GENERATED = ("ERF", "from_scapy", "install", "to_scapy", "uninstall")
 
 
 def __getattr__(name: str) -> Any:
     specs = {spec.cls.__name__: spec for spec in _SPECS.values()}
-    if name == "__all__":  # made on demand, to take in headers that are declared later
-        return [*_NOT_GENERATED, *(each for each, spec in specs.items() if spec not in _CARRIERS)]
+    if name == "__all__":  # made on demand, to include headers that are declared later
+        return [*_NOT_GENERATED, *(each for each, spec in specs.items() if spec not in _BUILTIN_SPECS)]
     if name not in specs:
         raise AttributeError(f"module 'ibwire.scapy' has no attribute {name!r}")
-    return _layer_for(specs[name])
+    return _get_layer_class(specs[name])
 
 
 def __dir__() -> list[str]:

@@ -1,4 +1,4 @@
-"""A scapy field for each form of the registry, and those for the pad and the CRC that follow a payload."""
+"""scapy field classes for each type of header field, and for the pad and the CRC that follow a payload."""
 
 from functools import partial
 from typing import Any
@@ -7,83 +7,85 @@ from scapy import fields
 from scapy.packet import Packet
 from scapy.volatile import RandBin, VolatileValue
 
-from ibwire.codec.crcs import Crc
-from ibwire.codec.fields import Entry, Field
-from ibwire.codec.forms import IPV4, IPV6, MAC, Characters, Form, Numbers, Octets, Unsigned
-from ibwire.codec.roles import PadCount
-from ibwire.codec.spec import Spec
+from ibwire.codec.fields import Field, NamedValue, PadCount
+from ibwire.codec.forms import IPV4, IPV6, MAC, Form, Octets, Unsigned, UnsignedArray, WireText
+from ibwire.codec.spec import Crc, Spec
 from ibwire.errors import EncodeError
 
 PAD = "pad"
 
-_ADDRESSES: dict[Form, type[Any]] = {MAC.form: fields.MACField, IPV4.form: fields.IPField, IPV6.form: fields.IP6Field}
+_ADDRESS_FIELDS: dict[Form, type[Any]] = {
+    MAC.form: fields.MACField,
+    IPV4.form: fields.IPField,
+    IPV6.form: fields.IP6Field,
+}
 
 
-def name_of(entry: Entry) -> str:
-    """A name that scapy's `Packet` has taken for itself gets an underscore."""
+def get_field_name(entry: NamedValue) -> str:
+    """Return a field's name in scapy. It gets a trailing underscore if scapy's `Packet` already uses the name."""
     return entry.attribute + "_" * hasattr(Packet, entry.attribute)
 
 
-def fields_of(spec: Spec) -> list[Any]:
-    made = [_field(spec, member) for member in spec.fields.values()]
+def make_fields(spec: Spec) -> list[Any]:
+    result = [_make_field(spec, declared) for declared in spec.fields.values()]
     if spec.with_role(PadCount):
-        made.append(_Pad(PAD, None))
+        result.append(_PadField(PAD, None))
     if spec.crc:
-        made.append(_Crc(spec.crc))
-    return made
+        result.append(_CrcField(spec.crc))
+    return result
 
 
-def _field(spec: Spec, member: Field) -> Any:
-    name, form, extent = name_of(member), member.form, member.extent
+def _make_field(spec: Spec, declared: Field) -> Any:
+    name, form, extent = get_field_name(declared), declared.form, declared.extent
     field: Any
     match form:
         case Unsigned():
-            field = _Integer(member)
-        case Numbers():
-            field = _Array(member, form)
+            field = _IntegerField(declared)
+        case UnsignedArray():
+            field = _ArrayField(declared, form)
         case Octets():
-            field = _Bytes(member, spec)
-        case Characters():
-            field = _Text(member, spec)
+            field = _BytesField(declared, spec)
+        case WireText():
+            field = _TextField(declared, spec)
         case _:
-            field = _ADDRESSES[form](name, member.default)
+            field = _ADDRESS_FIELDS[form](name, declared.default)
     if extent and form.bits:
         return fields.ConditionalField(field, partial(_is_present, spec.fields[extent.sizer], spec))
     return field
 
 
-def count_of(sizer: Field, spec: Spec, layer: Packet) -> int:
-    """A sizer's value: as given, as the next layer implies, or else as the fields that it sizes need."""
-    for given in (layer.getfieldval(name_of(sizer)), layer.overloaded_fields.get(name_of(sizer))):
+def compute_size_field(sizer: Field, spec: Spec, layer: Packet) -> int:
+    """Return the value of a field that sizes others: as given, as the next layer implies, or from their lengths."""
+    for given in (layer.getfieldval(get_field_name(sizer)), layer.overloaded_fields.get(get_field_name(sizer))):
         if given is not None:
             return int(given)
-    for member in spec.tail:
-        extent, value = member.extent, layer.getfieldval(name_of(member))
+    for declared in spec.tail:
+        extent, value = declared.extent, layer.getfieldval(get_field_name(declared))
         if extent and extent.sizer == sizer.attribute and value is not None:
-            size = member.form.bits // 8 if member.form.bits else len(value)
-            count, odd = divmod(size - extent.base, extent.unit)
-            if odd or count >> (sizer.form.bits or 0):
-                raise EncodeError(f"{sizer.name} cannot describe {size} bytes of {member.name}")
+            size = declared.form.bits // 8 if declared.form.bits else len(value)
+            count, remainder = divmod(size - extent.base, extent.unit)
+            if remainder or count >> (sizer.form.bits or 0):
+                raise EncodeError(f"{sizer.name} cannot describe {size} bytes of {declared.name}")
             return count
     return 0
 
 
 def _is_present(flag: Field, spec: Spec, layer: Packet) -> bool:
-    return count_of(flag, spec, layer) > 0
+    return compute_size_field(flag, spec, layer) > 0
 
 
-class _Integer(fields.BitField):
-    """Refuses a value that does not fit, where scapy would wrap it without a word."""
+class _IntegerField(fields.BitField):
+    """An integer field that raises for a value that does not fit, which scapy would silently wrap."""
 
-    __slots__ = ["member"]
+    __slots__ = ["declared"]
 
-    def __init__(self, member: Field) -> None:
-        self.member = member
-        super().__init__(name_of(member), member.default, member.form.bits or 0)
+    def __init__(self, declared: Field) -> None:
+        self.declared = declared
+        super().__init__(get_field_name(declared), declared.default, declared.form.bits or 0)
 
     @property
     def s2i(self) -> dict[str, int]:
-        return self.member.names
+        return self.declared.names
 
     @property
     def i2s(self) -> dict[int, str]:
@@ -92,79 +94,79 @@ class _Integer(fields.BitField):
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
         if isinstance(x, list):
             return [self.any2i(pkt, each) for each in x]
-        return self.member.raw(x) if isinstance(x, int | str) else x
+        return self.declared.raw(x) if isinstance(x, int | str) else x
 
     def i2m(self, pkt: Packet | None, x: Any) -> int:
-        return self.member.raw(x._fix() if isinstance(x, VolatileValue) else x or 0)  # type: ignore[no-any-return]
+        return self.declared.raw(x._fix() if isinstance(x, VolatileValue) else x or 0)  # type: ignore[no-any-return]
 
     def i2repr(self, pkt: Packet | None, x: Any) -> str:
         if not isinstance(x, int):
             return repr(x)
         if name := self.i2s.get(x):
             return name
-        text, meaning = self.member.text(x), self.member.explain(x)
+        text, meaning = self.declared.text(x), self.declared.explain(x)
         return f"{text} ({meaning})" if meaning else text
 
 
-class _Bytes(fields.StrField):
-    __slots__ = ["member", "spec"]
+class _BytesField(fields.StrField):
+    __slots__ = ["declared", "spec"]
 
-    def __init__(self, member: Field, spec: Spec) -> None:
-        self.member, self.spec = member, spec
-        super().__init__(name_of(member), member.default)
+    def __init__(self, declared: Field, spec: Spec) -> None:
+        self.declared, self.spec = declared, spec
+        super().__init__(get_field_name(declared), declared.default)
 
     def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, bytes]:
-        size = (self.member.form.bits or 0) // 8
-        if (extent := self.member.extent) and not size:
-            size = max(0, extent.size(count_of(self.spec.fields[extent.sizer], self.spec, pkt)))
+        size = (self.declared.form.bits or 0) // 8
+        if (extent := self.declared.extent) and not size:
+            size = max(0, extent.size(compute_size_field(self.spec.fields[extent.sizer], self.spec, pkt)))
         return s[size:], s[:size]
 
     def i2m(self, pkt: Packet | None, x: Any) -> bytes:
-        data = bytes((self.member.form.bits or 0) // 8) if x is None else super().i2m(pkt, x)
-        return self.member.raw(data)  # type: ignore[no-any-return]
+        data = bytes((self.declared.form.bits or 0) // 8) if x is None else super().i2m(pkt, x)
+        return self.declared.raw(data)  # type: ignore[no-any-return]
 
     def randval(self) -> Any:
-        """As long as the default, since not every size has a count."""
+        """Return random bytes of the default's length, since the size field cannot express every length."""
         return RandBin(len(self.default)) if self.default else None
 
 
-class _Text(_Bytes):
-    """Bytes, as scapy's strings are, without the NULs that fill a fixed size."""
+class _TextField(_BytesField):
+    """A text field. Its value is bytes, as in scapy, without the NULs that pad it to a fixed size."""
 
     def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, bytes]:
         rest, text = super().getfield(pkt, s)
-        return rest, text.rstrip(b"\0") if self.member.form.bits else text
+        return rest, text.rstrip(b"\0") if self.declared.form.bits else text
 
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
-        return self.member.raw(x).rstrip(b"\0" if self.member.form.bits else b"") if isinstance(x, str) else x
+        return self.declared.raw(x).rstrip(b"\0" if self.declared.form.bits else b"") if isinstance(x, str) else x
 
     def randval(self) -> Any:
-        return RandBin((self.member.form.bits or 64) // 8)
+        return RandBin((self.declared.form.bits or 64) // 8)
 
 
 class _RandomArray(VolatileValue[list[int]]):
-    def __init__(self, form: Numbers) -> None:
+    def __init__(self, form: UnsignedArray) -> None:
         self.form = form
 
     def _fix(self) -> list[int]:
         return list(self.form.value(RandBin((self.form.bits or 0) // 8)._fix()))
 
 
-class _Array(fields.Field[Any, Any]):
-    __slots__ = ["form", "member"]
+class _ArrayField(fields.Field[Any, Any]):
+    __slots__ = ["declared", "form"]
     islist = 1
 
-    def __init__(self, member: Field, form: Numbers) -> None:
-        self.member, self.form = member, form
-        super().__init__(name_of(member), member.default, f"{(form.bits or 0) // 8}s")
-        # scapy treats a default that is a list as given, and `fuzz` would pass it by.
-        self.default = member.default
+    def __init__(self, declared: Field, form: UnsignedArray) -> None:
+        self.declared, self.form = declared, form
+        super().__init__(get_field_name(declared), declared.default, f"{(form.bits or 0) // 8}s")
+        # scapy treats a default that is a list as given, and `fuzz` would skip it.
+        self.default = declared.default
 
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
-        return list(self.form.value(self.member.raw(x))) if isinstance(x, list | tuple) else x
+        return list(self.form.value(self.declared.raw(x))) if isinstance(x, list | tuple) else x
 
     def i2m(self, pkt: Packet | None, x: Any) -> Any:
-        return self.member.raw(x._fix() if isinstance(x, VolatileValue) else x)
+        return self.declared.raw(x._fix() if isinstance(x, VolatileValue) else x)
 
     def m2i(self, pkt: Packet | None, x: bytes) -> list[int]:
         return list(self.form.value(x))
@@ -173,8 +175,8 @@ class _Array(fields.Field[Any, Any]):
         return _RandomArray(self.form)
 
 
-class AfterPayload(fields.Field[Any, Any]):
-    """Has no bytes in the header: its layer writes and reads it behind the payload."""
+class TrailerField(fields.Field[Any, Any]):
+    """A field that follows the payload. It has no bytes in the header; its layer reads and writes it."""
 
     def addfield(self, pkt: Packet, s: bytes, val: Any) -> bytes:
         return s
@@ -183,13 +185,13 @@ class AfterPayload(fields.Field[Any, Any]):
         return s, None
 
 
-class _Pad(AfterPayload):
+class _PadField(TrailerField):
     def any2i(self, pkt: Packet | None, x: Any) -> Any:
         return x.encode() if isinstance(x, str) else x
 
 
-class _Crc(AfterPayload):
-    """A number, with its bytes in wire order as Wireshark shows it; or the bytes to put in its place."""
+class _CrcField(TrailerField):
+    """A CRC field: a number in wire byte order, as Wireshark shows it, or raw bytes to write in its place."""
 
     __slots__ = ["crc"]
 

@@ -1,5 +1,8 @@
-"""Small reference models of flow control, congestion control and a gateway, which write what a tap would have seen.
+"""Packet-level models of flow control, congestion control and a gateway, which write the capture that a tap would.
 
-`engine` has links, queues and switches; `transport` has adapters that send RDMA over them; `scenarios` wires those up.
-The interface is the `simulate` command, and `headers` as a plugin. The rest is private.
+From the bottom up: `simulation` (clock), `network` (links and switches), `flow_control`, `packets` and `rc` (RDMA
+hosts), `dcqcn` and `crp` (congestion control), and `scenarios`, which connects them. Times are integer picoseconds
+unless a name ends in `_ns`, sizes are bytes, and rates are bits per second.
+
+Only the `simulate` command and the `headers` plugin are public.
 """

@@ -1,4 +1,4 @@
-"""What a run measured, in a form from which text, JSON and a page are all made."""
+"""The results of a run, from which the text, JSON and HTML reports are all made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,12 +8,14 @@ Unit = Literal["text", "count", "bytes", "ns", "b/s", "share"]
 
 
 def column(title: str, unit: Unit = "count") -> Any:
-    """A field of a row. Its name is its key in the JSON."""
+    """Declare a field of a row dataclass as a table column. The field's name is its key in the JSON."""
     return field(metadata={"title": title, "unit": unit})
 
 
 @dataclass(frozen=True)
 class Event:
+    """One entry in a run's log, such as a dropped packet."""
+
     time_ns: int = column("Time", "ns")
     kind: str = column("What", "text")
     place: str = column("Where", "text")
@@ -23,7 +25,7 @@ class Event:
 class Table(NamedTuple):
     key: str
     title: str
-    # Instances of one dataclass, whose fields are `column`s. None is what was not measured.
+    # Instances of one dataclass, whose fields are `column`s. A value of None was not measured.
     rows: Sequence[Any]
 
 
@@ -38,7 +40,7 @@ class Plot(NamedTuple):
     note: str
     unit: Literal["count", "bytes", "ns", "b/s", "share"]
     curves: Sequence[Curve]
-    # Time is in nanoseconds, and load is a share of a link's rate.
+    # The x axis: time in nanoseconds, or load as a fraction of the link rate.
     against: Literal["time", "load"] = "time"
 
 

@@ -1,4 +1,4 @@
-"""What a scenario can be told. Each setting is declared once, and the command's options are made from these."""
+"""Declares the settings of scenarios. Each is declared once, and the command's options are generated from it."""
 
 import re
 from collections.abc import Callable
@@ -8,67 +8,74 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from ibwire.errors import SimulationError
 from ibwire.units import parse_distance, parse_duration, parse_rate, parse_share, parse_size, parse_whole
 
-MOST_PACKETS = 50_000_000
-# About the least that a packet has.
-_HEADERS = 32
+_MAX_PACKETS = 50_000_000
+# Roughly the fewest header bytes that a packet has.
+_MIN_HEADER_BYTES = 32
 
 T = TypeVar("T")
 N = TypeVar("N", int, float)
 
 
-class Kind(NamedTuple, Generic[T]):
+class ValueType(NamedTuple, Generic[T]):
+    """How a setting's value is parsed, shown in the help, and completed by the shell."""
+
     metavar: str
     # Raises ValueError, with a message for the user.
     parse: Callable[[str], T]
     choices: tuple[str, ...] = ()
 
 
-def setting(kind: Kind[Any], default: str | None, doc: str, *, repeats: bool = False) -> Any:
-    """`default` is as a user would type it. One that `repeats` is a tuple, with a value for each time it is given."""
-    value = None if default is None else kind.parse(default)
+def setting(value_type: ValueType[Any], default: str | None, doc: str, *, repeats: bool = False) -> Any:
+    """Declare a dataclass field as a setting, with `default` written as a user would type it.
+
+    A setting that `repeats` is a tuple, with one value for each time that its option is given.
+    """
+    value = None if default is None else value_type.parse(default)
     if repeats:
         value = () if default is None else (value,)
-    return field(default=value, metadata={"kind": kind, "default": default, "doc": doc, "repeats": repeats})
+    return field(default=value, metadata={"type": value_type, "default": default, "doc": doc, "repeats": repeats})
 
 
-def changed(base: "type[Settings]", name: str, default: str) -> Any:
-    """An inherited setting, with another default."""
+def override_default(base: "type[Settings]", name: str, default: str) -> Any:
+    """Redeclare an inherited setting with a different default."""
     declared = base.__dataclass_fields__[name].metadata
-    return setting(declared["kind"], default, declared["doc"], repeats=declared["repeats"])
+    return setting(declared["type"], default, declared["doc"], repeats=declared["repeats"])
 
 
-def flag_of(name: str) -> str:
+def format_flag(name: str) -> str:
+    """Return a setting's command-line flag, which omits the unit: `--duration` for `duration_ns`."""
     return "--" + re.sub("_(ns|bytes|metres)$", "", name).replace("_", "-")
 
 
-def require(holds: bool, message: str) -> None:
-    if not holds:
+def require(condition: bool, message: str) -> None:
+    if not condition:
         raise SimulationError(message)
 
 
-def _between(metavar: str, parse: Callable[[str], N]) -> Callable[[str, str], Kind[N]]:
-    def kind(least: str, most: str) -> Kind[N]:
-        def parse_between(text: str) -> N:
-            if not parse(least) <= (value := parse(text)) <= parse(most):
-                raise ValueError(f"{text!r} is not between {least} and {most}")
+def _define_range(metavar: str, parse: Callable[[str], N]) -> Callable[[str, str], ValueType[N]]:
+    def make_type(minimum: str, maximum: str) -> ValueType[N]:
+        def parse_in_range(text: str) -> N:
+            if not parse(minimum) <= (value := parse(text)) <= parse(maximum):
+                raise ValueError(f"{text!r} is not between {minimum} and {maximum}")
             return value
 
-        return Kind(metavar, parse_between)
+        return ValueType(metavar, parse_in_range)
 
-    return kind
-
-
-number = _between("N", parse_whole)
-duration = _between("TIME", parse_duration)
-size = _between("SIZE", parse_size)
-share = _between("SHARE", parse_share)
-RATE = _between("RATE", parse_rate)("100M", "3.2T")
-DISTANCE = _between("LENGTH", parse_distance)("0m", "1000km")
-DURATION = duration("1us", "1s")
-CHANCE = share("0", "100%")
+    return make_type
 
 
-def one_of(*choices: T) -> Kind[T]:
+# Each takes the lowest and the highest value, as a user would type them.
+int_range = _define_range("N", parse_whole)
+duration_range = _define_range("TIME", parse_duration)
+size_range = _define_range("SIZE", parse_size)
+fraction_range = _define_range("SHARE", parse_share)
+RATE = _define_range("RATE", parse_rate)("100M", "3.2T")
+DISTANCE = _define_range("LENGTH", parse_distance)("0m", "1000km")
+DURATION = duration_range("1us", "1s")
+PROBABILITY = fraction_range("0", "100%")
+
+
+def one_of(*choices: T) -> ValueType[T]:
     by_name = {str(choice): choice for choice in choices}
 
     def parse(text: str) -> T:
@@ -76,31 +83,33 @@ def one_of(*choices: T) -> Kind[T]:
             raise ValueError(f"{text!r} is not one of {', '.join(by_name)}")
         return by_name[name]
 
-    return Kind(f"[{'|'.join(by_name)}]", parse, tuple(by_name))
+    return ValueType(f"[{'|'.join(by_name)}]", parse, tuple(by_name))
 
 
-def several(kind: Kind[T], most: int) -> Kind[tuple[T, ...]]:
+def list_of(value_type: ValueType[T], maximum: int) -> ValueType[tuple[T, ...]]:
+    """Return the type of a comma-separated list of at most `maximum` values."""
+
     def parse(text: str) -> tuple[T, ...]:
-        if len(items := re.split(r"\s*,\s*", text.strip())) > most:
-            raise ValueError(f"there are {len(items)} values, and there may be {most}")
-        return tuple(map(kind.parse, items))
+        if len(items := re.split(r"\s*,\s*", text.strip())) > maximum:
+            raise ValueError(f"there are {len(items)} values, and the limit is {maximum}")
+        return tuple(map(value_type.parse, items))
 
-    return Kind(f"{kind.metavar},...", parse, kind.choices)
+    return ValueType(f"{value_type.metavar},...", parse, value_type.choices)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A scenario's subclass has the help of its command as its docstring."""
+    """The settings that every scenario has. A subclass's docstring is the help of its command."""
 
     duration_ns: int = setting(DURATION, "1ms", "How long to simulate.")
-    seed: int = setting(number("0", "0xffffffffffffffff"), "1", "The same seed and options give the same run.")
+    seed: int = setting(int_range("0", "0xffffffffffffffff"), "1", "The same seed and options give the same run.")
     # Whether the capture has both Ethernet and InfiniBand.
     needs_pcapng: ClassVar[bool] = False
 
-    def limit(self, offered: float, payload: int, link_packets: float = 0) -> None:
-        """Refuse a run that would take hours. `offered` is all hosts' bits a second, and `payload` that of a packet."""
-        packets = offered * self.duration_ns / (8 * 10**9 * (payload + _HEADERS)) + link_packets
+    def check_packet_count(self, offered_rate: float, payload_size: int, link_packets: float = 0) -> None:
+        """Refuse a run that would take hours. `offered_rate` is the bits per second of all hosts together."""
+        packets = offered_rate * self.duration_ns / (8 * 10**9 * (payload_size + _MIN_HEADER_BYTES)) + link_packets
         require(
-            packets <= MOST_PACKETS,
-            f"that is about {packets:,.0f} packets, past the limit of {MOST_PACKETS:,}: shorten --duration",
+            packets <= _MAX_PACKETS,
+            f"that is about {packets:,.0f} packets, past the limit of {_MAX_PACKETS:,}: shorten --duration",
         )

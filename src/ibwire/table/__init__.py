@@ -1,5 +1,5 @@
-"""The column decoder: batches of frames to typed, nullable columns.
+"""The column decoder, which turns batches of frames into typed, nullable columns.
 
-It has no knowledge of its own. Frames that agree in the bytes that decide something are alike in that
-thing, so one of them is put to the packet decoder and the answer is spread over the rest.
+It holds no protocol logic. Frames that agree in the bytes that decide a result share that result, so the packet
+decoder is run on one of them and its result is copied to the rest.
 """

@@ -1,4 +1,4 @@
-"""Where the work is done: in this process, or on Dask. Only `workers` imports Dask, which the `cluster` extra has."""
+"""The options that choose between this process and Dask workers. Only `workers` imports Dask, an optional extra."""
 
 from __future__ import annotations
 
@@ -15,11 +15,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Cluster:
+    """Where the work runs: in this process by default, in `jobs` local processes, or on a Dask `scheduler`."""
+
     # Processes to start on this machine; or the address of a scheduler whose workers see the same files.
     jobs: int | None = None
     scheduler: str | None = None
     # Where temporary files go. By default, TMPDIR.
     scratch: str | os.PathLike[str] | None = None
+    connect_seconds: float = 10
 
     def __post_init__(self) -> None:
         if self.jobs is not None and self.scheduler:
@@ -28,12 +31,13 @@ class Cluster:
             raise ValueError(f"jobs must be 1 or more, not {self.jobs}")
 
     @property
-    def is_used(self) -> bool:
+    def uses_workers(self) -> bool:
         return bool(self.scheduler) or (self.jobs or 1) > 1
 
     def running(self) -> AbstractContextManager[Workers]:
+        """Return a context manager that starts or connects to the workers, and releases them on exit."""
         try:
-            from ibwire.table.workers import workers_of
+            from ibwire.table.workers import start_workers
         except ModuleNotFoundError as error:
             raise missing_extra("cluster", "--scheduler" if self.scheduler else "--jobs") from error
-        return workers_of(self)
+        return start_workers(self.jobs, self.scheduler, self.scratch, self.connect_seconds)

@@ -1,4 +1,4 @@
-"""A column of values, and finding the rows of columns that are alike. NumPy only."""
+"""Nullable columns of NumPy arrays, and grouping rows by their values."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -11,12 +11,12 @@ Floats = NDArray[np.floating[Any]]
 Records = NDArray[np.void]  # of a structured type
 Array = NDArray[Any]  # only where the type depends on a field
 Bools = NDArray[np.bool_]
-# All the rows, or these of them, in order.
-Rows = slice | Array
+# `slice(None)` for all rows, or ascending row indices.
+Rows = slice | Ints
 
 
 class Column(NamedTuple):
-    """Numbers; or, with a dictionary, indices into it. A row that is not valid holds a harmless value."""
+    """One value per row: numbers, or indices into `dictionary`. Rows that are not `valid` hold a safe filler."""
 
     values: Array
     valid: Bools | None = None
@@ -30,16 +30,16 @@ class Column(NamedTuple):
         return Column(self.values[rows], None if self.valid is None else self.valid[rows], self.dictionary)
 
 
-def spread(values: Sequence[Any], which: Array, *, as_numbers: bool = False) -> Column:
-    """The column whose row i is `values[which[i]]`; None is null."""
+def expand_to_column(values: Sequence[Any], which: Ints, *, as_numbers: bool = False) -> Column:
+    """Return the column whose row i is `values[which[i]]`, and null where that is None."""
     valid = np.array([value is not None for value in values])[which] if None in values else None
     if as_numbers:
         return Column(np.array([value or 0 for value in values], np.uint64)[which], valid)
     return Column(which, valid, values)
 
 
-def merged(size: int, parts: Sequence[tuple[Rows, Column]]) -> Column:
-    """One column from some for different rows. Where they overlap, the last valid value wins."""
+def merge_columns(size: int, parts: Sequence[tuple[Rows, Column]]) -> Column:
+    """Combine columns that cover different rows into one. Where they overlap, the last valid value wins."""
     if len(parts) == 1 and isinstance(parts[0][0], slice):
         return parts[0][1]
     is_coded = parts[0][1].dictionary is not None
@@ -54,26 +54,27 @@ def merged(size: int, parts: Sequence[tuple[Rows, Column]]) -> Column:
     return Column(values, None if valid.all() else valid, dictionary if is_coded else None)
 
 
-class Kinds(NamedTuple):
-    """Rows sorted into kinds: the first row of each kind, and each row's kind."""
+class Factorization(NamedTuple):
+    """Rows grouped by equal values: the first row of each group, and the group number of each row."""
 
-    firsts: Array
-    which: Array
+    first_rows: Ints
+    which: Ints
 
     def split(self) -> Iterator[Rows]:
-        """The rows of each kind."""
-        if len(self.firsts) == 1:
+        """Yield the rows of each group."""
+        if len(self.first_rows) == 1:
             yield slice(None)
-        elif len(self.firsts) <= 16:
-            yield from (np.flatnonzero(self.which == kind) for kind in range(len(self.firsts)))
+        elif len(self.first_rows) <= 16:
+            yield from (np.flatnonzero(self.which == group) for group in range(len(self.first_rows)))
         else:
             order = np.argsort(self.which, kind="stable")
             yield from np.split(order, np.cumsum(np.bincount(self.which))[:-1])
 
 
-def kinds(size: int, columns: Iterable[Array]) -> Kinds:
-    """Sort `size` rows, at least one, by their values in all of these columns."""
-    key, span = np.zeros(size, np.int64), 1
+def factorize(size: int, columns: Iterable[Array]) -> Factorization:
+    """Group `size` rows, at least one, by their values in all of these columns."""
+    key: Ints = np.zeros(size, np.int64)
+    span = 1
     for column in columns:
         column = np.ascontiguousarray(column)
         low, high = column.min(), column.max()
@@ -81,20 +82,20 @@ def kinds(size: int, columns: Iterable[Array]) -> Kinds:
             continue
         digits, base = column - low, int(high) - int(low) + 1
         if span * base >> 62:
-            key, span = _ranked(key, span)
+            key, span = _rank_keys(key, span)
         if span * base >> 62:
-            digits, base = _ranked(column, base)
+            digits, base = _rank_keys(column, base)
         key, span = digits.astype(np.int64) + (key * base if span > 1 else 0), span * base
-    which, count = _ranked(key, span)
+    which, count = _rank_keys(key, span)
     firsts = np.zeros(count, np.int64)
     if count > 1:
         # Of several writes to one place the last stays, so write the rows backwards.
         firsts[which[::-1]] = np.arange(size - 1, -1, -1)
-    return Kinds(firsts, which)
+    return Factorization(firsts, which)
 
 
-def _ranked(key: Array, span: int) -> tuple[Array, int]:
-    """Each key's rank among the distinct ones, and their number. A small span needs no sorting."""
+def _rank_keys(key: Array, span: int) -> tuple[Ints, int]:
+    """Return each key's rank among the distinct keys, and how many there are. A small `span` avoids sorting."""
     if span == 1:
         return key, 1
     if span > 32 * len(key):

@@ -1,36 +1,86 @@
-"""The columns of one header's fields, in a group of frames."""
+"""Decoding the columns of a group of frames: header fields, and computed fields such as payload and CRC status."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ibwire.codec.fields import Field, ListView, View
-from ibwire.codec.forms import Numbers, Unsigned
-from ibwire.codec.places import Placed
-from ibwire.table.columns import Column, kinds
-from ibwire.table.groups import Frames
+from ibwire.capture.frames import Frame
+from ibwire.codec.fields import Field, GeneratedField, ListView, View
+from ibwire.codec.forms import Unsigned, UnsignedArray
+from ibwire.codec.registry import CRCS, SPECS
+from ibwire.codec.spec import PlacedHeader
+from ibwire.codec.stack import Extents
+from ibwire.table.checksums import verify_checksums, verify_crcs
+from ibwire.table.columns import Column, expand_to_column, factorize
+from ibwire.table.groups import FrameBytes, FrameGroup
 
 
-def field_column(frames: Frames, placed: Placed, member: Field) -> Column | None:
+def decode_field(frames: FrameBytes, placed: PlacedHeader, member: Field) -> Column | None:
+    """Return the column of one header field, or None if this layout of the header lacks it."""
     bits = placed.bits(member)
     if member.may_be_none and not bits.mask:
         return None
     if isinstance(member.form, Unsigned):
         return Column(frames.read(bits))
-    firsts, which = kinds(len(frames), frames.words(bits.start, bits.stop))
+    firsts, which = factorize(len(frames), frames.words(bits.start, bits.stop))
     size, data = bits.stop - bits.start, frames.octets(bits.start, bits.stop)[firsts].tobytes()
     return Column(which, None, [member.form.value(data[at * size : (at + 1) * size]) for at in range(len(firsts))])
 
 
-def view_column(frames: Frames, placed: Placed, view: View) -> Column | None:
+def decode_view(frames: FrameBytes, placed: PlacedHeader, view: View) -> Column | None:
+    """Return the column of a field that is derived from other fields of its header."""
     fields: dict[str, Any] = {}
     for name in view.reads:
         member = placed.spec.fields[name]
-        if (column := field_column(frames, placed, member)) is None:
+        if (column := decode_field(frames, placed, member)) is None:
             return None
         if isinstance(view, ListView):
             return column._replace(dictionary=[view.of({name: value}) for value in column.dictionary or ()])
         # With the rows last, `this.array[i]` is a column too.
-        values = np.array(column.dictionary)[column.values].T if isinstance(member.form, Numbers) else column.values
+        values = (
+            np.array(column.dictionary)[column.values].T if isinstance(member.form, UnsignedArray) else column.values
+        )
         fields[name] = values.astype(np.uint64)
     return Column(view.expression(fields), view.when(fields) if view.when else None)
+
+
+_BYTE_RANGES: dict[str, Callable[[Extents], slice]] = {
+    "payload.data": lambda extents: extents.parts.get("payload", slice(0, 0)),
+    "pad.data": lambda extents: extents.parts.get("pad", slice(0, 0)),
+    "trailer.data": lambda extents: slice(extents.rest, 1 << 32),
+}
+
+
+def decode_fact(group: FrameGroup, fact: GeneratedField, get_frame: Callable[[int], Frame]) -> Column | None:
+    """Return the column of a computed field. `get_frame` gives the frame at a row of the batch."""
+    if fact.name in _BYTE_RANGES:
+        return _extract_bytes(group, _BYTE_RANGES[fact.name])
+    if fact.group in CRCS:
+        return _decode_crc_field(group, fact)
+    if fact.group in SPECS:
+        plan = group.stack.checksums.get(fact.group)
+        return verify_checksums(group, plan) if plan else None
+    # The rest depend only on a packet's headers and lengths.
+    rows, offsets = group.frames.rows, group.stack.length_offsets
+    values, which = group.map_distinct(fact, offsets, (), lambda at: get_frame(int(rows[at]))[fact.name])
+    return expand_to_column(values, which, as_numbers=isinstance(fact.form, Unsigned))
+
+
+def _extract_bytes(group: FrameGroup, get_range: Callable[[Extents], slice]) -> Column:
+    frames, extents = group.frames, group.extents
+    starts = frames.starts + extents.each(lambda each: get_range(each).start)
+    stops = frames.starts + np.minimum(extents.each(lambda each: get_range(each).stop), frames.sizes)
+    is_present, data = stops > starts, memoryview(frames.batch.data)
+    ranges = zip(starts[is_present].tolist(), stops[is_present].tolist(), strict=True)
+    return Column(np.cumsum(is_present) * is_present, is_present, [None, *(bytes(data[a:b]) for a, b in ranges)])
+
+
+def _decode_crc_field(group: FrameGroup, fact: GeneratedField) -> Column | None:
+    crc = CRCS[fact.group]
+    if not (columns := verify_crcs(group, crc)):
+        return None
+    if fact.attribute == "wire":
+        return columns.value._replace(values=columns.value.values.byteswap() >> 8 * (4 - crc.size))
+    column: Column = getattr(columns, fact.attribute)
+    return column

@@ -1,4 +1,4 @@
-"""The walk through the parse graph, for many frames at once. It sorts them into groups with one stack each."""
+"""Walking the parse graph for many frames at once, which sorts them into groups with the same header stack."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
@@ -7,22 +7,21 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from ibwire.capture.batch import Batch
-from ibwire.codec.extents import Blocked, Extents, measure
-from ibwire.codec.places import Bits
-from ibwire.codec.registry import derived
-from ibwire.codec.stack import Stack
+from ibwire.codec.registry import clear_on_change
+from ibwire.codec.spec import BitRange
+from ibwire.codec.stack import Extents, Stack, TruncatedHeader, measure_extents
 from ibwire.codec.walk import Step
-from ibwire.table.columns import Array, Kinds, Rows, kinds
+from ibwire.table.columns import Array, Factorization, Ints, Rows, factorize
 
-# Enough for RoCE v2 with a VLAN tag and a RETH; a deeper stack gathers again.
-_HEAD = 80
-_MAX_KNOWN = 10_000
+# Bytes copied from the start of each frame: enough for RoCE v2 with a VLAN tag and a RETH. More are copied on demand.
+_HEAD_SIZE = 80
+_MAX_CACHED_RESULTS = 10_000
 
 T = TypeVar("T")
 
 
-def gather(batch: Batch, starts: Array, width: int) -> Array:
-    """`width` bytes from each place, a row each. Past the end of a frame they mean nothing."""
+def gather_bytes(batch: Batch, starts: Ints, width: int) -> Ints:
+    """Return a matrix with `width` bytes from each offset of the batch. Bytes past a frame's end are arbitrary."""
     data = np.frombuffer(batch.data, np.uint8)
     if len(data) < width:
         data = np.pad(data, (0, width))
@@ -36,44 +35,50 @@ def gather(batch: Batch, starts: Array, width: int) -> Array:
     return rows
 
 
-class Frames:
-    """Some frames of a batch, with their first bytes side by side, where fields are cheap to read."""
+class FrameBytes:
+    """Some frames of a batch, with their first bytes copied into a matrix from which fields are cheap to read."""
 
-    def __init__(self, batch: Batch, rows: Array) -> None:
+    def __init__(self, batch: Batch, rows: Ints) -> None:
         self.batch, self.rows = batch, rows
-        pick = slice(None) if len(rows) == len(batch) else rows
-        self.starts, self.sizes, self.wire_lengths = batch.starts[pick], batch.sizes[pick], batch.wire_lengths[pick]
-        self._heads = np.zeros((len(rows), 0), np.uint8)
+        selection = slice(None) if len(rows) == len(batch) else rows
+        self.starts, self.sizes, self.wire_lengths = (
+            batch.starts[selection],
+            batch.sizes[selection],
+            batch.wire_lengths[selection],
+        )
+        self._heads: Ints = np.zeros((len(rows), 0), np.uint8)
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, rows: Rows) -> "Frames":
+    def take(self, rows: Rows) -> "FrameBytes":
         if isinstance(rows, slice):
             return self
-        some = Frames(self.batch, self.rows[rows])
-        # These are still in the cache, where the batch's buffer may not be.
-        some._heads = self._heads.take(rows, axis=0)
-        return some
+        subset = FrameBytes(self.batch, self.rows[rows])
+        # The copied bytes are still in the CPU cache, and the batch's buffer may not be.
+        subset._heads = self._heads.take(rows, axis=0)
+        return subset
 
     def data(self, index: int) -> bytes:
+        """Return the captured bytes of one frame."""
         start = int(self.starts[index])
         return bytes(self.batch.data[start : start + int(self.sizes[index])])
 
-    def octets(self, start: int, stop: int) -> Array:
+    def octets(self, start: int, stop: int) -> Ints:
+        """Return bytes `start:stop` of every frame, a row for each frame."""
         if stop > self._heads.shape[1]:
-            self._heads = gather(self.batch, self.starts, -(-stop // _HEAD) * _HEAD)
+            self._heads = gather_bytes(self.batch, self.starts, -(-stop // _HEAD_SIZE) * _HEAD_SIZE)
         return self._heads[:, start:stop]
 
-    def words(self, start: int, stop: int) -> Iterator[Array]:
-        """These bytes as a few big-endian numbers, the widest first."""
+    def words(self, start: int, stop: int) -> Iterator[Ints]:
+        """Yield bytes `start:stop` of every frame as big-endian words of 8, 4, 2 or 1 bytes, the widest first."""
         while start < stop:
             size = next(size for size in (8, 4, 2, 1) if size <= stop - start)
             yield self.octets(start, start + size).view(f">u{size}")[:, 0].astype(f"u{size}")
             start += size
 
-    def read(self, bits: Bits) -> Array:
-        """A field of up to 64 bits."""
+    def read(self, bits: BitRange) -> Ints:
+        """Return a field of up to 64 bits from every frame."""
         words = list(self.words(bits.start, bits.stop))
         value = words[-1] >> bits.shift if bits.shift else words[-1]
         shift = 8 * words[-1].itemsize - bits.shift
@@ -82,93 +87,102 @@ class Frames:
             shift += 8 * word.itemsize
         return value & bits.mask if bits.mask.bit_length() < shift else value
 
-    def kinds(self, offsets: Sequence[int], *more: Array) -> Kinds:
-        """Sort the frames by their bytes at these offsets, and by other columns."""
-        return kinds(len(self), [*(self.octets(offset, offset + 1)[:, 0] for offset in offsets), *more])
+    def group_by_bytes(self, offsets: Sequence[int], *more: Array) -> Factorization:
+        """Group the frames by their bytes at these offsets, and by the columns in `more`."""
+        return factorize(len(self), [*(self.octets(offset, offset + 1)[:, 0] for offset in offsets), *more])
 
 
-class Answers(NamedTuple, Generic[T]):
-    """An answer for each kind of frame, and each frame's kind."""
+class DistinctResults(NamedTuple, Generic[T]):
+    """One result for each set of equivalent frames, and for each frame the index of its result."""
 
     values: list[T]
-    which: Array
+    which: Ints
 
-    def each(self, number: Callable[[T], int]) -> Array:
-        """A number from each frame's answer."""
+    def each(self, number: Callable[[T], int]) -> Ints:
+        """Return `number(result)` for every frame."""
         return np.array(list(map(number, self.values)), np.int64)[self.which]
 
 
-class Group:
-    """Frames that have the same headers in the same places."""
+class FrameGroup:
+    """Frames that have the same headers at the same offsets."""
 
-    def __init__(self, frames: Frames, rows: Rows, stack: Stack, blocked: Blocked | None) -> None:
+    def __init__(self, frames: FrameBytes, rows: Rows, stack: Stack, blocked: TruncatedHeader | None) -> None:
         # `rows` are their rows in the table.
         self.frames, self.rows, self.stack, self.blocked = frames, rows, stack, blocked
-        # What is costly to work out, and wanted by several.
-        self.remembered: dict[Hashable, Any] = {}
+        # Costly results that several columns need.
+        self.cache: dict[Hashable, Any] = {}
 
-    def answers(
-        self, question: Hashable, offsets: Sequence[int], more: Sequence[Array], ask: Callable[[int], T]
-    ) -> Answers[T]:
-        """What `ask` says of each frame, given that it reads only a frame's sizes, these bytes and these columns.
+    def map_distinct(
+        self, cache_key: Hashable, offsets: Sequence[int], more: Sequence[Array], compute: Callable[[int], T]
+    ) -> DistinctResults[T]:
+        """Call `compute(row)` once for each set of equivalent frames, reusing the results of earlier tables.
 
-        It is asked about one frame of each kind, unless an earlier table had that kind.
+        It may depend only on a frame's lengths, its bytes at `offsets`, and the columns in `more`.
         """
         frames = self.frames
-        firsts, which = frames.kinds(offsets, frames.sizes, frames.wire_lengths, *more)
+        firsts, which = frames.group_by_bytes(offsets, frames.sizes, frames.wire_lengths, *more)
         numbers = np.stack([column[firsts] for column in (frames.sizes, frames.wire_lengths, *more)], axis=1)
         octets = frames.octets(0, max(offsets, default=-1) + 1)[firsts][:, offsets]
         keys = np.ascontiguousarray(np.hstack([numbers.view(np.uint8), octets]))
-        known = _known(question, self.stack, self.blocked)
-        if len(known) > _MAX_KNOWN:
-            known.clear()
+        cached = _get_result_cache(cache_key, self.stack, self.blocked)
+        if len(cached) > _MAX_CACHED_RESULTS:
+            cached.clear()
         values = []
         for key, first in zip(keys.view(f"V{keys.shape[1]}")[:, 0].tolist(), firsts.tolist(), strict=True):
-            if (value := known.get(key, known)) is known:
-                value = known[key] = ask(first)
+            if (value := cached.get(key, cached)) is cached:
+                value = cached[key] = compute(first)
             values.append(value)
-        return Answers(values, which)
+        return DistinctResults(values, which)
 
     @cached_property
-    def extents(self) -> Answers[Extents]:
-        def ask(at: int) -> Extents:
-            return measure(self.stack, self.frames.data(at), int(self.frames.wire_lengths[at]), self.blocked)
+    def extents(self) -> DistinctResults[Extents]:
+        """Where the payload, padding and CRCs lie in each frame."""
 
-        return self.answers(measure, self.stack.length_offsets, (), ask)
+        def compute(at: int) -> Extents:
+            return measure_extents(self.stack, self.frames.data(at), int(self.frames.wire_lengths[at]), self.blocked)
+
+        return self.map_distinct(measure_extents, self.stack.length_offsets, (), compute)
 
 
-@derived
+@clear_on_change
 @lru_cache(maxsize=256)
-def _known(question: Hashable, stack: Stack, blocked: Blocked | None) -> dict[bytes, Any]:
+def _get_result_cache(cache_key: Hashable, stack: Stack, blocked: TruncatedHeader | None) -> dict[bytes, Any]:
     return {}
 
 
-def walk(step: Step, frames: Frames, rows: Rows) -> Iterator[Group]:
-    """As `codec.walk.walk`, which see."""
+def group_frames(step: Step, frames: FrameBytes, rows: Rows) -> Iterator[FrameGroup]:
+    """Split frames into groups by following the parse graph from `step`, as the packet decoder does for one frame."""
     pending = [(step, frames, rows, frames.wire_lengths, frames.sizes)]
     while pending:
         step, frames, rows, end, limit = pending.pop()
         if (short := limit < step.reach).any():
-            yield Group(frames.take(at := np.flatnonzero(short)), _within(rows, at), step.before, step.awaited)
+            yield FrameGroup(
+                frames.take(at := np.flatnonzero(short)), _select_rows(rows, at), step.before, step.truncated_header
+            )
             if len(at := np.flatnonzero(~short)):
-                pending.append((step, frames.take(at), _within(rows, at), end[at], limit[at]))
+                pending.append((step, frames.take(at), _select_rows(rows, at), end[at], limit[at]))
             continue
         if step.key is None:
-            yield Group(frames, rows, step.stack, None)
+            yield FrameGroup(frames, rows, step.stack, None)
             continue
         if step.bound:
             high, low, mask, unit, base = step.bound
-            end = frames.read(Bits(high, low + 1, 0, mask)).astype(np.int64) * unit + base
+            end = frames.read(BitRange(high, low + 1, 0, mask)).astype(np.int64) * unit + base
             limit = np.minimum(limit, end)
         elif step.reserve:
             limit = np.minimum(limit, end - step.reserve)
-        for successor, part in _successors(step, frames):
-            pending.append((successor, frames.take(part), _within(rows, part), end[part], limit[part]))
+        for successor, part in _split_by_next_step(step, frames):
+            pending.append((successor, frames.take(part), _select_rows(rows, part), end[part], limit[part]))
 
 
-def _successors(step: Step, frames: Frames) -> Iterator[tuple[Step, Rows]]:
+def _split_by_next_step(step: Step, frames: FrameBytes) -> Iterator[tuple[Step, Rows]]:
+    """Yield each step that follows this one, with the rows of the frames that take it."""
     assert step.key
-    firsts, which = Kinds(*[np.arange(len(frames))] * 2) if step.deciding is None else frames.kinds(step.deciding)
+    firsts, which = (
+        Factorization(*[np.arange(len(frames))] * 2)
+        if step.key_offsets is None
+        else frames.group_by_bytes(step.key_offsets)
+    )
     found: dict[Step, int] = {}
     numbers = []
     for first in firsts.tolist():
@@ -176,8 +190,9 @@ def _successors(step: Step, frames: Frames) -> Iterator[tuple[Step, Rows]]:
         successor = step.successors.get(step.key(data)) or step.learn(data, int(frames.wire_lengths[first]))
         numbers.append(found.setdefault(successor, len(found)))
     which = np.array(numbers, np.int32)[which] if len(found) > 1 else which
-    return zip(found, Kinds(np.arange(len(found)), which).split(), strict=True)
+    return zip(found, Factorization(np.arange(len(found)), which).split(), strict=True)
 
 
-def _within(rows: Rows, part: Rows) -> Rows:
+def _select_rows(rows: Rows, part: Rows) -> Rows:
+    """Return the table rows that `part` selects from `rows`."""
     return part if isinstance(rows, slice) else rows[part]

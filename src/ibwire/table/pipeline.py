@@ -1,4 +1,4 @@
-"""A capture as a stream of tables, worked on by several threads while the next is read."""
+"""Reading a capture as a stream of tables, and processing them on several threads."""
 
 import os
 from collections import deque
@@ -9,45 +9,49 @@ from typing import TypeVar
 
 import numpy as np
 
-from ibwire.capture.files import Reading
+from ibwire.capture.files import FrameReader
 from ibwire.errors import CaptureError
+from ibwire.table.checksums import detect_roce_ports
 from ibwire.table.table import Table
-from ibwire.table.udp_ports import prove_roce_ports
 
 S = TypeVar("S")
 T = TypeVar("T")
 
 # The work between NumPy's calls holds the GIL, so more threads only add memory.
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 
 
-def tables(reading: Reading, last: int | None = None, *, decodes: bool = True) -> Iterator[Table]:
-    """The rest of the capture, up to frame number `last`. Unless it `decodes`, RoCE is not sought on other ports."""
+def read_tables(file: FrameReader, last: int | None = None, *, find_ports: bool = True) -> Iterator[Table]:
+    """Yield the rest of a capture as tables, up to frame number `last`.
+
+    With `find_ports`, RoCE on UDP ports other than 4791 is detected, which costs a decoding pass.
+    """
     # Once glibc has freed a block this large, it keeps smaller ones instead of giving their pages back to the
     # kernel. Faulting them in again for each table would take a third of the time.
     np.empty(30 << 20, np.uint8)
-    for batch in reading.reader.batches():
+    for batch in file.reader.batches():
         is_last = last is not None and batch.first_number + len(batch) > last
         if last is not None and is_last:
             batch = batch.head(last - batch.first_number + 1)
-        reading.count = batch.first_number + len(batch) - 1
-        batch = replace(batch, first_number=reading.start.frames + batch.first_number)
-        table = Table(batch, reading.first_ns, reading.previous_ns, reading.udp_ports, file=reading.name)
-        if decodes and (ports := prove_roce_ports(table)):
-            reading.add_ports(ports)
-            table = Table(batch, reading.first_ns, reading.previous_ns, reading.udp_ports, file=reading.name)
-        table.is_live, table.found_ports = reading.reader.size is None, reading.found_ports
-        table.unknown_link_types = frozenset(reading.reader.metadata.unknown_link_types)
+        file.count = batch.first_number + len(batch) - 1
+        batch = replace(batch, first_number=file.start.frames + batch.first_number)
+        table = Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
+        if find_ports and (ports := detect_roce_ports(table.groups)):
+            file.add_ports(ports)
+            table = Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
+        table.is_live, table.found_ports = file.reader.size is None, file.found_ports
+        table.unknown_link_types = frozenset(file.reader.metadata.unknown_link_types)
         if len(timed := batch.times_ns[batch.has_time]):
-            reading.own_last_ns = int(timed[-1])
-            if reading.own_first_ns is None:
-                reading.own_first_ns = int(timed[0])
+            file.own_last_ns = int(timed[-1])
+            if file.own_first_ns is None:
+                file.own_first_ns = int(timed[0])
         yield table
         if is_last:
             return
 
 
-def first_rows(source: Iterable[Table], limit: int) -> Iterator[Table]:
+def limit_rows(source: Iterable[Table], limit: int) -> Iterator[Table]:
+    """Yield the tables, cut off after `limit` rows in all."""
     for table in source:
         yield table.where(np.arange(len(table)) < limit)
         limit -= len(table)
@@ -55,18 +59,18 @@ def first_rows(source: Iterable[Table], limit: int) -> Iterator[Table]:
             return
 
 
-def in_parallel(work: Callable[[Table], T], source: Iterable[Table]) -> Iterator[T]:
-    """As `map`, reading a few tables ahead. Damage in the capture is raised after all that came before it."""
+def map_tables(work: Callable[[Table], T], source: Iterable[Table]) -> Iterator[T]:
+    """Yield `work(table)` in order, using several threads. A `CaptureError` is raised after the earlier results."""
     # Waiting on a pipe must not hold back what has already arrived.
-    return side_by_side(work, source, is_urgent=lambda table: table.is_live)
+    return thread_map(work, source, is_urgent=lambda table: table.is_live)
 
 
-def side_by_side(
+def thread_map(
     work: Callable[[S], T], source: Iterable[S], is_urgent: Callable[[S], bool] = lambda _: False
 ) -> Iterator[T]:
-    """As `map`, on a few threads. Nothing more is taken from the source while an urgent item is being worked on."""
+    """Yield `work(item)` in order, using several threads. Nothing is read ahead of an urgent item."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MOST_THREADS)
+    threads = min(cores, _MAX_THREADS)
     pending: deque[Future[T]] = deque()
     damage = None
     with ThreadPoolExecutor(threads) as pool:

@@ -1,31 +1,33 @@
-"""A batch of frames, seen as columns. Each is computed when it is first asked for."""
+"""`Table`, a batch of frames as columns, and helpers that return its columns as plain arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ibwire.capture.batch import LINKS, Batch
 from ibwire.capture.frames import Frame
 from ibwire.codec import registry
-from ibwire.codec.decoder import roce_on
-from ibwire.codec.fields import Entry, Fact, Field, View
+from ibwire.codec.fields import Field, GeneratedField, NamedValue, View
+from ibwire.codec.graph import make_port_edges
 from ibwire.codec.spec import Spec
-from ibwire.codec.walk import first_step
-from ibwire.table.columns import Array, Bools, Column, Rows, kinds, merged
-from ibwire.table.facts import fact_column
-from ibwire.table.fields import field_column, view_column
-from ibwire.table.groups import Frames, Group, walk
+from ibwire.codec.walk import get_first_step
+from ibwire.table.columns import Bools, Column, Ints, Rows, expand_to_column, factorize, merge_columns
+from ibwire.table.fields import decode_fact, decode_field, decode_view
+from ibwire.table.groups import FrameBytes, FrameGroup, group_frames
 
 
 class Table:
-    # It came from a pipe, so the next may be long in coming.
+    """A batch of frames, or some of its rows, as columns. Each column is decoded when first requested."""
+
+    # Whether it came from a pipe, so that reading the next table may block.
     is_live = False
-    # Those of `udp_ports` that were not given, but proven by an ICRC.
+    # The `udp_ports` that were detected by a good ICRC, and not given by the user.
     found_ports: tuple[int, ...] = ()
-    # The pcapng link types of its file that are not read.
+    # The unsupported pcapng link types in its file.
     unknown_link_types: frozenset[int] = frozenset()
 
     def __init__(
@@ -34,10 +36,10 @@ class Table:
         first_ns: int | None = None,
         previous_ns: int | None = None,
         udp_ports: tuple[int, ...] = (),
-        rows: Array | None = None,
+        rows: Ints | None = None,
         file: str | None = None,
     ) -> None:
-        """The times are those of the capture's first frame and of the one before this batch, if there are any."""
+        """`first_ns` is the time of the capture's first frame, and `previous_ns` of the frame before this batch."""
         self.batch: Batch = batch
         self.udp_ports = udp_ports
         self.file: str | None = file
@@ -53,18 +55,22 @@ class Table:
         return len(self.rows)
 
     def where(self, keep: Bools) -> Table:
+        """Return a table of the rows for which `keep` is true."""
         if keep.all():
             return self
         return Table(self.batch, self.first_ns, self.previous_ns, self.udp_ports, self.rows[keep], self.file)
 
     @cached_property
-    def groups(self) -> list[Group]:
+    def groups(self) -> list[FrameGroup]:
+        """The frames, grouped by their header stack."""
         if not len(self):
             return []
-        links, extras, groups = self.batch.links[self.rows], roce_on(*self.udp_ports), list[Group]()
-        sorting = kinds(len(self), [links])
-        for first, rows in zip(sorting.firsts, sorting.split(), strict=True):
-            groups += walk(first_step(LINKS[links[first]], extras), Frames(self.batch, self.rows[rows]), rows)
+        links, extras, groups = self.batch.links[self.rows], make_port_edges(*self.udp_ports), list[FrameGroup]()
+        by_link = factorize(len(self), [links])
+        for first, rows in zip(by_link.first_rows, by_link.split(), strict=True):
+            groups += group_frames(
+                get_first_step(LINKS[links[first]], extras), FrameBytes(self.batch, self.rows[rows]), rows
+            )
         return groups
 
     @cached_property
@@ -73,53 +79,118 @@ class Table:
         return {spec.name for group in self.groups for spec in group.stack.innermost}
 
     @cached_property
-    def previous_times(self) -> Array:
-        """For each row of the batch, the time of the last frame before it that had one."""
+    def previous_times(self) -> Ints:
+        """For each row of the batch, the latest timestamp before it, in nanoseconds."""
         times = np.concatenate([[self.previous_ns or 0], self.batch.times_ns[self.batch.has_time]])
-        result: Array = times[np.cumsum(self.batch.has_time) - self.batch.has_time]
+        result: Ints = times[np.cumsum(self.batch.has_time) - self.batch.has_time]
         return result
 
     def frame(self, row: int) -> Frame:
-        """A row of the batch, for the packet decoder."""
+        """Return a row of the batch as a `Frame`."""
         return Frame(self.batch.record(row), self.first_ns, int(self.previous_times[row]), self.udp_ports, self.file)
 
     def frames(self) -> Iterator[Frame]:
         return map(self.frame, self.rows.tolist())
 
     def column(self, name: str) -> Column | None:
-        """The innermost occurrence in each frame. None if no frame has one."""
+        """Return the innermost occurrence of a field in each frame, or None if no frame has it."""
         occurrences = self.occurrences(name)
-        return merged(len(self), [(slice(None), column) for column in occurrences]) if occurrences else None
+        return merge_columns(len(self), [(slice(None), column) for column in occurrences]) if occurrences else None
 
     def occurrences(self, name: str) -> list[Column]:
-        """The first occurrence in each frame, the second, and so on. A header's value is 1."""
+        """Return a column for a field's first occurrence in each frame, one for its second, and so on.
+
+        A header's name gives the value 1 where the header is present.
+        """
         if name not in self._occurrences:
             self._occurrences[name] = self._decode(registry.lookup(name)) if len(self) else []
         return self._occurrences[name]
 
-    def _decode(self, named: tuple[Entry | Spec, ...]) -> list[Column]:
-        if isinstance(named[0], Fact):
-            return [column] if (column := fact_column(self, named[0])) else []
-        if not any(thing.name.partition(".")[0] in self.headers for thing in named):
+    def _decode(self, entries: tuple[NamedValue | Spec, ...]) -> list[Column]:
+        if isinstance(entries[0], GeneratedField):
+            return [column] if (column := self._decode_fact(entries[0])) else []
+        if not any(entry.name.partition(".")[0] in self.headers for entry in entries):
             return []
         slots: list[list[tuple[Rows, Column]]] = []
         for group in self.groups:
-            for slot, column in enumerate(_columns(group, named)):
+            for slot, column in enumerate(_decode_group(group, entries)):
                 if slot == len(slots):
                     slots.append([])
                 slots[slot].append((group.rows, column))
-        return [merged(len(self), parts) for parts in slots]
+        return [merge_columns(len(self), parts) for parts in slots]
+
+    def _decode_fact(self, fact: GeneratedField) -> Column | None:
+        if fact.name in _FRAME_COLUMNS:
+            return _FRAME_COLUMNS[fact.name](self).take(self.rows if len(self) < len(self.batch) else slice(None))
+        parts = [(group.rows, column) for group in self.groups if (column := decode_fact(group, fact, self.frame))]
+        return merge_columns(len(self), parts) if parts else None
 
 
-def _columns(group: Group, named: tuple[Entry | Spec, ...]) -> Iterator[Column]:
+def _subtract_times(table: Table, origin_ns: Ints | int) -> Column:
+    return Column(table.batch.times_ns - origin_ns, table.batch.has_time)
+
+
+def _decode_comments(table: Table) -> Column:
+    comments, which = table.batch.comments, np.zeros(len(table.batch), np.int64)
+    which[list(comments)] = np.arange(1, len(comments) + 1)
+    return expand_to_column([None, *comments.values()], which)
+
+
+# The `frame.*` fields that need no decoding. Each column covers the whole batch.
+_FRAME_COLUMNS: dict[str, Callable[[Table], Column]] = {
+    "frame.number": lambda table: Column(table.batch.first_number + np.arange(len(table.batch))),
+    "frame.file": lambda table: expand_to_column([table.file], np.zeros(len(table.batch), np.int64)),
+    "frame.time_ns": lambda table: _subtract_times(table, 0),
+    "frame.time_epoch": lambda table: _subtract_times(table, 0),
+    "frame.time_relative": lambda table: _subtract_times(table, table.first_ns or 0),
+    "frame.time_delta": lambda table: _subtract_times(table, table.previous_times),
+    "frame.wire_length": lambda table: Column(table.batch.wire_lengths),
+    "frame.captured_length": lambda table: Column(table.batch.sizes),
+    "frame.link": lambda table: Column(table.batch.links, None, LINKS),
+    "frame.interface": lambda table: Column(table.batch.interfaces),
+    "frame.drop_count": lambda table: Column(table.batch.drops, table.batch.drops > 0),
+    "frame.comment": _decode_comments,
+}
+
+
+def _decode_group(group: FrameGroup, entries: tuple[NamedValue | Spec, ...]) -> Iterator[Column]:
     for placed in group.stack.placed:
-        for thing in named:
+        for entry in entries:
             column = None
-            if thing is placed.spec:
+            if entry is placed.spec:
                 column = Column(np.ones(len(group.frames), np.uint8))
-            elif isinstance(thing, Field) and thing.group == placed.spec.name:
-                column = field_column(group.frames, placed, thing)
-            elif isinstance(thing, View) and thing.group == placed.spec.name:
-                column = view_column(group.frames, placed, thing)
+            elif isinstance(entry, Field) and entry.group == placed.spec.name:
+                column = decode_field(group.frames, placed, entry)
+            elif isinstance(entry, View) and entry.group == placed.spec.name:
+                column = decode_view(group.frames, placed, entry)
             if column:
                 yield column
+
+
+def has_field(table: Table, name: str) -> Bools:
+    """Return whether each frame has a field or header."""
+    column = table.column(name)
+    return np.zeros(len(table), bool) if column is None else column.present
+
+
+def get_integers(table: Table, name: str) -> Ints:
+    """Return a numeric field as int64, with 0 where a frame lacks it."""
+    if (column := table.column(name)) is None:
+        return np.zeros(len(table), np.int64)
+    values = column.values.astype(np.int64)
+    return values if column.valid is None else values * column.valid
+
+
+def map_to_integers(table: Table, name: str, number: Callable[[Any], int]) -> Ints:
+    """Return `number(value)` for each frame's address or other dictionary-coded field, or 0 where it is absent."""
+    if (column := table.column(name)) is None:
+        return np.zeros(len(table), np.int64)
+    result: Ints = np.array(list(map(number, column.dictionary or ())), np.int64)[column.values] * column.present
+    return result
+
+
+def get_frame_metadata(table: Table, selection: Bools | Ints) -> tuple[Ints, Ints, Ints]:
+    """Return the numbers, times in ns and interfaces of some frames. A frame with no time takes the previous one's."""
+    batch, rows = table.batch, table.rows[selection]
+    times = batch.times_ns if batch.has_time.all() else np.where(batch.has_time, batch.times_ns, table.previous_times)
+    return batch.first_number + rows, times[rows], batch.interfaces[rows]

@@ -1,1 +1,1 @@
-"""The rules of the RDMA transport: PSN arithmetic, and packets put together into messages."""
+"""The rules of the RDMA transport: PSN arithmetic, opcodes, and the reassembly of packets into messages."""

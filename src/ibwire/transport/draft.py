@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.headers.operations import MTUS
 from ibwire.transport.message import Message
-from ibwire.transport.segments import PSNS, Part, packet_count
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS, OpcodeInfo, count_packets
 
 ATOMICS = ("FETCH_ADD", "COMPARE_SWAP")
 
@@ -35,7 +35,7 @@ class Segment(NamedTuple):
 
 
 class Draft:
-    def __init__(self, part: Part, psn: int, packet: DecodedPacket, frame: int | None) -> None:
+    def __init__(self, part: OpcodeInfo, psn: int, packet: DecodedPacket, frame: int | None) -> None:
         self.service, self.operation = part.service, part.operation
         self.first = self.highest = psn
         self.has_start = part.starts
@@ -48,7 +48,7 @@ class Draft:
         self.declared: int | None = packet.reth.dma_length if packet.reth and part.operation != "FLUSH" else None
         # A request that waits for a response leaves its PSNs for that to fill.
         asks = not part.response and part.operation in ("READ", *ATOMICS)
-        data, size = packet._cargo(), packet._cargo_length()
+        data, size = packet._transport_payload(), packet._transport_payload_length()
         self.asked_in = frame if asks else None
         self.segments = {} if asks else {psn: Segment(data, size, frame)}
         self.end = psn if part.ends and not (asks and part.operation == "READ") else None
@@ -60,7 +60,7 @@ class Draft:
         """The message's last PSN, if that is known."""
         # The Last of a retried READ need not be the last of the READ.
         if self.declared is not None and self.mtu and (self.end is None or self.operation == "READ"):
-            return self.first + packet_count(self.declared, self.mtu) - 1
+            return self.first + count_packets(self.declared, self.mtu) - 1
         return self.end
 
     @property
@@ -109,7 +109,7 @@ class Draft:
             if later.declared is not None:
                 return self._is_retried_by(later)
             mtu = self.mtu or later.mtu or self._mtu_implied_by(later)
-            return mtu is not None and distance < packet_count(self.declared, mtu)
+            return mtu is not None and distance < count_packets(self.declared, mtu)
         if later.has_start:
             return self.operation == "READ" and later.first <= self.highest
         if (last := self.last) is not None:
@@ -161,8 +161,8 @@ class Draft:
         return Message(
             operation=self.operation,
             service=self.service.name,
-            first_psn=self.first % PSNS,
-            last_psn=(self.highest if self.last is None else max(self.last, self.highest)) % PSNS,
+            first_psn=self.first % PSN_MODULUS,
+            last_psn=(self.highest if self.last is None else max(self.last, self.highest)) % PSN_MODULUS,
             has_start=self.has_start,
             length=self._length([stop for _, stop, _ in placed]),
             pieces=tuple((offset, b"".join(run)) for offset, run in runs),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ibwire.headers.operations import MTUS
 from ibwire.transport.draft import Draft
 from ibwire.transport.message import Message
-from ibwire.transport.segments import packet_count, unwrap
+from ibwire.transport.psn_and_opcodes import count_packets, unwrap_psn
 
 _RANGES_REMEMBERED = 64
 _first, _start, _stop = attrgetter("first"), attrgetter("start"), attrgetter("stop")
@@ -32,7 +32,7 @@ class Flow:
     def place(self, psn: int) -> int | None:
         """A packet's PSN unwrapped, or None if its message has been delivered."""
         seen = self._seen or range(psn, psn + 1)
-        psn = unwrap(psn, seen[-1])
+        psn = unwrap_psn(psn, seen[-1])
         self._seen = range(min(seen.start, psn), max(seen.stop, psn + 1))
         index = bisect_right(self._done, psn, key=_start)
         return None if index and psn in self._done[index - 1] else psn
@@ -43,8 +43,8 @@ class Flow:
             return False
         stop = self._seen.stop
         if self.drafts and (newest := self.drafts[-1]).operation == "READ":
-            stop = max(stop, newest.first + packet_count(newest.declared or 0, MTUS[0]))
-        return self._seen.start <= unwrap(psn, self._seen[-1]) < stop
+            stop = max(stop, newest.first + count_packets(newest.declared or 0, MTUS[0]))
+        return self._seen.start <= unwrap_psn(psn, self._seen[-1]) < stop
 
     def add(self, draft: Draft) -> tuple[Draft, list[Draft]]:
         """Returns the draft that now holds the packet, and those that it has swallowed."""

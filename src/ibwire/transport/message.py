@@ -1,11 +1,11 @@
-"""A message, as far as its packets show it."""
+"""An RDMA message reassembled from captured packets."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
-    """One request, with its response if it is a READ or an atomic. What the packets do not tell is None.
+    """One RDMA request, with its response if it is a READ or an atomic. An unknown attribute is None.
 
     `src` is the requester, even of a READ. `pieces` are the runs of bytes that were captured, each with its
     offset. Without `has_start`, offsets and `first_psn` count from the earliest packet seen, and without a
@@ -34,7 +34,7 @@ class Message:
 
     @property
     def missing(self) -> list[range] | None:
-        """The offsets of the bytes that were not captured. None if the packets cannot tell."""
+        """The ranges of payload offsets that were not captured, or None if the message's length is unknown."""
         if self.length is None:
             return None
         starts = [0, *(offset + len(data) for offset, data in self.pieces)]

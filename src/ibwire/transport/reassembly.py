@@ -10,7 +10,7 @@ from ibwire.headers import Service
 from ibwire.transport.draft import Draft
 from ibwire.transport.flow import Flow, Key
 from ibwire.transport.message import Message
-from ibwire.transport.segments import PARTS
+from ibwire.transport.psn_and_opcodes import OPCODE_INFO
 
 _FLOWS_REMEMBERED = 1 << 14
 
@@ -27,7 +27,7 @@ def reassemble(
     reassembler = Reassembler()
     for item in packets:
         packet, frame = received(item), item.number if isinstance(item, Frame) else None
-        if packet.bth and packet.bth.opcode in PARTS and not (check_icrc and packet.icrc.status == "bad"):
+        if packet.bth and packet.bth.opcode in OPCODE_INFO and not (check_icrc and packet.icrc.status == "bad"):
             yield from reassembler.feed(packet, frame)
             yield from reassembler.shrink(max_bytes)
     yield from reassembler.shrink(0)
@@ -42,7 +42,7 @@ def received(item: Packet | Frame) -> DecodedPacket:
 
 
 def _addresses(packet: DecodedPacket) -> tuple[str | int, str | int]:
-    for header in reversed(packet.headers[: len(packet.headers) - len(packet._stack.cargo)]):
+    for header in reversed(packet.headers[: len(packet.headers) - len(packet._stack.upper_headers)]):
         if ends := header._spec.ends:
             return getattr(header, ends[0]), getattr(header, ends[1])
     return "", ""
@@ -51,7 +51,8 @@ def _addresses(packet: DecodedPacket) -> tuple[str | int, str | int]:
 class Reassembler:
     """What `reassemble` holds, for callers that are handed one packet at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_flows: int = _FLOWS_REMEMBERED) -> None:
+        self._max_flows = max_flows
         # Both have the least recently used first.
         self._flows: OrderedDict[Key, Flow] = OrderedDict()
         self._open: OrderedDict[Draft, tuple[Flow, int]] = OrderedDict()
@@ -61,7 +62,7 @@ class Reassembler:
 
     def feed(self, packet: DecodedPacket, frame: int | None) -> Iterator[Message]:
         bth = packet.bth
-        part, key = PARTS[bth.opcode], Key(*_addresses(packet), bth.dest_qp)
+        part, key = OPCODE_INFO[bth.opcode], Key(*_addresses(packet), bth.dest_qp)
         if part.service is Service.UD:
             # Nobody checks a datagram's PSN, so one that repeats is no duplicate.
             yield Draft(part, bth.psn, packet, frame).message(**key._asdict())
@@ -88,7 +89,7 @@ class Reassembler:
             draft, (flow, _) = next(iter(self._open.items()))
             self._release(draft)
             yield flow.close(draft)
-        while len(self._flows) > _FLOWS_REMEMBERED:
+        while len(self._flows) > self._max_flows:
             _, flow = self._flows.popitem(last=False)
             self._unlist(flow)
             for draft in flow.drafts.copy():

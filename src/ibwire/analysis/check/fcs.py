@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire import bulk
-from ibwire.capture.batch.frames import LINK_CODES
+from ibwire.capture.batch import LINK_CODES
 from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, HAS_FCS
-from ibwire.codec.patcher import FCS_SIZE
-from ibwire.findings import EVIDENCE, Finding, Tally
-from ibwire.table.checksums import declared_ends
-from ibwire.table.columns import Array
-from ibwire.table.groups import gather
+from ibwire.codec.checksums import FCS_SIZE
+from ibwire.findings import EVIDENCE, Detection, Tally
+from ibwire.table.checksums import read_declared_ends
+from ibwire.table.columns import Ints
+from ibwire.table.groups import gather_bytes
 from ibwire.table.table import Table
 
 MIN_FRAME_SIZE = 60  # without the FCS; a shorter packet is padded
@@ -22,27 +22,28 @@ GOOD_RESIDUE = 0x2144DF1C  # the CRC of any frame that ends in its own
 
 
 class FcsRows(NamedTuple):
-    """Rows of a batch, by what their last four bytes and their flags say."""
+    """The rows of a batch whose FCS is good, is wrong, or was flagged as wrong by the sniffer."""
 
-    good: Array
-    wrong: Array
-    flagged: Array
+    good: Ints
+    wrong: Ints
+    flagged: Ints
     # Four bytes follow the packet, and are not its FCS. The file does not say that it stores one.
-    suspect: Array
+    suspect: Ints
 
 
 def check_fcs(table: Table) -> FcsRows:
-    batch, is_spare = table.batch, np.zeros(len(table.batch), bool)
+    """Verify the FCS of the Ethernet frames that the file says have one, or that have four bytes after the packet."""
+    batch, has_four_extra_bytes = table.batch, np.zeros(len(table.batch), bool)
     for group in table.groups:
         frames, bounds = group.frames, group.stack.bounds
-        ends = np.maximum(declared_ends(frames, bounds[0]), MIN_FRAME_SIZE) if bounds else MIN_FRAME_SIZE
-        is_spare[frames.rows] = frames.sizes == ends + FCS_SIZE
+        ends = np.maximum(read_declared_ends(frames, bounds[0]), MIN_FRAME_SIZE) if bounds else MIN_FRAME_SIZE
+        has_four_extra_bytes[frames.rows] = frames.sizes == ends + FCS_SIZE
     is_declared = (batch.flags & FCS_LENGTH == HAS_FCS) & (batch.sizes > FCS_SIZE)
     is_whole = (batch.links == LINK_CODES["ethernet"]) & (batch.sizes == batch.wire_lengths)
-    rows = table.rows[(is_whole & (is_declared | is_spare))[table.rows]]
+    rows = table.rows[(is_whole & (is_declared | has_four_extra_bytes))[table.rows]]
     starts, stops = batch.starts[rows], batch.starts[rows] + batch.sizes[rows]
-    is_good = bulk.crcs(batch.data, starts, stops, polynomial=POLYNOMIAL, width=32, state=0) == GOOD_RESIDUE
-    is_padding = ~gather(batch, stops - FCS_SIZE, FCS_SIZE).any(axis=1)
+    is_good = bulk.compute_crcs(batch.data, starts, stops, polynomial=POLYNOMIAL, width=32, state=0) == GOOD_RESIDUE
+    is_padding = ~gather_bytes(batch, stops - FCS_SIZE, FCS_SIZE).any(axis=1)
     is_flagged = batch.flags & CRC_ERROR != 0
     is_known = (is_declared | is_flagged)[rows]
     wrong = rows[~is_good & is_known & (is_declared[rows] | ~is_padding)]
@@ -60,7 +61,7 @@ class FcsErrors:
         self._suspect: dict[int, Tally] = defaultdict(Tally)
 
     def add(self, table: Table, rows: FcsRows) -> None:
-        def count(tally: Tally, rows: Array) -> None:
+        def count(tally: Tally, rows: Ints) -> None:
             tally.add((table.batch.first_number + rows[:EVIDENCE]).tolist(), len(rows))
 
         interfaces = table.batch.interfaces
@@ -77,14 +78,14 @@ class FcsErrors:
         for interface, tally in later._suspect.items():
             self._suspect[interface].merge(tally)
 
-    def list_findings(self) -> Iterator[Finding]:
-        wrong, cause = Tally(), "The frame was damaged on the last link before the tap, and a receiver drops it."
+    def detect(self) -> Iterator[Detection]:
+        wrong = Tally()
         wrong.merge(self._wrong)
         # Some taps put a timestamp there, so those bytes are an FCS only if they are a good one in most frames.
         for interface, tally in self._suspect.items():
             if self._good[interface] > tally.count:
                 wrong.merge(tally)
         if wrong.count:
-            yield wrong.finding("fcs.bad", "error", f"The Ethernet FCS is wrong. {cause}")
+            yield wrong.detect("fcs.bad", "wrong")
         if self._flagged.count:
-            yield self._flagged.finding("fcs.bad", "error", f"The sniffer flagged a CRC or receive error. {cause}")
+            yield self._flagged.detect("fcs.bad", "flagged")

@@ -1,4 +1,4 @@
-"""What `check` says of a capture."""
+"""The report that `check` returns."""
 
 from dataclasses import dataclass, field
 
@@ -12,6 +12,8 @@ CRCS = (ICRC, VCRC, LPCRC)
 
 @dataclass(frozen=True)
 class Counts:
+    """The number of packets with each verdict on one CRC."""
+
     good: int = 0
     bad: int = 0
     unchecked: int = 0
@@ -19,6 +21,8 @@ class Counts:
 
 @dataclass(frozen=True)
 class CheckReport:
+    """The result of `check`: the counts of CRC verdicts, and the findings, worst first."""
+
     frames: int
     icrc: Counts
     vcrc: Counts
@@ -30,5 +34,5 @@ class CheckReport:
 
     @property
     def ok(self) -> bool:
-        """No finding is an error. `coverage` says of how much that holds."""
+        """Whether no finding is an error. `coverage` says how much of the input was examined."""
         return all(finding.severity != "error" for finding in self.findings)

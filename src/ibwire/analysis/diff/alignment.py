@@ -22,8 +22,11 @@ def align(a: Keys, b: Keys) -> list[Pair]:
     return [(i, j) for j, i in _shift_within_runs(b, ((j, i) for i, j in pairs))]
 
 
-def align_unless_chance(a: Keys, b: Keys) -> list[Pair]:
-    """Align, but drop a few pairs among many keys, such as two runs' ARP requests: they would keep the rest apart."""
+def align_without_coincidences(a: Keys, b: Keys) -> list[Pair]:
+    """Return what `align` does, or nothing if only a few of many keys pair.
+
+    Such pairs, like two runs' ARP requests, are coincidences that would keep the rest apart.
+    """
     pairs = align(a, b)
     is_chance = len(pairs) <= _MAX_CHANCE_PAIRS and 8 * len(pairs) < min(len(a), len(b))
     return [] if is_chance else pairs
@@ -63,7 +66,9 @@ def _find_anchors(a: Keys, b: Keys) -> list[Pair]:
     """Return the keys that occur once on each side and have an equal neighbour: a lone one may have moved."""
     in_a, in_b = _index_keys(a), _index_keys(b)
     once = ((i, in_b[key]) for key, i in in_a.items() if _REPEATED not in (i, in_b[key]))
-    return longest_increasing([(i, j) for i, j in once if a[i + 1 : i + 2] == b[j + 1 : j + 2] or a[i - 1] == b[j - 1]])
+    return find_longest_increasing(
+        [(i, j) for i, j in once if a[i + 1 : i + 2] == b[j + 1 : j + 2] or a[i - 1] == b[j - 1]]
+    )
 
 
 def _index_keys(keys: Keys) -> dict[int, int]:
@@ -73,7 +78,7 @@ def _index_keys(keys: Keys) -> dict[int, int]:
     return places
 
 
-def longest_increasing(pairs: list[Pair]) -> list[Pair]:
+def find_longest_increasing(pairs: list[Pair]) -> list[Pair]:
     """Return the longest subsequence of sorted pairs whose second items rise too, by patience sorting."""
     tops: list[int] = []
     piles = []

@@ -1,14 +1,128 @@
-"""Comparing two packets field by field."""
+"""Comparison of two packets field by field, without what `--ignore` names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ibwire.analysis.diff.ignoring import Ignored, mask_cut_header, mask_headers
-from ibwire.codec.crcs import Verdict
+from ibwire.codec import registry
+from ibwire.codec.checksums import Verdict
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.fields import Checksum, Field, NextHeader, View
+from ibwire.codec.forms import Unsigned
 from ibwire.codec.patcher import has_good_fcs
-from ibwire.codec.roles import NextHeader
+from ibwire.codec.spec import PlacedHeader, Spec
 from ibwire.codec.stack import Stack
+from ibwire.errors import UnknownNameError
+
+ORDER = "order"
+_RUN = "run"
+_PARTS = ("payload", "pad", "trailer")
+
+
+class Ignored(NamedTuple):
+    """What `--ignore` leaves out of a comparison."""
+
+    # Fields, headers, parts and CRCs whose values need not be equal.
+    names: frozenset[str] = frozenset()
+    # Those of `names` that only `run` put there. They must still correspond between the captures.
+    per_run: frozenset[str] = frozenset()
+    # Derived fields, each of which stands for some bits of other fields.
+    views: tuple[View, ...] = ()
+
+
+def parse_ignored(words: Iterable[str]) -> Ignored:
+    """Return what the arguments of `--ignore` name. An unknown word raises `UnknownNameError`."""
+    words = list(words)
+    named = [each for word in words if word != _RUN for each in _resolve(word)]
+    names = frozenset(each for each in named if isinstance(each, str))
+    per_run = set()
+    if _RUN in words:
+        per_run = {
+            "aeth.msn",
+            *(each.name for each in registry.iter_named_values() if isinstance(each, Field) and each.per_run),
+        }
+    return Ignored(names | per_run, frozenset(per_run - names), tuple(each for each in named if isinstance(each, View)))
+
+
+def _resolve(word: str) -> Iterator[str | View]:
+    if word in _PARTS:
+        yield f"{word}.data"
+        return
+    if word == ORDER or word in registry.CRCS:
+        yield word
+        return
+    try:
+        entries = registry.lookup(word)
+    except UnknownNameError as error:
+        hint = registry.format_unknown_name("field", word, [_RUN, ORDER, *_PARTS, *registry.CRCS])
+        raise UnknownNameError(hint if hint.endswith("?") and "." not in word else str(error)) from None
+    for entry in entries:
+        if isinstance(entry, Spec):
+            yield from (entry.name, *(member.name for member in entry.fields.values()))
+        elif isinstance(entry, View):
+            yield entry
+        else:
+            yield entry.group if entry.group in registry.CRCS else entry.name.removesuffix("_status")
+
+
+def mask_headers(packet: DecodedPacket, ignored: Ignored) -> bytes:
+    """Return the bytes of the packet's headers, with checksums and ignored bits set to zero."""
+    stack = packet._stack
+    bits = int.from_bytes(bytes(packet)[: stack.size]) & _mask_compared_bits(stack, ignored.names)
+    for view in ignored.views:
+        for placed, header in zip(stack.placed, packet.headers, strict=True):
+            if placed.spec.name == view.group and getattr(header, view.attribute) is not None:
+                bits &= ~(_mask_view_bits(view, placed) << 8 * (stack.size - placed.stop))
+    return bits.to_bytes(stack.size)
+
+
+def mask_cut_header(spec: Spec, data: bytes, ignored: Ignored) -> bytes:
+    """Return the captured start of a header, with checksums and ignored bits set to zero."""
+    compared = make_field_mask(
+        PlacedHeader(spec, 0), (member for member in spec.fixed if _is_compared(member, ignored.names))
+    )
+    return (
+        bytes(byte & mask for byte, mask in zip(data, compared.to_bytes(spec.size), strict=False)) + data[spec.size :]
+    )
+
+
+def make_field_mask(placed: PlacedHeader, members: Iterable[Field]) -> int:
+    """Return a mask of these fields over the bytes of their header."""
+    return sum(bits.mask << bits.shift + 8 * (placed.stop - bits.stop) for bits in map(placed.bits, members))
+
+
+def _is_compared(member: Field, names: frozenset[str]) -> bool:
+    return member.name not in names and not isinstance(member.role, Checksum)
+
+
+@lru_cache(maxsize=4096)
+def _mask_compared_bits(stack: Stack, names: frozenset[str]) -> int:
+    return sum(
+        make_field_mask(placed, (member for member in placed.spec.fields.values() if _is_compared(member, names)))
+        << 8 * (stack.size - placed.stop)
+        for placed in stack.placed
+    )
+
+
+@lru_cache(maxsize=256)
+def _mask_view_bits(view: View, placed: PlacedHeader) -> int:
+    """Return a mask of the header's bits that a derived field depends on, found by setting each in turn."""
+    view = replace(view, when=None)
+    members = [placed.spec.fields[attribute] for attribute in view.reads]
+
+    def value(member: Field, number: int) -> Any:
+        size = placed.bits(member).mask.bit_length() // 8
+        return member.value(number if isinstance(member.form, Unsigned) else number.to_bytes(size))
+
+    zeros = {member.attribute: value(member, 0) for member in members}
+    mask, at_zero = 0, view.of(zeros)
+    for member in members:
+        bits = placed.bits(member)
+        for bit in range(bits.mask.bit_length()):
+            if view.of(zeros | {member.attribute: value(member, 1 << bit)}) != at_zero:
+                mask |= 1 << bit + bits.shift + 8 * (placed.stop - bits.stop)
+    return mask
 
 
 class Change(NamedTuple):
@@ -41,7 +155,7 @@ def is_cut(packet: DecodedPacket) -> bool:
     return packet.stop is not None and packet.stop.limit == "snaplen"
 
 
-def header_depths(stack: Stack) -> list[tuple[str, int]]:
+def list_header_depths(stack: Stack) -> list[tuple[str, int]]:
     """Return each header's name and depth. Counting from the inside pairs a packet with its copy in a tunnel."""
     names = [placed.spec.name for placed in stack.placed]
     return [(name, names[at + 1 :].count(name)) for at, name in enumerate(names)]
@@ -50,7 +164,7 @@ def header_depths(stack: Stack) -> list[tuple[str, int]]:
 def _find_next_header_fields(stack: Stack, ignored: Ignored) -> set[tuple[str, int]]:
     """Return the fields that only say that an ignored header follows."""
     return {
-        (member.name, header_depths(stack)[at][1])
+        (member.name, list_header_depths(stack)[at][1])
         for at, following in enumerate(stack.placed[1:])
         if following.spec.name in ignored.names
         for member, _ in stack.placed[at].spec.with_role(NextHeader)
@@ -58,7 +172,7 @@ def _find_next_header_fields(stack: Stack, ignored: Ignored) -> set[tuple[str, i
 
 
 def _compare_headers(a: DecodedPacket, b: DecodedPacket, ignored: Ignored) -> Iterator[Change]:
-    in_a, in_b = ({place: at for at, place in enumerate(header_depths(packet._stack))} for packet in (a, b))
+    in_a, in_b = ({place: at for at, place in enumerate(list_header_depths(packet._stack))} for packet in (a, b))
     masked_a, masked_b = mask_headers(a, ignored), mask_headers(b, ignored)
     for place in in_a | in_b:
         i, j = in_a.get(place), in_b.get(place)
@@ -78,16 +192,16 @@ def _compare_headers(a: DecodedPacket, b: DecodedPacket, ignored: Ignored) -> It
 
 def _is_past_cut(packet: DecodedPacket, other: DecodedPacket, position: int) -> bool:
     """Return whether `packet` lacks the header at this position in `other` only because of the snap length."""
-    blocked = packet._blocked
+    blocked = packet._truncated_header
     return bool(blocked and is_cut(packet) and any(p.spec is blocked.spec for p in other._stack.placed[: position + 1]))
 
 
-def packet_parts(packet: DecodedPacket, ignored: Ignored) -> dict[str, Any]:
+def extract_parts(packet: DecodedPacket, ignored: Ignored) -> dict[str, Any]:
     """Return all that is compared besides headers and verdicts, by name."""
     trailer = packet.trailer
     if trailer and is_cut(packet):
         # These bytes are the start of a header, or of a CRC, which cannot be checked.
-        trailer = mask_cut_header(packet._blocked.spec, trailer, ignored) if packet._blocked else b""
+        trailer = mask_cut_header(packet._truncated_header.spec, trailer, ignored) if packet._truncated_header else b""
     elif trailer and has_good_fcs(packet):
         # A good FCS follows from the rest of the frame.
         trailer = trailer[:-4] + bytes(4)
@@ -104,8 +218,10 @@ def packet_parts(packet: DecodedPacket, ignored: Ignored) -> dict[str, Any]:
 
 def _compare_parts(a: DecodedPacket, b: DecodedPacket, ignored: Ignored) -> Iterator[Change]:
     either_is_short = any(len(bytes(packet)) < packet.wire_length for packet in (a, b))
-    cut_headers = [packet._blocked.spec if packet._blocked and is_cut(packet) else None for packet in (a, b)]
-    for (name, one), other in zip(packet_parts(a, ignored).items(), packet_parts(b, ignored).values(), strict=True):
+    cut_headers = [
+        packet._truncated_header.spec if packet._truncated_header and is_cut(packet) else None for packet in (a, b)
+    ]
+    for (name, one), other in zip(extract_parts(a, ignored).items(), extract_parts(b, ignored).values(), strict=True):
         if one == other:
             continue
         is_prefix = isinstance(one, bytes) and (one.startswith(other) or other.startswith(one))
@@ -125,20 +241,20 @@ def _compare_parts(a: DecodedPacket, b: DecodedPacket, ignored: Ignored) -> Iter
         yield Change(name, 0, *((a.trailer, b.trailer) if name == "trailer.data" else (one, other)))
 
 
-def packet_verdicts(packet: DecodedPacket) -> Iterator[tuple[tuple[str, int], Verdict]]:
+def verify_checksums(packet: DecodedPacket) -> Iterator[tuple[tuple[str, int], Verdict]]:
     """Yield the verdict on each checksum and CRC, with its name and depth."""
     stack = packet._stack
-    for at, seal in enumerate(stack.sums, 1):
-        depth = [inner.name for inner in stack.sums[at:]].count(seal.name)
-        name = tuple(stack.placed[seal.position].spec.fields.values())[seal.index].name
-        yield (name, depth), seal.verdict(bytes(packet))
+    for at, checksum in enumerate(stack.sums, 1):
+        depth = [inner.name for inner in stack.sums[at:]].count(checksum.name)
+        name = tuple(stack.placed[checksum.position].spec.fields.values())[checksum.index].name
+        yield (name, depth), checksum.verdict(bytes(packet))
     for name in stack.crcs:
         yield (name, 0), getattr(packet, name)
 
 
 def _compare_verdicts(a: DecodedPacket, b: DecodedPacket, *, by_value: bool) -> Iterator[Change]:
-    in_b = dict(packet_verdicts(b))
-    for place, one in packet_verdicts(a):
+    in_b = dict(verify_checksums(b))
+    for place, one in verify_checksums(a):
         # Without a counterpart its header has none either, and that is the change.
         other = in_b.get(place, one)
         if one.status != other.status or (by_value and one.status != "good" and one.value != other.value):

@@ -1,4 +1,4 @@
-"""What is said of gateways. Times are nanoseconds from the capture's first frame."""
+"""The gateway part of a report. Times are nanoseconds from the capture's first frame."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -6,12 +6,12 @@ from typing import Literal
 from ibwire.findings import Diagnosis
 
 Protocol = Literal["arp", "neighbour", "path"]
-Sign = Literal["guid_info", "lid", "interface", "trap"]
+MoveSign = Literal["guid_info", "lid", "interface", "trap"]
 
 
 @dataclass(frozen=True)
-class Served:
-    """The last answer that a host got."""
+class ServedHost:
+    """A host that uses a gateway, with the gateway's GID, LID and port in the last answer that the host got."""
 
     host: str
     gid: str
@@ -24,7 +24,10 @@ class Served:
 
 @dataclass(frozen=True)
 class Load:
-    """Of a GID, or of a port. Traffic is told by LID, so it is None for a GID that shares its LID or has none."""
+    """The hosts and the traffic that one GID or one port of a gateway serves.
+
+    Traffic is counted by LID, so it is None for a GID that shares its LID or has none.
+    """
 
     name: str
     gids: int
@@ -35,15 +38,19 @@ class Load:
 
 @dataclass(frozen=True)
 class Gateway:
+    """An IP address that forwards for IPoIB hosts, and how they are spread over its GIDs and ports."""
+
     address: str
-    hosts: tuple[Served, ...]
+    hosts: tuple[ServedHost, ...]
     # The busiest first.
     gids: tuple[Load, ...]
     ports: tuple[Load, ...]
 
 
 @dataclass(frozen=True)
-class Unanswered:
+class UnansweredRequest:
+    """An ARP request, neighbour solicitation or path query that got no answer, or got one only when repeated."""
+
     protocol: Protocol
     # IP addresses; or for a path, the asker's LID and the GID that it wants.
     asker: str
@@ -58,8 +65,10 @@ class Unanswered:
 
 @dataclass(frozen=True)
 class Move:
+    """One sign that a GID moved to another port, as in a failover."""
+
     gid: str
-    sign: Sign
+    sign: MoveSign
     before: str
     after: str
     # The last frame that shows it in the old place, and the first in the new; and the time between them.
@@ -71,7 +80,9 @@ class Move:
 
 @dataclass(frozen=True)
 class Gateways:
+    """All that a report has about gateways."""
+
     findings: tuple[Diagnosis, ...]
     gateways: tuple[Gateway, ...]
-    unanswered: tuple[Unanswered, ...]
+    unanswered: tuple[UnansweredRequest, ...]
     moves: tuple[Move, ...]

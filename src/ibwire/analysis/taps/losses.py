@@ -9,9 +9,9 @@ from ibwire.analysis.taps.clocks import Period
 from ibwire.analysis.taps.matching import Side, interpolated, neighbours
 from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, distance, pick, rows_where, total
-from ibwire.headers.operations import service_of
-from ibwire.table.columns import Array, Bools, kinds
-from ibwire.transport.segments import PSNS
+from ibwire.headers.operations import get_service
+from ibwire.table.columns import Array, Bools, factorize
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 MOST_LISTED = 10_000
 # The times say which tap is first if, of at least this many packets, this share agrees.
@@ -52,7 +52,7 @@ def crossings(near: Side, far: Side, taps: tuple[int, int], period: Period, is_e
     fates = near.is_matched, is_lost, is_lost & is_resent, is_missing & ~is_lost, ~near.is_matched & ~is_missing
     counts = np.column_stack([total(near.way[each], near.way.max() + 1) for each in fates])
     lost_rows = rows_where(is_lost)
-    for first in kinds(len(packets), [near.way]).firsts.tolist():
+    for first in factorize(len(packets), [near.way]).first_rows.tolist():
         passed, lost, resent, missed, unjudged = counts[way := near.way[first]].tolist()
         listed = packets.take(lost_rows[near.way[lost_rows] == way][:MOST_LISTED])
         src, dst = packets[["src", "dst"]][first].tolist()
@@ -106,21 +106,21 @@ def _fates(near: Side, far: Side, rows: Array) -> tuple[Bools, Bools]:
     stream = 3 * flow + kind
 
     def is_only_one(groups: Array) -> Bools:
-        uses = kinds(len(groups), [groups * PSNS + psn]).which
+        uses = factorize(len(groups), [groups * PSN_MODULUS + psn]).which
         result: Bools = total(uses, len(groups))[uses[rows]] == 1
         return result
 
     def is_followed(groups: Array, wanted: Array, is_sign: Bools, reach: range) -> Bools:
         """The wanted group has such a packet, with a PSN that far ahead."""
-        signs, found = np.unique(groups[is_sign] * PSNS + psn[is_sign]), np.zeros(len(rows), bool)
-        for start in ((psn[rows] + reach.start) % PSNS, 0):
-            sign = pick(signs, np.searchsorted(signs, wanted * PSNS + start))
-            ahead = distance(sign % PSNS, psn[rows])
-            found |= (sign // PSNS == wanted) & (ahead >= reach.start) & (ahead < reach.stop)
+        signs, found = np.unique(groups[is_sign] * PSN_MODULUS + psn[is_sign]), np.zeros(len(rows), bool)
+        for start in ((psn[rows] + reach.start) % PSN_MODULUS, 0):
+            sign = pick(signs, np.searchsorted(signs, wanted * PSN_MODULUS + start))
+            ahead = distance(sign % PSN_MODULUS, psn[rows])
+            found |= (sign // PSN_MODULUS == wanted) & (ahead >= reach.start) & (ahead < reach.stop)
         return found
 
     back, everything = way[rows] ^ 1, np.ones(len(flow), bool)
-    is_data = np.isin(service_of(opcode[rows]), opcodes.RELIABLE)  # type: ignore[arg-type]
+    is_data = np.isin(get_service(opcode[rows]), opcodes.RELIABLE)  # type: ignore[arg-type]
     is_data &= ~is_response[rows] | opcodes.IS_READ_RESPONSE[opcode[rows]]
     is_once = is_only_one(stream)
     is_answered = is_followed(way, back, is_response & ~is_nak, _COVERED) & ~is_followed(way, back, is_nak, range(1))

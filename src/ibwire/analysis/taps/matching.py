@@ -19,8 +19,8 @@ from ibwire.analysis.transport.arrays import (
     total,
 )
 from ibwire.analysis.transport.packets import NO_EXTENSION
-from ibwire.table.columns import Array, Bools, kinds
-from ibwire.transport.segments import PSNS
+from ibwire.table.columns import Array, Bools, factorize
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 # A packet may be seen this far from when it is expected, besides what the others' delays vary by.
 _SLACK_NS, _CNP_SLACK_NS = 10**6, 10**4
@@ -80,12 +80,12 @@ def matched(ours: Array, theirs: Array, *, is_lined_up: bool = True) -> tuple[Si
     """Neither may be empty. Until the clocks are lined up, it matches what is sure, or else the first of a kind."""
     count, both = len(ours), np.concatenate([ours, theirs])
     src, dst, opcode = both["src"], both["dst"], both["opcode"].copy()
-    hosts = kinds(len(both), [np.minimum(src, dst), np.maximum(src, dst)]).which.astype(np.int64)
+    hosts = factorize(len(both), [np.minimum(src, dst), np.maximum(src, dst)]).which.astype(np.int64)
     way = 2 * hosts + (src > dst)
-    flow = kinds(len(both), [way, both["qp"]]).which.astype(np.int64)
+    flow = factorize(len(both), [way, both["qp"]]).which.astype(np.int64)
     # Not the ICRC, which one tap may have cut off; nor the syndrome, if one has.
     syndrome = both["syndrome"] * (not (opcodes.HAS_AETH[opcode] & (both["flags"] & NO_EXTENSION != 0)).any())
-    keys = mixed(flow * PSNS + both["psn"], both["ip_id"].astype(np.int64) << 8 | opcode, syndrome)
+    keys = mixed(flow * PSN_MODULUS + both["psn"], both["ip_id"].astype(np.int64) << 8 | opcode, syndrome)
     del both, src, dst
     partner = np.full(len(keys), NONE)
 

@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from ibwire.analysis.report import LostPacket, Passage, Tap, address_text
+from ibwire.analysis.report import LostPacket, Passage, Tap, format_address
 from ibwire.analysis.taps.losses import MOST_LISTED, Crossing
 from ibwire.analysis.transport.addresses import Addresses
-from ibwire.findings import EVIDENCE, Diagnosis
-from ibwire.headers.operations import label
-from ibwire.units import counted
+from ibwire.findings import EVIDENCE, Detection
+from ibwire.headers.operations import format_opcode
 
 _NAMED = 3
 
@@ -57,7 +56,7 @@ def passages_of(found: Iterable[Crossing], taps: Sequence[str], addresses: Addre
     return sorted(passages, key=lambda each: (-each.lost, -each.passed))
 
 
-def findings_of(passages: Sequence[Passage], taps: Sequence[Tap]) -> Iterator[Diagnosis]:
+def detect_tap_problems(passages: Sequence[Passage], taps: Sequence[Tap]) -> Iterator[Detection]:
     names = [tap.name for tap in taps]
     lossy, missed = defaultdict[tuple[str, str], list[Passage]](list), dict.fromkeys(names, 0)
     losses = {(each.source, each.destination, each.from_tap, each.to_tap): each.lost for each in passages}
@@ -68,23 +67,11 @@ def findings_of(passages: Sequence[Passage], taps: Sequence[Tap]) -> Iterator[Di
             lossy[each.from_tap, each.to_tap].append(each)
     for several in lossy.values():
         yield _loss(several, is_doubtful=bool(missed[several[0].to_tap]))
-    for name, count in missed.items():
-        if count:
-            message = (
-                f"Tap {name} lacks {counted(count, 'packet')} that passed it, to judge by the other taps. They count "
-                "all the same."
-            )
-            advice = "Check that none of its files is missing; capture there with a larger buffer, or a snap length."
-            yield Diagnosis("tap.missed", "info", message, count, (), advice)
+    yield from (Detection("tap.missed", {"tap": name}, count) for name, count in missed.items() if count)
     related = {name for each in passages for name in (each.from_tap, each.to_tap)}
     if alone := [tap for tap in taps if tap.name not in related]:
-        message = f"No packet of {' or '.join(f'tap {tap.name}' for tap in alone)} was seen at another tap."
-        message += "".join(f" Tap {tap.name} has no frames." for tap in alone if not tap.frames)
-        advice = (
-            "Check that the captures are of the same time and traffic, and that nothing between them rewrites IP "
-            "addresses or ids. RD and DC are not compared."
-        )
-        yield Diagnosis("tap.unrelated", "warning", message, len(alone), (), advice)
+        facts = {"taps": [tap.name for tap in alone], "empty_taps": [tap.name for tap in alone if not tap.frames]}
+        yield Detection("tap.unrelated", facts, len(alone))
 
 
 def _places_it(tap: str, passage: Passage, losses: Mapping[tuple[str | int, str | int, str, str], int]) -> bool:
@@ -94,23 +81,14 @@ def _places_it(tap: str, passage: Passage, losses: Mapping[tuple[str | int, str 
     return first is not None and second is not None and first + second == passage.lost
 
 
-def _loss(several: Sequence[Passage], *, is_doubtful: bool) -> Diagnosis:
+def _loss(several: Sequence[Passage], *, is_doubtful: bool) -> Detection:
     worst = several[0]
-    source, destination = map(address_text, (worst.source, worst.destination))
-    named = ", ".join(
-        f"{label(each.opcode)} with PSN {each.psn} to QP {each.dest_qp:#x}" for each in worst.lost_packets[:_NAMED]
-    )
-    message = (
-        f"{worst.lost:,} of {counted(worst.lost + worst.passed, 'packet')} from {source} to {destination} passed tap "
-        f"{worst.from_tap} and never reached tap {worst.to_tap}: {named}{' and more' * (worst.lost > _NAMED)}."
-    )
-    count = sum(each.lost for each in several)
-    if several[1:]:
-        message += f" {counted(len(several), 'pair')} of hosts lost {count:,} there in all."
-    if not worst.is_direction_known:
-        message += f" But nothing shows which tap comes first: if it is tap {worst.to_tap}, its sniffer missed them."
-    elif is_doubtful:
-        message += f" Tap {worst.to_tap} also misses packets that did arrive, so some of these may be its own."
-    advice = "Look at the drop and CRC error counters of each port between the two taps, in that direction."
+    facts = vars(worst) | {
+        "source": format_address(worst.source),
+        "destination": format_address(worst.destination),
+        "examples": [(format_opcode(each.opcode), each.psn, each.dest_qp) for each in worst.lost_packets[:_NAMED]],
+        "host_pairs": len(several),
+        "is_doubtful": is_doubtful,
+    }
     frames = tuple(each.frame for each in worst.lost_packets[:EVIDENCE])
-    return Diagnosis("tap.loss", "warning", message, count, frames, advice)
+    return Detection("tap.loss", facts, sum(each.lost for each in several), frames)

@@ -12,7 +12,7 @@ from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, pick, rows_where, total
 from ibwire.analysis.transport.examination import Brief, Examination, copied_frames, examined
 from ibwire.analysis.transport.packets import MARKED, NO_EXTENSION, PACKET, opaque
-from ibwire.table.columns import Array, Bools, kinds
+from ibwire.table.columns import Array, Bools, factorize
 
 # Half of the frames are copies where each packet is seen twice, and fewer if the sniffer drops some.
 _DOUBLED = 0.3
@@ -45,7 +45,7 @@ def _without_copies(view: Array, handshakes: Array) -> tuple[Array, Bools]:
     A few apparent copies stay, since a coarse clock makes them of real repeats, which the other tap will have too.
     """
     is_copy = np.isin(view["frame"], copied_frames(view, handshakes))
-    way = kinds(len(view), [view["src"], view["dst"]]).which
+    way = factorize(len(view), [view["src"], view["dst"]]).which
     is_doubled = (total(way[is_copy], len(view)) > _DOUBLED * total(way, len(view)))[way]
     kept = ~(is_copy & is_doubled)
     # Copies of a CNP cannot be told from CNPs.

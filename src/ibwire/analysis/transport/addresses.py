@@ -5,11 +5,11 @@ from ipaddress import IPv4Address
 
 import numpy as np
 
-from ibwire.codec.places import Placed
+from ibwire.codec.spec import PlacedHeader
 from ibwire.codec.stack import Stack
 from ibwire.headers import GRH, LRH, IPv4
-from ibwire.table.columns import Array, kinds
-from ibwire.table.groups import Frames
+from ibwire.table.columns import Array, factorize
+from ibwire.table.groups import FrameBytes
 from ibwire.values import GID
 
 # A LID and an IPv4 address fit in a key. A GID is hashed into what is left below these flags.
@@ -63,9 +63,9 @@ class Addresses:
         keys = [key for key, own in self.gids.items() if own == str(gid)]
         return [*keys, int(gid.ip) | _IPV4] if isinstance(gid.ip, IPv4Address) else keys
 
-    def read_ends(self, frames: Frames, stack: Stack) -> list[Array]:
+    def read_ends(self, frames: FrameBytes, stack: Stack) -> list[Array]:
         """The keys of the source and the destination of these frames' BTH."""
-        addressed = [placed for placed in stack.carriers if placed.spec.ends]
+        addressed = [placed for placed in stack.transport_headers if placed.spec.ends]
         placed, link = addressed[-1], addressed[0]
         if placed.spec.cls in (LRH, IPv4):
             flag = _LID if placed.spec.cls is LRH else _IPV4
@@ -73,11 +73,11 @@ class Addresses:
         lids = _numbers(frames, link) if link.spec.cls is LRH and placed.spec.cls is GRH else [None, None]
         return [self._hashed(frames, placed, end, lid) for end, lid in zip(placed.spec.ends or (), lids, strict=True)]
 
-    def _hashed(self, frames: Frames, placed: Placed, name: str, lids: Array | None) -> Array:
+    def _hashed(self, frames: FrameBytes, placed: PlacedHeader, name: str, lids: Array | None) -> Array:
         member = placed.spec.fields[name]
         bits = placed.bits(member)
         keys = (mixed(*frames.words(bits.start, bits.stop)) % np.uint64(_IPV4)).astype(np.int64)
-        firsts = kinds(len(keys), [keys]).firsts
+        firsts = factorize(len(keys), [keys]).first_rows
         for key, first, raw in zip(
             keys[firsts].tolist(), firsts, frames.octets(bits.start, bits.stop)[firsts], strict=True
         ):
@@ -87,5 +87,5 @@ class Addresses:
         return keys
 
 
-def _numbers(frames: Frames, placed: Placed) -> list[Array]:
+def _numbers(frames: FrameBytes, placed: PlacedHeader) -> list[Array]:
     return [frames.read(placed.bits(placed.spec.fields[name])) for name in placed.spec.ends or ()]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ibwire.table.columns import Array, Bools
-from ibwire.transport.segments import PSNS
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 NONE = -1
 _INDEX_BITS = 32
@@ -88,5 +88,5 @@ def least(groups: Array, size: int, values: Array) -> Array:
 
 def distance(psns: Array, others: Array) -> Array:
     """How far each PSN is ahead of the other, the short way round."""
-    result: Array = (psns - others + PSNS // 2 & PSNS - 1) - PSNS // 2
+    result: Array = (psns - others + PSN_MODULUS // 2 & PSN_MODULUS - 1) - PSN_MODULUS // 2
     return result

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from networkx.utils import UnionFind
 
+from ibwire.analysis.limits import Limits
 from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.addresses import mixed
 from ibwire.analysis.transport.arrays import (
@@ -29,8 +30,6 @@ from ibwire.analysis.transport.pairing import paired
 from ibwire.analysis.transport.store import BUCKETS, Folder, Part, Store
 from ibwire.table.columns import Array
 
-# The sample aims at this many packets from the starts, and as many from after the leaps.
-_SAMPLE = 1 << 19
 _FEWEST, _MOST, _LEAPS = 16, 1 << 15, 8
 
 
@@ -43,7 +42,7 @@ def _queue_pairs_of(packets: Array) -> Array:
 
 
 def divided(
-    part: Part, handshakes: Array, tap_starts: Array, folder: Folder, *, is_shared: bool
+    part: Part, handshakes: Array, tap_starts: Array, folder: Folder, limits: Limits, *, is_shared: bool
 ) -> tuple[Store, Array]:
     """A store whose buckets have whole connections, and the bucket of each handshake."""
     announced = _queue_pairs(
@@ -53,7 +52,7 @@ def divided(
     together = UnionFind(range(len(keys)))
     for ends in find(keys, announced).reshape(-1, 2).tolist():
         together.union(*ends)
-    sample = _sample(part, keys, tap_starts)
+    sample = _sample(part, keys, tap_starts, limits.division_sample)
     taps = np.searchsorted(tap_starts, sample["frame"], "right")
     for tap in np.unique(taps):
         own = np.searchsorted(tap_starts, handshakes["frame"], "right") == tap
@@ -63,17 +62,19 @@ def divided(
     buckets = np.zeros(len(keys), np.int64)
     for number, whole in enumerate(sorted(together.to_sets(), key=min)):
         buckets[list(whole)] = number % BUCKETS
-    store = Store(folder, is_shared=is_shared, bucket=lambda packets: buckets[find(keys, _queue_pairs_of(packets))])
+    store = Store(
+        folder, limits, is_shared=is_shared, bucket=lambda packets: buckets[find(keys, _queue_pairs_of(packets))]
+    )
     for chunk in part.chunks():
         store.add(chunk)
     return store, buckets[find(keys, announced[::2])]
 
 
-def _sample(part: Part, keys: Array, tap_starts: Array) -> Array:
+def _sample(part: Part, keys: Array, tap_starts: Array, target: int) -> Array:
     """A *stream* is the requests or the responses that go to one QP, at one tap."""
     size = 2 * len(keys) * (len(tap_starts) + 1)
     last_psn, since_leap, leaps = np.full(size, NONE), np.zeros(size, np.int64), np.zeros(size, np.int64)
-    most, taken = int(np.clip(_SAMPLE // (2 * len(keys)), _FEWEST, _MOST)), [np.zeros(0, PACKET)]
+    most, taken = int(np.clip(target // (2 * len(keys)), _FEWEST, _MOST)), [np.zeros(0, PACKET)]
     for packets in part.chunks():
         tap = np.searchsorted(tap_starts, packets["frame"], "right")
         stream = 2 * (tap * len(keys) + find(keys, _queue_pairs_of(packets))) + opcodes.IS_RESPONSE[packets["opcode"]]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
 from ibwire.analysis.report import Step
 from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, grouping_order, least, rows_where, total
@@ -24,8 +25,6 @@ from ibwire.analysis.transport.traffic import Traffic
 from ibwire.table.columns import Array, Bools
 
 LADDERS = 4
-# Whole connections are examined together up to about this many packets, whose arrays then stay in the cache.
-_TOGETHER = 1 << 17
 
 
 class Brief(NamedTuple):
@@ -33,6 +32,7 @@ class Brief(NamedTuple):
     # Says which connections were selected, if any were.
     select: Callable[[Array], Bools] | None
     drops: Drops
+    limits: Limits
 
     @property
     def interval_ns(self) -> int:
@@ -81,7 +81,8 @@ _NOTHING = Examination(
 def examined(packets: Array, handshakes: Array, brief: Brief) -> Examination:
     """All the packets and handshakes between any two hosts must be here, or none of them."""
     connections, direction, cnps, receiver = _sorted_out(packets, handshakes)
-    result = Examination.joined([_examined(part, brief) for part in _parts(connections, packets, direction)])
+    parts = _parts(connections, packets, direction, brief.limits.examined_together)
+    result = Examination.joined([_examined(part, brief) for part in parts])
     is_known, ends = receiver >= 0, 2 * len(connections)
     result.measures["cnps_received"] = total(receiver[is_known], ends).reshape(-1, 2)
     result.measures["cnp_frame"] = least(receiver[is_known], ends, cnps[is_known]).reshape(-1, 2)
@@ -91,7 +92,7 @@ def examined(packets: Array, handshakes: Array, brief: Brief) -> Examination:
 def copied_frames(packets: Array, handshakes: Array) -> Array:
     """Those that only repeat another frame of the same capture."""
     connections, direction, _, _ = _sorted_out(packets, handshakes)
-    parts = filter(len, _parts(connections, packets, direction))
+    parts = filter(len, _parts(connections, packets, direction, DEFAULT_LIMITS.examined_together))
     return np.concatenate([_EMPTY, *(traffic.frames(copies_in(traffic).rows) for traffic in parts)])
 
 
@@ -111,15 +112,13 @@ def _sorted_out(packets: Array, handshakes: Array) -> tuple[Array, Array, Array,
     return connections, direction, packets["frame"][rows[is_cnp]], sender[is_cnp] ^ 1
 
 
-def _parts(connections: Array, packets: Array, direction: Array) -> Iterator[Traffic]:
+def _parts(connections: Array, packets: Array, direction: Array, most: int) -> Iterator[Traffic]:
     rows = grouping_order(direction).astype(np.int32)
     direction = direction[rows]
     before = np.searchsorted(direction, 2 * np.arange(len(connections) + 1, dtype=direction.dtype))
     first = 0
     while first < len(connections):
-        stop = max(
-            first + 1, min(first + _TOGETHER, int(np.searchsorted(before, before[first] + _TOGETHER, "right")) - 1)
-        )
+        stop = max(first + 1, min(first + most, int(np.searchsorted(before, before[first] + most, "right")) - 1))
         part = slice(before[first], before[stop])
         yield Traffic(connections[first:stop], packets, rows[part], direction[part] - 2 * first)
         first = stop

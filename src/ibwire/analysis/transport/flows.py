@@ -23,9 +23,9 @@ from ibwire.analysis.transport.arrays import (
 )
 from ibwire.analysis.transport.packets import BAD_ICRC, GOOD_ICRC, NO_EXTENSION, TRIMMED
 from ibwire.headers import Service
-from ibwire.headers.operations import MTUS, service_of
-from ibwire.table.columns import Array, Bools, kinds
-from ibwire.transport.segments import PSNS
+from ibwire.headers.operations import MTUS, get_service
+from ibwire.table.columns import Array, Bools, factorize
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 # No loss or resend moves the PSN this far, nor this far back to before where the flow began.
 _LEAP, LEAP_BACK = 1 << 20, 1 << 16
@@ -60,16 +60,16 @@ def flows_of(packets: Array, handshakes: Array) -> Flows:
     # A CNP's opcode says nothing of the service.
     opcode = packets["opcode"][rows]
     telling = rows_where(~opcodes.IS_CNP[opcode])
-    service = pick(service_of(opcode), least(flow[telling], len(first), telling), Service.CNP)  # type: ignore[arg-type]
+    service = pick(get_service(opcode), least(flow[telling], len(first), telling), Service.CNP)  # type: ignore[arg-type]
     return Flows(rows, flow, first, service, is_reused, announced)
 
 
 def _by_queue_pair(packets: Array) -> tuple[Array, Array, Array]:
     """The rows that count, by where they go; a number for where each goes; and a row for each connected QP."""
-    is_datagram = service_of(packets["opcode"]) == Service.UD  # type: ignore[arg-type]
+    is_datagram = get_service(packets["opcode"]) == Service.UD  # type: ignore[arg-type]
     sources = np.where(is_datagram, packets["number"].astype(np.int32), NONE)
-    hosts = kinds(len(packets), [packets["src"], packets["dst"]]).which.astype(np.int32)
-    firsts, which = kinds(len(packets), [hosts, packets["qp"], sources])
+    hosts = factorize(len(packets), [packets["src"], packets["dst"]]).which.astype(np.int32)
+    firsts, which = factorize(len(packets), [hosts, packets["qp"], sources])
     rows = grouping_order(which)
     rows = rows[_are_sound(packets, hosts, which)[rows]].astype(np.int32)
     return rows, which[rows].astype(np.int32), firsts[sources[firsts] == NONE]
@@ -84,7 +84,7 @@ def _are_sound(packets: Array, hosts: Array, flow: Array) -> Bools:
     is_sound: Bools = packets["flags"] & BAD_ICRC == 0
     if not is_sound.all():
         is_sound |= (total(hosts[is_good], hosts.max() + 1) == 0)[hosts]
-        key = (flow * PSNS + packets["psn"]) << 8 | packets["opcode"]
+        key = (flow * PSN_MODULUS + packets["psn"]) << 8 | packets["opcode"]
         is_sound[~is_sound] = np.isin(key[~is_sound], key[is_good]) & ~opcodes.IS_RESPONSE[packets["opcode"][~is_sound]]
     # Without its AETH, a NAK would pass for an ACK.
     is_sound &= (packets["flags"] & NO_EXTENSION == 0) | ~opcodes.HAS_AETH[packets["opcode"]]
@@ -116,7 +116,7 @@ def _streams(packets: Array, rows: Array) -> tuple[Array, Array]:
     """The places of requests and of responses, whose PSNs are apart. A datagram's PSN means nothing."""
     opcode = packets["opcode"][rows]
     is_response = opcodes.IS_RESPONSE[opcode]
-    is_request = ~is_response & ~opcodes.IS_CNP[opcode] & (service_of(opcode) != Service.UD)  # type: ignore[arg-type]
+    is_request = ~is_response & ~opcodes.IS_CNP[opcode] & (get_service(opcode) != Service.UD)  # type: ignore[arg-type]
     return rows_where(is_request), rows_where(is_response)
 
 
@@ -184,7 +184,7 @@ def _cut_at_restarts(packets: Array, rows: Array, starts: Bools) -> None:
 
 def _is_another_request(packets: Array, rows: Array, flow: Array, requests: Array, returns: Array) -> Bools:
     """For each of `returns`: the last request of its flow with that PSN had another address, key or size."""
-    keys = flow[requests].astype(np.int64) * PSNS + packets["psn"][rows[requests]]
+    keys = flow[requests].astype(np.int64) * PSN_MODULUS + packets["psn"][rows[requests]]
     is_wanted = np.isin(keys, keys[np.searchsorted(requests, returns)])
     order = np.argsort(keys[is_wanted], kind="stable")
     places, keys = requests[is_wanted][order], keys[is_wanted][order]

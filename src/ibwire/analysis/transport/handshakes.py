@@ -8,17 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ibwire.analysis.transport.addresses import Addresses, lid_key
-from ibwire.codec.places import Placed
-from ibwire.findings import Diagnosis, Tally
+from ibwire.codec.spec import PlacedHeader
+from ibwire.findings import Detection, Tally
 from ibwire.headers import GRH, LRH, CMReject, CMReply, CMRequest, RejectReason, Service
 from ibwire.headers.management.codes import MTU_BYTES
-from ibwire.headers.management.connection import service_meaning
-from ibwire.headers.management.reasons import reject_meaning
+from ibwire.headers.management.connection import explain_reject_reason, explain_service_id
 from ibwire.table.columns import Array, Bools
-from ibwire.table.fields import field_column
-from ibwire.table.groups import Group
+from ibwire.table.fields import decode_field
+from ibwire.table.groups import FrameGroup
 from ibwire.table.table import Table
-from ibwire.units import counted
 from ibwire.values import LID
 
 _REQ, _REP, _REJ = (cls._spec.name for cls in (CMRequest, CMReply, CMReject))
@@ -30,12 +28,7 @@ _DETAILS = {
     _REJ: "remote_comm_id local_comm_id reason",
 }
 _SERVICES = (Service.RC, Service.UC, Service.RD, Service.XRC)
-_ADVICE: dict[int, str] = {
-    RejectReason.INVALID_SERVICE_ID: "Check that the server is up and listens on that port, on this RDMA device.",
-    RejectReason.CONSUMER_REJECT: "Read the server's log. The REJ's private data may hold its own error code.",
-    RejectReason.STALE_CONNECTION: "One end restarted without disconnecting. A second try usually succeeds.",
-    RejectReason.INVALID_MTU: "Set the same MTU on both ports.",
-}
+_REASON_NAMES = {each.value: each.name for each in RejectReason}
 
 
 class CmMessage(NamedTuple):
@@ -48,15 +41,15 @@ class CmMessage(NamedTuple):
     by_lid: bool
 
 
-def cm_messages(table: Table, group: Group, src: Array, dst: Array) -> Iterator[CmMessage]:
-    cargo = list(group.stack.cargo)
+def cm_messages(table: Table, group: FrameGroup, src: Array, dst: Array) -> Iterator[CmMessage]:
+    cargo = list(group.stack.upper_headers)
     if group.blocked and group.blocked.spec.cls is CMReject:
         # The usual snap length of 128 bytes leaves its reason.
-        cut = Placed(group.blocked.spec, cargo[-1].stop)
+        cut = PlacedHeader(group.blocked.spec, cargo[-1].stop)
         cargo += [cut] * bool(_has(group, cut, "reason").any())
     for placed in cargo:
         if names := _DETAILS.get(kind := placed.spec.name):
-            columns = (field_column(group.frames, placed, placed.spec.fields[name]) for name in names.split())
+            columns = (decode_field(group.frames, placed, placed.spec.fields[name]) for name in names.split())
             details = [
                 (np.array(each.dictionary, object)[each.values] if each.dictionary else each.values).tolist()
                 for each in columns
@@ -70,7 +63,7 @@ def cm_messages(table: Table, group: Group, src: Array, dst: Array) -> Iterator[
             yield from compress(messages, _has(group, placed, names.split()[-1]))
 
 
-def _has(group: Group, placed: Placed, name: str) -> Bools:
+def _has(group: FrameGroup, placed: PlacedHeader, name: str) -> Bools:
     result: Bools = group.frames.sizes >= placed.bits(placed.spec.fields[name]).stop
     return result
 
@@ -158,42 +151,40 @@ class Handshakes:
         ]
         return np.array(rows, HANDSHAKE)
 
-    def findings(self) -> Iterator[Diagnosis]:
+    def detect(self) -> Iterator[Detection]:
         by_reason: dict[int, list[tuple[Handshake | None, CmMessage]]] = {}
         for asked, reject in [*((each, each.reject) for each in self._all), *((None, each) for each in self._strays)]:
             if reject:
                 by_reason.setdefault(reject.details[2], []).append((asked, reject))
         for reason, rejects in by_reason.items():
-            yield self._rejected(reason, rejects)
+            yield self._detect_rejected(reason, rejects)
         if ignored := [each for each in self._all if len(each.requests) > 1 and not (each.reply or each.reject)]:
-            yield self._unanswered(ignored)
+            yield self._detect_unanswered(ignored)
 
-    def _wanted(self, asked: Handshake) -> str:
-        src, dst = map(self._addresses.text, asked.addresses)
-        return f"{src} asked {dst} for {service_meaning(asked.service_id) or f'service {asked.service_id:#018x}'}"
+    def _list_request_facts(self, asked: Handshake) -> dict[str, Any]:
+        client, server = map(self._addresses.text, asked.addresses)
+        service = {"service": explain_service_id(asked.service_id), "service_id": asked.service_id}
+        return {"client": client, "server": server, "request_frame": asked.requests[0], **service}
 
-    def _rejected(self, reason: int, rejects: list[tuple[Handshake | None, CmMessage]]) -> Diagnosis:
+    def _detect_rejected(self, reason: int, rejects: list[tuple[Handshake | None, CmMessage]]) -> Detection:
         tally = Tally()
         for asked, reject in rejects:
             tally.add([*(asked.requests[:1] if asked else ()), reject.frame])
         asked, reject = rejects[0]
-        who = self._addresses.text(reject.src)
-        story = f"{self._wanted(asked)} in frame {asked.requests[0]}, and {who}" if asked else who
-        message = (
-            f"A connection was refused. {story} sent a REJ in frame {reject.frame}, with reason {reason}, "
-            f"{reject_meaning(reason)}."
+        return tally.detect(
+            "cm.reject",
+            **(self._list_request_facts(asked) if asked else {}),
+            rejecter=self._addresses.text(reject.src),
+            reject_frame=reject.frame,
+            reason=reason,
+            reason_name=_REASON_NAMES.get(reason),
+            reason_text=explain_reject_reason(reason),
+            others=len(rejects) - 1,
         )
-        if len(rejects) > 1:
-            message += f" {counted(len(rejects) - 1, 'other attempt')} ended the same way."
-        advice = _ADVICE.get(reason, "Compare what the REQ asks for with how the refusing end is set up.")
-        return Diagnosis("cm.reject", "error", message, tally.count, tuple(tally.frames), advice)
 
-    def _unanswered(self, ignored: list[Handshake]) -> Diagnosis:
+    def _detect_unanswered(self, ignored: list[Handshake]) -> Detection:
         tally, first = Tally(), ignored[0]
         for asked in ignored:
             tally.add(asked.requests)
-        message = f"{self._wanted(first)} {len(first.requests)} times, and the capture has no answer."
-        if len(ignored) > 1:
-            message += f" Nor has it for {counted(len(ignored) - 1, 'other request')}."
-        advice = "Check that the address is reachable over this fabric, and that both ends agree on VLAN or partition."
-        return Diagnosis("cm.unanswered", "warning", message, tally.count, tuple(tally.frames), advice)
+        facts = self._list_request_facts(first)
+        return tally.detect("cm.unanswered", **facts, tries=len(first.requests), others=len(ignored) - 1)

@@ -5,26 +5,26 @@ from collections.abc import Callable
 import numpy as np
 
 from ibwire.headers import AETH, BTH, AckKind, NakCode, Opcode, Service, rnr_wait_ns
-from ibwire.headers.operations import chain, service_of
+from ibwire.headers.operations import get_service, list_extension_headers
 from ibwire.table.columns import Array
-from ibwire.transport.segments import PARTS, SERVICES, Part
+from ibwire.transport.psn_and_opcodes import OPCODE_INFO, SUPPORTED_SERVICES, OpcodeInfo
 
 _EVERY = range(BTH._spec.fields["opcode"].largest + 1)
 # Adapters send opcodes of their own within a service. Each takes a PSN, and its bytes may not be payload.
 OTHER = "other"
-OPERATIONS = (*dict.fromkeys(part.operation for part in PARTS.values() if not part.response), OTHER)
+OPERATIONS = (*dict.fromkeys(part.operation for part in OPCODE_INFO.values() if not part.response), OTHER)
 RELIABLE = (Service.RC, Service.XRC)
 
 
-def _by_opcode(question: Callable[[Part], int], dtype: type = bool) -> Array:
-    other = Part(Service.RC, OTHER, starts=True, ends=True, response=False)
-    return np.array([question(PARTS.get(opcode, other)) for opcode in _EVERY], dtype)
+def _by_opcode(question: Callable[[OpcodeInfo], int], dtype: type = bool) -> Array:
+    other = OpcodeInfo(Service.RC, OTHER, starts=True, ends=True, response=False)
+    return np.array([question(OPCODE_INFO.get(opcode, other)) for opcode in _EVERY], dtype)
 
 
 IS_CNP = np.isin(_EVERY, [Opcode.CNP, Opcode.NATIVE_CNP])
 # Not RD, whose opcodes are DC's in practice: its PSNs run over many connections.
-IS_FOLLOWED = np.array([service_of(opcode) in SERVICES for opcode in _EVERY]) | IS_CNP
-IS_RD_OR_DC = np.array([service_of(opcode) == Service.RD for opcode in _EVERY])
+IS_FOLLOWED = np.array([get_service(opcode) in SUPPORTED_SERVICES for opcode in _EVERY]) | IS_CNP
+IS_RD_OR_DC = np.array([get_service(opcode) == Service.RD for opcode in _EVERY])
 IS_RESPONSE = _by_opcode(lambda part: part.response)
 STARTS = _by_opcode(lambda part: part.starts)
 ENDS = _by_opcode(lambda part: part.ends)
@@ -34,9 +34,11 @@ HAS_PAYLOAD = _by_opcode(lambda part: part.operation != OTHER)
 OPERATION = _by_opcode(
     lambda part: OPERATIONS.index(part.operation if part.operation in OPERATIONS else OTHER), np.uint8
 )
-HAS_AETH = np.array([opcode in PARTS and AETH in chain(opcode) for opcode in _EVERY])
+HAS_AETH = np.array([opcode in OPCODE_INFO and AETH in list_extension_headers(opcode) for opcode in _EVERY])
 
-EXTENSION_SIZE = np.array([sum(cls._spec.size for cls in chain(opcode)) if opcode in PARTS else 0 for opcode in _EVERY])
+EXTENSION_SIZE = np.array(
+    [sum(cls._spec.size for cls in list_extension_headers(opcode)) if opcode in OPCODE_INFO else 0 for opcode in _EVERY]
+)
 
 # By syndrome. A packet without an AETH has that of a plain ACK.
 _SYNDROMES = [AETH(syndrome) for syndrome in range(AETH._spec.fields["syndrome"].largest + 1)]

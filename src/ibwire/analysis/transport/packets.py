@@ -9,10 +9,10 @@ from ibwire.analysis.transport.handshakes import CmMessage, cm_messages
 from ibwire.analysis.transport.opcodes import EXTENSION_SIZE, IS_FOLLOWED, IS_RD_OR_DC
 from ibwire.headers import AETH, DETH, ECN, MAD, CMReject, CMReply, CMRequest
 from ibwire.headers.crcs import ICRC
-from ibwire.table.checksums import BAD, GOOD, crc_verdicts
+from ibwire.table.checksums import BAD, GOOD, verify_crcs
 from ibwire.table.columns import Array
-from ibwire.table.fields import field_column, view_column
-from ibwire.table.groups import Group
+from ibwire.table.fields import decode_field, decode_view
+from ibwire.table.groups import FrameGroup
 from ibwire.table.table import Table
 
 PACKET = np.dtype(
@@ -83,7 +83,7 @@ def transport_notes(table: Table) -> TransportNotes:
     notes = TransportNotes(np.zeros(len(table), PACKET), Addresses())
     is_followed = np.zeros(len(table), bool)
     for group in table.groups:
-        if any(placed.spec.ends for placed in group.stack.carriers):
+        if any(placed.spec.ends for placed in group.stack.transport_headers):
             is_followed[group.rows] = _note(notes, table, group)
     notes.packets["frame"] = table.batch.first_number + table.rows
     notes.packets["time"] = np.where(table.batch.has_time, table.batch.times_ns, table.previous_times)[table.rows]
@@ -94,13 +94,14 @@ def transport_notes(table: Table) -> TransportNotes:
     return notes
 
 
-def _note(notes: TransportNotes, table: Table, group: Group) -> Array:
+def _note(notes: TransportNotes, table: Table, group: FrameGroup) -> Array:
     """Fill in the group's rows, and say which of them the analysis follows."""
     frames, stack = group.frames, group.stack
     # Not the headers of a tunnel around the packet, nor those of IPoIB inside it. A tag lies just before the rest.
-    first = stack.placed.index(stack.carriers[0])
+    first = stack.placed.index(stack.transport_headers[0])
     own = {
-        placed.spec.name: placed for placed in stack.placed[max(0, first - 1) : len(stack.placed) - len(stack.cargo)]
+        placed.spec.name: placed
+        for placed in stack.placed[max(0, first - 1) : len(stack.placed) - len(stack.upper_headers)]
     }
 
     def read(names: str, otherwise: int = 0) -> Array:
@@ -108,9 +109,9 @@ def _note(notes: TransportNotes, table: Table, group: Group) -> Array:
             if placed := own.get(header):
                 spec = placed.spec
                 column = (
-                    field_column(frames, placed, spec.fields[name])
+                    decode_field(frames, placed, spec.fields[name])
                     if name in spec.fields
-                    else view_column(frames, placed, spec.views[name])
+                    else decode_view(frames, placed, spec.views[name])
                 )
                 assert column
                 return column.values
@@ -122,11 +123,11 @@ def _note(notes: TransportNotes, table: Table, group: Group) -> Array:
     rows["src"], rows["dst"] = notes.addresses.read_ends(frames, stack)
     rows["place"] += 101 * table.batch.interfaces[frames.rows].astype(np.uint8)
     # From the opcode, since the capture may have cut the extension headers off.
-    start = stack.carriers[-1].stop + EXTENSION_SIZE[rows["opcode"]]
+    start = stack.transport_headers[-1].stop + EXTENSION_SIZE[rows["opcode"]]
     size = rows["size"] = np.maximum(0, group.extents.each(lambda extents: extents.payload_end) - start)
     is_trimmed = group.extents.each(lambda extents: bool(extents.stop and extents.stop.limit != "snaplen"))
 
-    icrc, ecn = crc_verdicts(group, ICRC), read("ipv4.ecn ipv6.ecn grh.ecn")
+    icrc, ecn = verify_crcs(group, ICRC), read("ipv4.ecn ipv6.ecn grh.ecn")
     assert icrc
     status = icrc.status.values
     rows["fingerprint"] = mixed(

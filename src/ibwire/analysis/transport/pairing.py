@@ -20,8 +20,8 @@ from ibwire.analysis.transport.arrays import (
 )
 from ibwire.analysis.transport.flows import Flows
 from ibwire.headers import Service
-from ibwire.table.columns import Array, Bools, kinds
-from ibwire.transport.segments import PSNS
+from ibwire.table.columns import Array, Bools, factorize
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 PAIRED_BY = (None, "cm", "psn", "datagram")
 # How many responses of each flow are looked at: one settles most, and each later pass has fewer rivals left.
@@ -98,7 +98,7 @@ def _rumours(packets: Array, flows: Flows, is_alone: Bools, addresses: Array) ->
     is_loose[flows.rows[~is_alone[flows.flow]]] = False
     rows, count = rows_where(is_loose), len(addresses)
     ends = [np.concatenate([own, packets[name][rows]]) for own, name in zip(addresses.T, ("dst", "src"), strict=True)]
-    way = kinds(count + len(rows), ends).which
+    way = factorize(count + len(rows), ends).which
     result: Array = greatest(way[count:], len(way), packets["frame"][rows])[way[:count]]
     return result
 
@@ -134,8 +134,8 @@ def _echoes(packets: Array, flows: Flows, is_open: Array, most: int) -> tuple[Ar
     is_response = opcodes.IS_RESPONSE[opcode]
     # A number for each direction between two hosts: as a flow goes, and as the requests that it answers go.
     ends = [np.concatenate([first["src"], first["dst"]]), np.concatenate([first["dst"], first["src"]])]
-    ways = kinds(2 * len(first), ends).which.reshape(2, -1)
-    key = ways[is_response.astype(np.intp), flow] * PSNS + packets["psn"][rows]
+    ways = factorize(2 * len(first), ends).which.reshape(2, -1)
+    key = ways[is_response.astype(np.intp), flow] * PSN_MODULUS + packets["psn"][rows]
 
     asks = rows_where(~is_response & ~opcodes.IS_CNP[opcode])
     # Only the first response to a READ has a PSN that a request had.

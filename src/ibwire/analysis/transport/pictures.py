@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibwire.analysis.report import Series, Step
+from ibwire.analysis.report import Step
+from ibwire.analysis.series import Series
 from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, greatest, rows_where, total
 from ibwire.analysis.transport.measures import latencies
@@ -15,9 +16,9 @@ from ibwire.analysis.transport.requests import Requests
 from ibwire.analysis.transport.rounds import Cause, Rounds
 from ibwire.analysis.transport.traffic import Traffic, on_the_wire
 from ibwire.headers import AETH
-from ibwire.headers.syndromes import describe
+from ibwire.headers.extensions import format_syndrome
 from ibwire.table.columns import Array
-from ibwire.transport.segments import PSNS
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 INTERVALS = 500
 TRACES = 6
@@ -91,7 +92,7 @@ def traces_of(requests: Requests, is_wanted: Array) -> Iterator[Trace]:
             "resends": _between(resends, start, stop),
             "NAKs": _between(traffic.naks, start, stop),
         }
-        origin = traffic.psn[start:stop].min() // PSNS * PSNS
+        origin = traffic.psn[start:stop].min() // PSN_MODULUS * PSN_MODULUS
         trouble_starts = np.union1d(kinds["NAKs"][:_CLOSE_UPS], kinds["resends"][:1])
         thinned = {name: _thinned(rows, trouble_starts) for name, rows in kinds.items()}
         series = (
@@ -156,7 +157,7 @@ def ladder_of(connection: int, requests: Requests, messages: Messages, rounds: R
     sent = [replace(step, sender=end) for step, end in zip(sent, (messages.direction[at] & 1).tolist(), strict=True)]
 
     rows = traffic.naks[own(traffic.direction[traffic.naks])]
-    words = [describe(each.kind, each.code).split(", ") for each in map(AETH, traffic.syndrome[rows].tolist())]
+    words = [format_syndrome(each.kind, each.code).split(", ") for each in map(AETH, traffic.syndrome[rows].tolist())]
     trouble = steps(
         rows, [kind for kind, _ in words], np.ones_like(rows), np.zeros_like(rows), [note for _, note in words]
     )

@@ -7,21 +7,23 @@ from typing import Any, get_args, overload
 
 import numpy as np
 
-from ibwire.analysis.report import Amount, Connection, End, Percentiles, PsnTrace, Series, Timelines
+from ibwire.analysis.report import Amount, Connection, End, Percentiles, PsnTrace, Timelines
+from ibwire.analysis.series import Series
 from ibwire.analysis.transport.addresses import Addresses
 from ibwire.analysis.transport.arrays import NONE, rows_where
 from ibwire.analysis.transport.cases import Case, Cases
 from ibwire.analysis.transport.examination import Examination
+from ibwire.analysis.transport.facts import COSTS, WORST_BY, list_facts
 from ibwire.analysis.transport.measures import MEASURES, SIZES
 from ibwire.analysis.transport.opcodes import OPERATIONS
 from ibwire.analysis.transport.pairing import CONNECTION, PAIRED_BY
 from ibwire.analysis.transport.pictures import INTERVALS
 from ibwire.analysis.transport.symptoms import LOST_PSNS
-from ibwire.analysis.transport.wording import KINDS
-from ibwire.findings import Diagnosis, Severity
+from ibwire.findings import Detection, Severity
+from ibwire.findings.catalogue import Formatter, list_entries, rank_severity
 from ibwire.headers import Service
 from ibwire.table.columns import Array, Bools
-from ibwire.units import counted, format_bytes, format_duration
+from ibwire.units import counted
 
 _AT_ONCE = 1024
 _SERVICES = {each.value: each.name for each in Service}
@@ -42,11 +44,12 @@ class Results(Sequence[Connection]):
         addresses: Addresses,
         is_selected: Bools,
         cite: Callable[[Any], Any],
+        formatter: Formatter,
     ) -> None:
-        """`cite` gives the frames of a connection, a step or a finding their files."""
-        self._found, self._addresses, self._cite = found, addresses, cite
+        """`cite` gives the frames of a connection or a step their files."""
+        self._found, self._addresses, self._cite, self._formatter = found, addresses, cite, formatter
         self._cases = sorted(
-            (each for each in cases if len(each.times)), key=lambda each: [*KINDS, LOST_PSNS].index(each.code)
+            (each for each in cases if len(each.times)), key=lambda each: [*list_entries(), LOST_PSNS].index(each.code)
         )
         self._offsets = [each.offsets for each in self._cases]
         frames = np.column_stack([found.measures["first_frame"], found.connections["request_frame"]])
@@ -75,32 +78,32 @@ class Results(Sequence[Connection]):
     def __repr__(self) -> str:
         return f"<{counted(len(self), 'connection')}>"
 
-    def _name(self, end: int) -> str:
+    def _name(self, role: str, end: int) -> dict[str, str]:
         connection = self._found.connections[end // 2]
         address, qpn = self._addresses.text(int(connection["address"][end % 2])), connection["qpn"][end % 2]
-        return address if qpn == NONE else f"{address} QP {qpn:#x}"
+        return {role: address if qpn == NONE else f"{address} QP {qpn:#x}", f"{role}_address": address}
 
-    def _diagnosis(self, code: str, case: Case) -> Diagnosis:
-        kind = KINDS[code]
-        message = kind.words(case, self._name(case.direction), self._name(case.direction ^ 1))
+    def _detect(self, code: str, case: Case) -> Detection:
+        ends = self._name("requester", case.direction) | self._name("responder", case.direction ^ 1)
         number = int(self._numbers[case.direction // 2])
-        return Diagnosis(code, kind.severity, message, case.times, tuple(case.frames), kind.advice, (number,))
+        return Detection(code, ends | list_facts(code, case), case.times, tuple(case.frames), connections=(number,))
 
-    def findings(self) -> Iterator[Diagnosis]:
-        """One for each code, in the words of the connection that has it worst."""
+    def detect(self) -> Iterator[Detection]:
+        """Yield one detection for each code, with the facts of the connection that has it worst."""
         for cases, offsets in zip(self._cases, self._offsets, strict=True):
             at = rows_where(self._is_selected[cases.direction // 2])
             if not len(at) or cases.code == LOST_PSNS:
                 continue
-            kind, numbers = KINDS[cases.code], self._numbers[cases.direction[at] // 2]
-            order = np.lexsort((cases.direction[at] & 1, numbers, -cases.totals.get(kind.weight, cases.times)[at]))
-            worst = at[order[0]]
-            numbered, first = (
-                tuple(dict.fromkeys(numbers[order].tolist())),
-                self._diagnosis(cases.code, cases.case(worst, offsets[worst])),
-            )
-            message = first.message + _and_others(cases, at, len(numbered))
-            yield replace(first, message=message, count=int(cases.times[at].sum()), connections=numbered)
+            weights = cases.totals[WORST_BY[cases.code]] if cases.code in WORST_BY else cases.times
+            numbers = self._numbers[cases.direction[at] // 2]
+            order = np.lexsort((cases.direction[at] & 1, numbers, -weights[at]))
+            worst, connections = at[order[0]], tuple(dict.fromkeys(numbers[order].tolist()))
+            first = self._detect(cases.code, cases.case(worst, offsets[worst]))
+            facts = {**first.facts, "connections": len(connections)}
+            if COSTS.keys() <= cases.totals.keys():
+                facts |= {f"total_{name}": int(cases.totals[total][at].sum()) for total, name in COSTS.items()}
+            count, suffix = int(cases.times[at].sum()), "other_connections" if len(at) > 1 else ""
+            yield replace(first, facts=facts, count=count, connections=connections, suffix=suffix)
 
     @property
     def services(self) -> dict[str, int]:
@@ -112,9 +115,7 @@ class Results(Sequence[Connection]):
         measures, severities = self._found.measures[self._shown], get_args(Severity)
         gravity = np.zeros(len(self._numbers), np.int64)
         for cases in filter(lambda each: each.code != LOST_PSNS, self._cases):
-            np.maximum.at(
-                gravity, cases.direction // 2, len(severities) - 1 - severities.index(KINDS[cases.code].severity)
-            )
+            np.maximum.at(gravity, cases.direction // 2, len(severities) - 1 - rank_severity(Detection(cases.code)))
         is_connected = self._found.connections["service"][self._shown] != Service.UD
         keys = (
             measures["payload_bytes"].sum(axis=1),
@@ -189,7 +190,7 @@ class Results(Sequence[Connection]):
             its["time_lost"],
             its["time_stalled"],
             tuple(psn for code, case in cases if code == LOST_PSNS for psn in case.each["psn"]),
-            tuple(self._cite(self._diagnosis(*each)) for each in cases if each[0] != LOST_PSNS),
+            tuple(self._formatter.make_diagnosis(self._detect(*each)) for each in cases if each[0] != LOST_PSNS),
             tuple(map(self._cite, self._found.ladders.get(its["row"], ()))),
         )
 
@@ -212,16 +213,3 @@ class Results(Sequence[Connection]):
             its["ecn_marked"][side],
             its["cnps_received"][side],
         )
-
-
-def _and_others(cases: Cases, at: Array, connections: int) -> str:
-    if len(at) == 1:
-        return ""
-    text = " The other direction has it too" if connections == 1 else f" {counted(connections, 'connection')} have this"
-    if {"packets", "bytes", "time"} <= cases.totals.keys():
-        packets, size, time = (int(cases.totals[name][at].sum()) for name in ("packets", "bytes", "time"))
-        text += (
-            f": in all, {counted(packets, 'packet')} ({format_bytes(size)}) were resent and "
-            f"{format_duration(time)} lost"
-        )
-    return f"{text}."

@@ -9,16 +9,15 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
+from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
 from ibwire.analysis.transport.addresses import mixed
 from ibwire.analysis.transport.arrays import grouping_order, total
 from ibwire.analysis.transport.packets import PACKET, opaque
-from ibwire.capture.output import reporting_failure
+from ibwire.capture.writer import report_write_errors
 from ibwire.errors import CaptureError
 from ibwire.table.columns import Array
 
 BUCKETS = 256
-# In packets: how many are sorted into buckets at once, are held in memory, and are analysed together.
-_AT_ONCE, _HELD, _TOGETHER = 1 << 16, 1 << 19, 1 << 18
 
 # An array; a file that only this process has open; or the name of one that others can read.
 Place = Array | IO[bytes] | str
@@ -74,19 +73,24 @@ def _read(place: Place, start: int, packets: Array) -> None:
 
 class Store:
     def __init__(
-        self, folder: Folder = None, *, is_shared: bool = False, bucket: Callable[[Array], Array] = _by_hosts
+        self,
+        folder: Folder = None,
+        limits: Limits = DEFAULT_LIMITS,
+        *,
+        is_shared: bool = False,
+        bucket: Callable[[Array], Array] = _by_hosts,
     ) -> None:
         """A store that `is_shared` puts all in a file that outlasts it, and its `runs` can go to another process."""
-        self.folder, self._is_shared, self._bucket = folder, is_shared, bucket
+        self.folder, self.limits, self._is_shared, self._bucket = folder, limits, is_shared, bucket
         self.runs: list[Run] = []
         self._waiting: list[Array] = []
-        self._room = 0 if is_shared else _HELD
+        self._room = 0 if is_shared else limits.in_memory
         self._file: IO[bytes] | None = None
         self._written = 0
 
     def add(self, packets: Array) -> None:
         self._waiting.append(packets)
-        if sum(map(len, self._waiting)) >= _AT_ONCE:
+        if sum(map(len, self._waiting)) >= self.limits.sorted_at_once:
             self.flush()
 
     def flush(self) -> None:
@@ -100,7 +104,7 @@ class Store:
             self.runs.append(Run(records, 0, counts))
             return
         folder = self.folder or tempfile.gettempdir()
-        with reporting_failure(f"a temporary file in {folder} (--scratch or TMPDIR sets another place)"):
+        with report_write_errors(f"a temporary file in {folder} (--scratch or TMPDIR sets another place)"):
             file = self._file = self._file or self._new_file()
             file.write(records.view(np.uint8).data)
             file.flush()
@@ -117,9 +121,9 @@ class Store:
         self.flush()
         counts = np.array([run.counts for run in self.runs], np.int32).reshape(-1, BUCKETS)
         bounds = np.pad(np.cumsum(counts, axis=1, dtype=np.int32), [(0, 0), (1, 0)])
-        before, first = bounds.sum(axis=0), 0
+        before, first, most = bounds.sum(axis=0), 0, self.limits.loaded_together
         for stop in range(1, BUCKETS + 1):
-            if stop == BUCKETS or (before[stop] > before[first] and before[stop + 1] - before[first] > _TOGETHER):
+            if stop == BUCKETS or (before[stop] > before[first] and before[stop + 1] - before[first] > most):
                 edges = zip(self.runs, bounds[:, first].tolist(), bounds[:, stop].tolist(), strict=True)
                 yield Part(range(first, stop), [(run.place, run.start + a, b - a) for run, a, b in edges if b > a])
                 first = stop

@@ -10,7 +10,7 @@ from ibwire.analysis.transport.cases import Cases
 from ibwire.analysis.transport.opcodes import RELIABLE
 from ibwire.headers import Service
 from ibwire.headers.ip import ROCE_V2_PORT
-from ibwire.table.columns import Array, Bools, kinds
+from ibwire.table.columns import Array, Bools, factorize
 
 # Of fewer marks, the CNP may come after the capture ends.
 _MARKS_FOR_A_CNP = 2
@@ -67,7 +67,7 @@ class Survey:
 
     def _ways(self) -> Array:
         """For each end, a number for the way from its address to the other's, and one for the way back."""
-        which = kinds(self._count, [self._address, self._address[self._other]]).which
+        which = factorize(self._count, [self._address, self._address[self._other]]).which
         return np.stack([which, which[self._other]])
 
     def _is_heard(self) -> Bools:
@@ -79,7 +79,7 @@ class Survey:
     def _classes(self, links: Links) -> Iterator[Cases]:
         dscp, priority = self["dscp"], self["priority"]
         marks = {"dscp": dscp, "priority": priority}
-        classes = kinds(self._count, [dscp, priority]).which
+        classes = factorize(self._count, [dscp, priority]).which
         differ = (classes != classes[self._other]) & (self["packets"][self._other] > 0) & (self["packets"] > 0)
         theirs = {f"other_{name}": each[self._other] for name, each in marks.items()}
         yield self._cases(
@@ -146,7 +146,7 @@ class Survey:
         port, way = self["src_port"], self._ways()[0]
         counts = self._has_data & ~self._connections["is_reused"].repeat(2)
         senders = total(way[counts], self._count)[way]
-        flows = kinds(self._count, [way, port]).which
+        flows = factorize(self._count, [way, port]).which
         sharing = total(flows[counts], self._count)[flows]
         # Mirrors that overwrite the source port put RoCE's own there.
         has_it = counts & (port != NONE) & (port != ROCE_V2_PORT) & (sharing == senders) & (senders > 1)

@@ -1,4 +1,4 @@
-"""What went wrong in each direction, with the frames that show it. `wording` puts each into words."""
+"""What went wrong in each direction, with the frames that show it. `facts` makes detections of them."""
 
 from collections.abc import Iterator
 

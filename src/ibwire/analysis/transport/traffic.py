@@ -11,7 +11,7 @@ import numpy as np
 from ibwire.analysis.transport import opcodes
 from ibwire.analysis.transport.arrays import NONE, changes, distance, greatest, previous, rows_where, total
 from ibwire.table.columns import Array, Bools
-from ibwire.transport.segments import PSNS
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 # Each direction has a range of numbers of its own, so that one running maximum or one search serves them all.
 RANGE_BITS = 38
@@ -137,4 +137,4 @@ class Traffic:
 
 
 def on_the_wire(psns: Array) -> Array:
-    return psns % PSNS
+    return psns % PSN_MODULUS

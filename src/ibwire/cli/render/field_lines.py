@@ -1,13 +1,13 @@
-"""`-T fields`: chosen fields as a line of text for each frame, laid out as tshark lays them out."""
+"""`dissect -T fields` for one frame at a time, in tshark's layout."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from ibwire.capture.frames import Frame
-from ibwire.cli.render.style import printable
+from ibwire.cli.render.style import escape_unprintable
 from ibwire.codec import registry
-from ibwire.codec.fields import Entry
+from ibwire.codec.fields import NamedValue
 
 _CHOICES: dict[str, dict[str, Any]] = {
     "header": {"y": True, "n": False},
@@ -15,12 +15,12 @@ _CHOICES: dict[str, dict[str, Any]] = {
     "occurrence": {"f": "f", "l": "l", "a": "a"},
     "quote": {"d": '"', "s": "'", "n": ""},
 }
-_CHARACTERS = {"/t": "\t", "/s": " "}
+_ESCAPES = {"/t": "\t", "/s": " "}
 
 
 @dataclass(frozen=True)
 class FieldLayout:
-    """tshark's `-E` options."""
+    """The separators, quoting and heading of `-T fields` output: tshark's `-E` options."""
 
     header: bool = False
     bom: bool = False
@@ -31,11 +31,12 @@ class FieldLayout:
 
     @classmethod
     def parse(cls, options: Iterable[str]) -> "FieldLayout":
+        """Return the layout that options such as "separator=," describe, or raise ValueError."""
         layout = cls()
         for option in options:
             name, _, value = option.partition("=")
             if name in ("separator", "aggregator") and value:
-                layout = replace(layout, **{name: _CHARACTERS.get(value, value)})  # type: ignore[arg-type]
+                layout = replace(layout, **{name: _ESCAPES.get(value, value)})  # type: ignore[arg-type]
             elif value[:1] in _CHOICES.get(name, ()):
                 layout = replace(layout, **{name: _CHOICES[name][value[0]]})
             else:
@@ -43,19 +44,22 @@ class FieldLayout:
                 raise ValueError(f"{option!r} is not one of {known}, separator=CHAR, aggregator=CHAR")
         return layout
 
-    def heading(self, names: Sequence[str]) -> str:
+    def format_heading(self, names: Sequence[str]) -> str:
         return "\ufeff" * self.bom + (self.separator.join(names) + "\n") * self.header
 
     def line(self, frame: Frame, names: Sequence[str]) -> str:
-        return self.separator.join([self._cell(frame, name) for name in names])
+        """Return the named fields of a frame as one line, without a line break."""
+        return self.separator.join([self._format_cell(frame, name) for name in names])
 
-    def _cell(self, frame: Frame, name: str) -> str:
+    def _format_cell(self, frame: Frame, name: str) -> str:
         values = frame.all(name)
         if not values:
             return ""
         values = {"a": values, "f": values[:1], "l": values[-1:]}[self.occurrence]
         entry = registry.lookup(name)[0]
-        # A header has no value, so its name shows that it is there.
-        texts = [printable(entry.text(value, name)) if isinstance(entry, Entry) else name for value in values]
+        # A header has no value, so print its name to show that it is present.
+        texts = [
+            escape_unprintable(entry.text(value, name)) if isinstance(entry, NamedValue) else name for value in values
+        ]
         text = self.aggregator.join(texts)
         return f"{self.quote}{text.replace(self.quote, 2 * self.quote)}{self.quote}" if self.quote else text

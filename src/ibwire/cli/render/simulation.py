@@ -1,29 +1,22 @@
 """What `simulate` measured, as text and as JSON."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
-from ibwire.cli.render.as_json import SCHEMA
-from ibwire.cli.render.columns import aligned
-from ibwire.cli.render.reports import wrapped
-from ibwire.cli.render.style import Style, printable
-from ibwire.sim.outcome import Event, Outcome, Table, Unit
+from ibwire.cli.render import SCHEMA_VERSION
+from ibwire.cli.render.findings import wrap_text
+from ibwire.cli.render.style import UNIT_FORMATS, Style, align_columns, escape_unprintable
+from ibwire.sim.outcome import Event, Outcome, Table
 from ibwire.sim.settings import Settings
-from ibwire.units import counted, format_duration, format_rate
+from ibwire.units import counted, format_duration
 
-_ROWS, _EVENTS = 60, 8
-WRITTEN: dict[Unit, Callable[[Any], str]] = {
-    "text": str,
-    "count": "{:,}".format,
-    "bytes": "{:,} B".format,
-    "ns": lambda ns: format_duration(ns) if ns else "0",
-    "b/s": lambda rate: format_rate(round(float(f"{rate:.3g}"))),
-    "share": "{:.1%}".format,
-}
+_MAX_ROWS, _MAX_EVENTS = 60, 8
 
 
-class Run(NamedTuple):
+class SimulationRun(NamedTuple):
+    """The settings and results of one simulation, with the capture file that it wrote."""
+
     scenario: str
     settings: Settings
     outcome: Outcome
@@ -35,35 +28,38 @@ class Run(NamedTuple):
 
     @property
     def log(self) -> Table:
+        """The first events of the run, as a table."""
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in self.counts.items())
         return Table("events", f"Log: {kinds}", self.events)
 
 
-def simulation_text(run: Run, style: Style) -> Iterator[str]:
-    written = f"; {counted(run.frames, 'frame')} in {printable(run.capture)}" if run.capture else ""
+def format_simulation(run: SimulationRun, style: Style) -> Iterator[str]:
+    written = f"; {counted(run.frames, 'frame')} in {escape_unprintable(run.capture)}" if run.capture else ""
     yield f"{run.scenario}: {format_duration(run.settings.duration_ns)} with seed {run.settings.seed}{written}"
     for sentence in run.outcome.summary:
-        yield from wrapped(sentence, "  ")
+        yield from wrap_text(sentence, "  ")
     for table in run.outcome.tables:
-        yield from _table(table, _ROWS, style)
-    yield from _table(run.log, _EVENTS, style)
+        yield from _format_table(table, _MAX_ROWS, style)
+    yield from _format_table(run.log, _MAX_EVENTS, style)
 
 
-def _table(table: Table, most: int, style: Style) -> Iterator[str]:
+def _format_table(table: Table, limit: int, style: Style) -> Iterator[str]:
     if not table.rows:
         return
     columns = [each for each in fields(table.rows[0]) if any(getattr(row, each.name) is not None for row in table.rows)]
     rows = [[each.metadata["title"] for each in columns]]
-    for row in table.rows[:most]:
-        values = ((getattr(row, each.name), WRITTEN[each.metadata["unit"]]) for each in columns)
-        rows.append(["-" if value is None else written(value) for value, written in values])
+    for row in table.rows[:limit]:
+        values = ((getattr(row, each.name), UNIT_FORMATS[each.metadata["unit"]]) for each in columns)
+        rows.append(["-" if value is None else format_value(value) for value, format_value in values])
     yield from ("", style.paint("title", table.title))
-    yield from aligned(rows, style, left=[at for at, each in enumerate(columns) if each.metadata["unit"] == "text"])
-    if len(table.rows) > most:
-        yield style.paint("dim", f"and {len(table.rows) - most:,} more in --json")
+    yield from align_columns(
+        rows, style, left=[at for at, each in enumerate(columns) if each.metadata["unit"] == "text"]
+    )
+    if len(table.rows) > limit:
+        yield style.paint("dim", f"and {len(table.rows) - limit:,} more in --json")
 
 
-def simulation_json(run: Run) -> dict[str, Any]:
+def simulation_to_json(run: SimulationRun) -> dict[str, Any]:
     tables = {table.key: list(map(asdict, table.rows)) for table in (*run.outcome.tables, run.log)}
     plots = [
         {
@@ -74,5 +70,10 @@ def simulation_json(run: Run) -> dict[str, Any]:
         }
         for plot in run.outcome.plots
     ]
-    opening = {"schema": SCHEMA, "scenario": run.scenario, "settings": asdict(run.settings), "frames": run.frames}
+    opening = {
+        "schema": SCHEMA_VERSION,
+        "scenario": run.scenario,
+        "settings": asdict(run.settings),
+        "frames": run.frames,
+    }
     return opening | {"summary": list(run.outcome.summary), **tables, "event_counts": dict(run.counts), "plots": plots}

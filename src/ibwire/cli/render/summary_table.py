@@ -1,4 +1,4 @@
-"""The summary lines of a whole table. Each part of a line is made once for all the frames that share it."""
+"""Summary lines for a whole table at once, with NumPy. Text that frames share is formatted only once."""
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
@@ -6,17 +6,26 @@ from itertools import repeat
 import numpy as np
 
 from ibwire.cli.render.style import Style
-from ibwire.cli.render.summary import opening, outline, remarked, route, said, spoken, verdicts
-from ibwire.codec.compiler import unpacker
+from ibwire.cli.render.summary import (
+    format_addresses,
+    format_remark,
+    format_status,
+    make_prefix_template,
+    plan_summary,
+    summarize_header,
+    summarize_jointly,
+)
+from ibwire.codec.compiler import compile_unpacker
 from ibwire.codec.packet import Header
-from ibwire.codec.places import Placed
-from ibwire.table.checksums import crc_verdicts, judged
-from ibwire.table.columns import Array, Column, kinds
-from ibwire.table.groups import Frames, Group
+from ibwire.codec.spec import PlacedHeader
+from ibwire.table.checksums import map_by_rule_inputs, verify_crcs
+from ibwire.table.columns import Array, Column, Ints, factorize
+from ibwire.table.groups import FrameBytes, FrameGroup
 from ibwire.table.table import Table
 
 
-def summary_lines(table: Table, style: Style) -> str:
+def format_summary_lines(table: Table, style: Style) -> str:
+    """Return the summary lines of all the table's frames: the same text as `format_summary_line` gives."""
     if not len(table):
         return ""
     numbers, times, sizes = (
@@ -24,14 +33,20 @@ def summary_lines(table: Table, style: Style) -> str:
     )
     lines = np.empty(len(table), object)
     for group in table.groups:
-        rows, words = group.rows, _words(table, group, style)
-        cells = [numbers.values[rows].tolist(), _seconds(times.take(rows)), _routes(group), sizes.values[rows].tolist()]
-        template = opening(style) + "%s" * len(words)
+        rows, words = group.rows, _format_summary_columns(table, group, style)
+        cells = [
+            numbers.values[rows].tolist(),
+            _format_seconds(times.take(rows)),
+            _format_address_column(group),
+            sizes.values[rows].tolist(),
+        ]
+        template = make_prefix_template(style) + "%s" * len(words)
         lines[rows] = list(map(template.__mod__, zip(*cells, *words, strict=True)))
     return "\n".join(lines.tolist()) + "\n"
 
 
-def _seconds(times: Column) -> list[str]:
+def _format_seconds(times: Column) -> list[str]:
+    """Return times in nanoseconds as seconds with nine decimals, and "" for a missing time."""
     whole, ns = np.divmod(np.abs(times.values), 10**9)
     texts = list(map("%d.%09d".__mod__, zip(whole.tolist(), ns.tolist(), strict=True)))
     for row in np.flatnonzero(~times.present | (times.values < 0)).tolist():
@@ -39,56 +54,66 @@ def _seconds(times: Column) -> list[str]:
     return texts
 
 
-def _spread(texts: list[str], which: Array) -> list[str]:
+def _expand_to_rows(texts: list[str], which: Ints) -> list[str]:
+    """Return `texts[i]` for each index in `which`."""
     spread: list[str] = np.array(texts, object)[which].tolist()
     return spread
 
 
-def _distinct(frames: Frames, placed: Placed, words: Iterable[Array]) -> tuple[Iterator[Header], Array]:
-    """A header for each kind of frame, where frames are of one kind if they agree in these words."""
-    sorting, size = kinds(len(frames), words), placed.stop - placed.start
-    data = frames.octets(placed.start, placed.stop)[sorting.firsts].tobytes()
-    return map(unpacker(placed.spec), repeat(data), (size * np.arange(len(sorting.firsts))).tolist()), sorting.which
+def _find_distinct_headers(
+    frames: FrameBytes, placed: PlacedHeader, words: Iterable[Array]
+) -> tuple[Iterator[Header], Ints]:
+    """Return one decoded header for each distinct value of `words`, and each frame's index among them."""
+    sorting, size = factorize(len(frames), words), placed.stop - placed.start
+    data = frames.octets(placed.start, placed.stop)[sorting.first_rows].tobytes()
+    return map(
+        compile_unpacker(placed.spec), repeat(data), (size * np.arange(len(sorting.first_rows))).tolist()
+    ), sorting.which
 
 
-def _routes(group: Group) -> list[str]:
-    protocol, addressed, *_ = outline(group.stack)
-    if addressed is None:
-        return [route(None, protocol)] * len(group.frames)
-    placed = group.stack.placed[addressed]
+def _format_address_column(group: FrameGroup) -> list[str]:
+    protocol, address_at, *_ = plan_summary(group.stack)
+    if address_at is None:
+        return [format_addresses(None, protocol)] * len(group.frames)
+    placed = group.stack.placed[address_at]
     places = (placed.bits(placed.spec.fields[name]) for name in placed.spec.ends or ())
     words = (word for bits in places for word in group.frames.words(bits.start, bits.stop))
-    headers, which = _distinct(group.frames, placed, words)
-    return _spread([route(header, protocol) for header in headers], which)
+    headers, which = _find_distinct_headers(group.frames, placed, words)
+    return _expand_to_rows([format_addresses(header, protocol) for header in headers], which)
 
 
-def _words(table: Table, group: Group, style: Style) -> list[list[str]]:
-    """The parts of `summary.describe`, each with a space in front unless it is empty."""
-    frames, stack, (*_, subject, speaker) = group.frames, group.stack, outline(group.stack)
+def _format_summary_columns(table: Table, group: FrameGroup, style: Style) -> list[list[str]]:
+    """Return the parts of `summarize_packet` as columns of text, each cell empty or starting with a space."""
+    frames, stack, (*_, subject_at, joint_at) = group.frames, group.stack, plan_summary(group.stack)
 
-    def spaced(texts: Iterable[str], which: Array) -> list[str]:
-        return _spread([text and f" {text}" for text in texts], which)
+    def expand_with_space(texts: Iterable[str], which: Ints) -> list[str]:
+        return _expand_to_rows([text and f" {text}" for text in texts], which)
 
-    def of_header(placed: Placed, show: Callable[..., str], *more: object) -> list[str]:
-        headers, which = _distinct(frames, placed, frames.words(placed.start, placed.stop))
-        return spaced(map(show, headers, *map(repeat, more)), which)
+    def format_header(placed: PlacedHeader, show: Callable[..., str], *more: object) -> list[str]:
+        headers, which = _find_distinct_headers(frames, placed, frames.words(placed.start, placed.stop))
+        return expand_with_space(map(show, headers, *map(repeat, more)), which)
 
-    def of_the_rest() -> list[str]:
-        firsts, which = kinds(len(frames), frames.words(stack.placed[speaker].start, stack.size))
-        datas = map(frames.data, firsts.tolist())
-        return spaced((spoken([unpack(data, at) for unpack, at in stack.makers[speaker:]]) for data in datas), which)
+    def format_joint() -> list[str]:
+        firsts, which = factorize(len(frames), frames.words(stack.placed[joint_at].start, stack.size))
+        packets = map(frames.data, firsts.tolist())
+        return expand_with_space(
+            (summarize_jointly([unpack(data, at) for unpack, at in stack.unpackers[joint_at:]]) for data in packets),
+            which,
+        )
 
-    crcs = filter(None, (crc_verdicts(group, seal.crc) for seal in stack.crcs.values()))
-    endings = judged(
+    crcs = filter(None, (verify_crcs(group, plan.crc) for plan in stack.crcs.values()))
+    endings = map_by_rule_inputs(
         group,
-        (verdicts, style),
-        lambda at: verdicts(table.frame(int(frames.rows[at])).packet, style),
+        (format_status, style),
+        lambda at: format_status(table.frame(int(frames.rows[at])).packet, style),
         *(found.status.values for found in crcs),
     )
-    carriers = (placed for placed in stack.placed[:subject] if placed.spec.cls._remark is not Header._remark)
+    carriers = (
+        placed for placed in stack.placed[:subject_at] if placed.spec.cls._summary_tag is not Header._summary_tag
+    )
     return [
-        *(of_header(placed, said, style) for placed in stack.placed[subject:speaker]),
-        *([of_the_rest()] if stack.placed[speaker:] else []),
-        spaced(*endings),
-        *(of_header(placed, remarked) for placed in carriers),
+        *(format_header(placed, summarize_header, style) for placed in stack.placed[subject_at:joint_at]),
+        *([format_joint()] if stack.placed[joint_at:] else []),
+        expand_with_space(*endings),
+        *(format_header(placed, format_remark) for placed in carriers),
     ]

@@ -1,1 +1,1 @@
-"""Translation between IPoIB and Ethernet, as a gateway forwards IP."""
+"""The implementation of `ibwire.gateway`: translation of IP traffic between IPoIB and Ethernet."""

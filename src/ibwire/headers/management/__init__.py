@@ -1,1 +1,1 @@
-"""Management datagrams (MADs). One is a chain: the common header, its class's header, and the attribute."""
+"""Management datagrams (MADs). Each is a sequence of headers: the common one, its class's, and the attribute."""

@@ -5,11 +5,11 @@ from enum import IntEnum
 from itertools import groupby
 from typing import Any
 
-from ibwire.codec.privacy import ServiceId
+from ibwire.codec.fields import ServiceId
 from ibwire.declare import Host, Key
 from ibwire.headers.extensions import Q_KEYS
 from ibwire.headers.operations import MTUS
-from ibwire.headers.transport import P_KEYS, p_key_meaning
+from ibwire.headers.transport import P_KEYS, explain_p_key
 from ibwire.units import format_duration
 
 
@@ -28,7 +28,7 @@ class ManagementClass(IntEnum):
 SMP_CLASSES = (ManagementClass.SUBNET, ManagementClass.SUBNET_DIRECTED)
 # These vendor classes have an RMPP header and an OUI.
 VENDOR_CLASSES = range(0x30, 0x50)
-RESPONSE = 0x80
+RESPONSE_BIT = 0x80
 
 
 class Method(IntEnum):
@@ -62,7 +62,7 @@ class Selector(IntEnum):
     BEST = 3
 
 
-# The data rate in Gb/s that each code stands for. They are in the order of their invention.
+# The data rate in Gb/s that each code stands for. Codes were assigned as rates appeared, so are not sorted.
 RATES = dict(
     enumerate(
         (2.5, 10, 30, 5, 20, 40, 60, 80, 120, 14, 56, 112, 168, 25, 100, 200, 300, 28, 50, 400, 600, 800, 1200), 2
@@ -71,41 +71,44 @@ RATES = dict(
 MTU_BYTES = dict(enumerate(MTUS, 1))
 
 
-def timeout_ns(exponent: int) -> int:
+def decode_timeout_ns(exponent: int) -> int:
+    """Return the time that a timeout field stands for: 4.096 µs times 2 to its power."""
     return 4096 << exponent
 
 
-def named(code: int | None) -> str:
-    """A member of an enum as the specification spells it: `GetResp`."""
+def format_camel_case(code: int | None) -> str:
+    """Return an enum member as the specification spells it: `GetResp`."""
     return code.name.title().replace("_", "") if isinstance(code, IntEnum) else f"{code or 0:#x}"
 
 
-def worded(code: int) -> str:
+def format_lower_case(code: int) -> str:
     return code.name.lower().replace("_", " ") if isinstance(code, IntEnum) else str(code)
 
 
-def one_of(names: Mapping[int, object], unit: str = "") -> Callable[[int], str]:
+def explain_codes(names: Mapping[int, object], unit: str = "") -> Callable[[int], str]:
+    """Return a function that names a code, or gives "" for an unknown one."""
     return lambda code: f"{names[code]}{unit}" if code in names else ""
 
 
-def set_of(names: Mapping[int, object], unit: str = "") -> Callable[[int], str]:
+def explain_flags(names: Mapping[int, object], unit: str = "") -> Callable[[int], str]:
+    """Return a function that names the bits set in a mask."""
     return lambda mask: ", ".join(f"{name}{unit}" for bit, name in names.items() if mask & bit)
 
 
-def runs(numbers: Iterable[int]) -> str:
-    """Each run of equal numbers once: `0 1x15`."""
+def format_runs(numbers: Iterable[int]) -> str:
+    """Return the numbers with each run of equal ones written once: `0 1x15`."""
     counted = ((number, len(list(run))) for number, run in groupby(numbers))
     return " ".join(f"{number}x{count}" if count > 1 else str(number) for number, count in counted)
 
 
-# Options of fields.
+# Sets of `field` options that many attributes share.
 GUID: dict[str, Any] = {"hex": True, "identifies": Host()}
 SERVICE_ID: dict[str, Any] = {"hex": True, "identifies": ServiceId()}
 SECRET: dict[str, Any] = {"hex": True, "identifies": Key()}
 Q_KEY: dict[str, Any] = {"hex": True, "identifies": Q_KEYS}
-P_KEY: dict[str, Any] = {"hex": True, "identifies": P_KEYS, "per_run": False, "meaning": p_key_meaning}
-# What is handed out anew in each run, such as a QP number.
-HANDLE: dict[str, Any] = {"hex": True, "per_run": True}
-MTU: dict[str, Any] = {"meaning": one_of(MTU_BYTES, " bytes")}
-RATE: dict[str, Any] = {"meaning": one_of(RATES, " Gb/s")}
-TIMEOUT: dict[str, Any] = {"meaning": lambda exponent: format_duration(timeout_ns(exponent))}
+P_KEY: dict[str, Any] = {"hex": True, "identifies": P_KEYS, "per_run": False, "meaning": explain_p_key}
+# An identifier that differs from run to run, such as a QP number.
+PER_RUN_ID: dict[str, Any] = {"hex": True, "per_run": True}
+MTU: dict[str, Any] = {"meaning": explain_codes(MTU_BYTES, " bytes")}
+RATE: dict[str, Any] = {"meaning": explain_codes(RATES, " Gb/s")}
+TIMEOUT: dict[str, Any] = {"meaning": lambda exponent: format_duration(decode_timeout_ns(exponent))}

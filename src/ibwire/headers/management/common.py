@@ -1,46 +1,58 @@
 """The header that every MAD starts with, and the headers of its classes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
+from typing import ClassVar
 
 from construct import Array, Bytes, Int8ub, this
 
-from ibwire.codec.privacy import TransactionId
-from ibwire.codec.roles import Customary
+from ibwire.codec.fields import TransactionId, UsualValue
 from ibwire.declare import IPV6, Header, NextHeader, header, like, view
-from ibwire.headers.management.codes import HANDLE, P_KEY, Q_KEY, SECRET, TIMEOUT, ManagementClass, Method, set_of
-from ibwire.headers.rows import row, rows_under, unused
-from ibwire.values.numbers import PERMISSIVE_LID
+from ibwire.headers.management.codes import (
+    P_KEY,
+    PER_RUN_ID,
+    Q_KEY,
+    SECRET,
+    TIMEOUT,
+    ManagementClass,
+    Method,
+    explain_flags,
+)
+from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.values import PERMISSIVE_LID
 
 MAD_SIZE = 256
 MAX_HOPS = 63
 
-_mad = rows_under("infiniband.mad.")
+_mad = make_row("infiniband.mad.")
 
 
 @header("mad", "Management Datagram", size=24, safe=True, _fills=MAD_SIZE, wireshark="infiniband.mad")
 class MAD(Header):
-    """Its class and attribute follow from the headers stacked on it, and zeros make it up to 256 bytes."""
+    """The common MAD header. Stacking fills in its class and attribute, and zeros fill the MAD to 256 bytes."""
+
+    # The `summary` module sets this, since the wording depends on every attribute.
+    _format: ClassVar[Callable[["MAD", Sequence[Header]], str]]
 
     base_version: int = _mad(8, "Version of this format", "baseversion", default=1)
     management_class: int | None = _mad(
         8, "Which manager it is for", "mgmtclass", default=None, role=NextHeader(0), enum=ManagementClass, hex=True
     )
-    class_version: int | None = _mad(8, "Version of the class", "classversion", default=None, role=Customary(1))
+    class_version: int | None = _mad(8, "Version of the class", "classversion", default=None, role=UsualValue(1))
     method: int | None = _mad(
-        8, "The top bit marks a response", "method", default=None, role=Customary(Method.GET), enum=Method, hex=True
+        8, "The top bit marks a response", "method", default=None, role=UsualValue(Method.GET), enum=Method, hex=True
     )
     returning: int = row(1, "A directed SMP is on its way back; else the status's top bit", quiet=True)
     status: int = row(15, "0 if all is well; the high byte is the class's own", hex=True)
     hop_pointer: int = row(8, "How far a directed SMP has come; else the class's own", quiet=True)
     hop_count: int = row(8, "The length of a directed SMP's path; else the class's own", quiet=True)
     transaction_id: int = _mad(
-        64, "Ties a response to its request", "transactionid", **HANDLE, identifies=TransactionId()
+        64, "Ties a response to its request", "transactionid", **PER_RUN_ID, identifies=TransactionId()
     )
     attribute_id: int | None = _mad(
         16, "What it is about, within the class", "attributeid", default=None, role=NextHeader(0), hex=True
     )
-    reserved: int = unused(16)
+    reserved: int = reserved_bits(16)
     attribute_modifier: int = _mad(32, "Which port or block, by attribute", "attributemodifier", hex=True)
 
     is_response = view(this.method >> 7, 1, "The method's top bit")
@@ -59,28 +71,26 @@ class MAD(Header):
         return self._summary_with(())
 
     def _summary_with(self, following: Sequence[Header]) -> str:
-        from ibwire.headers.management.wording import describe  # which needs every attribute declared
-
-        return describe(self, following)
+        return MAD._format(self, following)
 
 
 @header("smp", "Subnet Management Packet, routed by LID", size=40, safe=True, wireshark="infiniband.smplid")
 class SMP(Header):
-    m_key: int = rows_under("infiniband.smplid.")(64, "Management key", "mkey", **SECRET)
-    reserved: bytes = unused(256)
+    m_key: int = make_row("infiniband.smplid.")(64, "Management key", "mkey", **SECRET)
+    reserved: bytes = reserved_bits(256)
 
 
-_directed = rows_under("infiniband.smpdirected.")
+_directed = make_row("infiniband.smpdirected.")
 
 
 @header("directed_smp", "Subnet Management Packet, directed", size=40, safe=True, wireshark="infiniband.smpdirected")
 class DirectedSMP(Header):
-    """Its attribute is followed by a `DirectedPath`."""
+    """The header of a directed-route SMP. A `DirectedPath` follows the attribute."""
 
-    m_key: int = rows_under("infiniband.smplid.")(64, "Management key", "mkey", **SECRET)
+    m_key: int = make_row("infiniband.smplid.")(64, "Management key", "mkey", **SECRET)
     slid: int = _directed(16, "Source, if it starts out routed by LID", "drslid", default=PERMISSIVE_LID, hex=True)
     dlid: int = _directed(16, "Destination, if it ends routed by LID", "drdlid", default=PERMISSIVE_LID, hex=True)
-    reserved: bytes = unused(224)
+    reserved: bytes = reserved_bits(224)
 
 
 @header("smp_data", "SMP attribute that ibwire does not know", size=64)
@@ -93,7 +103,7 @@ class SMPData(Header):
 
 @header("directed_path", "Directed route", size=128, safe=True)
 class DirectedPath(Header):
-    """Of each list, entries 1 to `mad.hop_count` count."""
+    """The two port lists of a directed-route SMP. Entries 1 to `mad.hop_count` of each are valid."""
 
     initial_path: tuple[int, ...] = row(Array(MAX_HOPS + 1, Int8ub), "The port by which it leaves each node")
     return_path: tuple[int, ...] = row(Array(MAX_HOPS + 1, Int8ub), "The port by which it entered each node")
@@ -107,48 +117,52 @@ class RMPPType(IntEnum):
     ABORT = 4
 
 
-ACTIVE, FIRST, LAST = 1, 2, 4
-_rmpp = rows_under("infiniband.rmpp.")
+RMPP_ACTIVE, RMPP_FIRST, RMPP_LAST = 1, 2, 4
+_rmpp = make_row("infiniband.rmpp.")
 
 
 @header("rmpp", "Reliable Multi-Packet Protocol", size=12, safe=True, wireshark="infiniband.rmpp")
 class RMPP(Header):
-    """It means nothing unless its `active` flag is set."""
+    """The header that splits a long response over several MADs. It is unused unless its `active` flag is set."""
 
     version: int = _rmpp(8, "1 while active", "rmppversion")
     type: int = _rmpp(8, "Data, or an answer to data", "rmpptype", enum=RMPPType)
     response_time: int = row(5, "How long to wait for an ACK; 31 if unsaid")
-    flags: int = row(3, "1 active, 2 first, 4 last", meaning=set_of({ACTIVE: "active", FIRST: "first", LAST: "last"}))
+    flags: int = row(
+        3,
+        "1 active, 2 first, 4 last",
+        meaning=explain_flags({RMPP_ACTIVE: "active", RMPP_FIRST: "first", RMPP_LAST: "last"}),
+    )
     status: int = _rmpp(8, "Why it stops or aborts", "rmppstatus")
     segment: int = row(32, "Its number, from 1; in an ACK, the last received")
     length: int = row(32, "Bytes after this header, in all (first) or here (last); in an ACK, the window's end")
 
 
-_sa = rows_under("infiniband.sa.")
+_sa = make_row("infiniband.sa.")
 
 
 @header("sa", "Subnet Administration", size=20, safe=True)
 class SA(Header):
     sm_key: int = _sa(64, "Marks a trusted request", "smkey", **SECRET)
     attribute_offset: int | None = _sa(
-        16, "From one record to the next, in 8-byte units", "attributeoffset", default=None, role=Customary(0)
+        16, "From one record to the next, in 8-byte units", "attributeoffset", default=None, role=UsualValue(0)
     )
-    reserved: int = unused(16)
+    reserved: int = reserved_bits(16)
     component_mask: int = _sa(64, "A bit for each field that the query fills in", "componentmask", hex=True)
 
 
 @header("performance", "Performance Management", size=40, safe=True)
 class Performance(Header):
-    reserved: bytes = unused(320)
+    reserved: bytes = reserved_bits(320)
 
 
 @header("vendor_mad", "Vendor class", size=4, safe=True)
 class VendorMAD(Header):
-    reserved: int = unused(8)
+    reserved: int = reserved_bits(8)
     oui: int = row(24, "The vendor", hex=True)
 
 
-_class = rows_under("infiniband.classportinfo.")
+_class = make_row("infiniband.classportinfo.")
 
 
 @header("class_port_info", "ClassPortInfo", size=72, safe=True, wireshark="infiniband.classportinfo")
@@ -156,17 +170,17 @@ class ClassPortInfo(Header):
     base_version: int = _class(8, "Version of the MAD format", "baseversion")
     class_version: int = _class(8, "Highest version of the class", "classversion")
     capability_mask: int = _class(16, "What the agent can do", "capabilitymask", hex=True)
-    capability_mask2: int = _class(27, "More of the same", "capabilitymask2", hex=True)
+    capability_mask2: int = _class(27, "More capabilities", "capabilitymask2", hex=True)
     response_time: int = _class(5, "The longest that it takes to answer", "resptimevalue", **TIMEOUT)
     redirect_gid: str = _class(IPV6, "Where to send requests instead", "redirectgid", quiet=True)
-    redirect_traffic_class: int = _class(8, "Traffic class for those", "redirecttc", quiet=True)
-    redirect_sl: int = _class(4, "Service level for those", "redirectsl", quiet=True)
-    redirect_flow_label: int = _class(20, "Flow label for those", "redirectfl", quiet=True)
-    redirect_lid: int = _class(16, "LID for those", "redirectlid", quiet=True)
-    redirect_p_key: int = _class(16, "P_Key for those", "redirectpkey", quiet=True, **P_KEY)
-    reserved: int = unused(8)
-    redirect_qp: int = _class(24, "QP for those", "redirectqp", quiet=True, hex=True)
-    redirect_q_key: int = _class(32, "Q_Key for those", "redirectqkey", quiet=True, **Q_KEY)
+    redirect_traffic_class: int = _class(8, "Traffic class for redirected requests", "redirecttc", quiet=True)
+    redirect_sl: int = _class(4, "Service level for redirected requests", "redirectsl", quiet=True)
+    redirect_flow_label: int = _class(20, "Flow label for redirected requests", "redirectfl", quiet=True)
+    redirect_lid: int = _class(16, "LID for redirected requests", "redirectlid", quiet=True)
+    redirect_p_key: int = _class(16, "P_Key for redirected requests", "redirectpkey", quiet=True, **P_KEY)
+    reserved: int = reserved_bits(8)
+    redirect_qp: int = _class(24, "QP for redirected requests", "redirectqp", quiet=True, hex=True)
+    redirect_q_key: int = _class(32, "Q_Key for redirected requests", "redirectqkey", quiet=True, **Q_KEY)
     trap_gid: str = _class(IPV6, "Where traps go", "trapgid", quiet=True)
     trap_traffic_class: int = _class(8, "Traffic class of traps", "traptc", quiet=True)
     trap_sl: int = _class(4, "Service level of traps", "trapsl", quiet=True)

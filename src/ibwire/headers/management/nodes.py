@@ -1,18 +1,18 @@
-"""What a node says of itself. Each attribute is a part, since an SA record holds it too."""
+"""The SMP attributes that describe a node. The fields of most are a `part`, since an SA record has them too."""
 
 from enum import IntEnum
 
 from construct import Array, Bytes, Int64ub
 
 from ibwire.declare import Header, header, part, text_of
-from ibwire.headers.management.codes import GUID, SECRET, TIMEOUT, NodeType, worded
-from ibwire.headers.rows import row, rows_under, unused
+from ibwire.headers.management.codes import GUID, SECRET, TIMEOUT, NodeType, format_lower_case
+from ibwire.headers.shorthand import make_row, reserved_bits, row
 from ibwire.units import counted
 
 
 @part
 class NodeDescriptionPart(Header):
-    description: str = rows_under("infiniband.nodedescription.")(text_of(64), "The node's name", "nodestring")
+    description: str = make_row("infiniband.nodedescription.")(text_of(64), "The node's name", "nodestring")
 
 
 @header("node_description", "NodeDescription", size=64, safe=True)
@@ -21,7 +21,7 @@ class NodeDescription(NodeDescriptionPart):
         return f'"{self.description}"'
 
 
-_node = rows_under("infiniband.nodeinfo.")
+_node = make_row("infiniband.nodeinfo.")
 
 
 @part
@@ -40,15 +40,15 @@ class NodeInfoPart(Header):
     vendor_id: int = _node(24, "The vendor's OUI", "vendorid", hex=True)
 
     def summary(self) -> str:
-        return f"{worded(self.node_type)} {self.node_guid:#018x} port {self.local_port} of {self.port_count}"
+        return f"{format_lower_case(self.node_type)} {self.node_guid:#018x} port {self.local_port} of {self.port_count}"
 
 
 @header("node_info", "NodeInfo", size=64, safe=True)
 class NodeInfo(NodeInfoPart):
-    reserved: bytes = unused(192)
+    reserved: bytes = reserved_bits(192)
 
 
-_switch = rows_under("infiniband.switchinfo.")
+_switch = make_row("infiniband.switchinfo.")
 
 
 @part
@@ -70,7 +70,7 @@ class SwitchInfoPart(Header):
     can_filter_raw_inbound: int = _switch(1, "It can drop raw packets on the way in", "filterrawinboundcap")
     can_filter_raw_outbound: int = _switch(1, "It can drop raw packets on the way out", "filterrawoutboundcap")
     enhanced_port0: int = _switch(1, "Port 0 is a full port", "enhancedportzero")
-    reserved_flags: int = unused(11)
+    reserved_flags: int = reserved_bits(11)
     multicast_top: int = row(16, "The highest LID that the multicast table forwards")
 
     def summary(self) -> str:
@@ -79,12 +79,12 @@ class SwitchInfoPart(Header):
 
 @header("switch_info", "SwitchInfo", size=64, safe=True)
 class SwitchInfo(SwitchInfoPart):
-    reserved: bytes = unused(352)
+    reserved: bytes = reserved_bits(352)
 
 
 @part
 class GUIDInfoPart(Header):
-    guids: tuple[int, ...] = rows_under("infiniband.switchinfo.")(
+    guids: tuple[int, ...] = make_row("infiniband.switchinfo.")(
         Array(8, Int64ub), "A block of the port's GUIDs; 0 is unused", "guid", **GUID
     )
 
@@ -104,7 +104,7 @@ class SMState(IntEnum):
     MASTER = 3
 
 
-_sm = rows_under("infiniband.sminfo.")
+_sm = make_row("infiniband.sminfo.")
 
 
 @part
@@ -116,18 +116,18 @@ class SMInfoPart(Header):
     state: int = _sm(4, "Master, standby or on the way", "smstate", enum=SMState)
 
     def summary(self) -> str:
-        return f"{worded(self.state)} {self.guid:#018x} priority {self.priority}"
+        return f"{format_lower_case(self.state)} {self.guid:#018x} priority {self.priority}"
 
 
 @header("sm_info", "SMInfo", size=64, safe=True)
 class SMInfo(SMInfoPart):
-    reserved: bytes = unused(344)
+    reserved: bytes = reserved_bits(344)
 
 
 @header("vendor_diag", "VendorDiag", size=64, safe=True)
 class VendorDiag(Header):
-    next_index: int = rows_under("infiniband.vendordiag.")(16, "The modifier for more; 0 if none", "nextindex")
-    data: bytes = rows_under("infiniband.vendordiag.")(Bytes(62), "The vendor's own", "diagdata", quiet=True)
+    next_index: int = make_row("infiniband.vendordiag.")(16, "The modifier for more; 0 if none", "nextindex")
+    data: bytes = make_row("infiniband.vendordiag.")(Bytes(62), "The vendor's own", "diagdata", quiet=True)
 
     def summary(self) -> str:
         return counted(len(self.data.rstrip(b"\0")), "byte")
@@ -135,9 +135,9 @@ class VendorDiag(Header):
 
 @header("led_info", "LedInfo", size=64, safe=True)
 class LedInfo(Header):
-    is_lit: int = rows_under("infiniband.ledinfo.")(1, "The LED is on", "ledmask")
-    reserved: int = unused(7)
-    reserved2: bytes = unused(504)
+    is_lit: int = make_row("infiniband.ledinfo.")(1, "The LED is on", "ledmask")
+    reserved: int = reserved_bits(7)
+    reserved2: bytes = reserved_bits(504)
 
     def summary(self) -> str:
         return "on" if self.is_lit else "off"

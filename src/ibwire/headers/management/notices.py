@@ -1,11 +1,20 @@
-"""Traps and reports: a Notice, then the details that its trap number calls for. And InformInfo, which subscribes."""
+"""Traps and reports (a Notice, then details by trap number), and InformInfo, which subscribes to them."""
 
 from construct import Array, Bytes, Int8ub
 
-from ibwire.codec.privacy import Key
+from ibwire.codec.fields import Key
 from ibwire.declare import IPV6, Header, NextHeader, header, part
-from ibwire.headers.management.codes import GUID, P_KEY, SECRET, TIMEOUT, Method, NodeType, named, one_of
-from ibwire.headers.rows import row, rows_under, unused
+from ibwire.headers.management.codes import (
+    GUID,
+    P_KEY,
+    SECRET,
+    TIMEOUT,
+    Method,
+    NodeType,
+    explain_codes,
+    format_camel_case,
+)
+from ibwire.headers.shorthand import make_row, reserved_bits, row
 
 TRAPS = {
     64: "a port is in service",
@@ -26,23 +35,25 @@ TRAPS = {
 _TYPES = {0: "fatal", 1: "urgent", 2: "security", 3: "subnet management", 4: "information", 0x7F: "empty"}
 _PRODUCERS = {**{each.value: each.name.lower() for each in NodeType}, 4: "class manager"}
 
-_notice, _trap = rows_under("infiniband.notice."), rows_under("infiniband.trap.")
+_notice, _trap = make_row("infiniband.notice."), make_row("infiniband.trap.")
 
 
 @header("notice", "Notice", size=10, safe=True)
 class Notice(Header):
     is_generic: int = _notice(1, "0 if it is a vendor's own", "isgeneric", default=1)
-    type: int = _notice(7, "How grave it is", "type", meaning=one_of(_TYPES))
-    producer: int = _notice(24, "The kind of node; or the vendor", "producertypevendorid", meaning=one_of(_PRODUCERS))
+    type: int = _notice(7, "Severity", "type", meaning=explain_codes(_TYPES))
+    producer: int = _notice(
+        24, "The kind of node; or the vendor", "producertypevendorid", meaning=explain_codes(_PRODUCERS)
+    )
     trap_number: int | None = _notice(
         16,
         "What happened; or the vendor's device",
         "trapnumberdeviceid",
         default=None,
         role=NextHeader(0),
-        meaning=one_of(TRAPS),
+        meaning=explain_codes(TRAPS),
     )
-    issuer_lid: int = _notice(16, "Who says so", "issuerlid")
+    issuer_lid: int = _notice(16, "The port that issued the notice", "issuerlid")
     toggle: int = _notice(1, "Flips when a queued notice is cleared", "noticetoggle")
     count: int = _notice(15, "Notices in the queue", "noticecount")
 
@@ -55,9 +66,9 @@ class Notice(Header):
 
 @header("trap_gid", "Details of traps 64 to 67", size=54, safe=True)
 class TrapGID(Header):
-    reserved: int = unused(48)
+    reserved: int = reserved_bits(48)
     gid: str = _trap(IPV6, "The port or the group", "gidaddr")
-    reserved2: bytes = unused(256)
+    reserved2: bytes = reserved_bits(256)
 
     def summary(self) -> str:
         return f"({self.gid})"
@@ -66,15 +77,15 @@ class TrapGID(Header):
 @header("trap_link", "Details of trap 128", size=54, safe=True)
 class TrapLink(Header):
     lid: int = _trap(16, "The switch; it does not say which port", "lidaddr")
-    reserved: bytes = unused(416)
+    reserved: bytes = reserved_bits(416)
 
     def summary(self) -> str:
         return f"(switch LID {self.lid})"
 
 
 @part
-class _AboutAPort(Header):
-    reserved: int = unused(16)
+class _PortLID(Header):
+    reserved: int = reserved_bits(16)
     lid: int = _trap(16, "Where it happened", "lidaddr")
 
     def summary(self) -> str:
@@ -82,71 +93,71 @@ class _AboutAPort(Header):
 
 
 @header("trap_port", "Details of traps 129 to 131", size=54, safe=True)
-class TrapPort(_AboutAPort):
+class TrapPort(_PortLID):
     port: int = _trap(8, "Which port", "portno")
-    reserved2: bytes = unused(392)
+    reserved2: bytes = reserved_bits(392)
 
     def summary(self) -> str:
         return f"(LID {self.lid} port {self.port})"
 
 
 @header("trap_change", "Details of trap 144", size=54, safe=True)
-class TrapChange(_AboutAPort):
-    reserved2: int = unused(15)
+class TrapChange(_PortLID):
+    reserved2: int = reserved_bits(15)
     other_changes: int = row(1, "`change_flags` says what else changed")
     capability_mask: int = row(32, "The port's capabilities now", hex=True)
     change_flags: int = row(16, "1 the node's description, 2 enabled widths, 4 enabled speeds", hex=True)
     capability_mask2: int = row(16, "More of its capabilities", hex=True)
-    reserved3: bytes = unused(320)
+    reserved3: bytes = reserved_bits(320)
 
 
 @header("trap_system_image", "Details of trap 145", size=54, safe=True)
-class TrapSystemImage(_AboutAPort):
-    reserved2: int = unused(16)
-    system_image_guid: int = row(64, "The new one", **GUID)
-    reserved3: bytes = unused(320)
+class TrapSystemImage(_PortLID):
+    reserved2: int = reserved_bits(16)
+    system_image_guid: int = row(64, "The new system image GUID", **GUID)
+    reserved3: bytes = reserved_bits(320)
 
 
 @header("trap_m_key", "Details of trap 256", size=54, safe=True)
 class TrapMKey(Header):
-    reserved: int = unused(16)
+    reserved: int = reserved_bits(16)
     lid: int = _trap(16, "Where the refused SMP came from", "lidaddr")
     directed_slid: int = row(16, "Its directed route's source")
     method: int = row(8, "Its method", enum=Method, hex=True)
-    reserved2: int = unused(8)
+    reserved2: int = reserved_bits(8)
     attribute_id: int = row(16, "Its attribute", hex=True)
     attribute_modifier: int = row(32, "Its modifier", hex=True)
     m_key: int = row(64, "Its key", **SECRET)
-    reserved3: int = unused(8)
+    reserved3: int = reserved_bits(8)
     is_directed: int = row(1, "It came by a directed route")
     is_truncated: int = row(1, "The path is too long to be given whole")
     hop_count: int = row(6, "The length of that path")
     return_path: tuple[int, ...] = row(Array(30, Int8ub), "The way back to its sender")
 
     def summary(self) -> str:
-        return f"({named(self.method)} of attribute {self.attribute_id:#06x} by LID {self.lid})"
+        return f"({format_camel_case(self.method)} of attribute {self.attribute_id:#06x} by LID {self.lid})"
 
 
 @part
-class _BetweenLIDs(Header):
+class _PacketLIDs(Header):
     slid: int = row(16, "The refused packet's source")
     dlid: int = row(16, "Its destination")
 
 
 @part
-class _BetweenQPs(Header):
+class _PacketQPs(Header):
     sl: int = row(4, "Its service level")
-    reserved_sl: int = unused(4)
+    reserved_sl: int = reserved_bits(4)
     src_qp: int = row(24, "Its source QP", hex=True)
-    reserved_qp: int = unused(8)
+    reserved_qp: int = reserved_bits(8)
     dest_qp: int = row(24, "Its destination QP", hex=True)
     sgid: str = row(IPV6, "Its source GID")
     dgid: str = row(IPV6, "Its destination GID")
 
 
 @part
-class _Unused(Header):
-    reserved: int = unused(16)
+class _Reserved(Header):
+    reserved: int = reserved_bits(16)
 
 
 @part
@@ -155,15 +166,15 @@ class _AnyKey(Header):
 
 
 @header("trap_key", "Details of traps 257 and 258", size=54, safe=True)
-class TrapKey(_Unused, _BetweenLIDs, _AnyKey, _BetweenQPs):
-    reserved2: int = unused(32)
+class TrapKey(_Reserved, _PacketLIDs, _AnyKey, _PacketQPs):
+    reserved2: int = reserved_bits(32)
 
     def summary(self) -> str:
         return f"({self.key:#x} from LID {self.slid} to LID {self.dlid})"
 
 
 @part
-class _Validity(Header):
+class _ValidMask(Header):
     valid: int = row(16, "A bit for each field that is filled in", hex=True)
 
 
@@ -173,10 +184,10 @@ class _PKey(Header):
 
 
 @header("trap_switch_key", "Details of trap 259", size=54, safe=True)
-class TrapSwitchKey(_Validity, _BetweenLIDs, _PKey, _BetweenQPs):
+class TrapSwitchKey(_ValidMask, _PacketLIDs, _PKey, _PacketQPs):
     lid: int = row(16, "The switch")
     port: int = row(8, "Its port")
-    reserved: int = unused(24)
+    reserved: int = reserved_bits(24)
 
     def summary(self) -> str:
         return f"({self.p_key:#06x} from LID {self.slid} to LID {self.dlid} at LID {self.lid} port {self.port})"
@@ -190,7 +201,7 @@ class TrapData(Header):
         return ""
 
 
-DETAILS: dict[type[Header], range] = {
+TRAP_DETAILS: dict[type[Header], range] = {
     TrapGID: range(64, 68),
     TrapLink: range(128, 129),
     TrapPort: range(129, 132),
@@ -204,33 +215,33 @@ DETAILS: dict[type[Header], range] = {
 
 @header("notice_issuer", "Issuer of a reported Notice", size=16, safe=True)
 class NoticeIssuer(Header):
-    """An SMP has no room for it."""
+    """The issuer's GID, which ends a Notice that the SA reports. An SMP has no room for it."""
 
-    gid: str = row(IPV6, "Who says so")
+    gid: str = row(IPV6, "The port that issued the notice")
 
     def summary(self) -> str:
         return ""
 
 
-_inform = rows_under("infiniband.informinfo.")
+_inform = make_row("infiniband.informinfo.")
 
 
 @part
 class InformInfoPart(Header):
-    gid: str = _inform(IPV6, "The port or group to hear of; 0 to go by LID", "gid")
+    gid: str = _inform(IPV6, "The port or group to report on; 0 to go by LID", "gid")
     first_lid: int = _inform(16, "From this LID; 0xFFFF for all", "lidrangebegin")
     last_lid: int = _inform(16, "Up to this LID", "lidrangeend")
-    reserved: int = unused(16)
+    reserved: int = reserved_bits(16)
     is_generic: int = _inform(8, "0 for a vendor's own notices", "isgeneric")
     subscribe: int = _inform(8, "0 to unsubscribe", "subscribe")
-    type: int = _inform(16, "How grave; 0xFFFF for all", "type", meaning=one_of(_TYPES))
-    trap_number: int = _inform(16, "Which trap; 0xFFFF for all", "trapnumberdeviceid", meaning=one_of(TRAPS))
+    type: int = _inform(16, "Severity; 0xFFFF for all", "type", meaning=explain_codes(_TYPES))
+    trap_number: int = _inform(16, "Which trap; 0xFFFF for all", "trapnumberdeviceid", meaning=explain_codes(TRAPS))
     qpn: int = _inform(24, "Where reports go", "qpn", hex=True)
-    reserved2: int = unused(3)
+    reserved2: int = reserved_bits(3)
     response_time: int = _inform(5, "The longest that the subscriber takes to answer", "resptimevalue", **TIMEOUT)
-    reserved3: int = unused(8)
+    reserved3: int = reserved_bits(8)
     producer: int = _inform(
-        24, "From which kind of node; all ones for all", "producertypevendorid", meaning=one_of(_PRODUCERS)
+        24, "From which kind of node; all ones for all", "producertypevendorid", meaning=explain_codes(_PRODUCERS)
     )
 
     def summary(self) -> str:

@@ -2,7 +2,7 @@
 
 from construct import Array, Bytes, Int8ub, Int16ub, Int32ub, Int64ub
 
-from ibwire.codec.privacy import Subnet
+from ibwire.codec.fields import Subnet
 from ibwire.declare import IPV6, Content, Header, header, part, text_of
 from ibwire.headers.management.codes import (
     GUID,
@@ -16,24 +16,24 @@ from ibwire.headers.management.codes import (
     TIMEOUT,
     NodeType,
     Selector,
-    set_of,
-    worded,
+    explain_flags,
+    format_lower_case,
 )
-from ibwire.headers.rows import row, rows_under, unused
+from ibwire.headers.shorthand import make_row, reserved_bits, row
 
 _NO_GID = "::"
 
 
-def _port(gid: str, lid: int) -> str:
-    """A query leaves out what it asks for."""
+def _format_port(gid: str, lid: int) -> str:
+    """Return a port's GID and LID as text, or "any" for a query that gives neither."""
     return " ".join([gid] * (gid != _NO_GID) + [f"LID {lid}"] * bool(lid)) or "any"
 
 
-def _quality(mtu: int, rate: int, sl: int) -> str:
+def _format_path_parameters(mtu: int, rate: int, sl: int) -> str:
     return f" MTU {MTU_BYTES.get(mtu, '?')} {RATES.get(rate, '?')} Gb/s SL {sl}" if mtu or rate else ""
 
 
-_path = rows_under("infiniband.pathrecord.")
+_path = make_row("infiniband.pathrecord.")
 
 
 @header("path_record", "PathRecord", size=64, safe=True, repeats=True)
@@ -44,7 +44,7 @@ class PathRecord(Header):
     dlid: int = _path(16, "Destination LID", "dlid")
     slid: int = _path(16, "Source LID", "slid")
     raw_traffic: int = _path(1, "For raw packets", "rawtraffic")
-    reserved: int = unused(3)
+    reserved: int = reserved_bits(3)
     flow_label: int = _path(20, "For the GRH", "flowlabel", hex=True)
     hop_limit: int = _path(8, "For the GRH", "hoplimit")
     traffic_class: int = _path(8, "For the GRH", "tclass")
@@ -60,21 +60,22 @@ class PathRecord(Header):
     lifetime_selector: int = _path(2, "How to read the lifetime", "packetlifetimeselector", enum=Selector)
     lifetime: int = _path(6, "The longest that a packet takes", "packetlifetime", **TIMEOUT)
     preference: int = _path(8, "0 is best", "preference")
-    reserved2: int = unused(48)
+    reserved2: int = reserved_bits(48)
 
     def summary(self) -> str:
-        return f"{_port(self.sgid, self.slid)} → {_port(self.dgid, self.dlid)}{_quality(self.mtu, self.rate, self.sl)}"
+        ends = f"{_format_port(self.sgid, self.slid)} → {_format_port(self.dgid, self.dlid)}"
+        return ends + _format_path_parameters(self.mtu, self.rate, self.sl)
 
 
-_multi = rows_under("infiniband.multipathrecord.")
+_multi = make_row("infiniband.multipathrecord.")
 
 
 @header("multi_path_record", "MultiPathRecord", size=24, safe=True)
 class MultiPathRecord(Header):
-    """Asks for paths between several ports. A `MultiPathGID` follows for each source, then for each destination."""
+    """A query for paths between several ports. A `MultiPathGID` follows for each source, then each destination."""
 
     raw_traffic: int = _multi(1, "For raw packets", "rawtraffic")
-    reserved: int = unused(3)
+    reserved: int = reserved_bits(3)
     flow_label: int = _multi(20, "For the GRH", "flowlabel", hex=True)
     hop_limit: int = _multi(8, "For the GRH", "hoplimit")
     traffic_class: int = _multi(8, "For the GRH", "tclass")
@@ -108,14 +109,14 @@ class MultiPathGID(Header):
         return self.gid
 
 
-_trace = rows_under("infiniband.tracerecord.")
+_trace = make_row("infiniband.tracerecord.")
 
 
 @header("trace_record", "TraceRecord", size=48, safe=True, repeats=True)
 class TraceRecord(Header):
     gid_prefix: int = _trace(64, "The subnet", "gidprefix", hex=True, identifies=Subnet())
     id_generation: int = _trace(16, "Changes when the IDs below do", "idgeneration")
-    reserved: int = unused(8)
+    reserved: int = reserved_bits(8)
     node_type: int = _trace(8, "Adapter, switch or router", "nodetype", enum=NodeType)
     node_id: int = _trace(64, "A node on the path", "nodeid", **GUID)
     chassis_id: int = _trace(64, "Its system", "chassisid", **GUID)
@@ -123,13 +124,13 @@ class TraceRecord(Header):
     exit_port_id: int = _trace(64, "The way out", "exitportid", **GUID)
     entry_port: int = _trace(8, "The number of the way in", "entryport")
     exit_port: int = _trace(8, "The number of the way out", "exitport")
-    reserved2: int = unused(16)
+    reserved2: int = reserved_bits(16)
 
     def summary(self) -> str:
-        return f"{worded(self.node_type)} {self.node_id:#018x} port {self.entry_port} to {self.exit_port}"
+        return f"{format_lower_case(self.node_type)} {self.node_id:#018x} port {self.entry_port} to {self.exit_port}"
 
 
-_link = rows_under("infiniband.linkrecord.")
+_link = make_row("infiniband.linkrecord.")
 
 
 @header("link_record", "LinkRecord", size=8, safe=True, repeats=True)
@@ -138,7 +139,7 @@ class LinkRecord(Header):
     from_port: int = _link(8, "Its port", "fromport")
     to_port: int = _link(8, "The other end's port", "toport")
     to_lid: int = _link(16, "The other end", "tolid")
-    reserved: int = unused(16)
+    reserved: int = reserved_bits(16)
 
     def summary(self) -> str:
         return f"LID {self.from_lid} port {self.from_port}" + f" → LID {self.to_lid} port {self.to_port}" * bool(
@@ -146,8 +147,8 @@ class LinkRecord(Header):
         )
 
 
-_member = rows_under("infiniband.mcmemberrecord.")
-_JOIN_STATES = set_of({1: "full member", 2: "non-member", 4: "send-only non-member", 8: "send-only full member"})
+_member = make_row("infiniband.mcmemberrecord.")
+_JOIN_STATES = explain_flags({1: "full member", 2: "non-member", 4: "send-only non-member", 8: "send-only full member"})
 
 
 @header("mc_member_record", "MCMemberRecord", size=56, safe=True, repeats=True)
@@ -170,11 +171,13 @@ class MCMemberRecord(Header):
     scope: int = _member(4, "How far the group reaches; 2 is the subnet", "scope")
     join_state: int = _member(4, "How the port joins", "joinstate", meaning=_JOIN_STATES)
     proxy_join: int = _member(1, "Another port joins for it", "proxyjoin")
-    reserved: int = unused(55)
+    reserved: int = reserved_bits(55)
 
     def summary(self) -> str:
         member = f", {self.port_gid} as {_JOIN_STATES(self.join_state)}" if self.join_state else ""
-        return f"group {_port(self.mgid, self.mlid)}{_quality(self.mtu, self.rate, self.sl)}{member}"
+        return (
+            f"group {_format_port(self.mgid, self.mlid)}{_format_path_parameters(self.mtu, self.rate, self.sl)}{member}"
+        )
 
 
 @part
@@ -182,7 +185,7 @@ class _Service(Header):
     service_id: int = row(64, "What a CM REQ asks for", **SERVICE_ID)
     gid: str = row(IPV6, "The port that offers it")
     p_key: int = row(16, "Partition key", **P_KEY)
-    reserved: int = unused(16)
+    reserved: int = reserved_bits(16)
     lease: int = row(32, "Seconds that the record lasts; all ones for ever")
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, TypeVar
 
-from ibwire.codec.privacy import Subnet
+from ibwire.codec.fields import Subnet
 from ibwire.declare import Header, header, part
-from ibwire.headers.management.codes import MTU, SECRET, TIMEOUT, named, one_of, set_of
-from ibwire.headers.rows import row, rows_under, unused
+from ibwire.headers.management.codes import MTU, SECRET, TIMEOUT, explain_codes, explain_flags, format_camel_case
+from ibwire.headers.shorthand import make_row, reserved_bits, row
 from ibwire.values import Grade, LinkRate
 
 T = TypeVar("T")
@@ -45,32 +45,32 @@ HAS_EXTENDED_SPEEDS2 = 0x800  # in the second mask
 _CAPABILITIES = {IS_SM: "runs an SM", HAS_EXTENDED_SPEEDS: "extended speeds", 0x10000: "CM"}
 _CAPABILITIES2 = {0x10: "2x", 0x20: "HDR", 0x400: "NDR", 0x1000: "XDR"}
 
-_WIDTH: dict[str, Any] = {"meaning": set_of(WIDTHS, "x")}
-_SPEED: dict[str, Any] = {"meaning": set_of(SPEEDS)}
+_WIDTH: dict[str, Any] = {"meaning": explain_flags(WIDTHS, "x")}
+_SPEED: dict[str, Any] = {"meaning": explain_flags(SPEEDS)}
 _EXTENDED: dict[str, Any] = {
-    "meaning": lambda mask: "off" if mask == _EXTENDED_SPEEDS_OFF else set_of(EXTENDED_SPEEDS)(mask)
+    "meaning": lambda mask: "off" if mask == _EXTENDED_SPEEDS_OFF else explain_flags(EXTENDED_SPEEDS)(mask)
 }
-_EXTENDED2: dict[str, Any] = {"meaning": set_of(EXTENDED_SPEEDS2), "quiet": True}
+_EXTENDED2: dict[str, Any] = {"meaning": explain_flags(EXTENDED_SPEEDS2), "quiet": True}
 _LANES: dict[str, Any] = {
-    "meaning": one_of({1: "1 data VL", **{n + 1: f"{min(2**n, 15)} data VLs" for n in range(1, 5)}})
+    "meaning": explain_codes({1: "1 data VL", **{n + 1: f"{min(2**n, 15)} data VLs" for n in range(1, 5)}})
 }
-_port = rows_under("infiniband.portinfo.")
+_port = make_row("infiniband.portinfo.")
 
 
-def _members(names: Mapping[int, T], mask: int) -> list[T]:
+def _decode_flags(names: Mapping[int, T], mask: int) -> list[T]:
     return [name for bit, name in names.items() if mask & bit]
 
 
 @part
 class PortInfoPart(Header):
-    """In a Set, 0 leaves a state, a width or a speed as it is."""
+    """The fields of PortInfo. In a Set, 0 leaves a state, a width or a speed unchanged."""
 
     m_key: int = _port(64, "Management key", "m_key", **SECRET)
     gid_prefix: int = _port(64, "The upper half of the port's GIDs", "guid", hex=True, identifies=Subnet())
     lid: int = _port(16, "Base LID", "lid")
     master_sm_lid: int = _port(16, "The master subnet manager", "mastersmlid")
     capability_mask: int = _port(
-        32, "On a switch, only port 0 has it", "capabilitymask", hex=True, meaning=set_of(_CAPABILITIES)
+        32, "On a switch, only port 0 has it", "capabilitymask", hex=True, meaning=explain_flags(_CAPABILITIES)
     )
     diag_code: int = _port(16, "0 if the port works", "diagcode")
     m_key_lease: int = _port(16, "Seconds that the M_Key lasts unused", "m_keyleaseperiod")
@@ -83,7 +83,7 @@ class PortInfoPart(Header):
     physical_state: int = _port(4, "Physical state", "portphysicalstate", enum=PhysicalState)
     link_down_default: int = _port(4, "Its state when down", "linkdowndefaultstate", enum=PhysicalState)
     m_key_protection: int = _port(2, "What a wrong M_Key may read", "m_keyprotectbits")
-    reserved: int = unused(3)
+    reserved: int = reserved_bits(3)
     lmc: int = _port(3, "The port has 2 to this power of LIDs", "lmc")
     speed_active: int = _port(4, "The link's speed, unless an extended one is active", "linkspeedactive", **_SPEED)
     speed_enabled: int = _port(4, "Speeds up to QDR that the link may take", "linkspeedenabled", **_SPEED)
@@ -110,31 +110,31 @@ class PortInfoPart(Header):
     client_reregister: int = _port(1, "Asks clients to register with the SA again", "clientreregister")
     multicast_trap_suppression: int = row(2, "No traps for multicast with a wrong P_Key")
     subnet_timeout: int = _port(5, "The longest way through the subnet", "subnettimeout", **TIMEOUT)
-    reserved2: int = unused(3)
+    reserved2: int = reserved_bits(3)
     response_time: int = _port(5, "The longest that it takes to answer", "resptimevalue", **TIMEOUT)
     local_phy_errors: int = _port(4, "Threshold for a link integrity trap", "localphyerrors")
     overrun_errors: int = _port(4, "Threshold for a buffer overrun trap", "overrunerrors")
     max_credit_hint: int = _port(16, "The most credits that it can offer", "maxcredithint")
-    reserved3: int = unused(1)
+    reserved3: int = reserved_bits(1)
     speed_ext2_active: int = row(2, "The link's speed from XDR on", **_EXTENDED2)
     speed_ext2_supported: int = row(2, "Speeds from XDR on that the port has", **_EXTENDED2)
     speed_ext2_enabled: int = row(3, "Speeds from XDR on that the link may take", **_EXTENDED2)
     round_trip_latency: int = _port(
         24, "The link's, in units of 4 ns; 0 or all ones if unknown", "linkroundtriplatency"
     )
-    capability_mask2: int = row(16, "More capabilities", hex=True, meaning=set_of(_CAPABILITIES2))
+    capability_mask2: int = row(16, "More capabilities", hex=True, meaning=explain_flags(_CAPABILITIES2))
     speed_ext_active: int = row(4, "The link's speed from FDR to NDR", **_EXTENDED)
     speed_ext_supported: int = row(4, "Speeds from FDR to NDR that the port has", **_EXTENDED)
-    reserved4: int = unused(3)
+    reserved4: int = reserved_bits(3)
     speed_ext_enabled: int = row(5, "Speeds from FDR to NDR that the link may take", **_EXTENDED)
 
     def rate(self, port0: "PortInfoPart | None" = None) -> LinkRate | None:
-        """The link's active width and speed, or None if they are not defined codes.
+        """Return the link's active width and speed, or None if their codes are undefined.
 
-        Whether a switch's extended speeds are valid is said by its `port0`. Without that, a port that has no
-        capabilities of its own is believed. FDR10 reads as QDR: only `MellanoxPortInfo` tells them apart.
+        On a switch, `port0` says whether the extended speeds are valid. Without it, those of a port that has no
+        capability mask count as valid. FDR10 reads as QDR: only `MellanoxPortInfo` tells them apart.
         """
-        has_extended, has_extended2 = self._extended(port0)
+        has_extended, has_extended2 = self._find_extended_support(port0)
         if has_extended2 and self.speed_ext2_active:
             grade = EXTENDED_SPEEDS2.get(self.speed_ext2_active)
         elif has_extended and self.speed_ext_active:
@@ -145,14 +145,14 @@ class PortInfoPart(Header):
         return LinkRate(width, grade) if width and grade else None
 
     def supported(self, port0: "PortInfoPart | None" = None) -> tuple[list[int], list[Grade]]:
-        """The widths and the grades that the port has, each from the least up."""
-        has_extended, has_extended2 = self._extended(port0)
-        grades = _members(SPEEDS, self.speed_supported)
-        grades += _members(EXTENDED_SPEEDS, self.speed_ext_supported * has_extended)
-        grades += _members(EXTENDED_SPEEDS2, self.speed_ext2_supported * has_extended2)
-        return _members(WIDTHS, self.width_supported), grades
+        """Return the widths and the speed grades that the port supports, each in ascending order."""
+        has_extended, has_extended2 = self._find_extended_support(port0)
+        grades = _decode_flags(SPEEDS, self.speed_supported)
+        grades += _decode_flags(EXTENDED_SPEEDS, self.speed_ext_supported * has_extended)
+        grades += _decode_flags(EXTENDED_SPEEDS2, self.speed_ext2_supported * has_extended2)
+        return _decode_flags(WIDTHS, self.width_supported), grades
 
-    def _extended(self, port0: "PortInfoPart | None") -> tuple[bool, bool]:
+    def _find_extended_support(self, port0: "PortInfoPart | None") -> tuple[bool, bool]:
         if not (port0 or self.capability_mask):
             return True, True
         mask, mask2 = (port0 or self).capability_mask, (port0 or self).capability_mask2
@@ -161,9 +161,9 @@ class PortInfoPart(Header):
     def summary(self) -> str:
         lid = f"LID {self.lid}" + f" LMC {self.lmc}" * bool(self.lmc) if self.lid else ""
         if self.state == PortState.DOWN:
-            words = ["Down", f"({named(self.physical_state)})" * bool(self.physical_state), lid]
+            words = ["Down", f"({format_camel_case(self.physical_state)})" * bool(self.physical_state), lid]
         else:
-            words = [named(self.state) * bool(self.state), str(self.rate() or ""), lid]
+            words = [format_camel_case(self.state) * bool(self.state), str(self.rate() or ""), lid]
         return " ".join(filter(None, words))
 
 
@@ -174,15 +174,15 @@ class PortInfo(PortInfoPart):
 
 @header("mellanox_port_info", "Mellanox extended PortInfo", size=64, safe=True)
 class MellanoxPortInfo(Header):
-    reserved: int = unused(24)
+    reserved: int = reserved_bits(24)
     state_change_enable: int = row(8, "The vendor's own")
-    reserved2: int = unused(24)
-    speed_supported: int = row(8, "The vendor's speeds that the port has", meaning=set_of(MELLANOX_SPEEDS))
-    reserved3: int = unused(24)
-    speed_enabled: int = row(8, "Those that the link may take", meaning=set_of(MELLANOX_SPEEDS))
-    reserved4: int = unused(24)
-    speed_active: int = row(8, "The link's speed, if it is one of those", meaning=set_of(MELLANOX_SPEEDS))
-    reserved5: bytes = unused(384)
+    reserved2: int = reserved_bits(24)
+    speed_supported: int = row(8, "The vendor's speeds that the port has", meaning=explain_flags(MELLANOX_SPEEDS))
+    reserved3: int = reserved_bits(24)
+    speed_enabled: int = row(8, "Those that the link may take", meaning=explain_flags(MELLANOX_SPEEDS))
+    reserved4: int = reserved_bits(24)
+    speed_active: int = row(8, "The link's speed, if it is one of those", meaning=explain_flags(MELLANOX_SPEEDS))
+    reserved5: bytes = reserved_bits(384)
 
     def summary(self) -> str:
-        return set_of(MELLANOX_SPEEDS)(self.speed_active)
+        return explain_flags(MELLANOX_SPEEDS)(self.speed_active)

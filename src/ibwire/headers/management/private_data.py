@@ -1,12 +1,12 @@
-"""What a request's private data starts with, if its service ID says so."""
+"""The headers at the start of a CM request's private data: RDMA-CM's IP addresses, or IPoIB's parameters."""
 
 from typing import Any
 
 from ibwire.declare import IPV4, IPV6, Header, header, part
-from ibwire.headers.management.codes import HANDLE
-from ibwire.headers.rows import row, rows_under, unused
+from ibwire.headers.management.codes import PER_RUN_ID
+from ibwire.headers.shorthand import make_row, reserved_bits, row
 
-_ip = rows_under("infiniband.cm.req.ip_cm.")
+_ip = make_row("infiniband.cm.req.ip_cm.")
 
 
 def _ip_version(version: int) -> Any:
@@ -18,15 +18,15 @@ class _Addressing(Header):
     major_version: int = _ip(4, "Version of this format", "majv")
     minor_version: int = _ip(4, "Its minor part", "minv")
     ip_version: int = _ip_version(4)
-    reserved: int = unused(4)
+    reserved: int = reserved_bits(4)
     src_port: int = _ip(16, "The sender's port", "sport", per_run=True)
 
 
 @header("cm_ipv4", "RDMA-CM addresses, IPv4", size=36, safe=True, wireshark="infiniband.cm.req.ip_cm")
 class CMIPv4(_Addressing):
-    reserved2: bytes = unused(96)
+    reserved2: bytes = reserved_bits(96)
     src: str = _ip(IPV4, "The sender", "sip4", default="192.0.2.1")
-    reserved3: bytes = unused(96)
+    reserved3: bytes = reserved_bits(96)
     dst: str = _ip(IPV4, "The receiver", "dip4", default="192.0.2.2")
 
     def summary(self) -> str:
@@ -45,8 +45,8 @@ class CMIPv6(_Addressing):
 
 @header("cm_ipoib", "IPoIB connected mode", size=8, safe=True)
 class CMIPoIB(Header):
-    reserved: int = unused(8)
-    qpn: int = row(24, "The sender's datagram QP", **HANDLE)
+    reserved: int = reserved_bits(8)
+    qpn: int = row(24, "The sender's datagram QP", **PER_RUN_ID)
     receive_size: int = row(32, "The longest message that it takes", default=0xFFF4)
 
     def summary(self) -> str:

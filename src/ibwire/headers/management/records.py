@@ -1,10 +1,10 @@
-"""The SA's records of what it has read from the nodes: a key, and the attribute as an SMP has it.
+"""The SA records that hold an SMP attribute: a key, such as a LID, and then that attribute's fields.
 
 Each is padded to a multiple of 8 bytes, as it is in a table.
 """
 
 from ibwire.declare import IPV6, Header, header, part
-from ibwire.headers.management.codes import worded
+from ibwire.headers.management.codes import format_lower_case
 from ibwire.headers.management.nodes import GUIDInfoPart, NodeDescriptionPart, NodeInfoPart, SMInfoPart, SwitchInfoPart
 from ibwire.headers.management.notices import InformInfoPart
 from ibwire.headers.management.ports import PortInfoPart
@@ -15,60 +15,64 @@ from ibwire.headers.management.tables import (
     SLToVLPart,
     VLArbitrationPart,
 )
-from ibwire.headers.rows import row, rows_under, unused
+from ibwire.headers.shorthand import make_row, reserved_bits, row
 
-_sa = rows_under("infiniband.sa.")
-
-
-@part
-class _AtLID(Header):
-    lid: int = _sa(16, "Whose it is", "lid")
+_sa = make_row("infiniband.sa.")
 
 
 @part
-class _Only(Header):
-    reserved_key: int = unused(16)
+class _LIDKey(Header):
+    lid: int = _sa(16, "The LID of the node", "lid")
+
+
+@part
+class _KeyPadding(Header):
+    reserved_key: int = reserved_bits(16)
 
 
 @header("node_record", "NodeRecord", size=112, safe=True, repeats=True)
-class NodeRecord(_AtLID, _Only, NodeInfoPart, NodeDescriptionPart):
-    reserved: int = unused(32)
+class NodeRecord(_LIDKey, _KeyPadding, NodeInfoPart, NodeDescriptionPart):
+    reserved: int = reserved_bits(32)
 
     def summary(self) -> str:
-        known = f' {worded(self.node_type)} {self.node_guid:#018x} "{self.description}"' if self.node_guid else ""
+        known = (
+            f' {format_lower_case(self.node_type)} {self.node_guid:#018x} "{self.description}"'
+            if self.node_guid
+            else ""
+        )
         return f"LID {self.lid}{known}"
 
 
 @part
-class _AtPort(Header):
+class _PortKey(Header):
     endport_lid: int = _sa(16, "The port's LID; on a switch, that of port 0", "endportlid")
     port: int = _sa(8, "Which port", "portnum")
     options: int = row(8, "Options of the query", quiet=True)
 
 
 @header("port_info_record", "PortInfoRecord", size=72, safe=True, repeats=True)
-class PortInfoRecord(_AtPort, PortInfoPart):
-    reserved5: int = unused(32)
+class PortInfoRecord(_PortKey, PortInfoPart):
+    reserved5: int = reserved_bits(32)
 
     def summary(self) -> str:
         return f"LID {self.endport_lid} port {self.port} {super().summary()}".rstrip()
 
 
 @part
-class _BetweenPorts(Header):
+class _PortPairKey(Header):
     input_port: int = _sa(8, "On a switch, the way in", "inputportnum")
     output_port: int = _sa(8, "On a switch, the way out", "outputportnum")
-    reserved: int = unused(32)
+    reserved: int = reserved_bits(32)
 
 
 @header("sl_to_vl_record", "SLtoVLMappingTableRecord", size=16, safe=True, repeats=True)
-class SLToVLRecord(_AtLID, _BetweenPorts, SLToVLPart):
+class SLToVLRecord(_LIDKey, _PortPairKey, SLToVLPart):
     def summary(self) -> str:
         return f"LID {self.lid} port {self.input_port} to {self.output_port} {super().summary()}"
 
 
 @header("switch_info_record", "SwitchInfoRecord", size=24, safe=True, repeats=True)
-class SwitchInfoRecord(_AtLID, _Only, SwitchInfoPart):
+class SwitchInfoRecord(_LIDKey, _KeyPadding, SwitchInfoPart):
     def summary(self) -> str:
         return f"LID {self.lid} {super().summary()}"
 
@@ -76,11 +80,11 @@ class SwitchInfoRecord(_AtLID, _Only, SwitchInfoPart):
 @part
 class _LinearBlock(Header):
     block: int = _sa(16, "Which block of the table", "blocknum_sixteenbit")
-    reserved: int = unused(32)
+    reserved: int = reserved_bits(32)
 
 
 @header("linear_forwarding_record", "LinearForwardingTableRecord", size=72, safe=True, repeats=True)
-class LinearForwardingRecord(_AtLID, _LinearBlock, LinearForwardingPart):
+class LinearForwardingRecord(_LIDKey, _LinearBlock, LinearForwardingPart):
     def summary(self) -> str:
         return f"LID {self.lid} block {self.block} {super().summary()}"
 
@@ -88,20 +92,20 @@ class LinearForwardingRecord(_AtLID, _LinearBlock, LinearForwardingPart):
 @part
 class _MulticastBlock(Header):
     position: int = _sa(4, "Which 16 ports", "position")
-    reserved: int = unused(3)
+    reserved: int = reserved_bits(3)
     block: int = _sa(9, "Which block of the table", "blocknum_ninebit")
-    reserved2: int = unused(32)
+    reserved2: int = reserved_bits(32)
 
 
 @header("multicast_forwarding_record", "MulticastForwardingTableRecord", size=72, safe=True, repeats=True)
-class MulticastForwardingRecord(_AtLID, _MulticastBlock, MulticastForwardingPart):
+class MulticastForwardingRecord(_LIDKey, _MulticastBlock, MulticastForwardingPart):
     def summary(self) -> str:
         return f"LID {self.lid} block {self.block} {super().summary()}"
 
 
 @header("sm_info_record", "SMInfoRecord", size=32, safe=True, repeats=True)
-class SMInfoRecord(_AtLID, _Only, SMInfoPart):
-    reserved: int = unused(56)
+class SMInfoRecord(_LIDKey, _KeyPadding, SMInfoPart):
+    reserved: int = reserved_bits(56)
 
     def summary(self) -> str:
         return f"LID {self.lid} {super().summary()}"
@@ -110,11 +114,11 @@ class SMInfoRecord(_AtLID, _Only, SMInfoPart):
 @part
 class _GUIDBlock(Header):
     block: int = _sa(8, "Which block of the table", "blocknum_eightbit")
-    reserved: int = unused(40)
+    reserved: int = reserved_bits(40)
 
 
 @header("guid_info_record", "GUIDInfoRecord", size=72, safe=True, repeats=True)
-class GUIDInfoRecord(_AtLID, _GUIDBlock, GUIDInfoPart):
+class GUIDInfoRecord(_LIDKey, _GUIDBlock, GUIDInfoPart):
     def summary(self) -> str:
         return f"LID {self.lid} block {self.block} {super().summary()}"
 
@@ -123,11 +127,11 @@ class GUIDInfoRecord(_AtLID, _GUIDBlock, GUIDInfoPart):
 class _PKeyBlock(Header):
     block: int = _sa(16, "Which block of the table", "blocknum_sixteenbit")
     port: int = _sa(8, "On a switch, which port", "portnum")
-    reserved: int = unused(24)
+    reserved: int = reserved_bits(24)
 
 
 @header("p_key_table_record", "P_KeyTableRecord", size=72, safe=True, repeats=True)
-class PKeyTableRecord(_AtLID, _PKeyBlock, PKeyTablePart):
+class PKeyTableRecord(_LIDKey, _PKeyBlock, PKeyTablePart):
     def summary(self) -> str:
         return f"LID {self.lid} port {self.port} block {self.block} {super().summary()}"
 
@@ -136,28 +140,28 @@ class PKeyTableRecord(_AtLID, _PKeyBlock, PKeyTablePart):
 class _ArbitrationBlock(Header):
     port: int = _sa(8, "Which port", "outputportnum")
     block: int = _sa(8, "1 and 2 are low priority, 3 and 4 high", "blocknum_eightbit")
-    reserved: int = unused(32)
+    reserved: int = reserved_bits(32)
 
 
 @header("vl_arbitration_record", "VLArbitrationTableRecord", size=72, safe=True, repeats=True)
-class VLArbitrationRecord(_AtLID, _ArbitrationBlock, VLArbitrationPart):
+class VLArbitrationRecord(_LIDKey, _ArbitrationBlock, VLArbitrationPart):
     def summary(self) -> str:
         return f"LID {self.lid} port {self.port} block {self.block} {super().summary()}"
 
 
-_subscriber = rows_under("infiniband.informinforecord.")
+_subscriber = make_row("infiniband.informinforecord.")
 
 
 @part
 class _Subscriber(Header):
     subscriber_gid: str = _subscriber(IPV6, "Who subscribed", "subscribergid")
     number: int = _subscriber(16, "Which of its subscriptions", "enum")
-    reserved_key: int = unused(48)
+    reserved_key: int = reserved_bits(48)
 
 
 @header("inform_info_record", "InformInfoRecord", size=64, safe=True, repeats=True)
 class InformInfoRecord(_Subscriber, InformInfoPart):
-    reserved4: int = unused(32)
+    reserved4: int = reserved_bits(32)
 
     def summary(self) -> str:
         return f"{self.subscriber_gid} {super().summary()}"

@@ -1,15 +1,15 @@
-"""The tables that a subnet manager fills, a block to an SMP."""
+"""The SMP attributes for tables: P_Keys, SL to VL, VL arbitration and forwarding. One SMP holds one block."""
 
 from construct import Array, Int8ub, Int16ub, Int32ub, Nibble, this
 
 from ibwire.declare import Header, header, list_view, part
-from ibwire.headers.management.codes import runs
-from ibwire.headers.rows import row, rows_under, unused
+from ibwire.headers.management.codes import format_runs
+from ibwire.headers.shorthand import make_row, reserved_bits, row
 from ibwire.headers.transport import P_KEYS
 from ibwire.units import counted
 
 NO_ROUTE = 255
-LIDS_IN_A_BLOCK = 64
+LIDS_PER_BLOCK = 64
 
 
 @part
@@ -53,12 +53,12 @@ class SLToVLPart(Header):
     vls: tuple[int, ...] = row(Array(16, Nibble), "The virtual lane of each service level; 15 drops it")
 
     def summary(self) -> str:
-        return f"VLs {runs(self.vls)}"
+        return f"VLs {format_runs(self.vls)}"
 
 
 @header("sl_to_vl", "SLtoVLMappingTable", size=64, safe=True)
 class SLToVL(SLToVLPart):
-    reserved: bytes = unused(448)
+    reserved: bytes = reserved_bits(448)
 
 
 @part
@@ -98,8 +98,8 @@ class VLArbitration(VLArbitrationPart):
 
 @part
 class LinearForwardingPart(Header):
-    ports: tuple[int, ...] = rows_under("infiniband.linearforwardingtable.")(
-        Array(LIDS_IN_A_BLOCK, Int8ub), "The way out for LID 64 x block + index; 255 if there is none", "port"
+    ports: tuple[int, ...] = make_row("infiniband.linearforwardingtable.")(
+        Array(LIDS_PER_BLOCK, Int8ub), "The way out for LID 64 x block + index; 255 if there is none", "port"
     )
 
     def summary(self) -> str:
@@ -133,7 +133,7 @@ class RandomForwarding(Header):
 
 @part
 class MulticastForwardingPart(Header):
-    port_masks: tuple[int, ...] = rows_under("infiniband.multicastforwardingtable.")(
+    port_masks: tuple[int, ...] = make_row("infiniband.multicastforwardingtable.")(
         Array(32, Int16ub), "For LID 0xC000 + 32 x block + index, a bit for each of 16 ports", "portmask", hex=True
     )
 

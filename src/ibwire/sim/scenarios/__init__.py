@@ -1,3 +1,3 @@
-"""Each scenario is a module with a `Settings` and a `Model`."""
+"""The scenarios of `ibwire simulate`. Each is a module with a `Settings` and a `Model` class."""
 
 SCENARIOS = ("credits", "pfc", "ecn", "reservation", "gateway")

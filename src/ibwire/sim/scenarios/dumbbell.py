@@ -1,4 +1,4 @@
-"""The network and the traffic of `credits`, `pfc` and `ecn`.
+"""The dumbbell network and the traffic that the `credits`, `pfc` and `ecn` scenarios share.
 
 sender 1 ─┐                          ┌─ receiver 1
           ├─ near ─┬─ trunk ─── far ─┤
@@ -13,47 +13,50 @@ from typing import ClassVar, Literal
 
 from ibwire.headers.operations import MTUS
 from ibwire.sim import settings
-from ibwire.sim.engine.gauges import Gauges
-from ibwire.sim.engine.parcels import Parcel
-from ibwire.sim.engine.ports import SHORT_METRES, Cable, FlowControl, Port, connect
-from ibwire.sim.engine.simulation import NS, SECOND, Simulation
-from ibwire.sim.engine.switch import Switch
-from ibwire.sim.engine.tap import Tap
+from ibwire.sim.dcqcn import DCQCN
+from ibwire.sim.network import RACK_CABLE_METRES, Cable, FlowControl, Port, SimPacket, Switch, Tap, connect
 from ibwire.sim.outcome import Plot, Table, column
-from ibwire.sim.settings import CHANCE, DISTANCE, RATE, duration, number, one_of, setting, share, size
-from ibwire.sim.transport.adapter import Adapter, Outbox
-from ibwire.sim.transport.dcqcn import DCQCN
-from ibwire.sim.transport.flow import Flow, Policy
-from ibwire.sim.transport.traffic import mean_ns, message_time, p99_ns, posting
+from ibwire.sim.rc import Adapter, Flow, FlowOptions, Scheduler, compute_mean_ns, compute_p99_ns, post_messages
+from ibwire.sim.settings import (
+    DISTANCE,
+    PROBABILITY,
+    RATE,
+    duration_range,
+    fraction_range,
+    int_range,
+    one_of,
+    setting,
+    size_range,
+)
+from ibwire.sim.simulation import NS, SECOND, Sampler, Simulation
 from ibwire.units import counted
 
-_TIME = duration("0", "1s")
-LOAD, SENDERS = share("0.1%", "100%"), number("1", "64")
+_TIME = duration_range("0", "1s")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(settings.Settings):
     link_rate: int = setting(RATE, "100G", "The rate of each link.")
-    distance_metres: float = setting(DISTANCE, "100m", "The length of the trunk. The other cables have 2 m.")
-    senders: int = setting(SENDERS, "2", "Each has a receiver of its own, across the trunk.")
-    load: float = setting(LOAD, "45%", "What each sender offers, of its link's rate.")
-    drain: float = setting(share("1%", "100%"), "25%", "The rate of the first receiver's link, of the others'.")
-    message_bytes: int = setting(size("1", "1MB"), "16KB", "The size of each RDMA WRITE.")
-    mtu: int = setting(one_of(*MTUS), "4096", "The most payload in a packet.")
-    timeout_ns: int = setting(duration("1us", "1s"), "1ms", "How long a sender waits for an ACK.")
-    stall_ns: int = setting(_TIME, "0", "Fault: the first receiver takes nothing for this long.")
+    distance_metres: float = setting(DISTANCE, "100m", "The length of the trunk. Other cables are 2 m long.")
+    senders: int = setting(int_range("1", "64"), "2", "How many senders. Each has its own receiver across the trunk.")
+    load: float = setting(fraction_range("0.1%", "100%"), "45%", "Each sender's load, as a share of its link rate.")
+    drain: float = setting(fraction_range("1%", "100%"), "25%", "Receiver 1's link rate, as a share of the others'.")
+    message_bytes: int = setting(size_range("1", "1MB"), "16KB", "The size of each RDMA WRITE.")
+    mtu: int = setting(one_of(*MTUS), "4096", "The largest payload of a packet.")
+    timeout_ns: int = setting(duration_range("1us", "1s"), "1ms", "How long a sender waits for an ACK.")
+    stall_ns: int = setting(_TIME, "0", "Fault: receiver 1 stops reading for this long.")
     stall_at_ns: int = setting(_TIME, "100us", "When that stall begins.")
-    corrupt: float = setting(CHANCE, "0", "Fault: the share of data packets that get a wrong bit on the trunk.")
+    corrupt: float = setting(PROBABILITY, "0", "Fault: the share of data packets that get a bit error on the trunk.")
 
     def __post_init__(self) -> None:
-        self.limit(self.senders * self.load * self.link_rate, min(self.mtu, self.message_bytes))
+        self.check_packet_count(self.senders * self.load * self.link_rate, min(self.mtu, self.message_bytes))
         settings.require(
             not self.stall_ns or self.stall_at_ns < self.duration_ns, "--stall-at is past the end of --duration"
         )
 
 
 @dataclass(frozen=True)
-class Sent:
+class SenderRow:
     sender: str = column("Sender", "text")
     address: str = column("Address", "text")
     lane: int = column("Lane")
@@ -61,7 +64,7 @@ class Sent:
     goodput: int = column("Goodput", "b/s")
     latency_mean_ns: int | None = column("Latency", "ns")
     latency_p99_ns: int | None = column("p99", "ns")
-    # By flow control on its own link.
+    # The time for which flow control blocked the sender's own link.
     held_back_ns: int = column("Held back", "ns")
     resent_packets: int = column("Resent")
     naks: int = column("NAKs")
@@ -69,73 +72,79 @@ class Sent:
 
 
 class Dumbbell(ABC):
+    """Two switches joined by a tapped trunk, with senders on the near one and receivers on the far one."""
+
     framing: ClassVar[int]
-    is_paced: ClassVar[bool] = False
+    uses_dcqcn: ClassVar[bool] = False
 
-    def __init__(self, settings: Settings, policy: Policy, levels: Sequence[int]) -> None:
-        self.settings, self.wire = settings, policy.wire
+    def __init__(self, settings: Settings, flow_options: FlowOptions, levels: Sequence[int]) -> None:
+        self.settings, self.wire = settings, flow_options.wire
         self.simulation = simulation = Simulation(settings.seed)
-        self.gauges = Gauges(simulation, settings.duration_ns)
+        self.sampler = Sampler(simulation, settings.duration_ns)
         self.near, self.far = Switch(simulation, "near"), Switch(simulation, "far")
-        cable = Cable(settings.link_rate, SHORT_METRES, self.framing)
+        cable = Cable(settings.link_rate, RACK_CABLE_METRES, self.framing)
         trunk = replace(cable, metres=settings.distance_metres)
-        self.trunk, back = connect(self.near, self.far, trunk, partial(self.control, is_trunk=True))
+        self.trunk, back = connect(self.near, self.far, trunk, partial(self.create_flow_control, is_trunk=True))
         self.trunk.tap = Tap(simulation)
-        self._luck = simulation.random("faults")
-        self.trunk.fault = back.fault = self._fault
+        self._fault_rng = simulation.create_rng("faults")
+        self.trunk.fault = back.fault = self._choose_fault
 
-        count, slow = settings.senders, replace(cable, rate=round(settings.link_rate * settings.drain))
-        self._ports: list[Port] = []
-        senders = [self._host(f"sender {n + 1}", self.near, cable) for n in range(count)]
-        receivers = [self._host(f"receiver {n + 1}", self.far, cable if n else slow) for n in range(count)]
-        self.near.route = lambda parcel: self._ports[parcel.dst] if parcel.dst < count else self.trunk
-        self.far.route = lambda parcel: back if parcel.dst < count else self._ports[parcel.dst]
+        count, slow_cable = settings.senders, replace(cable, rate=round(settings.link_rate * settings.drain))
+        self._host_ports: list[Port] = []
+        senders = [self._add_host(f"sender {n + 1}", self.near, cable) for n in range(count)]
+        receivers = [self._add_host(f"receiver {n + 1}", self.far, cable if n else slow_cable) for n in range(count)]
+        self.near.route = lambda packet: self._host_ports[packet.dst] if packet.dst < count else self.trunk
+        self.far.route = lambda packet: back if packet.dst < count else self._host_ports[packet.dst]
 
-        policy = policy._replace(timeout=settings.timeout_ns * NS)
+        flow_options = flow_options._replace(timeout=settings.timeout_ns * NS)
         self._latencies: dict[Flow, list[int]] = {}
         for n, (sender, receiver) in enumerate(zip(senders, receivers, strict=True)):
-            pacer = DCQCN(simulation, settings.link_rate) if self.is_paced else None
-            self._start(policy, Outbox(sender, levels[n % len(levels)], pacer), receiver)
+            pacer = DCQCN(simulation, settings.link_rate) if self.uses_dcqcn else None
+            self._start_flow(flow_options, Scheduler(sender, levels[n % len(levels)], pacer), receiver)
         self.flows = list(self._latencies)
-        self._goodputs = [
-            self.gauges.rate(flow.source.name, partial(getattr, flow, "payload_bytes")) for flow in self.flows
+        self._goodput_curves = [
+            self.sampler.sample_bit_rate(flow.source.name, partial(getattr, flow, "payload_bytes"))
+            for flow in self.flows
         ]
         if settings.stall_ns:
-            simulation.after(settings.stall_at_ns * NS, receivers[0].stall, settings.stall_ns * NS)
+            simulation.schedule(settings.stall_at_ns * NS, receivers[0].stall, settings.stall_ns * NS)
 
     @abstractmethod
-    def control(self, port: Port, *, is_trunk: bool = False) -> FlowControl: ...
+    def create_flow_control(self, port: Port, *, is_trunk: bool = False) -> FlowControl: ...
 
     @abstractmethod
-    def chance_of_losing(self, notice: Parcel) -> float: ...
+    def get_loss_probability(self, update: SimPacket) -> float:
+        """Return the probability that the trunk loses this flow control packet."""
 
-    def held_back(self, flow: Flow) -> int:
-        return flow.source.port.control.waiting(self.wire.lanes[flow.outbox.level]).total(self.simulation.now)
+    def measure_blocked_time(self, flow: Flow) -> int:
+        """Return the picoseconds for which flow control has blocked the flow on its sender's link."""
+        return flow.source.port.flow_control.get_stopwatch(self.wire.lanes[flow.scheduler.level]).total
 
-    def _host(self, name: str, switch: Switch, cable: Cable) -> Adapter:
-        adapter = Adapter(self.simulation, name, len(self._ports))
-        adapter.port, port = connect(adapter, switch, cable, self.control)
-        self._ports.append(port)
+    def _add_host(self, name: str, switch: Switch, cable: Cable) -> Adapter:
+        adapter = Adapter(self.simulation, name, len(self._host_ports))
+        adapter.port, port = connect(adapter, switch, cable, self.create_flow_control)
+        self._host_ports.append(port)
         return adapter
 
-    def _start(self, policy: Policy, outbox: Outbox, receiver: Adapter) -> None:
+    def _start_flow(self, flow_options: FlowOptions, scheduler: Scheduler, receiver: Adapter) -> None:
         simulation, latencies = self.simulation, list[int]()
-        flow = Flow(policy, outbox, receiver, latencies.append)
+        flow = Flow(flow_options, scheduler, receiver, latencies.append)
         self._latencies[flow] = latencies
-        each, random = message_time(self.wire, outbox.adapter.port.cable), simulation.random(outbox.adapter.name)
-        simulation.start(posting(lambda: flow.post(simulation.now), each, self.settings.load, random))
+        message_time = self.wire.compute_message_time(flow.source.port.cable)
+        load, rng = self.settings.load, simulation.create_rng(flow.source.name)
+        simulation.start_process(post_messages(lambda: flow.post(simulation.now), message_time, load, rng))
 
-    def _fault(self, parcel: Parcel) -> Literal["lost", "corrupted"] | None:
-        if parcel.is_notice:
-            return "lost" if self._luck.random() < self.chance_of_losing(parcel) else None
-        return "corrupted" if parcel.may_be_marked and self._luck.random() < self.settings.corrupt else None
+    def _choose_fault(self, packet: SimPacket) -> Literal["lost", "corrupted"] | None:
+        if packet.is_link_control:
+            return "lost" if self._fault_rng.random() < self.get_loss_probability(packet) else None
+        return "corrupted" if packet.is_ecn_capable and self._fault_rng.random() < self.settings.corrupt else None
 
     @property
     def lanes(self) -> list[int]:
-        """Those that carry data."""
-        return sorted({self.wire.lanes[flow.outbox.level] for flow in self.flows})
+        """The VLs or priorities that carry data."""
+        return sorted({self.wire.lanes[flow.scheduler.level] for flow in self.flows})
 
-    def losses(self) -> str:
+    def describe_losses(self) -> str:
         counts, resent = self.simulation.counts, sum(flow.resent for flow in self.flows)
         dropped = (
             f"{counted(counts['dropped'], 'packet')} found no room" if counts["dropped"] else "No buffer overflowed"
@@ -143,17 +152,17 @@ class Dumbbell(ABC):
         corrupted = f", and {counted(counts['corrupted'], 'packet')} arrived corrupted" * bool(counts["corrupted"])
         return f"{dropped}{corrupted}." + f" Go-back-N resent {counted(resent, 'packet')}." * bool(resent)
 
-    def sent(self) -> Table:
+    def build_sender_table(self) -> Table:
         rows = [
-            Sent(
+            SenderRow(
                 flow.source.name,
-                str(self.wire.address(flow.source.number)),
-                self.wire.lanes[flow.outbox.level],
+                str(self.wire.get_address(flow.source.number)),
+                self.wire.lanes[flow.scheduler.level],
                 len(latencies),
                 8 * flow.payload_bytes * SECOND // self.simulation.now,
-                mean_ns(latencies),
-                p99_ns(latencies),
-                self.held_back(flow) // NS,
+                compute_mean_ns(latencies),
+                compute_p99_ns(latencies),
+                self.measure_blocked_time(flow) // NS,
                 flow.resent,
                 flow.naks,
                 flow.timeouts,
@@ -162,5 +171,5 @@ class Dumbbell(ABC):
         ]
         return Table("senders", "Senders", rows)
 
-    def goodput(self) -> Plot:
-        return Plot("Goodput", "Payload that each receiver accepted.", "b/s", self._goodputs)
+    def build_goodput_plot(self) -> Plot:
+        return Plot("Goodput", "Payload that each receiver accepted.", "b/s", self._goodput_curves)

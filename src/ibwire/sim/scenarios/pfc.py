@@ -1,23 +1,22 @@
-"""`ibwire simulate pfc`"""
+"""`ibwire simulate pfc`: priority flow control on the dumbbell network."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import cast
 
-from ibwire.sim.engine.parcels import Parcel
-from ibwire.sim.engine.pfc import PFC, PauseFrame, Thresholds, safe_headroom
-from ibwire.sim.engine.ports import ETHERNET_FRAMING, Port
-from ibwire.sim.engine.simulation import NS
+from ibwire.sim.flow_control import PauseFrame, PFCThresholds, PriorityFlowControl, compute_safe_headroom
+from ibwire.sim.network import ETHERNET_FRAMING, Port, SimPacket
 from ibwire.sim.outcome import Curve, Outcome, Plot, Table, column
+from ibwire.sim.packets import CNP_PRIORITY, RoCEFormat, make_mac
+from ibwire.sim.rc import FlowOptions
 from ibwire.sim.scenarios import dumbbell
-from ibwire.sim.settings import CHANCE, number, require, setting, several, size
-from ibwire.sim.transport.flow import Policy
-from ibwire.sim.transport.wires import CNP_PRIORITY, RoCE, mac_of
+from ibwire.sim.settings import PROBABILITY, int_range, list_of, require, setting, size_range
+from ibwire.sim.simulation import NS
 from ibwire.units import format_duration
 
-BUFFER, PRIORITIES = size("0", "1GB"), several(number("0", "7"), 8)
-# The switches' addresses come after the hosts'.
+BUFFER_SIZE, _PRIORITY_LIST = size_range("0", "1GB"), list_of(int_range("0", "7"), 8)
+# The ports' MAC addresses come after the hosts'.
 _FIRST_PORT_MAC = 0x100
 
 
@@ -34,16 +33,20 @@ class Settings(dumbbell.Settings):
       ibwire simulate pfc --stall 2ms --duration 3ms --timeout 10ms -o storm.pcapng
     """
 
-    priorities: tuple[int, ...] = setting(PRIORITIES, "3,4", "The senders use these in turn.")
-    xoff_bytes: int = setting(BUFFER, "64KB", "A port pauses a priority that has more than this in its buffer.")
-    xon_bytes: int | None = setting(BUFFER, None, "It resumes at this. By default, half of --xoff.")
+    priorities: tuple[int, ...] = setting(_PRIORITY_LIST, "3,4", "The priorities that the senders use, in turn.")
+    xoff_bytes: int = setting(BUFFER_SIZE, "64KB", "A port pauses a priority that has more than this in its buffer.")
+    xon_bytes: int | None = setting(
+        BUFFER_SIZE, None, "A port resumes a priority at this buffer level. By default, half of --xoff."
+    )
     headroom_bytes: int | None = setting(
-        BUFFER, None, "The trunk's buffer past --xoff. By default, the bytes in flight, three packets and a PFC frame."
+        BUFFER_SIZE,
+        None,
+        "The trunk's buffer above --xoff. By default, the bytes in flight, three packets and a PFC frame.",
     )
     quanta: int = setting(
-        number("256", "65535"), "65535", "The length of a pause. It is renewed halfway, which must outlast a packet."
+        int_range("256", "65535"), "65535", "The length of a pause. It is renewed halfway, which must outlast a packet."
     )
-    lose_resumes: float = setting(CHANCE, "0", "Fault: the share of resume frames that the trunk loses.")
+    lose_resumes: float = setting(PROBABILITY, "0", "Fault: the share of resume frames that the trunk loses.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,59 +77,64 @@ class Model(dumbbell.Dumbbell):
     framing = ETHERNET_FRAMING
 
     def __init__(self, settings: Settings) -> None:
-        self._macs = map(mac_of, count(_FIRST_PORT_MAC))
-        policy = Policy(RoCE(settings.mtu, settings.message_bytes), CNP_PRIORITY if self.is_paced else None)
-        super().__init__(settings, policy, settings.priorities)
-        self.sender, self.receiver = (cast(PFC, port.control) for port in (self.trunk, self.trunk.peer))
+        self._macs = map(make_mac, count(_FIRST_PORT_MAC))
+        wire = RoCEFormat(settings.mtu, settings.message_bytes)
+        super().__init__(settings, FlowOptions(wire, CNP_PRIORITY if self.uses_dcqcn else None), settings.priorities)
+        self.sender, self.receiver = (
+            cast(PriorityFlowControl, port.flow_control) for port in (self.trunk, self.trunk.peer)
+        )
         for end in (self.sender, self.receiver):
-            self.simulation.after(0, end.announce, self.lanes)
-        self._buffered, self._paused = zip(*map(self._curves, self.lanes), strict=True)
+            self.simulation.schedule(0, end.send_dcbx, self.lanes)
+        self._buffered_curves, self._paused_curves = zip(*map(self._sample_lane, self.lanes), strict=True)
 
-    def control(self, port: Port, *, is_trunk: bool = False) -> PFC:
+    def create_flow_control(self, port: Port, *, is_trunk: bool = False) -> PriorityFlowControl:
         xoff, xon, headroom = self.settings.xoff_bytes, self.settings.xon_bytes, self.settings.headroom_bytes
         if headroom is None or not is_trunk:
-            headroom = safe_headroom(port.cable, self.wire.largest)
-        thresholds = Thresholds(xoff, xoff // 2 if xon is None else xon, headroom)
-        return PFC(port, thresholds=thresholds, quanta=self.settings.quanta, mac=next(self._macs))
+            headroom = compute_safe_headroom(port.cable, self.wire.max_packet_size)
+        thresholds = PFCThresholds(xoff, xoff // 2 if xon is None else xon, headroom)
+        return PriorityFlowControl(port, thresholds=thresholds, quanta=self.settings.quanta, mac=next(self._macs))
 
-    def chance_of_losing(self, notice: Parcel) -> float:
-        is_resume = isinstance(notice, PauseFrame) and not any(notice.quanta.values())
+    def get_loss_probability(self, update: SimPacket) -> float:
+        is_resume = isinstance(update, PauseFrame) and not any(update.quanta.values())
         return self.settings.lose_resumes * is_resume
 
-    def _curves(self, number: int) -> tuple[Curve, Curve]:
+    def _sample_lane(self, number: int) -> tuple[Curve, Curve]:
         near, far, name = self.sender.priorities[number], self.receiver.priorities[number], f"priority {number}"
-        paused = self.gauges.growth(name, lambda: near.paused.total(self.simulation.now))
-        return self.gauges.level(name, lambda: far.used), paused
+        paused = self.sampler.sample_growth(name, lambda: near.paused.total)
+        return self.sampler.sample_value(name, lambda: far.used), paused
 
-    def _row(self, number: int) -> PriorityRow:
+    def _build_row(self, number: int) -> PriorityRow:
         paused, far, now = self.sender.priorities[number].paused, self.receiver.priorities[number], self.simulation.now
-        times = paused.total(now) // NS, paused.total(now) / now, paused.longest(now) // NS
-        return PriorityRow(number, far.pauses, far.resumes, *times, far.most_used, far.drops)
+        times = paused.total // NS, paused.total / now, paused.longest // NS
+        return PriorityRow(number, far.pauses, far.resumes, *times, far.max_used, far.drops)
 
-    def _senders_paused(self) -> Iterator[str]:
-        if longest := max(map(self.held_back, self.flows)):
+    def _describe_sender_pauses(self) -> Iterator[str]:
+        if longest := max(map(self.measure_blocked_time, self.flows)):
             yield f"The near switch paused a sender for {longest / self.simulation.now:.0%} of the time."
 
-    def outcome(self) -> Outcome:
-        rows, cable = list(map(self._row, self.lanes)), self.trunk.cable
+    def build_outcome(self) -> Outcome:
+        rows, cable = list(map(self._build_row, self.lanes)), self.trunk.cable
         worst = max(rows, key=lambda row: row.paused_ns)
         paused = (
             f"The trunk's priority {worst.priority} was paused for {format_duration(worst.paused_ns)}, "
             f"{worst.paused_share:.0%} of the time."
         )
-        trunk = TrunkRow(
-            cable.bytes_in_flight, safe_headroom(cable, self.wire.largest), self.receiver.thresholds.headroom
-        )
+        safe_headroom = compute_safe_headroom(cable, self.wire.max_packet_size)
+        trunk = TrunkRow(cable.bytes_in_flight, safe_headroom, self.receiver.thresholds.headroom)
         return Outcome(
-            [paused if worst.paused_ns else "The trunk was never paused.", *self._senders_paused(), self.losses()],
             [
-                self.sent(),
+                paused if worst.paused_ns else "The trunk was never paused.",
+                *self._describe_sender_pauses(),
+                self.describe_losses(),
+            ],
+            [
+                self.build_sender_table(),
                 Table("trunk", "The trunk", [trunk]),
                 Table("priorities", "Its priorities, at the far switch", rows),
             ],
             [
-                self.goodput(),
-                Plot("Buffered", "At the receivers' end of the trunk.", "bytes", self._buffered),
-                Plot("Paused", "The share of the time for which the trunk was paused.", "share", self._paused),
+                self.build_goodput_plot(),
+                Plot("Buffered", "At the receivers' end of the trunk.", "bytes", self._buffered_curves),
+                Plot("Paused", "The share of the time for which the trunk was paused.", "share", self._paused_curves),
             ],
         )

@@ -1,25 +1,25 @@
-"""`ibwire simulate reservation`"""
+"""`ibwire simulate reservation`: one congestion protocol under one traffic pattern, on fat-tree clusters."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from ibwire.sim.engine.credits import refresh_time
-from ibwire.sim.engine.simulation import NS, Simulation
-from ibwire.sim.engine.tap import Tap
-from ibwire.sim.headers.reservation import Refusal
+from ibwire.sim.crp import compute_cycle_time
+from ibwire.sim.flow_control import compute_refresh_interval
+from ibwire.sim.headers import RetryReason
+from ibwire.sim.network import Tap
 from ibwire.sim.outcome import Outcome, Plot, Table, column
-from ibwire.sim.reservation.rules import cycle_of
-from ibwire.sim.scenarios import clusters, workloads
-from ibwire.sim.scenarios.clusters import ECN, MTU, PROTOCOLS, Reservation
-from ibwire.sim.settings import changed, one_of, require, setting, share
-from ibwire.sim.transport.traffic import mean_ns, p99_ns
+from ibwire.sim.rc import compute_mean_ns, compute_p99_ns
+from ibwire.sim.scenarios import clusters
+from ibwire.sim.scenarios.clusters import MTU, PROTOCOLS, CRPNetwork, ECNNetwork
+from ibwire.sim.settings import fraction_range, one_of, override_default, require, setting
+from ibwire.sim.simulation import NS, Simulation
 from ibwire.units import counted, format_duration
 
-LOAD = share("0.1%", "100%")
-LATENCY_NOTE = "The mean, from a message's posting to its last byte's arrival."
-THROUGHPUT_NOTE = "What each host got through, of its link's rate."
-# The transient begins after this part of the run.
-_ONSET = 8
+LOAD = fraction_range("0.1%", "100%")
+LATENCY_NOTE = "The mean time from posting a message to the arrival of its last byte."
+THROUGHPUT_NOTE = "Each host's throughput, as a share of its link rate."
+# The transient begins after an eighth of the run.
+_ONSET_DIVISOR = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,35 +35,35 @@ class Settings(clusters.Settings):
       ibwire simulate reservation --protocol ecn --traffic transient --duration 2ms --html ecn.html
     """
 
-    duration_ns: int = changed(clusters.Settings, "duration_ns", "200us")
-    protocol: str = setting(one_of(*PROTOCOLS), "reservation", "What deals with congestion.")
+    duration_ns: int = override_default(clusters.Settings, "duration_ns", "200us")
+    protocol: str = setting(one_of(*PROTOCOLS), "reservation", "The protocol that handles congestion.")
     traffic: str = setting(
-        one_of(*workloads.TRAFFIC),
+        one_of(*clusters.TRAFFIC_PATTERNS),
         "combined",
-        "To any host; or half the hosts within their cluster and half across, from the start or all at once.",
+        "uniform: to any host. combined: half the hosts send within their cluster, and half across. "
+        "transient: the same, but the second half start later, all at once.",
     )
-    load: float = setting(LOAD, "40%", "What each host offers, of its link's rate.")
-    tap_at: str = setting(one_of("channel", "source"), "channel", "The first channel, or the link of host 2.")
+    load: float = setting(LOAD, "40%", "Each host's load, as a share of its link rate.")
+    tap_at: str = setting(one_of("channel", "source"), "channel", "Tap the first channel, or host 2's link.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         hosts = self.clusters * self.nodes
-        # Four ports for each host, of three lanes.
-        link_packets = 12 * hosts * self.duration_ns * NS / refresh_time(self.link_rate)
-        self.limit(hosts * self.load * self.link_rate, MTU, link_packets)
-        table = self.cells * self.cell_cycles * cycle_of(self.cable)
+        # There are four ports for each host, with three VLs each.
+        link_packets = 12 * hosts * self.duration_ns * NS / compute_refresh_interval(self.link_rate)
+        self.check_packet_count(hosts * self.load * self.link_rate, MTU, link_packets)
+        table_time = self.cells * self.cell_cycles * compute_cycle_time(self.cable)
         round_trip = 2 * replace(self.cable, metres=self.distance_metres).delay
         require(
-            self.protocol != "reservation" or 2 * round_trip <= table,
-            f"a table covers {format_duration(table / NS)}, and must cover two round trips of a channel, or its "
-            "cells pass "
-            "before their grants arrive: raise --cells or --cell-cycles",
+            self.protocol != "reservation" or 2 * round_trip <= table_time,
+            f"a table covers {format_duration(table_time / NS)}, and must cover two round trips of a channel, or its "
+            "cells pass before their grants arrive: raise --cells or --cell-cycles",
         )
 
 
 @dataclass(frozen=True)
 class ClassRow:
-    """Of the second half of the run."""
+    """One traffic class's throughput and latency in the second half of the run."""
 
     protocol: str = column("Protocol", "text")
     traffic: str = column("Class", "text")
@@ -75,7 +75,7 @@ class ClassRow:
 
 @dataclass(frozen=True)
 class TransientRow:
-    """Of benign messages."""
+    """The latency of benign messages before and after adversarial traffic starts."""
 
     protocol: str = column("Protocol", "text")
     latency_before_ns: int | None = column("Before", "ns")
@@ -98,43 +98,43 @@ class Model:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.simulation = settings, Simulation(settings.seed)
         self.network = PROTOCOLS[settings.protocol](self.simulation, settings)
-        self.onset = settings.duration_ns * NS // _ONSET
-        self.classes = workloads.start(self.network, settings.traffic, settings.load, self.onset)
-        trees = self.network.trees
-        self.tapped = trees.channels[0, 1, 0][1] if settings.tap_at == "channel" else trees.hosts[1].port
-        self.tapped.tap = Tap(self.simulation)
+        self.onset = settings.duration_ns * NS // _ONSET_DIVISOR
+        self.classes = clusters.start_traffic(self.network, settings.traffic, settings.load, self.onset)
+        topology = self.network.topology
+        self.tapped_port = topology.channels[0, 1, 0][1] if settings.tap_at == "channel" else topology.hosts[1].port
+        self.tapped_port.tap = Tap(self.simulation)
 
-    def class_rows(self) -> list[ClassRow]:
+    def build_class_rows(self) -> list[ClassRow]:
         half, end, settings = self.simulation.now // 2, self.simulation.now, self.settings
         return [
             ClassRow(
                 settings.protocol,
                 each.name,
                 settings.load,
-                each.throughput(half, end),
-                mean_ns(each.latencies(half, end)),
-                p99_ns(each.latencies(half, end)),
+                each.measure_throughput(half, end),
+                compute_mean_ns(each.get_latencies(half, end)),
+                compute_p99_ns(each.get_latencies(half, end)),
             )
             for each in self.classes
         ]
 
-    def transient_rows(self) -> list[TransientRow]:
+    def build_transient_rows(self) -> list[TransientRow]:
         if self.settings.traffic != "transient":
             return []
-        before, peak, settled = self.classes[0].disturbance(self.onset)
-        cycle = cycle_of(self.settings.cable)
-        peak_cycles, settled_cycles = (ns and round(ns * NS / cycle) for ns in (peak, settled))
+        before, peak, settled = self.classes[0].measure_transient(self.onset)
+        cycle_time = compute_cycle_time(self.settings.cable)
+        peak_cycles, settled_cycles = (ns and round(ns * NS / cycle_time) for ns in (peak, settled))
         return [TransientRow(self.settings.protocol, before, peak, peak_cycles, settled, settled_cycles)]
 
-    def _reservation_rows(self) -> list[ReservationRow]:
-        if not isinstance(self.network, Reservation):
+    def _build_reservation_rows(self) -> list[ReservationRow]:
+        if not isinstance(self.network, CRPNetwork):
             return []
-        counts = sum((source.counts for source in self.network.sources), Counter())
-        retries = counts[Refusal.NO_COMMON_CELL], counts[Refusal.ROOM_GONE]
+        counts = sum((sender.counts for sender in self.network.senders), Counter())
+        retries = counts[RetryReason.NO_COMMON_CELL], counts[RetryReason.ROOM_GONE]
         return [ReservationRow(counts["speculative"], self.simulation.counts["dropped"], counts["granted"], *retries)]
 
-    def outcome(self) -> Outcome:
-        rows, reservations = self.class_rows(), self._reservation_rows()
+    def build_outcome(self) -> Outcome:
+        rows, reservations = self.build_class_rows(), self._build_reservation_rows()
         summary = [
             f"{row.traffic.capitalize()} hosts, set to a load of {row.load:.1%}, got {row.throughput:.1%}"
             + (f", with a mean latency of {format_duration(row.latency_mean_ns)}." if row.latency_mean_ns else ".")
@@ -142,22 +142,22 @@ class Model:
         ]
         for row in reservations:
             summary.append(f"{row.dropped:,} of {counted(row.messages, 'message')} met congestion, and asked for time.")
-        if isinstance(self.network, ECN):
+        if isinstance(self.network, ECNNetwork):
             cnps = sum(flow.cnps for flow in self.network.flows.values())
             summary.append(
                 f"The switches marked {counted(self.network.marker.marks, 'packet')}, for {counted(cnps, 'CNP')}."
             )
+        latencies = [each.build_latency_curve(each.name) for each in self.classes]
+        throughputs = [each.build_throughput_curve(each.name) for each in self.classes]
         return Outcome(
             summary,
             [
                 Table("classes", "In the second half of the run", rows),
-                Table("transient", "Benign latency in the transient", self.transient_rows()),
+                Table("transient", "Benign latency in the transient", self.build_transient_rows()),
                 Table("reservations", "Reservations", reservations),
             ],
             [
-                Plot("Latency", LATENCY_NOTE, "ns", [each.latency_curve(each.name) for each in self.classes]),
-                Plot(
-                    "Throughput", THROUGHPUT_NOTE, "share", [each.throughput_curve(each.name) for each in self.classes]
-                ),
+                Plot("Latency", LATENCY_NOTE, "ns", latencies),
+                Plot("Throughput", THROUGHPUT_NOTE, "share", throughputs),
             ],
         )

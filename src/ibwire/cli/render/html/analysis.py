@@ -1,81 +1,89 @@
-"""The page of `analyze --html`."""
+"""The page of `analyze --html`: its charts, and its tables of connections, taps, files, links and gateways."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
+from typing import get_args
 
 from ibwire.analysis.coverage import describe_skipped
-from ibwire.analysis.report import AnalysisReport, Connection, PsnTrace, Series
-from ibwire.cli.render.html.charts import Chart, Figure, Line, Shape, figure
-from ibwire.cli.render.html.connections import connection_table, end_name, ends_table, rungs, tone_of
-from ibwire.cli.render.html.files import file_table, tap_tables
-from ibwire.cli.render.html.links import gateway_tables, link_tables
-from ibwire.cli.render.html.page import render_page
-from ibwire.cli.render.reports import describe_clear, frames_text
+from ibwire.analysis.gateways import Gateways, Load
+from ibwire.analysis.links import Links, Pauses
+from ibwire.analysis.report import AnalysisReport, Connection, End, PsnTrace, Step, format_address
+from ibwire.analysis.series import Series
+from ibwire.capture.file_sets import CaptureFile
+from ibwire.cli.render.analysis import format_paused_range
+from ibwire.cli.render.findings import describe_no_faults, format_frame_numbers
+from ibwire.cli.render.html.page import (
+    Cell,
+    Chart,
+    Figure,
+    Line,
+    Shape,
+    Table,
+    Unit,
+    make_cell,
+    make_figure,
+    make_table,
+    render_page,
+)
+from ibwire.findings import Severity
+from ibwire.headers.operations import format_opcode
 
-# What keeps the page small, whatever the capture. It says so wherever one of them cuts something.
-_MOST = {"findings": 100, "connections": 2000, "ladders": 4}
+# These keep the page small for any capture. The page says where one of them left something out.
+_LIMITS = {"findings": 100, "connections": 2000, "ladders": 4}
+_SEVERITIES = get_args(Severity)
+_MAX_LADDER_STEPS = 250
 
 
-def analysis_page(report: AnalysisReport, name: str) -> str:
-    """`name` is that of the capture."""
-    listed = [report.connections[place] for place in report.ranking[: _MOST["connections"]]]
-    names_files = len(report.files) > 1
+def render_analysis_page(report: AnalysisReport, name: str) -> str:
+    """Return the HTML page of a report on the capture called `name`."""
+    listed = [report.connections[place] for place in report.ranking[: _LIMITS["connections"]]]
+    show_files = len(report.files) > 1
     return render_page(
         "analysis.html",
         name=name,
         report=report,
-        clear=describe_clear(report.findings, report.coverage, "No fault found"),
+        no_faults=describe_no_faults(report.findings, report.coverage, "No fault found"),
         skipped=describe_skipped(report.coverage),
-        most=_MOST,
-        end_name=end_name,
-        ends_table=ends_table,
-        rungs=rungs,
-        tone_of=tone_of,
-        connections=connection_table(listed, len(report.connections)),
+        limits=_LIMITS,
+        format_end=_format_end,
+        make_ends_table=_make_ends_table,
+        limit_ladder=_limit_ladder,
+        classify_step=_classify_step,
+        connections=_make_connection_table(listed, len(report.connections)),
         selected=[connection for connection in listed if connection.ladder],
-        figures=[each for each in _figures(report, listed) if each.charts],
-        links=link_tables(report.links, names_files),
-        gateways=gateway_tables(report.gateways, names_files),
-        taps=tap_tables(report),
-        files=[file_table(report.files)] * names_files,
-        frames_text=partial(frames_text, names_files=names_files),
+        figures=[each for each in _make_figures(report, listed) if each.charts],
+        links=_make_link_tables(report.links, show_files),
+        gateways=_make_gateway_tables(report.gateways, show_files),
+        taps=_make_tap_tables(report),
+        files=[_make_file_table(report.files)] * show_files,
+        format_frame_numbers=partial(format_frame_numbers, show_files=show_files),
     )
 
 
-def _figures(report: AnalysisReport, listed: Sequence[Connection]) -> Iterator[Figure]:
+def _make_figures(report: AnalysisReport, listed: Sequence[Connection]) -> Iterator[Figure]:
     timelines = report.timelines
     by_number = {connection.number: connection for connection in listed}
-    yield figure(
+    yield make_figure(
         "PSN against time",
         "A flat stretch is a stall; a drop is a resend. Long runs are thinned.",
-        (_psn_chart(trace, by_number.get(trace.connection)) for trace in timelines.psns),
+        (_make_psn_chart(trace, by_number.get(trace.connection)) for trace in timelines.psns),
     )
-    yield figure(
-        "Throughput", "Payload, of all connections.", [Chart("", "b/s", _lines(timelines.throughput, "steps"))]
-    )
-    yield figure(
-        "Latency",
-        "From a message's first packet to the answer that completed it.",
-        [Chart("", "ns", _lines(timelines.latency, "dots"))],
-    )
-    yield figure(
-        "Paused",
-        "The share of the time for which a sender stopped its peer.",
-        [Chart("", "share", _lines(report.links.pause_timelines, "steps"))],
-    )
-    yield figure(
-        "Credit on hand",
-        "In blocks of 64 bytes. With too few for its next packet, a port must wait.",
-        [Chart("", "count", _lines(report.links.credit_timelines, "steps"))],
-    )
+    yield _make_timeline("Throughput", "Payload, of all connections.", "b/s", timelines.throughput, "steps")
+    note = "From a message's first packet to the answer that completed it."
+    yield _make_timeline("Latency", note, "ns", timelines.latency, "dots")
+    note = "The share of the time for which a sender stopped its peer."
+    yield _make_timeline("Paused", note, "share", report.links.pause_timelines, "steps")
+    note = "In blocks of 64 bytes. With too few for its next packet, a port must wait."
+    yield _make_timeline("Credit on hand", note, "count", report.links.credit_timelines, "steps")
 
 
-def _lines(series: Sequence[Series], shape: Shape) -> list[Line]:
-    return [Line(*each, shape) for each in series]
+def _make_timeline(title: str, note: str, unit: Unit, series: Sequence[Series], shape: Shape) -> Figure:
+    return make_figure(title, note, [Chart("", unit, [Line(*each, shape) for each in series])])
 
 
-def _psn_chart(trace: PsnTrace, connection: Connection | None) -> Chart:
-    sender = end_name(connection.ends[trace.sender]) if connection else f"end {trace.sender + 1}"
+def _make_psn_chart(trace: PsnTrace, connection: Connection | None) -> Chart:
+    sender = _format_end(connection.ends[trace.sender]) if connection else f"end {trace.sender + 1}"
     lines = [
         Line(*trace.requests, "dots"),
         Line(*trace.acknowledgements, "steps", "good"),
@@ -83,3 +91,242 @@ def _psn_chart(trace: PsnTrace, connection: Connection | None) -> Chart:
         Line(*trace.naks, "marks", "error"),
     ]
     return Chart(f"Connection {trace.connection}, from {sender}", "psn", lines)
+
+
+def _format_end(end: End) -> str:
+    """Return the address and, if known, the QP number of one end of a connection."""
+    address = f"LID {end.address}" if isinstance(end.address, int) else end.address
+    return address if end.qpn is None else f"{address} QP {end.qpn:#x}"
+
+
+def _make_connection_table(connections: Sequence[Connection], total: int) -> Table:
+    note = (
+        f"These are the {len(connections):,} that fared worst or carried most, of {total:,}. "
+        "Sorting and filtering see only these; --json gives them all."
+    )
+    listed = make_table(
+        "Connections",
+        connections,
+        {
+            "#": lambda each: make_cell(each.number, "id"),
+            "Type": lambda each: make_cell(each.service),
+            "Ends": lambda each: Cell([_format_end(end) for end in each.ends], css_class="code"),
+            "Findings": _make_findings_cell,
+            "Messages": lambda each: make_cell(each.messages, "count"),
+            "Bytes": lambda each: make_cell(each.payload_bytes, "count"),
+            "Goodput": lambda each: make_cell(each.goodput, "b/s"),
+            "MTU": lambda each: make_cell(each.mtu, "id"),
+            "Latency p50": lambda each: make_cell(each.latency_ns.p50 if each.latency_ns else None, "ns"),
+            "Latency p99": lambda each: make_cell(each.latency_ns.p99 if each.latency_ns else None, "ns"),
+            "Resent packets": lambda each: make_cell(each.resent_packets, "count"),
+            "Seq. NAKs": lambda each: make_cell(each.sequence_naks, "count"),
+            "RNR NAKs": lambda each: make_cell(each.rnr_naks, "count"),
+            "Time lost": lambda each: make_cell(each.time_lost_ns + each.time_stalled_ns, "ns"),
+        },
+        len(connections),
+    )
+    return listed._replace(note=note) if total > len(connections) else listed
+
+
+def _make_findings_cell(connection: Connection) -> Cell:
+    """Return a cell of a connection's finding codes, which sorts by the worst severity."""
+    if not connection.findings:
+        return Cell(["none"], 0, "dim")
+    worst = min(_SEVERITIES.index(finding.severity) for finding in connection.findings)
+    codes = dict.fromkeys(finding.code for finding in connection.findings)
+    return Cell(list(codes), len(_SEVERITIES) - worst, f"code {_SEVERITIES[worst]}")
+
+
+def _make_ends_table(connection: Connection) -> Table:
+    """Return a table of what each end of one connection sent."""
+    return make_table(
+        f"Connection {connection.number}: what each end sent",
+        connection.ends,
+        {
+            "End": lambda end: Cell([_format_end(end)], css_class="code"),
+            "Packets": lambda end: make_cell(end.packets, "count"),
+            "Messages": lambda end: make_cell(end.messages, "count"),
+            "Bytes": lambda end: make_cell(end.payload_bytes, "count"),
+            "MTU": lambda end: make_cell(end.mtu, "id"),
+            "Most PSNs outstanding": lambda end: make_cell(end.outstanding_packets, "count"),
+            "Most messages outstanding": lambda end: make_cell(end.outstanding_messages, "count"),
+            "DSCP": lambda end: make_cell(end.dscp, "id"),
+            "Priority": lambda end: make_cell(end.priority, "id"),
+            "ECN marks": lambda end: make_cell(end.ecn_marked, "count"),
+            "CNPs received": lambda end: make_cell(end.cnps_received, "count"),
+        },
+    )
+
+
+def _classify_step(step: Step) -> str:
+    """Return a ladder step's CSS class: "error" for a NAK, "warning" for a resend or gap, "" for a message."""
+    return "error" if "NAK" in step.kind else "warning" if step.kind in ("resend", "gap") else ""
+
+
+def _limit_ladder(ladder: Sequence[Step]) -> list[Step]:
+    """Return the first steps of a ladder, and then only the first faults among the rest."""
+    return [*ladder[:_MAX_LADDER_STEPS], *islice(filter(_classify_step, ladder[_MAX_LADDER_STEPS:]), _MAX_LADDER_STEPS)]
+
+
+def _make_file_table(files: Sequence[CaptureFile]) -> Table:
+    columns: dict[str, Callable[[CaptureFile], Cell]] = {
+        "File": lambda each: make_cell(each.name),
+        "Tap": lambda each: make_cell(each.tap),
+        "Frames": lambda each: make_cell(each.frames, "count"),
+        "Damage": lambda each: make_cell(each.error),
+    }
+    return make_table("In the order in which they were read", files, columns)
+
+
+def _make_tap_tables(report: AnalysisReport) -> list[Table]:
+    passages = make_table(
+        "Between the taps",
+        report.passages,
+        {
+            "Taps": lambda each: make_cell(
+                f"{each.from_tap} {'→' if each.is_direction_known else 'and'} {each.to_tap}"
+            ),
+            "From": lambda each: make_cell(format_address(each.source)),
+            "To": lambda each: make_cell(format_address(each.destination)),
+            "Passed": lambda each: make_cell(each.passed, "count"),
+            "Lost": lambda each: make_cell(each.lost, "count"),
+            "Missed by the first tap": lambda each: make_cell(each.missed_at_from, "count"),
+            "By the second": lambda each: make_cell(each.missed_at_to, "count"),
+            "Not judged": lambda each: make_cell(each.unjudged, "count"),
+        },
+    )
+    lost = make_table(
+        "Lost packets",
+        [(passage, packet) for passage in report.passages for packet in passage.lost_packets],
+        {
+            "File": lambda pair: make_cell(pair[1].file),
+            "Frame": lambda pair: make_cell(pair[1].frame, "id"),
+            "Never reached tap": lambda pair: make_cell(pair[0].to_tap),
+            "From": lambda pair: make_cell(format_address(pair[0].source)),
+            "To": lambda pair: make_cell(f"{format_address(pair[0].destination)} QP {pair[1].dest_qp:#x}"),
+            "Packet": lambda pair: make_cell(format_opcode(pair[1].opcode)),
+            "PSN": lambda pair: make_cell(pair[1].psn, "id"),
+        },
+    )
+    return [each for each in (passages, lost) if each.rows]
+
+
+def _make_link_tables(links: Links, show_files: bool) -> list[Table]:
+    credits = make_table(
+        "Credit, in blocks of 64 bytes",
+        links.credits,
+        {
+            "Port": lambda each: make_cell(each.port),
+            "VL": lambda each: make_cell(each.vl),
+            "Packets": lambda each: make_cell(each.packets, "count"),
+            "Link packets": lambda each: make_cell(each.link_packets, "count"),
+            "Least on hand": lambda each: make_cell(each.least, "count"),
+            "Typical": lambda each: make_cell(each.typical, "count"),
+            "Starved": lambda each: make_cell(each.starved_ns, "ns"),
+            "Share": lambda each: make_cell(each.starved_share, "share"),
+            "Longest": lambda each: make_cell(each.longest_starved_ns, "ns"),
+            "Past the limit": lambda each: make_cell(each.blocks_over, "count"),
+        },
+    )
+    pauses = make_table(
+        "Pauses",
+        links.pauses,
+        {
+            "Sender": lambda each: make_cell(each.sender),
+            "Priority": lambda each: make_cell("all" if each.priority is None else each.priority),
+            "Pauses": lambda each: make_cell(each.frames, "count"),
+            "Resumes": lambda each: make_cell(each.resumes, "count"),
+            "Quanta": lambda each: make_cell(each.quanta, "count"),
+            "Paused": _make_paused_cell,
+            "Share": lambda each: make_cell(each.share, "share"),
+            "Longest": lambda each: make_cell(each.longest_ns, "ns"),
+        },
+    )
+    if any(each.paused_ns is None for each in links.pauses):
+        pauses = pauses._replace(note=f"Give --link-rate for exact times and a timeline. {pauses.note}")
+    dcbx = make_table(
+        "DCBX",
+        links.dcbx,
+        {
+            "Sender": lambda each: make_cell(each.sender),
+            "PFC on priorities": lambda each: _make_list_cell(each.pfc),
+            "Willing": lambda each: make_cell({True: "yes", False: "no", None: None}[each.willing]),
+            "ETS shares": lambda each: _make_list_cell(each.ets.bandwidth if each.ets else None),
+            "RoCE priority": lambda each: make_cell(each.roce_priority),
+            "Frame": lambda each: make_cell(each.frame, "id"),
+            "File": lambda each: make_cell(each.file if show_files else None),
+        },
+    )
+    return [each for each in (credits, pauses, dcbx) if each.rows]
+
+
+def _make_gateway_tables(gateways: Gateways, show_files: bool) -> list[Table]:
+    moves = make_table(
+        "GIDs that moved",
+        gateways.moves,
+        {
+            "GID": lambda each: make_cell(each.gid),
+            "From": lambda each: make_cell(each.before),
+            "To": lambda each: make_cell(each.after),
+            "At": lambda each: make_cell(each.time_ns, "ns"),
+            "Gap": lambda each: make_cell(each.gap_ns, "ns"),
+            "Frames": lambda each: make_cell(format_frame_numbers(each.frames, each.files, show_files=show_files)),
+        },
+    )
+    unanswered = make_table(
+        "Requests left unanswered",
+        gateways.unanswered,
+        {
+            "Asker": lambda each: make_cell(each.asker),
+            "About": lambda each: make_cell(each.target),
+            "Kind": lambda each: make_cell(each.protocol),
+            "Tries": lambda each: make_cell(each.requests, "count"),
+            "At": lambda each: make_cell(each.time_ns, "ns"),
+            "Answered after": lambda each: make_cell(each.answered_after_ns, "ns"),
+            "Frames": lambda each: make_cell(format_frame_numbers(each.frames, each.files, show_files=show_files)),
+        },
+    )
+    ports = _make_load_table(
+        "port", [(gateway.address, load) for gateway in gateways.gateways for load in gateway.ports]
+    )
+    gids = _make_load_table("GID", [(gateway.address, load) for gateway in gateways.gateways for load in gateway.gids])
+    hosts = make_table(
+        "Who served each host",
+        [(gateway.address, served) for gateway in gateways.gateways for served in gateway.hosts],
+        {
+            "Host": lambda pair: make_cell(pair[1].host),
+            "Gateway": lambda pair: make_cell(pair[0]),
+            "GID": lambda pair: make_cell(pair[1].gid),
+            "LID": lambda pair: make_cell(pair[1].lid, "id"),
+            "Port": lambda pair: make_cell(pair[1].port),
+            "Frame": lambda pair: make_cell(pair[1].frame, "id"),
+            "File": lambda pair: make_cell(pair[1].file if show_files else None),
+        },
+    )
+    return [each for each in (moves, unanswered, ports, gids, hosts) if each.rows]
+
+
+def _make_load_table(kind: str, loads: Sequence[tuple[str, Load]]) -> Table:
+    """Return a table of the gateways' traffic by "port" or by "GID"."""
+    return make_table(
+        f"Load by {kind}",
+        loads,
+        {
+            "Gateway": lambda pair: make_cell(pair[0]),
+            f"Its {kind}": lambda pair: make_cell(pair[1].name),
+            "GIDs": lambda pair: make_cell(pair[1].gids if kind == "port" else None, "count"),
+            "Hosts": lambda pair: make_cell(pair[1].hosts, "count"),
+            "Packets": lambda pair: make_cell(pair[1].packets, "count"),
+            "Bytes": lambda pair: make_cell(pair[1].bytes, "count"),
+        },
+    )
+
+
+def _make_paused_cell(pauses: Pauses) -> Cell:
+    if pauses.paused_ns is not None:
+        return make_cell(pauses.paused_ns, "ns")
+    return Cell([format_paused_range(pauses)], pauses.least_paused_ns, "number")
+
+
+def _make_list_cell(numbers: Sequence[int] | None) -> Cell:
+    return Cell([]) if numbers is None else make_cell(", ".join(map(str, numbers)) or "none")

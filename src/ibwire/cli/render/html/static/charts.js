@@ -1,30 +1,30 @@
-// Draws each figure with uPlot, from the data of charts.py. All of them show the same stretch of time.
+// Draws each figure with uPlot, from the data of page.py's Chart. All of them show the same time range.
 
 const TIMES = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
-const prefixed = (unit) => [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""]].map(([by, p]) => [by, p + unit]);
-const scaleOf = (scales, value) => scales.find(([by]) => Math.abs(value) >= by) ?? scales.at(-1);
+const addPrefixes = (unit) => [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""]].map(([by, p]) => [by, p + unit]);
+const findScale = (scales, value) => scales.find(([by]) => Math.abs(value) >= by) ?? scales.at(-1);
 
-const scaled = (scales) => (value) => {
-  const [by, unit] = scaleOf(scales, value);
+const makeFormatter = (scales) => (value) => {
+  const [by, unit] = findScale(scales, value);
   return value ? `${Number((value / by).toPrecision(4))} ${unit}` : "0";
 };
 
 const FORMATS = {
-  "b/s": scaled(prefixed("b/s")),
-  bytes: scaled(prefixed("B")),
-  ns: scaled(TIMES),
+  "b/s": makeFormatter(addPrefixes("b/s")),
+  bytes: makeFormatter(addPrefixes("B")),
+  ns: makeFormatter(TIMES),
   share: (value) => `${Number((value * 100).toPrecision(3))}%`,
   count: (value) => value.toLocaleString("en"),
   psn: (value) => String(value & 0xffffff),
 };
 const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
-const TROUBLE = ["error", "warning"];
+const FAULT_TONES = ["error", "warning"];
 const PALETTE = 12;
 const SHORTEST_NS = 20;
 
-// With as many decimals as tell two times `step` apart.
-function instant(ns, step, largest = ns) {
-  const [by, unit] = scaleOf(TIMES, largest);
+// Format a time with enough decimals to tell apart two that differ by `step`.
+function formatTime(ns, step, largest = ns) {
+  const [by, unit] = findScale(TIMES, largest);
   return `${(ns / by).toFixed(Math.max(0, Math.ceil(Math.log10(by / step) - 1e-9)))} ${unit}`;
 }
 
@@ -37,8 +37,8 @@ function readChart(source) {
   return chart;
 }
 
-// uPlot wants one column of times for all lines. A time stands twice if one line has two points there.
-function aligned(lines) {
+// uPlot wants one column of times for all lines. A time appears twice if one line has two points there.
+function alignLines(lines) {
   const points = lines.flatMap((line, place) => line.times.map((time, index) => [time, place + 1, line.values[index]]));
   const columns = [[], ...lines.map(() => [])];
   for (const [time, column, value] of points.sort((a, b) => a[0] - b[0])) {
@@ -50,8 +50,8 @@ function aligned(lines) {
   return columns.map((column) => column.map((value) => value ?? null));
 }
 
-// The line's last point at or before the cursor, since lines seldom have points at the same times.
-function heldPoint(plot, line, index) {
+// Return the index of the line's last point at or before the cursor, since lines seldom share times.
+function findLastPoint(plot, line, index) {
   while (index > 0 && plot.data[line][index] === null) index--;
   return index;
 }
@@ -63,25 +63,25 @@ function valueRange(unit, low, high) {
   return unit === "psn" ? [low - margin, high + margin] : [Math.min(low, 0), Math.max(high * 1.08, 1)];
 }
 
-// From the first of several runs of times to the last, with a margin.
-function stretch(runs) {
+// Return the time range that covers several sorted lists of times, with a margin.
+function findTimeRange(runs) {
   const ends = runs.flatMap((times) => (times.length ? [times[0], times.at(-1)] : []));
   const [first, last] = [Math.min(...ends), Math.max(...ends)];
   const margin = Math.max((last - first) / 50, SHORTEST_NS);
   return [first - margin, last + margin];
 }
 
-const busyTimes = ({ times, values }) => times.filter((_, index) => values[index] || values[index - 1]);
+const findBusyTimes = ({ times, values }) => times.filter((_, index) => values[index] || values[index - 1]);
 
-const colour = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
+const getColor = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`).trim();
 
 function axisStyle() {
-  const grid = { stroke: colour("rule"), width: 1 };
-  return { stroke: colour("dim"), font: "12px system-ui, sans-serif", grid, ticks: { ...grid, size: 4 } };
+  const grid = { stroke: getColor("rule"), width: 1 };
+  return { stroke: getColor("dim"), font: "12px system-ui, sans-serif", grid, ticks: { ...grid, size: 4 } };
 }
 
 function seriesOptions(line, place, format) {
-  const stroke = colour(line.tone ?? `line-${place % PALETTE}`);
+  const stroke = getColor(line.tone ?? `line-${place % PALETTE}`);
   const joined = line.shape === "line" || line.shape === "steps";
   const points = {
     line: { size: 4, fill: stroke },
@@ -105,13 +105,13 @@ class Timelines {
   constructor(section) {
     this.figures = [...section.querySelectorAll("figure")].map((element) => new Figure(element, this));
     const charts = this.figures.flatMap((figure) => figure.charts);
-    this.view = this.whole = stretch(charts.flatMap(({ lines }) => lines.map((line) => line.times)));
+    this.view = this.whole = findTimeRange(charts.flatMap(({ lines }) => lines.map((line) => line.times)));
     const draw = () => this.figures.forEach((figure) => figure.draw());
     draw();
     this.shown = section.querySelector("output");
     // A capture may wait for seconds before a millisecond of traffic.
-    const busy = charts.flatMap(({ unit, lines }) => lines.map((line) => (unit === "b/s" ? busyTimes(line) : line.times)));
-    this.show(...(busy.some((times) => times.length) ? stretch(busy) : this.whole));
+    const busy = charts.flatMap(({ unit, lines }) => lines.map((line) => (unit === "b/s" ? findBusyTimes(line) : line.times)));
+    this.show(...(busy.some((times) => times.length) ? findTimeRange(busy) : this.whole));
     section.querySelector("#zoom-out").addEventListener("click", () => this.zoom(4, (this.view[0] + this.view[1]) / 2));
     section.querySelector("#zoom-reset").addEventListener("click", () => this.show(...this.whole));
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
@@ -153,11 +153,11 @@ class Figure {
     const { unit, lines } = this.charts[this.choice.selectedIndex];
     this.unit = unit;
     this.lines = lines;
-    this.events = lines.flatMap((line) => (TROUBLE.includes(line.tone) ? line.times : [])).sort((a, b) => a - b);
+    this.events = lines.flatMap((line) => (FAULT_TONES.includes(line.tone) ? line.times : [])).sort((a, b) => a - b);
     this.seenUntil = -Infinity;
     this.next.hidden = !this.events.length;
     this.plot?.destroy();
-    this.plot = new uPlot(this.options(), aligned(lines), this.box);
+    this.plot = new uPlot(this.options(), alignLines(lines), this.box);
     this.plot.over.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     this.plot.over.addEventListener("dblclick", () => this.timelines.show(...this.timelines.whole));
   }
@@ -166,7 +166,7 @@ class Figure {
     const { timelines, unit } = this;
     const format = FORMATS[unit];
     const axis = axisStyle();
-    const timeLabels = (_, ticks, __, ___, step) => ticks.map((tick) => instant(tick, step, ticks.at(-1)));
+    const timeLabels = (_, ticks, __, ___, step) => ticks.map((tick) => formatTime(tick, step, ticks.at(-1)));
     return {
       ...this.size,
       padding: [8, 36, 0, 0],
@@ -179,11 +179,11 @@ class Figure {
         { ...axis, size: 76, ...(unit !== "share" && { incrs: WHOLE_STEPS }), values: (_, ticks) => ticks.map(format) },
       ],
       series: [
-        { label: "time", value: (_, ns) => (ns == null ? "" : instant(ns, Math.max(timelines.span / 1e4, 1))) },
+        { label: "time", value: (_, ns) => (ns == null ? "" : formatTime(ns, Math.max(timelines.span / 1e4, 1))) },
         ...this.lines.map((line, place) => seriesOptions(line, place, format)),
       ],
       legend: { markers: { fill: (plot, place) => (this.lines[place - 1].shape === "marks" ? null : plot.series[place].stroke()) } },
-      cursor: { y: false, dataIdx: heldPoint, drag: { setScale: false }, bind: { dblclick: () => null } },
+      cursor: { y: false, dataIdx: findLastPoint, drag: { setScale: false }, bind: { dblclick: () => null } },
       hooks: { setSelect: [() => this.showSelection()] },
     };
   }
@@ -194,7 +194,7 @@ class Figure {
     this.plot.setSelect({ width: 0, height: 0 }, false);
   }
 
-  // Close enough to tell the packets around it apart.
+  // Zoom to the next error or warning, close enough to tell the packets around it apart.
   showNextEvent() {
     const time = this.events.find((each) => each > this.seenUntil) ?? this.events[0];
     const distances = this.plot.data[0].map((other) => Math.abs(other - time)).sort((a, b) => a - b);

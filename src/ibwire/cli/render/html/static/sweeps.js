@@ -5,7 +5,7 @@ function drawSweep(figure) {
   const box = figure.querySelector(".plot");
   const format = FORMATS[unit];
   const size = () => ({ width: box.clientWidth, height: 260 });
-  const labels = (written) => (_, ticks) => ticks.map((tick) => (tick == null ? "" : written(tick)));
+  const labels = (formatTick) => (_, ticks) => ticks.map((tick) => (tick == null ? "" : formatTick(tick)));
   let plot;
   const draw = () => {
     plot?.destroy();
@@ -27,7 +27,7 @@ function drawSweep(figure) {
       legend: { markers: { fill: (self, place) => self.series[place].stroke() } },
       cursor: { y: false, drag: { x: false } },
     };
-    plot = new uPlot(options, aligned(lines), box);
+    plot = new uPlot(options, alignLines(lines), box);
   };
   draw();
   new ResizeObserver(() => requestAnimationFrame(() => plot.setSize(size()))).observe(box);

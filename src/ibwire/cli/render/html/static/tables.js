@@ -6,16 +6,16 @@ function sortKey(cell) {
   return "key" in cell.dataset ? Number(cell.dataset.key) : cell.textContent || null;
 }
 
-function sorted(rows, column, sign) {
+function sortRows(rows, column, sign) {
   const order = (a, b) => (typeof a === "number" ? a - b : byText(a, b));
-  // What is unknown comes last, either way.
+  // Empty cells come last in either direction.
   return rows
     .map((row) => [sortKey(row.cells[column]), row])
     .sort(([a], [b]) => (a === null || b === null ? (a === null) - (b === null) : sign * order(a, b)))
     .map(([, row]) => row);
 }
 
-function wireTable(card) {
+function setUpTable(card) {
   const body = card.querySelector("tbody");
   const headings = [...card.querySelectorAll("th")];
   const [filter, tally, more] = ["input", "output", ".more"].map((part) => card.querySelector(part));
@@ -35,12 +35,12 @@ function wireTable(card) {
 
   headings.forEach((heading, column) =>
     heading.addEventListener("click", () => {
-      // Of figures, the largest are what one looks for first.
-      const figures = rows.some((row) => "key" in row.cells[column].dataset);
-      const descending = heading.ariaSort ? heading.ariaSort === "ascending" : figures;
+      // Numbers sort largest first on the first click.
+      const isNumeric = rows.some((row) => "key" in row.cells[column].dataset);
+      const descending = heading.ariaSort ? heading.ariaSort === "ascending" : isNumeric;
       for (const other of headings) other.ariaSort = null;
       heading.ariaSort = descending ? "descending" : "ascending";
-      rows = sorted(rows, column, descending ? -1 : 1);
+      rows = sortRows(rows, column, descending ? -1 : 1);
       show();
     }),
   );
@@ -52,4 +52,4 @@ function wireTable(card) {
   show();
 }
 
-document.querySelectorAll(".table").forEach(wireTable);
+document.querySelectorAll(".table").forEach(setUpTable);

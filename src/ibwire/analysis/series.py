@@ -1,0 +1,59 @@
+"""Time series of bounded size, for the charts of a report."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ibwire.table.columns import Array, Ints
+
+_BINS = 1024
+
+
+class Series(NamedTuple):
+    """One named line of a chart against time. It has some thousand points at most, however long the capture."""
+
+    name: str
+    times_ns: Sequence[int]
+    values: Sequence[float]
+
+
+class TimeBins:
+    """A value for each of 1,024 equal intervals from `origin`, for a capture whose end is not known yet.
+
+    When time runs past the last interval, neighbours are combined by `merge` and the width doubles. Times are in ns.
+    """
+
+    def __init__(self, origin: int, merge: np.ufunc, empty: int) -> None:
+        self.origin, self.width, self._merge, self._empty = origin, 1, merge, empty
+        self.values = np.full(_BINS, empty, np.int64)
+
+    @property
+    def edges(self) -> Ints:
+        """The boundaries of the intervals, in ns from the origin."""
+        return np.arange(_BINS + 1) * self.width
+
+    def extend_to(self, time: int) -> None:
+        """Widen the intervals until they include this time."""
+        while time - self.origin >= _BINS * self.width:
+            merged = self._merge(self.values[::2], self.values[1::2])
+            self.values, self.width = np.concatenate([merged, np.full_like(merged, self._empty)]), 2 * self.width
+
+    def add_values(self, times: Ints, values: Ints) -> None:
+        """Merge each value into the interval of its time. The times must be in order."""
+        if len(times):
+            self.extend_to(int(times[-1]))
+            self._merge.at(self.values, (times - self.origin) // self.width, values)
+
+    def add_spans(self, starts: Ints, lengths: Ints) -> None:
+        """Add to each interval the time that these spans take of it. They must be in order and not overlap."""
+        self.extend_to(int(starts[-1] + lengths[-1]))
+        starts, edges = starts - self.origin, self.edges
+        last = np.maximum(np.searchsorted(starts, edges, "right") - 1, 0)
+        before = np.cumsum(lengths) - lengths
+        self.values += np.diff(before[last] + np.clip(edges - starts[last], 0, lengths[last]))
+
+    def make_series(self, name: str, bins: Ints, values: Array, first_ns: int) -> Series:
+        """Return a series with a point at the start of each of these intervals, timed from `first_ns`."""
+        times = (edge + self.origin - first_ns for edge in self.edges[bins].tolist())
+        return Series(name, tuple(times), tuple(values.tolist()))

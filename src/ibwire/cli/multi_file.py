@@ -1,0 +1,98 @@
+"""What `check`, `analyze` and `export` share to read many files: options, inputs, progress and exit status."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import click
+
+from ibwire.capture.file_sets import FileSet, InputFile, Sources, find_input_files, find_tap_files
+from ibwire.cli import options
+from ibwire.cli.console import print_error, warn
+from ibwire.cli.reading import check_stdin_named_once, make_wait_hook, resolve_source
+from ibwire.errors import CaptureError, TruncatedCaptureError
+from ibwire.table.cluster import Cluster
+from ibwire.units import counted
+
+jobs = click.option(
+    "--jobs",
+    type=options.make_int_type(1, 256),
+    metavar="N",
+    help="Share the files out among N processes. It needs the cluster extra.",
+)
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Share them out among the workers of this Dask scheduler, which see the same paths.",
+)
+scratch = click.option(
+    "--scratch",
+    type=options.PATH,
+    metavar="DIR",
+    help="Where temporary files go; with --scheduler, the workers must share it. By default, TMPDIR.",
+)
+
+
+def make_cluster(jobs: int | None, scheduler: str | None, scratch: str | None = None) -> Cluster:
+    if jobs and scheduler:
+        raise click.UsageError("choose one of --jobs and --scheduler")
+    return Cluster(jobs, scheduler, scratch)
+
+
+def resolve_inputs(names: Sequence[str], taps: Sequence[str] = ()) -> list[InputFile]:
+    """Return the captures that FILE arguments or --tap options name. A tap is NAME=FILE, or FILE alone."""
+    if names and taps:
+        raise click.UsageError(f"{names[0]} belongs to no tap: give each FILE after a --tap, and put a glob in quotes")
+    if not names and not taps:
+        raise click.UsageError("name a capture: a file, a directory or a glob")
+    by_tap: dict[str, list[str]] = {}
+    for text in taps:
+        tap, _, name = text.partition("=") if "=" in text and not os.path.lexists(text) else (text, "", text)
+        if not tap or not name:
+            raise click.BadParameter(f"write {text!r} as NAME=FILE", param_hint="'--tap'")
+        by_tap.setdefault(tap, []).append(name)
+    check_stdin_named_once([*names, *(name for each in by_tap.values() for name in each)])
+    return (
+        find_tap_files({tap: _resolve_sources(each) for tap, each in by_tap.items()})
+        if taps
+        else find_input_files(_resolve_sources(names))
+    )
+
+
+def _resolve_sources(names: Sequence[str]) -> Sources:
+    if "-" in names and names[1:]:
+        raise click.UsageError("several files are put in order of time, and - cannot be read for that")
+    return resolve_source("-") if "-" in names else names
+
+
+def describe_inputs(inputs: Sequence[InputFile]) -> str:
+    """Return a title for the inputs, such as "a.pcap and 3 later files"."""
+    taps = list(dict.fromkeys(each.tap for each in inputs if each.tap is not None))
+    if taps[1:]:
+        return f"taps {', '.join(taps[:-1])} and {taps[-1]}" if len(taps) <= 4 else counted(len(taps), "tap")
+    return f"{inputs[0].name} and {counted(len(inputs) - 1, 'later file')}" if inputs[1:] else inputs[0].name
+
+
+def make_file_set(inputs: Sequence[InputFile], udp_ports: Iterable[int]) -> FileSet:
+    """Return the inputs as a FileSet that reports damaged files on standard error."""
+    return FileSet(inputs, udp_ports, _report_damage)
+
+
+@contextmanager
+def show_progress(files: FileSet, *, prints: bool = False) -> Iterator[None]:
+    """Show one progress bar for all the files, if reading them is slow."""
+    with make_wait_hook(describe_inputs(files.inputs), [files], prints=prints) as files.before_wait:
+        try:
+            yield
+        finally:
+            files.before_wait = None
+
+
+def _report_damage(damage: CaptureError) -> None:
+    report = warn if isinstance(damage, TruncatedCaptureError) else print_error
+    report(str(damage))
+
+
+def get_exit_status(files: FileSet, *, ok: bool = True) -> int:
+    """Return 2 if any file was damaged, even though the others were read; else 0 if `ok`, and 1 if not."""
+    return 2 if files.is_damaged else 0 if ok else 1

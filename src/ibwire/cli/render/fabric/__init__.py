@@ -1,1 +1,0 @@
-"""A fabric as text, JSON, pictures and the formats of infiniband-diags."""

@@ -1,0 +1,172 @@
+"""`topology`: reads captures and `ibnetdiscover` files, and builds the fabric that they show."""
+
+import heapq
+import io
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+from ibwire.capture.errors import describe_error, get_file_name
+from ibwire.capture.files import FRAMES_BEFORE_TABLES, File, FrameReader, open_frame_reader
+from ibwire.capture.frames import Frame
+from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
+from ibwire.fabric import checks
+from ibwire.fabric.attributes import AttributeApplier
+from ibwire.fabric.fabric import Fabric
+from ibwire.fabric.ibnetdiscover import IbnetdiscoverParser, is_ibnetdiscover
+from ibwire.fabric.matcher import MadMatcher
+from ibwire.fabric.model import Node
+from ibwire.fabric.state import FabricState, Observation
+from ibwire.filters import Filter
+
+_SAMPLE_SIZE = 4096
+# Every capture has a control character in its first header, and a pipe may not have given all of that yet.
+_PLAIN_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1a\x1c-\x1f]{24,}")
+
+Opener = Callable[[File], AbstractContextManager[FrameReader]]
+_MAY_HAVE_MAD = (
+    'mad or frame.link == "unknown" '
+    'or (frame.link == "infiniband" and stop.limit == "snaplen" and stop.layer in {"lrh", "grh", "bth", "deth", "mad"})'
+)
+
+
+def topology(*sources: File) -> Fabric:
+    """Return the fabric that these captures and outputs of `ibnetdiscover` show.
+
+    The texts are the starting point, and the captures follow in order of time. A last record cut short gives a
+    `CaptureWarning`, and any other damage to a file a `CaptureError`.
+    """
+    if not sources:
+        raise TypeError("topology needs a capture, or what ibnetdiscover printed")
+    discovery, cuts = Discovery(), list[CaptureError]()
+    discovery.read(sources, open_frame_reader, cuts.append)
+    for cut in cuts:
+        warnings.warn(str(cut), CaptureWarning, stacklevel=2)
+    return discovery.finish()
+
+
+class Discovery:
+    """Builds one fabric from several inputs: call `read`, then `finish`."""
+
+    def __init__(self) -> None:
+        self._state = FabricState()
+        self._applier = AttributeApplier(self._state)
+        self._matchers: list[MadMatcher] = []
+        self._origins: set[Node] = set()
+        self._order = count()
+        # How many frames were read that have a MAD, or may have.
+        self.mads = 0
+
+    def read(self, sources: Iterable[File], open_capture: Opener, on_cut: Callable[[CaptureError], object]) -> None:
+        """Read the `ibnetdiscover` files, then all captures merged by time. `on_cut` is told of a truncated one."""
+
+        def read_frames(source: File) -> Iterator[Frame]:
+            with open_capture(source) as reading:
+                try:
+                    yield from _select_mad_frames(reading)
+                except TruncatedCaptureError as cut:
+                    self._state.log.add("capture.unexamined", [], "mad_truncated_file", file=get_file_name(source))
+                    on_cut(cut)
+
+        def read_capture(source: File) -> Iterator[tuple[Frame, MadMatcher]]:
+            matcher = MadMatcher(self._state, self._applier, get_file_name(source))
+            self._matchers.append(matcher)
+            yield from ((frame, matcher) for frame in matcher.icrcs.read_ahead(read_frames(source)))
+
+        with ExitStack() as stack:
+            captures = []
+            for given in sources:
+                source, text = _detect_input_type(given, stack)
+                if text:
+                    self._read_ibnetdiscover(text, get_file_name(given))
+                else:
+                    captures.append(read_capture(source))
+            for frame, matcher in heapq.merge(*captures, key=lambda each: each[0].time_ns or 0):
+                self.mads += 1
+                matcher.feed(frame, next(self._order))
+
+    def log_early_end(self, *, is_interrupt: bool) -> None:
+        """Record that the rest of the input was not read, after an interrupt or else after damage."""
+        self._state.log.add("capture.unexamined", [], "mad_interrupted" if is_interrupt else "mad_damaged_file")
+
+    def _read_ibnetdiscover(self, file: BinaryIO, name: str) -> None:
+        parser = IbnetdiscoverParser(self._state, name, Observation(next(self._order), object(), None))
+        try:
+            parser.read(file, _peek(file))
+        except OSError as error:
+            raise CaptureError(f"{name}: cannot read: {describe_error(error)}") from error
+        if parser.origin:
+            self._origins.add(parser.origin)
+
+    def finish(self) -> Fabric:
+        """Resolve what is still pending, check the fabric, and return it."""
+        state = self._state
+        for step in (MadMatcher.resolve_known_nodes, MadMatcher.add_unknown_nodes):
+            for matcher in self._matchers:
+                step(matcher)
+        self._applier.finish()
+        if local := set().union(*map(MadMatcher.find_local_nodes, self._matchers)) or self._origins:
+            for node in state.nodes:
+                node.is_local = node in local
+        for matcher in self._matchers:
+            matcher.log_findings()
+        self._applier.drop_outdated_lft_tops()
+        state.remove_lost_nodes()
+        checks.check_fabric(state)
+        return Fabric(state.nodes, checks.find_managers(state), state.log.make_findings())
+
+
+def _select_mad_frames(reading: FrameReader) -> Iterator[Frame]:
+    """Yield the frames that have a MAD, or that cannot be read far enough to tell."""
+    wanted = Filter(_MAY_HAVE_MAD)
+    yield from filter(wanted.matches, reading.frames(FRAMES_BEFORE_TABLES))
+    if reading.reader.has_more():
+        from ibwire.table.pipeline import read_tables
+        from ibwire.table.selection import apply_filter
+
+        for table in read_tables(reading):
+            yield from apply_filter(table, wanted).frames()
+
+
+def _detect_input_type(source: File, stack: ExitStack) -> tuple[File, BinaryIO | None]:
+    """Return the source to read a capture from, and the open file if it is `ibnetdiscover` output instead."""
+    if isinstance(source, str | os.PathLike):
+        try:
+            file: BinaryIO = stack.enter_context(Path(source).open("rb"))  # noqa: SIM115
+        except (OSError, ValueError):
+            return source, None  # The capture reader says why.
+    elif isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        return source, None
+    elif hasattr(source, "peek") or source.seekable():
+        file = source
+    else:
+        file = io.BufferedReader(source)  # type: ignore[type-var]
+        stack.callback(file.detach)
+    try:
+        start = _peek(file)
+    except (OSError, ValueError, EOFError) as error:
+        raise CaptureError(f"{get_file_name(source)}: cannot read: {describe_error(error)}") from error
+    if is_ibnetdiscover(start):
+        return file, file
+    if _PLAIN_TEXT.fullmatch(start):
+        raise CaptureError(
+            f"{get_file_name(source)}: neither a capture nor ibnetdiscover's default output (without -p or -l)"
+        )
+    if isinstance(source, str | os.PathLike) and file.seekable():
+        file.close()
+        return source, None
+    return file, None
+
+
+def _peek(file: BinaryIO) -> bytes:
+    """Return the first bytes of a file without consuming them."""
+    if hasattr(file, "peek"):
+        return bytes(file.peek(_SAMPLE_SIZE)[:_SAMPLE_SIZE])
+    start = file.read(_SAMPLE_SIZE)
+    file.seek(-len(start), os.SEEK_CUR)
+    return start

@@ -1,1 +1,0 @@
-"""Links, queues and switches, packet by packet. Times are integer picoseconds, and sizes are bytes."""

@@ -5,12 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
-from itertools import islice
 from pathlib import Path
 
 import pytest
-
-from ibwire.capture import read_records
 
 ROOT = Path(__file__).parents[2]
 PCAPS = ROOT / "pcaps"

@@ -26,21 +26,21 @@ class QueryAnalyzer:
     """Matches MADs with their replies, in frame order."""
 
     def __init__(self) -> None:
-        self._chart = FabricState()
-        self._learner = AttributeApplier(self._chart)
-        self._listener = MadMatcher(self._chart, self._learner, "The capture")
+        self._state = FabricState()
+        self._attributes = AttributeApplier(self._state)
+        self._matcher = MadMatcher(self._state, self._attributes, "The capture")
 
     def feed(self, records: list[Record]) -> None:
         for record in records:
-            self._listener.feed(Frame(record, None, None), record.number)
+            self._matcher.feed(Frame(record, None, None), record.number)
 
     def detect(self) -> list[Detection]:
         """Return mad.unanswered, if a query has no reply. Call it once, after the last `feed`."""
-        self._listener.resolve_known_nodes()
-        self._listener.add_unknown_nodes()
-        self._learner.finish()
-        self._listener.log_findings()
-        unanswered = [each for each in self._chart.log.make_findings() if each.code == "query.unanswered"]
+        self._matcher.resolve_known_nodes()
+        self._matcher.add_unknown_nodes()
+        self._attributes.finish()
+        self._matcher.log_findings()
+        unanswered = [each for each in self._state.log.make_findings() if each.code == "query.unanswered"]
         if not unanswered:
             return []
         frames = tuple(sorted(frame for each in unanswered for frame in each.frames)[:EVIDENCE])

@@ -4,9 +4,9 @@ Code that detects something makes a `Detection`, which holds only facts. `catalo
 TOML files in this package.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 Severity = Literal["error", "warning", "info"]
 
@@ -77,15 +77,3 @@ class Tally:
         """Return a detection in the frames that were counted, whose facts are those of the first frame alone."""
         prefix = "in_first_frame" if self.count > 1 else ""
         return replace(detection, count=self.count, frames=tuple(self.frames), prefix=prefix)
-
-    def finding(self, code: str, severity: Severity, message: str) -> Finding:
-        return Finding(code, severity, message, self.count, tuple(self.frames))
-
-    def example(self, code: str, severity: Severity, message: str) -> Finding:
-        """For a message whose figures are those of the first frame alone."""
-        return self.finding(code, severity, f"In frame {self.frames[0]}: {message}" if self.count > 1 else message)
-
-
-def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
-    order = get_args(Severity)
-    return tuple(sorted(findings, key=lambda each: (order.index(each.severity), each.frames, each.code, each.message)))

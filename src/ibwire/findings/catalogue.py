@@ -116,6 +116,9 @@ class Formatter:
         return "frame {1} of {0}".format(*self.locate(number))
 
     def _render(self, template: str, detection: Detection) -> str:
+        # Most advice is plain text, and jinja2 is slow to import and to run.
+        if "{" not in template:
+            return _join_lines(template)
         parts = _compile(template).generate(
             {"count": detection.count, "frames": detection.frames, "variant": detection.variant, **detection.facts},
             frame=self._name_frame,

@@ -11,7 +11,8 @@ from ibwire import schemas
 from ibwire.cli.render.packet_details import format_packet_tree, packet_to_json
 from ibwire.cli.render.style import Style
 from ibwire.codec.registry import SPECS
-from ibwire.fuzzing.strategies import CARRIERS, any_headers, rdma_packets
+from ibwire.fuzzing.generators import ENCAPSULATIONS
+from ibwire.fuzzing.strategies import any_headers, rdma_packets
 from ibwire.headers import BTH, GRH, LRH, UDP, VLAN, IPv4, IPv6, Opcode
 from ibwire.headers.rules import validate
 
@@ -20,7 +21,7 @@ from support.packets import flipped, rebuilt
 
 every_header = pytest.mark.parametrize("cls", [spec.cls for spec in SPECS.values()], ids=list(SPECS))
 every_opcode = pytest.mark.parametrize("opcode", Opcode, ids=lambda opcode: opcode.name)
-every_encapsulation = pytest.mark.parametrize("encapsulation", CARRIERS)
+every_encapsulation = pytest.mark.parametrize("encapsulation", ENCAPSULATIONS)
 a_few = settings(max_examples=max(8, settings.default.max_examples // 6))
 
 SCHEMAS = {

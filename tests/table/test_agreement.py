@@ -135,7 +135,10 @@ def assert_same_report(frames, some_tables, **limits):
 
     many = report(some_tables)
     if len(frames) <= 100:
-        assert many == report(Table(Batch.of([each._record]), udp_ports=each._udp_ports) for each in frames)
+        singles = [Table(Batch.of([each._record]), udp_ports=each._udp_ports) for each in frames]
+        for table in singles:
+            table.found_ports = table.udp_ports
+        assert many == report(singles)
     for crc in ("icrc", "vcrc", "lpcrc"):
         statuses = Counter(verdict.status for each in frames if (verdict := getattr(each.packet, crc)))
         assert +Counter(vars(getattr(many, crc))) == statuses

@@ -107,7 +107,7 @@ def test_an_invalid_scheduler_address_is_refused_at_once(ring):
 
 def test_without_dask_one_process_works_and_jobs_names_the_extra(ring, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "ibwire.table.workers")
+    monkeypatch.delitem(sys.modules, "ibwire.table.workers", raising=False)
     assert ibwire.analyze(ring, jobs=1).frames == len(RECORDS)
     done = ibwire_in_process("analyze", ring, "--jobs", 2)
     assert done.returncode == 2

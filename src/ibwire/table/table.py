@@ -58,7 +58,9 @@ class Table:
         """Return a table of the rows for which `keep` is true."""
         if keep.all():
             return self
-        return Table(self.batch, self.first_ns, self.previous_ns, self.udp_ports, self.rows[keep], self.file)
+        table = Table(self.batch, self.first_ns, self.previous_ns, self.udp_ports, self.rows[keep], self.file)
+        table.found_ports, table.unknown_link_types = self.found_ports, self.unknown_link_types
+        return table
 
     @cached_property
     def groups(self) -> list[FrameGroup]:

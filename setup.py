@@ -1,9 +1,10 @@
-"""The build steps that pyproject.toml cannot declare: the C extension, and copying uPlot into the package."""
+"""The build steps that pyproject.toml cannot declare: the C extensions, and copying uPlot into the package."""
 
 import shutil
 from importlib import metadata
 from pathlib import Path
 
+from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 
@@ -19,11 +20,21 @@ class BuildWithUplot(build_py):
         super().run()
 
 
+LOOPS = Extension("ibwire.bulk._compiled", ["src/ibwire/bulk/_compiled.c"], py_limited_api=True)
+ENGINE = Extension(
+    "ibwire.transport.engine",
+    ["src/ibwire/transport/engine.py"],
+    define_macros=[("Py_LIMITED_API", "0x030B0000")],
+    extra_compile_args=["-O2", "-g0", "-fno-plt"],
+    py_limited_api=True,
+)
+EXTENSIONS = [LOOPS, *cythonize([ENGINE], build_dir="build", quiet=True)]
+# Without a compiler, `ibwire.bulk` and the tracker's engine run in Python.
+for extension in EXTENSIONS:
+    extension.optional = True
+
 setup(
     cmdclass={"build_py": BuildWithUplot},
-    # Optional: without a compiler, `ibwire.bulk` runs in Python.
-    ext_modules=[
-        Extension("ibwire.bulk._compiled", ["src/ibwire/bulk/_compiled.c"], optional=True, py_limited_api=True),
-    ],
+    ext_modules=EXTENSIONS,
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -1,6 +1,6 @@
 """`ibwire analyze` on large captures, against tshark: `python benchmarks/analyze.py [FOLDER]`.
 
-The captures take 6 GB and a minute or two to make, and are kept in FOLDER if one is given.
+The captures take 16 GB and a few minutes to make, and are kept in FOLDER if one is given.
 """
 
 import sys
@@ -17,8 +17,9 @@ CAPTURES = {
     "few.pcap": (SMALL, 64, 64),
     "healthy.pcap": (LARGE, 64, 64),
     "lossy.pcap": (LARGE, 64, 64, 0.01),
-    "crowded.pcap": (LARGE, 100_000, 1000),
+    "crowded.pcap": (LARGE, 150_000, 1000),
     "one-qp.pcap": (LARGE, 1, 1, 0, 1),
+    "one-long-qp.pcap": (10 * LARGE, 1, 1, 0, 1),
 }
 
 
@@ -36,16 +37,16 @@ def main() -> None:
     jobs = {
         "64 connections": ["healthy.pcap"],
         "with 1% loss": ["lossy.pcap"],
-        "100,000 connections": ["crowded.pcap"],
-        "100,000 connections, --json": ["crowded.pcap", "--json"],
-        "100,000 connections, --html": ["crowded.pcap", "--html", "crowded.html"],
+        "300,000 QPs": ["crowded.pcap"],
+        "300,000 QPs, --json": ["crowded.pcap", "--json"],
+        "300,000 QPs, --html": ["crowded.pcap", "--html", "crowded.html"],
         "with 1% loss, --html": ["lossy.pcap", "--html", "lossy.html"],
         "one connection, of one-packet messages": ["one-qp.pcap"],
+        "the same, ten times as long": ["one-long-qp.pcap"],
     }
     peer = Job("tshark -n -T fields", SMALL, ["tshark", "-n", "-r", "few.pcap", "-T", "fields", *FIELDS])
-    compare(
-        [peer, *(Job(title, LARGE, [IBWIRE, "analyze", *words]) for title, words in jobs.items())], "tshark", ROUNDS
-    )
+    ours = [Job(title, CAPTURES[words[0]][0], [IBWIRE, "analyze", *words]) for title, words in jobs.items()]
+    compare([peer, *ours], "tshark", ROUNDS)
     for page in sorted(Path().glob("*.html")):
         print(f"{page}: {page.stat().st_size / 1e6:.2f} MB")
 

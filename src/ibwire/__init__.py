@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ibwire.analysis.analyze import analyze
     from ibwire.analysis.check.checker import check
     from ibwire.analysis.check.report import CheckReport
+    from ibwire.analysis.messages import messages
     from ibwire.analysis.report import AnalysisReport
     from ibwire.capture.files import read, write
     from ibwire.capture.frames import Frame
@@ -43,6 +44,7 @@ __all__ = [
     "decode",
     "encode",
     "headers",
+    "messages",
     "read",
     "scan",
     "topology",
@@ -59,6 +61,7 @@ _LATE = {
     "read": "ibwire.capture.files",
     "write": "ibwire.capture.files",
     "check": "ibwire.analysis.check.checker",
+    "messages": "ibwire.analysis.messages",
     "scan": "ibwire.table.scan",
     "topology": "ibwire.fabric",
 }

@@ -31,7 +31,7 @@ from ibwire.codec.decoder import decode
 from ibwire.codec.encoder import compile_packer
 from ibwire.codec.fields import Length, PadCount
 from ibwire.codec.forms import AnyConstruct
-from ibwire.codec.graph import find_link
+from ibwire.codec.graph import find_link_type
 from ibwire.codec.packet import Header, Packet, split_headers
 from ibwire.codec.registry import CRCS, SPECS
 from ibwire.codec.spec import Edge, PlacedHeader, Spec
@@ -122,7 +122,7 @@ def _make_packet_schema(classes: Sequence[type[Header]], needs: type[Header]) ->
     )
 
     def add_verdicts(raw: Any, _: Any) -> Any:
-        packet = decode(raw.data, find_link(specs[0]))
+        packet = decode(raw.data, find_link_type(specs[0]))
         raw.value.update({f"{crc.name}_status": packet[f"{crc.name}.status"] for _, crc in crcs})
         return raw.value
 

@@ -32,6 +32,11 @@ def parse_duration(text: str) -> int:
     return round(_parse_quantity(text, units, "a time; write it like 500us or 2ms"))
 
 
+def parse_seconds(text: str) -> int:
+    """Parse a duration into nanoseconds, as `parse_duration` does, but take a bare number as seconds."""
+    return parse_duration(f"{text}s" if text.strip()[-1:].isdigit() else text)
+
+
 def parse_size(text: str) -> int:
     """Parse a size such as "4096", "64KB" or "1 MiB" into bytes. As is usual for buffers, a KB is 1,024."""
     scales = {"k": 1 << 10, "m": 1 << 20, "g": 1 << 30}

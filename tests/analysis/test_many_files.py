@@ -14,8 +14,7 @@ import ibwire
 from ibwire.analysis.check.batch import classify
 from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.limits import Limits
-from ibwire.analysis.transport.examination import examined
-from ibwire.capture import write_records
+from ibwire.capture import read_records, write_records
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
 from ibwire.table.table import Table
@@ -23,7 +22,7 @@ from ibwire.table.table import Table
 from support import PCAPS
 from support.conversations import Tape, handshake, pair, write
 from support.in_process import ibwire_in_process
-from support.rings import analysed, as_file, as_if_whole, mixture, split
+from support.rings import analysed, analyze_within, as_file, as_if_whole, mixture, split
 
 RECORDS = mixture()
 COLUMNS = ["frame.time_relative", "frame.time_delta", "bth.psn", "icrc.status"]
@@ -167,10 +166,25 @@ def test_wrong_usage(ring, words, message):
 
 
 def test_files_of_the_same_time_are_not_taken_for_a_ring_in_silence(tmp_path):
-    for name in "ab":
-        (tmp_path / name).write_bytes((PCAPS / "rxe-loss.pcap.gz").read_bytes())
+    for name, qp in (("a", "=="), ("b", "!=")):
+        frames = list(ibwire.read(PCAPS / "rxe-loss.pcap.gz", filter=f"ip.src {qp} 192.0.2.1"))
+        ibwire.write(tmp_path / f"{name}.pcap", frames)
     (overlap,) = (each for each in ibwire.analyze(tmp_path).findings if each.code == "capture.overlap")
     assert (overlap.severity, "--tap" in overlap.advice) == ("warning", True)
+
+
+@pytest.mark.parametrize("offset_ns", [0, 50 * 10**6, -3600 * 10**9])
+def test_files_with_the_same_packets_are_two_taps_whatever_their_clocks_say(tmp_path, offset_ns):
+    records = list(read_records(PCAPS / "rxe-loss.pcap.gz"))
+    later = [each._replace(time_ns=each.time_ns + offset_ns) for each in records[100:]]
+    for name, own in (("client0", records[:150]), ("client1", records[150:]), ("server", later)):
+        write_records(tmp_path / f"{name}.pcap", own)
+    alone, both = (ibwire.analyze(source) for source in (PCAPS / "rxe-loss.pcap.gz", tmp_path))
+    assert sorted(tap.frames for tap in both.taps) == [len(later), len(records)]
+    assert {each.code for each in both.findings} == {"capture.taps", *(each.code for each in alone.findings)}
+    assert [(each.messages, each.resent_packets) for each in both.connections] == [
+        (each.messages, each.resent_packets) for each in alone.connections
+    ]
 
 
 def test_the_checkers_of_files_add_up_though_it_has_limits():
@@ -199,18 +213,13 @@ def crowd():
     return tape.writes(ibwire.craft.Connection(*ends), 3)
 
 
-def test_too_many_packets_between_two_hosts_are_divided_by_connection(monkeypatch):
+def test_too_many_packets_between_two_hosts_at_two_taps_are_divided_by_connection(tmp_path):
     records = [*RECORDS, *(each._replace(time_ns=each.time_ns + 10**11) for each in crowd().records)]
-    undivided, loaded = analysed(as_file(records)), []
-    limits = Limits(undivided=100, loaded_together=10, sorted_at_once=50, in_memory=0, division_sample=0)
-
-    def examine(packets, handshakes, brief):
-        loaded.append(len(packets))
-        return examined(packets, handshakes, brief)
-
-    monkeypatch.setattr("ibwire.analysis.analyze.examined", examine)
-    with tempfile.TemporaryDirectory() as folder:
-        split(records, Path(folder), range(70, len(records), 70), [".pcap"])
-        assert analysed(folder, limits) == undivided
-    # The largest is the lossy connection, and what is too small to be a share of its own.
-    assert 309 <= max(loaded) < 320 < sum(loaded) / 2
+    taps = {name: split(records, tmp_path / name, [70, 500], [".pcap"]) for name in "ab"}
+    limits = Limits(undivided=100, loaded_together=10, sorted_at_once=50, in_memory=0)
+    divided, whole = analyze_within(limits, taps=taps), ibwire.analyze(taps=taps)
+    assert (divided.connections, divided.findings, divided.passages) == (
+        whole.connections,
+        whole.findings,
+        whole.passages,
+    )

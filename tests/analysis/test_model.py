@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire.analysis.analyze import Analyzer
-from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
-from ibwire.analysis.transport.selection import terms_of
+from ibwire.analysis.connections.selection import parse_terms
+from ibwire.analysis.limits import DEFAULT_LIMITS
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
 from ibwire.table.table import Table
@@ -136,7 +136,7 @@ def test_connections_between_two_hosts_are_paired_rightly_or_not_at_all(several,
 
 
 def in_batches(records, size, selection=(), limits=DEFAULT_LIMITS):
-    analyzer = Analyzer(FileSet([]), 100 * 10**9, terms_of(selection), limits=limits)
+    analyzer = Analyzer(FileSet([]), 100 * 10**9, parse_terms(selection), limits=limits)
     analyzer.feed(Table(Batch.of(records[at : at + size]), records[0].time_ns) for at in range(0, len(records), size))
     return analyzer.report()
 
@@ -153,13 +153,12 @@ def test_the_size_of_a_batch_changes_nothing(work, conditions, seed, size):
         assert in_batches(records, size, 33) == in_batches(records, len(records), 33)
 
 
-def test_how_the_packets_are_stored_and_divided_changes_nothing():
+def test_the_size_of_a_batch_changes_nothing_on_real_captures():
     names = ["rxe-loss.pcap.gz", "rxe-rping-ipv6.pcap", "rxe-rping-vlan.pcap", "rxe-rnr-nak.pcap", "native.pcap"]
     frames = [frame for name in names for frame in ibwire.read(PCAPS / name)]
     records = records_of([(1000 * number, frame.packet) for number, frame in enumerate(frames)])
     whole = in_batches(records, len(records))
-    limits = Limits(sorted_at_once=50, in_memory=50, loaded_together=50, examined_together=50)
-    assert in_batches(records, 37, limits=limits) == whole
+    assert in_batches(records, 37) == whole
     assert len(whole.connections) > 5
 
 

@@ -13,6 +13,7 @@ from support.conversations import (
     B,
     Tape,
     alarms,
+    changed,
     cm,
     cm_request,
     codes,
@@ -24,9 +25,16 @@ from support.conversations import (
 )
 
 
+class OnePortTape(Tape):
+    """As from a mirror that overwrites the UDP source port, which would else tell the QPs apart."""
+
+    def add(self, *packets, **options):
+        return super().add(*changed(packets, "udp.src_port", 4791), **options)
+
+
 def in_step(count, **options):
     """QPs that start from one PSN and keep in step, so that none can be paired."""
-    tape, connections = Tape(), [pair(number, psn=0, **options) for number in range(count)]
+    tape, connections = OnePortTape(), [pair(number, psn=0, **options) for number in range(count)]
     for _ in range(5):
         requests = [write(each) for each in connections]
         tape.add(*(each[0] for each in requests), *(each.ack() for each in requests))
@@ -66,7 +74,7 @@ def test_an_unpaired_qp_that_dies_is_not_said_never_to_have_been_answered():
 
 
 def test_unpaired_reads_have_one_class_and_go_from_the_requester():
-    tape, connections = Tape(), [pair(number, psn=0) for number in range(2)]
+    tape, connections = OnePortTape(), [pair(number, psn=0) for number in range(2)]
     reads = [each.read(8, **MEMORY) for each in connections]
     tape.add(*(each[0] for each in reads), *(each.response(bytes(8))[0] for each in reads))
     report = tape.analyze(connection=A)

@@ -9,7 +9,7 @@ import pytest
 
 import ibwire
 from ibwire.capture.hex_packets import split_packets
-from ibwire.codec.graph import find_link
+from ibwire.codec.graph import find_link_type
 from ibwire.craft import Connection, End
 from ibwire.headers import BTH, GRH, LRH, UDP, Ethernet, FlowControl, IPv4, IPv6, LinuxSLL, LinuxSLL2, Opcode
 from ibwire.headers.link_guessing import guess_link
@@ -122,7 +122,7 @@ def test_real_frames_from_each_layer_on(path):
     for frame in frames:
         assert guess_link(frame.data).packet.link == frame.link
         for placed in frame.packet._stack.transport_headers[1:]:
-            assert guess_link(frame.data[placed.start :]).packet.link == find_link(placed.spec)
+            assert guess_link(frame.data[placed.start :]).packet.link == find_link_type(placed.spec)
     assert split_packets([frame.data for frame in frames]) == [frame.data for frame in frames]
 
 

@@ -3,9 +3,12 @@
 import heapq
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import count
 from random import Random
+from typing import NamedTuple
 
+import ibwire
 from ibwire.craft import Connection, End
 
 MTU = 256
@@ -27,48 +30,91 @@ class Conditions:
     # The responder takes requests in any order, as with adaptive routing.
     is_tolerant: bool = False
     window: int = 12
+    # Selective repeat, by "NAK" or by "timer", in place of go-back-N. It is for WRITEs and SENDs.
+    selective: str = ""
+    has_ip_ids: bool = True
+
+
+class Truth(NamedTuple):
+    """What one frame of a capture really is."""
+
+    # "request", "resend", "ACK", "NAK" or "data"; and whether it is only another sighting of an earlier frame.
+    kind: str
+    is_copy: bool
+    # Its place among the conversation's PSNs, and the index of the message that has that PSN.
+    place: int
+    message: int
 
 
 @dataclass
 class Played:
     # What the tap saw, as (time, packet).
     capture: list = field(default_factory=list)
+    labels: list = field(default_factory=list)
     # Of what happened in the network; those that passed the tap have "seen" in front.
     events: Counter = field(default_factory=Counter)
     lost_psns: set = field(default_factory=set)
 
 
-class Conversation:
-    """Go-back-N, as the specification has it. `work` is pairs of an operation and a size."""
+@lru_cache(maxsize=512)
+def build_slots(work, addresses, qpns, psn, vlan):
+    """Return for each PSN: its request, its place in that, a READ's responses, and the message's index."""
+    connection = Connection(End(addresses[0], qpns[0], psn=psn), End(addresses[1], qpns[1]), mtu=MTU, vlan=vlan)
+    slots, where = [], {"va": 0x1000, "r_key": 7}
+    for index, (operation, size) in enumerate(work):
+        if operation == "READ":
+            request = connection.read(size, **where)
+            responses = request.response(bytes(size))
+        else:
+            request = connection.write(bytes(size), **where) if operation == "WRITE" else connection.send(bytes(size))
+            responses = None
+        slots += [Slot(request, at, responses, index) for at in range(len(responses or request))]
+    return slots
 
-    def __init__(self, work, conditions, seed, *, psn=0, qpns=(17, 33), link="roce-v2"):
+
+class Slot:
+    """One PSN, with the packets that can have it. Each is encoded once, however often it is sent."""
+
+    def __init__(self, request, place, responses, message):
+        self.place, self.message, self.is_last = place, message, place == len(request) - 1
+        self.is_read, self.psns_left = bool(responses), len(responses) - place if responses else 1
+        self._builders = {
+            "request": lambda: request.resend(at=place)[0],
+            "ACK": request.ack,
+            "NAK": lambda: request.nak(at=place),
+            "data": lambda: responses[place],
+        }
+        self._packets = {}
+
+    def __getitem__(self, kind):
+        if kind not in self._packets:
+            built = self._builders[kind]()
+            self._packets[kind] = ibwire.decode(bytes(built), built.link)
+        return self._packets[kind]
+
+
+class Conversation:
+    """A requester and a responder. `work` is pairs of an operation and a size."""
+
+    def __init__(self, work, conditions, seed, *, psn=0, qpns=(17, 33), link="roce-v2", host=0, vlan=None):
         self.conditions, self.random, self.played = conditions, Random(seed), Played()
-        addresses = (1, 2) if link == "infiniband" else ("192.0.2.1", "192.0.2.2")
-        connection = Connection(End(addresses[0], qpn=qpns[0], psn=psn), End(addresses[1], qpn=qpns[1]), mtu=MTU)
-        # For each PSN: its message, its place in that, and a READ's responses.
-        self.slots = []
-        for operation, size in work:
-            where = {"va": 0x1000, "r_key": 7}
-            if operation == "READ":
-                request = connection.read(size, **where)
-                responses = request.response(bytes(size))
-            else:
-                request, responses = (
-                    connection.write(bytes(size), **where) if operation == "WRITE" else connection.send(bytes(size)),
-                    None,
-                )
-            self.slots += [(request, at, responses) for at in range(len(responses or request))]
+        addresses = (
+            (2 * host + 1, 2 * host + 2) if link == "infiniband" else (f"192.0.{2 + host}.1", f"192.0.{2 + host}.2")
+        )
+        self.slots = build_slots(tuple(work), addresses, qpns, psn, vlan)
         self.now, self.queue, self.order, self.ids = 0, [], count(), (count(1), count(1))
         self.next = self.acknowledged = self.highest = self.covered = self.timer = self.free_at = 0
         self.read = set()
         self.expected, self.has_naked, self.held, self.answers_at = 0, False, set(), 0
+        self.asked_until = 0
 
     def play(self):
         self.send_next()
         while self.queue:
             self.now, _, action, arguments = heapq.heappop(self.queue)
             action(*arguments)
-        self.played.capture.sort(key=lambda each: each[0])
+        seen = sorted(zip(self.played.capture, self.played.labels, strict=True), key=lambda each: each[0][0])
+        self.played.capture, self.played.labels = [each[0] for each in seen], [each[1] for each in seen]
         return self.played
 
     def schedule(self, time, action, *arguments):
@@ -77,10 +123,11 @@ class Conversation:
     def happens(self, chance):
         return self.random.random() < chance
 
-    def transmit(self, time, packet, kind, arrive, *arguments):
+    def transmit(self, time, at, kind, arrive, *arguments):
         """Send a packet across the network. Each fault may strike before the tap or after it."""
         given, events, is_request = self.conditions, self.played.events, kind in ("request", "resend")
-        if packet.ipv4:
+        packet = self.slots[at]["request" if is_request else kind]
+        if given.has_ip_ids and packet.ipv4:
             packet = packet.replace({"ipv4.id": next(self.ids[is_request])})
         share = given.place if is_request else 1 - given.place
         to_tap, late = int(given.delay_ns * share), 0
@@ -108,6 +155,7 @@ class Conversation:
         sightings += [sightings[0] + 100] * self.happens(given.tap_copy)
         events["seen twice"] += len(sightings) - 1
         self.played.capture += [(each, packet) for each in sightings]
+        self.played.labels += [Truth(kind, each > 0, at, self.slots[at].message) for each in range(len(sightings))]
 
     # The requester
 
@@ -115,11 +163,9 @@ class Conversation:
         if self.free_at > self.now:
             return
         if self.next < min(len(self.slots), self.acknowledged + self.conditions.window):
-            at, (request, place, responses) = self.next, self.slots[self.next]
-            self.next += len(responses) - place if responses else 1
-            packet = request.resend(at=place)[0]
+            at, self.next = self.next, self.next + self.slots[self.next].psns_left
             self.transmit(
-                self.now, packet, "resend" if at < self.highest else "request", self.receive_request, at, self.next
+                self.now, at, "resend" if at < self.highest else "request", self.receive_request, at, self.next
             )
             self.highest, self.free_at = max(self.highest, self.next), self.now + SPACING_NS
             self.schedule(self.free_at, self.send_next)
@@ -132,11 +178,24 @@ class Conversation:
     def expire(self, timer):
         if timer == self.timer and self.acknowledged < len(self.slots):
             self.played.events["timeout"] += 1
-            self.next = self.acknowledged
-            self.send_next()
+            if not self.conditions.selective:
+                self.next = self.acknowledged
+                self.send_next()
+            elif self.expected < self.highest:
+                # It knows what is missing, as by a selective ACK.
+                self.resend_alone(self.expected)
+            else:
+                self.resend_alone(max(at for at in range(self.highest) if self.slots[at].is_last))
+
+    def resend_alone(self, at):
+        self.transmit(self.now, at, "resend", self.receive_request, at, at + 1)
+        self.restart_timer()
 
     def receive_response(self, kind, at):
         """Process a response at the requester. A later ACK does not complete a READ whose own response is missing."""
+        if kind == "NAK" and self.conditions.selective:
+            self.resend_alone(at)
+            return
         self.covered = max(self.covered, at + (kind != "NAK"))
         self.advance()
         if kind == "data" and (at == self.acknowledged or self.conditions.is_tolerant):
@@ -149,31 +208,34 @@ class Conversation:
 
     def advance(self):
         while self.acknowledged < self.covered and (
-            not self.slots[self.acknowledged][2] or self.acknowledged in self.read
+            not self.slots[self.acknowledged].is_read or self.acknowledged in self.read
         ):
             self.acknowledged += 1
 
     # The responder
 
     def receive_request(self, at, stop):
-        if at > self.expected and self.conditions.is_tolerant:
+        if at > self.expected and (self.conditions.is_tolerant or self.conditions.selective):
             self.held.add((at, stop))
+            # A NAK acknowledges all before it, so only the first hole can be named.
+            if self.conditions.selective == "NAK" and self.asked_until <= self.expected:
+                self.asked_until = self.expected + 1
+                self.answer("NAK", self.expected)
         elif at > self.expected and not self.has_naked:
-            self.has_naked, (request, place, _) = True, self.slots[self.expected]
-            self.answer(request.nak(at=place), "NAK", self.expected)
+            self.has_naked = True
+            self.answer("NAK", self.expected)
         elif at <= self.expected:
-            is_new = at == self.expected
+            is_new, slot = at == self.expected, self.slots[at]
             self.expected, self.has_naked = max(self.expected, stop), self.has_naked and not is_new
-            request, place, responses = self.slots[at]
-            if responses:
-                for offset, packet in enumerate(responses[place:]):
-                    self.answer(packet, "data", at + offset)
-            elif place == len(request) - 1:
-                self.answer(request.ack(), "ACK", at)
+            if slot.is_read:
+                for offset in range(slot.psns_left):
+                    self.answer("data", at + offset)
+            elif slot.is_last:
+                self.answer("ACK", at)
             for waiting in [each for each in self.held if each[0] == self.expected]:
                 self.held.discard(waiting)
                 self.receive_request(*waiting)
 
-    def answer(self, packet, kind, at):
+    def answer(self, kind, at):
         self.answers_at = max(self.now, self.answers_at + SPACING_NS // 2)
-        self.transmit(self.answers_at, packet, kind, self.receive_response, kind, at)
+        self.transmit(self.answers_at, at, kind, self.receive_response, kind, at)

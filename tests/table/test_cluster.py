@@ -11,7 +11,6 @@ from distributed import Client, LocalCluster
 
 import ibwire
 import ibwire.sim.headers  # its columns are exported, so the workers must declare them too
-from ibwire.analysis.limits import Limits
 from ibwire.errors import ClusterError
 from ibwire.table.cluster import Cluster
 
@@ -86,7 +85,6 @@ def assert_other_commands_agree(ring, address, tmp_path):
         assert ibwire_in_process("export", ring, "-o", tmp_path / name, *more).returncode == 0
     assert pl.read_parquet(tmp_path / "shared.parquet").equals(pl.read_parquet(tmp_path / "alone.parquet"))
 
-    assert analysed(ring, Limits(undivided=100), scheduler=address) == analysed(ring)
     piped = ibwire_in_process("check", "-", "--scheduler", address, input=last.read_bytes())
     assert (piped.returncode, "workers read files, and this is a pipe" in piped.stderr) == (2, True)
 
@@ -96,7 +94,7 @@ def test_a_scheduler_that_does_not_answer_is_named():
         silent.bind(("127.0.0.1", 0))
         address = "tcp://{}:{}".format(*silent.getsockname())
         cluster = Cluster(scheduler=address, connect_seconds=0.2)
-        with pytest.raises(ClusterError, match=f"cannot reach the scheduler at {address}"), cluster.running():
+        with pytest.raises(ClusterError, match=f"cannot reach the scheduler at {address}"), cluster.start():
             pass
 
 

@@ -1,6 +1,7 @@
 import itertools
 import random
 import tracemalloc
+from collections import Counter
 
 import pytest
 from hypothesis import given
@@ -8,7 +9,6 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire.craft import Connection, End, reassemble
-from ibwire.transport.reassembly import Reassembler
 
 from support import PCAPS, SHARED, needs_shared, shared_table
 
@@ -151,14 +151,17 @@ def test_packets_in_reverse_order_are_reassembled():
     assert [each.data for each in reassemble(connect().write(DATA, **WHERE)[::-1])] == [DATA]
 
 
-def test_a_response_that_fits_two_connections_is_given_to_neither():
+@pytest.mark.parametrize(
+    ("port", "expected"),
+    [
+        ({}, [(2, 102, b"hi"), (None, 101, None)]),
+        ({"udp.src_port": 4791}, [(2, None, b"hi"), (None, 101, None), (None, 102, None)]),
+    ],
+)
+def test_a_response_that_fits_two_connections_is_given_to_neither_unless_its_port_tells(port, expected):
     reads = [connect(qpn, psn=0).read(2, **WHERE) for qpn in (1, 2)]
-    messages = reassemble([*reads[0], *reads[1], *reads[1].response(b"hi")])
-    assert [(each.src_qp, each.dest_qp, each.data) for each in messages] == [
-        (2, None, b"hi"),
-        (None, 101, None),
-        (None, 102, None),
-    ]
+    messages = reassemble(each.replace(port) for each in (*reads[0], *reads[1], *reads[1].response(b"hi")))
+    assert Counter((each.src_qp, each.dest_qp, each.data) for each in messages) == Counter(expected)
 
 
 def test_uc_does_not_compete_for_a_response():
@@ -175,7 +178,7 @@ def test_a_bad_icrc_is_dropped_unless_told_otherwise():
     (good,) = connect().send(b"good", invalidate=9)
     packets = [good.replace(payload=b"evil", icrc=good.icrc.value), good]
     assert [(each.data, each.invalidate) for each in reassemble(packets)] == [(b"good", 9)]
-    assert [each.data for each in reassemble(packets, check_icrc=False)] == [b"evil"]
+    assert [each.data for each in reassemble(packets, check_icrc=False)] == [b"evil", b"good"]
 
 
 @pytest.mark.parametrize("operation", ["WRITE", "READ"])
@@ -194,18 +197,10 @@ def test_an_endless_input_streams():
     assert [each.data for each in itertools.islice(reassemble(endless), 3)] == [DATA] * 3
 
 
-def reassemble_ten_flows(packets, max_bytes):
-    reassembler = Reassembler(max_flows=10)
-    for packet in packets:
-        yield from reassembler.feed(packet, None)
-        yield from reassembler.shrink(max_bytes)
-    yield from reassembler.shrink(0)
-
-
-@pytest.mark.parametrize(("qpns", "function"), [(1, reassemble), (1500, reassemble_ten_flows)])
-def test_messages_that_never_end_do_not_pile_up(qpns, function):
+@pytest.mark.parametrize("qpns", [1, 1500])
+def test_messages_that_never_end_do_not_pile_up(qpns):
     first = connect().send(DATA)[0]
     wire = [bytes(first.replace({"bth.psn": 6 * index, "bth.dest_qp": index % qpns})) for index in range(1500)]
-    count, peak = peak_memory(lambda: sum(1 for _ in function(map(ibwire.decode, wire), max_bytes=20_000)))
+    count, peak = peak_memory(lambda: sum(1 for _ in reassemble(map(ibwire.decode, wire), max_bytes=20_000)))
     assert count == len(wire)
     assert peak < 400_000

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
@@ -12,28 +12,41 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from ibwire.analysis.connections.collector import Collector, Connections
+from ibwire.analysis.connections.facts import FactFinder
+from ibwire.analysis.connections.handshakes import detect_cm_problems
+from ibwire.analysis.connections.results import Results, number_connections
+from ibwire.analysis.connections.selection import Term, parse_terms
+from ibwire.analysis.connections.silence import SilenceExplainer
+from ibwire.analysis.connections.survey import Survey
+from ibwire.analysis.coverage import Coverage
 from ibwire.analysis.extraction import PartialResult, TapAnalyzer, extract, extract_on_worker
 from ibwire.analysis.gateways import Gateways
 from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
 from ibwire.analysis.links import Links
 from ibwire.analysis.locations import make_formatter, resolve_frames
 from ibwire.analysis.report import AnalysisReport, Passage, Tap
-from ibwire.analysis.shares import Shares
-from ibwire.analysis.taps.clocks import Timeline, holes_in, lags_in, lined_up
-from ibwire.analysis.taps.passages import detect_tap_problems, passages_of
-from ibwire.analysis.taps.union import examined_at_taps
-from ibwire.analysis.transport.drops import Drops
-from ibwire.analysis.transport.examination import Brief, Examination, examined
-from ibwire.analysis.transport.results import Results
-from ibwire.analysis.transport.selection import Term, matching, terms_of
-from ibwire.analysis.transport.store import Store
-from ibwire.analysis.transport.survey import Survey
-from ibwire.capture.file_sets import CaptureFile, FileSet, Sources, find_input_files, find_tap_files
-from ibwire.findings import EVIDENCE, Detection
+from ibwire.analysis.taps.clocks import Timeline, find_holes
+from ibwire.analysis.taps.losses import Crossing
+from ibwire.analysis.taps.passages import detect_tap_problems, make_passages
+from ibwire.analysis.taps.union import TapMerger
+from ibwire.analysis.window import Window
+from ibwire.capture.file_sets import (
+    CaptureFile,
+    FileSet,
+    PacketSources,
+    Sources,
+    find_input_files,
+    find_tap_files,
+    store_packets,
+)
+from ibwire.findings import Detection
 from ibwire.findings.catalogue import Formatter, rank_severity
 from ibwire.table.cluster import Cluster
+from ibwire.table.columns import Ints, Records
 from ibwire.table.pipeline import map_tables, read_tables
 from ibwire.table.table import Table
+from ibwire.transport.columns import Addresses
 from ibwire.units import parse_rate
 
 if TYPE_CHECKING:
@@ -56,13 +69,26 @@ class Analyzer(ExitStack):
         selection: Iterable[Term] = (),
         cluster: Cluster | None = None,
         limits: Limits = DEFAULT_LIMITS,
+        *,
+        window: Window | None = None,
+        keeps_messages: bool = False,
     ) -> None:
         super().__init__()
         self._files, self._cluster, self._limits = files, cluster or Cluster(), limits
-        self._result = PartialResult(self.enter_context(closing(Store(self._cluster.scratch, limits))))
-        self._taps = {tap: TapAnalyzer(self._result.addresses, link_rate, limits) for tap in files.taps or [None]}
-        self._select = partial(matching, terms=tuple(selection), addresses=self._result.addresses)
+        self._link_rate, self._terms, self._window = link_rate, tuple(selection), window or Window()
+        self._keeps_messages, self._found_taps = keeps_messages, False
         self._workers: Workers | None = None
+        self._start()
+
+    def _start(self) -> None:
+        files, limits = self._files, self._limits
+        self._result = result = PartialResult(compares_files=len(files.inputs) > 1 and files.taps == [None])
+        self._collector = Collector(
+            result.addresses, result.drops, self._terms, limits.tracker, keeps_messages=self._keeps_messages
+        )
+        self._merger = self.enter_context(TapMerger(self._cluster.scratch, limits)) if files.taps[1:] else None
+        sink = (self._collector if self._merger is None else self._merger).feed
+        self._taps = {tap: TapAnalyzer(sink, self._link_rate, limits) for tap in files.taps or [None]}
 
     @property
     def frames(self) -> int:
@@ -70,110 +96,134 @@ class Analyzer(ExitStack):
         return self._result.checker.frames
 
     def read(self) -> None:
-        """Read every file, in this process or on the cluster's workers."""
+        """Read every file. If some turn out to hold the same packets, read them again as several taps."""
+        self._read_files()
+        if self._result.sketches and (inputs := self._result.sketches.assign_taps(self._files.inputs)):
+            self._files.restart(inputs)
+            self._found_taps = True
+            self._start()
+            self._read_files()
+
+    def _read_files(self) -> None:
         if not self._cluster.uses_workers:
             for tap in self._files.taps:
-                self.feed(self._files.through(read_tables, tap), tap)
+                self.feed(self._files.map_files(read_tables, tap), tap)
             return
-        self._workers = workers = self.enter_context(self._cluster.running())
+        self._workers = workers = self._workers or self.enter_context(self._cluster.start())
         folder, counted = workers.scratch, workers.count(self._files)
-        task = partial(extract_on_worker, folder=folder, has_link_packets="flow-control" in counted.links)
-        for file, (result, events) in workers.through(counted, task):
-            self._result.merge(result)
-            self._taps[file.tap].feed(events)
+        task = partial(
+            extract_on_worker,
+            folder=folder,
+            filter_text=self._window.filter,
+            has_link_packets="flow-control" in counted.links,
+            compares_files=bool(self._result.sketches),
+        )
+        for file, done in workers.map_files(counted, task):
+            self._result.merge(done.result)
+            self._taps[file.tap].feed(done.load_events())
 
     def feed(self, source: Iterable[Table], tap: str | None = None) -> None:
         """Add the tables of one tap, in frame order."""
-        self._taps[tap].feed(self._result.add(map_tables(extract, source)))
+        self._taps[tap].feed(self._result.add(map_tables(partial(extract, filter_text=self._window.filter), source)))
+
+    def list_messages(self) -> tuple[Records, Connections, Ints, Addresses]:
+        """Return the tracker's messages, the connections with their numbers, and the hosts. It replaces `report`."""
+        found = self._finish_connections()[0]
+        self._result.checker.skips.add_unread_input(self._files)
+        return (
+            np.concatenate(self._collector.messages or []),
+            found,
+            number_connections(found.ends.rows)[0],
+            self._result.addresses,
+        )
+
+    def get_coverage(self) -> Coverage:
+        return self._result.checker.skips.summarize(self._result.checker.examined)
 
     def report(self) -> AnalysisReport:
         """Return the report. Call it once, after the last frame."""
-        files, checker, truncated = self._files, self._result.checker, self._result.truncated
-        formatter = make_formatter(files)
-        found, options, taps, passages = self._examine_connections()
-        links, gateways, at_taps = self._finish_taps(formatter)
-        cases = [
-            *options.drops.explain_gaps(found.cases),
-            *Survey(found.connections, found.measures).cases(links, len(found.stray_cnps)),
-        ]
-        is_selected, resolve = self._select(found.connections), partial(resolve_frames, files=files)
-        results = Results(found, cases, self._result.addresses, is_selected, resolve, formatter)
-        checker.skips.add("extension", truncated.frames, truncated.count)
-        if len(found.connections) and not len(results):
-            checker.skips.add("selection", [], len(found.connections))
+        files, result, stray_cnps = self._files, self._result, self._collector.ends.stray_cnps
+        formatter, checker = make_formatter(files), result.checker
+        found, duration_ns, taps, passages = self._finish_connections()
+        links, gateways, at_taps = self._finish_taps(formatter, is_sampled=found.is_sampled)
+        silence = SilenceExplainer(found.ends.rows, result.other)
+        facts = FactFinder(found, result.addresses, silence, is_filtered=self._window.is_selective)
+        cases = [*map(silence.select_faults, found.cases.values()), *Survey(found).list_cases(links, stray_cnps.count)]
+        results = Results(found, cases, result.addresses, facts, partial(resolve_frames, files=files), formatter)
+        if len(found.ends.rows) and not len(results):
+            checker.skips.add("selection", [], len(found.is_selected))
             checker.examined = 0
         detections = [
             *_detect_overlap(files.files),
             *(detect_tap_problems(passages, taps) if taps[1:] else ()),
-            *_drop_repeats(chain(*(each.handshakes.detect() for each in self._taps.values()))),
+            *_drop_repeats(
+                chain(*(detect_cm_problems(each.cm, result.addresses, silence) for each in self._taps.values()))
+            ),
             *results.detect(),
             *at_taps,
         ]
-        if truncated.count:
-            detections.append(truncated.detect("capture.unread"))
-        if len(cnps := found.stray_cnps):
-            detections.append(Detection("ecn.stray_cnp", {}, len(cnps), tuple(cnps[:EVIDENCE].tolist())))
+        if self._found_taps:
+            detections.append(Detection("capture.taps", {"taps": [each.name for each in taps]}, len(taps)))
+        if any(evictions := self._collector.tracker.evictions):
+            detections.append(
+                Detection("capture.evicted", dict(zip(("connections", "packets"), evictions, strict=True)))
+            )
+        tallies = {"capture.unread": result.truncated, "ecn.stray_cnp": stray_cnps}
+        detections += [tally.detect(code) for code, tally in tallies.items() if tally.count]
         detections += checker.detect(files)
         return AnalysisReport(
             self.frames,
-            options.duration_ns,
+            duration_ns,
             tuple(map(formatter.make_diagnosis, sorted(detections, key=rank_severity))),
             results,
             results.ranking,
             results.services,
             links,
             gateways,
-            results.timelines(options.interval_ns),
-            checker.skips.summarize(checker.examined),
+            self._collector.charts.finish(found.ends, duration_ns, results.numbers, found.is_selected),
+            self.get_coverage(),
             tuple(files.files),
             tuple(taps),
             tuple(self._resolve_frames(each, "lost_packets") for each in passages),
         )
 
-    def _examine_connections(self) -> tuple[Examination, Brief, list[Tap], list[Passage]]:
-        """Analyse every connection. With several taps, first align their clocks and match their packets."""
+    def _finish_connections(self) -> tuple[Connections, int, list[Tap], list[Passage]]:
+        """Return the connections, the capture's duration, and the taps with what passed between them."""
         analyzers, result = list(self._taps.values()), self._result
         files = [[each for each in self._files.files if each.tap == tap] for tap in self._taps]
         counts = [sum(each.frames for each in own) for own in files]
         # The number of the first frame of each tap but the first.
         starts = np.array(list(accumulate(counts))[:-1], np.int64) + 1
         timeline = Timeline(
-            starts, [0] * len(counts), [each.duration_ns for each in analyzers], list(map(holes_in, files))
+            starts, [0] * len(counts), [each.duration_ns for each in analyzers], list(map(find_holes, files))
         )
-        handshakes = np.concatenate([each.handshakes.completed() for each in analyzers])
-        shares = Shares(result.store, handshakes, starts, self._workers, self)
-        is_synchronized = [True]
-        if len(starts):
-            timeline, is_synchronized = lined_up(timeline, chain(*shares.each(partial(lags_in, timeline=timeline))))
-        # With several taps, a gap is one that all of them have, and one sniffer's drops do not explain it.
-        counts_by_frame, own = ([], []) if len(starts) else (result.drops, self._files.files)
-        drops = Drops.collect(counts_by_frame, own, result.interfaces)
-        brief = Brief(
-            timeline.duration_ns, self._select if self._select.keywords["terms"] else None, drops, self._limits
-        )
+        for each in analyzers:
+            result.addresses.update(Addresses(gids=each.cm.gids))
+        is_synchronized, crossings = [True], list[Crossing]()
+        if self._merger is not None:
+            timeline, is_synchronized, crossings = self._merger.merge(timeline, self._collector.feed)
         origins = [each.first_ns - shift for each, shift in zip(analyzers, timeline.shifts, strict=True)]
         taps = [
             Tap(name, count, origin - origins[0] if is_known else None)
             for name, count, origin, is_known in zip(self._taps, counts, origins, is_synchronized, strict=True)
             if name is not None
         ]
-        if not len(starts):
-            return Examination.joined(shares.each(partial(examined, brief=brief))), brief, taps, []
-        parts, crossings = zip(*shares.each(partial(examined_at_taps, brief=brief, timeline=timeline)), strict=True)
-        passages = passages_of(chain(*crossings), [tap.name for tap in taps], result.addresses)
-        return Examination.joined(parts), brief, taps, passages
+        # With several taps, a gap is one that all of them have, and one sniffer's drops do not explain it.
+        found = self._collector.finish(timeline.duration_ns, [] if len(starts) else self._files.files)
+        result.checker.skips.add("extension", result.truncated.frames, result.truncated.count)
+        return found, timeline.duration_ns, taps, make_passages(crossings, list(map(str, self._taps)), result.addresses)
 
-    def _finish_taps(self, formatter: Formatter) -> tuple[Links, Gateways, list[Detection]]:
+    def _finish_taps(self, formatter: Formatter, *, is_sampled: bool) -> tuple[Links, Gateways, list[Detection]]:
         """Return the tables of links and of gateways, each of the first tap that has any; and all taps' detections."""
         all_links, all_gateways, detections = [], [], list[Detection]()
         for tap, analyzer in self._taps.items():
             period = analyzer.first_ns, analyzer.first_ns + analyzer.duration_ns
-            links, on_links = analyzer.links.finish(*period)
+            links, on_links = analyzer.links.finish(*period, is_sampled=is_sampled)
             gateways, on_gateways = analyzer.gateways.finish(*period)
             all_links.append(replace(links, findings=tuple(map(formatter.make_diagnosis, on_links))))
             all_gateways.append(replace(gateways, findings=tuple(map(formatter.make_diagnosis, on_gateways))))
             prefix = "at_tap" if len(self._taps) > 1 else ""
-            own = (*on_links, *on_gateways, *analyzer.queries.detect())
+            own = (*on_links, *on_gateways, *analyzer.queries.detect(is_sampled=is_sampled))
             detections += [replace(each, facts={**each.facts, "tap": tap}, prefix=prefix) for each in own]
         links = max(all_links, key=lambda each: bool(each.credits or each.pauses or each.dcbx))
         gateways = max(all_gateways, key=lambda each: bool(each.gateways or each.unanswered))
@@ -190,7 +240,7 @@ def _drop_repeats(detections: Iterable[Detection]) -> Iterable[Detection]:
     """Return only the first of the detections that differ only in their frames, as when several taps saw one event."""
     distinct: dict[Hashable, Detection] = {}
     for each in detections:
-        facts = tuple(item for item in each.facts.items() if not item[0].endswith("_frame"))
+        facts = tuple(item for item in each.facts.items() if not item[0].endswith(("_frame", "_ns")))
         distinct.setdefault((each.code, facts), each)
     return distinct.values()
 
@@ -212,11 +262,21 @@ def _detect_overlap(files: Sequence[CaptureFile]) -> Iterator[Detection]:
         yield Detection("capture.overlap", overlaps[0], len(overlaps))
 
 
+def open_files(source: PacketSources | None, taps: Mapping[str, Sources] | None, udp_ports: Iterable[int]) -> FileSet:
+    """Return the files that the arguments of `analyze` name."""
+    if (source is None) == (not taps):
+        raise TypeError("give either a source or taps")
+    return FileSet(find_tap_files(taps or {}) if source is None else find_input_files(store_packets(source)), udp_ports)
+
+
 def analyze(
-    source: Sources | None = None,
+    source: PacketSources | None = None,
     *,
     taps: Mapping[str, Sources] | None = None,
     connection: str | int | Iterable[str | int] = (),
+    filter: str = "",
+    start: float | str | None = None,
+    end: float | str | None = None,
     link_rate: int | str | None = None,
     udp_ports: Iterable[int] = (),
     jobs: int | None = None,
@@ -225,15 +285,15 @@ def analyze(
 ) -> AnalysisReport:
     """Return what `ibwire analyze` prints of a capture, as objects.
 
-    `source` may be several files, a directory or a glob. In its place, `taps` names such a source for each point at
-    which the traffic was captured. `connection` selects by a QP number, an IP address, a GID or a LID of either end;
-    several must all fit. `link_rate` is in bits a second, or text such as "400G". `jobs` processes share the work,
-    or the workers of the Dask `scheduler` at that address do; `scratch` is where temporary files go.
+    `source` may be several files, a directory or a glob; or packets, as `write` takes them. In its place, `taps` names
+    files for each point at which the traffic was captured. `connection` selects by a QP number, an IP address, a GID
+    or a LID of either end; several must all fit. Only the frames that match the display `filter` are read, from
+    `start` to `end`, which are seconds from the first frame or text such as "20ms". `link_rate` is in bits a second,
+    or text such as "400G". `jobs` processes share the work, or the workers of the Dask `scheduler` at that address
+    do; `scratch` is where temporary files go.
     """
-    if (source is None) == (not taps):
-        raise TypeError("give either a source or taps")
-    files = FileSet(find_tap_files(taps or {}) if source is None else find_input_files(source), udp_ports)
+    files, cluster = open_files(source, taps, udp_ports), Cluster(jobs, scheduler, scratch)
     rate = parse_rate(link_rate) if isinstance(link_rate, str) else link_rate
-    with Analyzer(files, rate, terms_of(connection), Cluster(jobs, scheduler, scratch)) as analyzer:
+    with Analyzer(files, rate, parse_terms(connection), cluster, window=Window.parse(filter, start, end)) as analyzer:
         analyzer.read()
         return analyzer.report()

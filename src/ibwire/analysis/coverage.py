@@ -29,6 +29,7 @@ CAUSES = {
     "fragment": Cause("IP fragment", "{}"),
     "extension": Cause("frame", "the AETH, DETH or CM message of {} cut short"),
     "crc": Cause("frame", "the ICRC of {} cut short"),
+    "filter": Cause("frame", "{} outside the filter or the window of time"),
     "selection": Cause("connection", "{}, since none fits the selection"),
     "subdirectory": Cause("capture", "{} in subdirectories", has_finding=True),
     "damage": Cause("damaged file", "the rest of {}"),

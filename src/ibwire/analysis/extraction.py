@@ -1,40 +1,46 @@
 """Takes from each table what `analyze` needs, in two parts, so that files can be read in parallel.
 
-A `PartialResult` can be built for each file apart, and merged. `ControlEvents` must be fed in frame order, to the
+A `PartialResult` can be built for each file apart, and merged. `OrderedEvents` must be fed in frame order, to the
 `TapAnalyzer` of their tap.
 """
 
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from ibwire.analysis.check.batch import Classified, classify
 from ibwire.analysis.check.checker import Checker
+from ibwire.analysis.connections.drops import Drops
 from ibwire.analysis.gateways import GatewayAnalyzer
 from ibwire.analysis.gateways.events import GatewayEvents, extract_gateway_events
 from ibwire.analysis.limits import Limits
 from ibwire.analysis.links import LinkAnalyzer
 from ibwire.analysis.links.events import LinkEvents, extract_link_events
 from ibwire.analysis.queries import QueryAnalyzer, extract_mads
-from ibwire.analysis.transport.addresses import Addresses
-from ibwire.analysis.transport.handshakes import CmMessage, Handshakes
-from ibwire.analysis.transport.packets import TransportNotes, transport_notes
-from ibwire.analysis.transport.store import Store
+from ibwire.analysis.taps.detection import Sketches
+from ibwire.analysis.taps.store import PACKET, pack_records, unpack_records
 from ibwire.capture import Record
+from ibwire.capture.files import parse_filter
+from ibwire.capture.writer import report_write_errors
 from ibwire.findings import EVIDENCE, Tally
+from ibwire.headers import Service
+from ibwire.headers.operations import get_service
 from ibwire.table.columns import Ints
+from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table
+from ibwire.transport.cm import CmMessage, ConnectionManager, Handshake
+from ibwire.transport.columns import ROWS, Addresses, Extract, OtherTraffic, extract_records
 
 
-class ControlEvents(NamedTuple):
-    """The CM, flow-control, gateway and MAD events of one batch, in frame order.
-
-    They are few, unless the capture has link packets.
-    """
+class OrderedEvents(NamedTuple):
+    """The tracker's records of one batch, and its CM, flow-control, gateway and MAD events."""
 
     first_ns: int
     last_ns: int
+    records: Ints
     cm: list[CmMessage]
     links: LinkEvents | None
     gateways: GatewayEvents | None
@@ -45,87 +51,110 @@ class Extracted(NamedTuple):
     """All that `analyze` needs of one table."""
 
     checked: Classified
-    transport: TransportNotes
-    events: ControlEvents
+    transport: Extract
+    events: OrderedEvents
 
 
-def extract(table: Table) -> Extracted:
-    """Check a table's frames, and take its transport records and control events. Any thread may call it."""
-    transport, batch, first_ns = transport_notes(table), table.batch, table.first_ns or 0
-    # A frame may be older than the first, or come before any that has a time.
-    transport.packets["time"] = np.maximum(transport.packets["time"], first_ns) - first_ns
-    last_ns = int(batch.times_ns.max(initial=first_ns, where=batch.has_time))
-    events = ControlEvents(
-        first_ns, last_ns, transport.cm, extract_link_events(table), extract_gateway_events(table), extract_mads(table)
+def extract(table: Table, filter_text: str = "") -> Extracted:
+    """Check the frames of a table that match a display filter, and take their events. Any thread may call it."""
+    table = apply_filter(table, parse_filter(filter_text))
+    batch, first_ns = table.batch, table.first_ns or 0
+    transport = extract_records(table, first_ns)
+    last_ns = int(batch.times_ns[table.rows].max(initial=first_ns, where=batch.has_time[table.rows]))
+    others = extract_link_events(table), extract_gateway_events(table), extract_mads(table)
+    return Extracted(
+        classify(table), transport, OrderedEvents(first_ns, last_ns, transport.records, transport.cm, *others)
     )
-    return Extracted(classify(table), transport, events)
 
 
 class PartialResult:
-    """The stored packets and the counts of some files, which can be merged with those of later files."""
+    """The counts and addresses of some files, which can be merged with those of later files."""
 
-    def __init__(self, store: Store) -> None:
-        self.store, self.checker, self.addresses = store, Checker(), Addresses()
+    def __init__(self, *, compares_files: bool) -> None:
+        self.checker, self.addresses, self.other, self.drops = Checker(), Addresses(), OtherTraffic(), Drops()
+        self.sketches = Sketches() if compares_files else None
         # The frames that the snap length cut in an AETH, a DETH or a CM message.
         self.truncated = Tally()
-        # Each has a row of the frames that record drops by the sniffer, and a row of how many.
-        self.drops: list[Ints] = []
-        # By file: its lowest and its highest interface.
-        self.interfaces: dict[str, set[int]] = {}
 
-    def add(self, extracted: Iterable[Extracted]) -> Iterator[ControlEvents]:
-        """Store and count each table's packets, and yield its control events."""
+    def add(self, extracted: Iterable[Extracted]) -> Iterator[OrderedEvents]:
+        """Count each table's packets, and yield its events."""
         for checked, transport, events in extracted:
+            table = checked.table
             self.checker.add(checked)
-            self.store.add(transport.packets)
+            self.checker.skips.add("filter", [], len(table.batch) - len(table))
             self.addresses.update(transport.addresses)
-            self.truncated.add(transport.unread, len(transport.unread))
-            for cause, frames in transport.unfollowed:
-                self.checker.skips.add(cause, frames[:EVIDENCE].tolist(), len(frames))
+            self.other.update(transport.other)
+            self.drops.add(table.batch, table.file or "")
+            self.truncated.add(transport.cut, len(transport.cut))
+            if self.sketches is not None:
+                self.sketches.add(table.file or "", transport.records)
+            for frames, opcodes in transport.unfollowed:
+                is_dc = np.equal(get_service(opcodes), Service.RD)  # type: ignore[arg-type]
+                for cause, own in (("dc", frames[is_dc]), ("opcode", frames[~is_dc])):
+                    self.checker.skips.add(cause, own[:EVIDENCE].tolist(), len(own))
                 self.checker.examined -= len(frames)
-            batch = checked.table.batch
-            self.interfaces.setdefault(checked.table.file or "", set()).update(
-                (batch.interfaces.min(), batch.interfaces.max())
-            )
-            if len(rows := np.flatnonzero(batch.drops)):
-                self.drops.append(np.stack([batch.first_number + rows, batch.drops[rows]]))
             yield events
 
     def merge(self, later: "PartialResult") -> None:
         self.checker.merge(later.checker)
-        self.store.runs += later.store.runs
         self.addresses.update(later.addresses)
+        self.other.update(later.other)
+        self.drops.merge(later.drops)
         self.truncated.merge(later.truncated)
-        self.drops += later.drops
-        self.interfaces |= later.interfaces
+        if self.sketches is not None and later.sketches is not None:
+            self.sketches.merge(later.sketches)
+
+
+class WorkerResult(NamedTuple):
+    """What a worker made of one file. The records are in a temporary file, and not in the events."""
+
+    result: PartialResult
+    path: str
+    batches: list[tuple[int, OrderedEvents]]
+
+    def load_events(self) -> Iterator[OrderedEvents]:
+        """Yield the events with their records, and then delete the file."""
+        with Path(self.path).open("rb") as file:
+            for count, events in self.batches:
+                yield events._replace(records=unpack_records(np.frombuffer(file.read(count * PACKET.itemsize), PACKET)))
+        Path(self.path).unlink()
 
 
 def extract_on_worker(
-    tables: Iterable[Table], folder: str, *, has_link_packets: bool
-) -> tuple[PartialResult, list[ControlEvents]]:
-    """Return the partial result and the control events of one file. Its packets stay in a file in `folder`."""
-    result, batches = PartialResult(Store(folder, is_shared=True)), []
-    for events in result.add(map(extract, tables)):
-        # Credit needs a record of every native packet, which is not worth sending back without link packets.
-        if events.links and not has_link_packets:
-            events = events._replace(links=events.links._replace(lanes=None))
-        batches.append(events)
-    result.store.close()
-    return result, batches
+    tables: Iterable[Table], folder: str, filter_text: str, *, has_link_packets: bool, compares_files: bool
+) -> WorkerResult:
+    """Read one file, and write its records to a file in `folder`."""
+    result, batches = PartialResult(compares_files=compares_files), []
+    with (
+        report_write_errors(f"a temporary file in {folder}"),
+        tempfile.NamedTemporaryFile(dir=folder, delete=False) as file,
+    ):
+        for events in result.add(extract(table, filter_text) for table in tables):
+            file.write(pack_records(events.records).data)
+            # Credit needs a record of every native packet, which is not worth sending back without link packets.
+            links = events.links._replace(lanes=None) if events.links and not has_link_packets else events.links
+            batches.append(
+                (events.records.shape[1], events._replace(records=events.records[:, :0].copy(), links=links))
+            )
+    return WorkerResult(result, file.name, batches)
 
 
 class TapAnalyzer:
-    """Follows the CM handshakes, flow control, gateways and management queries that one tap saw."""
+    """Follows the CM, flow control, gateways and management queries that one tap saw, and passes its records on."""
 
-    def __init__(self, addresses: Addresses, link_rate: int | None, limits: Limits) -> None:
-        self.handshakes, self.links = Handshakes(addresses), LinkAnalyzer(link_rate, limits)
+    def __init__(
+        self, sink: Callable[[Ints, list[tuple[int, Handshake]]], object], link_rate: int | None, limits: Limits
+    ) -> None:
+        self._sink, self.cm, self.links = sink, ConnectionManager(), LinkAnalyzer(link_rate, limits)
         self.gateways, self.queries = GatewayAnalyzer(), QueryAnalyzer()
         self.first_ns = self.duration_ns = 0
 
-    def feed(self, batches: Iterable[ControlEvents]) -> None:
+    def feed(self, batches: Iterable[OrderedEvents]) -> None:
         for events in batches:
             self.first_ns, self.duration_ns = events.first_ns, max(self.duration_ns, events.last_ns - events.first_ns)
-            self.handshakes.see(events.cm)
+            handshakes = list(filter(None, map(self.cm.feed, events.cm)))
+            columns = events.records[ROWS["frame"]].searchsorted([each.frames[1] for each in handshakes])
+            self._sink(events.records, list(zip(columns.tolist(), handshakes, strict=True)))
             self.links.feed(events.links)
             self.gateways.feed(events.gateways)
             self.queries.feed(events.mads)

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 def make_formatter(files: FileSet) -> Formatter:
     """Return a formatter of findings that names the frames of these files."""
-    return Formatter(files.place if files.files else None, len(files.inputs) > 1, len(files.taps) > 1)
+    return Formatter(files.locate_frame if files.files else None, len(files.inputs) > 1, len(files.taps) > 1)
 
 
 def resolve_frames(record: T, files: FileSet) -> T:
@@ -25,9 +25,9 @@ def resolve_frames(record: T, files: FileSet) -> T:
     changes: dict[str, Any] = {}
     for file_field, frame_field in _list_field_pairs(type(record)):  # type: ignore[arg-type]
         if isinstance(frames := getattr(record, frame_field), int):
-            changes[file_field], changes[frame_field] = files.place(frames)
+            changes[file_field], changes[frame_field] = files.locate_frame(frames)
         elif frames:
-            changes[file_field], changes[frame_field] = zip(*map(files.place, frames), strict=True)
+            changes[file_field], changes[frame_field] = zip(*map(files.locate_frame, frames), strict=True)
     return replace(record, **changes)  # type: ignore[type-var]
 
 

@@ -10,6 +10,8 @@ from ibwire.headers import ManagementClass
 from ibwire.headers.management.codes import RESPONSE_BIT
 from ibwire.table.table import Table, get_integers, has_field
 
+_MISSED_RATIO = 8
+
 
 def extract_mads(table: Table) -> list[Record]:
     """Return the frames of a table that are native MADs, but for path queries and the CM."""
@@ -34,8 +36,11 @@ class QueryAnalyzer:
         for record in records:
             self._matcher.feed(Frame(record, None, None), record.number)
 
-    def detect(self) -> list[Detection]:
-        """Return mad.unanswered, if a query has no reply. Call it once, after the last `feed`."""
+    def detect(self, *, is_sampled: bool = False) -> list[Detection]:
+        """Return mad.unanswered, if a query has no reply. Call it once, after the last `feed`.
+
+        `is_sampled` says that the tap is known to miss other packets.
+        """
         self._matcher.resolve_known_nodes()
         self._matcher.add_unknown_nodes()
         self._attributes.finish()
@@ -44,5 +49,9 @@ class QueryAnalyzer:
         if not unanswered:
             return []
         frames = tuple(sorted(frame for each in unanswered for frame in each.frames)[:EVIDENCE])
-        facts = {"messages": [each.message for each in unanswered]}
-        return [Detection("mad.unanswered", facts, sum(each.count for each in unanswered), frames)]
+        # A tap misses about as many replies as queries. Only a retry then shows that the sender had no reply either.
+        tries = self._matcher.open_tries
+        is_doubtful = (is_sampled or _MISSED_RATIO * self._matcher.missed_queries >= len(tries)) and max(tries) == 1
+        facts = {"messages": [each.message for each in unanswered], "is_doubtful": is_doubtful}
+        count = sum(each.count for each in unanswered)
+        return [Detection("mad.unanswered", facts, count, frames, severity="info" if is_doubtful else None)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ibwire.analysis.coverage import Coverage
@@ -59,6 +59,8 @@ class End:
     ecn_capable: int
     ecn_marked: int
     cnps_received: int
+    # The payload that it sent, each byte once: in its own SENDs and WRITEs, and in answer to the other's READs.
+    sent_bytes: int = field(default=0, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,12 +114,25 @@ class Connection:
     rnr_naks: int
     # Spent recovering from loss, and waiting for a receive to be posted.
     time_lost_ns: int
-    time_stalled_ns: int
+    # The latter is None if the capture has RNR NAKs and no resend.
+    time_stalled_ns: int | None
     # The first ten of each direction.
     lost_psns: tuple[int, ...]
     findings: tuple[Diagnosis, ...]
     # Empty unless the connection was selected.
     ladder: tuple[Step, ...]
+    _: KW_ONLY
+    # The tap missed packets, so `messages`, `payload_bytes` and the rates are estimates from PSNs and MSNs.
+    # `operations` and `sizes` count only what the capture has.
+    is_estimate: bool = False
+    # From a packet that asks for an answer to that answer.
+    ack_rtt_ns: Percentiles | None = None
+    # Payload bits a second, while a message was being sent or was outstanding.
+    active_rate: int | None = None
+    # Where it lives: the innermost VLAN, a tunnel's VNI, and for LIDs the capture's interface.
+    vlan: int | None = None
+    vni: int | None = None
+    interface: int | None = None
 
 
 class PsnTrace(NamedTuple):
@@ -194,7 +209,7 @@ class AnalysisReport:
     findings: tuple[Diagnosis, ...]
     # Each is made when it is asked for. With a selection, only those that it names.
     connections: Sequence[Connection]
-    # Indexes into `connections`: those with the worst findings first, then those that carried most.
+    # Indexes into `connections`: those with the worst findings first, then the slow, then those that carried most.
     ranking: Sequence[int]
     # The number of connections of each service, such as RC.
     services: Mapping[str, int]

@@ -40,9 +40,9 @@ class TimeBins:
             self.values, self.width = np.concatenate([merged, np.full_like(merged, self._empty)]), 2 * self.width
 
     def add_values(self, times: Ints, values: Ints) -> None:
-        """Merge each value into the interval of its time. The times must be in order."""
+        """Merge each value into the interval of its time."""
         if len(times):
-            self.extend_to(int(times[-1]))
+            self.extend_to(int(times.max()))
             self._merge.at(self.values, (times - self.origin) // self.width, values)
 
     def add_spans(self, starts: Ints, lengths: Ints) -> None:

@@ -1,6 +1,7 @@
 """Captures of several files: finding the files, ordering them by time, and reading them in one pass."""
 
 import glob
+import io
 import os
 import re
 import warnings
@@ -8,18 +9,20 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import accumulate, groupby, islice
+from itertools import accumulate, chain, groupby, islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ibwire.capture import read_records
 from ibwire.capture.errors import describe_error, get_file_name
-from ibwire.capture.files import File, FileStart, FrameReader, open_frame_reader
+from ibwire.capture.files import File, FileStart, FrameReader, Writable, open_frame_reader, write
 from ibwire.capture.reader import CAPTURE_NAME, is_capture
+from ibwire.codec.packet import Packet
 from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
 from ibwire.units import counted
 
 Sources = File | Iterable[str | os.PathLike[str]]
+PacketSources = Sources | Packet | Iterable[Writable]
 
 _MAX_SEARCHED = 10_000  # files examined in subdirectories, to report the captures that were skipped
 _NO_TIME = float("inf")
@@ -40,6 +43,24 @@ class InputFile(NamedTuple):
     def is_on_disk(self) -> bool:
         """Whether this is a regular file, which can be read twice and by another process."""
         return isinstance(self.source, Path) and not (self.source.exists() and not self.source.is_file())
+
+
+def store_packets(source: PacketSources) -> Sources:
+    """Return packets or frames as a capture in memory, and any other source as it is."""
+    if hasattr(source, "read") or isinstance(source, str | bytes) or not isinstance(source, Iterable):
+        return source  # type: ignore[return-value]
+    items: Iterator[Any] = iter([source] if isinstance(source, Packet) else source)
+    head = list(islice(items, 1))
+    if not head or isinstance(head[0], str | os.PathLike):
+        return [*head, *items]
+    file = _PacketFile()
+    write(file, chain(head, items), format="pcapng")
+    file.seek(0)
+    return file
+
+
+class _PacketFile(io.BytesIO):
+    name = "the packets"
 
 
 def find_input_files(sources: Sources, tap: str | None = None) -> list[InputFile]:
@@ -179,7 +200,7 @@ def _warn(error: CaptureError) -> None:
 class FileSet:
     """The files of one capture, read in turn. Damage in one file does not stop the others.
 
-    Frames are numbered consecutively across the files. `place` converts such a number to a file and a number in it.
+    Frames are numbered consecutively across the files. `locate_frame` gives the file and the number in it.
     """
 
     def __init__(
@@ -188,20 +209,25 @@ class FileSet:
         udp_ports: Iterable[int] = (),
         on_damage: Callable[[CaptureError], object] = _warn,
     ) -> None:
-        self.inputs, self.udp_ports, self._on_damage = inputs, tuple(udp_ports), on_damage
-        self.taps = list(dict.fromkeys(each.tap for each in inputs))
-        self.files: list[CaptureFile] = []
+        self.udp_ports, self._on_damage = tuple(udp_ports), on_damage
+        self._reported: set[str] = set()
         self.unread = list_unread(inputs)
         # Some file has worse damage than a last record cut short.
         self.is_damaged = False
         self.is_interrupted = False
         # Called before each read that may block.
         self.before_wait: Callable[[], object] | None = None
-        self._start, self._bytes_before = FileStart(), 0
         self._open_file: FrameReader | None = None
+        self.restart(inputs)
+
+    def restart(self, inputs: Sequence[InputFile]) -> None:
+        """Forget what has been read, to read these files from their start. No damage is reported twice."""
+        self.inputs, self.taps = inputs, list(dict.fromkeys(each.tap for each in inputs))
+        self.files: list[CaptureFile] = []
+        self._start, self._bytes_before = FileStart(), 0
         self._last_numbers: list[int] = []
 
-    def through(
+    def map_files(
         self, work: Callable[[FrameReader], Iterable[T]], tap: str | None = None, *, numbered: bool = True
     ) -> Iterator[T]:
         """Yield from `work(reader)` for each file of a tap. Unless `numbered`, each file's frames start at 1."""
@@ -250,9 +276,11 @@ class FileSet:
             self.is_damaged = True
             if len(self.inputs) == 1 or are_all_lost:
                 raise damage
-        self._on_damage(damage)
+        if str(damage) not in self._reported:
+            self._reported.add(str(damage))
+            self._on_damage(damage)
 
-    def place(self, number: int) -> tuple[str, int]:
+    def locate_frame(self, number: int) -> tuple[str, int]:
         """Return the name of a frame's file, and the frame's number in that file."""
         if len(self._last_numbers) != len(self.files):
             self._last_numbers = list(accumulate(each.frames for each in self.files))

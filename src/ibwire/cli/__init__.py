@@ -29,6 +29,7 @@ _COMMANDS = {
     "decode": "Show every field of bytes pasted as hex.",
     "check": "Say whether each packet is well formed, with good CRCs.",
     "analyze": "Say what went wrong on each connection and link.",
+    "messages": "List each RDMA message, with its size, latency and frames.",
     "export": "Write fields as columns of Parquet, CSV or JSON lines.",
     "topology": "Rebuild an InfiniBand fabric from its management traffic.",
     "rewrite": "Copy a capture: filtered, edited, converted or anonymised.",

@@ -5,7 +5,7 @@ import sys
 import click
 
 from ibwire.analysis.analyze import Analyzer
-from ibwire.analysis.transport.selection import terms_of
+from ibwire.analysis.connections.selection import parse_terms
 from ibwire.capture import atomic_output
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_lines
@@ -15,23 +15,11 @@ from ibwire.errors import CaptureError, UnknownNameError
 
 @click.command()
 @click.argument("names", nargs=-1, type=options.PATH, metavar="FILE...")
-@click.option(
-    "--tap",
-    "taps",
-    type=options.PATH,
-    multiple=True,
-    metavar="NAME=FILE",
-    help="In place of FILE: what was captured at one point. With two, say what was lost between them. "
-    "Repeat it for more.",
-)
-@click.option(
-    "--connection",
-    "endpoints",
-    multiple=True,
-    metavar="END",
-    help="Show as a ladder the connections with this QP number, IP address, GID or LID at either end. "
-    "Repeat it to narrow them.",
-)
+@multi_file.taps
+@options.connection("Show as a ladder the connections")
+@options.display_filter
+@options.start
+@options.end
 @options.as_json
 @options.html
 @options.everything
@@ -45,6 +33,9 @@ def analyze(
     names: tuple[str, ...],
     taps: tuple[str, ...],
     endpoints: tuple[str, ...],
+    filter_text: str,
+    start: str | None,
+    end: str | None,
     as_json: bool,
     page: str | None,
     everything: bool,
@@ -64,15 +55,17 @@ def analyze(
     Examples:
       ibwire analyze trace.pcap
       ibwire analyze trace.pcap --connection 0x28
+      ibwire analyze trace.pcap -Y 'ip.addr == 10.0.0.1' --from 0 --to 500ms
       ibwire analyze trace.pcap --link-rate 400G --html report.html
       ibwire analyze --tap sender=trace.pcap --tap receiver=later.pcap
     """
-    cluster, terms = multi_file.make_cluster(jobs, scheduler, scratch), terms_of(endpoints)
+    cluster, terms = multi_file.make_cluster(jobs, scheduler, scratch), parse_terms(endpoints)
+    window = multi_file.parse_window(filter_text, start, end)
     inputs = multi_file.resolve_inputs(names, taps)
     files, title = multi_file.make_file_set(inputs, udp_ports), multi_file.describe_inputs(inputs)
 
     def print_report() -> bool:
-        report = analyser.report()
+        report = analyzer.report()
         if as_json:
             sys.stdout.writelines(format_analysis_json(report))
         else:
@@ -88,15 +81,15 @@ def analyze(
                 output.write(render_analysis_page(report, title).encode(errors="replace"))
         return report.ok
 
-    with Analyzer(files, link_rate, terms, cluster) as analyser:
+    with Analyzer(files, link_rate, terms, cluster, window=window) as analyzer:
         try:
             with multi_file.show_progress(files):
-                analyser.read()
+                analyzer.read()
         except (CaptureError, KeyboardInterrupt) as error:
             # Report the frames read before the damage, or before Ctrl-C ended a live capture.
             # Ctrl-C also ends a cluster's workers, which leaves nothing to report.
             files.is_interrupted = isinstance(error, KeyboardInterrupt)
-            if analyser.frames and not (cluster.uses_workers and files.is_interrupted):
+            if analyzer.frames and not (cluster.uses_workers and files.is_interrupted):
                 print_report()
             raise
         return multi_file.get_exit_status(files, ok=print_report())

@@ -17,6 +17,13 @@ from ibwire.cli.reading import describe_no_match
 _FORMAT_BY_SUFFIX = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 
 
+def choose_format(output: str, given: str | None) -> str:
+    """Return the format that --format gives, or else the output's name."""
+    if chosen := given or ("csv" if output == "-" else _FORMAT_BY_SUFFIX.get(PurePath(output).suffix.lower())):
+        return chosen
+    raise click.BadParameter("the name must end in .parquet, .csv or .jsonl, or give --format", param_hint="'-o'")
+
+
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
 @options.output("Write to this .parquet, .csv or .jsonl file", required=True)
@@ -50,11 +57,7 @@ def export(
       ibwire export trace.pcap -o trace.parquet
       ibwire export trace.pcap -o naks.csv -Y 'aeth.kind == NAK' -e frame.time_ns -e bth.dest_qp -e bth.psn
     """
-    output_format = output_format or (
-        "csv" if output == "-" else _FORMAT_BY_SUFFIX.get(PurePath(output).suffix.lower())
-    )
-    if not output_format:
-        raise click.BadParameter("the name must end in .parquet, .csv or .jsonl, or give --format", param_hint="'-o'")
+    output_format = choose_format(output, output_format)
     if (cluster := multi_file.make_cluster(jobs, scheduler, scratch)).uses_workers and count:
         raise click.UsageError(
             "-c reads from the start and stops, so it cannot be shared out: leave out --jobs or --scheduler"
@@ -75,12 +78,12 @@ def export(
     target = nullcontext(stream) if output == "-" else atomic_output(output, inputs=[each.source for each in inputs])
     with multi_file.show_progress(capture, prints=output == "-"), target as file:
         if cluster.uses_workers:
-            with cluster.running() as workers:
+            with cluster.start() as workers:
                 work = partial(exporter.write_part, folder=workers.scratch)
-                parts = workers.through(workers.count(capture), work, numbered=False)
+                parts = workers.map_files(workers.count(capture), work, numbered=False)
                 written = exporter.join(file, (part for _, part in parts))
         else:
-            rows = capture.through(read_tables, numbered=False)
+            rows = capture.map_files(read_tables, numbered=False)
             written = exporter.write(file, limit_rows(rows, count) if count else rows)
     if filter_text and not written:
         frames = sum(each.frames for each in capture.files)

@@ -6,11 +6,12 @@ from contextlib import contextmanager
 
 import click
 
+from ibwire.analysis.window import Window
 from ibwire.capture.file_sets import FileSet, InputFile, Sources, find_input_files, find_tap_files
 from ibwire.cli import options
 from ibwire.cli.console import print_error, warn
 from ibwire.cli.reading import check_stdin_named_once, make_wait_hook, resolve_source
-from ibwire.errors import CaptureError, TruncatedCaptureError
+from ibwire.errors import CaptureError, FilterError, TruncatedCaptureError
 from ibwire.table.cluster import Cluster
 from ibwire.units import counted
 
@@ -31,6 +32,24 @@ scratch = click.option(
     metavar="DIR",
     help="Where temporary files go; with --scheduler, the workers must share it. By default, TMPDIR.",
 )
+taps = click.option(
+    "--tap",
+    "taps",
+    type=options.PATH,
+    multiple=True,
+    metavar="NAME=FILE",
+    help="In place of FILE: what was captured at one point. With two, say what was lost between them. "
+    "Repeat it for more.",
+)
+
+
+def parse_window(filter_text: str, start: str | None, end: str | None) -> Window:
+    try:
+        return Window.parse(filter_text, start, end)
+    except FilterError:
+        raise
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="'--from' or '--to'") from None
 
 
 def make_cluster(jobs: int | None, scheduler: str | None, scratch: str | None = None) -> Cluster:

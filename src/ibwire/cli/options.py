@@ -179,6 +179,21 @@ display_filter = click.option(
     shell_complete=complete_fields(),
     help="Keep the frames that match this Wireshark display filter.",
 )
+start = click.option(
+    "--from", "start", metavar="TIME", help="Begin this long after the first frame: in seconds, or such as 20ms."
+)
+end = click.option("--to", "end", metavar="TIME", help="Stop this long after the first frame.")
+
+
+def connection(purpose: str) -> Decorator:
+    """Return the --connection option, whose help begins with `purpose`."""
+    return click.option(
+        "--connection",
+        "endpoints",
+        multiple=True,
+        metavar="END",
+        help=f"{purpose} with this QP number, IP address, GID or LID at either end. Repeat it to narrow them.",
+    )
 
 
 class LazyGroup(click.Group):

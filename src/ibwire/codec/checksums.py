@@ -83,14 +83,14 @@ class ChecksumPlan:
         bounds = [
             (bound, sum(crc.size for inner in headers[at:] if (crc := inner.spec.crc) and crc.invariant))
             for at, placed in enumerate(headers)
-            if role.covers_payload and (bound := placed.bound)
+            if role.covers_payload and (bound := placed.length_field)
         ]
-        self.bound, self.outer_bounds = bounds[-1][0] if bounds else None, bounds[:-1]
+        self.length_field, self.outer_bounds = bounds[-1][0] if bounds else None, bounds[:-1]
         self.addresses = _find_ip_addresses(headers) if role.protocol is not None else None
 
     def end(self, data: Data) -> int:
         """Return the offset at which the covered bytes end."""
-        return self.bound.end(data) if self.bound else self.stop or len(data)
+        return self.length_field.end(data) if self.length_field else self.stop or len(data)
 
     def _overruns(self, data: Data) -> bool:
         """Return whether its length exceeds an outer one. It may then cover a CRC that covers it."""
@@ -99,11 +99,13 @@ class ChecksumPlan:
 
     def is_maintained(self, data: Data) -> bool:
         """Return whether an edit updates this checksum. An unused or overrunning one keeps its bytes."""
-        return bool(self.found(data) or not self.role.optional) and not self._overruns(data)
+        return bool(self.read_stored(data) or not self.role.optional) and not self._overruns(data)
 
     def residue(self, data: Data) -> int:
         """Return the sum modulo 0xFFFF of the captured bytes, so that a truncated packet has one too."""
-        end = self.stop or (self.bound.end(data) if self.bound else len(data))  # `self.end`, inlined for speed
+        end = self.stop or (
+            self.length_field.end(data) if self.length_field else len(data)
+        )  # `self.end`, inlined for speed
         covered = data[self.start : end]
         residue = _from_bytes(covered) % 0xFFFF
         if len(covered) & 1:
@@ -123,15 +125,15 @@ class ChecksumPlan:
         if self.residue(whole) != residue:
             data[self.at], data[self.at + 1] = divmod(self.compute_checksum(whole, residue), 256)
 
-    def found(self, data: Data) -> int:
+    def read_stored(self, data: Data) -> int:
         return data[self.at] << 8 | data[self.at + 1]
 
     def compute_checksum(self, data: Data, residue: int = 0) -> int:
         """Return the checksum that would leave this residue; by default, the right one."""
-        return (self.found(data) - self.residue(data) + residue) % 0xFFFF or self.zero
+        return (self.read_stored(data) - self.residue(data) + residue) % 0xFFFF or self.zero
 
     def verdict(self, data: Data) -> Verdict:
-        found = self.found(data)
+        found = self.read_stored(data)
         lacks_addresses = self.role.protocol is not None and not self.addresses
         if self.end(data) > len(data) or lacks_addresses or not self.is_maintained(data):
             return Verdict(found, None)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ibwire.codec.checksums import Verdict
 from ibwire.codec.editor import Editor
-from ibwire.codec.graph import find_link, find_new_ports, make_port_edges
+from ibwire.codec.graph import find_link_type, find_new_ports, make_port_edges
 from ibwire.codec.packet import Buffer, Header, Packet, split_headers
 from ibwire.codec.spec import Spec
 from ibwire.codec.stack import Dissection, Extents, Stack, TruncatedHeader
@@ -89,7 +89,7 @@ class DecodedPacket(Packet):
     @property
     def link(self) -> str:
         link = self._source[1]
-        return link if isinstance(link, str) else find_link(link._spec)
+        return link if isinstance(link, str) else find_link_type(link._spec)
 
     @property
     def wire_length(self) -> int:

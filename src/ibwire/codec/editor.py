@@ -133,7 +133,9 @@ def _find_inner_frames_with_fcs(outer: Dissection) -> Iterator[tuple[int, int]]:
     for position in reversed(range(1, len(stack.placed))):
         placed = stack.placed[position]
         if placed.spec.has_fcs:
-            end = min((bound.end(data) for bound in stack.bounds if bound.floor <= placed.start), default=len(data))
+            end = min(
+                (bound.end(data) for bound in stack.length_fields if bound.floor <= placed.start), default=len(data)
+            )
             frame = data[placed.start : end]
             if outer.extents.rest + FCS_SIZE <= end <= len(data) and update_fcs(frame) == frame:
                 yield position, len(data) - end

@@ -163,12 +163,12 @@ def _generate_defaults(spec: Spec, position: int, implied: Mapping[str, int]) ->
 
     own = str(spec.size)
     if spec.tail:
-        sizers = [spec.fields[name] for name in spec.sizers]
-        for member in sizers:
+        size_fields = [spec.fields[name] for name in spec.size_fields]
+        for member in size_fields:
             if implied.get(member.attribute):
                 yield default(member, implied[member.attribute])
-        given = "".join(f"{variable(member)}, " for member in (*sizers, *spec.tail))
-        counts = "".join(f"{variable(member)}, " for member in sizers)
+        given = "".join(f"{variable(member)}, " for member in (*size_fields, *spec.tail))
+        counts = "".join(f"{variable(member)}, " for member in size_fields)
         yield f"({counts}), tail{position}, sizes{position} = pack_tail(spec{position}, {given})"
         own += f" + len(tail{position})"
     for member, _ in spec.with_role(Checksum):
@@ -197,7 +197,7 @@ class _StackCache(dict[tuple[tuple[int, ...], ...], Stack]):
     def __missing__(self, tails: tuple[tuple[int, ...], ...]) -> Stack:
         stack, sizes = get_stack(()), iter(tails)
         for spec in self.specs:
-            stack = stack.then(spec, next(sizes) if spec.tail else ())
+            stack = stack.add_header(spec, next(sizes) if spec.tail else ())
         if len(self) < 256:
             self[tails] = stack
         return stack
@@ -206,7 +206,7 @@ class _StackCache(dict[tuple[tuple[int, ...], ...], Stack]):
 @lru_cache(maxsize=1024)
 def _pack_tail(spec: Spec, *values: Any) -> tuple[tuple[int, ...], bytes, tuple[int, ...]]:
     """Return a header's size fields filled in, the bytes of its variable part, and the size of each field there."""
-    counts = dict(zip(spec.sizers, values, strict=False))
+    counts = dict(zip(spec.size_fields, values, strict=False))
     tail = list(zip(spec.tail, values[len(counts) :], strict=True))
     for member, raw in tail:
         if (extent := member.extent) and counts[extent.sizer] is None and raw is not None:

@@ -87,7 +87,7 @@ class NextHeader(Role):
 
 
 class UsualValue(NextHeader):
-    """A field that selects nothing, but has a usual value for what follows, which an edge `implies`."""
+    """A field whose default depends on the next header, as its binding `implies`. Decoding does not branch on it."""
 
 
 @dataclass(frozen=True)

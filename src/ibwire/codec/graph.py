@@ -31,7 +31,7 @@ def get_entry_edges(name: str | type) -> list[Edge]:
     raise UnknownNameError(f"no link is called {name!r}: use one of {known}, or the name of a header")
 
 
-def find_link(first: Spec) -> str:
+def find_link_type(first: Spec) -> str:
     """Return the name of the link whose frames start with this header, or else the header's own name."""
     named = (name for name, edges in LINKS.items() if any(edge.chain[0] is first for edge in edges))
     return next(named, first.name)

@@ -12,7 +12,7 @@ from ibwire.codec.editor import find_stale_fields
 from ibwire.codec.encoder import compute_values, encode_header, encode_values, fill_payload
 from ibwire.codec.fields import GeneratedField
 from ibwire.codec.forms import Octets, Text, Unsigned
-from ibwire.codec.graph import find_link
+from ibwire.codec.graph import find_link_type
 from ibwire.codec.spec import Crc, Spec, Values
 from ibwire.codec.stack import Dissection, Stop
 from ibwire.codec.walk import get_first_step, walk
@@ -224,7 +224,7 @@ class Packet:
     @property
     def link(self) -> str:
         """The link name to give `decode` for this packet's bytes."""
-        return find_link(self._headers[0]._spec) if self._headers else "unknown"
+        return find_link_type(self._headers[0]._spec) if self._headers else "unknown"
 
     @property
     def stop(self) -> Stop | None:
@@ -265,7 +265,7 @@ class Packet:
         """
         dissection = self._dissect()
         stack, truncated = dissection.stack, dissection.truncated
-        if not stack.transport_headers or (truncated and not stack.then(truncated.spec).upper_headers):
+        if not stack.transport_headers or (truncated and not stack.add_header(truncated.spec).upper_headers):
             return None
         return dissection.extents.payload_end - stack.size + stack.upper_headers_size
 

@@ -168,7 +168,7 @@ class Spec:
         return [(name, each) for name, each in self.fields.items() if each.enum or not isinstance(each.form, Unsigned)]
 
     @cached_property
-    def sizers(self) -> tuple[str, ...]:
+    def size_fields(self) -> tuple[str, ...]:
         """The names of the fields that set the sizes of the variable ones."""
         return tuple(dict.fromkeys(member.extent.sizer for member in self.tail if member.extent))
 
@@ -270,7 +270,7 @@ class PlacedHeader(NamedTuple):
         return BitRange(first // 8, stop, 8 * stop - first - width, (1 << width) - 1)
 
     @property
-    def bound(self) -> LengthField | None:
+    def length_field(self) -> LengthField | None:
         """The header's length field, if it has one."""
         for member, role in self.spec.with_role(Length):
             bits, base = self.bits(member), self.start if role.counts_header else self.stop

@@ -24,7 +24,7 @@ class Stack:
         ]
         self.innermost = {each.spec: unpacker for each, unpacker in zip(placed, self.unpackers, strict=True)}
 
-    def then(self, spec: Spec, tail: tuple[int, ...] = ()) -> "Stack":
+    def add_header(self, spec: Spec, tail: tuple[int, ...] = ()) -> "Stack":
         """Return this stack with one more header."""
         return get_stack((*self.placed, PlacedHeader(spec, self.size, tail)))
 
@@ -42,12 +42,13 @@ class Stack:
                 return
 
     @cached_property
-    def bounds(self) -> list[LengthField]:
+    def length_fields(self) -> list[LengthField]:
         """The length fields that frame the packet, outermost first."""
-        return [bound for placed in self._iter_framing_headers() if (bound := placed.bound)]
+        return [bound for placed in self._iter_framing_headers() if (bound := placed.length_field)]
 
     @cached_property
     def closed(self) -> bool:
+        """Whether the packet has no payload, so that what follows its headers is the frame's trailer."""
         return any(placed.spec.closed for placed in self._iter_framing_headers())
 
     @cached_property
@@ -58,7 +59,7 @@ class Stack:
     @cached_property
     def length_offsets(self) -> list[int]:
         """The offsets of the bytes that say where the payload, the pad and the CRCs lie."""
-        offsets = [offset for bound in self.bounds for offset in (bound.high, bound.low)]
+        offsets = [offset for bound in self.length_fields for offset in (bound.high, bound.low)]
         return offsets + (list_byte_offsets([self.pad_count]) if self.pad_count else [])
 
     @cached_property
@@ -83,14 +84,14 @@ class Stack:
         return {plan.name: plan for plan in self.check_plans if isinstance(plan, CrcPlan)}
 
     @cached_property
-    def sums(self) -> list[ChecksumPlan]:
+    def checksum_plans(self) -> list[ChecksumPlan]:
         """The plans of all the Internet checksums, outermost first."""
         return [plan for plan in reversed(self.check_plans) if isinstance(plan, ChecksumPlan)]
 
     @cached_property
     def checksums(self) -> dict[str, ChecksumPlan]:
         """The plan of the innermost Internet checksum, by header name."""
-        return {plan.name: plan for plan in self.sums}
+        return {plan.name: plan for plan in self.checksum_plans}
 
     def verify_checksum(self, header: str, data: bytes) -> Verdict | None:
         plan = self.checksums.get(header)
@@ -122,7 +123,7 @@ class Stack:
         return self.size - self.upper_headers[0].start if self.upper_headers else 0
 
     @cached_property
-    def reserve(self) -> int:
+    def inner_crc_size(self) -> int:
         """The number of CRC bytes inside the declared length."""
         return -sum(plan.offset for plan in self.crcs.values())
 
@@ -152,10 +153,10 @@ class Stop:
 
 
 class TruncatedHeader(NamedTuple):
-    """A header that could not be decoded: it needs `reach` bytes of frame, or `refusal` names another cause."""
+    """A header that could not be decoded: it needs `min_length` bytes of frame, or `refusal` names another cause."""
 
     spec: Spec
-    reach: int
+    min_length: int
     refusal: str = ""
 
 
@@ -212,15 +213,15 @@ def _compute_extents(stack: Stack, data: bytes, wire_length: int, truncated: Tru
     readable = outside = len(data)
     short = limited_by = declared_by = "snaplen" if wire_length > readable else "frame"
     start, end = stack.size, wire_length
-    for bound in stack.bounds:
+    for bound in stack.length_fields:
         outside, end, declared_by = readable, bound.end(data), bound.name
         if end < readable:
             readable, limited_by = end, bound.name
     if stack.closed:
         end = start
 
-    has_room = end - stack.reserve >= start
-    body_end = end - stack.reserve if has_room else end
+    has_room = end - stack.inner_crc_size >= start
+    body_end = end - stack.inner_crc_size if has_room else end
     pad = stack.pad_count.read(data) if stack.pad_count and has_room else 0
     payload_end = max(start, body_end - pad)
     declared_end = end + sum(plan.crc.size for plan in stack.crcs.values() if not plan.offset)
@@ -228,13 +229,13 @@ def _compute_extents(stack: Stack, data: bytes, wire_length: int, truncated: Tru
     stop = None
     if truncated and truncated.refusal:
         stop = Stop(truncated.spec.name, start, 0, 0, truncated.refusal)
-    elif truncated and stack.bounds and truncated.reach > body_end:
-        stop = Stop(truncated.spec.name, start, truncated.reach - start, body_end - start, declared_by)
+    elif truncated and stack.length_fields and truncated.min_length > body_end:
+        stop = Stop(truncated.spec.name, start, truncated.min_length - start, body_end - start, declared_by)
     elif truncated:
-        stop = Stop(truncated.spec.name, start, truncated.reach - start, readable - start, limited_by)
+        stop = Stop(truncated.spec.name, start, truncated.min_length - start, readable - start, limited_by)
         return Extents(payload_end, declared_end, {}, start, stop)
     elif not has_room:
-        stop = Stop(next(iter(stack.crcs)), start, stack.reserve, end - start, declared_by)
+        stop = Stop(next(iter(stack.crcs)), start, stack.inner_crc_size, end - start, declared_by)
 
     parts, rest = {}, start
     sizes = [("payload", payload_end - start), ("pad", body_end - payload_end)]

@@ -26,16 +26,16 @@ Decide = Callable[[bytes, int], "Step"]
 
 
 class Step:
-    """One decision of the walk: which step comes next. It can be made if the frame has `reach` bytes."""
+    """One decision of the walk: which step comes next. It can be made if the frame has `min_length` bytes."""
 
     __slots__ = (
         "before",
-        "bound",
         "decide",
+        "inner_crc_size",
         "key",
         "key_offsets",
-        "reach",
-        "reserve",
+        "length_field",
+        "min_length",
         "stack",
         "successors",
         "truncated_header",
@@ -53,15 +53,15 @@ class Step:
         self.stack, self.decide = stack, decide
         # What to report if the frame is too short for this step.
         self.before, self.truncated_header = stack, truncated
-        self.reach = truncated.reach if truncated else stack.size
+        self.min_length = truncated.min_length if truncated else stack.size
         self.key_offsets = None if key_bits is None else list_byte_offsets(key_bits)
         self.key = make_key_getter(self.key_offsets or ()) if decide else None
         self.successors: dict[Hashable, Step] = {}
         # The length field and the CRC bytes by which this step's header limits the room after it.
-        self.bound: tuple[int, int, int, int, int] | None = None
-        self.reserve = 0
+        self.length_field: tuple[int, int, int, int, int] | None = None
+        self.inner_crc_size = 0
 
-    def learn(self, data: bytes, wire_length: int) -> Step:
+    def find_successor(self, data: bytes, wire_length: int) -> Step:
         """Return the successor for this frame, and cache it by the bytes that decided it."""
         assert self.decide
         assert self.key
@@ -79,21 +79,21 @@ class Step:
 def walk(step: Step, data: bytes, wire_length: int) -> tuple[Stack, TruncatedHeader | None]:
     """Return the headers that fit in the frame, and the next header if it does not fit."""
     end, limit = wire_length, len(data)
-    while step.reach <= limit:
+    while step.min_length <= limit:
         key = step.key
         if key is None:
             return step.stack, None
-        if step.bound:
-            high, low, mask, unit, base = step.bound
+        if step.length_field:
+            high, low, mask, unit, base = step.length_field
             end = ((data[high] << 8 | data[low]) & mask) * unit + base
             if end < limit:
                 limit = end
-        elif step.reserve and end - step.reserve < limit:
-            limit = end - step.reserve
+        elif step.inner_crc_size and end - step.inner_crc_size < limit:
+            limit = end - step.inner_crc_size
         try:
             step = step.successors[key(data)]
         except KeyError:
-            step = step.learn(data, wire_length)
+            step = step.find_successor(data, wire_length)
     return step.before, step.truncated_header
 
 
@@ -115,7 +115,7 @@ class _Position:
 def _end_walk(stack: Stack) -> Step:
     step = Step(stack)
     # It places nothing, so it is reached whatever a length field says.
-    step.reach = -sys.maxsize
+    step.min_length = -sys.maxsize
     return step
 
 
@@ -155,14 +155,14 @@ def _test_heuristic(stack: Stack, heuristic: Heuristic, then: Callable[[int], St
         return then(heuristic.test(data, stack.size, end, *(bits.read(data) for bits in fields)))
 
     # With no length field, where the payload ends is not in the bytes.
-    if heuristic.ahead is None or (heuristic.reads_payload_end and not stack.bounds):
+    if heuristic.ahead is None or (heuristic.reads_payload_end and not stack.length_fields):
         step = Step(stack, decide, key_bits=None)
     else:
         offsets = [
             stack.size + offset for offset in heuristic.ahead
         ] + stack.length_offsets * heuristic.reads_payload_end
         step = Step(stack, decide, [*fields, *(BitRange(offset, offset + 1, 0, 0xFF) for offset in offsets)])
-    step.reach += max(heuristic.ahead or (), default=-1) + 1
+    step.min_length += max(heuristic.ahead or (), default=-1) + 1
     return step
 
 
@@ -185,12 +185,12 @@ def _size_header(at: _Position, chain: tuple[Spec, ...]) -> Step:
     if not spec.tail:
         return _place_header(at, chain, ())
     fixed = PlacedHeader(spec, at.stack.size)
-    sizers = [fixed.bits(spec.fields[name]) for name in spec.sizers]
+    size_fields = [fixed.bits(spec.fields[name]) for name in spec.size_fields]
 
     def size(data: bytes, _: int) -> Step:
         return _place_header(at, chain, tuple(spec.tail_sizes(lambda sizer: fixed.bits(sizer).read(data))))
 
-    return Step(at.stack, size, sizers, TruncatedHeader(spec, fixed.stop))
+    return Step(at.stack, size, size_fields, TruncatedHeader(spec, fixed.stop))
 
 
 @clear_on_change
@@ -198,7 +198,7 @@ def _size_header(at: _Position, chain: tuple[Spec, ...]) -> Step:
 def _place_header(before: _Position, chain: tuple[Spec, ...], tail: tuple[int, ...]) -> Step:
     """Return the step whose stack ends with the first header of the chain."""
     spec = chain[0]
-    at = _Position(before.stack.then(spec, tuple(max(0, size) for size in tail)), before.extras)
+    at = _Position(before.stack.add_header(spec, tuple(max(0, size) for size in tail)), before.extras)
     placed = at.stack.placed[-1]
     edges = [edge for parent, edge in at.extras if parent is spec] + spec.edges
     conditions = {
@@ -222,8 +222,8 @@ def _place_header(before: _Position, chain: tuple[Spec, ...], tail: tuple[int, .
     else:
         step = Step(at.stack, choose if conditions else None, places.values(), truncated)
     step.before = before.stack
-    if len(at.stack.bounds) > len(before.stack.bounds):
-        step.bound = at.stack.bounds[-1][:5]
+    if len(at.stack.length_fields) > len(before.stack.length_fields):
+        step.length_field = at.stack.length_fields[-1][:5]
     # With no length to say where the CRC is, it may have been left off, and the headers come first.
-    step.reserve = at.stack.reserve - before.stack.reserve if at.stack.bounds else 0
+    step.inner_crc_size = at.stack.inner_crc_size - before.stack.inner_crc_size if at.stack.length_fields else 0
     return step

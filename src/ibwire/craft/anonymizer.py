@@ -100,9 +100,9 @@ class Anonymizer:
             new[start:size] = bytes(size - start)
         for bits in chain(_find_unused_mad_fields(packet), _find_doubtful_tunnel_fields(packet)):
             bits.write(new, 0)
-        for checksum in packet._stack.sums:
+        for checksum in packet._stack.checksum_plans:
             # Keep only whether there is a checksum: its value depends on the removed data.
-            new[checksum.at + 1] = bool(checksum.found(data))
+            new[checksum.at + 1] = bool(checksum.read_stored(data))
         if packet._truncated_header and packet._with_bytes(bytes(new)).stop != packet.stop:
             # If it were all zeros, a truncated header would decode as a shorter one, as another, or as none.
             for bits in _find_type_and_size_fields(packet, packet._truncated_header.spec):
@@ -213,8 +213,13 @@ def _is_safe_to_keep(header: PlacedHeader, field: Field) -> bool:
 def _find_type_and_size_fields(packet: DecodedPacket, truncated: Spec) -> Iterator[BitRange]:
     """Yield the captured fields of a truncated header that give its type and its size."""
     data, stack = bytes(packet), packet._stack
-    header, end = PlacedHeader(truncated, stack.size), min([len(data), *(bound.end(data) for bound in stack.bounds)])
-    fields = (header.bits(truncated.fields[name]) for name in (*truncated.sizers, *_list_lookahead_fields(truncated)))
+    header, end = (
+        PlacedHeader(truncated, stack.size),
+        min([len(data), *(bound.end(data) for bound in stack.length_fields)]),
+    )
+    fields = (
+        header.bits(truncated.fields[name]) for name in (*truncated.size_fields, *_list_lookahead_fields(truncated))
+    )
     return (bits for bits in fields if bits.stop <= end)
 
 

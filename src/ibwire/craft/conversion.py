@@ -36,7 +36,7 @@ def decapsulate(packet: DecodedPacket) -> DecodedPacket:
         return packet
     inner = max(ethernets + bare_ips)
     start = stack.placed[inner].start if inner < len(stack.placed) else stack.size
-    end = min(bound.end(data) for bound in stack.bounds if bound.floor <= start)
+    end = min(bound.end(data) for bound in stack.length_fields if bound.floor <= start)
     # If the mirror truncated the frame, the frame's own length fields give its original size.
     size = max(end, packet.declared_length if packet["erspan.truncated"] else 0) - start
     if not bare_ips:
@@ -74,7 +74,7 @@ class LinkConverter:
         data, extents, start = bytes(packet), packet._measure_extents(), stack.crcs[ICRC.name].stop
         end = extents.declared_end - sum(each.crc.size for each in stack.crcs.values())
         # From a truncated packet, keep only the bytes that every length field covers.
-        kept = data[start : min(end, *(bound.end(data) for bound in stack.bounds))]
+        kept = data[start : min(end, *(bound.end(data) for bound in stack.length_fields))]
         errors: dict[int | str, int] = {
             name: (found.value or 0) ^ found.expected
             for name in (ICRC.name, VCRC.name)

@@ -197,6 +197,13 @@ class MadMatcher:
         self._far_ends: set[Address] = set()
         self._constant_lids: set[int] | None = None
         self.has_replies = False
+        # Replies that fit a query; and later ones that fit none, which shows that the capture missed their queries.
+        self._matched = self.missed_queries = 0
+
+    @property
+    def open_tries(self) -> list[int]:
+        """How often each unanswered query was sent."""
+        return [len(query.frames) for query in self._open_queries.values()]
 
     def feed(self, frame: Frame, order: int) -> None:
         """Take the next frame. `order` is its position among the frames of all inputs."""
@@ -235,6 +242,8 @@ class MadMatcher:
         if len(self._answered) > _MAX_REMEMBERED_REPLIES:
             self._answered.popitem(last=False)
         query = self._open_queries.pop(reply.transaction, None)
+        self._matched += query is not None
+        self.missed_queries += query is None and self._matched > 0 and not reply.is_segment
         if query and len(query.frames) > 1:
             self._log.add("query.retried", query.frames[1:])
         if reply.far_end:
@@ -325,7 +334,7 @@ class MadMatcher:
         return str(port.node if (port := self._resolver.find(address)) else address)
 
     def _locate_target(self, query: ParsedMad) -> tuple[str, dict[str, Hashable]]:
-        """Return the variant and facts of `query.unanswered` that say how far the query's way is known."""
+        """Return the variant and facts of `query.unanswered` for the known part of the query's route."""
         address = query.address
         if port := self._resolver.find(address):
             return "known_node", {"node": port.node if port.node.name or port.node.guid is not None else None}

@@ -119,7 +119,7 @@ def draw_value(choices: Choices, field: Field, size: int | None = None) -> Any:
 def _draw_variable_fields(choices: Choices, spec: Spec) -> dict[str, Any]:
     """Draw a header's variable-size fields, and the fields that give their sizes."""
     fields = {}
-    for name in spec.sizers:
+    for name in spec.size_fields:
         extents = [each.extent for each in spec.tail if each.extent and each.extent.sizer == name]
         counts = range(min(256, 2 ** (spec.fields[name].form.bits or 0)))
         possible = [count for count in counts if all(extent.size(count) >= 0 for extent in extents)]
@@ -133,7 +133,9 @@ def _draw_variable_fields(choices: Choices, spec: Spec) -> dict[str, Any]:
 
 def draw_any_header(choices: Choices, cls: type[H]) -> H:
     spec = cls._spec
-    fixed = {field.attribute: draw_value(choices, field) for field in spec.fixed if field.attribute not in spec.sizers}
+    fixed = {
+        field.attribute: draw_value(choices, field) for field in spec.fixed if field.attribute not in spec.size_fields
+    }
     return cls(**fixed, **_draw_variable_fields(choices, spec))
 
 

@@ -142,10 +142,10 @@ def _falsify_one_length(packet: DecodedPacket, choices: Choices) -> _Mutation:
     return _Mutation(new, f"{field.name} is {value}, not {correct}", "length.mismatch")
 
 
-@_register("length-short", lambda packet: packet.bth and packet._stack.bounds)
+@_register("length-short", lambda packet: packet.bth and packet._stack.length_fields)
 def _shorten_length(packet: DecodedPacket, choices: Choices) -> _Mutation:
     """A length leaves no room for the BTH"""
-    framing = [each for each in _find_length_fields(packet) if each[0].bound in packet._stack.bounds]
+    framing = [each for each in _find_length_fields(packet) if each[0].length_field in packet._stack.length_fields]
     header, field, role = choices.pick("wrong.field", framing[::-1])
     # An outer length that is merely less than an inner one would be a mismatch.
     stop = packet._stack.transport_headers[-1].stop if header == framing[-1][0] else framing[-1][0].stop
@@ -154,7 +154,7 @@ def _shorten_length(packet: DecodedPacket, choices: Choices) -> _Mutation:
     return _Mutation(new, f"{field.name} is only {value}", "length.short")
 
 
-@_register("length-long", lambda packet: packet.bth and packet._stack.bounds)
+@_register("length-long", lambda packet: packet.bth and packet._stack.length_fields)
 def _inflate_lengths(packet: DecodedPacket, choices: Choices) -> _Mutation:
     """All length fields agree, and declare more bytes than the packet has"""
     lengths = list(_find_length_fields(packet))

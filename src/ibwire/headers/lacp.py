@@ -3,10 +3,10 @@
 from construct import Bytes
 
 from ibwire.declare import MAC, Header, header, like
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 
 _STATES = ("active", "fast", "aggregates", "in sync", "collecting", "distributing", "defaulted", "expired")
-_lacp = make_row("lacp.", "d")
+_lacp = make_field_factory("lacp.", "d")
 
 
 def _explain_state(state: int) -> str:
@@ -17,7 +17,7 @@ def _explain_state(state: int) -> str:
 class LACP(Header):
     """An LACPDU. The actor is the sender, and the partner is what the sender knows of the other end."""
 
-    subtype: int = make_row("slow.")(8, "1 among the slow protocols", "subtype", default=1)
+    subtype: int = make_field_factory("slow.")(8, "1 among the slow protocols", "subtype", default=1)
     version: int = _lacp(8, "Version", "version:#04x", default=1)
 
     actor_tlv: int = row(16, "The type and length of what follows", default=0x0114, hex=True)

@@ -79,7 +79,7 @@ def is_well_formed(packet: DecodedPacket) -> bool:
 def list_declared_sizes(packet: DecodedPacket) -> list[int]:
     """Return the sizes that the headers allow, longest first: the last CRC is often left off, or both."""
     stack = packet._stack
-    if not stack.bounds and not stack.closed:
+    if not stack.length_fields and not stack.closed:
         return []
     left_off = accumulate((plan.crc.size for plan in reversed(stack.crcs.values())), initial=0)
     return [packet.declared_length - size for size in left_off]
@@ -120,7 +120,7 @@ def _find_link_evidence(packet: DecodedPacket, headers: Sequence[Header]) -> tup
     # Two bits choose what follows an LRH, and zeros or any other data may pass for these three.
     counted = [header for header in headers if not isinstance(header, VLAN | IPoIBCapture | IPv6Extension)]
     has_next = bool(bth) if isinstance(first, LRH) else len(counted) > 1
-    if fits and packet._stack.bounds:
+    if fits and packet._stack.length_fields:
         # A GRH and an IPv6 header differ only in what they announce.
         evidence = Evidence.LENGTH_AND_BTH if bth else Evidence.LENGTH if has_next else Evidence.WEAK
         return evidence, "its length field fits"

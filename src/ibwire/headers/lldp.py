@@ -8,9 +8,9 @@ from construct import Array, Bytes, Int8ub, Nibble, this
 from ibwire.codec.fields import NonIdentifying
 from ibwire.declare import Header, Host, header, list_view, part, text_of
 from ibwire.headers.flow_control import PRIORITIES, SHORTEST_FRAME, explain_priorities, list_priorities
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 
-_lldp = make_row("lldp.", "d")
+_lldp = make_field_factory("lldp.", "d")
 _ORGANISATION = 127
 _IEEE_802_1 = 0x0080C2
 

@@ -137,7 +137,9 @@ def _choose_layout_severity(packet: DecodedPacket) -> Severity:
 def _read_declared_ends(packet: DecodedPacket) -> dict[str, int]:
     """Return the byte offset at which the packet ends, according to each length field that encloses the BTH."""
     return {
-        bound.name: bound.end(bytes(packet)) for placed in packet._stack.transport_headers if (bound := placed.bound)
+        bound.name: bound.end(bytes(packet))
+        for placed in packet._stack.transport_headers
+        if (bound := placed.length_field)
     }
 
 
@@ -156,7 +158,7 @@ def _check_complete(packet: DecodedPacket) -> Iterator[Problem]:
     stop = packet.stop
     if not stop or not _may_be_rdma(packet):
         return
-    bounds = packet._stack.bounds
+    bounds = packet._stack.length_fields
     if stop.limit == "depth":
         yield Problem("limit.depth", limit=MAX_HEADERS)
     elif packet._truncated_header and packet._truncated_header.refusal:

@@ -14,7 +14,7 @@ class Row(Protocol):
     def __call__(self, size: int | AnyConstruct, doc: str, wireshark: str = "", **options: Any) -> Any: ...
 
 
-def make_row(prefix: str, number_format: str = "") -> Row:
+def make_field_factory(prefix: str, number_format: str = "") -> Row:
     """Return a function that declares fields whose Wireshark names start with `prefix`. Sizes are in bits.
 
     The default value is zero. Unless a format is given, here or with the name, tshark prints whole bytes of hex.
@@ -33,7 +33,7 @@ def make_row(prefix: str, number_format: str = "") -> Row:
 
 
 # For fields that Wireshark lacks.
-row = make_row("")
+row = make_field_factory("")
 
 
 def reserved_bits(bits: int) -> Any:

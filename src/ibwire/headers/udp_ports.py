@@ -15,7 +15,7 @@ from ibwire.headers.transport import DEFAULT_PARTITION
 @lru_cache(maxsize=4096)
 def add_bth(stack: Stack) -> Stack | None:
     """Return the stack with a BTH after it, if it ends in a UDP header whose payload was not decoded."""
-    return stack.then(BTH._spec) if stack.placed and stack.placed[-1].spec.cls is UDP and not stack.crcs else None
+    return stack.add_header(BTH._spec) if stack.placed and stack.placed[-1].spec.cls is UDP and not stack.crcs else None
 
 
 def looks_like_bth(stack: Stack, read: Callable[[BitRange], Any]) -> Any:
@@ -29,7 +29,7 @@ def detect_roce_port(packet: DecodedPacket) -> int | None:
     if not (stack := add_bth(packet._stack)):
         return None
     data = bytes(packet)
-    at = stack.bounds[-1].end(data) - ICRC.size
+    at = stack.length_fields[-1].end(data) - ICRC.size
     is_good = stack.size <= at <= len(data) - ICRC.size and stack.crcs[ICRC.name].verdict(data, at).status == "good"
     return stack.bits("udp.dst_port").read(data) if is_good else None
 

@@ -15,7 +15,7 @@ from ibwire.capture.record import NS_PER_SECOND, Record
 from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.fields import PadCount
-from ibwire.codec.graph import LINKS, find_link
+from ibwire.codec.graph import LINKS, find_link_type
 from ibwire.codec.packet import Header
 from ibwire.codec.spec import PlacedHeader, Spec
 from ibwire.errors import EncodeError
@@ -301,7 +301,7 @@ def _fits_read_response(psn_offset: int, length: int, *, is_last: bool) -> bool:
 
 def get_layer_link(layer: Packet) -> str | None:
     spec = get_layer_spec(layer)
-    return find_link(spec) if spec else None
+    return find_link_type(spec) if spec else None
 
 
 def _get_time_ns(layer: Packet) -> int:

@@ -49,9 +49,9 @@ def _compute_crc_columns(group: FrameGroup, crc: Crc) -> CrcColumns | None:
     frames, plan = group.frames, group.stack.crcs.get(crc.name)
     absent = Column(np.zeros(len(frames), np.uint32), np.zeros(len(frames), bool))
     if not plan:
-        is_cut_off = group.blocked and group.blocked.spec.crc is crc
+        is_cut_off = group.truncated and group.truncated.spec.crc is crc
         return CrcColumns(np.full(len(frames), -1), absent, absent) if is_cut_off else None
-    at = group.extents.each(lambda extents: extents.parts.get(crc.name, _NOT_CAPTURED).start)
+    at = group.extents.to_array(lambda extents: extents.parts.get(crc.name, _NOT_CAPTURED).start)
     is_captured = at >= 0
     rows = slice(None) if is_captured.all() else np.flatnonzero(is_captured)
     starts, value, expected = frames.starts[rows], absent.values.copy(), absent.values.copy()
@@ -87,8 +87,8 @@ def read_declared_ends(frames: FrameBytes, bound: LengthField) -> Ints:
 def verify_checksums(group: FrameGroup, plan: ChecksumPlan) -> Column:
     """Return the status (good, bad or unchecked) of one Internet checksum in each frame."""
     frames = group.frames
-    if plan.bound:
-        ends = read_declared_ends(frames, plan.bound)
+    if plan.length_field:
+        ends = read_declared_ends(frames, plan.length_field)
     else:
         ends = frames.sizes if plan.stop is None else np.full(len(frames), plan.stop)
     is_checked = (ends <= frames.sizes) & (plan.role.protocol is None or plan.addresses is not None)
@@ -122,10 +122,10 @@ def detect_roce_ports(groups: list[FrameGroup]) -> set[int]:
     """Return the destination ports of the undecoded UDP datagrams that end in a good ICRC."""
     ports: set[int] = set()
     for group in groups:
-        if group.blocked or not (stack := add_bth(group.stack)):
+        if group.truncated or not (stack := add_bth(group.stack)):
             continue
         frames = group.frames
-        at = read_declared_ends(frames, stack.bounds[-1]) - ICRC.size
+        at = read_declared_ends(frames, stack.length_fields[-1]) - ICRC.size
         if len(rows := np.flatnonzero((stack.size <= at) & (at + ICRC.size <= frames.sizes))):
             starts, stops = frames.starts[rows], (frames.starts + at)[rows]
             expected = compute_crcs(frames.batch, stack.crcs[ICRC.name], starts, stops)
@@ -137,7 +137,7 @@ def detect_roce_ports(groups: list[FrameGroup]) -> set[int]:
 def find_possible_roce(group: FrameGroup) -> Ints:
     """Return the batch rows of the undecoded UDP datagrams that start like a BTH."""
     frames, stack = group.frames, add_bth(group.stack)
-    if group.blocked or not stack:
+    if group.truncated or not stack:
         return frames.rows[:0]
     rows: Ints = frames.rows[(stack.size <= frames.sizes) & looks_like_bth(stack, frames.read)]
     return rows

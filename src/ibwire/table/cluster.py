@@ -34,7 +34,7 @@ class Cluster:
     def uses_workers(self) -> bool:
         return bool(self.scheduler) or (self.jobs or 1) > 1
 
-    def running(self) -> AbstractContextManager[Workers]:
+    def start(self) -> AbstractContextManager[Workers]:
         """Return a context manager that starts or connects to the workers, and releases them on exit."""
         try:
             from ibwire.table.workers import start_workers

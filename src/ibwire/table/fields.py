@@ -69,8 +69,8 @@ def decode_fact(group: FrameGroup, fact: GeneratedField, get_frame: Callable[[in
 
 def _extract_bytes(group: FrameGroup, get_range: Callable[[Extents], slice]) -> Column:
     frames, extents = group.frames, group.extents
-    starts = frames.starts + extents.each(lambda each: get_range(each).start)
-    stops = frames.starts + np.minimum(extents.each(lambda each: get_range(each).stop), frames.sizes)
+    starts = frames.starts + extents.to_array(lambda each: get_range(each).start)
+    stops = frames.starts + np.minimum(extents.to_array(lambda each: get_range(each).stop), frames.sizes)
     is_present, data = stops > starts, memoryview(frames.batch.data)
     ranges = zip(starts[is_present].tolist(), stops[is_present].tolist(), strict=True)
     return Column(np.cumsum(is_present) * is_present, is_present, [None, *(bytes(data[a:b]) for a, b in ranges)])

@@ -98,7 +98,7 @@ class DistinctResults(NamedTuple, Generic[T]):
     values: list[T]
     which: Ints
 
-    def each(self, number: Callable[[T], int]) -> Ints:
+    def to_array(self, number: Callable[[T], int]) -> Ints:
         """Return `number(result)` for every frame."""
         return np.array(list(map(number, self.values)), np.int64)[self.which]
 
@@ -106,9 +106,9 @@ class DistinctResults(NamedTuple, Generic[T]):
 class FrameGroup:
     """Frames that have the same headers at the same offsets."""
 
-    def __init__(self, frames: FrameBytes, rows: Rows, stack: Stack, blocked: TruncatedHeader | None) -> None:
+    def __init__(self, frames: FrameBytes, rows: Rows, stack: Stack, truncated: TruncatedHeader | None) -> None:
         # `rows` are their rows in the table.
-        self.frames, self.rows, self.stack, self.blocked = frames, rows, stack, blocked
+        self.frames, self.rows, self.stack, self.truncated = frames, rows, stack, truncated
         # Costly results that several columns need.
         self.cache: dict[Hashable, Any] = {}
 
@@ -124,7 +124,7 @@ class FrameGroup:
         numbers = np.stack([column[firsts] for column in (frames.sizes, frames.wire_lengths, *more)], axis=1)
         octets = frames.octets(0, max(offsets, default=-1) + 1)[firsts][:, offsets]
         keys = np.ascontiguousarray(np.hstack([numbers.view(np.uint8), octets]))
-        cached = _get_result_cache(cache_key, self.stack, self.blocked)
+        cached = _get_result_cache(cache_key, self.stack, self.truncated)
         if len(cached) > _MAX_CACHED_RESULTS:
             cached.clear()
         values = []
@@ -139,14 +139,14 @@ class FrameGroup:
         """Where the payload, padding and CRCs lie in each frame."""
 
         def compute(at: int) -> Extents:
-            return measure_extents(self.stack, self.frames.data(at), int(self.frames.wire_lengths[at]), self.blocked)
+            return measure_extents(self.stack, self.frames.data(at), int(self.frames.wire_lengths[at]), self.truncated)
 
         return self.map_distinct(measure_extents, self.stack.length_offsets, (), compute)
 
 
 @clear_on_change
 @lru_cache(maxsize=256)
-def _get_result_cache(cache_key: Hashable, stack: Stack, blocked: TruncatedHeader | None) -> dict[bytes, Any]:
+def _get_result_cache(cache_key: Hashable, stack: Stack, truncated: TruncatedHeader | None) -> dict[bytes, Any]:
     return {}
 
 
@@ -155,7 +155,7 @@ def group_frames(step: Step, frames: FrameBytes, rows: Rows) -> Iterator[FrameGr
     pending = [(step, frames, rows, frames.wire_lengths, frames.sizes)]
     while pending:
         step, frames, rows, end, limit = pending.pop()
-        if (short := limit < step.reach).any():
+        if (short := limit < step.min_length).any():
             yield FrameGroup(
                 frames.take(at := np.flatnonzero(short)), _select_rows(rows, at), step.before, step.truncated_header
             )
@@ -165,12 +165,12 @@ def group_frames(step: Step, frames: FrameBytes, rows: Rows) -> Iterator[FrameGr
         if step.key is None:
             yield FrameGroup(frames, rows, step.stack, None)
             continue
-        if step.bound:
-            high, low, mask, unit, base = step.bound
+        if step.length_field:
+            high, low, mask, unit, base = step.length_field
             end = frames.read(BitRange(high, low + 1, 0, mask)).astype(np.int64) * unit + base
             limit = np.minimum(limit, end)
-        elif step.reserve:
-            limit = np.minimum(limit, end - step.reserve)
+        elif step.inner_crc_size:
+            limit = np.minimum(limit, end - step.inner_crc_size)
         for successor, part in _split_by_next_step(step, frames):
             pending.append((successor, frames.take(part), _select_rows(rows, part), end[part], limit[part]))
 
@@ -187,7 +187,7 @@ def _split_by_next_step(step: Step, frames: FrameBytes) -> Iterator[tuple[Step, 
     numbers = []
     for first in firsts.tolist():
         data = frames.data(first)
-        successor = step.successors.get(step.key(data)) or step.learn(data, int(frames.wire_lengths[first]))
+        successor = step.successors.get(step.key(data)) or step.find_successor(data, int(frames.wire_lengths[first]))
         numbers.append(found.setdefault(successor, len(found)))
     which = np.array(numbers, np.int32)[which] if len(found) > 1 else which
     return zip(found, Factorization(np.arange(len(found)), which).split(), strict=True)

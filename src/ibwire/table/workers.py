@@ -82,8 +82,8 @@ def _is_writable(folder: str) -> bool:
     return os.access(folder, os.W_OK)
 
 
-class FileCounts(NamedTuple):
-    """The result of the first pass, which counts the frames of every file."""
+class FileScan(NamedTuple):
+    """What the first pass finds: the readable files with their starts, their link types, and any damage."""
 
     files: FileSet
     readable: list[tuple[InputFile, CaptureFile, FileStart]]
@@ -114,11 +114,11 @@ class Workers:
             )
         return folder
 
-    def count(self, files: FileSet) -> FileCounts:
+    def count(self, files: FileSet) -> FileScan:
         """Count the frames of each file, add its summary to `files`, and report any damage."""
         if pipes := [each.name for each in files.inputs if not each.is_on_disk]:
             raise CaptureError(f"{pipes[0]}: workers read files, and this is a pipe")
-        self._files, counts = files, FileCounts(files, [], set())
+        self._files, counts = files, FileScan(files, [], set())
         for each, (file, links, damage) in zip(files.inputs, self.map(_count_frames, files.inputs), strict=True):
             if file.frames:
                 counts.readable.append((each, file, files.get_start(each)))
@@ -130,10 +130,10 @@ class Workers:
                 files.report_damage(damage)
         return counts
 
-    def through(
-        self, counts: FileCounts, work: Callable[[Iterator[Table]], T], *, numbered: bool = True
+    def map_files(
+        self, counts: FileScan, work: Callable[[Iterator[Table]], T], *, numbered: bool = True
     ) -> Iterator[tuple[InputFile, T]]:
-        """Yield each non-empty file with the result of `work` on its tables. See `FileSet.through` for `numbered`."""
+        """Yield each non-empty file with the result of `work` on its tables. See `FileSet.map_files` for `numbered`."""
         arguments = [
             (work, each, file, start if numbered else start._replace(frames=0), counts.files.udp_ports)
             for each, file, start in counts.readable

@@ -24,6 +24,8 @@ class Message:
     length: int | None
     pieces: tuple[tuple[int, bytes], ...] = field(repr=False)
     frames: tuple[int, ...] = field(repr=False)
+    # How many bytes its packets carry past the `length` that its RETH declares.
+    overrun: int = 0
     va: int | None = None
     r_key: int | None = None
     immediate: int | None = None
@@ -43,5 +45,5 @@ class Message:
 
     @property
     def data(self) -> bytes | None:
-        """The whole payload, or None unless every byte of it is known."""
-        return b"".join(data for _, data in self.pieces) if self.missing == [] else None
+        """The whole payload, or None unless every byte of it is known and it has no `overrun`."""
+        return b"".join(data for _, data in self.pieces) if self.missing == [] and not self.overrun else None

@@ -21,11 +21,6 @@ def count_packets(length: int, mtu: int) -> int:
     return max(1, -(-length // mtu))
 
 
-def unwrap_psn(psn: int, near: int) -> int:
-    """Undo the 24-bit wraparound: return the integer closest to `near` that equals `psn` modulo 2**24."""
-    return near + (psn - near + PSN_MODULUS // 2) % PSN_MODULUS - PSN_MODULUS // 2
-
-
 def find_opcode(service: Service, name: str) -> Opcode:
     """Return a service's opcode for an operation such as "SEND_ONLY", or raise EncodeError if it has none."""
     try:

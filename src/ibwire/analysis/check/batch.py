@@ -74,9 +74,9 @@ def classify(table: Table) -> Classified:
 def _add_coverage(result: Classified, group: FrameGroup, found: list[tuple[Problem, Ints]]) -> None:
     """Count a group's frames as examined, or record why they were skipped."""
     frames, headers = group.frames, {spec.cls for spec in group.stack.innermost}
-    if BTH in headers or headers & {Pause, PFC} or (group.stack.crcs and not group.blocked):
+    if BTH in headers or headers & {Pause, PFC} or (group.stack.crcs and not group.truncated):
         result.examined += len(frames)
-    elif not headers and not group.blocked:
+    elif not headers and not group.truncated:
         link_types = frozenset(f"link type {each}" for each in result.table.unknown_link_types)
         result.skipped.append(("link", frames.rows, link_types))
     elif not headers & {LLDP, LACP}:
@@ -150,10 +150,10 @@ def _find_flipped_bits(bits: BitRange, icrc_offsets: Ints, syndromes: Array) -> 
 def _find_iwarp(group: FrameGroup) -> Ints:
     """Return the rows of the TCP segments that are iWARP: an MPA request or reply, or exactly one FPDU."""
     frames, stack = group.frames, group.stack
-    if group.blocked or not stack.placed or stack.placed[-1].spec.cls is not TCP:
+    if group.truncated or not stack.placed or stack.placed[-1].spec.cls is not TCP:
         return frames.rows[:0]
     start = frames.octets(stack.size, stack.size + len(_MPA_KEY))
-    length, captured = group.extents.each(lambda each: each.payload_end) - stack.size, frames.sizes - stack.size
+    length, captured = group.extents.to_array(lambda each: each.payload_end) - stack.size, frames.sizes - stack.size
     is_setup = (start == _MPA_KEY).all(axis=1) & (np.minimum(length, captured) >= len(_MPA_KEY))
     high, low, ddp, rdmap = start[:, :4].astype(np.int64).T
     padded = (high << 8 | low) + _FPDU_LENGTH_SIZE + 3 & ~3

@@ -9,10 +9,10 @@ import numpy as np
 from ibwire.analysis.check.batch import Classified, classify
 from ibwire.analysis.check.fcs import FcsErrors
 from ibwire.analysis.check.report import CRCS, CheckReport, Counts
-from ibwire.analysis.check.rewrites import RewriteCounter
+from ibwire.analysis.check.rewrites import ChangedFieldCounter
 from ibwire.analysis.coverage import SkipCounter
 from ibwire.analysis.locations import make_formatter
-from ibwire.capture.file_sets import FileSet, Sources, find_input_files
+from ibwire.capture.file_sets import FileSet, PacketSources, find_input_files, store_packets
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.spec import Crc
 from ibwire.findings import EVIDENCE, Detection, Tally
@@ -37,7 +37,7 @@ class Checker:
         self.frames = self.examined = self._cut_after_bth = 0
         self.skips = SkipCounter()
         self._statuses: dict[str, Counter[str]] = {crc.name: Counter() for crc in CRCS}
-        self._rewrites, self._fcs = RewriteCounter(), FcsErrors()
+        self._rewrites, self._fcs = ChangedFieldCounter(), FcsErrors()
         # By topic: the problem as the earliest frame has it, and all the frames that have it.
         self._problems: dict[Hashable, tuple[Problem, Tally]] = {}
         self._after_drops = Tally()
@@ -59,7 +59,7 @@ class Checker:
         self.examined += result.examined
         self._cut_after_bth += result.cut_after_bth
         self._fcs.add(table, result.fcs)
-        self._after_drops.add(*list_evidence(np.flatnonzero(table.batch.drops)))
+        self._after_drops.add(*list_evidence(table.rows[table.batch.drops[table.rows] > 0]))
         for cause, rows, details in result.skipped:
             self.skips.add(cause, *list_evidence(rows), details)
         for crc, counts in result.statuses:
@@ -123,7 +123,7 @@ class Checker:
         if dropped := sum(each.dropped or 0 for each in files.files):
             found.append(self._after_drops.detect("capture.dropped", dropped=dropped))
         may_hide_rdma = self.skips.tallies or any(each.code.startswith(("grh.", "limit.")) for each in found)
-        if not may_hide_rdma and not any(self._statuses.values()):
+        if not may_hide_rdma and not self.examined and not any(self._statuses.values()):
             found.append(Detection("capture.no_rdma", {"total_frames": self.frames}, count=0))
         self.skips.add_unread_input(files)
         return sorted(
@@ -143,13 +143,14 @@ def _diagnose_crc(crc: Crc, packet: DecodedPacket) -> Problem:
 
 
 def check(
-    source: Sources, *, udp_ports: Iterable[int] = (), jobs: int | None = None, scheduler: str | None = None
+    source: PacketSources, *, udp_ports: Iterable[int] = (), jobs: int | None = None, scheduler: str | None = None
 ) -> CheckReport:
-    """Return what `ibwire check` prints, as objects. `source` may be several files, a directory or a glob.
+    """Return what `ibwire check` prints, as objects.
 
+    `source` may be several files, a directory or a glob; or packets, as `write` takes them.
     `jobs` processes share the files out, or the workers of the Dask `scheduler` at that address do.
     """
-    checker, files = Checker(), FileSet(find_input_files(source), udp_ports)
+    checker, files = Checker(), FileSet(find_input_files(store_packets(source)), udp_ports)
     check_files(checker, files, Cluster(jobs, scheduler))
     return checker.report(files)
 
@@ -157,11 +158,11 @@ def check(
 def check_files(checker: Checker, files: FileSet, cluster: Cluster) -> None:
     """Feed every frame of these files to a checker. After an exception, it has the frames that came before."""
     if not cluster.uses_workers:
-        for classified in map_tables(classify, files.through(read_tables)):
+        for classified in map_tables(classify, files.map_files(read_tables)):
             checker.add(classified)
         return
-    with cluster.running() as workers:
-        for _, part in workers.through(workers.count(files), check_tables):
+    with cluster.start() as workers:
+        for _, part in workers.map_files(workers.count(files), check_tables):
             checker.merge(part)
 
 

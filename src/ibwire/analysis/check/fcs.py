@@ -35,7 +35,7 @@ def check_fcs(table: Table) -> FcsRows:
     """Verify the FCS of the Ethernet frames that the file says have one, or that have four bytes after the packet."""
     batch, has_four_extra_bytes = table.batch, np.zeros(len(table.batch), bool)
     for group in table.groups:
-        frames, bounds = group.frames, group.stack.bounds
+        frames, bounds = group.frames, group.stack.length_fields
         ends = np.maximum(read_declared_ends(frames, bounds[0]), MIN_FRAME_SIZE) if bounds else MIN_FRAME_SIZE
         has_four_extra_bytes[frames.rows] = frames.sizes == ends + FCS_SIZE
     is_declared = (batch.flags & FCS_LENGTH == HAS_FCS) & (batch.sizes > FCS_SIZE)

@@ -14,7 +14,7 @@ from ibwire.headers.icrc_errors import Rewrite
 _MAX_DISTINCT = 10_000
 
 
-class RewriteCounter:
+class ChangedFieldCounter:
     """Counts the frames that have each rewrite of each field."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class RewriteCounter:
         has_room = rewrite in seen or len(seen) < _MAX_DISTINCT
         (seen[rewrite] if has_room else self._overflow[rewrite.field]).add(frames, count)
 
-    def merge(self, later: "RewriteCounter") -> None:
+    def merge(self, later: "ChangedFieldCounter") -> None:
         for seen in later._by_field.values():
             for rewrite, tally in seen.items():
                 self.add(rewrite, tally.frames, tally.count)

@@ -63,7 +63,10 @@ def _match_around_anchors(a: Keys, b: Keys) -> Iterator[Pair]:
 
 
 def _find_anchors(a: Keys, b: Keys) -> list[Pair]:
-    """Return the keys that occur once on each side and have an equal neighbour: a lone one may have moved."""
+    """Return the index pairs of the longest in-order run of keys that occur once on each side.
+
+    Each must have an equal neighbour, since a lone one may have moved.
+    """
     in_a, in_b = _index_keys(a), _index_keys(b)
     once = ((i, in_b[key]) for key, i in in_a.items() if _REPEATED not in (i, in_b[key]))
     return find_longest_increasing(

@@ -244,8 +244,8 @@ def _compare_parts(a: DecodedPacket, b: DecodedPacket, ignored: Ignored) -> Iter
 def verify_checksums(packet: DecodedPacket) -> Iterator[tuple[tuple[str, int], Verdict]]:
     """Yield the verdict on each checksum and CRC, with its name and depth."""
     stack = packet._stack
-    for at, checksum in enumerate(stack.sums, 1):
-        depth = [inner.name for inner in stack.sums[at:]].count(checksum.name)
+    for at, checksum in enumerate(stack.checksum_plans, 1):
+        depth = [inner.name for inner in stack.checksum_plans[at:]].count(checksum.name)
         name = tuple(stack.placed[checksum.position].spec.fields.values())[checksum.index].name
         yield (name, depth), checksum.verdict(bytes(packet))
     for name in stack.crcs:

@@ -228,7 +228,7 @@ def align_flows(a: IndexedCapture, one: Flow, b: IndexedCapture, other: Flow) ->
         align(_hash_with_psns(in_a, offset), _hash_with_psns(in_b, 0))
         for offset in dict.fromkeys(each % PSN_MODULUS for each in offsets)
     ]
-    choices += [list(_follow_psns(in_a, in_b)), by_content]
+    choices += [list(_pair_by_psn(in_a, in_b)), by_content]
     counts = [count_differences(pairs) for pairs in choices]
     best: list[list[Pair]] = []
     for pairs, count in zip(choices, counts, strict=True):
@@ -251,8 +251,11 @@ def _hash_with_psns(packets: _FlowKeys, offset: int) -> list[int]:
     return [hash((content, (psn + offset) % PSN_MODULUS)) for content, psn in zip(*packets, strict=True)]
 
 
-def _follow_psns(a: _FlowKeys, b: _FlowKeys) -> Iterator[Pair]:
-    """Pair packets in turn. A jump in PSNs is a drop if the longer flow has that many to spare, and else a skip."""
+def _pair_by_psn(a: _FlowKeys, b: _FlowKeys) -> Iterator[Pair]:
+    """Yield the indexes of equal packets in order of PSN.
+
+    Where one flow's PSN jumps, it lacks packets if the other flow is longer by that many, and else it skipped PSNs.
+    """
     i = j = 0
     offset = b.psns[0] - a.psns[0]
     while i < len(a.psns) and j < len(b.psns):

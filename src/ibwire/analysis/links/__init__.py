@@ -54,9 +54,9 @@ class LinkAnalyzer:
         for announcement in events.announcements:
             self._dcbx.feed(announcement)
 
-    def finish(self, first_ns: int, last_ns: int) -> tuple[Links, list[Detection]]:
+    def finish(self, first_ns: int, last_ns: int, *, is_sampled: bool = False) -> tuple[Links, list[Detection]]:
         """Return the tables, with no findings yet, and the detections to word. Call it once, after the last `feed`."""
-        credits, on_credits, credit_series = self._credits.finish(first_ns)
+        credits, on_credits, credit_series = self._credits.finish(first_ns, is_sampled=is_sampled)
         pauses, on_pauses, pause_series = self._pauses.finish(first_ns, last_ns, _MAX_TIMELINES)
         dcbx, on_dcbx = self._dcbx.finish()
         detections = [*on_credits, *on_pauses, *on_dcbx]

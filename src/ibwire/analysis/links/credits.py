@@ -26,6 +26,8 @@ _UNKNOWN_OP = -2
 _UNKNOWN_CREDIT = CREDIT_MODULUS
 # Some waiting is how credits work, so starvation is a warning only from this share of the time, or this long a wait.
 _WARNING_SHARE, _WARNING_WAIT_NS = 0.1, 10**6
+# The share must be this many times as large if the sniffer misses packets.
+_LOSSY_FACTOR = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class Credit:
 
 
 class _LaneState(NamedTuple):
-    """What a lane carries from its last packet to the next step. Counts are in blocks."""
+    """One VL's credit state, which is kept between batches. Counts are in blocks."""
 
     sent: int = 0
     announced: int = 0
@@ -286,7 +288,7 @@ class CreditAnalyzer:
             self._lanes[key] = _Lane(*key, int(packets.times[0]))
         return self._lanes[key]
 
-    def finish(self, first_ns: int) -> tuple[list[Credit], list[Detection], list[Series]]:
+    def finish(self, first_ns: int, *, is_sampled: bool) -> tuple[list[Credit], list[Detection], list[Series]]:
         """Return the lanes' statistics, detections and timelines, with the worst lane first."""
         if self._pending_count:
             self._process(self._pending_count)
@@ -297,7 +299,9 @@ class CreditAnalyzer:
         credits = [lane.summarize(is_known=True) for lane in known] + [
             lane.summarize(is_known=False) for lane in unknown
         ]
-        detections = [*_detect_overrun(known), *_detect_starvation(known)]
+        # Each is a sign that the sniffer missed a data packet or a limit.
+        misses = is_sampled + sum(lane.gaps * (lane.packets > 0) + lane.unconfirmed.count for lane in lanes)
+        detections = [*_detect_overrun(known, misses), *_detect_starvation(known, misses)]
         if unknown:
             frames = tuple(sorted(lane.first_frame for lane in unknown)[:EVIDENCE])
             detections.append(Detection("credit.unknown", _name_lane(unknown[0], unknown), len(unknown), frames))
@@ -314,19 +318,24 @@ def _name_lane(worst: _Lane, affected: list[_Lane]) -> dict[str, Any]:
     return {"port": worst.port, "vl": worst.vl, "others": len(affected) - 1}
 
 
-def _detect_overrun(lanes: list[_Lane]) -> Iterator[Detection]:
+def _detect_overrun(lanes: list[_Lane], misses: int) -> Iterator[Detection]:
     if affected := [lane for lane in lanes if lane.overruns.count]:
         lane = affected[0]
         facts = {"blocks": lane.blocks_over, "packets": lane.packets_over, "is_confirmed": lane.is_overrun_confirmed}
-        yield lane.overruns.detect("credit.exceeded", **_name_lane(lane, affected), **facts)
+        is_doubtful = misses > 0 and not (lane.is_overrun_confirmed and lane.overruns.count > misses)
+        found = lane.overruns.detect("credit.exceeded", **_name_lane(lane, affected), **facts, is_doubtful=is_doubtful)
+        yield replace(found, severity="info" if is_doubtful else "warning")
     elif affected := [lane for lane in lanes if lane.unconfirmed.count and not lane.gaps]:
         lane = max(affected, key=lambda each: each.unconfirmed.count)
         yield lane.unconfirmed.detect("credit.unconfirmed", **_name_lane(lane, affected))
 
 
-def _detect_starvation(lanes: list[_Lane]) -> Iterator[Detection]:
+def _detect_starvation(lanes: list[_Lane], misses: int) -> Iterator[Detection]:
+    # A limit that the sniffer missed looks like a wait for the next one.
+    share = _WARNING_SHARE * (_LOSSY_FACTOR if misses else 1)
+
     def is_serious(lane: _Lane) -> bool:
-        return lane.starved_share >= _WARNING_SHARE or lane.longest_ns >= _WARNING_WAIT_NS
+        return lane.starved_share >= share or lane.longest_ns >= _WARNING_WAIT_NS
 
     if affected := [lane for lane in lanes if lane.starved_ns]:
         lane = max(affected, key=lambda each: (is_serious(each), each.starved_ns))

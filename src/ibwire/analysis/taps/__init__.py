@@ -1,5 +1,6 @@
 """The same traffic, seen at several taps.
 
-`matching` finds which packets are the same, by what no hop rewrites. From those, `clocks` lines the taps up, `losses`
-says what went missing between two of them, and `union` makes one capture that has each packet once.
+`store` holds the packets, and `shares` divides them. `matching` finds which are the same, by what no hop rewrites.
+From those, `clocks` aligns the taps, `losses` says what went missing between two of them, and `union` gives the
+tracker each packet once. `detection` finds taps among files that were given as one capture.
 """

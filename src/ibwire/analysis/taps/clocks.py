@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibwire.analysis.taps.matching import matched
+from ibwire.analysis.taps.matching import match_packets
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.table.columns import Array
 
@@ -17,8 +17,8 @@ class Period(NamedTuple):
     holes: Sequence[tuple[int, int]]
 
 
-def holes_in(files: Sequence[CaptureFile]) -> list[tuple[int, int]]:
-    """Of one tap. A file that gave no frame may belong between any two."""
+def find_holes(files: Sequence[CaptureFile]) -> list[tuple[int, int]]:
+    """Return the times that one tap lacks through damage. A file that gave no frame may belong between any two."""
     timed = [
         (each, each.first_ns, each.last_ns) for each in files if each.first_ns is not None and each.last_ns is not None
     ]
@@ -31,7 +31,7 @@ def holes_in(files: Sequence[CaptureFile]) -> list[tuple[int, int]]:
 
 
 class Timeline(NamedTuple):
-    """A packet's time counts from its own tap's first frame, and its tap is known by its frame's number."""
+    """When each tap ran. A packet's time counts from its own tap's first frame, and its number gives its tap."""
 
     # The number of the first frame of each tap but the first.
     starts: Array
@@ -41,10 +41,7 @@ class Timeline(NamedTuple):
     # The times that each tap lacks because a file is damaged, as pairs that count from its first frame.
     holes: Sequence[Sequence[tuple[int, int]]]
 
-    def tap_of(self, frames: Array) -> Array:
-        return np.searchsorted(self.starts, frames, "right")
-
-    def period(self, tap: int) -> Period:
+    def get_period(self, tap: int) -> Period:
         shift = self.shifts[tap]
         return Period(
             shift, shift + self.spans[tap], [(shift + start, shift + stop) for start, stop in self.holes[tap]]
@@ -54,8 +51,8 @@ class Timeline(NamedTuple):
     def duration_ns(self) -> int:
         return max(shift + span for shift, span in zip(self.shifts, self.spans, strict=True))
 
-    def views(self, packets: Array) -> Iterator[tuple[int, Array]]:
-        """Each tap that has any of these packets, with those in order and on the one timeline."""
+    def split_by_tap(self, packets: Array) -> Iterator[tuple[int, Array]]:
+        """Yield each tap that has any of these packets, with its packets in order and on the common timeline."""
         order = np.argsort(packets["frame"], kind="stable")
         for tap, rows in enumerate(np.split(order, np.searchsorted(packets["frame"][order], self.starts))):
             if len(rows):
@@ -73,19 +70,19 @@ class Lag(NamedTuple):
     ns: int
 
 
-def lags_in(packets: Array, handshakes: Array, timeline: Timeline) -> list[Lag]:
+def measure_lags(packets: Array, timeline: Timeline) -> list[Lag]:
     lags = []
-    for (one, ours), (other, theirs) in combinations(timeline.views(packets), 2):
-        near, far = matched(ours, theirs, is_lined_up=False)
-        delays, is_back = near.delays(far)[near.is_matched], near.way[near.is_matched] % 2 == 1
+    for (one, ours), (other, theirs) in combinations(timeline.split_by_tap(packets), 2):
+        near, far = match_packets(ours, theirs, is_aligned=False)
+        delays, is_back = near.measure_delays(far)[near.is_matched], near.way[near.is_matched] % 2 == 1
         # The time between the taps adds to one direction what it takes from the other.
         if medians := [np.median(each) for each in (delays[is_back], delays[~is_back]) if len(each)]:
             lags.append(Lag(len(delays), one, other, -round(np.mean(medians))))
     return lags
 
 
-def lined_up(timeline: Timeline, lags: Iterable[Lag]) -> tuple[Timeline, list[bool]]:
-    """With the best evidence first. Also says which taps could be tied to the first; the others begin with it."""
+def align_clocks(timeline: Timeline, lags: Iterable[Lag]) -> tuple[Timeline, list[bool]]:
+    """Return the timeline with the lags applied, best evidence first; and which taps could be tied to the first."""
     shifts, clock = [0] * len(timeline.spans), list(range(len(timeline.spans)))
     for _, one, other, ns in sorted(lags, reverse=True):
         if clock[one] != clock[other]:

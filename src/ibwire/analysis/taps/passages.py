@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ibwire.analysis.report import LostPacket, Passage, Tap, format_address
-from ibwire.analysis.taps.losses import MOST_LISTED, Crossing
-from ibwire.analysis.transport.addresses import Addresses
+from ibwire.analysis.taps.losses import MAX_LISTED, Crossing
 from ibwire.findings import EVIDENCE, Detection
 from ibwire.headers.operations import format_opcode
+from ibwire.transport.columns import Addresses
 
 _NAMED = 3
 
@@ -15,8 +15,8 @@ _NAMED = 3
 Way = tuple[int, int, int, int]
 
 
-def passages_of(found: Iterable[Crossing], taps: Sequence[str], addresses: Addresses) -> list[Passage]:
-    """Of the hosts that two taps have in common. Those that lost most come first."""
+def make_passages(found: Iterable[Crossing], taps: Sequence[str], addresses: Addresses) -> list[Passage]:
+    """Return a passage for each direction between hosts that two taps have in common. The lossiest come first."""
     by_way = defaultdict[Way, list[Crossing]](list)
     for each in found:
         by_way[each.src, each.dst, each.tap, each.other].append(each)
@@ -40,8 +40,8 @@ def passages_of(found: Iterable[Crossing], taps: Sequence[str], addresses: Addre
         )
         passages.append(
             Passage(
-                addresses.address(src),
-                addresses.address(dst),
+                addresses.get_address(src),
+                addresses.get_address(dst),
                 taps[tap],
                 taps[other],
                 is_direction_known=bool(bearing),
@@ -50,7 +50,7 @@ def passages_of(found: Iterable[Crossing], taps: Sequence[str], addresses: Addre
                 missed_at_from=count("missed_by_other", theirs) + count("lost", theirs) * bool(bearing),
                 missed_at_to=count("missed_by_other", ours),
                 unjudged=count("unjudged", ours, theirs),
-                lost_packets=tuple(LostPacket(*row) for row in listed[:MOST_LISTED]),
+                lost_packets=tuple(LostPacket(*row) for row in listed[:MAX_LISTED]),
             )
         )
     return sorted(passages, key=lambda each: (-each.lost, -each.passed))
@@ -63,10 +63,10 @@ def detect_tap_problems(passages: Sequence[Passage], taps: Sequence[Tap]) -> Ite
     for each in passages:
         missed[each.from_tap] += each.missed_at_from
         missed[each.to_tap] += each.missed_at_to
-        if each.lost and not any(_places_it(tap, each, losses) for tap in names):
+        if each.lost and not any(_divides_passage(tap, each, losses) for tap in names):
             lossy[each.from_tap, each.to_tap].append(each)
     for several in lossy.values():
-        yield _loss(several, is_doubtful=bool(missed[several[0].to_tap]))
+        yield _detect_loss(several, is_doubtful=bool(missed[several[0].to_tap]))
     yield from (Detection("tap.missed", {"tap": name}, count) for name, count in missed.items() if count)
     related = {name for each in passages for name in (each.from_tap, each.to_tap)}
     if alone := [tap for tap in taps if tap.name not in related]:
@@ -74,14 +74,14 @@ def detect_tap_problems(passages: Sequence[Passage], taps: Sequence[Tap]) -> Ite
         yield Detection("tap.unrelated", facts, len(alone))
 
 
-def _places_it(tap: str, passage: Passage, losses: Mapping[tuple[str | int, str | int, str, str], int]) -> bool:
-    """This third tap divides the passage in two, and those parts account for all of its loss."""
+def _divides_passage(tap: str, passage: Passage, losses: Mapping[tuple[str | int, str | int, str, str], int]) -> bool:
+    """Return whether a third tap divides the passage into two parts that account for all of its loss."""
     parts = (passage.from_tap, tap), (tap, passage.to_tap)
     first, second = (losses.get((passage.source, passage.destination, *part)) for part in parts)
     return first is not None and second is not None and first + second == passage.lost
 
 
-def _loss(several: Sequence[Passage], *, is_doubtful: bool) -> Detection:
+def _detect_loss(several: Sequence[Passage], *, is_doubtful: bool) -> Detection:
     worst = several[0]
     facts = vars(worst) | {
         "source": format_address(worst.source),

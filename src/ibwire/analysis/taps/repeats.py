@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibwire.analysis.transport.arrays import changes, following, latest, previous, rows_where, total
+from ibwire.analysis.arrays import find_latest, find_run_starts, shift_left, shift_right, sum_by_group
 from ibwire.table.columns import Array, Bools
 
 # Of the other tap's packets of its kind, a packet is tried with this many on each side of its time.
@@ -21,7 +21,7 @@ Pairs = list[tuple[int, int]]
 
 
 class Repeats(NamedTuple):
-    """Of one tap, by stretch and in order. A stretch ends at sure matches, and has one number at both taps."""
+    """One tap's repeated packets, in order. A stretch lies between two certain matches, at both taps."""
 
     rows: Array
     stretch: Array
@@ -30,42 +30,44 @@ class Repeats(NamedTuple):
     time: Array
 
 
-def in_order(
+def pair_in_order(
     ours: Repeats, theirs: Repeats, is_head: Bools, is_tail: Bools, noise: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """Rows that belong together. The last three are by stretch: no sure match comes before it; none after; and how
+    """Yield matching rows. The last three are by stretch: no sure match comes before it; none after; and how
     much its times may be out."""
-    sizes = [total(each.stretch, len(noise)) for each in (ours, theirs)]
+    sizes = [sum_by_group(each.stretch, len(noise)) for each in (ours, theirs)]
     is_even = sizes[0] == sizes[1]
-    near, far = (rows_where(is_even[each.stretch]) for each in (ours, theirs))
-    is_same = is_even & (total(ours.stretch[near[ours.keys[near] != theirs.keys[far]]], len(noise)) == 0)
+    near, far = (np.flatnonzero(is_even[each.stretch]) for each in (ours, theirs))
+    is_same = is_even & (sum_by_group(ours.stretch[near[ours.keys[near] != theirs.keys[far]]], len(noise)) == 0)
     yield ours.rows[is_same[ours.stretch]], theirs.rows[is_same[theirs.stretch]]
 
     stops = [np.cumsum(each) for each in sizes]
-    for at in rows_where(~is_same & (sizes[0] > 0) & (sizes[1] > 0)).tolist():
+    for at in np.flatnonzero(~is_same & (sizes[0] > 0) & (sizes[1] > 0)).tolist():
         one, other = (slice(stop[at] - size[at], stop[at]) for stop, size in zip(stops, sizes, strict=True))
         keys, times = (
             (ours.keys[one].tolist(), theirs.keys[other].tolist()),
             (ours.time[one].tolist(), theirs.time[other].tolist()),
         )
-        pairs = _fullest(*keys, *times)
+        pairs = _find_common_subsequence(*keys, *times)
         # A tap that began or stopped among the repeats explains them with no loss, unless the times are far against it.
         count = min(map(len, keys))
         for applies, shifts in ((is_head[at], [len(each) - count for each in keys]), (is_tail[at], [0, 0])):
             flush = [(shifts[0] + place, shifts[1] + place) for place in range(count)]
             is_alike = applies and all(keys[0][a] == keys[1][b] for a, b in flush)
-            if is_alike and _error(flush, *times) <= _error(pairs, *times) + noise[at]:
+            if is_alike and _measure_error(flush, *times) <= _measure_error(pairs, *times) + noise[at]:
                 pairs = flush
         places = np.array(pairs, np.int64).reshape(-1, 2)
         yield ours.rows[one][places[:, 0]], theirs.rows[other][places[:, 1]]
 
 
-def _error(pairs: Pairs, ours: Sequence[int], theirs: Sequence[int]) -> float:
+def _measure_error(pairs: Pairs, ours: Sequence[int], theirs: Sequence[int]) -> float:
     return sum(abs(ours[a] - theirs[b]) for a, b in pairs) / max(len(pairs), 1)
 
 
-def _fullest(keys: Sequence[int], other_keys: Sequence[int], times: Sequence[int], other_times: Sequence[int]) -> Pairs:
-    """The longest common subsequence, and of those the nearest in time."""
+def _find_common_subsequence(
+    keys: Sequence[int], other_keys: Sequence[int], times: Sequence[int], other_times: Sequence[int]
+) -> Pairs:
+    """Return the longest common subsequence, and of several the nearest in time."""
     places = defaultdict[int, list[int]](list)
     for place, key in enumerate(other_keys):
         places[key].append(place)
@@ -94,12 +96,12 @@ def _fullest(keys: Sequence[int], other_keys: Sequence[int], times: Sequence[int
     return pairs
 
 
-def closest(keys: Array, is_ours: Bools, time: Array, reach: Array) -> Array:
-    """For what keeps no order. The places at which a row and the next are of one kind, of both taps, and nearer
+def pair_closest(keys: Array, is_ours: Bools, time: Array, reach: Array) -> Array:
+    """Return the places at which a row and the next are of one kind, of both taps, and nearer
     than any rival."""
     never, gaps = np.iinfo(np.int64).max, np.diff(time)
-    may_pair = ~changes(keys)[1:] & changes(is_ours)[1:] & (gaps <= np.maximum(reach[1:], reach[:-1]))
+    may_pair = ~find_run_starts(keys)[1:] & find_run_starts(is_ours)[1:] & (gaps <= np.maximum(reach[1:], reach[:-1]))
     gaps = np.where(may_pair, gaps, never)
-    is_least = may_pair & (gaps <= previous(gaps, never)) & (gaps <= following(gaps, never))
+    is_least = may_pair & (gaps <= shift_right(gaps, never)) & (gaps <= shift_left(gaps, never))
     # Of a run of equal gaps, every second one.
-    return rows_where(is_least & ((np.arange(len(gaps)) - latest(~is_least)) % 2 == 1))
+    return np.flatnonzero(is_least & ((np.arange(len(gaps)) - find_latest(~is_least)) % 2 == 1))

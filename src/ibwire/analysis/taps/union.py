@@ -1,115 +1,149 @@
 """Several taps' packets as one capture, in which each packet counts once."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from ibwire.analysis.taps.clocks import Timeline
-from ibwire.analysis.taps.losses import Crossing, crossings
-from ibwire.analysis.taps.matching import Side, matched, neighbours
-from ibwire.analysis.transport import opcodes
-from ibwire.analysis.transport.arrays import NONE, pick, rows_where, total
-from ibwire.analysis.transport.examination import Brief, Examination, copied_frames, examined
-from ibwire.analysis.transport.packets import MARKED, NO_EXTENSION, PACKET, opaque
-from ibwire.table.columns import Array, Bools, factorize
+from ibwire.analysis.arrays import NONE, sum_by_group, take_or
+from ibwire.analysis.limits import Limits
+from ibwire.analysis.taps.clocks import Timeline, align_clocks, measure_lags
+from ibwire.analysis.taps.losses import Crossing, list_crossings
+from ibwire.analysis.taps.matching import Side, find_neighbors, match_packets
+from ibwire.analysis.taps.shares import Share, make_shares
+from ibwire.analysis.taps.store import PACKET, Folder, Store, pack_records, unpack_records, view_opaque
+from ibwire.table.columns import Bools, Ints, Records, factorize
+from ibwire.table.pipeline import thread_map
+from ibwire.transport.cm import Handshake
+from ibwire.transport.engine import Label
+from ibwire.transport.opcodes import IS_CNP, MARKED, NO_EXTENSION
+from ibwire.transport.tracker import Tracker
 
 # Half of the frames are copies where each packet is seen twice, and fewer if the sniffer drops some.
 _DOUBLED = 0.3
+# In packets: how many a tracker is fed at once; and the size of a share that is not worked on beside another.
+_STEP, _LARGE = 1 << 15, 1 << 19
+
+Sink = Callable[[Ints, list[tuple[int, Handshake]]], object]
 
 
-def examined_at_taps(
-    packets: Array, handshakes: Array, brief: Brief, timeline: Timeline
-) -> tuple[Examination, list[Crossing]]:
-    """The first tap that has a packet gives its frame and its time."""
-    views, excused, found = dict[int, Array](), dict[int, Bools](), list[Crossing]()
+class Union(NamedTuple):
+    """What is learned of the taps while their packets are merged."""
+
+    timeline: Timeline
+    # Whether each tap's clock could be tied to the first's.
+    is_synchronized: list[bool]
+    crossings: list[Crossing]
+
+
+class TapMerger(ExitStack):
+    """Stores every tap's records, since the clocks must be aligned before the first packet can be placed."""
+
+    def __init__(self, folder: Folder, limits: Limits) -> None:
+        super().__init__()
+        self._store = self.enter_context(closing(Store(folder, limits)))
+        # As the first tap that has each saw it.
+        self._handshakes: dict[object, Handshake] = {}
+
+    def feed(self, records: Ints, handshakes: list[tuple[int, Handshake]]) -> None:
+        self._store.add(pack_records(records))
+        for _, each in handshakes:
+            self._handshakes.setdefault((each.addresses, each.qpns, each.first_psns), each)
+
+    def merge(self, timeline: Timeline, sink: Sink) -> Union:
+        """Give each packet to `sink` once, with the frame and the time of the first tap that has it."""
+        shares = list(make_shares(self._store, list(self._handshakes.values()), timeline.starts, self))
+
+        def load() -> Iterator[tuple[Records, Share]]:
+            return ((share.part.load(), share) for share in shares)
+
+        def is_large(loaded: tuple[Records, Share]) -> bool:
+            return len(loaded[0]) > _LARGE
+
+        lags = thread_map(lambda loaded: measure_lags(loaded[0], timeline), load(), is_large)
+        aligned, is_synchronized = align_clocks(timeline, chain(*lags))
+        crossings = []
+        for share, (packets, found) in zip(
+            shares, thread_map(partial(_merge_share, aligned), load(), is_large), strict=True
+        ):
+            crossings += found
+            _replay(packets, share.handshakes, aligned, sink)
+        return Union(aligned, is_synchronized, crossings)
+
+
+def _replay(packets: Records, handshakes: list[Handshake], timeline: Timeline, sink: Sink) -> None:
+    """Feed the packets, and each handshake at the time of its REQ, which no error of a clock puts after its data."""
+    timed = [
+        each._replace(time=each.time + timeline.shifts[int(timeline.starts.searchsorted(each.frames[0], "right"))])
+        for each in handshakes
+    ]
+    timed.sort(key=lambda each: each.time)
+    places = np.maximum.accumulate(packets["time"]).searchsorted([each.time for each in timed])
+    for start in range(0, len(packets) + 1, _STEP):
+        due = range(*places.searchsorted([start, start + _STEP]))
+        sink(unpack_records(packets[start : start + _STEP]), [(int(places[at]) - start, timed[at]) for at in due])
+
+
+def _merge_share(timeline: Timeline, loaded: tuple[Records, Share]) -> tuple[Records, list[Crossing]]:
+    views, excused, found = dict[int, Records](), dict[int, Bools](), list[Crossing]()
     merged = np.zeros(0, PACKET)
-    for tap, view in timeline.views(packets):
-        view, excused[tap] = _without_copies(view, handshakes[timeline.tap_of(handshakes["frame"]) == tap])
+    for tap, view in timeline.split_by_tap(loaded[0]):
+        view, excused[tap] = _drop_copies(view)
         for earlier in views:
-            sides = near, far = matched(views[earlier], view)
-            found += crossings(near, far, (earlier, tap), timeline.period(tap), excused[earlier])
-            found += crossings(far, near, (tap, earlier), timeline.period(earlier), excused[tap])
-        merged = _merged(*(sides if len(views) == 1 else matched(merged, view))) if views else view
+            sides = near, far = match_packets(views[earlier], view)
+            found += list_crossings(near, far, (earlier, tap), timeline.get_period(tap), excused[earlier])
+            found += list_crossings(far, near, (tap, earlier), timeline.get_period(earlier), excused[tap])
+        merged = _merge_sides(*(sides if len(views) == 1 else match_packets(merged, view))) if views else view
         views[tap] = view
-    del views
-    merged["time"] = np.clip(merged["time"], 0, brief.duration_ns)
-    handshakes = _once_each(handshakes)
-    frames = _renumber(merged, handshakes, timeline)
-    return _with_frames(examined(merged, handshakes, brief), lambda numbers: pick(frames, numbers)), found
+    merged["time"] = np.clip(merged["time"], 0, timeline.duration_ns)
+    return merged, found
 
 
-def _without_copies(view: Array, handshakes: Array) -> tuple[Array, Bools]:
-    """Drops the copies of a direction that the tap sees twice. Also says which of the rest the other tap need not have.
+def _find_copies(view: Records) -> Iterator[Ints]:
+    """Yield the frames that only repeat another frame of the same tap."""
+    tracker = Tracker(annotates=True)
+    for start in range(0, len(view), _STEP):
+        tracker.feed(unpack_records(view[start : start + _STEP]))
+        if start + _STEP >= len(view):
+            tracker.stop_waiting()
+        annotations = tracker.take().annotations
+        yield annotations["frame"][annotations["label"] & Label.COPY != 0]
+
+
+def _drop_copies(view: Records) -> tuple[Records, Bools]:
+    """Return a tap's packets without the copies of a direction that it sees twice; and those that may still be copies.
 
     A few apparent copies stay, since a coarse clock makes them of real repeats, which the other tap will have too.
     """
-    is_copy = np.isin(view["frame"], copied_frames(view, handshakes))
+    is_copy = np.isin(view["frame"], np.concatenate(list(_find_copies(view))))
     way = factorize(len(view), [view["src"], view["dst"]]).which
-    is_doubled = (total(way[is_copy], len(view)) > _DOUBLED * total(way, len(view)))[way]
+    is_doubled = (sum_by_group(way[is_copy], len(view)) > _DOUBLED * sum_by_group(way, len(view)))[way]
     kept = ~(is_copy & is_doubled)
     # Copies of a CNP cannot be told from CNPs.
-    return view.compress(kept), (is_copy | (is_doubled & opcodes.IS_CNP[view["opcode"]]))[kept]
+    return view.compress(kept), (is_copy | (is_doubled & (view["flags"] & IS_CNP != 0)))[kept]
 
 
-def _merged(near: Side, far: Side) -> Array:
+def _merge_sides(near: Side, far: Side) -> Records:
     """What only the far tap has goes where its time says, but never past its neighbours to the same QP."""
-    extra = rows_where(~far.is_matched)
+    extra = np.flatnonzero(~far.is_matched)
     added = far.packets.take(extra)
-    added["time"] = far.expected(near)[0][extra]
-    before, after = (pick(far.partner, rows[extra]) for rows in neighbours(far.flow, far.is_matched))
+    added["time"] = far.predict_times(near)[0][extra]
+    flows = factorize(len(far.flow), [far.flow, far.packets["scope"]]).which
+    before, after = (take_or(far.partner, rows[extra]) for rows in find_neighbors(flows, far.is_matched))
     places = np.searchsorted(np.maximum.accumulate(near.packets["time"]), added["time"], "right")
     places = np.clip(places, before + 1, np.where(after == NONE, len(near.packets), after))
+    # As it would have looked at the near tap, or it would pass for another tenant's packet or for a copy.
+    neighbor = np.where(before == NONE, after, before)
+    for name in ("scope", "ttl", "interface"):
+        added[name] = take_or(near.packets[name], neighbor, added[name])
     # A switch between the taps may have marked it.
     kept = near.packets.copy()
-    kept["flags"] |= pick(far.packets["flags"], near.partner, 0).astype(np.uint8) & MARKED
+    kept["flags"] |= take_or(far.packets["flags"], near.partner, 0) & MARKED
     # The far tap may have a longer snap length.
-    cut = rows_where(near.is_matched & (kept["flags"] & NO_EXTENSION != 0))
-    for name in ("va", "r_key", "number", "syndrome", "flags"):
+    cut = np.flatnonzero(near.is_matched & (kept["flags"] & NO_EXTENSION != 0))
+    for name in ("va", "r_key", "number", "syndrome", "immediate", "flags"):
         kept[name][cut] = far.packets[name][near.partner[cut]]
-    return np.insert(opaque(kept), places, opaque(added)).view(PACKET)
-
-
-def _once_each(handshakes: Array) -> Array:
-    facts = np.column_stack([handshakes[name] for name in ("address", "qpn", "first_psn")])
-    return handshakes[np.sort(np.unique(facts, axis=0, return_index=True)[1])]
-
-
-def _renumber(packets: Array, handshakes: Array, timeline: Timeline) -> Array:
-    """The analysis takes frame numbers for the order of events. Give it such numbers, and return the frame of each."""
-    order = np.argsort(packets["frame"])
-    announcing = np.concatenate([handshakes["frame"], handshakes["reply"]])
-    # A handshake goes just before the next packet that its tap gave, or else just after the last.
-    at, tap = np.searchsorted(packets["frame"][order], announcing), timeline.tap_of(announcing)
-    after, before = pick(order, at), pick(order, at - 1)
-    is_after, is_before = (
-        (rows != NONE) & (timeline.tap_of(pick(packets["frame"], rows)) == tap) for rows in (after, before)
-    )
-    places = np.where(is_after, 2 * after, np.where(is_before, 2 * before + 2, 0))
-    frames = np.concatenate([packets["frame"], announcing])
-    order = np.lexsort((frames, np.concatenate([2 * np.arange(len(packets)) + 1, places])))
-    numbers = np.argsort(order)
-    packets["frame"], handshakes["frame"], handshakes["reply"] = np.split(
-        numbers, [len(packets), len(packets) + len(handshakes)]
-    )
-    return frames[order]
-
-
-def _with_frames(found: Examination, frame_of: Callable[[Array], Array]) -> Examination:
-    """Whatever holds a frame's number has a name that ends in "frame"."""
-    for array in (found.connections, found.measures):
-        for name in (name for name in array.dtype.names or () if name.endswith("frame")):
-            array[name] = frame_of(array[name])
-    cases = [
-        each._replace(
-            examples={
-                name: frame_of(column) if name.endswith("frame") else column for name, column in each.examples.items()
-            }
-        )
-        for each in found.cases
-    ]
-    ladders = {}
-    for connection, steps in found.ladders.items():
-        frames = frame_of(np.array([step.frame for step in steps], np.int64)).tolist()
-        ladders[connection] = tuple(replace(step, frame=frame) for step, frame in zip(steps, frames, strict=True))
-    return found._replace(cases=cases, ladders=ladders, stray_cnps=frame_of(found.stray_cnps))
+    return np.insert(view_opaque(kept), places, view_opaque(added)).view(PACKET)

@@ -105,7 +105,7 @@ def read_batches(files: CaptureParser, buffer: ReadBuffer, limits: BatchLimits) 
     while True:
         parser = files.parser
         partial = _VECTORISED_PARSERS[type(parser)](parser, buffer.data, limits)
-        batch, size = _fill_rare_rows(partial, parser) if partial else (None, 0)
+        batch, size = _parse_unusual_records(partial, parser) if partial else (None, 0)
         if size:
             buffer.drop(size)
             if batch:
@@ -129,7 +129,7 @@ def read_batches(files: CaptureParser, buffer: ReadBuffer, limits: BatchLimits) 
             return
 
 
-def _fill_rare_rows(partial: PartialBatch, parser: FormatParser) -> tuple[Batch | None, int]:
+def _parse_unusual_records(partial: PartialBatch, parser: FormatParser) -> tuple[Batch | None, int]:
     """Parse the rare records one by one, and return the frames before any damage and the bytes consumed."""
     bounds, rows, is_rare = partial
     if not is_rare.any():

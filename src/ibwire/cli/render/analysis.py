@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from ibwire.analysis.gateways import Gateway, Gateways, Load, Move, UnansweredRequest
 from ibwire.analysis.links import DCBX, Credit, Links, Pauses
 from ibwire.analysis.links.dcbx import format_priorities
-from ibwire.analysis.report import AnalysisReport, Connection, End, Passage, Step, format_address
+from ibwire.analysis.report import AnalysisReport, Connection, End, Passage, Percentiles, Step, format_address
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.findings import (
     format_damaged_files,
@@ -119,24 +119,39 @@ def _format_traffic_class(end: End) -> str:
     return str(end.dscp) + f" p{end.priority}" * (end.priority is not None)
 
 
+def orient_ends(connection: Connection) -> tuple[End, End]:
+    """Return the end that sent most payload, and then the other. A READ's payload is sent by its responder."""
+    one, other = connection.ends
+    return (other, one) if other.sent_bytes > one.sent_bytes else (one, other)
+
+
 def _format_connection_table(connections: Sequence[Connection], style: Style) -> Iterator[str]:
-    rows = [["#", "", "From", "To", "DSCP", "Messages", "Bytes", "Goodput", "Latency p99", "Resent", "NAKs"]]
-    rows += [
-        [
-            str(each.number),
-            each.service,
-            *map(_format_end, each.ends),
-            "/".join(map(_format_traffic_class, each.ends)),
-            f"{each.messages:,}",
-            format_bytes(each.payload_bytes),
-            _format_optional(each.goodput, UNIT_FORMATS["b/s"]),
-            format_duration(each.latency_ns.p99) if each.latency_ns else "-",
-            f"{each.resent_packets:,}",
-            f"{each.sequence_naks + each.rnr_naks:,}",
-        ]
-        for each in connections
-    ]
-    return align_columns(rows, style, left=(1, 2, 3, 4))
+    has_tenants = len({(each.vlan, each.vni) for each in connections}) > 1
+    rows = [["#", "", "From", "To", "DSCP", "Messages", "Bytes", "While active", "Round trip", "Resent", "NAKs"]]
+    for each in connections:
+        ends, about = orient_ends(each), "~" * each.is_estimate
+        rows.append(
+            [
+                str(each.number),
+                each.service + _format_scope(each) * has_tenants,
+                *map(_format_end, ends),
+                "/".join(map(_format_traffic_class, ends)),
+                f"{about}{each.messages:,}",
+                about + format_bytes(each.payload_bytes),
+                about + UNIT_FORMATS["b/s"](each.active_rate) if each.active_rate else "-",
+                format_duration(each.ack_rtt_ns.p50) if each.ack_rtt_ns else "-",
+                f"{each.resent_packets:,}",
+                f"{each.sequence_naks + each.rnr_naks:,}",
+            ]
+        )
+    yield from align_columns(rows, style, left=(1, 2, 3, 4))
+    if any(each.is_estimate for each in connections):
+        yield style.paint("dim", "~ is an estimate from PSNs and MSNs, since the capture lacks packets")
+
+
+def _format_scope(connection: Connection) -> str:
+    scopes = {"VNI": connection.vni, "VLAN": connection.vlan}
+    return "".join(f" {name} {value}" for name, value in scopes.items() if value is not None)
 
 
 def _format_connection(connection: Connection, style: Style, *, everything: bool, show_files: bool) -> Iterator[str]:
@@ -144,27 +159,34 @@ def _format_connection(connection: Connection, style: Style, *, everything: bool
     title = style.paint("title", f"Connection {connection.number}")
     first = format_frame_numbers([connection.first_frame], [connection.first_file], show_files=show_files)
     last = format_frame_numbers([connection.last_frame], [connection.last_file], show_files=show_files)
-    yield f"{title}: {connection.service}, frames {first} to {last}, ends {_PAIRING[connection.paired_by]}"
+    service = connection.service + _format_scope(connection)
+    yield f"{title}: {service}, frames {first} to {last}, ends {_PAIRING[connection.paired_by]}"
     for letter, end in zip("AB", connection.ends, strict=True):
         yield from wrap_text(f"{_format_end(end)}: {_describe_end(end)}", f"  {letter}  ")
     operations = (
         f"{amount.messages:,} {name} ({format_bytes(amount.bytes)})" for name, amount in connection.operations.items()
     )
-    goodput = _format_optional(connection.goodput, UNIT_FORMATS["b/s"])
+    about = "about " * connection.is_estimate
+    rates = {"overall": connection.goodput, "while active": connection.active_rate}
     lines = {
-        "Messages": ", ".join(operations) + f"; goodput {goodput}" * bool(connection.goodput),
+        "Messages": ", ".join(operations)
+        + f" in the capture, of about {connection.messages:,}" * connection.is_estimate,
+        "Goodput": ", ".join(f"{about}{UNIT_FORMATS['b/s'](rate)} {when}" for when, rate in rates.items() if rate),
         "Sizes": ", ".join(
             f"{count:,} up to {limit:,} B" if limit else f"{count:,} empty" for limit, count in connection.sizes.items()
         ),
-        "Latency": ", ".join(f"{name} {format_duration(ns)}" for name, ns in connection.latency_ns._asdict().items())
-        if connection.latency_ns
-        else "",
+        "Latency": _format_percentiles(connection.latency_ns),
+        "Round trip": _format_percentiles(connection.ack_rtt_ns),
     }
     for name, text in lines.items():
-        yield from wrap_text(text, f"  {name + ':':<10}")
+        yield from wrap_text(text, f"  {name + ':':<12}")
     if connection.ladder:
         yield ""
         yield from _format_ladder(connection.ladder, style, everything=everything, show_files=show_files)
+
+
+def _format_percentiles(times: Percentiles | None) -> str:
+    return ", ".join(f"{name} {format_duration(ns)}" for name, ns in times._asdict().items()) if times else ""
 
 
 def _describe_end(end: End) -> str:
@@ -325,6 +347,7 @@ def _connection_to_json(connection: Connection) -> dict[str, Any]:
         "ends": list(map(_to_shallow_dict, connection.ends)),
         "operations": {name: amount._asdict() for name, amount in connection.operations.items()},
         "latency_ns": connection.latency_ns and connection.latency_ns._asdict(),
+        "ack_rtt_ns": connection.ack_rtt_ns and connection.ack_rtt_ns._asdict(),
         "findings": list(map(vars, connection.findings)),
         "ladder": list(map(_to_shallow_dict, connection.ladder)),
     }

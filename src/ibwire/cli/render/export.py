@@ -191,12 +191,12 @@ def _make_text_series(table: Table, name: str, output_format: str) -> pl.Series:
             table,
             name,
             get_polars_dtype(entry.form),
-            _escape_csv_cell if is_csv and isinstance(entry.form, Text) else None,
+            escape_csv_cell if is_csv and isinstance(entry.form, Text) else None,
         )
     return cells.cast(pl.List(pl.String)).list.join(";") if is_csv and is_list_column(name) else cells
 
 
-def _escape_csv_cell(text: str) -> str:
+def escape_csv_cell(text: str) -> str:
     """Return the text escaped so that neither a terminal nor a spreadsheet interprets it."""
     text = escape_unprintable(text)
     return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

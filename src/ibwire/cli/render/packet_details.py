@@ -118,7 +118,9 @@ def _format_value(field: Field, value: Any) -> str:
 
 def _format_checksum(packet: DecodedPacket, placed: PlacedHeader, field: Field, style: Style) -> str:
     """Return the status of a header's checksum field, with the right value if it is bad."""
-    plan = next(plan for plan in packet._stack.sums if plan.start == placed.start and plan.name == placed.spec.name)
+    plan = next(
+        plan for plan in packet._stack.checksum_plans if plan.start == placed.start and plan.name == placed.spec.name
+    )
     verdict = plan.verdict(bytes(packet))
     if plan.role.optional and not verdict.value:
         return "none"

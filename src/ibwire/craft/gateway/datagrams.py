@@ -92,7 +92,8 @@ def get_link_headers(packet: DecodedPacket) -> tuple[Header, ...]:
     return headers[: next((at for at, each in enumerate(headers) if not isinstance(each, _LINK_HEADERS)), None)]
 
 
-def is_connected_send(packet: DecodedPacket) -> bool:
+def is_native_connected_send(packet: DecodedPacket) -> bool:
+    """Return whether a packet is an RC or UC SEND on InfiniBand, as IPoIB's connected mode uses."""
     info = OPCODE_INFO.get(packet.bth.opcode) if packet.lrh and packet.bth else None
     return info is not None and info.operation == "SEND" and info.service in (Service.RC, Service.UC)
 
@@ -160,7 +161,7 @@ def _decode_datagram(ethertype: int | None, data: bytes, link_length: int) -> De
     if not decoded.headers:
         raise DroppedError("cut" if decoded.stop and decoded.stop.limit == "snaplen" else "malformed")
     first = decoded._stack.placed[0]
-    length = first.bound.end(data) if first.bound else first.stop
+    length = first.length_field.end(data) if first.length_field else first.stop
     if not first.stop <= length <= link_length or not _is_valid_ip_header(decoded.headers[0]):
         raise DroppedError("malformed")
     return decoded if length == link_length else decode(data[:length], cls._spec.name, wire_length=length)

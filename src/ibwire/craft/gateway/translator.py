@@ -55,7 +55,7 @@ class Translator:
         self._mtu = forwarding.check_ipoib_mtu(IPOIB_MTU if mtu is None else mtu) if to == "ipoib" else mtu
         self._addresses, self._next_psns = _AddressTable(), Counter[bytes]()
         self._dropped = Counter[DropReason]()
-        self._reassembler = Reassembler()
+        self._reassembler = Reassembler(_MAX_PENDING_BYTES, looks_ahead=False)
         # SEND packets given to the reassembler, and those that it returned in messages. The rest were duplicates.
         self._sends_in = self._sends_out = 0
 
@@ -65,7 +65,7 @@ class Translator:
             return packet
         message = None
         try:
-            if datagrams.is_connected_send(packet) and not (message := self._reassemble(packet)):
+            if datagrams.is_native_connected_send(packet) and not (message := self._reassemble(packet)):
                 return None
             datagram = datagrams.extract_from_message(message) if message else datagrams.extract_datagram(packet)
             frame = _infer_frame_addresses(packet, datagram, self._addresses)
@@ -77,7 +77,7 @@ class Translator:
 
     def finish(self) -> dict[DropReason, int]:
         """Drop the unfinished messages, and return how many packets were dropped for each reason."""
-        self._drop_incomplete(self._reassembler.shrink(0))
+        self._drop_incomplete(self._reassembler.finish())
         self._dropped["resent"] = self._sends_in - self._sends_out
         return dict(+self._dropped)
 
@@ -85,10 +85,11 @@ class Translator:
         """Add a connected-mode SEND packet, and return the message that it completes, if any."""
         datagrams.require_intact(packet)
         self._sends_in += 1
-        completed = list(self._reassembler.feed(packet, self._sends_in))
-        self._sends_out += sum(len(message.frames) for message in completed)
-        self._drop_incomplete(self._reassembler.shrink(_MAX_PENDING_BYTES))
-        return completed[0] if completed else None
+        ended = list(self._reassembler.feed(packet, self._sends_in))
+        whole = next((each for each in ended if self._sends_in in each.frames and each.length is not None), None)
+        self._sends_out += len(whole.frames) if whole else 0
+        self._drop_incomplete(each for each in ended if each is not whole)
+        return whole
 
     def _drop_incomplete(self, messages: Iterable[Message]) -> None:
         count = sum(len(message.frames) for message in messages)

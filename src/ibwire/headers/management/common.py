@@ -18,13 +18,13 @@ from ibwire.headers.management.codes import (
     Method,
     explain_flags,
 )
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 from ibwire.values import PERMISSIVE_LID
 
 MAD_SIZE = 256
 MAX_HOPS = 63
 
-_mad = make_row("infiniband.mad.")
+_mad = make_field_factory("infiniband.mad.")
 
 
 @header("mad", "Management Datagram", size=24, safe=True, _fills=MAD_SIZE, wireshark="infiniband.mad")
@@ -76,18 +76,18 @@ class MAD(Header):
 
 @header("smp", "Subnet Management Packet, routed by LID", size=40, safe=True, wireshark="infiniband.smplid")
 class SMP(Header):
-    m_key: int = make_row("infiniband.smplid.")(64, "Management key", "mkey", **SECRET)
+    m_key: int = make_field_factory("infiniband.smplid.")(64, "Management key", "mkey", **SECRET)
     reserved: bytes = reserved_bits(256)
 
 
-_directed = make_row("infiniband.smpdirected.")
+_directed = make_field_factory("infiniband.smpdirected.")
 
 
 @header("directed_smp", "Subnet Management Packet, directed", size=40, safe=True, wireshark="infiniband.smpdirected")
 class DirectedSMP(Header):
     """The header of a directed-route SMP. A `DirectedPath` follows the attribute."""
 
-    m_key: int = make_row("infiniband.smplid.")(64, "Management key", "mkey", **SECRET)
+    m_key: int = make_field_factory("infiniband.smplid.")(64, "Management key", "mkey", **SECRET)
     slid: int = _directed(16, "Source, if it starts out routed by LID", "drslid", default=PERMISSIVE_LID, hex=True)
     dlid: int = _directed(16, "Destination, if it ends routed by LID", "drdlid", default=PERMISSIVE_LID, hex=True)
     reserved: bytes = reserved_bits(224)
@@ -118,7 +118,7 @@ class RMPPType(IntEnum):
 
 
 RMPP_ACTIVE, RMPP_FIRST, RMPP_LAST = 1, 2, 4
-_rmpp = make_row("infiniband.rmpp.")
+_rmpp = make_field_factory("infiniband.rmpp.")
 
 
 @header("rmpp", "Reliable Multi-Packet Protocol", size=12, safe=True, wireshark="infiniband.rmpp")
@@ -138,7 +138,7 @@ class RMPP(Header):
     length: int = row(32, "Bytes after this header, in all (first) or here (last); in an ACK, the window's end")
 
 
-_sa = make_row("infiniband.sa.")
+_sa = make_field_factory("infiniband.sa.")
 
 
 @header("sa", "Subnet Administration", size=20, safe=True)
@@ -162,7 +162,7 @@ class VendorMAD(Header):
     oui: int = row(24, "The vendor", hex=True)
 
 
-_class = make_row("infiniband.classportinfo.")
+_class = make_field_factory("infiniband.classportinfo.")
 
 
 @header("class_port_info", "ClassPortInfo", size=72, safe=True, wireshark="infiniband.classportinfo")

@@ -19,7 +19,7 @@ from ibwire.headers.management.codes import (
     explain_codes,
     format_lower_case,
 )
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 
 
 class RejectReason(IntEnum):
@@ -137,7 +137,7 @@ def _destination_port_view(wireshark: str = "") -> Any:
     return view(this.service_id & 0xFFFF, 16, doc, when=is_rdma_cm(this.service_id), wireshark=wireshark)
 
 
-_req = make_row("infiniband.cm.req")
+_req = make_field_factory("infiniband.cm.req")
 
 
 @header("cm_req", "CM REQ", size=140, safe=True)
@@ -230,7 +230,7 @@ def _comm_id_field(name: str, wireshark: str) -> Any:
     return like(vars(_CommIDs)[name], wireshark=f"infiniband.cm.{wireshark}")
 
 
-_rep = make_row("infiniband.cm.rep.")
+_rep = make_field_factory("infiniband.cm.rep.")
 
 
 @header("cm_rep", "CM REP", size=36, safe=True)
@@ -275,7 +275,7 @@ class CMMessageReceipt(_CommIDs):
         return f"{super().summary()} asks for {TIMEOUT['meaning'](self.service_timeout)} more"
 
 
-_rej = make_row("infiniband.cm.rej.")
+_rej = make_field_factory("infiniband.cm.rej.")
 
 
 @header("cm_rej", "CM REJ", size=84, safe=True)

@@ -4,7 +4,7 @@ from construct import Array, Int16ub, Int32ub
 
 from ibwire.declare import Header, header
 from ibwire.headers.management.codes import explain_codes
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 
 ALL_PORTS = 255
 # The counters of both attributes that stay 0 on a healthy port; the last is a sign of congestion, not an error.
@@ -32,7 +32,7 @@ def _format_counters(counters: "PortCounters | PortCountersExtended") -> str:
     return " ".join([*trouble, traffic])
 
 
-_basic = make_row("infiniband.portcounters.", "d")
+_basic = make_field_factory("infiniband.portcounters.", "d")
 
 
 @header("port_counters", "PortCounters", size=44, safe=True, wireshark="infiniband.portcounters")
@@ -68,7 +68,7 @@ class PortCounters(Header):
         return _format_counters(self)
 
 
-_extended = make_row("infiniband.portcounters_ext.", "d")
+_extended = make_field_factory("infiniband.portcounters_ext.", "d")
 
 
 def _extended_counter(name: str, wireshark: str = "") -> int:

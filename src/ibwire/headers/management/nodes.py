@@ -6,13 +6,13 @@ from construct import Array, Bytes, Int64ub
 
 from ibwire.declare import Header, header, part, text_of
 from ibwire.headers.management.codes import GUID, SECRET, TIMEOUT, NodeType, format_lower_case
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 from ibwire.units import counted
 
 
 @part
 class NodeDescriptionPart(Header):
-    description: str = make_row("infiniband.nodedescription.")(text_of(64), "The node's name", "nodestring")
+    description: str = make_field_factory("infiniband.nodedescription.")(text_of(64), "The node's name", "nodestring")
 
 
 @header("node_description", "NodeDescription", size=64, safe=True)
@@ -21,7 +21,7 @@ class NodeDescription(NodeDescriptionPart):
         return f'"{self.description}"'
 
 
-_node = make_row("infiniband.nodeinfo.")
+_node = make_field_factory("infiniband.nodeinfo.")
 
 
 @part
@@ -48,7 +48,7 @@ class NodeInfo(NodeInfoPart):
     reserved: bytes = reserved_bits(192)
 
 
-_switch = make_row("infiniband.switchinfo.")
+_switch = make_field_factory("infiniband.switchinfo.")
 
 
 @part
@@ -84,7 +84,7 @@ class SwitchInfo(SwitchInfoPart):
 
 @part
 class GUIDInfoPart(Header):
-    guids: tuple[int, ...] = make_row("infiniband.switchinfo.")(
+    guids: tuple[int, ...] = make_field_factory("infiniband.switchinfo.")(
         Array(8, Int64ub), "A block of the port's GUIDs; 0 is unused", "guid", **GUID
     )
 
@@ -104,7 +104,7 @@ class SMState(IntEnum):
     MASTER = 3
 
 
-_sm = make_row("infiniband.sminfo.")
+_sm = make_field_factory("infiniband.sminfo.")
 
 
 @part
@@ -126,8 +126,8 @@ class SMInfo(SMInfoPart):
 
 @header("vendor_diag", "VendorDiag", size=64, safe=True)
 class VendorDiag(Header):
-    next_index: int = make_row("infiniband.vendordiag.")(16, "The modifier for more; 0 if none", "nextindex")
-    data: bytes = make_row("infiniband.vendordiag.")(Bytes(62), "The vendor's own", "diagdata", quiet=True)
+    next_index: int = make_field_factory("infiniband.vendordiag.")(16, "The modifier for more; 0 if none", "nextindex")
+    data: bytes = make_field_factory("infiniband.vendordiag.")(Bytes(62), "The vendor's own", "diagdata", quiet=True)
 
     def summary(self) -> str:
         return counted(len(self.data.rstrip(b"\0")), "byte")
@@ -135,7 +135,7 @@ class VendorDiag(Header):
 
 @header("led_info", "LedInfo", size=64, safe=True)
 class LedInfo(Header):
-    is_lit: int = make_row("infiniband.ledinfo.")(1, "The LED is on", "ledmask")
+    is_lit: int = make_field_factory("infiniband.ledinfo.")(1, "The LED is on", "ledmask")
     reserved: int = reserved_bits(7)
     reserved2: bytes = reserved_bits(504)
 

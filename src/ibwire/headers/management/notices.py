@@ -14,7 +14,7 @@ from ibwire.headers.management.codes import (
     explain_codes,
     format_camel_case,
 )
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 
 TRAPS = {
     64: "a port is in service",
@@ -35,7 +35,7 @@ TRAPS = {
 _TYPES = {0: "fatal", 1: "urgent", 2: "security", 3: "subnet management", 4: "information", 0x7F: "empty"}
 _PRODUCERS = {**{each.value: each.name.lower() for each in NodeType}, 4: "class manager"}
 
-_notice, _trap = make_row("infiniband.notice."), make_row("infiniband.trap.")
+_notice, _trap = make_field_factory("infiniband.notice."), make_field_factory("infiniband.trap.")
 
 
 @header("notice", "Notice", size=10, safe=True)
@@ -223,7 +223,7 @@ class NoticeIssuer(Header):
         return ""
 
 
-_inform = make_row("infiniband.informinfo.")
+_inform = make_field_factory("infiniband.informinfo.")
 
 
 @part

@@ -19,7 +19,7 @@ from ibwire.headers.management.codes import (
     explain_flags,
     format_lower_case,
 )
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 
 _NO_GID = "::"
 
@@ -33,7 +33,7 @@ def _format_path_parameters(mtu: int, rate: int, sl: int) -> str:
     return f" MTU {MTU_BYTES.get(mtu, '?')} {RATES.get(rate, '?')} Gb/s SL {sl}" if mtu or rate else ""
 
 
-_path = make_row("infiniband.pathrecord.")
+_path = make_field_factory("infiniband.pathrecord.")
 
 
 @header("path_record", "PathRecord", size=64, safe=True, repeats=True)
@@ -67,7 +67,7 @@ class PathRecord(Header):
         return ends + _format_path_parameters(self.mtu, self.rate, self.sl)
 
 
-_multi = make_row("infiniband.multipathrecord.")
+_multi = make_field_factory("infiniband.multipathrecord.")
 
 
 @header("multi_path_record", "MultiPathRecord", size=24, safe=True)
@@ -109,7 +109,7 @@ class MultiPathGID(Header):
         return self.gid
 
 
-_trace = make_row("infiniband.tracerecord.")
+_trace = make_field_factory("infiniband.tracerecord.")
 
 
 @header("trace_record", "TraceRecord", size=48, safe=True, repeats=True)
@@ -130,7 +130,7 @@ class TraceRecord(Header):
         return f"{format_lower_case(self.node_type)} {self.node_id:#018x} port {self.entry_port} to {self.exit_port}"
 
 
-_link = make_row("infiniband.linkrecord.")
+_link = make_field_factory("infiniband.linkrecord.")
 
 
 @header("link_record", "LinkRecord", size=8, safe=True, repeats=True)
@@ -147,7 +147,7 @@ class LinkRecord(Header):
         )
 
 
-_member = make_row("infiniband.mcmemberrecord.")
+_member = make_field_factory("infiniband.mcmemberrecord.")
 _JOIN_STATES = explain_flags({1: "full member", 2: "non-member", 4: "send-only non-member", 8: "send-only full member"})
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from ibwire.codec.fields import Subnet
 from ibwire.declare import Header, header, part
 from ibwire.headers.management.codes import MTU, SECRET, TIMEOUT, explain_codes, explain_flags, format_camel_case
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 from ibwire.values import Grade, LinkRate
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ _EXTENDED2: dict[str, Any] = {"meaning": explain_flags(EXTENDED_SPEEDS2), "quiet
 _LANES: dict[str, Any] = {
     "meaning": explain_codes({1: "1 data VL", **{n + 1: f"{min(2**n, 15)} data VLs" for n in range(1, 5)}})
 }
-_port = make_row("infiniband.portinfo.")
+_port = make_field_factory("infiniband.portinfo.")
 
 
 def _decode_flags(names: Mapping[int, T], mask: int) -> list[T]:

@@ -4,9 +4,9 @@ from typing import Any
 
 from ibwire.declare import IPV4, IPV6, Header, header, part
 from ibwire.headers.management.codes import PER_RUN_ID
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 
-_ip = make_row("infiniband.cm.req.ip_cm.")
+_ip = make_field_factory("infiniband.cm.req.ip_cm.")
 
 
 def _ip_version(version: int) -> Any:

@@ -15,9 +15,9 @@ from ibwire.headers.management.tables import (
     SLToVLPart,
     VLArbitrationPart,
 )
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 
-_sa = make_row("infiniband.sa.")
+_sa = make_field_factory("infiniband.sa.")
 
 
 @part
@@ -149,7 +149,7 @@ class VLArbitrationRecord(_LIDKey, _ArbitrationBlock, VLArbitrationPart):
         return f"LID {self.lid} port {self.port} block {self.block} {super().summary()}"
 
 
-_subscriber = make_row("infiniband.informinforecord.")
+_subscriber = make_field_factory("infiniband.informinforecord.")
 
 
 @part

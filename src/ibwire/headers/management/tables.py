@@ -4,7 +4,7 @@ from construct import Array, Int8ub, Int16ub, Int32ub, Nibble, this
 
 from ibwire.declare import Header, header, list_view, part
 from ibwire.headers.management.codes import format_runs
-from ibwire.headers.shorthand import make_row, reserved_bits, row
+from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 from ibwire.headers.transport import P_KEYS
 from ibwire.units import counted
 
@@ -98,7 +98,7 @@ class VLArbitration(VLArbitrationPart):
 
 @part
 class LinearForwardingPart(Header):
-    ports: tuple[int, ...] = make_row("infiniband.linearforwardingtable.")(
+    ports: tuple[int, ...] = make_field_factory("infiniband.linearforwardingtable.")(
         Array(LIDS_PER_BLOCK, Int8ub), "The way out for LID 64 x block + index; 255 if there is none", "port"
     )
 
@@ -133,7 +133,7 @@ class RandomForwarding(Header):
 
 @part
 class MulticastForwardingPart(Header):
-    port_masks: tuple[int, ...] = make_row("infiniband.multicastforwardingtable.")(
+    port_masks: tuple[int, ...] = make_field_factory("infiniband.multicastforwardingtable.")(
         Array(32, Int16ub), "For LID 0xC000 + 32 x block + index, a bit for each of 16 ports", "portmask", hex=True
     )
 

@@ -11,7 +11,7 @@ from ibwire.analysis.links import Links, Pauses
 from ibwire.analysis.report import AnalysisReport, Connection, End, PsnTrace, Step, format_address
 from ibwire.analysis.series import Series
 from ibwire.capture.file_sets import CaptureFile
-from ibwire.cli.render.analysis import format_paused_range
+from ibwire.cli.render.analysis import format_paused_range, orient_ends
 from ibwire.cli.render.findings import describe_no_faults, format_frame_numbers
 from ibwire.cli.render.html.page import (
     Cell,
@@ -110,22 +110,29 @@ def _make_connection_table(connections: Sequence[Connection], total: int) -> Tab
         {
             "#": lambda each: make_cell(each.number, "id"),
             "Type": lambda each: make_cell(each.service),
-            "Ends": lambda each: Cell([_format_end(end) for end in each.ends], css_class="code"),
+            "Ends": lambda each: Cell([_format_end(end) for end in orient_ends(each)], css_class="code"),
             "Findings": _make_findings_cell,
+            "Figures": lambda each: make_cell("estimated" if each.is_estimate else "counted"),
             "Messages": lambda each: make_cell(each.messages, "count"),
             "Bytes": lambda each: make_cell(each.payload_bytes, "count"),
             "Goodput": lambda each: make_cell(each.goodput, "b/s"),
+            "While active": lambda each: make_cell(each.active_rate, "b/s"),
+            "Round trip": lambda each: make_cell(each.ack_rtt_ns.p50 if each.ack_rtt_ns else None, "ns"),
             "MTU": lambda each: make_cell(each.mtu, "id"),
             "Latency p50": lambda each: make_cell(each.latency_ns.p50 if each.latency_ns else None, "ns"),
             "Latency p99": lambda each: make_cell(each.latency_ns.p99 if each.latency_ns else None, "ns"),
             "Resent packets": lambda each: make_cell(each.resent_packets, "count"),
             "Seq. NAKs": lambda each: make_cell(each.sequence_naks, "count"),
             "RNR NAKs": lambda each: make_cell(each.rnr_naks, "count"),
-            "Time lost": lambda each: make_cell(each.time_lost_ns + each.time_stalled_ns, "ns"),
+            "Time lost": lambda each: make_cell(_add_times_lost(each), "ns"),
         },
         len(connections),
     )
     return listed._replace(note=note) if total > len(connections) else listed
+
+
+def _add_times_lost(connection: Connection) -> int | None:
+    return None if connection.time_stalled_ns is None else connection.time_lost_ns + connection.time_stalled_ns
 
 
 def _make_findings_cell(connection: Connection) -> Cell:

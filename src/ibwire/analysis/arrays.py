@@ -1,0 +1,88 @@
+"""Operations on runs and groups in arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from ibwire.table.columns import Array, Bools
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+
+NONE = -1
+_INDEX_BITS = 32
+
+
+def shift_right(values: Array, first: Any = NONE) -> Array:
+    """Return each value's predecessor."""
+    shifted = np.empty_like(values)
+    shifted[:1], shifted[1:] = first, values[:-1]
+    return shifted
+
+
+def shift_left(values: Array, last: Any = NONE) -> Array:
+    return shift_right(values[::-1], last)[::-1]
+
+
+def find_run_starts(values: Array) -> Bools:
+    """Return where each run of equal values starts."""
+    starts = np.ones(len(values), bool)
+    starts[1:] = values[1:] != values[:-1]
+    return starts
+
+
+def find_latest(mask: Bools) -> Array:
+    """Return for each row the last row up to it where the mask holds."""
+    return np.maximum.accumulate(np.where(mask, np.arange(len(mask)), NONE))
+
+
+def rank_in_run(starts: Bools) -> Array:
+    return np.arange(len(starts)) - find_latest(starts)
+
+
+def argsort_groups(groups: Array) -> Array:
+    """Return a stable argsort of small numbers. Sorting values is several times faster than sorting indices."""
+    keys = groups.astype(np.int64) << _INDEX_BITS | np.arange(len(groups))
+    keys.sort()
+    keys &= (1 << _INDEX_BITS) - 1
+    return keys
+
+
+def find_sorted(haystack: Array, needles: Array) -> Array:
+    """Return where each needle is in the sorted haystack, or NONE."""
+    at = np.searchsorted(haystack, needles)
+    return np.where(take_or(haystack, at, needles + 1) == needles, at, NONE)
+
+
+def take_or(values: Array, at: Array, otherwise: Any = NONE) -> Array:
+    """Return `values[at]`, for indices that may be NONE or past the end."""
+    is_inside = (at >= 0) & (at < len(values))
+    return np.where(is_inside, values.take(at, mode="clip") if len(values) else otherwise, otherwise)
+
+
+def sum_by_group(groups: Array, size: int, values: Array | None = None) -> Array:
+    """Return the sum of the values in each group, or the number of its rows."""
+    if values is None:
+        return np.bincount(groups, minlength=size)
+    sums = np.zeros(size, np.int64)
+    np.add.at(sums, groups, values.astype(np.int64, copy=False))
+    return sums
+
+
+def max_by_group(groups: Array, size: int, values: Array) -> Array:
+    """Return each group's largest value, or NONE if it has none. No value may be negative."""
+    result = np.full(size, NONE, np.int64)
+    np.maximum.at(result, groups, values.astype(np.int64, copy=False))
+    return result
+
+
+def min_by_group(groups: Array, size: int, values: Array) -> Array:
+    """Return each group's smallest value, or NONE if it has none."""
+    top = np.iinfo(np.int64).max
+    result = np.full(size, top)
+    np.minimum.at(result, groups, values.astype(np.int64, copy=False))
+    return np.where(result == top, NONE, result)
+
+
+def subtract_psns(psns: Array, others: Array) -> Array:
+    """Return how far each PSN is ahead of the other, the short way round."""
+    result: Array = (psns - others + PSN_MODULUS // 2 & PSN_MODULUS - 1) - PSN_MODULUS // 2
+    return result

@@ -1,0 +1,170 @@
+"""The counts, sizes and times of each connection, added up from its messages and packets."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ibwire.analysis.arrays import NONE, find_run_starts, sum_by_group
+from ibwire.analysis.connections.ends import Ends
+from ibwire.analysis.report import Amount, Percentiles
+from ibwire.table.columns import Bools, Ints, Records
+from ibwire.transport import opcodes
+from ibwire.transport.engine import Status
+
+# A message has at most 2**31 bytes. The first class is for empty ones, and one after the last for unknown sizes.
+_SIZES = [0, *(1 << power for power in range(32))]
+_SIZE_BITS = 6
+_OPERATIONS, _FLAGS = np.array(opcodes.OPERATION_INDEXES), np.array(opcodes.OPCODE_FLAGS)
+# A key is a flow or a direction, and then a cell of this many bits.
+_CELL_BITS = 20
+# Times are told apart by this many leading bits, so a percentile is right to 0.1%.
+_TIME_BITS = 11
+
+
+class Sums:
+    """Columns that are reduced by key, for keys too sparse to index an array. Each column has its own ufunc."""
+
+    def __init__(self, *reducers: np.ufunc) -> None:
+        self._reducers = reducers
+        self._parts: list[Sequence[Ints]] = [[np.zeros(0, np.int64)] * (1 + len(reducers))]
+        self._pending = 0
+
+    def add(self, owners: Ints, cells: Ints, *columns: Ints | Bools) -> None:
+        self._parts.append(self._reduce([owners << _CELL_BITS | cells, *(each.astype(np.int64) for each in columns)]))
+        self._pending += len(self._parts[-1][0]) + 100
+        if self._pending > len(self._parts[0][0]) // 2 + (1 << 16):
+            self._compact()
+
+    def _compact(self) -> None:
+        columns, self._parts = [np.concatenate(each) for each in zip(*self._parts, strict=True)], []
+        self._parts, self._pending = [self._reduce(columns)], 0
+
+    def _reduce(self, columns: list[Ints]) -> list[Ints]:
+        if len(columns[0]):
+            order = np.argsort(columns[0])
+            starts = np.flatnonzero(find_run_starts(columns[0][order]))
+            for at, reducer in enumerate((np.maximum, *self._reducers)):
+                columns[at] = reducer.reduceat(columns[at][order], starts)
+        return columns
+
+    def finish(self, mapping: Ints) -> list[Ints]:
+        """Return the owners as `mapping` renames them, the cells and the columns, in order. NONE drops an owner."""
+        self._compact()
+        keys, *columns = self._parts.pop()
+        owners = mapping[keys >> _CELL_BITS]
+        keys = owners << _CELL_BITS | keys & (1 << _CELL_BITS) - 1
+        keys, *columns = self._reduce([each[owners != NONE] for each in (keys, *columns)])
+        return [keys >> _CELL_BITS, keys & (1 << _CELL_BITS) - 1, *columns]
+
+
+class Times:
+    """A histogram of times for each flow. Each bin keeps its longest, so a percentile is a time that was measured."""
+
+    def __init__(self) -> None:
+        self._sums = Sums(np.add, np.maximum)
+
+    def add(self, flows: Ints, times_ns: Ints) -> None:
+        """Add the times that are not NONE."""
+        rows = np.flatnonzero(times_ns != NONE)
+        times_ns = times_ns[rows]
+        shift = np.maximum(np.frexp(times_ns)[1] - _TIME_BITS, 0).astype(np.int64)
+        self._sums.add(flows[rows], shift << _TIME_BITS | times_ns >> shift, np.ones(len(rows), bool), times_ns)
+
+    def compute_percentiles(self, ends: Ends) -> Ints:
+        """Return a row of `Percentiles` for each connection, by the nearest rank; or of NONE."""
+        connections, _, counts, longest = self._sums.finish(ends.directions >> 1)
+        totals = sum_by_group(connections, len(ends.rows) // 2, counts)[:, None]
+        ranks = np.cumsum(totals)[:, None] - totals + -(-totals * np.array([50, 90, 99, 100]) // 100)
+        return np.where(totals > 0, np.append(longest, NONE)[np.searchsorted(np.cumsum(counts), ranks)], NONE)
+
+
+class Figures(NamedTuple):
+    """The figures of all connections."""
+
+    # By direction. `messages` and `payload_bytes` are estimates where `is_estimate`.
+    messages: Ints
+    payload_bytes: Ints
+    read_bytes: Ints
+    is_estimate: Bools
+    # By connection.
+    latency_ns: Ints
+    ack_rtt_ns: Ints
+    # An item for each direction, operation and class of size that occurs, in that order.
+    direction: Ints
+    cell: Ints
+    cell_messages: Ints
+    cell_bytes: Ints
+
+    def list_amounts(self, connection: int) -> tuple[dict[str, Amount], dict[int, int]]:
+        """Return a connection's messages by operation, and by the power of two that their size does not exceed."""
+        rows = slice(*self.direction.searchsorted([2 * connection, 2 * connection + 2]).tolist())
+        operations, sizes = dict[str, Amount](), dict[int, int]()
+        columns = (each[rows].tolist() for each in (self.cell, self.cell_messages, self.cell_bytes))
+        for cell, count, size in sorted(zip(*columns, strict=True)):
+            operation, size_class = divmod(cell, 1 << _SIZE_BITS)
+            before = operations.get(name := opcodes.OPERATION_NAMES[operation], (0, 0))
+            operations[name] = Amount(before[0] + count, before[1] + size)
+            if size_class < len(_SIZES):
+                sizes[_SIZES[size_class]] = sizes.get(_SIZES[size_class], 0) + count
+        return operations, dict(sorted(sizes.items()))
+
+
+def make_percentiles(row: list[int]) -> Percentiles | None:
+    return None if row[0] == NONE else Percentiles(*row)
+
+
+class FigureCounter:
+    """Adds up the tracker's rows."""
+
+    def __init__(self) -> None:
+        self._amounts, self._gaps = Sums(*[np.add] * 4), Sums(np.add)
+        self._latencies, self._round_trips = Times(), Times()
+
+    def add(self, annotations: Records, messages: Records) -> None:
+        self._round_trips.add(annotations["flow"], annotations["ack_rtt"])
+        flow, length, status, opcode = (messages[name] for name in ("flow", "length", "status", "opcode"))
+        self._latencies.add(flow, messages["latency"])
+        size_class = np.where(length == NONE, len(_SIZES), np.minimum(np.searchsorted(_SIZES, length), len(_SIZES) - 1))
+        is_read = _FLAGS[opcode] & (opcodes.IS_READ | opcodes.IS_RESPONSE) == opcodes.IS_READ
+        self._amounts.add(
+            flow,
+            _OPERATIONS[opcode] << _SIZE_BITS | size_class,
+            np.ones(len(flow), bool),
+            messages["bytes"],
+            (status & Status.HAS_END != 0) | is_read,
+            (messages["packets"] - 1) * is_read,
+        )
+        # The bytes that a message is known to have had in packets that the capture lacks.
+        holed = messages[(status & Status.HAS_GAP != 0) & (length != NONE)]
+        self._gaps.add(holed["flow"], np.zeros(len(holed), np.int64), np.maximum(holed["length"] - holed["bytes"], 0))
+
+    def finish(self, ends: Ends, has_gaps: Bools) -> Figures:
+        """Return the figures. `has_gaps` are the directions in which the tap missed packets that were delivered."""
+        rows, count = ends.rows, len(ends.rows)
+        direction, cell, *columns = self._amounts.finish(ends.message_directions)
+        messages, size, finished, read_psns = (sum_by_group(direction, count, each) for each in columns)
+        read = sum_by_group(
+            direction, count, columns[1] * (cell >> _SIZE_BITS == opcodes.OPERATION_NAMES.index("READ"))
+        )
+        holed, _, unseen = self._gaps.finish(ends.message_directions)
+        seen_psns, missing = np.maximum(rows["distinct"] + read_psns, 1), rows["missing"] * has_gaps
+        known = size + sum_by_group(holed, count, unseen) * has_gaps
+        # The PSNs that no message accounts for are taken to be like those that were seen.
+        estimate = known + np.rint(missing * (known / np.maximum(rows["psns"] - missing, 1))).astype(np.int64)
+        by_psn = finished * (rows["psns"] / seen_psns)
+        by_msn = rows["msn_messages"] * (rows["psns"] / np.maximum(rows["msn_psns"], 1))
+        # Some adapters' MSNs stand still, and a few ACKs say little of the rest.
+        has_msns = (2 * rows["msn_psns"] >= rows["psns"]) & (by_msn >= finished) & (by_msn <= rows["psns"])
+        guessed = np.maximum(np.rint(np.where(has_msns, by_msn, by_psn)).astype(np.int64), 1)
+        return Figures(
+            np.where(missing > 0, guessed, messages),
+            estimate,
+            np.rint(estimate * (read / np.maximum(size, 1))).astype(np.int64),
+            has_gaps & (rows["has_requests"] == 1),
+            self._latencies.compute_percentiles(ends),
+            self._round_trips.compute_percentiles(ends),
+            direction,
+            cell,
+            *columns[:2],
+        )

@@ -1,0 +1,114 @@
+"""The `messages` function: a table with a row for each RDMA message."""
+
+import os
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import polars as pl
+
+from ibwire.analysis.analyze import Analyzer, open_files
+from ibwire.analysis.arrays import NONE
+from ibwire.analysis.connections.selection import parse_terms
+from ibwire.analysis.window import Window
+from ibwire.capture.file_sets import FileSet, PacketSources, Sources
+from ibwire.headers import RETH, AtomicETH, Service
+from ibwire.headers.operations import list_extension_headers
+from ibwire.table.cluster import Cluster
+from ibwire.table.columns import Ints
+from ibwire.transport import opcodes
+from ibwire.transport.engine import Status
+from ibwire.transport.psn_and_opcodes import OPCODE_INFO, PSN_MODULUS
+
+_HAS_ADDRESS = np.array(
+    [
+        each in OPCODE_INFO and not {RETH, AtomicETH}.isdisjoint(list_extension_headers(each))
+        for each in range(len(opcodes.OPCODE_FLAGS))
+    ]
+)
+_STATUSES = ("refused", "completed", "unanswered", "unknown")
+
+
+def messages(
+    source: PacketSources | None = None,
+    *,
+    taps: Mapping[str, Sources] | None = None,
+    connection: str | int | Iterable[str | int] = (),
+    filter: str = "",
+    start: float | str | None = None,
+    end: float | str | None = None,
+    udp_ports: Iterable[int] = (),
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    scratch: str | os.PathLike[str] | None = None,
+) -> pl.LazyFrame:
+    """Return a row for each RDMA message of a capture, in order of time. The arguments are those of `analyze`."""
+    files, cluster = open_files(source, taps, udp_ports), Cluster(jobs, scheduler, scratch)
+    window = Window.parse(filter, start, end)
+    with Analyzer(files, None, parse_terms(connection), cluster, window=window, keeps_messages=True) as analyzer:
+        analyzer.read()
+        return make_message_table(analyzer, files).lazy()
+
+
+def make_message_table(analyzer: Analyzer, files: FileSet) -> pl.DataFrame:
+    """Return the messages that an analyzer has kept. What the capture does not show is null."""
+    rows, found, numbers, addresses = analyzer.list_messages()
+    ends, direction = found.ends.rows, found.ends.message_directions[rows["flow"]]
+    order = np.flatnonzero(np.append(found.is_selected, False)[direction >> 1])
+    order = order[np.lexsort((rows["first_frame"][order], rows["start"][order]))]
+    rows, direction = rows[order], direction[order]
+    status, is_whole = rows["status"], Status.HAS_START | Status.HAS_END
+    keys = ends["key"].tolist()
+    names = [
+        addresses.find_flow_gid(keys[at], keys[at ^ 1]) or addresses.format(host)
+        for at, host in enumerate(ends["address"].tolist())
+    ]
+    # The RETH of a frame that was cut in it is all zeros.
+    has_address = _HAS_ADDRESS[rows["opcode"]] & (status & Status.LACKS_EXTENSION == 0)
+    outcome = np.select(
+        [status & each != 0 for each in (Status.IS_REFUSED, Status.IS_ANSWERED, Status.AWAITS_ANSWER)], range(3), 3
+    )
+    return pl.DataFrame(
+        {
+            "connection": pl.Series(numbers[direction >> 1], dtype=pl.UInt32),
+            "time_ns": rows["start"],
+            "service": _name(
+                [each.name for each in Service], np.searchsorted(list(Service), ends["service"][direction])
+            ),
+            "operation": _name(opcodes.OPERATION_NAMES, np.array(opcodes.OPERATION_INDEXES)[rows["opcode"]]),
+            "src": _name(names, direction),
+            "src_qp": _mask(ends["qpn"][direction], pl.UInt32),
+            "dst": _name(names, direction ^ 1),
+            "dest_qp": _mask(ends["qpn"][direction ^ 1], pl.UInt32),
+            "first_psn": pl.Series(rows["psn"] % PSN_MODULUS, dtype=pl.UInt32),
+            "packets": rows["packets"],
+            "length": _mask(rows["length"], pl.Int64),
+            "payload_bytes": rows["bytes"],
+            "va": pl.Series(rows["va"].astype(np.uint64)).set(pl.Series(~has_address), None),
+            "r_key": _mask(np.where(has_address, rows["r_key"], NONE), pl.UInt32),
+            "immediate": _mask(rows["immediate"], pl.UInt32),
+            "latency_ns": _mask(rows["latency"], pl.Int64),
+            "status": _name(_STATUSES, outcome),
+            "is_whole": status & (is_whole | Status.HAS_GAP | Status.LACKS_REQUEST) == is_whole,
+            "is_overrun": status & Status.OVERRUNS != 0,
+            **_locate("first", rows["first_frame"], files),
+            **_locate("last", rows["last_frame"], files),
+        }
+    )
+
+
+def _name(names: Iterable[str], indexes: Ints) -> pl.Series:
+    return pl.Series(list(names), dtype=pl.String).gather(indexes)
+
+
+def _mask(values: Ints, dtype: type[pl.DataType]) -> pl.Series:
+    return pl.Series(values).replace(NONE, None).cast(dtype)
+
+
+def _locate(prefix: str, frames: Ints, files: FileSet) -> dict[str, pl.Series]:
+    """Return each frame's number in its own file, and that file."""
+    before = np.cumsum([0, *(each.frames for each in files.files)])
+    at = before.searchsorted(frames) - 1
+    return {
+        f"{prefix}_frame": pl.Series(frames - before[at]),
+        f"{prefix}_file": _name((each.name for each in files.files), at),
+    }

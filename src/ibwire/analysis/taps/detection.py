@@ -1,0 +1,65 @@
+"""Finds that files which were given as one capture hold the same packets, and so are from several taps."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from itertools import combinations
+
+import numpy as np
+
+from ibwire.capture.file_sets import InputFile
+from ibwire.table.columns import Ints
+from ibwire.transport.columns import ROWS
+from ibwire.transport.records import mix
+
+_SKETCH_SIZE = 512
+# Resends, and their answers, put some packets in two files of one tap.
+_MIN_SHARED, _MIN_SHARE = 8, 0.25
+# A packet in more files than this is one that its sender repeats, such as a CNP.
+_MAX_FILES = 16
+
+
+class Sketches:
+    """For each file, the lowest hashes of its packets: a sample that takes the same packets from every file."""
+
+    def __init__(self) -> None:
+        self._hashes: dict[str, Ints] = {}
+
+    def add(self, file: str, records: Ints) -> None:
+        key, psn, opcode, ip_id, number = (records[ROWS[name]] for name in ("key", "psn", "opcode", "ip_id", "number"))
+        hashes, known = mix(key, psn << 32 | ip_id << 8 | opcode, number), self._hashes.get(file, key[:0])
+        hashes = hashes[hashes < known[-1]] if len(known) == _SKETCH_SIZE else hashes
+        self._hashes[file] = np.union1d(known, hashes)[:_SKETCH_SIZE].copy()
+
+    def merge(self, other: "Sketches") -> None:
+        self._hashes |= other._hashes
+
+    def assign_taps(self, inputs: Sequence[InputFile]) -> list[InputFile] | None:
+        """Return the files by tap, each tap named after its first file; or None if they are one tap's."""
+        if not (rivals := self._find_rivals()):
+            return None
+        taps: list[list[InputFile]] = []
+        for file in inputs:
+            free = [tap for tap in taps if not any(each.name in rivals[file.name] for each in tap)]
+            if free:
+                max(free, key=lambda tap: SequenceMatcher(a=tap[-1].name, b=file.name).ratio()).append(file)
+            else:
+                taps.append([file])
+        return [each._replace(tap=tap[0].name) for tap in taps for each in tap]
+
+    def _find_rivals(self) -> dict[str, set[str]]:
+        """Return for each file the others that have much of its packets."""
+        holders, rivals = defaultdict[int, list[str]](list), defaultdict[str, set[str]](set)
+        for file, hashes in self._hashes.items():
+            for each in hashes.tolist():
+                holders[each].append(file)
+        shared = Counter(
+            pair for files in holders.values() if len(files) <= _MAX_FILES for pair in combinations(files, 2)
+        )
+        for (one, other), count in shared.items():
+            both = self._hashes[one], self._hashes[other]
+            limit = min((each[-1] for each in both if len(each) == _SKETCH_SIZE), default=np.iinfo(np.int64).max)
+            if count >= max(_MIN_SHARED, _MIN_SHARE * min(np.count_nonzero(each <= limit) for each in both)):
+                rivals[one].add(other)
+                rivals[other].add(one)
+        return rivals

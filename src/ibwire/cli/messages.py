@@ -1,0 +1,97 @@
+"""`ibwire messages`"""
+
+import sys
+from contextlib import nullcontext
+
+import click
+
+from ibwire.capture import atomic_output
+from ibwire.cli import multi_file, options
+from ibwire.cli.console import get_binary_stdout, make_style, print_lines, warn
+from ibwire.cli.export import choose_format
+from ibwire.errors import CaptureError
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=options.PATH, metavar="FILE...")
+@multi_file.taps
+@options.output("Write to this .parquet, .csv or .jsonl file, with every column")
+@options.output_format(["parquet", "csv", "jsonl"], stdout_format="CSV")
+@options.connection("Only the connections")
+@options.display_filter
+@options.start
+@options.end
+@options.udp_ports
+@multi_file.jobs
+@multi_file.scheduler
+@multi_file.scratch
+@options.color
+def messages(
+    names: tuple[str, ...],
+    taps: tuple[str, ...],
+    output: str | None,
+    output_format: str | None,
+    endpoints: tuple[str, ...],
+    filter_text: str,
+    start: str | None,
+    end: str | None,
+    udp_ports: tuple[int, ...],
+    jobs: int | None,
+    scheduler: str | None,
+    scratch: str | None,
+    color: str,
+) -> int:
+    """List each SEND, WRITE, READ and atomic once, with its size, its latency and its frames.
+
+    A FILE may be a directory or a glob, and several are one capture. Connections are numbered as by `analyze`.
+
+    \b
+    Examples:
+      ibwire messages trace.pcap
+      ibwire messages trace.pcap --connection 0x28 -o messages.parquet
+    """
+    from ibwire.analysis.analyze import Analyzer
+    from ibwire.analysis.connections.selection import parse_terms
+    from ibwire.analysis.coverage import describe_skipped
+    from ibwire.analysis.messages import make_message_table
+    from ibwire.cli.render.messages import format_messages, write_messages
+
+    output = output or ("-" if output_format else None)
+    output_format = output and choose_format(output, output_format)
+    stream = get_binary_stdout("Parquet") if (output_format, output) == ("parquet", "-") else sys.stdout.buffer
+    cluster, window = (
+        multi_file.make_cluster(jobs, scheduler, scratch),
+        multi_file.parse_window(filter_text, start, end),
+    )
+    inputs = multi_file.resolve_inputs(names, taps)
+    files = multi_file.make_file_set(inputs, udp_ports)
+    target = (
+        nullcontext(stream)
+        if output in (None, "-")
+        else atomic_output(output or "", inputs=[each.source for each in inputs])
+    )
+    damage = None
+    with (
+        target as file,
+        Analyzer(files, None, parse_terms(endpoints), cluster, window=window, keeps_messages=True) as analyzer,
+    ):
+        try:
+            with multi_file.show_progress(files):
+                analyzer.read()
+        except CaptureError as error:
+            # The messages before the damage are printed, but a file appears whole or not at all.
+            if not analyzer.frames or output not in (None, "-"):
+                raise
+            damage = error
+        table = make_message_table(analyzer, files)
+        if output_format:
+            write_messages(file, table, output_format)
+        else:
+            print_lines(format_messages(table, make_style(color), show_files=len(inputs) > 1))
+    if damage:
+        raise damage
+    if (coverage := analyzer.get_coverage()).skipped.keys() - {"filter"}:
+        warn(f"not examined: {describe_skipped(coverage)}")
+    elif table.is_empty():
+        warn("no RDMA message was found")
+    return multi_file.get_exit_status(files)

@@ -1,0 +1,57 @@
+"""The table of messages as text, Parquet, CSV or JSON lines."""
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import polars as pl
+
+from ibwire.cli.render.export import escape_csv_cell, write_parquet
+from ibwire.cli.render.findings import format_frame_numbers
+from ibwire.cli.render.style import Style, align_columns
+from ibwire.units import format_duration
+
+# Columns are aligned, and files written, this many rows at a time.
+_ROWS = 10_000
+_HEADINGS = ["Frame", "Time", "#", "From", "To", "Operation", "PSN", "Packets", "Bytes", "Took", ""]
+
+
+def write_messages(file: BinaryIO, table: pl.DataFrame, output_format: str) -> None:
+    """Write every column as "parquet", "csv" or "jsonl"."""
+    if output_format == "parquet":
+        write_parquet(file, table.schema, table.iter_slices(10 * _ROWS))
+    elif output_format == "jsonl":
+        file.writelines(each.write_ndjson().encode() for each in table.iter_slices(_ROWS))
+    else:
+        names = {
+            name: escape_csv_cell(name) for column in ("first_file", "last_file") for name in table[column].unique()
+        }
+        table = table.with_columns(pl.col("first_file", "last_file").replace(names))
+        file.write(table.clear().write_csv().encode())
+        file.writelines(each.write_csv(include_header=False).encode() for each in table.iter_slices(_ROWS))
+
+
+def format_messages(table: pl.DataFrame, style: Style, *, show_files: bool) -> Iterator[str]:
+    """Yield a line for each message, under a heading."""
+    for part in table.iter_slices(_ROWS):
+        rows = [_format_row(row, show_files=show_files) for row in part.iter_rows(named=True)]
+        yield from align_columns([_HEADINGS, *rows], style, left=(3, 4, 5, 10))
+
+
+def _format_row(row: dict[str, Any], *, show_files: bool) -> list[str]:
+    notes = [row["status"]] * (row["status"] in ("refused", "unanswered"))
+    notes += ["partly captured"] * (not row["is_whole"]) + ["longer than its RETH says"] * row["is_overrun"]
+    return [
+        format_frame_numbers([row["first_frame"]], [row["first_file"]], show_files=show_files),
+        f"{row['time_ns'] / 1e9:.6f}",
+        str(row["connection"]),
+        *(
+            f"{row[host]} QP {'?' if row[qp] is None else hex(row[qp])}"
+            for host, qp in (("src", "src_qp"), ("dst", "dest_qp"))
+        ),
+        f"{row['service']} {row['operation']}",
+        str(row["first_psn"]),
+        f"{row['packets']:,}",
+        "?" if row["length"] is None else f"{row['length']:,}",
+        "" if row["latency_ns"] is None else format_duration(row["latency_ns"]),
+        ", ".join(notes),
+    ]

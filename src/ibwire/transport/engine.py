@@ -1,0 +1,1350 @@
+"""The tracker's loop over packets: flow lookup, the PSN window, acknowledgements and message boundaries.
+
+This file is typed for Cython, and runs the same whether or not it was compiled. What happens once for each event
+rather than for each packet, such as pairing, restarts and the causes of resends, is left to plain Python.
+
+A *flow* is all that one address sends to one QP. A BTH has no source QP, so a flow holds its sender's requests, and
+also its responses to the requests of its *partner*, the flow in the other direction. A flow's *window* has the first
+sighting of each PSN. A packet leaves the window late, when it is *retired*, so that what follows it can explain it.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any, Protocol
+
+import cython
+from cython import bint
+from cython import int as i32
+from cython import longlong as i64
+from cython import schar as i8
+from cython import short as i16
+from cython import uchar as u8
+from cython import uint as u32
+from cython import ushort as u16
+
+from ibwire.headers.operations import MTUS
+from ibwire.transport import opcodes
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+
+# Declared again, so that they are C variables when compiled.
+IS_RESPONSE = cython.declare(i32, opcodes.IS_RESPONSE)
+STARTS = cython.declare(i32, opcodes.STARTS)
+ENDS = cython.declare(i32, opcodes.ENDS)
+IS_READ = cython.declare(i32, opcodes.IS_READ)
+IS_ATOMIC = cython.declare(i32, opcodes.IS_ATOMIC)
+HAS_AETH = cython.declare(i32, opcodes.HAS_AETH)
+HAS_LENGTH = cython.declare(i32, opcodes.HAS_LENGTH)
+IS_DATAGRAM = cython.declare(i32, opcodes.IS_DATAGRAM)
+IS_CNP = cython.declare(i32, opcodes.IS_CNP)
+IS_RELIABLE = cython.declare(i32, opcodes.IS_RELIABLE)
+IS_NAK = cython.declare(i32, opcodes.IS_NAK)
+IS_SEQUENCE_NAK = cython.declare(i32, opcodes.IS_SEQUENCE_NAK)
+GOOD_ICRC = cython.declare(i32, opcodes.GOOD_ICRC)
+ECN_CAPABLE = cython.declare(i32, opcodes.ECN_CAPABLE)
+MARKED = cython.declare(i32, opcodes.MARKED)
+ACK_REQ = cython.declare(i32, opcodes.ACK_REQ)
+NO_EXTENSION = cython.declare(i32, opcodes.NO_EXTENSION)
+OPERATION_MASK = cython.declare(i32, opcodes.OPERATION_MASK)
+IS_UNUSUAL = cython.declare(i32, opcodes.BAD_ICRC | opcodes.IS_HANDSHAKE | opcodes.IS_VENDOR)
+PSN_MASK = cython.declare(i64, PSN_MODULUS - 1)
+NONE = cython.declare(i64, -1)
+
+# The rows of a matrix of records, in the order in which `Engine.feed` reads them.
+FIELDS = (
+    "frame", "time", "key", "src", "dst", "scope", "qp", "psn", "opcode", "syndrome", "flags", "number", "va", "r_key",
+    "size", "icrc", "header_crc", "ip_id", "src_port", "p_key", "dscp", "priority", "ttl", "interface", "immediate",
+)  # fmt: skip
+ANNOTATION = ("frame", "time", "flow", "psn", "label", "size", "message", "acked_in", "ack_rtt")
+MESSAGE = (
+    "flow", "number", "opcode", "psn", "packets", "length", "bytes", "first_frame", "last_frame", "start", "latency",
+    "status", "va", "r_key", "immediate",
+)  # fmt: skip
+
+
+class Label:
+    """The bits of a packet's `label`."""
+
+    RESENT, OVERTAKEN, COPY = 1, 2, 4
+    # The PSN before it had not been seen when it came. It fills such a gap.
+    AFTER_GAP, LATE = 8, 16
+    # It is a response, other than a NAK. It is a NAK. It is a CNP.
+    ANSWER, NAK, CNP = 32, 64, 128
+
+
+class Status:
+    """The bits of a message's `status`."""
+
+    HAS_START, HAS_END, HAS_GAP = 1, 2, 4
+    # The capture has responses to its flow. One completed it. One refused it.
+    AWAITS_ANSWER, IS_ANSWERED, IS_REFUSED = 8, 16, 32
+    # It is longer than its RETH says. It is a READ that shows only by its response.
+    OVERRUNS, LACKS_REQUEST = 64, 128
+    # Its first frame is cut before the end of its extension headers.
+    LACKS_EXTENSION = 256
+
+
+RESENT = cython.declare(i32, Label.RESENT)
+OVERTAKEN = cython.declare(i32, Label.OVERTAKEN)
+COPY = cython.declare(i32, Label.COPY)
+AFTER_GAP = cython.declare(i32, Label.AFTER_GAP)
+LATE = cython.declare(i32, Label.LATE)
+ANSWER = cython.declare(i32, Label.ANSWER)
+NAK = cython.declare(i32, Label.NAK)
+HAS_START = cython.declare(i32, Status.HAS_START)
+HAS_END = cython.declare(i32, Status.HAS_END)
+HAS_GAP = cython.declare(i32, Status.HAS_GAP)
+AWAITS_ANSWER = cython.declare(i32, Status.AWAITS_ANSWER)
+IS_ANSWERED = cython.declare(i32, Status.IS_ANSWERED)
+IS_REFUSED = cython.declare(i32, Status.IS_REFUSED)
+OVERRUNS = cython.declare(i32, Status.OVERRUNS)
+LACKS_REQUEST = cython.declare(i32, Status.LACKS_REQUEST)
+
+
+class NeedsLookaheadError(Exception):
+    """A packet cannot be placed until more have arrived. Nothing has changed that a retry would repeat."""
+
+
+class Identity(Protocol):
+    """Decides which flow a packet is of. Any of these may raise `NeedsLookaheadError`."""
+
+    def find_flow(self, packet: Packet) -> Flow: ...
+    def admit(self, packet: Packet) -> bool: ...
+    def pair(self, flow: Flow, response: Packet) -> None: ...
+    def divert(self, flow: Flow, request: Packet, psn: int, earlier: Packet | None) -> bool: ...
+    def divert_response(self, flow: Flow, response: Packet) -> bool: ...
+    def is_mirrored(self, flow: Flow, packet: Packet) -> bool: ...
+    def add_unpaired(self, flow: Flow, psn: int) -> None: ...
+
+
+class Observer(Protocol):
+    """Is told of each NAK, gap and round of resends, and decides their causes."""
+
+    def add_nak(self, flow: Flow, nak: Packet) -> None: ...
+    def add_repeated_answer(self, flow: Flow, response: Packet) -> None: ...
+    def start_round(self, flow: Flow, packet: Packet, before: Packet, original: Packet | None) -> None: ...
+    def is_fill_resent(self, flow: Flow, packet: Packet, successor: Packet) -> bool: ...
+    def add_example(self, flow: Flow, label: int, packet: Packet, other: Packet) -> None: ...
+    def add_gap(self, flow: Flow, psn: int, count: int, before: Packet, after: Packet, ack: Packet | None) -> None: ...
+
+
+class Subscriber(Protocol):
+    """Takes each packet that adds to a message, and each retired message with its packets, in place of a row."""
+
+    def add_data(self, flow: Flow, packet: Packet) -> None: ...
+    def add_message(self, flow: Flow, message: Message) -> None: ...
+
+
+@cython.final
+@cython.cclass
+@dataclass
+class Limits:
+    """The bounds of the tracker's state, and the times by which it tells a copy from a resend."""
+
+    # Packets in one flow's window: that have been acknowledged, and in all. Unless the flow has READs or copies, only
+    # `recent_window` stay of those that an ACK before the last covered, which keeps the windows in the CPU's cache.
+    recent_window: i64 = 1 << 5
+    acknowledged_window: i64 = 1 << 12
+    window: i64 = 1 << 16
+    # Packets in all windows. Past it, fewer acknowledged ones are kept; past eight times it, fewer of any.
+    packets: i64 = 1 << 18
+    flows: i64 = 1 << 20
+    # Packets that may wait behind one that cannot be placed yet.
+    lookahead: i64 = 1 << 17
+    # How many of a flow's copies and overtaken packets are reported one by one.
+    examples: i32 = 10
+    # Two sightings this close are one sending: the shortest ACK timeout is 8.192 µs (IBTA 9.7.6.1.3).
+    same_sending_ns: i64 = 4_000
+    # No retry timer is set shorter in practice.
+    shortest_timer_ns: i64 = 50_000
+    # A mirror's two copies may be a queue's wait apart, and more if the queue is paused.
+    queue_ns: i64 = 2_000_000
+    paused_queue_ns: i64 = 1_000_000_000
+    # A PSN this far ahead of its flow may be a new connection's; a response this far ahead is no answer.
+    suspect_jump: i64 = 1 << 10
+    max_jump: i64 = 1 << 20
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+@dataclass(eq=False, repr=False)
+class Packet:
+    """One frame with a BTH. `records` describes those of its fields that are in `FIELDS`. The widest come first."""
+
+    # The response that first acknowledged it, and the latest resend of it.
+    ack: Packet | None = None
+    resend: Packet | None = None
+    # The subscriber's.
+    data: Any = None
+    # Its place in the order of arrival, which across taps is not that of `frame`.
+    index: i64 = 0
+    # As on the wire until the packet is placed, and then counted on past the wrap.
+    psn: i64 = 0
+    frame: i64 = 0
+    time: i64 = 0
+    key: i64 = 0
+    src: i64 = 0
+    dst: i64 = 0
+    scope: i64 = 0
+    va: i64 = 0
+    immediate: i64 = -1
+    qp: i32 = 0
+    flags: i32 = 0
+    number: u32 = 0
+    r_key: u32 = 0
+    size: i32 = 0
+    icrc: u32 = 0
+    header_crc: u32 = 0
+    interface: i32 = 0
+    ip_id: u16 = 0
+    src_port: u16 = 0
+    p_key: u16 = 0
+    label: u16 = 0
+    opcode: u8 = 0
+    syndrome: u8 = 0
+    ttl: u8 = 0
+    dscp: i8 = 0
+    priority: i8 = 0
+    # How often the capture has repeated this sending.
+    copies: u8 = 0
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+@dataclass(eq=False, repr=False)
+class Round:
+    """The packets that a requester sent again from one PSN on."""
+
+    first: Packet | None = None
+    last: Packet | None = None
+    # The previous sending of the first PSN, or else the packet that showed it missing; and its first sighting.
+    before: Packet | None = None
+    original: Packet | None = None
+    # The NAK that asked for it, and the first response after it.
+    nak: Any = None
+    reply: Packet | None = None
+    # When it began: the last acknowledgement, if that covered its PSN; and whether the last response was a NAK.
+    answer: Packet | None = None
+    is_refused: bint = False
+    packets: i64 = 0
+    bytes: i64 = 0
+    # How many of its packets the capture already had, and the highest PSN that had been sent.
+    repeats: i64 = 0
+    highest: i64 = 0
+    is_followed_by_new: bint = False
+
+
+@cython.no_gc
+@cython.final
+@cython.cclass
+@dataclass(eq=False, repr=False)
+class Message:
+    """A message whose packets are being retired."""
+
+    first: Packet | None = None
+    last: Packet | None = None
+    number: i64 = 0
+    status: i32 = 0
+    # The PSN after its last, once that is known; and the PSNs of it that were seen.
+    stop: i64 = 0
+    seen: i64 = 0
+    bytes: i64 = 0
+    # In bytes, or -1.
+    length: i64 = 0
+    first_frame: i64 = 0
+    last_frame: i64 = 0
+    # The packet that completed it, as far as it has been retired.
+    completion: Packet | None = None
+    packets: list[Packet] | None = None
+
+
+@cython.final
+@cython.cclass
+@dataclass(eq=False, repr=False)
+class Flow:
+    """All that one address sends to one QP, for as long as that is one connection. -1 is unknown."""
+
+    id: i32 = 0
+    key: i64 = 0
+    src: i64 = 0
+    dst: i64 = 0
+    scope: i64 = 0
+    # -1 in a stand-in for a partner that is not known. `src_qp` is a datagram's.
+    qp: i32 = 0
+    src_qp: i32 = -1
+    partner: Flow | None = None
+    # How it was paired and set up, and its NAKs and rounds.
+    paired_by: i16 = 0
+    is_reused: bint = False
+    is_closed: bint = False
+    handshake: Any = None
+    recovery: Any = None
+    # 1 if the capture has most of its packets twice, 0 if not.
+    mirrored: i16 = -1
+    bucket: i32 = -1
+    # Its responses while it has no partner, and how many of those prompt the next try to find one.
+    loose: i32 = 0
+    next_try: i32 = 0
+
+    # What its sender sent, without copies. `flags` are those of any packet.
+    opcode: i16 = -1
+    flags: i32 = 0
+    packets: i64 = 0
+    first_frame: i64 = -1
+    last_frame: i64 = -1
+    first_index: i64 = -1
+    last_index: i64 = -1
+    start: i64 = -1
+    end: i64 = -1
+    # The payload of a First or Middle packet, and of the largest.
+    mtu: i32 = -1
+    largest: i32 = 0
+    has_data: bint = False
+    dscp: i16 = -1
+    priority: i16 = -1
+    src_port: i32 = -1
+    p_key: i32 = -1
+    ip_id: i32 = -1
+    numbers_packets: bint = False
+    ecn_capable: i64 = 0
+    ecn_marked: i64 = 0
+    marked_data: i64 = 0
+    marked_frame: i64 = -1
+    cnps: i32 = 0
+    cnp_frame: i64 = -1
+
+    # Its requests, and the responses to its READs, in order of PSN.
+    requests: list[Packet] = field(default_factory=list)
+    responses: list[Packet] | None = None
+    first_request: Packet | None = None
+    last_request: Packet | None = None
+    # The PSN after the highest that was sent; that was acknowledged; and that was retired.
+    expected: i64 = 0
+    acknowledged: i64 = 0
+    retired_psn: i64 = 0
+    retired: Packet | None = None
+    # The last response to its requests, and the last that acknowledged anything new.
+    response: Packet | None = None
+    ack: Packet | None = None
+    # The index of the last response that was cut before its AETH, and so may be an ACK or a NAK.
+    unreadable_index: i64 = 0
+    # Packets before this index may have had answers that were not tied to this flow.
+    timed_from: i64 = 0
+    round: Round | None = None
+    is_in_round: bint = False
+    # The PSNs that NAKs have asked for and that have not come since.
+    wanted: set[int] | None = None
+    # The late packets that came last, one after another.
+    late: list[Packet] | None = None
+    message: Message | None = None
+
+    distinct: i64 = 0
+    resent: i64 = 0
+    copies: i64 = 0
+    overtaken: i64 = 0
+    # PSNs that were never seen, outside any message whose length is known.
+    missing: i64 = 0
+    has_gaps: bint = False
+    open_messages: i32 = 0
+    outstanding_packets: i32 = 0
+    outstanding_messages: i32 = 0
+    # The MSNs of the first and the last acknowledgement, counted on past the wrap, and the first one's PSN.
+    first_msn: i64 = -1
+    msn: i64 = -1
+    first_msn_psn: i64 = 0
+    msn_psn: i64 = 0
+    # Payload and time from each packet to the next, while a message was being sent or was outstanding.
+    active_bytes: i64 = 0
+    active_ns: i64 = 0
+    # The oldest request that asked for an ACK and has had none, and how many there are.
+    unanswered: Packet | None = None
+    unanswered_count: i32 = 0
+    # The longest that a message took, the shortest round trip, and the largest payload that was acknowledged.
+    slowest_ns: i64 = 0
+    quickest_ns: i64 = -1
+    largest_acknowledged: i32 = -1
+
+
+@cython.final
+@cython.cclass
+class Rows:
+    """Rows of integers, appended one value at a time."""
+
+    _full: list[bytearray]
+    _buffer: bytearray
+    _view: cython.longlong[::1]  # type: ignore[type-arg,valid-type]
+    _at: cython.Py_ssize_t
+    _size: cython.Py_ssize_t
+
+    def __init__(self, width: int) -> None:
+        self._size, self._full = width << 9, []
+        self._renew()
+
+    @cython.cfunc
+    def _renew(self) -> None:
+        self._buffer, self._at = bytearray(8 * self._size), 0
+        self._view = memoryview(self._buffer).cast("q")  # type: ignore[assignment]
+
+    @cython.cfunc
+    @cython.inline
+    def put(self, value: i64) -> None:
+        self._view[self._at] = value  # type: ignore[index]
+        self._at += 1
+        if self._at == self._size:
+            self._full.append(self._buffer)
+            self._renew()
+
+    def take(self) -> bytes:
+        """Return the rows so far, and forget them."""
+        rows = b"".join([*self._full, memoryview(self._buffer)[: 8 * self._at]])
+        self._full, self._at = [], 0
+        return rows
+
+
+@cython.ccall
+def unwrap(psn: i64, near: i64) -> i64:
+    """Return the number closest to `near` that is `psn` on the wire."""
+    return near + (psn - near + (PSN_MASK >> 1) + 1 & PSN_MASK) - (PSN_MASK >> 1) - 1
+
+
+@cython.ccall
+def search(window: list[Packet], psn: i64) -> i64:
+    """Return the place of the first packet whose PSN is `psn` or higher."""
+    low: i64 = 0
+    high: i64 = len(window)
+    if not high:
+        return 0
+    # With no gap after it, a packet is as far from the end as its PSN is from the last.
+    probe: Packet = window[high - 1]
+    if probe.psn < psn:
+        return high
+    low = max(0, high - 1 - (probe.psn - psn))
+    middle: i64 = low
+    while low < high:
+        probe = window[middle]
+        if probe.psn == psn:
+            return middle
+        if probe.psn < psn:
+            low = middle + 1
+        else:
+            high = middle
+        middle = (low + high) >> 1
+    return low
+
+
+@cython.ccall
+def get_mtu(flow: Flow) -> i64:
+    """Return the MTU of the responses to a flow's READs, or -1."""
+    if flow.partner is not None and flow.partner.mtu > 0:
+        return flow.partner.mtu
+    if flow.handshake is not None and flow.handshake.mtu:
+        return flow.handshake.mtu  # type: ignore[no-any-return]
+    return flow.mtu
+
+
+@cython.ccall
+def count_read_psns(flow: Flow, read: Packet, step: i64) -> i64:
+    """Return how many PSNs a READ takes. With no MTU in sight, any that explains the `step` to the next is believed."""
+    if read.flags & NO_EXTENSION:
+        return max(step, 1)
+    length: i64 = read.number
+    mtu: i64 = get_mtu(flow)
+    if mtu <= 0:
+        for mtu in MTUS:
+            if (length + mtu - 1) // mtu <= step:
+                break
+    return max(1, (length + mtu - 1) // mtu)
+
+
+@cython.final
+@cython.cclass
+class Engine:
+    """Places each packet in its flow, in order of arrival."""
+
+    # By key; and by key and scope, for those in another scope than the first with their key.
+    flows: dict[int, Flow] = cython.declare(dict, visibility="readonly")
+    scoped_flows: dict[tuple[int, int], Flow] = cython.declare(dict, visibility="readonly")
+    # The packets from the first that could not be placed yet.
+    backlog: Any = cython.declare(object, visibility="readonly")
+    annotations = cython.declare(Rows, visibility="readonly")
+    messages = cython.declare(Rows, visibility="readonly")
+    # Packets in all windows, and those that were retired before their time for lack of room.
+    held = cython.declare(i64, visibility="readonly")
+    evicted = cython.declare(i64, visibility="readonly")
+    _identity: Identity
+    _observer: Observer
+    _subscriber: Any
+    _limits: Limits
+    _annotates: bint
+    _keeps_packets: bint
+    _arrivals: i64
+    _messages: i64
+    _waiting: i64
+    _next_retry: i64
+    _kept: i64
+    _next_sweep: i64
+
+    def __init__(self, limits: Limits, annotates: bool, subscriber: Subscriber | None) -> None:
+        self._limits, self._annotates = limits, annotates
+        self._subscriber, self._keeps_packets = subscriber, subscriber is not None
+        self.flows, self.scoped_flows, self.backlog = {}, {}, deque()
+        self.annotations, self.messages = Rows(len(ANNOTATION)), Rows(len(MESSAGE))
+        self.held = self.evicted = self._arrivals = self._messages = self._waiting = self._next_retry = 0
+        self._kept, self._next_sweep = limits.acknowledged_window, limits.packets
+
+    def attach(self, identity: Identity, observer: Observer) -> None:
+        self._identity, self._observer = identity, observer
+
+    @cython.locals(rows=cython.longlong[:, :], at=cython.Py_ssize_t)  # type: ignore[misc]
+    def feed(self, rows: Any) -> None:
+        """Take a matrix with a row for each of `FIELDS` and a column for each packet."""
+        for at in range(rows.shape[1]):
+            new: Packet = Packet.__new__(Packet)
+            new.frame, new.time, new.key, new.src = rows[0, at], rows[1, at], rows[2, at], rows[3, at]
+            new.dst, new.scope, new.qp, new.psn = rows[4, at], rows[5, at], rows[6, at], rows[7, at]
+            new.opcode, new.syndrome, new.flags, new.number = rows[8, at], rows[9, at], rows[10, at], rows[11, at]
+            new.va, new.r_key, new.size, new.icrc = rows[12, at], rows[13, at], rows[14, at], rows[15, at]
+            new.header_crc, new.ip_id, new.src_port, new.p_key = rows[16, at], rows[17, at], rows[18, at], rows[19, at]
+            new.dscp, new.priority, new.ttl, new.interface = rows[20, at], rows[21, at], rows[22, at], rows[23, at]
+            new.immediate = rows[24, at]
+            self.add(new)
+
+    @cython.ccall
+    def add(self, packet: Packet) -> None:
+        """Place the next packet, or let it wait."""
+        self._arrivals += 1
+        packet.index = self._arrivals
+        if not self._waiting:
+            try:
+                self.place(packet)
+                return
+            except NeedsLookaheadError:
+                self._next_retry = 2
+        self.backlog.append(packet)
+        self._waiting += 1
+        if self._waiting >= self._next_retry:
+            self.drain()
+
+    @cython.ccall
+    def drain(self) -> None:
+        """Place the packets of the backlog, up to one that must wait for more."""
+        try:
+            while self._waiting:
+                self.place(self.backlog[0])
+                self.backlog.popleft()
+                self._waiting -= 1
+        except NeedsLookaheadError:
+            self._next_retry = min(2 * self._waiting, self._limits.lookahead)
+
+    @cython.ccall
+    def place(self, packet: Packet) -> None:
+        if packet.flags & IS_UNUSUAL and not self._identity.admit(packet):
+            return
+        flow: Flow | None = self.flows.get(packet.key)
+        if flow is not None and flow.scope != packet.scope:
+            flow = self.scoped_flows.get((packet.key, packet.scope))
+        if flow is None:
+            flow = self._identity.find_flow(packet)
+        if packet.flags & IS_CNP:
+            flow.cnps += 1
+            if flow.cnp_frame == NONE:
+                flow.cnp_frame = packet.frame
+            packet.label = Label.CNP
+            self.annotate(flow, packet, 0)
+        elif packet.flags & IS_DATAGRAM:
+            _count(flow, packet)
+            self.retire_alone(flow, packet)
+        elif packet.flags & IS_RESPONSE:
+            if flow.paired_by == 0 and flow.loose >= flow.next_try:
+                self._identity.pair(flow, packet)
+            self._place_response(flow, packet)
+        else:
+            self._place_request(flow, packet)
+        if self.held > self._next_sweep:
+            self._sweep()
+
+    # Requests
+
+    @cython.cfunc
+    def _place_request(self, flow: Flow, packet: Packet) -> None:
+        if flow.first_request is None:
+            psn: i64 = unwrap(packet.psn, flow.response.psn) if flow.response is not None else packet.psn
+            if self._identity.divert(flow, packet, psn, None):
+                return
+            flow.first_request, flow.expected = packet, psn
+        psn = unwrap(packet.psn, flow.expected)
+        if psn < flow.expected:
+            self._place_late_request(flow, packet, psn)
+            return
+        step: i64 = psn - flow.expected
+        is_suspect: bint = step > self._limits.suspect_jump or (flow.recovery is not None and flow.recovery.damaged)
+        if is_suspect and self._identity.divert(flow, packet, psn, None):
+            return
+        previous: Packet | None = flow.requests[len(flow.requests) - 1] if flow.requests else None
+        if previous is not None and previous.flags & IS_READ:
+            step = psn - previous.psn - count_read_psns(flow, previous, psn - previous.psn)
+            if packet.flags & IS_READ and _is_rest_of_read(flow, packet, psn, previous):
+                self._place_late_request(flow, packet, psn)
+                return
+            if step < 0 and self._identity.divert(flow, packet, psn, previous):
+                return
+        if step > 0:
+            packet.label |= AFTER_GAP
+        self.append(flow, packet, psn)
+
+    @cython.ccall
+    def append(self, flow: Flow, packet: Packet, psn: i64) -> None:
+        """Add a request whose PSN is the highest so far."""
+        self._end_late_run(flow)
+        if flow.is_in_round and flow.round is not None:
+            flow.round.is_followed_by_new = True
+        flow.expected, flow.is_in_round = psn + 1, False
+        self._insert(flow, packet, psn, len(flow.requests))
+        assert flow.first_request is not None
+        stop: i64 = psn + (count_read_psns(flow, packet, 0) if packet.flags & IS_READ else 1)
+        done: i64 = flow.first_request.psn if flow.ack is None else max(flow.acknowledged, flow.first_request.psn)
+        flow.outstanding_packets = max(flow.outstanding_packets, min(stop - done, PSN_MASK))
+        if flow.paired_by == 0 and packet.flags & IS_RELIABLE and (psn & PSN_MASK) >> 14 != flow.bucket:
+            self._identity.add_unpaired(flow, psn & PSN_MASK)
+        self._trim(flow)
+
+    @cython.cfunc
+    def _insert(self, flow: Flow, packet: Packet, psn: i64, at: i64) -> None:
+        packet.psn = psn
+        _count(flow, packet)
+        flow.last_request = packet
+        flow.distinct += 1
+        self.held += 1
+        if at == len(flow.requests):
+            flow.requests.append(packet)
+        else:
+            flow.requests.insert(at, packet)
+        if flow.ack is not None and psn < flow.acknowledged:
+            packet.ack = flow.ack
+        elif packet.flags & STARTS:
+            flow.open_messages += 1
+            flow.outstanding_messages = max(flow.outstanding_messages, flow.open_messages)
+        if self._keeps_packets:
+            self._subscriber.add_data(flow, packet)
+
+    @cython.cfunc
+    def _place_late_request(self, flow: Flow, packet: Packet, psn: i64) -> None:
+        """Place a request whose PSN is below the highest: a copy, a resend, an overtaken packet or a new beginning."""
+        at: i64 = search(flow.requests, psn)
+        successor: Packet | None = flow.requests[at] if at < len(flow.requests) else None
+        original: Packet | None = successor if successor is not None and successor.psn == psn else None
+        before: Packet | None = None
+        if original is not None:
+            before = original if original.resend is None else original.resend
+        elif flow.last_request is not None and flow.last_request.psn == psn:
+            before = flow.last_request
+        if before is not None and self._is_copy(flow, packet, before):
+            packet.psn = psn
+            self._add_copy(flow, packet, before)
+            return
+        # A READ may be asked again from the middle of its PSNs.
+        previous: Packet | None = flow.requests[at - 1] if at and original is None else None
+        if previous is not None and previous.flags & IS_READ:
+            step: i64 = flow.expected - previous.psn if successor is None else successor.psn - previous.psn
+            is_within: bint = psn < previous.psn + count_read_psns(flow, previous, step)
+            if is_within or (packet.flags & IS_READ and _is_rest_of_read(flow, packet, psn, previous)):
+                original, before = previous, previous if previous.resend is None else previous.resend
+        assert flow.first_request is not None
+        is_going_back: bint = flow.is_in_round or (flow.wanted is not None and psn in flow.wanted)
+        is_same: bint = (
+            original is not None
+            and has_same_headers(original, packet)
+            and (is_going_back or original.icrc == packet.icrc)
+        )
+        is_suspect: bint = psn <= flow.first_request.psn or (original is not None and not is_same)
+        is_suspect |= flow.expected - psn > self._limits.max_jump or bool(flow.recovery and flow.recovery.damaged)
+        if is_suspect and self._identity.divert(flow, packet, psn, original):
+            return
+        if before is None and flow.retired is not None and psn < flow.retired_psn:
+            before = flow.retired
+        if before is not None:
+            self.resend(flow, packet, psn, before, original)
+        else:
+            assert successor is not None
+            self._fill_gap(flow, packet, psn, at, successor)
+
+    @cython.cfunc
+    def _fill_gap(self, flow: Flow, packet: Packet, psn: i64, at: i64, successor: Packet) -> None:
+        packet.psn = psn
+        packet.label |= LATE
+        is_asked: bint = flow.wanted is not None and psn in flow.wanted
+        goes_on: bint = not is_asked and self._may_extend_round(flow, packet)
+        if goes_on:
+            assert flow.round is not None
+            assert flow.round.last is not None
+            goes_on = flow.round.repeats > 0 or psn > flow.round.last.psn
+        is_slow: bint = packet.time - successor.time >= self._limits.shortest_timer_ns
+        if not goes_on and (is_asked or (is_slow and self._observer.is_fill_resent(flow, packet, successor))):
+            self._end_late_run(flow)
+            self._observer.start_round(flow, packet, successor, packet)
+            goes_on = True
+        if goes_on:
+            _extend_round(flow, packet)
+        else:
+            if flow.last_request is not None and psn < flow.last_request.psn:
+                self._end_late_run(flow)
+            if flow.late is None:
+                flow.late = []
+            flow.late.append(packet)
+            flow.is_in_round = False
+        self._insert(flow, packet, psn, at)
+
+    @cython.ccall
+    def resend(self, flow: Flow, packet: Packet, psn: i64, before: Packet, original: Packet | None) -> None:
+        """Add a request whose PSN was last sent in `before`."""
+        packet.psn = psn
+        is_asked: bint = flow.wanted is not None and psn in flow.wanted
+        if flow.late and not is_asked and flow.late[len(flow.late) - 1].psn < psn:
+            # The packets that seemed overtaken were the start of this round.
+            run, flow.late = flow.late, None
+            self._observer.start_round(flow, run[0], _find_successor(flow, run[0]), run[0])
+            for each in run:
+                _extend_round(flow, each)
+        self._end_late_run(flow)
+        current: Round | None = flow.round
+        # Reordering may break a round, which goes on while it repeats nothing of itself.
+        goes_on: bint = not is_asked and self._may_extend_round(flow, packet)
+        if goes_on:
+            assert current is not None
+            assert current.first is not None
+            assert current.last is not None
+            goes_on = before.index < current.first.index if original is not None else psn > current.last.psn
+        if not goes_on:
+            self._observer.start_round(flow, packet, before, original)
+        _extend_round(flow, packet)
+        assert flow.round is not None
+        flow.round.repeats += 1
+        _count(flow, packet)
+        flow.last_request = packet
+        if original is not None:
+            original.resend = packet
+        self.annotate(flow, packet, 0)
+
+    @cython.cfunc
+    def _may_extend_round(self, flow: Flow, packet: Packet) -> bint:
+        """Return whether a round is still going on. A pause ends it, if that is about as long as a timer's."""
+        current: Round | None = flow.round
+        if not flow.is_in_round or current is None or current.first is None or current.last is None:
+            return False
+        if packet.psn == current.last.psn + 1 and (current.packets > 1 or current.nak is not None):
+            return True
+        assert current.before is not None
+        pause: i64 = packet.time - current.last.time
+        return pause <= self._limits.queue_ns or 2 * pause < current.first.time - current.before.time
+
+    @cython.cfunc
+    def _end_late_run(self, flow: Flow) -> None:
+        """Conclude that the latest late packets were overtaken, since no repeat has followed them."""
+        if flow.late is not None:
+            run, flow.late = flow.late, None
+            for packet in run:
+                self.overtake(flow, packet, _find_successor(flow, packet))
+
+    @cython.ccall
+    def overtake(self, flow: Flow, packet: Packet, successor: Packet) -> None:
+        """Count a packet that came after `successor`, though it was sent before it."""
+        packet.label |= OVERTAKEN
+        flow.overtaken += 1
+        if flow.overtaken <= self._limits.examples:
+            self._observer.add_example(flow, OVERTAKEN, packet, successor)
+
+    @cython.cfunc
+    def _is_copy(self, flow: Flow, packet: Packet, earlier: Packet) -> bint:
+        """Return whether a request is only another sighting of the `earlier` sending of its PSN."""
+        limits: Limits = self._limits
+        if not _is_identical(packet, earlier):
+            return False
+        wait: i64 = packet.time - earlier.time
+        if packet.ttl != earlier.ttl and not earlier.copies:
+            return wait <= limits.paused_queue_ns
+        is_asked: bint = flow.wanted is not None and earlier.psn in flow.wanted
+        if flow.numbers_packets:
+            # Such a sender gives a resend a new IP id, unless it keeps each packet's id.
+            return wait <= limits.queue_ns and (flow.resent > 0 or not is_asked)
+        if is_asked or wait > limits.queue_ns:
+            return False
+        if packet.interface != earlier.interface or packet.scope != earlier.scope:
+            return True
+        if earlier is flow.last_request and wait < limits.same_sending_ns:
+            return True
+        # A mirror's copies show before the first NAK does, and go-back-N may repeat as many packets.
+        if earlier.copies or (flow.recovery is not None and not flow.copies):
+            return False
+        if flow.is_in_round and not earlier.label & RESENT and flow.mirrored != 1:
+            return False
+        return self._identity.is_mirrored(flow, packet)
+
+    @cython.cfunc
+    def _add_copy(self, flow: Flow, packet: Packet, earlier: Packet) -> None:
+        packet.label |= COPY
+        earlier.copies = min(earlier.copies + 1, 100)
+        flow.copies += 1
+        if flow.copies <= self._limits.examples:
+            self._observer.add_example(flow, COPY, packet, earlier)
+        self.annotate(flow, packet, 0)
+
+    # Responses
+
+    @cython.cfunc
+    def _place_response(self, sender: Flow, packet: Packet) -> None:
+        flow: Flow | None = sender.partner
+        assert flow is not None
+        psn: i64 = packet.psn
+        if flow.first_request is not None:
+            psn = unwrap(psn, flow.expected)
+            is_stale: bint = flow.ack is not None and psn < flow.acknowledged - 1 and flow.round is None
+            is_suspect: bint = (
+                is_stale or psn < flow.first_request.psn or psn - flow.expected > self._limits.suspect_jump
+            )
+            if is_suspect and packet.flags & STARTS and self._identity.divert_response(sender, packet):
+                return
+        elif flow.response is not None:
+            psn = unwrap(psn, flow.response.psn)
+        packet.label |= NAK if packet.flags & IS_NAK else ANSWER
+        is_data: bint = packet.flags & IS_READ != 0
+        at: i64 = search(flow.responses, psn) if is_data and flow.responses is not None else 0
+        earlier: Packet | None = _find_same_response(flow, psn, is_data, at)
+        packet.psn = psn
+        if earlier is not None and self._is_response_copy(sender, flow, packet, earlier):
+            self._add_copy(flow, packet, earlier)
+            return
+        _count(sender, packet)
+        if sender.paired_by == 0:
+            sender.loose += 1
+        # Without its AETH, a NAK would pass for an ACK.
+        is_readable: bint = not (packet.flags & HAS_AETH and packet.flags & NO_EXTENSION) or is_data
+        if not is_readable:
+            flow.unreadable_index = packet.index
+        if not is_readable or (flow.first_request is not None and psn - flow.expected > self._limits.max_jump):
+            self.annotate(flow, packet, 0)
+            return
+        flow.response = packet
+        if flow.round is not None and flow.round.reply is None:
+            flow.round.reply = packet
+        if packet.flags & IS_NAK:
+            self._acknowledge(flow, packet, psn)
+            self._observer.add_nak(flow, packet)
+        elif not self._acknowledge(flow, packet, psn + 1) and packet.flags & STARTS and flow.round is not None:
+            self._observer.add_repeated_answer(flow, packet)
+        if is_data and (flow.retired is None or psn >= flow.retired_psn - (flow.retired.flags & IS_RESPONSE == 0)):
+            self._place_data(flow, packet, at)
+        else:
+            self.annotate(flow, packet, 0)
+        if self._keeps_packets and packet.flags & IS_ATOMIC:
+            self._subscriber.add_data(flow, packet)
+
+    @cython.cfunc
+    def _place_data(self, flow: Flow, packet: Packet, at: i64) -> None:
+        """Place a packet of a READ's response."""
+        if flow.responses is None:
+            flow.responses = []
+        original: Packet | None = flow.responses[at] if at < len(flow.responses) else None
+        last_resend: i64 = 0 if flow.round is None or flow.round.last is None else flow.round.last.index
+        if original is not None and original.psn == packet.psn:
+            # If the READ was asked again after the first had passed, that one never arrived.
+            if original.index < last_resend:
+                original.ack = packet
+            original.resend = packet
+            packet.label |= RESENT if last_resend else 0
+            self.annotate(flow, packet, 0)
+            return
+        if original is not None:
+            packet.label |= LATE
+            if original.index < last_resend:
+                packet.label |= RESENT
+            elif flow.first_request is not None and not last_resend:
+                self.overtake(flow, packet, original)
+        packet.ack = None
+        flow.responses.insert(at, packet)
+        self.held += 1
+        if self._keeps_packets:
+            self._subscriber.add_data(flow, packet)
+        self._trim(flow)
+
+    @cython.cfunc
+    def _is_response_copy(self, sender: Flow, flow: Flow, packet: Packet, earlier: Packet) -> bint:
+        if not _is_identical(packet, earlier):
+            return False
+        wait: i64 = packet.time - earlier.time
+        if packet.ttl != earlier.ttl and not earlier.copies:
+            return wait <= self._limits.paused_queue_ns
+        is_mirrored: bint = packet.interface != earlier.interface or flow.mirrored == 1
+        is_mirrored |= 2 * flow.copies > flow.distinct + flow.resent and wait < self._limits.same_sending_ns
+        if sender.numbers_packets or (is_mirrored and not earlier.copies):
+            return wait <= self._limits.queue_ns
+        # A resend makes a responder repeat itself, but it sends one NAK for a gap.
+        is_prompted: bint = (
+            flow.round is not None and flow.round.last is not None and flow.round.last.index > earlier.index
+        )
+        if is_prompted and not packet.flags & IS_SEQUENCE_NAK:
+            return False
+        return wait <= (self._limits.same_sending_ns if flow.round is not None else self._limits.shortest_timer_ns)
+
+    @cython.cfunc
+    def _acknowledge(self, flow: Flow, response: Packet, stop: i64) -> bint:
+        """Acknowledge every PSN before `stop`. Return whether any was not yet."""
+        if flow.ack is not None and stop <= flow.acknowledged:
+            return False
+        at: i64 = 0 if flow.ack is None else search(flow.requests, flow.acknowledged)
+        while at < len(flow.requests):
+            request: Packet = flow.requests[at]
+            if request.psn >= stop:
+                break
+            request.ack = response
+            flow.largest_acknowledged = max(flow.largest_acknowledged, request.size)
+            if request.flags & ENDS and (flow.quickest_ns == NONE or response.time - request.time < flow.quickest_ns):
+                flow.quickest_ns = max(0, response.time - request.time)
+            if request.flags & ENDS and flow.open_messages:
+                flow.open_messages -= 1
+            at += 1
+        flow.ack, flow.acknowledged = response, stop
+        if flow.unanswered is not None and flow.unanswered.psn < stop:
+            flow.unanswered, flow.unanswered_count = None, 0
+        if response.flags & HAS_AETH and response.flags & ENDS and not response.flags & (IS_NAK | NO_EXTENSION):
+            if flow.msn == NONE:
+                flow.first_msn, flow.msn, flow.first_msn_psn = response.number, response.number, response.psn
+            flow.msn, flow.msn_psn = max(unwrap(response.number, flow.msn), 0), response.psn
+        return True
+
+    # Retiring packets into messages
+
+    @cython.cfunc
+    def _trim(self, flow: Flow) -> None:
+        size: i64 = _size(flow)
+        kept: i64 = (
+            self._kept if flow.copies or flow.responses is not None else min(self._kept, self._limits.recent_window)
+        )
+        if size > kept + (kept >> 2) and (size & 15 == 0 or size < 16):
+            self.retire(flow, kept, self._limits.window)
+
+    @cython.cfunc
+    def _sweep(self) -> None:
+        """Make room in all windows."""
+        flows: list[Flow] = [*self.flows.values(), *self.scoped_flows.values()]
+        self._kept = min(self._limits.acknowledged_window, self._limits.packets // (2 * len(flows)))
+        most: i64 = self._limits.window
+        if self.held > 8 * self._limits.packets:
+            most = min(most, 4 * self._limits.packets // len(flows) + 1)
+        for flow in flows:
+            if flow.requests or flow.responses:
+                self.retire(flow, self._kept, most)
+            if flow.partner is not None and flow.partner.qp == NONE:
+                self.retire(flow.partner, self._kept, most)
+        self._next_sweep = max(self._limits.packets, self.held + max(self._limits.packets // 2, len(flows)))
+
+    def list_flows(self) -> list[Flow]:
+        """Return every open flow, stand-ins included, in the order in which they began."""
+        flows = [*self.flows.values(), *(each for (_, scope), each in self.scoped_flows.items() if scope == each.scope)]
+        flows += [each.partner for each in flows if each.partner is not None and each.partner.qp == NONE]
+        flows.sort(key=attrgetter("id"))
+        return flows
+
+    @cython.ccall
+    def retire(self, flow: Flow, kept: i64, most: i64) -> None:
+        """Retire a flow's oldest packets: until `kept` are left, or `most` if the oldest still await something."""
+        requests: list[Packet] = flow.requests
+        responses: list[Packet] = [] if flow.responses is None else flow.responses
+        asked: i64 = 0
+        answered: i64 = 0
+        left: i64 = len(requests) + len(responses)
+        if left > kept and (flow.late is not None and left > most):
+            self._end_late_run(flow)
+        while left > kept:
+            packet: Packet | None = requests[asked] if asked < len(requests) else None
+            if answered < len(responses):
+                data: Packet = responses[answered]
+                # A READ whose length is wrong does not take the next READ's responses.
+                is_next_read: bint = packet is not None and packet.flags & IS_READ != 0
+                if packet is None or data.psn < packet.psn or (not is_next_read and _is_within_read(flow, data.psn)):
+                    packet = data
+            assert packet is not None
+            # The last ACK may yet be lost, and what it covers be sent again.
+            if kept and left <= self._kept and packet.ack is not None and packet.ack is flow.ack:
+                break
+            if not _is_done(flow, packet):
+                if left <= most:
+                    break
+                if most and flow.ack is not None and packet.ack is None and not packet.flags & IS_RESPONSE:
+                    self.evicted += 1
+            self._retire_packet(flow, packet)
+            if packet.flags & IS_RESPONSE:
+                answered += 1
+            else:
+                asked += 1
+            left -= 1
+        del requests[:asked]
+        if answered:
+            del responses[:answered]
+        self.held -= asked + answered
+
+    @cython.ccall
+    def flush(self, flow: Flow) -> None:
+        """Retire all of a flow's packets, and end its last message."""
+        self._end_late_run(flow)
+        self.retire(flow, 0, 0)
+        self._end_message(flow, None)
+
+    @cython.ccall
+    def retire_alone(self, flow: Flow, packet: Packet) -> None:
+        """Make a message of a packet that has no place among the flow's PSNs."""
+        message: Message | None = flow.message
+        self._start_message(flow, packet)
+        self._add_to_message(flow, packet)
+        self._end_message(flow, None)
+        flow.message = message
+
+    @cython.cfunc
+    def _retire_packet(self, flow: Flow, packet: Packet) -> None:
+        previous: Packet | None = flow.retired
+        is_data: bint = packet.flags & IS_RESPONSE != 0
+        joins: bint = _is_within_read(flow, packet.psn) if is_data else False
+        if not joins:
+            joins = _continues_message(flow, packet)
+        if not joins:
+            self._end_message(flow, packet)
+        gap: i64 = 0 if previous is None else packet.psn - flow.retired_psn
+        if joins and gap > 0:
+            assert flow.message is not None
+            flow.message.status |= HAS_GAP
+        elif gap > 0 and flow.first_request is not None:
+            flow.missing += gap
+        # A READ's own gaps are reported with it. A stand-in has no requests to lack.
+        if gap > 0 and previous is not None and flow.first_request is not None and not (joins and is_data):
+            flow.has_gaps = True
+            ack: Packet | None = packet if is_data else packet.ack
+            if ack is None and flow.ack is not None and flow.acknowledged >= packet.psn:
+                ack = flow.ack
+            self._observer.add_gap(flow, flow.retired_psn, gap, previous, packet, ack)
+        if previous is not None and packet.size and packet.time > previous.time and previous.size:
+            is_outstanding: bint = previous.ack is not None and previous.ack.index > packet.index and not is_data
+            if joins or is_outstanding or (gap > 0 and not packet.flags & STARTS):
+                flow.active_bytes += packet.size * (max(gap, 0) + 1)
+                flow.active_ns += packet.time - previous.time
+        if not joins:
+            self._start_message(flow, packet)
+        self._add_to_message(flow, packet)
+        flow.retired = packet
+        flow.retired_psn = packet.psn + 1 if previous is None else max(flow.retired_psn, packet.psn + 1)
+        asks: bint = packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) != 0 and packet.flags & IS_RELIABLE != 0
+        if asks and packet.ack is None and not is_data:
+            flow.unanswered_count += 1
+            flow.unanswered = packet if flow.unanswered is None else flow.unanswered
+        assert flow.message is not None
+        if packet.flags & ENDS and not (flow.message.status & HAS_START and _is_read(flow.message)):
+            self._end_message(flow, None)
+
+    @cython.cfunc
+    def _start_message(self, flow: Flow, packet: Packet) -> None:
+        message: Message = Message.__new__(Message)
+        self._messages += 1
+        message.first, message.number, message.first_frame = packet, self._messages, packet.frame
+        message.status = (HAS_START if packet.flags & STARTS else 0) | (
+            LACKS_REQUEST if packet.flags & IS_RESPONSE else 0
+        )
+        if packet.flags & NO_EXTENSION:
+            message.status |= Status.LACKS_EXTENSION
+        message.length = packet.number if packet.flags & HAS_LENGTH and not packet.flags & NO_EXTENSION else NONE
+        message.stop = packet.psn + 1
+        if self._keeps_packets:
+            message.packets = []
+        flow.message = message
+
+    @cython.cfunc
+    def _add_to_message(self, flow: Flow, packet: Packet) -> None:
+        message: Message | None = flow.message
+        assert message is not None
+        is_data: bint = packet.flags & IS_RESPONSE != 0
+        message.last, message.stop = packet, packet.psn + 1
+        message.first_frame, message.last_frame = (
+            min(message.first_frame, packet.frame),
+            max(message.last_frame, packet.frame),
+        )
+        if is_data or not packet.flags & IS_READ:
+            message.seen += 1
+            message.bytes += packet.size
+        # The packet of a READ's response that came last completes it, and an acknowledgement any other message.
+        answer: Packet | None = packet if is_data and packet.ack is None else packet.ack
+        if (
+            not is_data
+            or message.seen == 1
+            or message.completion is None
+            or (answer is not None and answer.index > message.completion.index)
+        ):
+            message.completion = answer
+        if message.packets is not None:
+            message.packets.append(packet)
+        self.annotate(flow, packet, message.number)
+
+    @cython.cfunc
+    def _end_message(self, flow: Flow, successor: Packet | None) -> None:
+        message: Message | None = flow.message
+        if message is None:
+            return
+        flow.message = None
+        first: Packet | None = message.first
+        last: Packet | None = message.last
+        assert first is not None
+        assert last is not None
+        is_read: bint = _is_read(message)
+        has_end: bint = last.flags & ENDS != 0 and not (is_read and last is first)
+        mtu: i64 = get_mtu(flow) if first.flags & IS_READ else flow.mtu
+        if is_read:
+            step: i64 = message.stop - first.psn if successor is None else successor.psn - first.psn
+            if not has_end or (mtu > 0 and message.length != NONE):
+                message.stop = max(message.stop, first.psn + count_read_psns(flow, first, step))
+            if successor is not None:
+                message.stop = max(min(message.stop, successor.psn), last.psn + 1)
+            self._add_read_gap(flow, message, first, last)
+        elif not has_end and message.length != NONE and mtu > 0 and successor is not None:
+            # The RETH says how much of the gap after it is this message's.
+            stop: i64 = min(first.psn + (message.length + mtu - 1) // mtu, successor.psn)
+            if stop > message.stop:
+                flow.missing -= stop - message.stop
+                message.stop = stop
+        span: i64 = message.stop - first.psn
+        if message.seen < span and not (is_read and flow.ack is None):
+            message.status |= HAS_GAP
+        if has_end:
+            message.status |= HAS_END
+        if message.length == NONE:
+            if has_end and message.status & HAS_START and (message.seen == span or mtu > 0):
+                message.length = message.bytes + (span - message.seen) * mtu
+            elif not is_read:
+                flow.missing += span - message.seen
+        elif message.bytes + (span - message.seen) * max(mtu, 0) * has_end > message.length:
+            message.status |= OVERRUNS
+        if is_read:
+            flow.retired_psn = max(flow.retired_psn, message.stop)
+        self._write_message(flow, message, first, last)
+
+    @cython.cfunc
+    def _add_read_gap(self, flow: Flow, message: Message, request: Packet, last: Packet) -> None:
+        """Report the responses that the capture lacks, of a READ that was acknowledged and not asked again."""
+        count: i64 = message.stop - request.psn - message.seen
+        is_acknowledged: bint = flow.ack is not None and flow.acknowledged >= message.stop
+        if count > 0 and is_acknowledged and request.resend is None and request.index >= flow.timed_from:
+            flow.has_gaps = True
+            self._observer.add_gap(
+                flow, request.psn, count, request, request, last if last is not request else flow.ack
+            )
+
+    @cython.cfunc
+    def _write_message(self, flow: Flow, message: Message, first: Packet, last: Packet) -> None:
+        answer: Packet | None = message.completion
+        latency: i64 = NONE
+        if first.flags & IS_RELIABLE and flow.response is not None:
+            message.status |= AWAITS_ANSWER
+        if answer is not None and message.status & HAS_END:
+            message.status |= IS_ANSWERED
+            is_whole: bint = message.status & (HAS_START | HAS_GAP | LACKS_REQUEST) == HAS_START
+            # Where the capture has gaps, a later PSN's ACK may only be the first that it has.
+            is_own: bint = answer.psn == last.psn or not flow.has_gaps or first.flags & IS_READ != 0
+            if is_whole and is_own and answer.index >= last.index and first.index >= flow.timed_from:
+                latency = max(0, answer.time - first.time)
+                flow.slowest_ns = max(flow.slowest_ns, latency)
+        elif flow.recovery is not None and first.psn <= flow.recovery.refused_psn < message.stop:
+            message.status |= IS_REFUSED
+        if self._keeps_packets:
+            self._subscriber.add_message(flow, message)
+            return
+        rows: Rows = self.messages
+        rows.put(flow.id)
+        rows.put(message.number)
+        rows.put(first.opcode)
+        rows.put(first.psn)
+        rows.put(message.stop - first.psn)
+        rows.put(message.length)
+        rows.put(message.bytes)
+        rows.put(message.first_frame)
+        rows.put(message.last_frame)
+        rows.put(first.time)
+        rows.put(latency)
+        rows.put(message.status)
+        rows.put(first.va)
+        rows.put(first.r_key)
+        rows.put(last.immediate)
+
+    @cython.ccall
+    def annotate(self, flow: Flow, packet: Packet, message: i64) -> None:
+        """Write a packet's row. `flow` is that of the requests, even for a response."""
+        if not self._annotates:
+            return
+        ack: Packet | None = None if packet.flags & IS_RESPONSE else packet.ack
+        is_timed: bint = ack is not None and ack.psn == packet.psn and ack.index > packet.index
+        # The answer to a packet that was sent twice could be to either.
+        is_timed &= packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) != 0 and not packet.label & LATE
+        is_timed &= ack is not None and (packet.resend is None or packet.resend.index > ack.index)
+        rows: Rows = self.annotations
+        rows.put(packet.frame)
+        rows.put(packet.time)
+        rows.put(flow.id)
+        rows.put(packet.psn)
+        rows.put(packet.label)
+        rows.put(packet.size)
+        rows.put(message)
+        rows.put(NONE if ack is None else ack.frame)
+        rows.put(max(0, ack.time - packet.time) if is_timed and ack is not None else NONE)
+
+
+@cython.ccall
+def _count(flow: Flow, packet: Packet) -> None:
+    """Add a packet to the figures of the flow that sent it."""
+    if not flow.packets:
+        flow.first_frame, flow.first_index, flow.start, flow.end = packet.frame, packet.index, packet.time, packet.time
+        flow.opcode, flow.src_port, flow.p_key, flow.ip_id = packet.opcode, packet.src_port, packet.p_key, packet.ip_id
+    # ACKs may go in another class than data on purpose.
+    is_data: bint = packet.size > 0 or not packet.flags & IS_RESPONSE
+    if not flow.packets or (is_data and not flow.has_data):
+        flow.dscp, flow.priority, flow.has_data = packet.dscp, packet.priority, is_data
+    flow.packets += 1
+    flow.flags |= packet.flags
+    flow.last_frame, flow.last_index = packet.frame, packet.index
+    flow.start, flow.end = min(flow.start, packet.time), max(flow.end, packet.time)
+    flow.largest = max(flow.largest, packet.size)
+    if not packet.flags & ENDS:
+        flow.mtu = max(flow.mtu, packet.size)
+    if packet.src_port != flow.src_port:
+        flow.src_port = NONE
+    if packet.ip_id != flow.ip_id:
+        flow.numbers_packets = True
+    if packet.flags & ECN_CAPABLE:
+        flow.ecn_capable += 1
+    if packet.flags & MARKED:
+        flow.ecn_marked += 1
+        flow.marked_data += is_data
+        if flow.marked_frame == NONE:
+            flow.marked_frame = packet.frame
+
+
+@cython.cfunc
+def _extend_round(flow: Flow, packet: Packet) -> None:
+    current: Round | None = flow.round
+    assert current is not None
+    packet.label |= RESENT
+    current.last = packet
+    current.packets += 1
+    current.bytes += packet.number if packet.flags & IS_READ else packet.size
+    flow.resent += 1
+    flow.is_in_round = True
+    if packet.label & LATE:
+        flow.recovery.add_lost(packet.psn)
+
+
+@cython.cfunc
+def _is_rest_of_read(flow: Flow, request: Packet, psn: i64, read: Packet) -> bint:
+    """Return whether a READ asks again for the end of another: a whole number of MTUs further on, by its PSN."""
+    skipped: i64 = request.va - read.va
+    if (request.flags | read.flags) & NO_EXTENSION or request.r_key != read.r_key or not 0 < skipped < read.number:
+        return False
+    if skipped + request.number > read.number or skipped % (psn - read.psn):
+        return False
+    mtu: i64 = skipped // (psn - read.psn)
+    return mtu == get_mtu(flow) or (get_mtu(flow) <= 0 and mtu in MTUS and skipped + request.number == read.number)
+
+
+@cython.cfunc
+def _size(flow: Flow) -> i64:
+    return len(flow.requests) + (0 if flow.responses is None else len(flow.responses))
+
+
+@cython.cfunc
+def _is_identical(one: Packet, other: Packet) -> bint:
+    is_alike: bint = one.opcode == other.opcode and one.syndrome == other.syndrome and one.size == other.size
+    # One sighting may be cut, and have no ICRC.
+    return is_alike and one.ip_id == other.ip_id and (one.icrc == other.icrc or not one.icrc or not other.icrc)
+
+
+@cython.ccall
+def has_same_headers(one: Packet, other: Packet) -> bint:
+    """Return whether two requests have the same opcode, RETH and size."""
+    is_alike: bint = one.opcode == other.opcode and one.size == other.size
+    return is_alike and one.va == other.va and one.r_key == other.r_key and one.number == other.number
+
+
+@cython.cfunc
+def _find_successor(flow: Flow, packet: Packet) -> Packet:
+    """Return the request that showed this one to be missing."""
+    at: i64 = search(flow.requests, packet.psn + 1)
+    stop: i64 = min(len(flow.requests), at + 16)
+    while at < stop:
+        successor: Packet = flow.requests[at]
+        if successor.index < packet.index:
+            return successor
+        at += 1
+    return flow.requests[len(flow.requests) - 1] if flow.requests else packet
+
+
+@cython.cfunc
+def _find_same_response(flow: Flow, psn: i64, is_data: bint, at: i64) -> Packet | None:
+    """Return the latest response that is known to have had this PSN."""
+    if flow.response is None or (psn > flow.acknowledged and psn != flow.response.psn):
+        return None
+    if is_data and flow.responses is not None and at < len(flow.responses):
+        data: Packet = flow.responses[at]
+        if data.psn == psn:
+            return data if data.resend is None else data.resend
+    if flow.response.psn == psn:
+        return flow.response
+    at = search(flow.requests, psn)
+    request: Packet | None = flow.requests[at] if at < len(flow.requests) else None
+    if not is_data and request is not None and request.ack is not None and request.ack.psn == psn:
+        return request.ack
+    return None
+
+
+@cython.cfunc
+def _is_done(flow: Flow, packet: Packet) -> bint:
+    """Return whether nothing more is to be learned of the oldest packet in a window."""
+    if flow.late is not None and packet.label & LATE:
+        return False
+    if packet.flags & IS_RESPONSE:
+        # A response that is missing before it may yet be asked for again.
+        return flow.retired is None or packet.psn <= flow.retired_psn or flow.has_gaps
+    return packet.ack is not None or not packet.flags & IS_RELIABLE
+
+
+@cython.cfunc
+def _is_read(message: Message) -> bint:
+    """Return whether a message began with a READ's request."""
+    return message.first is not None and message.first.flags & (IS_READ | IS_RESPONSE) == IS_READ
+
+
+@cython.cfunc
+def _is_within_read(flow: Flow, psn: i64) -> bint:
+    """Return whether a response with this PSN belongs to the READ that is being retired."""
+    message: Message | None = flow.message
+    if message is None or message.first is None or message.last is None or not _is_read(message):
+        return False
+    first: Packet = message.first
+    if message.length == NONE or get_mtu(flow) <= 0:
+        # Nothing shows its length in packets, but its Last does end it.
+        is_open: bint = message.last is first or not message.last.flags & ENDS
+        return is_open and psn - first.psn < (
+            PSN_MASK if message.length == NONE else max(1, (message.length - 1) // MTUS[0] + 1)
+        )
+    return psn < first.psn + count_read_psns(flow, first, 0)
+
+
+@cython.cfunc
+def _continues_message(flow: Flow, packet: Packet) -> bint:
+    """Return whether the packets prove this one to be of the message that is being retired."""
+    message: Message | None = flow.message
+    if message is None or message.first is None or packet.flags & STARTS or _is_read(message):
+        return False
+    first: Packet = message.first
+    if (first.flags ^ packet.flags) & OPERATION_MASK:
+        return False
+    gap: i64 = packet.psn - message.stop
+    if gap > 0 and message.length != NONE and flow.mtu > 0:
+        return packet.psn < first.psn + (message.length + flow.mtu - 1) // flow.mtu
+    # One missing packet can only be a Middle. Two could be a Last and a First.
+    return gap <= 1

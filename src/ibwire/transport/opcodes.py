@@ -1,0 +1,84 @@
+"""What the tracker needs to know of each opcode and syndrome, as flags, and the flags of a packet."""
+
+from ibwire.headers import AETH, BTH, RETH, AckKind, AtomicETH, NakCode, Opcode, Service
+from ibwire.headers.operations import get_service, list_extension_headers
+from ibwire.transport.psn_and_opcodes import OPCODE_INFO, SUPPORTED_SERVICES
+
+# From the opcode.
+IS_RESPONSE, STARTS, ENDS, IS_READ, IS_ATOMIC, HAS_AETH, HAS_LENGTH, IS_DATAGRAM, IS_CNP, IS_RELIABLE = (
+    1 << bit for bit in range(10)
+)
+# From the syndrome.
+IS_NAK, IS_RNR_NAK, IS_SEQUENCE_NAK = (1 << bit for bit in range(10, 13))
+# From the rest of the frame. TRIMMED is short on the wire; NO_EXTENSION is cut before the end of its RETH or AETH.
+GOOD_ICRC, BAD_ICRC, ECN_CAPABLE, MARKED, ACK_REQ, TRIMMED, NO_EXTENSION, OVER_UDP, HAS_GRH, ZERO_MAC = (
+    1 << bit for bit in range(13, 23)
+)
+# Not a packet, but a CM handshake that has completed.
+IS_HANDSHAKE = 1 << 23
+# A vendor's opcode outside the transport services, which may or may not use a PSN.
+IS_VENDOR = 1 << 24
+# So that no opcode which is followed has the flags 0.
+IS_UNRELIABLE = 1 << 25
+# The index of its operation in `OPERATION_NAMES`.
+_OPERATION_SHIFT = 26
+OPERATION_MASK = 0xF << _OPERATION_SHIFT
+
+# Adapters send opcodes of their own within a service. Each takes a PSN, and its bytes may not be payload.
+OTHER = "other"
+OPERATION_NAMES = (*dict.fromkeys(part.operation for part in OPCODE_INFO.values() if not part.response), OTHER)
+_OPCODES = range(BTH._spec.fields["opcode"].largest + 1)
+_FIRST_VENDOR_OPCODE = 0xC0
+
+
+def get_operation(opcode: int) -> str:
+    """Return the name of the operation that a request, or a READ's response, belongs to."""
+    part = OPCODE_INFO.get(opcode)
+    return part.operation if part and part.operation in OPERATION_NAMES else OTHER
+
+
+def _classify(opcode: int) -> int:
+    service = get_service(opcode)
+    if opcode in (Opcode.CNP, Opcode.NATIVE_CNP):
+        return IS_CNP
+    if opcode >= _FIRST_VENDOR_OPCODE:
+        return IS_VENDOR | STARTS | ENDS
+    # Not RD, whose opcodes are DC's in practice: its PSNs run over many connections.
+    if service not in SUPPORTED_SERVICES:
+        return 0
+    flags = (
+        IS_RELIABLE if service in (Service.RC, Service.XRC) else IS_UNRELIABLE | IS_DATAGRAM * (service == Service.UD)
+    )
+    if not (part := OPCODE_INFO.get(opcode)):
+        return flags | STARTS | ENDS
+    headers = list_extension_headers(opcode)
+    return (
+        flags
+        | OPERATION_NAMES.index(get_operation(opcode)) << _OPERATION_SHIFT
+        | IS_RESPONSE * part.response
+        | STARTS * part.starts
+        | ENDS * part.ends
+        | IS_READ * (part.operation == "READ")
+        | IS_ATOMIC * (AtomicETH in headers or part.operation == "ATOMIC_ACKNOWLEDGE")
+        | HAS_AETH * (AETH in headers)
+        # A FLUSH's RETH measures memory, not payload.
+        | HAS_LENGTH * (RETH in headers and part.operation != "FLUSH")
+    )
+
+
+def _classify_syndrome(aeth: AETH) -> int:
+    if aeth.kind == AckKind.RNR_NAK:
+        return IS_NAK | IS_RNR_NAK
+    if aeth.kind == AckKind.NAK:
+        return IS_NAK | (IS_SEQUENCE_NAK if aeth.nak_code == NakCode.PSN_SEQUENCE_ERROR else 0)
+    return 0
+
+
+# 0 for an opcode that is not followed.
+OPCODE_FLAGS = list(map(_classify, _OPCODES))
+SYNDROME_FLAGS = [_classify_syndrome(AETH(each)) for each in range(AETH._spec.fields["syndrome"].largest + 1)]
+HAS_PAYLOAD = [opcode in OPCODE_INFO for opcode in _OPCODES]
+OPERATION_INDEXES = [OPERATION_NAMES.index(get_operation(opcode)) for opcode in _OPCODES]
+EXTENSION_SIZES = [
+    sum(cls._spec.size for cls in list_extension_headers(opcode)) if opcode in OPCODE_INFO else 0 for opcode in _OPCODES
+]

@@ -1,0 +1,95 @@
+"""The one tracker of connections, resends and messages, on which findings, `messages` and `reassemble` are built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from ibwire.transport import engine
+from ibwire.transport.cm import Handshake
+from ibwire.transport.engine import Engine, Flow, Limits, Packet, Subscriber
+from ibwire.transport.events import Event
+from ibwire.transport.identity import FlowTable
+from ibwire.transport.opcodes import IS_HANDSHAKE
+
+if TYPE_CHECKING:
+    from ibwire.table.columns import Ints, Records
+
+IS_COMPILED = not engine.__file__.endswith(".py")
+
+
+class Output(NamedTuple):
+    """What has become final. A packet's row may come long after the packet, and so out of order."""
+
+    # With the fields of `engine.ANNOTATION` and of `engine.MESSAGE`.
+    annotations: Records
+    messages: Records
+    events: list[Event]
+
+
+class Tracker:
+    """Follows the packets of a capture in order, with bounded state and no I/O.
+
+    The result does not depend on how the packets are cut into batches. `on_close` is given one flow of each connection
+    as that ends.
+    """
+
+    def __init__(
+        self,
+        on_close: Callable[[Flow], object] = lambda flow: None,
+        limits: Limits | None = None,
+        *,
+        annotates: bool = False,
+        subscriber: Subscriber | None = None,
+    ) -> None:
+        limits = limits or Limits()
+        self.engine = Engine(limits, annotates, subscriber)
+        self._flows = FlowTable(self.engine, limits, on_close)
+        self.engine.attach(self._flows, self._flows.causes)
+
+    @property
+    def evictions(self) -> tuple[int, int]:
+        """How many connections, and how many unacknowledged packets, were given up for lack of room."""
+        return self._flows.evicted, self.engine.evicted
+
+    def feed(self, records: Ints, handshakes: Iterable[tuple[int, Handshake]] = ()) -> None:
+        """Take a matrix from `records`. Each handshake comes with the column before which it was completed."""
+        start = 0
+        for stop, handshake in handshakes:
+            self.engine.feed(records[:, start:stop].data)
+            self.connect(handshake)
+            start = stop
+        self.engine.feed(records[:, start:].data)
+
+    def connect(self, handshake: Handshake) -> None:
+        self.engine.add(Packet(flags=IS_HANDSHAKE, data=handshake))
+
+    def stop_waiting(self) -> None:
+        """Place every packet that is waiting for more evidence, on what there is."""
+        self._flows.lookahead.has_ended = True
+        self.engine.drain()
+        self._flows.lookahead.has_ended = False
+
+    def advance(self, time_ns: int, idle_ns: int) -> None:
+        """Say that a live capture has reached a time, and close the connections that have been idle so long."""
+        self.stop_waiting()
+        self._flows.close_idle(time_ns - idle_ns, time_ns)
+
+    def finish(self, time_ns: int) -> None:
+        """Close every connection, at the time of the capture's last frame."""
+        self.stop_waiting()
+        self._flows.close_all(time_ns)
+
+    def take_events(self) -> list[Event]:
+        events, self._flows.causes.events = self._flows.causes.events, []
+        return events
+
+    def take(self) -> Output:
+        """Return what has become final since the last call."""
+        import numpy as np
+
+        annotations, messages = (
+            np.frombuffer(rows.take(), [(name, np.int64) for name in names])
+            for rows, names in ((self.engine.annotations, engine.ANNOTATION), (self.engine.messages, engine.MESSAGE))
+        )
+        return Output(annotations, messages, self.take_events())

@@ -19,6 +19,6 @@ TARGETS = {
     "hexdumps": Target(("capture",), 1000),
     "listings": Target(("fabric", "cli"), 4000),
     "sweeps": Target(("fabric", "cli"), 400),
-    "traffic": Target(("analysis",), 300),
+    "traffic": Target(("transport", "analysis"), 300),
     "loops": Target(("bulk",), 6000, is_sanitized=True),
 }

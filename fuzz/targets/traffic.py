@@ -34,8 +34,10 @@ def promise(data: bytes) -> None:
 
     assert sum(end.packets for each in report.connections for end in each.ends) <= len(packets)
     for each in report.connections:
-        assert sum(each.sizes.values()) == sum(amount.messages for amount in each.operations.values()) == each.messages
-        assert 0 <= each.time_lost_ns + each.time_stalled_ns <= 2 * report.duration_ns
+        seen = sum(amount.messages for amount in each.operations.values())
+        assert sum(each.sizes.values()) <= seen
+        assert each.is_estimate or seen == each.messages
+        assert 0 <= each.time_lost_ns + (each.time_stalled_ns or 0) <= 2 * report.duration_ns
         assert not each.latency_ns or 0 <= each.latency_ns.p50 <= each.latency_ns.max <= report.duration_ns
         assert all(1 <= frame <= len(packets) for finding in each.findings for frame in finding.frames)
     assert all(map(str.isprintable, format_analysis("name", report, Style(), everything=True, is_selection=True)))

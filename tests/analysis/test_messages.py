@@ -124,7 +124,7 @@ def test_a_filter_that_matches_nothing_is_no_all_clear(tmp_path):
 
 @pytest.mark.parametrize(
     ("words", "message"),
-    [("--from 2 --to 1", "window of time is empty"), ("--from noon", "is not a time"), ("-Y bth.psm", "bth.psn")],
+    [("--start 2 --end 1", "window of time is empty"), ("--start noon", "is not a time"), ("-Y bth.psm", "bth.psn")],
 )
 @pytest.mark.parametrize("command", ["analyze", "messages"])
 def test_a_wrong_window_or_filter_is_named(command, words, message):

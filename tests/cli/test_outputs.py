@@ -20,6 +20,7 @@ CAPTURE = PCAPS / "rxe-rnr-nak.pcap"
 ARGUMENTS = {
     "analyze": f"{CAPTURE}",
     "export": f"{CAPTURE} --format csv",
+    "messages": f"{CAPTURE} --format csv",
     "topology": f"{CAPTURE} --format text",
     "fuzz": "--cases 1",
 }

@@ -136,8 +136,9 @@ def assert_same_report(frames, some_tables, **limits):
     many = report(some_tables)
     if len(frames) <= 100:
         singles = [Table(Batch.of([each._record]), udp_ports=each._udp_ports) for each in frames]
-        for table in singles:
-            table.found_ports = table.udp_ports
+        found = {number: table.found_ports for table in some_tables for number in table.batch.first_number + table.rows}
+        for table, frame in zip(singles, frames, strict=True):
+            table.found_ports = found[frame.number]
         assert many == report(singles)
     for crc in ("icrc", "vcrc", "lpcrc"):
         statuses = Counter(verdict.status for each in frames if (verdict := getattr(each.packet, crc)))

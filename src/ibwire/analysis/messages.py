@@ -70,7 +70,8 @@ def make_message_table(analyzer: Analyzer, files: FileSet) -> pl.DataFrame:
     return pl.DataFrame(
         {
             "connection": pl.Series(numbers[direction >> 1], dtype=pl.UInt32),
-            "time_ns": rows["start"],
+            "message": np.arange(1, len(rows) + 1),
+            "start_ns": rows["start"],
             "service": _name(
                 [each.name for each in Service], np.searchsorted(list(Service), ends["service"][direction])
             ),

@@ -55,7 +55,7 @@ def analyze(
     Examples:
       ibwire analyze trace.pcap
       ibwire analyze trace.pcap --connection 0x28
-      ibwire analyze trace.pcap -Y 'ip.addr == 10.0.0.1' --from 0 --to 500ms
+      ibwire analyze trace.pcap -Y 'ip.addr == 10.0.0.1' --start 0 --end 500ms
       ibwire analyze trace.pcap --link-rate 400G --html report.html
       ibwire analyze --tap sender=trace.pcap --tap receiver=later.pcap
     """

@@ -180,9 +180,9 @@ display_filter = click.option(
     help="Keep the frames that match this Wireshark display filter.",
 )
 start = click.option(
-    "--from", "start", metavar="TIME", help="Begin this long after the first frame: in seconds, or such as 20ms."
+    "--start", metavar="TIME", help="Begin this long after the first frame: in seconds, or such as 20ms."
 )
-end = click.option("--to", "end", metavar="TIME", help="Stop this long after the first frame.")
+end = click.option("--end", metavar="TIME", help="Stop this long after the first frame.")
 
 
 def connection(purpose: str) -> Decorator:

@@ -42,7 +42,7 @@ def _format_row(row: dict[str, Any], *, show_files: bool) -> list[str]:
     notes += ["partly captured"] * (not row["is_whole"]) + ["longer than its RETH says"] * row["is_overrun"]
     return [
         format_frame_numbers([row["first_frame"]], [row["first_file"]], show_files=show_files),
-        f"{row['time_ns'] / 1e9:.6f}",
+        f"{row['start_ns'] / 1e9:.6f}",
         str(row["connection"]),
         *(
             f"{row[host]} QP {'?' if row[qp] is None else hex(row[qp])}"

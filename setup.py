@@ -21,14 +21,17 @@ class BuildWithUplot(build_py):
 
 
 LOOPS = Extension("ibwire.bulk._compiled", ["src/ibwire/bulk/_compiled.c"], py_limited_api=True)
-ENGINE = Extension(
-    "ibwire.transport.engine",
-    ["src/ibwire/transport/engine.py"],
-    define_macros=[("Py_LIMITED_API", "0x030B0000")],
-    extra_compile_args=["-O2", "-g0", "-fno-plt"],
-    py_limited_api=True,
-)
-EXTENSIONS = [LOOPS, *cythonize([ENGINE], build_dir="build", quiet=True)]
+TRACKER = [
+    Extension(
+        f"ibwire.transport.{name}",
+        [f"src/ibwire/transport/{name}.py"],
+        define_macros=[("Py_LIMITED_API", "0x030B0000")],
+        extra_compile_args=["-O2", "-g0", "-fno-plt"],
+        py_limited_api=True,
+    )
+    for name in ("engine", "gather")
+]
+EXTENSIONS = [LOOPS, *cythonize(TRACKER, build_dir="build", quiet=True)]
 # Without a compiler, `ibwire.bulk` and the tracker's engine run in Python.
 for extension in EXTENSIONS:
     extension.optional = True

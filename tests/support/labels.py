@@ -18,7 +18,7 @@ from ibwire.capture import Record
 from ibwire.capture.batch import Batch
 from ibwire.table.table import Table
 from ibwire.transport.columns import extract_records
-from ibwire.transport.engine import Label
+from ibwire.transport.engine import Detail, Label
 from ibwire.transport.tracker import Tracker
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -77,7 +77,7 @@ def mix_scenes(scenes):
 
 def annotate(frames, batch_size, tracker=None):
     """Return the tracker's annotations, in the order of the frames."""
-    tracker = tracker or Tracker(annotates=True)
+    tracker = tracker or Tracker(detail=Detail.ALL)
     records = [
         Record(n, time, data := bytes(packet), len(data), packet.link) for n, (time, packet, *_) in enumerate(frames, 1)
     ]

@@ -12,7 +12,8 @@ from ibwire.capture.batch import Batch
 from ibwire.table.table import Table
 from ibwire.transport import events
 from ibwire.transport.columns import extract_records
-from ibwire.transport.engine import FIELDS, Label, Limits
+from ibwire.transport.engine import Label, Limits
+from ibwire.transport.gather import FIELDS
 from ibwire.transport.records import read_packet
 from ibwire.transport.tracker import IS_COMPILED, Tracker
 
@@ -30,10 +31,10 @@ from support.labels import (
 
 INTERPRETED = """
 import importlib.util, sys, ibwire.transport
-name, path = "ibwire.transport.engine", ibwire.transport.__path__[0] + "/engine.py"
-spec = importlib.util.spec_from_file_location(name, path)
-sys.modules[name] = ibwire.transport.engine = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules[name])
+for name in ("gather", "engine"):
+    spec = importlib.util.spec_from_file_location(f"ibwire.transport.{name}", f"{ibwire.transport.__path__[0]}/{name}.py")
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
 from ibwire.transport.tracker import IS_COMPILED
 from support.labels import *
 assert not IS_COMPILED
@@ -79,7 +80,7 @@ def test_one_packet_gives_the_record_that_its_table_does(name):
     frames = list(ibwire.read(PCAPS / name))
     columns = extract_records(Table(Batch.of([each._record for each in frames])), 0).records
     singles = filter(None, (read_packet(each.packet, each.number, each.time_ns, each.interface) for each in frames))
-    assert [[getattr(each, field) for field in FIELDS] for each in singles] == columns.T.tolist() != []
+    assert [tuple(getattr(each, field) for field in FIELDS) for each in singles] == columns.tolist() != []
 
 
 @pytest.mark.parametrize("per_host", [2, 8, 50])

@@ -72,20 +72,19 @@ class Analyzer(ExitStack):
         *,
         window: Window | None = None,
         keeps_messages: bool = False,
+        draws: bool = False,
     ) -> None:
         super().__init__()
         self._files, self._cluster, self._limits = files, cluster or Cluster(), limits
         self._link_rate, self._terms, self._window = link_rate, tuple(selection), window or Window()
-        self._keeps_messages, self._found_taps = keeps_messages, False
+        self._options, self._found_taps = {"keeps_messages": keeps_messages, "draws": draws}, False
         self._workers: Workers | None = None
         self._start()
 
     def _start(self) -> None:
         files, limits = self._files, self._limits
         self._result = result = PartialResult(compares_files=len(files.inputs) > 1 and files.taps == [None])
-        self._collector = Collector(
-            result.addresses, result.drops, self._terms, limits.tracker, keeps_messages=self._keeps_messages
-        )
+        self._collector = Collector(result.addresses, result.drops, self._terms, limits.tracker, **self._options)
         self._merger = self.enter_context(TapMerger(self._cluster.scratch, limits)) if files.taps[1:] else None
         sink = (self._collector if self._merger is None else self._merger).feed
         self._taps = {tap: TapAnalyzer(sink, self._link_rate, limits) for tap in files.taps or [None]}
@@ -294,6 +293,7 @@ def analyze(
     """
     files, cluster = open_files(source, taps, udp_ports), Cluster(jobs, scheduler, scratch)
     rate = parse_rate(link_rate) if isinstance(link_rate, str) else link_rate
-    with Analyzer(files, rate, parse_terms(connection), cluster, window=Window.parse(filter, start, end)) as analyzer:
+    window = Window.parse(filter, start, end)
+    with Analyzer(files, rate, parse_terms(connection), cluster, window=window, draws=True) as analyzer:
         analyzer.read()
         return analyzer.report()

@@ -86,3 +86,12 @@ def subtract_psns(psns: Array, others: Array) -> Array:
     """Return how far each PSN is ahead of the other, the short way round."""
     result: Array = (psns - others + PSN_MODULUS // 2 & PSN_MODULUS - 1) - PSN_MODULUS // 2
     return result
+
+
+def mix(*columns: Array) -> Array:
+    """Return a 63-bit hash of each row of some int64 columns."""
+    state = np.zeros(len(columns[0]), np.int64)
+    for column in columns:
+        state = (state ^ column) * 0x1E3779B97F4A7C15 & np.iinfo(np.int64).max
+        state ^= state >> 29
+    return state

@@ -21,18 +21,18 @@ from ibwire.analysis.links import LinkAnalyzer
 from ibwire.analysis.links.events import LinkEvents, extract_link_events
 from ibwire.analysis.queries import QueryAnalyzer, extract_mads
 from ibwire.analysis.taps.detection import Sketches
-from ibwire.analysis.taps.store import PACKET, pack_records, unpack_records
+from ibwire.analysis.taps.store import PACKET
 from ibwire.capture import Record
 from ibwire.capture.files import parse_filter
 from ibwire.capture.writer import report_write_errors
 from ibwire.findings import EVIDENCE, Tally
 from ibwire.headers import Service
 from ibwire.headers.operations import get_service
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Records
 from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table
 from ibwire.transport.cm import CmMessage, ConnectionManager, Handshake
-from ibwire.transport.columns import ROWS, Addresses, Extract, OtherTraffic, extract_records
+from ibwire.transport.columns import RECORD, Addresses, Extract, OtherTraffic, extract_records
 
 
 class OrderedEvents(NamedTuple):
@@ -40,7 +40,7 @@ class OrderedEvents(NamedTuple):
 
     first_ns: int
     last_ns: int
-    records: Ints
+    records: Records
     cm: list[CmMessage]
     links: LinkEvents | None
     gateways: GatewayEvents | None
@@ -116,7 +116,7 @@ class WorkerResult(NamedTuple):
         """Yield the events with their records, and then delete the file."""
         with Path(self.path).open("rb") as file:
             for count, events in self.batches:
-                yield events._replace(records=unpack_records(np.frombuffer(file.read(count * PACKET.itemsize), PACKET)))
+                yield events._replace(records=np.frombuffer(file.read(count * PACKET.itemsize), PACKET).astype(RECORD))
         Path(self.path).unlink()
 
 
@@ -130,12 +130,10 @@ def extract_on_worker(
         tempfile.NamedTemporaryFile(dir=folder, delete=False) as file,
     ):
         for events in result.add(extract(table, filter_text) for table in tables):
-            file.write(pack_records(events.records).data)
+            file.write(events.records.astype(PACKET).data)
             # Credit needs a record of every native packet, which is not worth sending back without link packets.
             links = events.links._replace(lanes=None) if events.links and not has_link_packets else events.links
-            batches.append(
-                (events.records.shape[1], events._replace(records=events.records[:, :0].copy(), links=links))
-            )
+            batches.append((len(events.records), events._replace(records=events.records[:0].copy(), links=links)))
     return WorkerResult(result, file.name, batches)
 
 
@@ -143,7 +141,7 @@ class TapAnalyzer:
     """Follows the CM, flow control, gateways and management queries that one tap saw, and passes its records on."""
 
     def __init__(
-        self, sink: Callable[[Ints, list[tuple[int, Handshake]]], object], link_rate: int | None, limits: Limits
+        self, sink: Callable[[Records, list[tuple[int, Handshake]]], object], link_rate: int | None, limits: Limits
     ) -> None:
         self._sink, self.cm, self.links = sink, ConnectionManager(), LinkAnalyzer(link_rate, limits)
         self.gateways, self.queries = GatewayAnalyzer(), QueryAnalyzer()
@@ -153,7 +151,7 @@ class TapAnalyzer:
         for events in batches:
             self.first_ns, self.duration_ns = events.first_ns, max(self.duration_ns, events.last_ns - events.first_ns)
             handshakes = list(filter(None, map(self.cm.feed, events.cm)))
-            columns = events.records[ROWS["frame"]].searchsorted([each.frames[1] for each in handshakes])
+            columns = events.records["frame"].searchsorted([each.frames[1] for each in handshakes])
             self._sink(events.records, list(zip(columns.tolist(), handshakes, strict=True)))
             self.links.feed(events.links)
             self.gateways.feed(events.gateways)

@@ -36,6 +36,8 @@ static inline uint64_t little_endian(const uint8_t *p)
 
 /* Ranges */
 
+enum { RANGES_AHEAD = 8 };
+
 typedef struct {
     Py_buffer data, starts, stops, results;
 } Ranges;
@@ -65,6 +67,9 @@ static inline PyObject *map_ranges(const Ranges *ranges, Py_ssize_t result_size,
         int64_t start = starts[row], stop = stops[row];
         if (start < 0 || stop < start || stop > ranges->data.len || stop - start < shortest)
             break;
+        /* The start of a range is seldom in this core's cache. Asking for any address is harmless. */
+        if (row + RANGES_AHEAD < count)
+            PREFETCH((const void *)((uintptr_t)data + (uintptr_t)starts[row + RANGES_AHEAD]));
         function(context, data + start, (size_t)(stop - start), ranges->results.buf, row);
     }
     Py_END_ALLOW_THREADS

@@ -81,7 +81,7 @@ def analyze(
                 output.write(render_analysis_page(report, title).encode(errors="replace"))
         return report.ok
 
-    with Analyzer(files, link_rate, terms, cluster, window=window) as analyzer:
+    with Analyzer(files, link_rate, terms, cluster, window=window, draws=bool(page)) as analyzer:
         try:
             with multi_file.show_progress(files):
                 analyzer.read()

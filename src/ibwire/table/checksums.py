@@ -17,6 +17,7 @@ from ibwire.table.groups import DistinctResults, FrameBytes, FrameGroup, T, gath
 
 STATUSES: tuple[Status, ...] = get_args(Status)
 GOOD, BAD, UNCHECKED = map(STATUSES.index, ("good", "bad", "unchecked"))
+_STATUS_BY_OUTCOME = np.array([UNCHECKED, GOOD, BAD])
 _NOT_CAPTURED = slice(-1, None)
 
 
@@ -34,7 +35,7 @@ class CrcColumns(NamedTuple):
 
 
 def _to_status(is_wrong: Bools, is_checked: Bools) -> Column:
-    return Column(np.where(is_checked, np.where(is_wrong, BAD, GOOD), UNCHECKED), None, STATUSES)
+    return Column(_STATUS_BY_OUTCOME.take(is_checked.view(np.int8) + (is_checked & is_wrong)), None, STATUSES)
 
 
 def verify_crcs(group: FrameGroup, crc: Crc) -> CrcColumns | None:
@@ -60,7 +61,7 @@ def _compute_crc_columns(group: FrameGroup, crc: Crc) -> CrcColumns | None:
         value[rows] = read_crcs(frames.batch, crc, stops)
     if plan.start is None:
         return CrcColumns(at, Column(value, is_captured), absent)
-    expected[rows] = compute_crcs(frames.batch, plan, starts, stops)
+    expected[rows] = compute_crcs(frames.batch.data, plan, starts, stops)
     return CrcColumns(at, Column(value, is_captured), Column(expected, is_captured))
 
 
@@ -69,12 +70,12 @@ def read_crcs(batch: Batch, crc: Crc, offsets: Ints) -> Ints:
     return gather_bytes(batch, offsets, crc.size).view(f"<u{crc.size}")[:, 0]
 
 
-def compute_crcs(batch: Batch, plan: CrcPlan, starts: Ints, stops: Ints) -> Ints:
+def compute_crcs(data: bulk.Buffer, plan: CrcPlan, starts: Ints, stops: Ints) -> Ints:
     """Return the CRCs that belong at `stops`, in the frames that begin at `starts`."""
     crc, start = plan.crc, plan.start or 0
     mask = plan.mask.to_bytes(plan.stop - start).rstrip(b"\0")
     return bulk.compute_crcs(
-        batch.data, starts + start, stops, polynomial=crc.polynomial, width=8 * crc.size, state=plan.state, mask=mask
+        data, starts + start, stops, polynomial=crc.polynomial, width=8 * crc.size, state=plan.state, mask=mask
     )
 
 
@@ -128,7 +129,7 @@ def detect_roce_ports(groups: list[FrameGroup]) -> set[int]:
         at = read_declared_ends(frames, stack.length_fields[-1]) - ICRC.size
         if len(rows := np.flatnonzero((stack.size <= at) & (at + ICRC.size <= frames.sizes))):
             starts, stops = frames.starts[rows], (frames.starts + at)[rows]
-            expected = compute_crcs(frames.batch, stack.crcs[ICRC.name], starts, stops)
+            expected = compute_crcs(frames.batch.data, stack.crcs[ICRC.name], starts, stops)
             good = rows[read_crcs(frames.batch, ICRC, stops) == expected]
             ports.update(np.unique(frames.read(stack.bits("udp.dst_port"))[good]).tolist())
     return ports

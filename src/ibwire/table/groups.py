@@ -16,6 +16,7 @@ from ibwire.table.columns import Array, Factorization, Ints, Rows, factorize
 # Bytes copied from the start of each frame: enough for RoCE v2 with a VLAN tag and a RETH. More are copied on demand.
 _HEAD_SIZE = 80
 _MAX_CACHED_RESULTS = 10_000
+_ROWS_AT_ONCE = 64
 
 T = TypeVar("T")
 
@@ -47,6 +48,7 @@ class FrameBytes:
             batch.wire_lengths[selection],
         )
         self._heads: Ints = np.zeros((len(rows), 0), np.uint8)
+        self._varying: Ints = np.zeros(0, np.uint8)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,6 +72,25 @@ class FrameBytes:
             self._heads = gather_bytes(self.batch, self.starts, -(-stop // _HEAD_SIZE) * _HEAD_SIZE)
         return self._heads[:, start:stop]
 
+    def copy_heads(self, stop: int) -> tuple[memoryview, Ints]:
+        """Return a buffer with at least `stop` bytes of every frame, and their offsets. It is quicker to scan."""
+        self.octets(0, stop)
+        return self._heads.reshape(-1).data, np.arange(0, self._heads.size, self._heads.shape[1])
+
+    def _find_varying(self, stop: int) -> Ints:
+        """Return for each of the first bytes the bits in which the frames differ."""
+        self.octets(0, stop)
+        if len(self._varying) < stop:
+            # NumPy reduces long rows much faster than short ones.
+            whole = len(self) - len(self) % _ROWS_AT_ONCE
+            wide, rest = self._heads[:whole].reshape(-1, _ROWS_AT_ONCE * self._heads.shape[1]), self._heads[whole:]
+            some, every = (
+                each.reduce(np.vstack([each.reduce(wide).reshape(_ROWS_AT_ONCE, -1), rest]))
+                for each in (np.bitwise_or, np.bitwise_and)
+            )
+            self._varying = some ^ every
+        return self._varying
+
     def words(self, start: int, stop: int) -> Iterator[Ints]:
         """Yield bytes `start:stop` of every frame as big-endian words of 8, 4, 2 or 1 bytes, the widest first."""
         while start < stop:
@@ -89,7 +110,8 @@ class FrameBytes:
 
     def group_by_bytes(self, offsets: Sequence[int], *more: Array) -> Factorization:
         """Group the frames by their bytes at these offsets, and by the columns in `more`."""
-        return factorize(len(self), [*(self.octets(offset, offset + 1)[:, 0] for offset in offsets), *more])
+        varying = self._find_varying(max(offsets, default=-1) + 1)
+        return factorize(len(self), [*(self._heads[:, offset] for offset in offsets if varying[offset]), *more])
 
 
 class DistinctResults(NamedTuple, Generic[T]):

@@ -15,9 +15,11 @@ from ibwire.codec.spec import PlacedHeader
 from ibwire.codec.stack import Stack, TruncatedHeader
 from ibwire.headers import RejectReason, Service
 from ibwire.headers.management.codes import MTU_BYTES
-from ibwire.transport.records import LID_KEY
+from ibwire.transport.gather import Key
+from ibwire.transport.records import is_other_tenant
 from ibwire.values import LID
 
+RECORD_FIELDS = ["frame", "time", "src", "dst", "scope", "ttl"]
 _IDS = "local_comm_id remote_comm_id"
 _PATH = "path_mtu local_lid remote_lid local_gid remote_gid"
 # Each message's name, and the fields that are read of it.
@@ -49,6 +51,7 @@ class CmMessage(NamedTuple):
     src: int
     dst: int
     scope: int
+    ttl: int
     fields: dict[str, Any]
 
 
@@ -96,10 +99,8 @@ def find_cm_header(stack: Stack, truncated: TruncatedHeader | None) -> PlacedHea
     return next((each for each in placed if each.spec.cls in _MESSAGES), None)
 
 
-def read_cm_message(
-    header: PlacedHeader, data: bytes, frame: int, time: int, src: int, dst: int, scope: int
-) -> CmMessage | None:
-    """Return a CM message, or None if a field that is needed was cut off."""
+def read_cm_message(header: PlacedHeader, data: bytes, *record: int) -> CmMessage | None:
+    """Return a CM message, or None if a field that is needed was cut off. `record` has the `RECORD_FIELDS`."""
     name, wanted = _MESSAGES[header.spec.cls]
     fields = {}
     for member in map(header.spec.fields.__getitem__, wanted.split()):
@@ -108,7 +109,7 @@ def read_cm_message(
         fields[member.attribute] = (
             member.value(data[bits.start : bits.stop]) if member.attribute.endswith("gid") else bits.read(data)
         )
-    return CmMessage(frame, time, name, src, dst, scope, fields)
+    return CmMessage(name=name, fields=fields, **dict(zip(RECORD_FIELDS, record, strict=True)))
 
 
 class ConnectionManager:
@@ -153,6 +154,9 @@ class ConnectionManager:
     def _add_sending(self, message: CmMessage, comm_id: int) -> Exchange:
         key = message.name, message.src, message.dst, comm_id
         earlier = self._find(*key, message)
+        # The same message in another VLAN has been routed there, or else it is another tenant's.
+        if earlier and is_other_tenant(earlier.message.scope, message.scope) and earlier.message.ttl == message.ttl:
+            earlier = None
         if earlier and earlier.message.fields == message.fields:
             if message.time - earlier.last_ns >= _SHORTEST_TIMEOUT_NS:
                 earlier.tries += 1
@@ -193,10 +197,10 @@ class ConnectionManager:
 
     def _describe(self, request: CmMessage, reply: CmMessage) -> Handshake:
         asked, answer, addresses = request.fields, reply.fields, (request.src, request.dst)
-        if request.src & LID_KEY:
+        if request.src & Key.LID:
             # With an LMC, the connection's path may have other LIDs than the handshake's.
             if all(LID(asked[name]).kind == "unicast" for name in ("local_lid", "remote_lid")):
-                addresses = asked["local_lid"] | LID_KEY, asked["remote_lid"] | LID_KEY
+                addresses = asked["local_lid"] | Key.LID, asked["remote_lid"] | Key.LID
             for address, gid in zip(addresses, (asked["local_gid"], asked["remote_gid"]), strict=True):
                 if gid != "::":
                     self.gids.setdefault(address, gid)

@@ -6,6 +6,9 @@ rather than for each packet, such as pairing, restarts and the causes of resends
 A *flow* is all that one address sends to one QP. A BTH has no source QP, so a flow holds its sender's requests, and
 also its responses to the requests of its *partner*, the flow in the other direction. A flow's *window* has the first
 sighting of each PSN. A packet leaves the window late, when it is *retired*, so that what follows it can explain it.
+
+In the stable ABI each change of a reference count is a call, and those are most of the time. So the functions that
+every packet passes through return `void`, and follow attributes where a local variable would be shorter.
 """
 
 from __future__ import annotations
@@ -19,6 +22,7 @@ import cython
 from cython import bint
 from cython import int as i32
 from cython import longlong as i64
+from cython import schar as Flag  # noqa: N812
 from cython import schar as i8
 from cython import short as i16
 from cython import uchar as u8
@@ -37,6 +41,7 @@ IS_READ = cython.declare(i32, opcodes.IS_READ)
 IS_ATOMIC = cython.declare(i32, opcodes.IS_ATOMIC)
 HAS_AETH = cython.declare(i32, opcodes.HAS_AETH)
 HAS_LENGTH = cython.declare(i32, opcodes.HAS_LENGTH)
+HAS_IMMEDIATE = cython.declare(i32, opcodes.HAS_IMMEDIATE)
 IS_DATAGRAM = cython.declare(i32, opcodes.IS_DATAGRAM)
 IS_CNP = cython.declare(i32, opcodes.IS_CNP)
 IS_RELIABLE = cython.declare(i32, opcodes.IS_RELIABLE)
@@ -51,16 +56,12 @@ OPERATION_MASK = cython.declare(i32, opcodes.OPERATION_MASK)
 IS_UNUSUAL = cython.declare(i32, opcodes.BAD_ICRC | opcodes.IS_HANDSHAKE | opcodes.IS_VENDOR)
 PSN_MASK = cython.declare(i64, PSN_MODULUS - 1)
 NONE = cython.declare(i64, -1)
+Matrix = cython.typedef(cython.longlong[:, ::1])
 
-# The rows of a matrix of records, in the order in which `Engine.feed` reads them.
-FIELDS = (
-    "frame", "time", "key", "src", "dst", "scope", "qp", "psn", "opcode", "syndrome", "flags", "number", "va", "r_key",
-    "size", "icrc", "header_crc", "ip_id", "src_port", "p_key", "dscp", "priority", "ttl", "interface", "immediate",
-)  # fmt: skip
 ANNOTATION = ("frame", "time", "flow", "psn", "label", "size", "message", "acked_in", "ack_rtt")
 MESSAGE = (
-    "flow", "number", "opcode", "psn", "packets", "length", "bytes", "first_frame", "last_frame", "start", "latency",
-    "status", "va", "r_key", "immediate",
+    "flow", "number", "opcode", "psn", "packets", "seen", "length", "bytes", "first_frame", "last_frame", "start",
+    "latency", "status", "va", "r_key", "immediate",
 )  # fmt: skip
 
 
@@ -74,18 +75,25 @@ class Label:
     ANSWER, NAK, CNP = 32, 64, 128
 
 
+class Detail:
+    """Which packets get an annotation."""
+
+    NONE, TIMED, ALL = range(3)
+
+
 class Status:
     """The bits of a message's `status`."""
 
     HAS_START, HAS_END, HAS_GAP = 1, 2, 4
-    # The capture has responses to its flow. One completed it. One refused it.
+    # The capture has responses to its flow, and none is past it. One completed it. One refused it.
     AWAITS_ANSWER, IS_ANSWERED, IS_REFUSED = 8, 16, 32
     # It is longer than its RETH says. It is a READ that shows only by its response.
     OVERRUNS, LACKS_REQUEST = 64, 128
-    # Its first frame is cut before the end of its extension headers.
-    LACKS_EXTENSION = 256
+    # Its first frame is cut before the end of its extension headers. The capture has no response to its flow.
+    LACKS_EXTENSION, IS_ONE_WAY = 256, 512
 
 
+TIMED = cython.declare(i32, Detail.TIMED)
 RESENT = cython.declare(i32, Label.RESENT)
 OVERTAKEN = cython.declare(i32, Label.OVERTAKEN)
 COPY = cython.declare(i32, Label.COPY)
@@ -99,6 +107,7 @@ HAS_GAP = cython.declare(i32, Status.HAS_GAP)
 AWAITS_ANSWER = cython.declare(i32, Status.AWAITS_ANSWER)
 IS_ANSWERED = cython.declare(i32, Status.IS_ANSWERED)
 IS_REFUSED = cython.declare(i32, Status.IS_REFUSED)
+IS_ONE_WAY = cython.declare(i32, Status.IS_ONE_WAY)
 OVERRUNS = cython.declare(i32, Status.OVERRUNS)
 LACKS_REQUEST = cython.declare(i32, Status.LACKS_REQUEST)
 
@@ -148,7 +157,8 @@ class Limits:
     recent_window: i64 = 1 << 5
     acknowledged_window: i64 = 1 << 12
     window: i64 = 1 << 16
-    # Packets in all windows. Past it, fewer acknowledged ones are kept; past eight times it, fewer of any.
+    # Packets in all windows. Past it, fewer acknowledged ones are kept; past eight times it, fewer of any. With a
+    # quarter as many flows, only those that an ACK will time or explain wait for it.
     packets: i64 = 1 << 18
     flows: i64 = 1 << 20
     # Packets that may wait behind one that cannot be placed yet.
@@ -172,7 +182,7 @@ class Limits:
 @cython.cclass
 @dataclass(eq=False, repr=False)
 class Packet:
-    """One frame with a BTH. `records` describes those of its fields that are in `FIELDS`. The widest come first."""
+    """One frame with a BTH. `gather` describes those of its fields that are in `FIELDS`. The widest come first."""
 
     # The response that first acknowledged it, and the latest resend of it.
     ack: Packet | None = None
@@ -190,15 +200,15 @@ class Packet:
     dst: i64 = 0
     scope: i64 = 0
     va: i64 = 0
-    immediate: i64 = -1
+    immediate: u32 = 0
     qp: i32 = 0
     flags: i32 = 0
     number: u32 = 0
     r_key: u32 = 0
-    size: i32 = 0
     icrc: u32 = 0
     header_crc: u32 = 0
     interface: i32 = 0
+    size: u16 = 0
     ip_id: u16 = 0
     src_port: u16 = 0
     p_key: u16 = 0
@@ -257,7 +267,8 @@ class Message:
     length: i64 = 0
     first_frame: i64 = 0
     last_frame: i64 = 0
-    # The packet that completed it, as far as it has been retired.
+    # It began with a READ's request; and the packet of the response that completed that.
+    is_read: bint = False
     completion: Packet | None = None
     packets: list[Packet] | None = None
 
@@ -265,30 +276,45 @@ class Message:
 @cython.final
 @cython.cclass
 @dataclass(eq=False, repr=False)
+class Congestion:
+    """The marked packets and the CNPs of a flow that has any, with the first frame of each."""
+
+    ecn_marked: i64 = 0
+    marked_data: i64 = 0
+    marked_frame: i64 = -1
+    cnps: i64 = 0
+    cnp_frame: i64 = -1
+
+
+@cython.final
+@cython.cclass
+@dataclass(eq=False, repr=False)
 class Flow:
-    """All that one address sends to one QP, for as long as that is one connection. -1 is unknown."""
+    """All that one address sends to one QP, for as long as that is one connection. -1 is unknown.
+
+    The fields leave no padding, since Python gives the memory of objects back only if they have at most 512 bytes.
+    """
 
     id: i32 = 0
-    key: i64 = 0
+    # -1 in a stand-in for a partner that is not known.
+    qp: i32 = 0
     src: i64 = 0
     dst: i64 = 0
     scope: i64 = 0
-    # -1 in a stand-in for a partner that is not known. `src_qp` is a datagram's.
-    qp: i32 = 0
-    src_qp: i32 = -1
+    key: i64 = 0
     partner: Flow | None = None
-    # How it was paired and set up, and its NAKs and rounds.
-    paired_by: i16 = 0
-    is_reused: bint = False
-    is_closed: bint = False
+    # How it was set up and paired. `src_qp` is a datagram's.
     handshake: Any = None
-    recovery: Any = None
+    src_qp: i32 = -1
+    paired_by: u8 = 0
+    is_reused: Flag = False
+    is_closed: Flag = False
     # 1 if the capture has most of its packets twice, 0 if not.
-    mirrored: i16 = -1
-    bucket: i32 = -1
-    # Its responses while it has no partner, and how many of those prompt the next try to find one.
+    mirrored: i8 = -1
+    # Its responses while it has no partner, how many of those prompt the next try to find one, and where it is indexed.
     loose: i32 = 0
     next_try: i32 = 0
+    bucket: i16 = -1
 
     # What its sender sent, without copies. `flags` are those of any packet.
     opcode: i16 = -1
@@ -296,26 +322,23 @@ class Flow:
     packets: i64 = 0
     first_frame: i64 = -1
     last_frame: i64 = -1
-    first_index: i64 = -1
     last_index: i64 = -1
     start: i64 = -1
     end: i64 = -1
     # The payload of a First or Middle packet, and of the largest.
     mtu: i32 = -1
     largest: i32 = 0
-    has_data: bint = False
-    dscp: i16 = -1
-    priority: i16 = -1
     src_port: i32 = -1
     p_key: i32 = -1
-    ip_id: i32 = -1
-    numbers_packets: bint = False
+    ip_id: u16 = 0
+    dscp: i8 = -1
+    priority: i8 = -1
+    has_data: Flag = False
+    numbers_packets: Flag = False
+    has_gaps: Flag = False
+    is_in_round: Flag = False
     ecn_capable: i64 = 0
-    ecn_marked: i64 = 0
-    marked_data: i64 = 0
-    marked_frame: i64 = -1
-    cnps: i32 = 0
-    cnp_frame: i64 = -1
+    congestion: Congestion | None = None
 
     # Its requests, and the responses to its READs, in order of PSN.
     requests: list[Packet] = field(default_factory=list)
@@ -327,6 +350,7 @@ class Flow:
     acknowledged: i64 = 0
     retired_psn: i64 = 0
     retired: Packet | None = None
+    message: Message | None = None
     # The last response to its requests, and the last that acknowledged anything new.
     response: Packet | None = None
     ack: Packet | None = None
@@ -334,45 +358,48 @@ class Flow:
     unreadable_index: i64 = 0
     # Packets before this index may have had answers that were not tied to this flow.
     timed_from: i64 = 0
+    # Its NAKs and rounds of resends, and the last round.
+    recovery: Any = None
     round: Round | None = None
-    is_in_round: bint = False
     # The PSNs that NAKs have asked for and that have not come since.
     wanted: set[int] | None = None
+    # Requests with a bad ICRC, by their PSN on the wire.
+    damaged: dict[int, Packet] | None = None
     # The late packets that came last, one after another.
     late: list[Packet] | None = None
-    message: Message | None = None
 
     distinct: i64 = 0
     resent: i64 = 0
     copies: i64 = 0
     overtaken: i64 = 0
-    # PSNs that were never seen, outside any message whose length is known.
+    # The PSNs that have been retired; and those that were never seen, outside any message whose length is known.
+    span: i64 = 0
     missing: i64 = 0
-    has_gaps: bint = False
+    held: i32 = 0
     open_messages: i32 = 0
     outstanding_packets: i32 = 0
     outstanding_messages: i32 = 0
-    # The MSNs of the first and the last acknowledgement, counted on past the wrap, and the first one's PSN.
-    first_msn: i64 = -1
+    # The MSN of the last acknowledgement, counted on past the wrap, and its PSN. The same of the first.
     msn: i64 = -1
-    first_msn_psn: i64 = 0
     msn_psn: i64 = 0
+    first_msn: i32 = -1
+    first_msn_psn: i32 = 0
     # Payload and time from each packet to the next, while a message was being sent or was outstanding.
     active_bytes: i64 = 0
     active_ns: i64 = 0
-    # The oldest request that asked for an ACK and has had none, and how many there are.
-    unanswered: Packet | None = None
-    unanswered_count: i32 = 0
     # The longest that a message took, the shortest round trip, and the largest payload that was acknowledged.
     slowest_ns: i64 = 0
     quickest_ns: i64 = -1
     largest_acknowledged: i32 = -1
+    # How many requests asked for an ACK and have had none, and the oldest.
+    unanswered_count: i32 = 0
+    unanswered: Packet | None = None
 
 
 @cython.final
 @cython.cclass
 class Rows:
-    """Rows of integers, appended one value at a time."""
+    """Rows of integers, each started and then appended one value at a time."""
 
     _full: list[bytearray]
     _buffer: bytearray
@@ -390,19 +417,41 @@ class Rows:
         self._view = memoryview(self._buffer).cast("q")  # type: ignore[assignment]
 
     @cython.cfunc
-    @cython.inline
-    def put(self, value: i64) -> None:
-        self._view[self._at] = value  # type: ignore[index]
-        self._at += 1
+    @cython.returns(cython.void)
+    def start_row(self) -> None:
         if self._at == self._size:
             self._full.append(self._buffer)
             self._renew()
+
+    @cython.cfunc
+    @cython.inline
+    @cython.returns(cython.void)
+    @cython.exceptval(check=False)
+    def put(self, value: i64) -> None:
+        self._view[self._at] = value  # type: ignore[index]
+        self._at += 1
 
     def take(self) -> bytes:
         """Return the rows so far, and forget them."""
         rows = b"".join([*self._full, memoryview(self._buffer)[: 8 * self._at]])
         self._full, self._at = [], 0
         return rows
+
+
+@cython.cfunc
+@cython.inline
+@cython.boundscheck(False)
+@cython.wraparound(False)
+def _read_row(rows: Matrix, at: i64) -> Packet:
+    new: Packet = Packet.__new__(Packet)
+    new.frame, new.time, new.key, new.src = rows[at, 0], rows[at, 1], rows[at, 2], rows[at, 3]
+    new.dst, new.scope, new.qp, new.psn = rows[at, 4], rows[at, 5], rows[at, 6], rows[at, 7]
+    new.opcode, new.syndrome, new.flags, new.number = rows[at, 8], rows[at, 9], rows[at, 10], rows[at, 11]
+    new.va, new.r_key, new.size, new.icrc = rows[at, 12], rows[at, 13], rows[at, 14], rows[at, 15]
+    new.header_crc, new.ip_id, new.src_port, new.p_key = rows[at, 16], rows[at, 17], rows[at, 18], rows[at, 19]
+    new.dscp, new.priority, new.ttl, new.interface = rows[at, 20], rows[at, 21], rows[at, 22], rows[at, 23]
+    new.immediate = rows[at, 24]
+    return new
 
 
 @cython.ccall
@@ -479,51 +528,63 @@ class Engine:
     _observer: Observer
     _subscriber: Any
     _limits: Limits
-    _annotates: bint
+    _detail: i32
     _keeps_packets: bint
     _arrivals: i64
     _messages: i64
     _waiting: i64
     _next_retry: i64
     _kept: i64
+    _is_crowded: bint
     _next_sweep: i64
 
-    def __init__(self, limits: Limits, annotates: bool, subscriber: Subscriber | None) -> None:
-        self._limits, self._annotates = limits, annotates
+    def __init__(self, limits: Limits, detail: int, subscriber: Subscriber | None) -> None:
+        self._limits, self._detail = limits, detail
         self._subscriber, self._keeps_packets = subscriber, subscriber is not None
         self.flows, self.scoped_flows, self.backlog = {}, {}, deque()
         self.annotations, self.messages = Rows(len(ANNOTATION)), Rows(len(MESSAGE))
         self.held = self.evicted = self._arrivals = self._messages = self._waiting = self._next_retry = 0
         self._kept, self._next_sweep = limits.acknowledged_window, limits.packets
+        self._is_crowded = False
 
     def attach(self, identity: Identity, observer: Observer) -> None:
         self._identity, self._observer = identity, observer
 
-    @cython.locals(rows=cython.longlong[:, :], at=cython.Py_ssize_t)  # type: ignore[misc]
-    def feed(self, rows: Any) -> None:
-        """Take a matrix with a row for each of `FIELDS` and a column for each packet."""
-        for at in range(rows.shape[1]):
-            new: Packet = Packet.__new__(Packet)
-            new.frame, new.time, new.key, new.src = rows[0, at], rows[1, at], rows[2, at], rows[3, at]
-            new.dst, new.scope, new.qp, new.psn = rows[4, at], rows[5, at], rows[6, at], rows[7, at]
-            new.opcode, new.syndrome, new.flags, new.number = rows[8, at], rows[9, at], rows[10, at], rows[11, at]
-            new.va, new.r_key, new.size, new.icrc = rows[12, at], rows[13, at], rows[14, at], rows[15, at]
-            new.header_crc, new.ip_id, new.src_port, new.p_key = rows[16, at], rows[17, at], rows[18, at], rows[19, at]
-            new.dscp, new.priority, new.ttl, new.interface = rows[20, at], rows[21, at], rows[22, at], rows[23, at]
-            new.immediate = rows[24, at]
-            self.add(new)
+    def feed(self, rows: Matrix) -> None:
+        """Take a matrix with a row for each packet, and a column for each of `gather.FIELDS`."""
+        at: i64 = 0
+        while at < len(rows):
+            # Outside the loop over packets, since entering it takes a tenth of the time.
+            try:
+                while at < len(rows):
+                    new: Packet = _read_row(rows, at)
+                    at += 1
+                    self._arrive(new)
+            except NeedsLookaheadError:
+                self._hold(new)
 
     @cython.ccall
     def add(self, packet: Packet) -> None:
         """Place the next packet, or let it wait."""
+        try:
+            self._arrive(packet)
+        except NeedsLookaheadError:
+            self._hold(packet)
+
+    @cython.cfunc
+    @cython.returns(cython.void)
+    def _arrive(self, packet: Packet) -> None:
         self._arrivals += 1
         packet.index = self._arrivals
+        if self._waiting:
+            self._hold(packet)
+        else:
+            self.place(packet)
+
+    @cython.cfunc
+    def _hold(self, packet: Packet) -> None:
         if not self._waiting:
-            try:
-                self.place(packet)
-                return
-            except NeedsLookaheadError:
-                self._next_retry = 2
+            self._next_retry = 2
         self.backlog.append(packet)
         self._waiting += 1
         if self._waiting >= self._next_retry:
@@ -541,6 +602,7 @@ class Engine:
             self._next_retry = min(2 * self._waiting, self._limits.lookahead)
 
     @cython.ccall
+    @cython.returns(cython.void)
     def place(self, packet: Packet) -> None:
         if packet.flags & IS_UNUSUAL and not self._identity.admit(packet):
             return
@@ -550,9 +612,10 @@ class Engine:
         if flow is None:
             flow = self._identity.find_flow(packet)
         if packet.flags & IS_CNP:
-            flow.cnps += 1
-            if flow.cnp_frame == NONE:
-                flow.cnp_frame = packet.frame
+            congestion: Congestion = _get_congestion(flow)
+            congestion.cnps += 1
+            if congestion.cnp_frame == NONE:
+                congestion.cnp_frame = packet.frame
             packet.label = Label.CNP
             self.annotate(flow, packet, 0)
         elif packet.flags & IS_DATAGRAM:
@@ -570,6 +633,7 @@ class Engine:
     # Requests
 
     @cython.cfunc
+    @cython.returns(cython.void)
     def _place_request(self, flow: Flow, packet: Packet) -> None:
         if flow.first_request is None:
             psn: i64 = unwrap(packet.psn, flow.response.psn) if flow.response is not None else packet.psn
@@ -581,11 +645,11 @@ class Engine:
             self._place_late_request(flow, packet, psn)
             return
         step: i64 = psn - flow.expected
-        is_suspect: bint = step > self._limits.suspect_jump or (flow.recovery is not None and flow.recovery.damaged)
+        is_suspect: bint = step > self._limits.suspect_jump or flow.damaged is not None
         if is_suspect and self._identity.divert(flow, packet, psn, None):
             return
-        previous: Packet | None = flow.requests[len(flow.requests) - 1] if flow.requests else None
-        if previous is not None and previous.flags & IS_READ:
+        if flow.flags & IS_READ and flow.requests and flow.requests[-1].flags & IS_READ:
+            previous: Packet = flow.requests[-1]
             step = psn - previous.psn - count_read_psns(flow, previous, psn - previous.psn)
             if packet.flags & IS_READ and _is_rest_of_read(flow, packet, psn, previous):
                 self._place_late_request(flow, packet, psn)
@@ -597,13 +661,16 @@ class Engine:
         self.append(flow, packet, psn)
 
     @cython.ccall
+    @cython.returns(cython.void)
     def append(self, flow: Flow, packet: Packet, psn: i64) -> None:
         """Add a request whose PSN is the highest so far."""
-        self._end_late_run(flow)
+        if flow.late is not None:
+            self._end_late_run(flow)
         if flow.is_in_round and flow.round is not None:
             flow.round.is_followed_by_new = True
         flow.expected, flow.is_in_round = psn + 1, False
-        self._insert(flow, packet, psn, len(flow.requests))
+        flow.requests.append(packet)
+        self._add_request(flow, packet, psn)
         assert flow.first_request is not None
         stop: i64 = psn + (count_read_psns(flow, packet, 0) if packet.flags & IS_READ else 1)
         done: i64 = flow.first_request.psn if flow.ack is None else max(flow.acknowledged, flow.first_request.psn)
@@ -613,16 +680,15 @@ class Engine:
         self._trim(flow)
 
     @cython.cfunc
-    def _insert(self, flow: Flow, packet: Packet, psn: i64, at: i64) -> None:
+    @cython.returns(cython.void)
+    def _add_request(self, flow: Flow, packet: Packet, psn: i64) -> None:
+        """Count a request that has been put in the window."""
         packet.psn = psn
         _count(flow, packet)
         flow.last_request = packet
         flow.distinct += 1
+        flow.held += 1
         self.held += 1
-        if at == len(flow.requests):
-            flow.requests.append(packet)
-        else:
-            flow.requests.insert(at, packet)
         if flow.ack is not None and psn < flow.acknowledged:
             packet.ack = flow.ack
         elif packet.flags & STARTS:
@@ -661,7 +727,8 @@ class Engine:
             and (is_going_back or original.icrc == packet.icrc)
         )
         is_suspect: bint = psn <= flow.first_request.psn or (original is not None and not is_same)
-        is_suspect |= flow.expected - psn > self._limits.max_jump or bool(flow.recovery and flow.recovery.damaged)
+        is_suspect |= original is None and psn < flow.retired_psn and not is_going_back
+        is_suspect |= flow.expected - psn > self._limits.max_jump or flow.damaged is not None
         if is_suspect and self._identity.divert(flow, packet, psn, original):
             return
         if before is None and flow.retired is not None and psn < flow.retired_psn:
@@ -696,7 +763,8 @@ class Engine:
                 flow.late = []
             flow.late.append(packet)
             flow.is_in_round = False
-        self._insert(flow, packet, psn, at)
+        flow.requests.insert(at, packet)
+        self._add_request(flow, packet, psn)
 
     @cython.ccall
     def resend(self, flow: Flow, packet: Packet, psn: i64, before: Packet, original: Packet | None) -> None:
@@ -795,6 +863,7 @@ class Engine:
     # Responses
 
     @cython.cfunc
+    @cython.returns(cython.void)
     def _place_response(self, sender: Flow, packet: Packet) -> None:
         flow: Flow | None = sender.partner
         assert flow is not None
@@ -843,6 +912,7 @@ class Engine:
             self._subscriber.add_data(flow, packet)
 
     @cython.cfunc
+    @cython.returns(cython.void)
     def _place_data(self, flow: Flow, packet: Packet, at: i64) -> None:
         """Place a packet of a READ's response."""
         if flow.responses is None:
@@ -865,6 +935,7 @@ class Engine:
                 self.overtake(flow, packet, original)
         packet.ack = None
         flow.responses.insert(at, packet)
+        flow.held += 1
         self.held += 1
         if self._keeps_packets:
             self._subscriber.add_data(flow, packet)
@@ -895,14 +966,16 @@ class Engine:
         if flow.ack is not None and stop <= flow.acknowledged:
             return False
         at: i64 = 0 if flow.ack is None else search(flow.requests, flow.acknowledged)
-        while at < len(flow.requests):
+        count: i64 = len(flow.requests)
+        while at < count:
             request: Packet = flow.requests[at]
             if request.psn >= stop:
                 break
             request.ack = response
             flow.largest_acknowledged = max(flow.largest_acknowledged, request.size)
-            if request.flags & ENDS and (flow.quickest_ns == NONE or response.time - request.time < flow.quickest_ns):
-                flow.quickest_ns = max(0, response.time - request.time)
+            trip: i64 = response.time - request.time
+            if request.flags & ENDS and trip >= 0 and (flow.quickest_ns == NONE or trip < flow.quickest_ns):
+                flow.quickest_ns = trip
             if request.flags & ENDS and flow.open_messages:
                 flow.open_messages -= 1
             at += 1
@@ -918,12 +991,12 @@ class Engine:
     # Retiring packets into messages
 
     @cython.cfunc
+    @cython.returns(cython.void)
     def _trim(self, flow: Flow) -> None:
-        size: i64 = _size(flow)
         kept: i64 = (
             self._kept if flow.copies or flow.responses is not None else min(self._kept, self._limits.recent_window)
         )
-        if size > kept + (kept >> 2) and (size & 15 == 0 or size < 16):
+        if flow.held > kept + (kept >> 2) and (flow.held & 15 == 0 or flow.held < 16):
             self.retire(flow, kept, self._limits.window)
 
     @cython.cfunc
@@ -931,6 +1004,7 @@ class Engine:
         """Make room in all windows."""
         flows: list[Flow] = [*self.flows.values(), *self.scoped_flows.values()]
         self._kept = min(self._limits.acknowledged_window, self._limits.packets // (2 * len(flows)))
+        self._is_crowded = self._kept < 2
         most: i64 = self._limits.window
         if self.held > 8 * self._limits.packets:
             most = min(most, 4 * self._limits.packets // len(flows) + 1)
@@ -939,7 +1013,7 @@ class Engine:
                 self.retire(flow, self._kept, most)
             if flow.partner is not None and flow.partner.qp == NONE:
                 self.retire(flow.partner, self._kept, most)
-        self._next_sweep = max(self._limits.packets, self.held + max(self._limits.packets // 2, len(flows)))
+        self._next_sweep = max(self._limits.packets, self.held + max(self._limits.packets, len(flows)) // 2)
 
     def list_flows(self) -> list[Flow]:
         """Return every open flow, stand-ins included, in the order in which they began."""
@@ -955,12 +1029,14 @@ class Engine:
         responses: list[Packet] = [] if flow.responses is None else flow.responses
         asked: i64 = 0
         answered: i64 = 0
-        left: i64 = len(requests) + len(responses)
+        all_asked: i64 = len(requests)
+        all_answered: i64 = len(responses)
+        left: i64 = flow.held
         if left > kept and (flow.late is not None and left > most):
             self._end_late_run(flow)
         while left > kept:
-            packet: Packet | None = requests[asked] if asked < len(requests) else None
-            if answered < len(responses):
+            packet: Packet | None = requests[asked] if asked < all_asked else None
+            if answered < all_answered:
                 data: Packet = responses[answered]
                 # A READ whose length is wrong does not take the next READ's responses.
                 is_next_read: bint = packet is not None and packet.flags & IS_READ != 0
@@ -970,7 +1046,7 @@ class Engine:
             # The last ACK may yet be lost, and what it covers be sent again.
             if kept and left <= self._kept and packet.ack is not None and packet.ack is flow.ack:
                 break
-            if not _is_done(flow, packet):
+            if not _is_done(flow, packet) and not (self._is_crowded and _is_ordinary(flow, packet)):
                 if left <= most:
                     break
                 if most and flow.ack is not None and packet.ack is None and not packet.flags & IS_RESPONSE:
@@ -984,6 +1060,7 @@ class Engine:
         del requests[:asked]
         if answered:
             del responses[:answered]
+        flow.held = left
         self.held -= asked + answered
 
     @cython.ccall
@@ -1003,46 +1080,56 @@ class Engine:
         flow.message = message
 
     @cython.cfunc
+    @cython.returns(cython.void)
     def _retire_packet(self, flow: Flow, packet: Packet) -> None:
-        previous: Packet | None = flow.retired
         is_data: bint = packet.flags & IS_RESPONSE != 0
-        joins: bint = _is_within_read(flow, packet.psn) if is_data else False
-        if not joins:
-            joins = _continues_message(flow, packet)
-        if not joins:
+        joins: bint = (is_data and _is_within_read(flow, packet.psn)) or _continues_message(flow, packet)
+        if not joins and flow.message is not None:
             self._end_message(flow, packet)
-        gap: i64 = 0 if previous is None else packet.psn - flow.retired_psn
-        if joins and gap > 0:
-            assert flow.message is not None
-            flow.message.status |= HAS_GAP
-        elif gap > 0 and flow.first_request is not None:
-            flow.missing += gap
-        # A READ's own gaps are reported with it. A stand-in has no requests to lack.
-        if gap > 0 and previous is not None and flow.first_request is not None and not (joins and is_data):
-            flow.has_gaps = True
-            ack: Packet | None = packet if is_data else packet.ack
-            if ack is None and flow.ack is not None and flow.acknowledged >= packet.psn:
-                ack = flow.ack
-            self._observer.add_gap(flow, flow.retired_psn, gap, previous, packet, ack)
-        if previous is not None and packet.size and packet.time > previous.time and previous.size:
-            is_outstanding: bint = previous.ack is not None and previous.ack.index > packet.index and not is_data
-            if joins or is_outstanding or (gap > 0 and not packet.flags & STARTS):
-                flow.active_bytes += packet.size * (max(gap, 0) + 1)
-                flow.active_ns += packet.time - previous.time
+        if flow.retired is None:
+            flow.retired_psn = packet.psn
+        else:
+            gap: i64 = packet.psn - flow.retired_psn
+            if gap > 0:
+                self._add_gap(flow, flow.retired, packet, joins)
+            if packet.size and flow.retired.size and packet.time > flow.retired.time:
+                is_outstanding: bint = flow.retired.ack is not None and flow.retired.ack.index > packet.index
+                if joins or (is_outstanding and not is_data) or (gap > 0 and not packet.flags & STARTS):
+                    flow.active_bytes += packet.size * (max(gap, 0) + 1)
+                    flow.active_ns += packet.time - flow.retired.time
         if not joins:
             self._start_message(flow, packet)
         self._add_to_message(flow, packet)
         flow.retired = packet
-        flow.retired_psn = packet.psn + 1 if previous is None else max(flow.retired_psn, packet.psn + 1)
+        _retire_psns(flow, packet.psn + 1)
         asks: bint = packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) != 0 and packet.flags & IS_RELIABLE != 0
         if asks and packet.ack is None and not is_data:
             flow.unanswered_count += 1
             flow.unanswered = packet if flow.unanswered is None else flow.unanswered
         assert flow.message is not None
-        if packet.flags & ENDS and not (flow.message.status & HAS_START and _is_read(flow.message)):
+        if packet.flags & ENDS and not (flow.message.is_read and flow.message.status & HAS_START):
             self._end_message(flow, None)
 
     @cython.cfunc
+    def _add_gap(self, flow: Flow, previous: Packet, packet: Packet, joins: bint) -> None:
+        """Count the PSNs that are missing before a packet, which `joins` the open message or not."""
+        is_data: bint = packet.flags & IS_RESPONSE != 0
+        gap: i64 = packet.psn - flow.retired_psn
+        if joins:
+            assert flow.message is not None
+            flow.message.status |= HAS_GAP
+        else:
+            flow.missing += gap
+        # A READ's own gaps are reported with it. A stand-in has no requests to lack.
+        if flow.first_request is not None and not (joins and is_data):
+            flow.has_gaps = True
+            ack: Packet | None = packet if is_data else packet.ack
+            if ack is None and flow.ack is not None and flow.acknowledged >= packet.psn:
+                ack = flow.ack
+            self._observer.add_gap(flow, flow.retired_psn, gap, previous, packet, ack)
+
+    @cython.cfunc
+    @cython.returns(cython.void)
     def _start_message(self, flow: Flow, packet: Packet) -> None:
         message: Message = Message.__new__(Message)
         self._messages += 1
@@ -1053,38 +1140,34 @@ class Engine:
         if packet.flags & NO_EXTENSION:
             message.status |= Status.LACKS_EXTENSION
         message.length = packet.number if packet.flags & HAS_LENGTH and not packet.flags & NO_EXTENSION else NONE
-        message.stop = packet.psn + 1
+        message.stop, message.is_read = packet.psn + 1, packet.flags & (IS_READ | IS_RESPONSE) == IS_READ
         if self._keeps_packets:
             message.packets = []
         flow.message = message
 
     @cython.cfunc
+    @cython.returns(cython.void)
     def _add_to_message(self, flow: Flow, packet: Packet) -> None:
-        message: Message | None = flow.message
-        assert message is not None
+        assert flow.message is not None
         is_data: bint = packet.flags & IS_RESPONSE != 0
-        message.last, message.stop = packet, packet.psn + 1
-        message.first_frame, message.last_frame = (
-            min(message.first_frame, packet.frame),
-            max(message.last_frame, packet.frame),
-        )
+        flow.message.last = packet
+        flow.message.stop = packet.psn + 1
+        flow.message.first_frame = min(flow.message.first_frame, packet.frame)
+        flow.message.last_frame = max(flow.message.last_frame, packet.frame)
         if is_data or not packet.flags & IS_READ:
-            message.seen += 1
-            message.bytes += packet.size
-        # The packet of a READ's response that came last completes it, and an acknowledgement any other message.
-        answer: Packet | None = packet if is_data and packet.ack is None else packet.ack
-        if (
-            not is_data
-            or message.seen == 1
-            or message.completion is None
-            or (answer is not None and answer.index > message.completion.index)
-        ):
-            message.completion = answer
-        if message.packets is not None:
-            message.packets.append(packet)
-        self.annotate(flow, packet, message.number)
+            flow.message.seen += 1
+            flow.message.bytes += packet.size
+        if is_data:
+            # Of a READ's response, the packet that came last completes it. Each may have had to come again.
+            answer: Packet = packet if packet.ack is None else packet.ack
+            if flow.message.completion is None or answer.index > flow.message.completion.index:
+                flow.message.completion = answer
+        if flow.message.packets is not None:
+            flow.message.packets.append(packet)
+        self.annotate(flow, packet, flow.message.number)
 
     @cython.cfunc
+    @cython.returns(cython.void)
     def _end_message(self, flow: Flow, successor: Packet | None) -> None:
         message: Message | None = flow.message
         if message is None:
@@ -1094,7 +1177,7 @@ class Engine:
         last: Packet | None = message.last
         assert first is not None
         assert last is not None
-        is_read: bint = _is_read(message)
+        is_read: bint = message.is_read
         has_end: bint = last.flags & ENDS != 0 and not (is_read and last is first)
         mtu: i64 = get_mtu(flow) if first.flags & IS_READ else flow.mtu
         if is_read:
@@ -1123,7 +1206,7 @@ class Engine:
         elif message.bytes + (span - message.seen) * max(mtu, 0) * has_end > message.length:
             message.status |= OVERRUNS
         if is_read:
-            flow.retired_psn = max(flow.retired_psn, message.stop)
+            _retire_psns(flow, message.stop)
         self._write_message(flow, message, first, last)
 
     @cython.cfunc
@@ -1138,18 +1221,24 @@ class Engine:
             )
 
     @cython.cfunc
+    @cython.returns(cython.void)
     def _write_message(self, flow: Flow, message: Message, first: Packet, last: Packet) -> None:
-        answer: Packet | None = message.completion
+        answer: Packet | None = message.completion if last.flags & IS_RESPONSE else last.ack
         latency: i64 = NONE
-        if first.flags & IS_RELIABLE and flow.response is not None:
+        is_passed: bint = flow.ack is not None and flow.acknowledged >= message.stop
+        if flow.response is None:
+            message.status |= IS_ONE_WAY
+        elif first.flags & IS_RELIABLE and not is_passed:
             message.status |= AWAITS_ANSWER
         if answer is not None and message.status & HAS_END:
             message.status |= IS_ANSWERED
             is_whole: bint = message.status & (HAS_START | HAS_GAP | LACKS_REQUEST) == HAS_START
             # Where the capture has gaps, a later PSN's ACK may only be the first that it has.
             is_own: bint = answer.psn == last.psn or not flow.has_gaps or first.flags & IS_READ != 0
-            if is_whole and is_own and answer.index >= last.index and first.index >= flow.timed_from:
-                latency = max(0, answer.time - first.time)
+            # The capture's clock may have been set back.
+            is_later: bint = answer.index >= last.index and answer.time >= first.time
+            if is_whole and is_own and is_later and first.index >= flow.timed_from:
+                latency = answer.time - first.time
                 flow.slowest_ns = max(flow.slowest_ns, latency)
         elif flow.recovery is not None and first.psn <= flow.recovery.refused_psn < message.stop:
             message.status |= IS_REFUSED
@@ -1157,11 +1246,13 @@ class Engine:
             self._subscriber.add_message(flow, message)
             return
         rows: Rows = self.messages
+        rows.start_row()
         rows.put(flow.id)
         rows.put(message.number)
         rows.put(first.opcode)
         rows.put(first.psn)
         rows.put(message.stop - first.psn)
+        rows.put(message.seen)
         rows.put(message.length)
         rows.put(message.bytes)
         rows.put(message.first_frame)
@@ -1171,19 +1262,18 @@ class Engine:
         rows.put(message.status)
         rows.put(first.va)
         rows.put(first.r_key)
-        rows.put(last.immediate)
+        rows.put(last.immediate if last.flags & HAS_IMMEDIATE else NONE)
 
     @cython.ccall
+    @cython.returns(cython.void)
     def annotate(self, flow: Flow, packet: Packet, message: i64) -> None:
         """Write a packet's row. `flow` is that of the requests, even for a response."""
-        if not self._annotates:
+        trip: i64 = _measure_round_trip(packet)
+        if self._detail < TIMED or (self._detail == TIMED and trip == NONE):
             return
         ack: Packet | None = None if packet.flags & IS_RESPONSE else packet.ack
-        is_timed: bint = ack is not None and ack.psn == packet.psn and ack.index > packet.index
-        # The answer to a packet that was sent twice could be to either.
-        is_timed &= packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) != 0 and not packet.label & LATE
-        is_timed &= ack is not None and (packet.resend is None or packet.resend.index > ack.index)
         rows: Rows = self.annotations
+        rows.start_row()
         rows.put(packet.frame)
         rows.put(packet.time)
         rows.put(flow.id)
@@ -1192,14 +1282,38 @@ class Engine:
         rows.put(packet.size)
         rows.put(message)
         rows.put(NONE if ack is None else ack.frame)
-        rows.put(max(0, ack.time - packet.time) if is_timed and ack is not None else NONE)
+        rows.put(trip)
+
+
+@cython.cfunc
+def _measure_round_trip(packet: Packet) -> i64:
+    """Return the time from a request that asks for an answer to that very answer, or -1."""
+    if not packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) or packet.flags & IS_RESPONSE or packet.ack is None:
+        return NONE
+    # The answer to a packet that was sent twice could be to either.
+    is_repeated: bint = packet.label & LATE != 0 or (
+        packet.resend is not None and packet.resend.index < packet.ack.index
+    )
+    if is_repeated or packet.ack.psn != packet.psn or packet.ack.index < packet.index:
+        return NONE
+    return max(NONE, packet.ack.time - packet.time)
+
+
+@cython.cfunc
+@cython.returns(cython.void)
+@cython.exceptval(check=False)
+def _retire_psns(flow: Flow, stop: i64) -> None:
+    if stop > flow.retired_psn:
+        flow.span += stop - flow.retired_psn
+        flow.retired_psn = stop
 
 
 @cython.ccall
+@cython.returns(cython.void)
 def _count(flow: Flow, packet: Packet) -> None:
     """Add a packet to the figures of the flow that sent it."""
     if not flow.packets:
-        flow.first_frame, flow.first_index, flow.start, flow.end = packet.frame, packet.index, packet.time, packet.time
+        flow.first_frame, flow.start, flow.end = packet.frame, packet.time, packet.time
         flow.opcode, flow.src_port, flow.p_key, flow.ip_id = packet.opcode, packet.src_port, packet.p_key, packet.ip_id
     # ACKs may go in another class than data on purpose.
     is_data: bint = packet.size > 0 or not packet.flags & IS_RESPONSE
@@ -1219,10 +1333,18 @@ def _count(flow: Flow, packet: Packet) -> None:
     if packet.flags & ECN_CAPABLE:
         flow.ecn_capable += 1
     if packet.flags & MARKED:
-        flow.ecn_marked += 1
-        flow.marked_data += is_data
-        if flow.marked_frame == NONE:
-            flow.marked_frame = packet.frame
+        congestion: Congestion = _get_congestion(flow)
+        congestion.ecn_marked += 1
+        congestion.marked_data += is_data
+        if congestion.marked_frame == NONE:
+            congestion.marked_frame = packet.frame
+
+
+@cython.cfunc
+def _get_congestion(flow: Flow) -> Congestion:
+    if flow.congestion is None:
+        flow.congestion = Congestion()
+    return flow.congestion
 
 
 @cython.cfunc
@@ -1249,11 +1371,6 @@ def _is_rest_of_read(flow: Flow, request: Packet, psn: i64, read: Packet) -> bin
         return False
     mtu: i64 = skipped // (psn - read.psn)
     return mtu == get_mtu(flow) or (get_mtu(flow) <= 0 and mtu in MTUS and skipped + request.number == read.number)
-
-
-@cython.cfunc
-def _size(flow: Flow) -> i64:
-    return len(flow.requests) + (0 if flow.responses is None else len(flow.responses))
 
 
 @cython.cfunc
@@ -1313,16 +1430,17 @@ def _is_done(flow: Flow, packet: Packet) -> bint:
 
 
 @cython.cfunc
-def _is_read(message: Message) -> bint:
-    """Return whether a message began with a READ's request."""
-    return message.first is not None and message.first.flags & (IS_READ | IS_RESPONSE) == IS_READ
+def _is_ordinary(flow: Flow, packet: Packet) -> bint:
+    """Return whether a request came in order and ends no message, so that its ACK adds nothing to any figure."""
+    is_next: bint = flow.retired is None or packet.psn == flow.retired_psn
+    return is_next and not packet.label and not packet.flags & (ENDS | ACK_REQ | IS_RESPONSE)
 
 
 @cython.cfunc
 def _is_within_read(flow: Flow, psn: i64) -> bint:
     """Return whether a response with this PSN belongs to the READ that is being retired."""
     message: Message | None = flow.message
-    if message is None or message.first is None or message.last is None or not _is_read(message):
+    if message is None or message.first is None or message.last is None or not message.is_read:
         return False
     first: Packet = message.first
     if message.length == NONE or get_mtu(flow) <= 0:
@@ -1337,14 +1455,12 @@ def _is_within_read(flow: Flow, psn: i64) -> bint:
 @cython.cfunc
 def _continues_message(flow: Flow, packet: Packet) -> bint:
     """Return whether the packets prove this one to be of the message that is being retired."""
-    message: Message | None = flow.message
-    if message is None or message.first is None or packet.flags & STARTS or _is_read(message):
+    if flow.message is None or flow.message.first is None or flow.message.is_read or packet.flags & STARTS:
         return False
-    first: Packet = message.first
-    if (first.flags ^ packet.flags) & OPERATION_MASK:
+    if (flow.message.first.flags ^ packet.flags) & OPERATION_MASK:
         return False
-    gap: i64 = packet.psn - message.stop
-    if gap > 0 and message.length != NONE and flow.mtu > 0:
-        return packet.psn < first.psn + (message.length + flow.mtu - 1) // flow.mtu
+    gap: i64 = packet.psn - flow.message.stop
+    if gap > 0 and flow.message.length != NONE and flow.mtu > 0:
+        return packet.psn < flow.message.first.psn + (flow.message.length + flow.mtu - 1) // flow.mtu
     # One missing packet can only be a Middle. Two could be a Last and a First.
     return gap <= 1

@@ -10,6 +10,7 @@ from ibwire.transport import events
 from ibwire.transport.cm import Handshake
 from ibwire.transport.engine import Engine, Flow, Limits, Packet, count_read_psns, has_same_headers, search, unwrap
 from ibwire.transport.events import PsnError
+from ibwire.transport.gather import compute_key
 from ibwire.transport.lookahead import Lookahead
 from ibwire.transport.opcodes import (
     BAD_ICRC,
@@ -29,11 +30,15 @@ from ibwire.transport.opcodes import (
 )
 from ibwire.transport.pairing import Pairing
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
-from ibwire.transport.records import compute_key, is_other_tenant
-from ibwire.transport.recovery import CauseFinder, get_recovery
+from ibwire.transport.records import is_other_tenant
+from ibwire.transport.recovery import CauseFinder
 
 # Connecting anew takes at least this long, and no ACK is overtaken for so long.
 _RECONNECT_NS = 10**8
+# No retry timer is set longer in practice, and no adapter lets a QP have more READs and atomics outstanding.
+_LONGEST_TIMER_NS, _MAX_OUTSTANDING_READS = 30 * 10**9, 128
+# If so many messages are answered and then all come again, it is likelier a rerun than the loss of every answer.
+_MIN_RERUN_MESSAGES = 3
 # No loss or resend takes the PSN this far back before where its flow began; nor does a capture miss so many at first.
 _MAX_BACKWARD_JUMP = 1 << 16
 # How many packets are looked at for a good ICRC, or for copies; and how many damaged ones a flow remembers.
@@ -131,7 +136,7 @@ class FlowTable:
 
     def _create(self, src: int, dst: int, qp: int, scope: int) -> Flow:
         self._count += 1
-        return Flow(self._count - 1, 0, src, dst, scope, qp)
+        return Flow(self._count - 1, qp, src, dst, scope)
 
     def _enter(self, flow: Flow, scope: int) -> None:
         if scope != flow.scope or self._engine.flows.setdefault(flow.key, flow) is not flow:
@@ -147,9 +152,9 @@ class FlowTable:
             return False
         if packet.flags & BAD_ICRC and self._is_damaged(packet):
             if not packet.flags & (IS_RESPONSE | IS_DATAGRAM | IS_CNP | IS_VENDOR):
-                recovery = get_recovery(self.find_flow(packet))
-                recovery.damaged = dict(list((recovery.damaged or {}).items())[-_SAMPLE:])
-                recovery.damaged.setdefault(packet.psn, packet)
+                flow = self.find_flow(packet)
+                flow.damaged = dict(list((flow.damaged or {}).items())[-_SAMPLE:])
+                flow.damaged.setdefault(packet.psn, packet)
             return False
         return self._uses_psn(packet) if packet.flags & IS_VENDOR else True
 
@@ -230,7 +235,8 @@ class FlowTable:
 
     def _repeat_damaged(self, flow: Flow, request: Packet, psn: int) -> bool:
         """Count a request that repeats one with a bad ICRC as its resend."""
-        if not flow.recovery or not (damaged := flow.recovery.damaged):
+        if not (damaged := flow.damaged):
+            flow.damaged = None
             return False
         earlier = damaged.pop(request.psn, None)
         for stale in [each for each in damaged if flow.ack and unwrap(each, psn) < flow.acknowledged]:
@@ -258,20 +264,39 @@ class FlowTable:
 
     def _is_restart(self, flow: Flow, request: Packet, psn: int, *, is_other: bool) -> bool:
         """A QP that is connected anew sets its MSN back, which the answer to a resend does not (IBTA 9.7.7.1)."""
-        assert flow.first_request
-        has_moved = psn <= flow.first_request.psn or psn - flow.expected > self._limits.suspect_jump
-        is_after_pause = has_moved and request.time - flow.end >= _RECONNECT_NS
-        if not (is_other or is_after_pause) or not flow.partner or flow.msn < 0:
+        first, pause = flow.first_request, request.time - flow.end
+        assert first
+        if not request.flags & IS_RELIABLE:
+            # UC sends nothing twice.
+            return psn <= first.psn and pause >= _RECONNECT_NS
+        is_far = psn != first.psn and abs(psn - flow.expected) > self._limits.suspect_jump
+        is_after_pause = psn < flow.acknowledged and pause >= _RECONNECT_NS
+        if not (is_other or is_far or is_after_pause) or not flow.partner or flow.msn < 0:
             return False
-
-        def is_ack(packet: Packet) -> bool:
-            # A READ or an atomic that is answered again has its old MSN.
-            replays = 0 if is_other or psn != flow.first_request.psn else IS_READ | IS_ATOMIC  # type: ignore[union-attr]
-            return packet.flags & (HAS_AETH | NO_EXTENSION | replays) == HAS_AETH
-
-        answer = self._find_next(request, flow.partner.key, is_ack)
+        # A READ or an atomic that is answered again has its old MSN.
+        replays = 0 if is_other or not first.psn <= psn < flow.expected else IS_READ | IS_ATOMIC
+        if replays & request.flags and psn == first.psn and is_after_pause and self._is_rerun(flow, request):
+            return True
+        answer = self._find_next(
+            request, flow.partner.key, lambda each: each.flags & (HAS_AETH | NO_EXTENSION | replays) == HAS_AETH
+        )
         is_to_it = answer and 0 <= unwrap(answer.psn, psn) - psn < _MAX_BACKWARD_JUMP
         return bool(answer and is_to_it and unwrap(answer.number, flow.msn) < flow.msn)
+
+    def _is_rerun(self, flow: Flow, request: Packet) -> bool:
+        """Return whether a connection's first READ or atomic comes again because the job does, and not by a timer."""
+        first, pause = flow.first_request, request.time - flow.end
+        assert first
+        if flow.acknowledged < flow.expected or flow.round:
+            return False
+        if pause > _LONGEST_TIMER_NS or flow.msn - flow.first_msn >= _MAX_OUTSTANDING_READS:
+            return True
+        # If the answers never reach the requester, it tries again at a steady or a doubling interval.
+        again = self._find_next(
+            request, flow.key, lambda each: each.psn == request.psn and not each.flags & IS_RESPONSE
+        )
+        is_timer = again and pause // 2 < again.time - request.time < 3 * pause
+        return flow.first_msn <= 1 and flow.msn >= _MIN_RERUN_MESSAGES and not is_timer
 
     def _restart(self, flow: Flow, packet: Packet) -> None:
         self._close_connection(flow, packet.time, is_reused=True)

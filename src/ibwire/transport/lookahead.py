@@ -42,6 +42,11 @@ class Lookahead:
         del packets[: bisect_right(packets, current.index, key=attrgetter("index"))]
         return iter(packets)
 
+    def forget_placed(self) -> None:
+        """Empty the index, if it has only packets that have been placed."""
+        if not self._backlog:
+            self._by_key.clear()
+
     def _index(self, current: Packet) -> None:
         if self._indexed < current.index or current.index - self._first > self._limit:
             self._by_key.clear()

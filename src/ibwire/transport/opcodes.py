@@ -23,6 +23,7 @@ IS_UNRELIABLE = 1 << 25
 # The index of its operation in `OPERATION_NAMES`.
 _OPERATION_SHIFT = 26
 OPERATION_MASK = 0xF << _OPERATION_SHIFT
+HAS_IMMEDIATE = 1 << 30
 
 # Adapters send opcodes of their own within a service. Each takes a PSN, and its bytes may not be payload.
 OTHER = "other"
@@ -74,6 +75,7 @@ def _classify_syndrome(aeth: AETH) -> int:
     return 0
 
 
+ICRC_FLAGS = {"good": GOOD_ICRC, "bad": BAD_ICRC}
 # 0 for an opcode that is not followed.
 OPCODE_FLAGS = list(map(_classify, _OPCODES))
 SYNDROME_FLAGS = [_classify_syndrome(AETH(each)) for each in range(AETH._spec.fields["syndrome"].largest + 1)]

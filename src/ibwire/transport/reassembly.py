@@ -3,6 +3,7 @@
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from ibwire.capture.frames import Frame
@@ -11,7 +12,7 @@ from ibwire.codec.packet import Packet
 from ibwire.headers import Service
 from ibwire.headers.operations import MTUS, get_service
 from ibwire.transport import engine
-from ibwire.transport.cm import ConnectionManager, find_cm_header, read_cm_message
+from ibwire.transport.cm import RECORD_FIELDS, ConnectionManager, find_cm_header, read_cm_message
 from ibwire.transport.engine import Flow, Limits, count_read_psns, get_mtu, search
 from ibwire.transport.message import Message
 from ibwire.transport.opcodes import (
@@ -101,9 +102,7 @@ class Reassembler:
             record.flags &= ~self._ignored_flags
             record.data = _Payload(packet, number)
             if header := find_cm_header(packet._stack, packet._truncated_header):
-                message = read_cm_message(
-                    header, bytes(packet), self._count, record.time, record.src, record.dst, record.scope
-                )
+                message = read_cm_message(header, bytes(packet), *attrgetter(*RECORD_FIELDS)(record))
                 if handshake := message and self._cm.feed(message):
                     self._tracker.connect(handshake)
             self._tracker.engine.add(record)

@@ -61,8 +61,6 @@ class Recovery:
     # Responses that acknowledged nothing new, while there were resends.
     repeated_answers: deque[Packet] | None = None
     repeat_count: int = 0
-    # Requests with a bad ICRC, by their PSN on the wire.
-    damaged: dict[int, Packet] | None = None
     lost: list[int] = field(default_factory=list)
     named_psns: deque[int] | None = None
     fatal: _Nak | None = None
@@ -94,8 +92,8 @@ class CauseFinder:
     def add_nak(self, flow: Flow, packet: Packet) -> None:
         recovery, request = get_recovery(flow), _find_request(flow, packet.psn)
         was_missing = not request and flow.first_request is not None and packet.psn < flow.expected
-        if not request and recovery.damaged:
-            request = recovery.damaged.get(packet.psn % PSN_MODULUS)
+        if not request and flow.damaged:
+            request = flow.damaged.get(packet.psn % PSN_MODULUS)
         nak = _Nak(packet, request, was_missing and packet.psn >= flow.retired_psn * bool(flow.retired))
         recovery.naks.append(nak)
         if packet.flags & (IS_SEQUENCE_NAK | IS_RNR_NAK):

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ibwire.transport import engine
 from ibwire.transport.cm import Handshake
-from ibwire.transport.engine import Engine, Flow, Limits, Packet, Subscriber
+from ibwire.transport.engine import Detail, Engine, Flow, Limits, Packet, Subscriber
 from ibwire.transport.events import Event
+from ibwire.transport.gather import FIELDS
 from ibwire.transport.identity import FlowTable
 from ibwire.transport.opcodes import IS_HANDSHAKE
 
 if TYPE_CHECKING:
-    from ibwire.table.columns import Ints, Records
+    from ibwire.table.columns import Records
 
 IS_COMPILED = not engine.__file__.endswith(".py")
 
@@ -39,11 +40,11 @@ class Tracker:
         on_close: Callable[[Flow], object] = lambda flow: None,
         limits: Limits | None = None,
         *,
-        annotates: bool = False,
+        detail: int = Detail.NONE,
         subscriber: Subscriber | None = None,
     ) -> None:
         limits = limits or Limits()
-        self.engine = Engine(limits, annotates, subscriber)
+        self.engine = Engine(limits, detail, subscriber)
         self._flows = FlowTable(self.engine, limits, on_close)
         self.engine.attach(self._flows, self._flows.causes)
 
@@ -52,14 +53,15 @@ class Tracker:
         """How many connections, and how many unacknowledged packets, were given up for lack of room."""
         return self._flows.evicted, self.engine.evicted
 
-    def feed(self, records: Ints, handshakes: Iterable[tuple[int, Handshake]] = ()) -> None:
-        """Take a matrix from `records`. Each handshake comes with the column before which it was completed."""
-        start = 0
+    def feed(self, records: Records, handshakes: Iterable[tuple[int, Handshake]] = ()) -> None:
+        """Take an array of `columns.RECORD`. Each handshake comes with the row before which it was completed."""
+        start, rows = 0, records.view("i8").reshape(-1, len(FIELDS))
         for stop, handshake in handshakes:
-            self.engine.feed(records[:, start:stop].data)
+            self.engine.feed(rows[start:stop].data)
             self.connect(handshake)
             start = stop
-        self.engine.feed(records[:, start:].data)
+        self.engine.feed(rows[start:].data)
+        self._flows.lookahead.forget_placed()
 
     def connect(self, handshake: Handshake) -> None:
         self.engine.add(Packet(flags=IS_HANDSHAKE, data=handshake))

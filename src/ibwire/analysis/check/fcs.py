@@ -38,6 +38,8 @@ def check_fcs(table: Table) -> FcsRows:
         frames, bounds = group.frames, group.stack.length_fields
         ends = np.maximum(read_declared_ends(frames, bounds[0]), MIN_FRAME_SIZE) if bounds else MIN_FRAME_SIZE
         has_four_extra_bytes[frames.rows] = frames.sizes == ends + FCS_SIZE
+    if not (has_four_extra_bytes.any() or batch.flags.any()):
+        return FcsRows(*[table.rows[:0]] * len(FcsRows._fields))
     is_declared = (batch.flags & FCS_LENGTH == HAS_FCS) & (batch.sizes > FCS_SIZE)
     is_whole = (batch.links == LINK_CODES["ethernet"]) & (batch.sizes == batch.wire_lengths)
     rows = table.rows[(is_whole & (is_declared | has_four_extra_bytes))[table.rows]]

@@ -13,21 +13,21 @@ from ibwire.analysis.connections.ends import Ends, EndTable
 from ibwire.analysis.connections.figures import FigureCounter, Figures
 from ibwire.analysis.connections.ladders import MAX_LADDERS, LadderLog
 from ibwire.analysis.connections.selection import Term, match_terms
-from ibwire.analysis.connections.symptoms import RELIABLE, SymptomLog
+from ibwire.analysis.connections.symptoms import SymptomLog
 from ibwire.analysis.report import Step
 from ibwire.capture.file_sets import CaptureFile
-from ibwire.table.columns import Bools, Ints, Records
+from ibwire.table.columns import Bools, Records
 from ibwire.transport import events
 from ibwire.transport.cm import Handshake
 from ibwire.transport.columns import Addresses
-from ibwire.transport.engine import Flow, Limits
+from ibwire.transport.engine import Detail, Flow, Limits
+from ibwire.transport.gather import Key
 from ibwire.transport.identity import PairedBy
 from ibwire.transport.opcodes import OVER_UDP
-from ibwire.transport.records import IPV4_KEY
 from ibwire.transport.tracker import Tracker
 
 # The tracker's output is taken after so many packets, or closed connections, whatever the size of a batch.
-_STEP = 1 << 14
+_STEP = 1 << 16
 
 
 class Connections(NamedTuple):
@@ -46,38 +46,49 @@ class Connections(NamedTuple):
 
 
 class Collector:
-    """Feeds one tracker. With `keeps_messages`, `messages` has the rows of all messages at the end."""
+    """Feeds one tracker. With `keeps_messages`, `messages` has the rows of all messages at the end.
+
+    Unless it `draws`, the charts stay empty, which saves a row for each packet.
+    """
 
     def __init__(
-        self, addresses: Addresses, drops: Drops, terms: Sequence[Term], limits: Limits, *, keeps_messages: bool
+        self,
+        addresses: Addresses,
+        drops: Drops,
+        terms: Sequence[Term],
+        limits: Limits,
+        *,
+        keeps_messages: bool,
+        draws: bool,
     ) -> None:
-        self._addresses, self._drops, self._terms = addresses, drops, terms
-        self.tracker = Tracker(self._close, limits, annotates=True)
+        self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
+        self.tracker = Tracker(self._close, limits, detail=Detail.ALL if draws else Detail.TIMED)
         self.ends, self.charts = EndTable(), ChartSampler()
         self._figures, self._symptoms, self._ladders = FigureCounter(), SymptomLog(drops), LadderLog()
         self.messages: list[Records] | None = [] if keeps_messages else None
         self._pending = self._next_pruning = self._pruned_ends = 0
 
-    def feed(self, records: Ints, handshakes: Iterable[tuple[int, Handshake]]) -> None:
+    def feed(self, records: Records, handshakes: Iterable[tuple[int, Handshake]]) -> None:
         """Take the arguments of `Tracker.feed`."""
         self.tracker.feed(records, handshakes)
-        self._pending += records.shape[1]
+        self._pending += len(records)
         if self._pending >= _STEP:
             self._take()
-            if self._ladders.size > self._next_pruning + 8 * _STEP:
+            if self._ladders.size > self._next_pruning + 2 * _STEP:
                 self._prune_ladders()
 
     def _close(self, flow: Flow) -> None:
         self.ends.add(flow)
         self._pending += 1 + flow.packets
-        if self._pending >= 4 * _STEP:
+        if self._pending >= _STEP:
             self._take()
 
     def _take(self) -> None:
         annotations, messages, new = self.tracker.take()
         self._pending = 0
         self._figures.add(annotations, messages)
-        self.charts.add(annotations, messages)
+        if self._draws:
+            self.charts.add(annotations, messages)
         self._symptoms.add(new)
         self.ends.replaced += [each for each in new if type(each) is events.Replaced]
         if self._terms:
@@ -107,17 +118,14 @@ class Collector:
         ends = self.ends.finish(self._symptoms.list_flows_with_naks())
         rows, cases = ends.rows, self._symptoms.finish(ends)
         hosts = rows["address"].reshape(-1, 2)[(rows["flags"] & OVER_UDP).reshape(-1, 2).any(axis=1)]
-        self._addresses.ipv4_hosts = set(np.unique(hosts[hosts & IPV4_KEY != 0]).tolist())
+        self._addresses.ipv4_hosts = set(np.unique(hosts[hosts & Key.IPV4 != 0]).tolist())
         if files and (unknown := cases.get("psn.gap")):
             unknown, is_covered = self._drops.explain(unknown, rows, files)
             parts = [unknown.select(is_covered, "capture.gap"), *filter(None, [cases.get("capture.gap")])]
             cases |= {"psn.gap": unknown.select(~is_covered), "capture.gap": Cases.merge(parts)}
         has_gaps = np.zeros(len(rows), bool)
         for gaps in filter(None, map(cases.get, ("capture.gap", "psn.gap"))):
-            # A reliable sender gets past a PSN only once that has arrived. On UC, it may be the network that lost it.
-            has_gaps[gaps.direction] |= np.isin(rows["service"][gaps.direction], RELIABLE) | (
-                gaps.code == "capture.gap"
-            )
+            has_gaps[gaps.direction] = True
         is_selected = match_terms(rows, self._terms, self._addresses)
         ladders = self._ladders.finish(ends, is_selected) if self._terms else {}
         return Connections(ends, self._figures.finish(ends, has_gaps), cases, is_selected, ladders)

@@ -12,20 +12,21 @@ from ibwire.headers import Service
 from ibwire.headers.operations import get_service
 from ibwire.table.columns import Ints, Records
 from ibwire.transport.cm import Handshake
-from ibwire.transport.engine import Flow
+from ibwire.transport.engine import Congestion, Flow
 from ibwire.transport.identity import PairedBy
 from ibwire.transport.opcodes import OVER_UDP
 
 # By `struct`'s format character. These are the attributes of the `Flow` that the end sends.
 _COPIED = {
-    "q": "key scope first_frame last_frame start end packets distinct missing copies overtaken ecn_capable ecn_marked "
-    "marked_data marked_frame cnp_frame active_bytes active_ns",
-    "i": "id flags mtu largest p_key cnps outstanding_packets outstanding_messages",
-    "h": "dscp priority",
+    "q": "key scope first_frame last_frame start end packets span missing copies overtaken ecn_capable "
+    "active_bytes active_ns",
+    "i": "id flags mtu largest p_key outstanding_packets outstanding_messages",
+    "b": "dscp priority",
 }
+_CONGESTION = {"q": "ecn_marked marked_data marked_frame cnps cnp_frame"}
 _COMPUTED = {
-    # `psns` is how many its requests span; `msn_psns` how many lie between the first and last ACK, with `msn_messages`.
-    "q": "address handshake_frame psns msn_psns msn_messages",
+    # `msn_psns` is how many PSNs lie between the first and last ACK, with `msn_messages`.
+    "q": "address handshake_frame msn_psns msn_messages",
     "i": "qpn src_port agreed_mtu",
     # `has_responses`: its requests have some. `is_unattributed`: those that it stands for may be another end's.
     "B": "service paired_by is_reused has_requests has_responses is_unattributed",
@@ -33,13 +34,20 @@ _COMPUTED = {
 _COPIED_NAMES = [name for names in _COPIED.values() for name in names.split()]
 # What is not known is NONE.
 END = np.dtype(
-    [(name, f"={kind}") for part in (_COPIED, _COMPUTED) for kind, names in part.items() for name in names.split()]
+    [
+        (name, f"={kind}")
+        for part in (_COPIED, _CONGESTION, _COMPUTED)
+        for kind, names in part.items()
+        for name in names.split()
+    ]
 )
 _PACK = struct.Struct(
-    "=" + "".join(kind * len(names.split()) for part in (_COPIED, _COMPUTED) for kind, names in part.items())
+    "="
+    + "".join(kind * len(names.split()) for part in (_COPIED, _CONGESTION, _COMPUTED) for kind, names in part.items())
 ).pack
 _GET_COPIED = attrgetter(*_COPIED_NAMES)
-_NO_FLOW = Flow(NONE, qp=NONE)
+_GET_CONGESTION = attrgetter(*_CONGESTION["q"].split())
+_NO_FLOW, _NO_CONGESTION = Flow(NONE, qp=NONE), _GET_CONGESTION(Congestion())
 
 
 class Ends(NamedTuple):
@@ -73,7 +81,8 @@ class EndTable:
         other = flow.partner or _NO_FLOW
         self._flow_count = max(self._flow_count, flow.id + 1, other.id + 1)
         if not (flow.packets or other.packets or flow.handshake):
-            self.stray_cnps.add([flow.cnp_frame] * bool(flow.cnps), flow.cnps)
+            if flow.congestion:
+                self.stray_cnps.add([flow.congestion.cnp_frame], flow.congestion.cnps)
             return
         if _is_second(flow, other):
             flow, other = other, flow
@@ -113,7 +122,7 @@ def _is_second(flow: Flow, other: Flow) -> bool:
     if flow.first_request and other.first_request:
         return other.first_request.index < flow.first_request.index
     if flow.paired_by == PairedBy.DATAGRAM:
-        return 0 <= other.first_index < flow.first_index
+        return 0 <= other.id < flow.id
     return not flow.first_request and (bool(other.first_request) or other.qp < 0)
 
 
@@ -125,9 +134,9 @@ def _pack(flow: Flow, other: Flow, side: int) -> bytes:
     is_paired = known.paired_by in (PairedBy.CM, PairedBy.PSN, PairedBy.DATAGRAM)
     return _PACK(
         *_GET_COPIED(flow),
+        *(_GET_CONGESTION(flow.congestion) if flow.congestion else _NO_CONGESTION),
         other.dst if flow is _NO_FLOW else flow.src,
         handshake.frames[side] if handshake else NONE,
-        max(flow.expected, flow.retired_psn) - flow.first_request.psn if flow.first_request else 0,
         flow.msn_psn - flow.first_msn_psn,
         flow.msn - flow.first_msn,
         flow.src_qp if other is _NO_FLOW else other.qp,

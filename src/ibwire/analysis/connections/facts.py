@@ -77,7 +77,7 @@ class FactFinder:
                 facts |= {"responder_mtu": None if other["mtu"] == NONE else int(other["mtu"])}
                 facts |= {"agreed_mtu": int(own["agreed_mtu"]), "responder_max_payload": int(other["largest"])}
             case "capture.gap" | "psn.gap":
-                facts |= {"missing_share": case.total["packets"] / max(int(own["psns"]), case.total["packets"])}
+                facts |= {"missing_share": case.total["packets"] / max(int(own["span"]), case.total["packets"])}
                 facts |= {"is_reliable": own["service"] in RELIABLE, "is_filtered": self._is_filtered}
         return facts | _list_specific_facts(code, case)
 

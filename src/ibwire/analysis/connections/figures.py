@@ -127,35 +127,37 @@ class FigureCounter:
         self._latencies.add(flow, messages["latency"])
         size_class = np.where(length == NONE, len(_SIZES), np.minimum(np.searchsorted(_SIZES, length), len(_SIZES) - 1))
         is_read = _FLAGS[opcode] & (opcodes.IS_READ | opcodes.IS_RESPONSE) == opcodes.IS_READ
+        # Without the way back, a READ's request stands for its response.
+        is_blind = is_read & (status & Status.IS_ONE_WAY != 0)
         self._amounts.add(
             flow,
             _OPERATIONS[opcode] << _SIZE_BITS | size_class,
             np.ones(len(flow), bool),
             messages["bytes"],
-            (status & Status.HAS_END != 0) | is_read,
-            (messages["packets"] - 1) * is_read,
+            (status & Status.HAS_END != 0) | is_blind,
+            np.where(is_blind, messages["packets"], messages["seen"]),
         )
         # The bytes that a message is known to have had in packets that the capture lacks.
         holed = messages[(status & Status.HAS_GAP != 0) & (length != NONE)]
         self._gaps.add(holed["flow"], np.zeros(len(holed), np.int64), np.maximum(holed["length"] - holed["bytes"], 0))
 
     def finish(self, ends: Ends, has_gaps: Bools) -> Figures:
-        """Return the figures. `has_gaps` are the directions in which the tap missed packets that were delivered."""
+        """Return the figures. `has_gaps` are the directions in which the capture lacks packets that were sent."""
         rows, count = ends.rows, len(ends.rows)
         direction, cell, *columns = self._amounts.finish(ends.message_directions)
-        messages, size, finished, read_psns = (sum_by_group(direction, count, each) for each in columns)
+        messages, size, finished, seen = (sum_by_group(direction, count, each) for each in columns)
         read = sum_by_group(
             direction, count, columns[1] * (cell >> _SIZE_BITS == opcodes.OPERATION_NAMES.index("READ"))
         )
         holed, _, unseen = self._gaps.finish(ends.message_directions)
-        seen_psns, missing = np.maximum(rows["distinct"] + read_psns, 1), rows["missing"] * has_gaps
+        seen, missing = np.maximum(seen, 1), rows["missing"] * has_gaps
         known = size + sum_by_group(holed, count, unseen) * has_gaps
         # The PSNs that no message accounts for are taken to be like those that were seen.
-        estimate = known + np.rint(missing * (known / np.maximum(rows["psns"] - missing, 1))).astype(np.int64)
-        by_psn = finished * (rows["psns"] / seen_psns)
-        by_msn = rows["msn_messages"] * (rows["psns"] / np.maximum(rows["msn_psns"], 1))
+        estimate = known + np.rint(missing * (size / seen)).astype(np.int64)
+        by_psn = finished * (rows["span"] / seen)
+        by_msn = rows["msn_messages"] * (rows["span"] / np.maximum(rows["msn_psns"], 1))
         # Some adapters' MSNs stand still, and a few ACKs say little of the rest.
-        has_msns = (2 * rows["msn_psns"] >= rows["psns"]) & (by_msn >= finished) & (by_msn <= rows["psns"])
+        has_msns = (2 * rows["msn_psns"] >= rows["span"]) & (by_msn >= finished) & (by_msn <= rows["span"])
         guessed = np.maximum(np.rint(np.where(has_msns, by_msn, by_psn)).astype(np.int64), 1)
         return Figures(
             np.where(missing > 0, guessed, messages),

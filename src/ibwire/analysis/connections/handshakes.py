@@ -11,6 +11,7 @@ from ibwire.headers.management.connection import explain_reject_reason, explain_
 from ibwire.transport.cm import CmMessage, ConnectionManager, Exchange
 from ibwire.transport.columns import Addresses
 
+_USUAL_TRIES = 3
 _REASON_NAMES = {each.value: each.name for each in RejectReason}
 
 
@@ -49,10 +50,12 @@ def _classify(exchange: Exchange) -> str | None:
         return "cm.slow"
     is_confirmed = exchange.reply is not None and exchange.reply.answer is not None
     is_ignored = exchange.ignored_answers > 1 and not is_confirmed
-    # If the REQ came again too, the REP never arrived, and the REQ's finding says so.
+    # If the REQ came again too, the REP did not arrive, and the REQ's finding says so.
     if exchange.is_prompted:
         return None
-    return "cm.unanswered" if exchange.tries > 1 and (not exchange.answer or is_ignored) else None
+    if exchange.tries > 1 and (not exchange.answer or is_ignored):
+        return "cm.unanswered"
+    return "cm.retried" if exchange.tries > _USUAL_TRIES else None
 
 
 def _list_facts(exchange: Exchange, addresses: Addresses) -> dict[str, Any]:

@@ -1,17 +1,18 @@
 """Why requests get no answer, as far as the packets show: the facts of the phrase `silence_cause`."""
 
-from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ibwire.analysis.arrays import mix
 from ibwire.analysis.connections.cases import Cases
 from ibwire.headers import Service
-from ibwire.table.columns import Records
+from ibwire.table.columns import Ints, Records
 from ibwire.transport.columns import OtherTraffic
+from ibwire.transport.gather import Key
 from ibwire.transport.opcodes import OVER_UDP, ZERO_MAC
-from ibwire.transport.records import LID_KEY, is_other_tenant
+from ibwire.transport.records import is_other_tenant
 
 # A full member has this bit in its P_Key. Two limited members cannot talk (IBTA 10.9.3).
 _FULL_MEMBER = 0x8000
@@ -27,27 +28,30 @@ class SilenceExplainer:
         self._ends, self._other = ends, other
 
     @cached_property
-    def _senders(self) -> dict[tuple[int, int], list[int]]:
-        """Some of the directions that have packets, by source and destination."""
-        senders: dict[tuple[int, int], list[int]] = defaultdict(list)
+    def _index(self) -> tuple[Ints, Ints]:
+        """The hashes of source and destination, in order, of the directions that have packets; and those."""
         rows, address = np.flatnonzero(self._ends["packets"]), self._ends["address"]
-        for row, *way in zip(rows.tolist(), address[rows].tolist(), address[rows ^ 1].tolist(), strict=True):
-            if len(own := senders[way[0], way[1]]) < _MAX_COMPARED:
-                own.append(row)
-        return senders
+        ways = mix(address[rows], address[rows ^ 1])
+        order = np.argsort(ways, kind="stable")
+        return ways[order], rows[order]
+
+    def _list_senders(self, src: int, dst: int) -> Ints:
+        """Return some of the directions that have packets from one address to another."""
+        (ways, rows), (way,) = self._index, mix(np.array([src]), np.array([dst]))
+        return rows[ways.searchsorted(way) : ways.searchsorted(way, "right")][:_MAX_COMPARED]
 
     def select_faults(self, cases: Cases) -> Cases:
         """Return the cases, without the unanswered requests of which the capture lacks the way back altogether."""
         if cases.code != "request.unanswered":
             return cases
-        own, other = self._ends[cases.direction], self._ends[cases.direction ^ 1]
-        ways = zip(other["address"].tolist(), own["address"].tolist(), strict=True)
-        has_way_back = np.array([way in self._other.ways or way in self._senders for way in ways], bool)
-        return cases.select(has_way_back | (own["flags"] & ZERO_MAC != 0))
+        address, others = self._ends["address"], np.array([*self._other.ways], np.int64).reshape(-1, 2)
+        ways = np.concatenate([self._index[0], mix(*others.T)])
+        has_way_back = np.isin(mix(address[cases.direction ^ 1], address[cases.direction]), ways)
+        return cases.select(has_way_back | (self._ends["flags"][cases.direction] & ZERO_MAC != 0))
 
     def explain_hosts(self, src: int, dst: int) -> dict[str, Any]:
         """Return the cause for management datagrams from one host to another."""
-        own = (each for each in self._senders.get((src, dst), ()) if self._ends["service"][each] == Service.UD)
+        own = (each for each in self._list_senders(src, dst).tolist() if self._ends["service"][each] == Service.UD)
         direction = next(own, None)
         return {"cause": None} if direction is None else self.explain(direction)
 
@@ -57,7 +61,7 @@ class SilenceExplainer:
             self._ends[direction],
             (int(self._ends["address"][direction]), int(self._ends["address"][direction ^ 1])),
         )
-        is_large = size >= _JUMBO_PAYLOAD and 0 <= largest_acknowledged <= size // 2 and not way[0] & LID_KEY
+        is_large = size >= _JUMBO_PAYLOAD and 0 <= largest_acknowledged <= size // 2 and not way[0] & Key.LID
         sizes = {"lost_payload": size, "largest_acknowledged": largest_acknowledged if is_large else None}
         if own["flags"] & ZERO_MAC:
             return {"cause": "zero_mac"}
@@ -65,7 +69,7 @@ class SilenceExplainer:
             return {"cause": "icmp", **error._asdict(), **sizes}
         if own["has_responses"]:
             return {"cause": "large" if is_large else None, **sizes}
-        back = self._ends[self._senders.get(way[::-1], [])]
+        back = self._ends[self._list_senders(*way[::-1])]
         back = (
             back[[not is_other_tenant(each, int(own["scope"])) for each in back["scope"].tolist()]]
             if len(back)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE, sum_by_group
+from ibwire.analysis.arrays import NONE, mix, sum_by_group
 from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.symptoms import RELIABLE
@@ -14,7 +14,6 @@ from ibwire.headers import Service
 from ibwire.headers.ip import ROCE_V2_PORT
 from ibwire.table.columns import Bools, Ints, factorize
 from ibwire.transport.opcodes import ZERO_MAC
-from ibwire.transport.records import mix
 
 # Of fewer marks, the CNP may come after the capture ends.
 _MARKS_FOR_A_CNP = 2

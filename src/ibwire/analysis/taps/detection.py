@@ -7,10 +7,9 @@ from itertools import combinations
 
 import numpy as np
 
+from ibwire.analysis.arrays import mix
 from ibwire.capture.file_sets import InputFile
-from ibwire.table.columns import Ints
-from ibwire.transport.columns import ROWS
-from ibwire.transport.records import mix
+from ibwire.table.columns import Ints, Records
 
 _SKETCH_SIZE = 512
 # Resends, and their answers, put some packets in two files of one tap.
@@ -25,8 +24,8 @@ class Sketches:
     def __init__(self) -> None:
         self._hashes: dict[str, Ints] = {}
 
-    def add(self, file: str, records: Ints) -> None:
-        key, psn, opcode, ip_id, number = (records[ROWS[name]] for name in ("key", "psn", "opcode", "ip_id", "number"))
+    def add(self, file: str, records: Records) -> None:
+        key, psn, opcode, ip_id, number = (records[name] for name in ("key", "psn", "opcode", "ip_id", "number"))
         hashes, known = mix(key, psn << 32 | ip_id << 8 | opcode, number), self._hashes.get(file, key[:0])
         hashes = hashes[hashes < known[-1]] if len(known) == _SKETCH_SIZE else hashes
         self._hashes[file] = np.union1d(known, hashes)[:_SKETCH_SIZE].copy()

@@ -11,6 +11,7 @@ from ibwire.analysis.arrays import (
     find_run_starts,
     max_by_group,
     min_by_group,
+    mix,
     sum_by_group,
     take_or,
 )
@@ -18,7 +19,6 @@ from ibwire.analysis.taps.repeats import Repeats, pair_closest, pair_in_order
 from ibwire.table.columns import Array, Bools, factorize
 from ibwire.transport import opcodes
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
-from ibwire.transport.records import mix
 
 # A packet may be seen this far from when it is expected, besides what the others' delays vary by.
 _SLACK_NS, _CNP_SLACK_NS = 10**6, 10**4

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.arrays import find_sorted, take_or
-from ibwire.analysis.taps.store import BUCKETS, PACKET, Part, Store, unpack_records
+from ibwire.analysis.taps.store import BUCKETS, PACKET, Part, Store
 from ibwire.table.columns import Ints, Records
 from ibwire.transport.cm import Handshake
+from ibwire.transport.columns import RECORD
 from ibwire.transport.engine import Flow
-from ibwire.transport.records import compute_key
+from ibwire.transport.gather import compute_key
 from ibwire.transport.tracker import Tracker
 
 
@@ -62,7 +63,7 @@ def _pair_flows(part: Part, tap_starts: Ints) -> tuple[Ints, Ints]:
     for packets in part.iter_chunks():
         taps = tap_starts.searchsorted(packets["frame"], "right")
         for tap in np.unique(taps).tolist():
-            trackers[tap].feed(unpack_records(packets[taps == tap]))
+            trackers[tap].feed(packets[taps == tap].astype(RECORD))
             trackers[tap].take()
     while trackers:
         trackers.pop(0).finish(0)

@@ -7,18 +7,17 @@ from typing import IO, NamedTuple
 
 import numpy as np
 
-from ibwire.analysis.arrays import argsort_groups, sum_by_group
+from ibwire.analysis.arrays import argsort_groups, mix, sum_by_group
 from ibwire.analysis.limits import Limits
 from ibwire.capture.writer import report_write_errors
 from ibwire.errors import CaptureError
 from ibwire.table.columns import Ints, Records
-from ibwire.transport.engine import FIELDS
-from ibwire.transport.records import mix
+from ibwire.transport.gather import FIELDS
 
 BUCKETS = 256
 _NARROW = {
     "i4": "qp psn flags interface",
-    "u4": "number r_key icrc header_crc",
+    "u4": "number r_key icrc header_crc immediate",
     "u2": "size ip_id src_port p_key",
     "u1": "opcode syndrome ttl",
     "i1": "dscp priority",
@@ -28,18 +27,6 @@ _TYPES = {name: kind for kind, names in _NARROW.items() for name in names.split(
 PACKET = np.dtype([(name, _TYPES.get(name, "i8")) for name in FIELDS])
 
 Folder = str | os.PathLike[str] | None
-
-
-def pack_records(records: Ints) -> Records:
-    """Return the tracker's matrix as an array of `PACKET`."""
-    packets = np.empty(records.shape[1], PACKET)
-    for name, row in zip(FIELDS, records, strict=True):
-        packets[name] = row
-    return packets
-
-
-def unpack_records(packets: Records) -> Ints:
-    return np.stack([packets[name] for name in FIELDS], dtype=np.int64)
 
 
 def view_opaque(packets: Records) -> Records:

@@ -14,11 +14,12 @@ from ibwire.analysis.taps.clocks import Timeline, align_clocks, measure_lags
 from ibwire.analysis.taps.losses import Crossing, list_crossings
 from ibwire.analysis.taps.matching import Side, find_neighbors, match_packets
 from ibwire.analysis.taps.shares import Share, make_shares
-from ibwire.analysis.taps.store import PACKET, Folder, Store, pack_records, unpack_records, view_opaque
+from ibwire.analysis.taps.store import PACKET, Folder, Store, view_opaque
 from ibwire.table.columns import Bools, Ints, Records, factorize
 from ibwire.table.pipeline import thread_map
 from ibwire.transport.cm import Handshake
-from ibwire.transport.engine import Label
+from ibwire.transport.columns import RECORD
+from ibwire.transport.engine import Detail, Label
 from ibwire.transport.opcodes import IS_CNP, MARKED, NO_EXTENSION
 from ibwire.transport.tracker import Tracker
 
@@ -27,7 +28,7 @@ _DOUBLED = 0.3
 # In packets: how many a tracker is fed at once; and the size of a share that is not worked on beside another.
 _STEP, _LARGE = 1 << 15, 1 << 19
 
-Sink = Callable[[Ints, list[tuple[int, Handshake]]], object]
+Sink = Callable[[Records, list[tuple[int, Handshake]]], object]
 
 
 class Union(NamedTuple):
@@ -48,8 +49,8 @@ class TapMerger(ExitStack):
         # As the first tap that has each saw it.
         self._handshakes: dict[object, Handshake] = {}
 
-    def feed(self, records: Ints, handshakes: list[tuple[int, Handshake]]) -> None:
-        self._store.add(pack_records(records))
+    def feed(self, records: Records, handshakes: list[tuple[int, Handshake]]) -> None:
+        self._store.add(records.astype(PACKET))
         for _, each in handshakes:
             self._handshakes.setdefault((each.addresses, each.qpns, each.first_psns), each)
 
@@ -84,7 +85,7 @@ def _replay(packets: Records, handshakes: list[Handshake], timeline: Timeline, s
     places = np.maximum.accumulate(packets["time"]).searchsorted([each.time for each in timed])
     for start in range(0, len(packets) + 1, _STEP):
         due = range(*places.searchsorted([start, start + _STEP]))
-        sink(unpack_records(packets[start : start + _STEP]), [(int(places[at]) - start, timed[at]) for at in due])
+        sink(packets[start : start + _STEP].astype(RECORD), [(int(places[at]) - start, timed[at]) for at in due])
 
 
 def _merge_share(timeline: Timeline, loaded: tuple[Records, Share]) -> tuple[Records, list[Crossing]]:
@@ -104,9 +105,9 @@ def _merge_share(timeline: Timeline, loaded: tuple[Records, Share]) -> tuple[Rec
 
 def _find_copies(view: Records) -> Iterator[Ints]:
     """Yield the frames that only repeat another frame of the same tap."""
-    tracker = Tracker(annotates=True)
+    tracker = Tracker(detail=Detail.ALL)
     for start in range(0, len(view), _STEP):
-        tracker.feed(unpack_records(view[start : start + _STEP]))
+        tracker.feed(view[start : start + _STEP].astype(RECORD))
         if start + _STEP >= len(view):
             tracker.stop_waiting()
         annotations = tracker.take().annotations

@@ -99,3 +99,46 @@ def test_a_message_longer_than_its_reth_says_is_marked(operation):
     assert ibwire.messages(packets).select("length", "payload_bytes", "is_overrun").collect().rows() == [
         (2100, 2500, True)
     ]
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.5])
+def test_sampled_reads_give_estimates_and_no_fragment_is_called_unanswered(share):
+    connection, frames, random = pair(), [], Random(1)
+    for number in range(600):
+        read = connection.read(8192, **MEMORY)
+        frames += [(10 * US * number + 100 * at, each) for at, each in enumerate([*read, *read.response(bytes(8192))])]
+    frames = [each for each in frames if random.random() < share]
+    found = only(report := ibwire.analyze(frames))
+    assert (found.is_estimate, alarms(report)) == (True, {})
+    assert (found.messages, found.payload_bytes) == pytest.approx((600, 600 * 8192), rel=0.05)
+    assert "unanswered" not in ibwire.messages(frames).collect()["status"].to_list()[:-1]
+
+
+def test_sampled_uc_gives_estimates_too():
+    connection, random = pair(service="UC"), Random(1)
+    packets = [each for _ in range(500) for each in write(connection, 4096)]
+    found = only(ibwire.analyze(each for each in packets if random.random() < 0.3))
+    assert (found.is_estimate, found.payload_bytes) == (True, pytest.approx(500 * 4096, rel=0.03))
+
+
+def test_a_clock_that_is_set_back_makes_no_time_of_zero():
+    tape = Tape().writes(connection := pair(), 3)
+    tape.add(*(request := write(connection)))
+    tape.add(request.ack(), after=-20 * US)
+    table = ibwire.messages(tape.frames()).collect().sort("first_frame")
+    assert table["latency_ns"].to_list() == [5 * US] * 3 + [None]
+    assert set(only(tape.analyze()).ack_rtt_ns) == {5 * US}
+
+
+@pytest.mark.parametrize("operation", ["READ", "WRITE"])
+@pytest.mark.parametrize("sender", [A, B])
+def test_one_direction_has_the_same_messages_in_every_command(sender, operation):
+    tape, connections = Tape(), [pair(number, psn=0) for number in range(4)]
+    for connection in connections * 5:
+        request = connection.read(2500, **MEMORY) if operation == "READ" else write(connection, 2500)
+        tape.add(*request, *(request.response(bytes(2500)) if operation == "READ" else [request.ack()]))
+    frames = [each for each in tape.frames() if each.packet.ipv4.src == sender]
+    counts = len(ibwire.messages(frames).collect()), len(list(reassemble(frames)))
+    assert {*counts, sum(each.messages for each in ibwire.analyze(frames).connections)} == {
+        0 if (sender, operation) == (B, "WRITE") else 20
+    }

@@ -4,7 +4,7 @@ import pytest
 
 import ibwire
 from ibwire.craft import Connection, End, reassemble
-from ibwire.headers import BTH, UDP, VXLAN, Ethernet, IPv4
+from ibwire.headers import BTH, UDP, VLAN, VXLAN, Ethernet, IPv4
 
 from support import SHARED, needs_shared
 from support.conversations import (
@@ -23,6 +23,7 @@ from support.conversations import (
     only,
     pair,
     says,
+    without_cm,
     write,
 )
 
@@ -152,3 +153,64 @@ def test_selective_repeat_by_a_timer_is_loss():
     report = tape.writes(connection).analyze()
     assert (codes(report), only(report).lost_psns) == ({"loss.timeout"}, (1003, 1011, 1019))
     says(finding(report, "loss.timeout"), "3 times", "selective repeat")
+
+
+@pytest.mark.parametrize("psn", [300_000, 6_000, 900, 2**24 - 3000])
+def test_a_quick_restart_from_another_psn_shows_by_its_msn(psn):
+    tape = Tape().writes(pair(psn=0), 2500 if psn == 900 else 50).writes(pair(psn=psn), 50)
+    report = tape.analyze()
+    assert ([(each.is_estimate, each.resent_packets) for each in report.connections], alarms(report)) == (
+        [(False, 0)] * 2,
+        {},
+    )
+
+
+def add_reads(tape, count):
+    connection = pair()
+    for _ in range(count):
+        read = connection.read(64, **MEMORY)
+        tape.add(*read, *read.response(bytes(64)))
+
+
+@pytest.mark.parametrize(("count", "pause", "runs"), [(200, SECOND, 4), (1, 60 * SECOND, 3), (5, SECOND, 2)])
+def test_reads_that_are_run_again_are_no_resends(count, pause, runs):
+    tape = Tape()
+    for _ in range(runs):
+        add_reads(tape, count)
+        tape.now += pause
+    report = tape.analyze()
+    assert ([each.messages for each in report.connections], alarms(report)) == ([count] * runs, {})
+
+
+def test_reads_that_come_again_at_a_steady_interval_are_a_timers():
+    tape = Tape()
+    for _ in range(8):
+        add_reads(tape, 5)
+        tape.now += SECOND
+    assert (only(report := tape.analyze()).resent_packets, list(alarms(report))) == (35, ["peer.silent"])
+
+
+def test_uc_that_is_run_again_is_no_resend():
+    tape = Tape()
+    for connection in (pair(service="UC"), pair(service="UC")):
+        tape.add(*(write(connection)[0] for _ in range(5)), after=SECOND)
+    assert ([each.messages for each in tape.analyze().connections], codes(tape.analyze())) == ([5, 5], {"qp.reused"})
+
+
+def test_the_handshakes_of_two_tenants_stay_apart():
+    def tag(packet, vlan):
+        return ibwire.Packet([Ethernet(), VLAN(id=vlan), *packet.headers[1:]], packet.payload)
+
+    def record(*vlans):
+        tape = Tape()
+        for packet in handshake():
+            for vlan in vlans:
+                tape.raw(bytes(tag(packet, vlan)))
+        return tape
+
+    tape = record(100, 200).writes(pair(vlan=100)).writes(pair(vlan=200))
+    assert [each.paired_by for each in without_cm(tape.analyze())] == ["cm", "cm"]
+    tape = record(100)
+    for _ in range(8):
+        tape.raw(bytes(tag(handshake()[0], 200)), after=SECOND)
+    says(finding(tape.analyze(), "cm.unanswered"), "8 times", "no answer")

@@ -189,3 +189,8 @@ def test_no_class_is_odd_on_a_tie():
 def test_pauses_alone_are_not_called_no_rdma():
     pauses = [pfc_frame({3: 100})] * 3
     assert codes(ibwire.analyze(pauses)) | codes(ibwire.check(pauses)) <= {"pause.time"}
+
+
+def test_a_handshake_that_takes_many_tries_is_a_fault():
+    (tape := retry(REQ, times=5)).add(REP, RTU)
+    says(finding(tape.analyze(), "cm.retried"), "5 tries", "REP came after", "frame 6")

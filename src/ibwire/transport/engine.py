@@ -19,7 +19,7 @@ from operator import attrgetter
 from typing import Any, Protocol
 
 import cython
-from cython import bint
+from cython import bint, void
 from cython import int as i32
 from cython import longlong as i64
 from cython import schar as Flag  # noqa: N812
@@ -56,7 +56,8 @@ OPERATION_MASK = cython.declare(i32, opcodes.OPERATION_MASK)
 IS_UNUSUAL = cython.declare(i32, opcodes.BAD_ICRC | opcodes.IS_HANDSHAKE | opcodes.IS_VENDOR)
 PSN_MASK = cython.declare(i64, PSN_MODULUS - 1)
 NONE = cython.declare(i64, -1)
-Matrix = cython.typedef(cython.longlong[:, ::1])
+Vector: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
+Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 
 ANNOTATION = ("frame", "time", "flow", "psn", "label", "size", "message", "acked_in", "ack_rtt")
 MESSAGE = (
@@ -403,9 +404,9 @@ class Rows:
 
     _full: list[bytearray]
     _buffer: bytearray
-    _view: cython.longlong[::1]  # type: ignore[type-arg,valid-type]
-    _at: cython.Py_ssize_t
-    _size: cython.Py_ssize_t
+    _view: Vector
+    _at: i64
+    _size: i64
 
     def __init__(self, width: int) -> None:
         self._size, self._full = width << 9, []
@@ -414,21 +415,19 @@ class Rows:
     @cython.cfunc
     def _renew(self) -> None:
         self._buffer, self._at = bytearray(8 * self._size), 0
-        self._view = memoryview(self._buffer).cast("q")  # type: ignore[assignment]
+        self._view = memoryview(self._buffer).cast("q")
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def start_row(self) -> None:
+    def start_row(self) -> void:
         if self._at == self._size:
             self._full.append(self._buffer)
             self._renew()
 
     @cython.cfunc
     @cython.inline
-    @cython.returns(cython.void)
     @cython.exceptval(check=False)
-    def put(self, value: i64) -> None:
-        self._view[self._at] = value  # type: ignore[index]
+    def put(self, value: i64) -> void:
+        self._view[self._at] = value
         self._at += 1
 
     def take(self) -> bytes:
@@ -572,8 +571,7 @@ class Engine:
             self._hold(packet)
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _arrive(self, packet: Packet) -> None:
+    def _arrive(self, packet: Packet) -> void:
         self._arrivals += 1
         packet.index = self._arrivals
         if self._waiting:
@@ -602,8 +600,7 @@ class Engine:
             self._next_retry = min(2 * self._waiting, self._limits.lookahead)
 
     @cython.ccall
-    @cython.returns(cython.void)
-    def place(self, packet: Packet) -> None:
+    def place(self, packet: Packet) -> void:
         if packet.flags & IS_UNUSUAL and not self._identity.admit(packet):
             return
         flow: Flow | None = self.flows.get(packet.key)
@@ -633,8 +630,7 @@ class Engine:
     # Requests
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _place_request(self, flow: Flow, packet: Packet) -> None:
+    def _place_request(self, flow: Flow, packet: Packet) -> void:
         if flow.first_request is None:
             psn: i64 = unwrap(packet.psn, flow.response.psn) if flow.response is not None else packet.psn
             if self._identity.divert(flow, packet, psn, None):
@@ -661,8 +657,7 @@ class Engine:
         self.append(flow, packet, psn)
 
     @cython.ccall
-    @cython.returns(cython.void)
-    def append(self, flow: Flow, packet: Packet, psn: i64) -> None:
+    def append(self, flow: Flow, packet: Packet, psn: i64) -> void:
         """Add a request whose PSN is the highest so far."""
         if flow.late is not None:
             self._end_late_run(flow)
@@ -680,8 +675,7 @@ class Engine:
         self._trim(flow)
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _add_request(self, flow: Flow, packet: Packet, psn: i64) -> None:
+    def _add_request(self, flow: Flow, packet: Packet, psn: i64) -> void:
         """Count a request that has been put in the window."""
         packet.psn = psn
         _count(flow, packet)
@@ -863,8 +857,7 @@ class Engine:
     # Responses
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _place_response(self, sender: Flow, packet: Packet) -> None:
+    def _place_response(self, sender: Flow, packet: Packet) -> void:
         flow: Flow | None = sender.partner
         assert flow is not None
         psn: i64 = packet.psn
@@ -912,8 +905,7 @@ class Engine:
             self._subscriber.add_data(flow, packet)
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _place_data(self, flow: Flow, packet: Packet, at: i64) -> None:
+    def _place_data(self, flow: Flow, packet: Packet, at: i64) -> void:
         """Place a packet of a READ's response."""
         if flow.responses is None:
             flow.responses = []
@@ -991,8 +983,7 @@ class Engine:
     # Retiring packets into messages
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _trim(self, flow: Flow) -> None:
+    def _trim(self, flow: Flow) -> void:
         kept: i64 = (
             self._kept if flow.copies or flow.responses is not None else min(self._kept, self._limits.recent_window)
         )
@@ -1080,8 +1071,7 @@ class Engine:
         flow.message = message
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _retire_packet(self, flow: Flow, packet: Packet) -> None:
+    def _retire_packet(self, flow: Flow, packet: Packet) -> void:
         is_data: bint = packet.flags & IS_RESPONSE != 0
         joins: bint = (is_data and _is_within_read(flow, packet.psn)) or _continues_message(flow, packet)
         if not joins and flow.message is not None:
@@ -1129,8 +1119,7 @@ class Engine:
             self._observer.add_gap(flow, flow.retired_psn, gap, previous, packet, ack)
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _start_message(self, flow: Flow, packet: Packet) -> None:
+    def _start_message(self, flow: Flow, packet: Packet) -> void:
         message: Message = Message.__new__(Message)
         self._messages += 1
         message.first, message.number, message.first_frame = packet, self._messages, packet.frame
@@ -1146,8 +1135,7 @@ class Engine:
         flow.message = message
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _add_to_message(self, flow: Flow, packet: Packet) -> None:
+    def _add_to_message(self, flow: Flow, packet: Packet) -> void:
         assert flow.message is not None
         is_data: bint = packet.flags & IS_RESPONSE != 0
         flow.message.last = packet
@@ -1167,8 +1155,7 @@ class Engine:
         self.annotate(flow, packet, flow.message.number)
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _end_message(self, flow: Flow, successor: Packet | None) -> None:
+    def _end_message(self, flow: Flow, successor: Packet | None) -> void:
         message: Message | None = flow.message
         if message is None:
             return
@@ -1221,8 +1208,7 @@ class Engine:
             )
 
     @cython.cfunc
-    @cython.returns(cython.void)
-    def _write_message(self, flow: Flow, message: Message, first: Packet, last: Packet) -> None:
+    def _write_message(self, flow: Flow, message: Message, first: Packet, last: Packet) -> void:
         answer: Packet | None = message.completion if last.flags & IS_RESPONSE else last.ack
         latency: i64 = NONE
         is_passed: bint = flow.ack is not None and flow.acknowledged >= message.stop
@@ -1265,8 +1251,7 @@ class Engine:
         rows.put(last.immediate if last.flags & HAS_IMMEDIATE else NONE)
 
     @cython.ccall
-    @cython.returns(cython.void)
-    def annotate(self, flow: Flow, packet: Packet, message: i64) -> None:
+    def annotate(self, flow: Flow, packet: Packet, message: i64) -> void:
         """Write a packet's row. `flow` is that of the requests, even for a response."""
         trip: i64 = _measure_round_trip(packet)
         if self._detail < TIMED or (self._detail == TIMED and trip == NONE):
@@ -1300,17 +1285,15 @@ def _measure_round_trip(packet: Packet) -> i64:
 
 
 @cython.cfunc
-@cython.returns(cython.void)
 @cython.exceptval(check=False)
-def _retire_psns(flow: Flow, stop: i64) -> None:
+def _retire_psns(flow: Flow, stop: i64) -> void:
     if stop > flow.retired_psn:
         flow.span += stop - flow.retired_psn
         flow.retired_psn = stop
 
 
 @cython.ccall
-@cython.returns(cython.void)
-def _count(flow: Flow, packet: Packet) -> None:
+def _count(flow: Flow, packet: Packet) -> void:
     """Add a packet to the figures of the flow that sent it."""
     if not flow.packets:
         flow.first_frame, flow.start, flow.end = packet.frame, packet.time, packet.time

@@ -16,6 +16,7 @@ from __future__ import annotations
 
 from array import array
 from dataclasses import dataclass
+from typing import Any
 
 import cython
 from cython import bint
@@ -65,8 +66,8 @@ SIGN = cython.declare(u64, 1 << 63)
 ODD = cython.declare(u64, 0x1E3779B97F4A7C15)
 FIRST_MULTICAST_LID = cython.declare(i32, 0xC000)
 MAPPED_PREFIX = cython.declare(i32, 0xFFFF)
-Bytes = cython.typedef(cython.const[cython.uchar][::1])
-Matrix = cython.typedef(cython.longlong[:, ::1])
+Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
+Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 
 
 @cython.cfunc

@@ -488,7 +488,7 @@ def _is_resend(request: Packet, psn: int, earlier: Packet, flow: Flow) -> bool:
     if not has_same_headers(request, earlier):
         return False
     # An adapter reads the payload anew for a resend, and an application may have changed it meanwhile.
-    is_going_back = flow.is_in_round or psn in (flow.wanted or ())
+    is_going_back = bool(flow.is_in_round) or psn in (flow.wanted or ())
     return is_going_back or not (request.icrc and earlier.icrc) or _has_same_bytes(request, earlier)
 
 

@@ -98,7 +98,8 @@ def find_layout(stack: Stack) -> Layout | None:
         opcodes.OVER_UDP * ("udp" in own) | opcodes.HAS_GRH * ("grh" in own) | opcodes.HAS_IMMEDIATE * ("immdt" in own),
         stack.transport_headers[-1].stop,
         max(bits.stop for bits in places.values() if bits),
-        *(Address(*each) for each in ends),
+        Address(*ends[0]),
+        Address(*ends[1]),
         **{name: Bits(*bits or (0, 0, 0, 0), _DEFAULTS.get(name, 0)) for name, bits in places.items()},
     )
 
@@ -115,8 +116,8 @@ def read_packet(packet: DecodedPacket, frame: int, time_ns: int, interface: int 
     crcs = verdict.expected or 0, stack.crcs[ICRC.name].compute(data, layout.size)
     given, record = array("q", [0, 0, *sizes, flags, frame, time_ns, interface, *crcs]), array("q", [0] * len(FIELDS))
     layout.gather(data, _reshape(given, len(given), 1), _reshape(record, 1, len(record)))
-    result = Packet(**dict(zip(FIELDS, record, strict=True)))
-    return result if result.flags else None
+    fields: dict[str, Any] = dict(zip(FIELDS, record, strict=True))
+    return Packet(**fields) if fields["flags"] else None
 
 
 def _reshape(values: "array[int]", *shape: int) -> memoryview:

@@ -416,7 +416,7 @@ def _get_packets(round: Round) -> tuple[Packet, Packet, Packet]:
 def _is_selective(round: Round) -> bool:
     """Return whether the requester then went on with new PSNs, though it had not repeated all that it had sent."""
     last = _get_packets(round)[1]
-    return round.is_followed_by_new and last.psn + 1 < round.highest and not last.flags & IS_READ
+    return bool(round.is_followed_by_new) and last.psn + 1 < round.highest and not last.flags & IS_READ
 
 
 def _get_episode(round: Round) -> object:

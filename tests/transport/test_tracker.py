@@ -32,7 +32,8 @@ from support.labels import (
 INTERPRETED = """
 import importlib.util, sys, ibwire.transport
 for name in ("gather", "engine"):
-    spec = importlib.util.spec_from_file_location(f"ibwire.transport.{name}", f"{ibwire.transport.__path__[0]}/{name}.py")
+    path = f"{ibwire.transport.__path__[0]}/{name}.py"
+    spec = importlib.util.spec_from_file_location(f"ibwire.transport.{name}", path)
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
 from ibwire.transport.tracker import IS_COMPILED

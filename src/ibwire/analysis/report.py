@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ibwire.analysis.coverage import Coverage
+from ibwire.analysis.jobs.report import Job
 from ibwire.analysis.series import Series
 from ibwire.findings import Diagnosis
 
@@ -222,6 +223,8 @@ class AnalysisReport:
     # Empty unless taps were named. The passages that lost most come first.
     taps: tuple[Tap, ...] = ()
     passages: tuple[Passage, ...] = ()
+    # Those that moved most data come first.
+    jobs: tuple[Job, ...] = ()
 
     @property
     def ok(self) -> bool:

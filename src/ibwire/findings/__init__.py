@@ -32,6 +32,8 @@ class Diagnosis(Finding):
 
     advice: str = ""
     connections: tuple[int, ...] = ()
+    # The addresses at fault, if the packets show them. A LID is a number.
+    hosts: tuple[str | int, ...] = field(default=(), kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Detection:
     # One of the code's `severities`, if not the first.
     severity: Severity | None = None
     connections: tuple[int, ...] = ()
+    hosts: tuple[str | int, ...] = ()
     # The names of the catalogue's phrases that go before and after the message, if any.
     prefix: str = ""
     suffix: str = ""

@@ -102,7 +102,8 @@ class Formatter:
     def make_diagnosis(self, detection: Detection) -> Diagnosis:
         """Return the finding with its advice and its connections, as `analyze` reports it."""
         advice = self._render(list_entries()[detection.code].advice, detection)
-        return Diagnosis(**vars(self.make_finding(detection)), advice=advice, connections=detection.connections)
+        finding = vars(self.make_finding(detection))
+        return Diagnosis(**finding, advice=advice, connections=detection.connections, hosts=detection.hosts)
 
     def _locate(self, frames: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[str, ...]]:
         if not self.locate:

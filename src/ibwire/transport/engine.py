@@ -74,6 +74,8 @@ class Label:
     AFTER_GAP, LATE = 8, 16
     # It is a response, other than a NAK. It is a NAK. It is a CNP.
     ANSWER, NAK, CNP = 32, 64, 128
+    # It has a congestion mark.
+    MARKED = 256
 
 
 class Detail:
@@ -1263,7 +1265,7 @@ class Engine:
         rows.put(packet.time)
         rows.put(flow.id)
         rows.put(packet.psn)
-        rows.put(packet.label)
+        rows.put(packet.label | (Label.MARKED if packet.flags & MARKED else 0))
         rows.put(packet.size)
         rows.put(message)
         rows.put(NONE if ack is None else ack.frame)

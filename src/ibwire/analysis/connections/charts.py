@@ -35,7 +35,7 @@ def _classify(label: int) -> int:
     )
 
 
-_LABELS = np.arange(2 * Label.CNP)
+_LABELS = np.arange(2 * Label.MARKED)
 _KIND_OF_LABEL = np.array(list(map(_classify, _LABELS.tolist())))
 _IS_REPEAT = _LABELS & (Label.RESENT | Label.LATE) == Label.RESENT
 

@@ -1,13 +1,12 @@
 """Build a Linux guest, play the scenario to its Soft-RoCE driver, check what it does, and record the packets."""
 
-import shutil
 import subprocess
 from pathlib import Path
 
 import click
 
 import ibwire
-from lab.guest import QEMU, Guest, LabError, booted
+from lab.guest import Guest, LabError, booted, build, cache_option
 from lab.scenario import Step, steps, transport
 
 # How long an emulated guest may take to reply, and how long it must then stay quiet.
@@ -34,18 +33,10 @@ def play(guest: Guest, step: Step) -> None:
 
 @click.command(help=__doc__)
 @click.argument("recording", type=click.Path(dir_okay=False, path_type=Path))
-@click.option(
-    "--cache",
-    type=click.Path(file_okay=False, path_type=Path),
-    default=Path.home() / ".cache" / "ibwire-lab",
-    help="Where the guest is built.",
-    show_default=True,
-)
+@cache_option
 def main(recording: Path, cache: Path) -> None:
-    if not shutil.which(QEMU):
-        raise click.ClickException(f"{QEMU} is not on the PATH; docs/reference/crafting.md lists what the lab needs")
     try:
-        subprocess.run([Path(__file__).with_name("build.sh"), cache], check=True)
+        build(cache)
         with booted(cache) as guest:
             click.echo(f"Linux {guest.kernel}")
             try:

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Usage: build.sh FOLDER. Makes the guest's vmlinuz and initrd there. Debian's kernel is unpacked, never installed.
+# Usage: build.sh FOLDER [SCRIPT]. Makes the guest's vmlinuz and initrd there. Debian's kernel is unpacked, never
+# installed. SCRIPT, an absolute path, is run in the guest's root to add to it.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 here=$(dirname "$(realpath "$0")")
@@ -31,9 +32,10 @@ depmod -b "$root" "$release"
 
 gcc -O1 -Wall -Wextra -o "$root/opt/responder" "$here/responder.c" -libverbs
 cp "$(command -v ip)" "$(command -v rdma)" "$root/opt"
+if [ "${2-}" ]; then (cd "$root" && "$2"); fi
 {
   ls /usr/lib/x86_64-linux-gnu/libibverbs/librxe-*.so /etc/libibverbs.d/rxe.driver
   ldd "$root"/opt/* | awk '/^\t/' | grep -oE '/lib[^ ]*'
-} | sort -u | cpio --quiet -pdL "$root"
+} | sort -u | cpio --quiet -pduL "$root"
 
 (cd "$root" && find . | cpio --quiet -o -H newc -R 0:0) >initrd

@@ -1,13 +1,17 @@
 """A QEMU guest whose only network is a socket to this process, and whose console is a pipe."""
 
+import select
+import shutil
 import socket
 import struct
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+
+import click
 
 import ibwire
 from ibwire import Packet
@@ -27,51 +31,36 @@ _SETTINGS = {
     "inbox": INBOX,
 }
 
+cache_option = click.option(
+    "--cache",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=Path.home() / ".cache" / "ibwire-lab",
+    help="Where the guest is built.",
+    show_default=True,
+)
+
 
 class LabError(Exception):
     """The guest did not run, or did not do what it should."""
 
 
-class Guest:
+class Machine:
     def __init__(self, qemu: subprocess.Popen[str], wire: socket.socket) -> None:
         assert qemu.stdin
         assert qemu.stdout
-        self._keyboard, self._screen, self._wire = qemu.stdin, qemu.stdout, wire
-        self.recording: list[tuple[int, Packet]] = []
-        _, self.kernel = self._read_until("kernel ")
-        self.qpn, self.va, self.r_key = (int(word, 16) for word in self._read_until("ready ")[1].split())
+        self._keyboard, self._screen, self.wire = qemu.stdin, qemu.stdout, wire
 
-    def send(self, packet: Packet) -> None:
-        data = bytes(packet)
-        self.recording.append((time.time_ns(), packet))
-        self._wire.sendall(_LENGTH.pack(len(data)) + data)
+    def send(self, frame: bytes) -> None:
+        self.wire.sendall(_LENGTH.pack(len(frame)) + frame)
 
-    def receive(self, timeout_s: float) -> Packet | None:
-        """The next RoCE packet, unless the wire stays quiet for that long."""
-        while True:
-            self._wire.settimeout(timeout_s)
-            try:
-                self._wire.recv(1, socket.MSG_PEEK)
-            except TimeoutError:
-                return None
-            self._wire.settimeout(None)
-            (length,) = _LENGTH.unpack(self._take(_LENGTH.size))
-            if (packet := ibwire.decode(self._take(length))).bth:
-                self.recording.append((time.time_ns(), packet))
-                return packet
+    def receive(self) -> bytes:
+        (length,) = _LENGTH.unpack(self._take(_LENGTH.size))
+        return self._take(length)
 
-    def state(self) -> tuple[list[str], bytes]:
-        """The completions since the last call, and the memory region."""
-        print(file=self._keyboard, flush=True)
-        lines, memory = self._read_until("memory ")
-        return [line.partition(" ")[2] for line in lines if line.startswith("completion ")], bytes.fromhex(memory)
+    def enter(self, line: str = "") -> None:
+        print(line, file=self._keyboard, flush=True)
 
-    def _take(self, size: int) -> bytes:
-        if len(data := self._wire.recv(size, socket.MSG_WAITALL)) < size:
-            raise LabError("QEMU closed the wire")
-        return data
-
-    def _read_until(self, prefix: str) -> tuple[list[str], str]:
+    def read_until(self, prefix: str) -> tuple[list[str], str]:
         """The console's lines before one that starts so, and the rest of that one."""
         lines: list[str] = []
         for line in map(str.strip, self._screen):
@@ -80,17 +69,57 @@ class Guest:
             lines.append(line)
         raise LabError("\n".join(["the guest stopped, after printing:", *filter(None, lines)]))
 
+    def _take(self, size: int) -> bytes:
+        if len(data := self.wire.recv(size, socket.MSG_WAITALL)) < size:
+            raise LabError("QEMU closed the wire")
+        return data
+
+
+class Guest:
+    """A machine that runs responder.c."""
+
+    def __init__(self, machine: Machine) -> None:
+        self._machine = machine
+        self.recording: list[tuple[int, Packet]] = []
+        _, self.kernel = machine.read_until("kernel ")
+        self.qpn, self.va, self.r_key = (int(word, 16) for word in machine.read_until("ready ")[1].split())
+
+    def send(self, packet: Packet) -> None:
+        self.recording.append((time.time_ns(), packet))
+        self._machine.send(bytes(packet))
+
+    def receive(self, timeout_s: float) -> Packet | None:
+        """The next RoCE packet, unless the wire stays quiet for that long."""
+        while select.select([self._machine.wire], [], [], timeout_s)[0]:
+            if (packet := ibwire.decode(self._machine.receive())).bth:
+                self.recording.append((time.time_ns(), packet))
+                return packet
+        return None
+
+    def state(self) -> tuple[list[str], bytes]:
+        """The completions since the last call, and the memory region."""
+        self._machine.enter()
+        lines, memory = self._machine.read_until("memory ")
+        return [line.partition(" ")[2] for line in lines if line.startswith("completion ")], bytes.fromhex(memory)
+
+
+def build(folder: Path, *extras: Path) -> None:
+    if not shutil.which(QEMU):
+        raise LabError(f"{QEMU} is not on the PATH; docs/reference/crafting.md lists what the lab needs")
+    subprocess.run([Path(__file__).with_name("build.sh"), folder, *extras], check=True)
+
 
 @contextmanager
-def booted(folder: Path) -> Iterator[Guest]:
-    settings = " ".join(f"{name}={value}" for name, value in _SETTINGS.items())
+def started(folder: Path, mac: str, settings: Mapping[str, object], *options: str) -> Iterator[Machine]:
+    """A machine that is still booting. The settings go to its init, and the options to QEMU."""
+    variables = " ".join(f"{name}={value}" for name, value in settings.items())
     with socket.create_server(("127.0.0.1", 0)) as relay:
         command = [
-            *(QEMU, "-accel", "tcg", "-m", "256", "-nodefaults", "-display", "none", "-no-reboot"),
+            *(QEMU, "-accel", "tcg", "-m", "512", "-nodefaults", "-display", "none", "-no-reboot"),
             *("-serial", "stdio", "-kernel", "vmlinuz", "-initrd", "initrd"),
-            *("-append", f"console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests {settings}"),
+            *("-append", f"console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests {variables}"),
             *("-netdev", f"socket,id=wire,connect=127.0.0.1:{relay.getsockname()[1]}"),
-            *("-device", f"virtio-net-pci,netdev=wire,mac={GUEST_MAC},romfile="),
+            *("-device", f"virtio-net-pci,netdev=wire,mac={mac},romfile=", *options),
         ]
         with subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as qemu:
             # Ending QEMU also ends any read that waits for a guest that hangs.
@@ -99,7 +128,14 @@ def booted(folder: Path) -> Iterator[Guest]:
             try:
                 relay.settimeout(30)
                 with relay.accept()[0] as wire:
-                    yield Guest(qemu, wire)
+                    wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    yield Machine(qemu, wire)
             finally:
                 watchdog.cancel()
                 qemu.kill()
+
+
+@contextmanager
+def booted(folder: Path) -> Iterator[Guest]:
+    with started(folder, GUEST_MAC, _SETTINGS) as machine:
+        yield Guest(machine)

@@ -30,6 +30,7 @@ nav:
           - reference/diff.md
       - Diagnosing:
           - reference/check.md
+          - reference/jobs.md
           - reference/connections.md
           - reference/flow-control.md
           - reference/taps.md

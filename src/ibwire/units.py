@@ -65,7 +65,7 @@ def _parse_quantity(text: str, units: Mapping[str, int | Fraction], expected: st
 
 def format_rate(bits_per_second: int) -> str:
     prefix, scale = next(item for item in _PREFIXES.items() if bits_per_second >= item[1] or not item[0])
-    return f"{bits_per_second / scale:g} {prefix.replace('K', 'k')}b/s"
+    return f"{bits_per_second / scale:.4g} {prefix.replace('K', 'k')}b/s"
 
 
 def format_duration(ns: float) -> str:

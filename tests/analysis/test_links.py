@@ -15,6 +15,7 @@ from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
 from ibwire.analysis.links import LinkAnalyzer
 from ibwire.analysis.links.events import extract_link_events
 from ibwire.analysis.queries import extract_mads
+from ibwire.analysis.series import PEAK
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
 from ibwire.capture.files import open_frame_reader
@@ -78,7 +79,7 @@ def analyze_links(events, rate=None, batch=10**6, limits=DEFAULT_LIMITS):
     for at in range(0, len(records), batch):
         analyzer.feed(pickle.loads(pickle.dumps(extract_link_events(Table(Batch.of(records[at : at + batch]))))))
     links = add_findings(*analyzer.finish(records[0].time_ns, records[-1].time_ns))
-    json.dumps(asdict(links), allow_nan=False)
+    json.dumps(asdict(links) | {"pause_curves": None}, allow_nan=False)
     return links
 
 
@@ -97,7 +98,8 @@ def text(links):
 def test_a_table_with_nothing_about_flow_control_has_no_events():
     octets, kind = wire(roce())
     table = Table(Batch.of([Record(1, 0, octets, len(octets), kind)]))
-    assert (extract_link_events(table), extract_gateway_events(table), extract_mads(table)) == (None, None, [])
+    assert (extract_link_events(table)[:3], extract_gateway_events(table)) == ((None, None, []), None)
+    assert extract_mads(table) == []
     links = analyze_links([(0, 0, (octets, kind))])
     assert (links.findings, links.lossless, text(links)) == ((), None, "")
 
@@ -298,7 +300,9 @@ def test_paused_time_matches_a_timer_for_any_batch_size(steps, batch):
     links = analyze_links(events, 51_200_000_000)
     assert {each.priority: each.paused_ns for each in links.pauses} == paused
     assert analyze_links(events, 51_200_000_000, batch) == links
-    for series, pauses in zip(links.pause_timelines, links.pauses, strict=False):
+    for series, pauses in zip(
+        [each for each in links.pause_timelines if PEAK not in each.name], links.pauses, strict=False
+    ):
         ends = [*series.times_ns[1:], events[-1][0] - events[0][0]]
         area = sum(share * (end - time) for time, end, share in zip(series.times_ns, ends, series.values, strict=False))
         assert area == pytest.approx(pauses.paused_ns)

@@ -12,9 +12,11 @@ from selenium.webdriver import ActionChains, Keys
 
 import ibwire
 from ibwire.analysis.gateways import Gateway, Gateways, Load, Move, ServedHost, UnansweredRequest
+from ibwire.analysis.jobs.report import Job, JobStep, Rank, Span
 from ibwire.analysis.report import Percentiles, PsnTrace, Timelines
 from ibwire.analysis.series import Series
 from ibwire.cli.render.html.analysis import render_analysis_page
+from ibwire.craft import Connection, End
 
 from support import PCAPS, ibwire_command, needs_program
 from support.in_process import ibwire_in_process
@@ -50,6 +52,12 @@ class Browser:
 
     def sort_by(self, heading):
         self.driver.find_element("xpath", f"//*[@id='connections']//th/button[.='{heading}']").click()
+
+    def point(self, plot, x, y):
+        """Move the pointer to shares of a plot's width and height."""
+        self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", plot)
+        x, y = (x - 0.5) * plot.rect["width"], (y - 0.5) * plot.rect["height"]
+        ActionChains(self.driver, duration=0).move_to_element_with_offset(plot, round(x), round(y)).perform()
 
     def console(self):
         return [entry["message"] for entry in self.driver.get_log("browser")]
@@ -123,7 +131,7 @@ def test_the_command_writes_the_findings_and_marks_naks_and_resends(browser, los
 def test_the_time_axis_zooms(browser, lossy):
     browser.open(lossy)
     assert browser.texts("#timelines output")[0].endswith(" ms"), "it opens on the traffic, without the wait before it"
-    browser.find("#zoom-reset").click()
+    browser.find(".zoom-reset").click()
     (whole,) = browser.texts("#timelines output")
     assert whole.endswith(" s")
     plot = browser.find(".u-over")
@@ -186,6 +194,99 @@ def test_flow_control_has_its_tables_and_its_timelines(browser):
     assert all(browser.is_drawn(figure, "line-0") for figure in (0, 1))
 
 
+def test_rate_marks_cnps_and_pauses_share_a_cursor(browser, tmp_path):
+    connection, packets = Connection(End("192.0.2.1", 0x11), End("192.0.2.2", 0x12), mtu=1024), []
+    for start in (0, 10**8):
+        write = connection.write(bytes(1 << 19), va=0, r_key=1)
+        packets += [(start + 88 * at, each.replace({"ip.dsfield.ecn": 3})) for at, each in enumerate(write)]
+        packets += [(start + 50_000, connection.cnp()), (start + 51_000, write.ack())]
+    ibwire.write(tmp_path / "bursts.pcap", packets)
+    report = ibwire.analyze(tmp_path / "bursts.pcap")
+    pauses = Series("a switch", [4 * 10**7, 6 * 10**7, 10**8], [0.85, 0, 0])
+    browser.open(replace(report, links=replace(report.links, pause_timelines=(pauses,))))
+    assert browser.texts("figure h3")[1:5] == ["Throughput", "ECN marks", "CNPs", "Paused"]
+    assert "The highest rate is 93.4 Gb/s" in browser.texts("figure .note")[1]
+    assert {"new, peak", "marked, peak", "CNPs, peak"} <= set(browser.texts(".u-label"))
+    for x, paused in ((0.3, "0%"), (0.57, "85%")):
+        browser.point(browser.find("figure:nth-of-type(2) .u-over"), x, 0.5)
+        assert browser.texts("figure:nth-of-type(5) .u-value")[1] == paused
+
+
+def make_job(ranks, steps=10, *, late=None, hung=None, name="node"):
+    """Each step takes 1 ms, and the last is twice as long. Ranks send in its second half."""
+    starts = range(0, steps * 10**6, 10**6)
+
+    def list_spans(rank):
+        for start in starts:
+            if rank == late:
+                yield Span(start, start + 500_000, "late")
+            yield Span(start + 500_000, start + 10**6, "sending")
+        if rank == hung:
+            yield Span(steps * 10**6, 30 * 10**9, "hung")
+
+    blame = (None, None, 0) if late is None else (late, f"{GID}:{late}", 500_000)
+    return Job(
+        "nccl",
+        "2.20-2.23",
+        2,
+        "ring",
+        tuple(Rank(rank, f"{GID}:{rank}", f"{name}{rank}", True, 0) for rank in range(ranks)),
+        (),
+        tuple(JobStep(start, 10**6 << (start == starts[-1]), 12 * 10**9, *blame, 1) for start in starts),
+        0,
+        tuple(tuple(list_spans(rank)) for rank in range(ranks)),
+    )
+
+
+def test_a_job_follows_the_findings_with_its_summary_and_steps(browser, lossy):
+    browser.open(replace(lossy, jobs=(make_job(3, late=1),)))
+    assert browser.texts("#findings + #jobs h2 + .note") == [
+        "NCCL 2.20-2.23 ring, 3 ranks, 2 channels, 10 steps of typically 1 ms, bus bandwidth 12 GB/s"
+    ]
+    slowest = ["10", "0.009000", "2 ms", "12 GB/s", "500 µs", f"rank 1 · node1 · {GID}:1", "1"]
+    assert browser.texts("#jobs tr:first-child td") == slowest
+    browser.find("#jobs th button").click()
+    assert browser.texts("#jobs td:first-child") == [str(step) for step in range(10, 0, -1)]
+
+
+@pytest.mark.parametrize("ranks", [3, 256])
+def test_a_late_rank_is_drawn_and_the_pointer_explains_it(browser, lossy, ranks):
+    late = ranks // 3
+    browser.open(replace(lossy, jobs=(make_job(ranks, 1, late=late),)))
+    assert [browser.is_drawn(0, colour) for colour in ("sending", "late", "error")] == [True, True, False]
+    plot = browser.find(".ranks .u-over")
+    browser.point(plot, 0.25, (late + 0.5) / ranks)
+    assert browser.find(".tip").text == f"rank {late} · node{late} · {GID}:{late}\nlate for 500 µs, from 0 ns"
+    browser.point(plot, 0.25, 0.9)
+    assert browser.find(".tip").text.endswith("waiting or idle")
+    browser.point(browser.find("#timelines .u-over"), 0.5, 0.5)
+    assert not browser.find(".tip").is_displayed()
+
+
+def test_a_hung_job_opens_on_its_work_and_zooms_with_the_other_charts(browser, lossy):
+    browser.open(replace(lossy, jobs=(make_job(4, hung=2),)))
+    assert browser.texts(".shown") == ["Showing 13.17 ms"] * 2
+    assert browser.is_drawn(0, "error")
+    plot = browser.find(".ranks .u-over")
+    browser.point(plot, 0.1, 0.5)
+    ActionChains(browser.driver, duration=0).click_and_hold().move_by_offset(60, 0).release().perform()
+    (shown,) = set(browser.texts(".shown"))
+    assert shown != "Showing 13.17 ms"
+    assert not browser.is_drawn(0, "error")
+    browser.find("#jobs .zoom-reset").click()
+    assert browser.texts(".shown") == ["Showing 31.2 s"] * 2
+
+
+def test_large_jobs_keep_the_page_small_and_the_rank_at_fault_in_it(browser, lossy):
+    job = replace(make_job(400, 200, late=399), steps=make_job(1, 20_000).steps)
+    finding = replace(lossy.findings[0], code="job.straggler", severity="warning", hosts=(job.ranks[399].address,))
+    browser.open(replace(lossy, jobs=(job,) * 5, findings=(finding,)))
+    assert browser.path.stat().st_size < 4_000_000
+    assert browser.is_drawn(0, "late")
+    for part in ("256 ranks that were at fault", "One step in 4 ", "300 slowest of 20,000", "And 2 more jobs"):
+        assert part in browser.find("#jobs").text
+
+
 def test_hostile_text_stays_text(browser, lossy):
     hostile = """</script></title><!--<i class="injected" title='{{ 7 * 7 }}'>&amp;\u202e\udc80"""
     shown = hostile[:-2] + r"\u202e\udc80"
@@ -193,8 +294,10 @@ def test_hostile_text_stays_text(browser, lossy):
     ends = tuple(replace(end, address=hostile) for end in lossy.connections[0].ends)
     step = replace(ibwire.analyze(LOSS, connection="192.0.2.1").connections[0].ladder[0], kind=hostile, note=hostile)
     report = with_connections(lossy, [{"ends": ends, "findings": (finding,), "ladder": (step,)}])
+    job = make_job(3, late=1, name=hostile)
     timelines = lossy.timelines._replace(throughput=(Series(hostile, [1, 2], [3, 4]),))
-    browser.open(replace(report, findings=(finding,), timelines=timelines), hostile)
+    browser.open(replace(report, findings=(finding,), timelines=timelines, jobs=(job,)), hostile)
+    browser.point(browser.find(".ranks .u-over"), 0.5, 0.5)
     assert browser.texts(".injected") == []
     for place in (
         "title",
@@ -206,6 +309,8 @@ def test_hostile_text_stays_text(browser, lossy):
         ".ladder td:last-child",
         "option",
         ".u-label",
+        ".tip",
+        "#jobs td",
     ):
         assert any(shown in text for text in browser.texts(place)), place
 
@@ -265,12 +370,14 @@ def test_the_page_stays_small_when_every_part_of_the_report_is_full(browser, los
         ranking=range(100_000),
         links=links,
         gateways=busy_gateways(10_000),
-        timelines=Timelines((series(1000, 4e11),) * 2, (series(1000, 1e9),) * 2, (trace,) * 6),
+        timelines=Timelines(
+            (series(1000, 4e11),) * 4, (series(1000, 1e9),) * 2, (trace,) * 6, *[(series(1000, 200),) * 2] * 2
+        ),
     )
     browser.open(report)
     assert browser.path.stat().st_size < 5_000_000
     assert "2,000 that fared worst or carried most, of 100,000" in browser.find("#connections .note").text
-    assert len(browser.texts("canvas")) == 5
+    assert len(browser.texts("canvas")) == 7
 
 
 def test_simulate_plots_against_load_and_against_time(browser):

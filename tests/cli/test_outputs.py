@@ -28,6 +28,7 @@ ARGUMENTS = {
 INPUTS = {
     "--plugin",
     "--tap",
+    "--hosts",
     "--from",
     "--replay",
     "--target",

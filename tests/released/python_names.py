@@ -43,7 +43,8 @@ UNPROMISED = {
     "Header": {"wirelen"},
     "Filter": {"tree"},
     "AnalysisReport": {"ranking", "services", "timelines"},
-    "Links": {"credit_timelines", "pause_timelines"},
+    "Links": {"credit_timelines", "pause_timelines", "pause_curves"},
+    "Job": {"timeline"},
 }
 _OPERATORS = {"__bytes__", "__call__", "__contains__", "__getitem__", "__iter__", "__len__", "__truediv__"}
 

@@ -22,6 +22,8 @@ from ibwire.analysis.connections.survey import Survey
 from ibwire.analysis.coverage import Coverage
 from ibwire.analysis.extraction import PartialResult, TapAnalyzer, extract, extract_on_worker
 from ibwire.analysis.gateways import Gateways
+from ibwire.analysis.hosts import HostNames, load_host_names
+from ibwire.analysis.jobs.diagnosis import diagnose_jobs
 from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
 from ibwire.analysis.links import Links
 from ibwire.analysis.locations import make_formatter, resolve_frames
@@ -73,21 +75,26 @@ class Analyzer(ExitStack):
         window: Window | None = None,
         keeps_messages: bool = False,
         draws: bool = False,
+        hosts: HostNames | None = None,
     ) -> None:
         super().__init__()
         self._files, self._cluster, self._limits = files, cluster or Cluster(), limits
         self._link_rate, self._terms, self._window = link_rate, tuple(selection), window or Window()
         self._options, self._found_taps = {"keeps_messages": keeps_messages, "draws": draws}, False
         self._workers: Workers | None = None
+        self._names = load_host_names(hosts)
         self._start()
 
     def _start(self) -> None:
         files, limits = self._files, self._limits
         self._result = result = PartialResult(compares_files=len(files.inputs) > 1 and files.taps == [None])
-        self._collector = Collector(result.addresses, result.drops, self._terms, limits.tracker, **self._options)
+        result.addresses.names = self._names
+        self._collector = Collector(result.addresses, result.drops, self._terms, limits, **self._options)
         self._merger = self.enter_context(TapMerger(self._cluster.scratch, limits)) if files.taps[1:] else None
         sink = (self._collector if self._merger is None else self._merger).feed
-        self._taps = {tap: TapAnalyzer(sink, self._link_rate, limits) for tap in files.taps or [None]}
+        self._taps = {
+            tap: TapAnalyzer(sink, self._collector.cts, self._link_rate, limits) for tap in files.taps or [None]
+        }
 
     @property
     def frames(self) -> int:
@@ -148,11 +155,16 @@ class Analyzer(ExitStack):
         silence = SilenceExplainer(found.ends.rows, result.other)
         facts = FactFinder(found, result.addresses, silence, is_filtered=self._window.is_selective)
         cases = [*map(silence.select_faults, found.cases.values()), *Survey(found).list_cases(links, stray_cnps.count)]
-        results = Results(found, cases, result.addresses, facts, partial(resolve_frames, files=files), formatter)
+        resolve = partial(resolve_frames, files=files)
+        pace, jobs, in_jobs = diagnose_jobs(found, links, self._link_rate, result.addresses, duration_ns, resolve)
+        results = Results(
+            found, [*cases, *pace.cases.values()], pace.times, result.addresses, facts, resolve, formatter
+        )
         if len(found.ends.rows) and not len(results):
             checker.skips.add("selection", [], len(found.is_selected))
             checker.examined = 0
         detections = [
+            *in_jobs,
             *_detect_overlap(files.files),
             *(detect_tap_problems(passages, taps) if taps[1:] else ()),
             *_drop_repeats(
@@ -183,7 +195,8 @@ class Analyzer(ExitStack):
             self.get_coverage(),
             tuple(files.files),
             tuple(taps),
-            tuple(self._resolve_frames(each, "lost_packets") for each in passages),
+            tuple(self._resolve_frames(each, "lost_packets", "delays", "remarks") for each in passages),
+            jobs,
         )
 
     def _finish_connections(self) -> tuple[Connections, int, list[Tap], list[Passage]]:
@@ -201,6 +214,7 @@ class Analyzer(ExitStack):
         is_synchronized, crossings = [True], list[Crossing]()
         if self._merger is not None:
             timeline, is_synchronized, crossings = self._merger.merge(timeline, self._collector.feed)
+        self._timeline = timeline
         origins = [each.first_ns - shift for each, shift in zip(analyzers, timeline.shifts, strict=True)]
         taps = [
             Tap(name, count, origin - origins[0] if is_known else None)
@@ -209,16 +223,21 @@ class Analyzer(ExitStack):
         ]
         # With several taps, a gap is one that all of them have, and one sniffer's drops do not explain it.
         found = self._collector.finish(timeline.duration_ns, [] if len(starts) else self._files.files)
+        if not all(is_synchronized):
+            tap_of_end = starts.searchsorted(found.ends.rows["first_frame"].reshape(-1, 2).max(axis=1), "right")
+            found.traffic.clocks = (tap_of_end * ~np.array(is_synchronized)[tap_of_end]).repeat(2)
         result.checker.skips.add("extension", result.truncated.frames, result.truncated.count)
         return found, timeline.duration_ns, taps, make_passages(crossings, list(map(str, self._taps)), result.addresses)
 
     def _finish_taps(self, formatter: Formatter, *, is_sampled: bool) -> tuple[Links, Gateways, list[Detection]]:
         """Return the tables of links and of gateways, each of the first tap that has any; and all taps' detections."""
         all_links, all_gateways, detections = [], [], list[Detection]()
-        for tap, analyzer in self._taps.items():
+        for at, (tap, analyzer) in enumerate(self._taps.items()):
             period = analyzer.first_ns, analyzer.first_ns + analyzer.duration_ns
             links, on_links = analyzer.links.finish(*period, is_sampled=is_sampled)
             gateways, on_gateways = analyzer.gateways.finish(*period)
+            curves = tuple(c._replace(times_ns=self._timeline.convert(at, c.times_ns)) for c in links.pause_curves)
+            links = replace(links, pause_curves=curves)
             all_links.append(replace(links, findings=tuple(map(formatter.make_diagnosis, on_links))))
             all_gateways.append(replace(gateways, findings=tuple(map(formatter.make_diagnosis, on_gateways))))
             prefix = "at_tap" if len(self._taps) > 1 else ""
@@ -277,6 +296,7 @@ def analyze(
     start: float | str | None = None,
     end: float | str | None = None,
     link_rate: int | str | None = None,
+    hosts: HostNames | None = None,
     udp_ports: Iterable[int] = (),
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -288,12 +308,12 @@ def analyze(
     files for each point at which the traffic was captured. `connection` selects by a QP number, an IP address, a GID
     or a LID of either end; several must all fit. Only the frames that match the display `filter` are read, from
     `start` to `end`, which are seconds from the first frame or text such as "20ms". `link_rate` is in bits a second,
-    or text such as "400G". `jobs` processes share the work, or the workers of the Dask `scheduler` at that address
-    do; `scratch` is where temporary files go.
+    or text such as "400G". `hosts` gives addresses names: a mapping, or a file such as /etc/hosts. `jobs` processes
+    share the work, or the workers of the Dask `scheduler` at that address do; `scratch` is where temporary files go.
     """
     files, cluster = open_files(source, taps, udp_ports), Cluster(jobs, scheduler, scratch)
     rate = parse_rate(link_rate) if isinstance(link_rate, str) else link_rate
     window = Window.parse(filter, start, end)
-    with Analyzer(files, rate, parse_terms(connection), cluster, window=window, draws=True) as analyzer:
+    with Analyzer(files, rate, parse_terms(connection), cluster, window=window, draws=True, hosts=hosts) as analyzer:
         analyzer.read()
         return analyzer.report()

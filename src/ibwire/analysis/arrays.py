@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ibwire.table.columns import Array, Bools
+from ibwire.table.columns import Array, Bools, Ints
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+
+Columns = dict[str, Ints]
 
 NONE = -1
 _INDEX_BITS = 32
@@ -95,3 +97,35 @@ def mix(*columns: Array) -> Array:
         state = (state ^ column) * 0x1E3779B97F4A7C15 & np.iinfo(np.int64).max
         state ^= state >> 29
     return state
+
+
+def argsort_by_time(groups: Array, times: Array) -> Array:
+    """Return the order by group and then by time. Equal rows keep their order."""
+    order = np.argsort(times, kind="stable")
+    result: Array = order[argsort_groups(groups[order])]
+    return result
+
+
+def find_preceding(groups: Array, times: Array, asked_groups: Array, asked_times: Array) -> Array:
+    """Return for each asked time the last row of its group that is no later, or NONE. The rows are in that order."""
+    order = argsort_by_time(np.concatenate([groups, asked_groups]), np.concatenate([times, asked_times]))
+    is_asked, found = order >= len(groups), np.empty(len(asked_groups), np.int64)
+    found[order[is_asked] - len(groups)] = np.cumsum(~is_asked)[is_asked] - 1
+    return np.where(take_or(groups, found) == asked_groups, found, NONE)
+
+
+def accumulate_max(values: Array, starts: Bools) -> Array:
+    """Return for each row the largest value so far in its run. No value may be negative."""
+    if not len(values):
+        return values
+    runs, top = np.cumsum(starts), int(values.max()) + 1
+    if top * int(runs[-1] + 1) >> 63:
+        distinct, ranks = np.unique(values, return_inverse=True)
+        widest: Array = distinct[accumulate_max(ranks, starts)]
+        return widest
+    result: Array = np.maximum.accumulate(values + runs * top) - runs * top
+    return result
+
+
+def take_rows(columns: Columns, rows: Array) -> Columns:
+    return {name: each[rows] for name, each in columns.items()}

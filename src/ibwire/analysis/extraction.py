@@ -16,6 +16,7 @@ from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.connections.drops import Drops
 from ibwire.analysis.gateways import GatewayAnalyzer
 from ibwire.analysis.gateways.events import GatewayEvents, extract_gateway_events
+from ibwire.analysis.jobs.nccl import CtsMatcher, extract_cts
 from ibwire.analysis.limits import Limits
 from ibwire.analysis.links import LinkAnalyzer
 from ibwire.analysis.links.events import LinkEvents, extract_link_events
@@ -41,6 +42,7 @@ class OrderedEvents(NamedTuple):
     first_ns: int
     last_ns: int
     records: Records
+    cts: Records
     cm: list[CmMessage]
     links: LinkEvents | None
     gateways: GatewayEvents | None
@@ -62,9 +64,8 @@ def extract(table: Table, filter_text: str = "") -> Extracted:
     transport = extract_records(table, first_ns)
     last_ns = int(batch.times_ns[table.rows].max(initial=first_ns, where=batch.has_time[table.rows]))
     others = extract_link_events(table), extract_gateway_events(table), extract_mads(table)
-    return Extracted(
-        classify(table), transport, OrderedEvents(first_ns, last_ns, transport.records, transport.cm, *others)
-    )
+    records, cts = transport.records, extract_cts(table, transport.records)
+    return Extracted(classify(table), transport, OrderedEvents(first_ns, last_ns, records, cts, transport.cm, *others))
 
 
 class PartialResult:
@@ -141,9 +142,13 @@ class TapAnalyzer:
     """Follows the CM, flow control, gateways and management queries that one tap saw, and passes its records on."""
 
     def __init__(
-        self, sink: Callable[[Records, list[tuple[int, Handshake]]], object], link_rate: int | None, limits: Limits
+        self,
+        sink: Callable[[Records, list[tuple[int, Handshake]]], object],
+        cts: CtsMatcher,
+        link_rate: int | None,
+        limits: Limits,
     ) -> None:
-        self._sink, self.cm, self.links = sink, ConnectionManager(), LinkAnalyzer(link_rate, limits)
+        self._sink, self._cts, self.cm, self.links = sink, cts, ConnectionManager(), LinkAnalyzer(link_rate, limits)
         self.gateways, self.queries = GatewayAnalyzer(), QueryAnalyzer()
         self.first_ns = self.duration_ns = 0
 
@@ -152,7 +157,9 @@ class TapAnalyzer:
             self.first_ns, self.duration_ns = events.first_ns, max(self.duration_ns, events.last_ns - events.first_ns)
             handshakes = list(filter(None, map(self.cm.feed, events.cm)))
             columns = events.records["frame"].searchsorted([each.frames[1] for each in handshakes])
+            self._cts.add_cts(events.cts)
             self._sink(events.records, list(zip(columns.tolist(), handshakes, strict=True)))
-            self.links.feed(events.links)
+            self.links.feed(events.links, events.records, events.first_ns)
             self.gateways.feed(events.gateways)
             self.queries.feed(events.mads)
+        self.links.release_batches()

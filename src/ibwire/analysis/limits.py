@@ -9,6 +9,8 @@ class Limits(NamedTuple):
     """How much `analyze` holds or works on at once. Tests pass small values, to reach what large captures reach."""
 
     tracker: engine.Limits = engine.Limits()
+    # Past so many bursts, and six for each flow, those that are close together are kept as one.
+    bursts: int = 1 << 18
     # With several taps, in packets: how many are sorted into buckets at once, are held in memory, and are loaded
     # together. More than `undivided` between two hosts are divided by connection.
     sorted_at_once: int = 1 << 16

@@ -9,6 +9,7 @@ import polars as pl
 from ibwire.analysis.analyze import Analyzer, open_files
 from ibwire.analysis.arrays import NONE
 from ibwire.analysis.connections.selection import parse_terms
+from ibwire.analysis.report import format_address
 from ibwire.analysis.window import Window
 from ibwire.capture.file_sets import FileSet, PacketSources, Sources
 from ibwire.headers import RETH, AtomicETH, Service
@@ -59,7 +60,7 @@ def make_message_table(analyzer: Analyzer, files: FileSet) -> pl.DataFrame:
     status, is_whole = rows["status"], Status.HAS_START | Status.HAS_END
     keys = ends["key"].tolist()
     names = [
-        addresses.find_flow_gid(keys[at], keys[at ^ 1]) or addresses.format(host)
+        addresses.find_flow_gid(keys[at], keys[at ^ 1]) or format_address(addresses.get_address(host))
         for at, host in enumerate(ends["address"].tolist())
     ]
     # The RETH of a frame that was cut in it is all zeros.

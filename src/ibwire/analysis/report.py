@@ -36,6 +36,21 @@ class Amount(NamedTuple):
     bytes: int
 
 
+class SenderTime(NamedTuple):
+    """Where a requester's time went, from its first request to the answer to its last."""
+
+    sending_ns: int
+    # For an ACK or a READ's response, with nothing being sent.
+    waiting_ns: int
+    # From loss, or from RNR NAKs.
+    recovering_ns: int
+    paused_ns: int
+    # What its packets took beyond their usual time, while CNPs came.
+    throttled_ns: int
+    # With nothing outstanding.
+    idle_ns: int
+
+
 @dataclass(frozen=True, slots=True)
 class End:
     """One end of a connection: a queue pair, and what it sent. What the capture does not show is None."""
@@ -62,6 +77,10 @@ class End:
     cnps_received: int
     # The payload that it sent, each byte once: in its own SENDs and WRITEs, and in answer to the other's READs.
     sent_bytes: int = field(default=0, kw_only=True)
+    # From the file of host names.
+    name: str | None = field(default=None, kw_only=True)
+    # None if it sent no request, or the capture lacks some.
+    time: SenderTime | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -150,12 +169,16 @@ class PsnTrace(NamedTuple):
 class Timelines(NamedTuple):
     """The data of the report's charts against time."""
 
-    # Bits a second of payload: what was sent for the first time, and what was sent again.
+    # Bits a second of payload: what was sent for the first time, and what was sent again. A mean that hides
+    # bursts is followed by a series of each interval's busiest 20 µs, whose name ends in ", peak".
     throughput: tuple[Series, ...]
     # Nanoseconds, of the messages begun in each interval: the mean and the longest.
     latency: tuple[Series, ...]
     # Of the few connections that fared worst, or else carried most.
     psns: tuple[PsnTrace, ...]
+    # Packets in 20 µs, with their peaks: those that have a congestion mark, and CNPs.
+    marks: tuple[Series, ...] = ()
+    cnps: tuple[Series, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -180,6 +203,33 @@ class LostPacket:
 
 
 @dataclass(frozen=True)
+class Delay:
+    """The packets that queued between two taps. Times and frames are at the first tap."""
+
+    packets: int
+    # Above the path's least delay.
+    median_ns: int
+    max_ns: int
+    start_ns: int
+    end_ns: int
+    frames: tuple[int, ...]
+    files: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+
+
+@dataclass(frozen=True)
+class Remark:
+    """The packets in which one field was rewritten between two taps. Frames are at the first tap."""
+
+    # "dscp", "priority", or "ecn", whose values are 0 for Not-ECT, 1 for either ECT and 2 for CE.
+    name: str
+    before: int
+    after: int
+    packets: int
+    frames: tuple[int, ...]
+    files: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+
+
+@dataclass(frozen=True)
 class Passage:
     """The counts of packets from one address to another that passed, or were lost, between two taps."""
 
@@ -198,6 +248,9 @@ class Passage:
     unjudged: int
     # The first 10,000.
     lost_packets: tuple[LostPacket, ...]
+    # The worst first. There are several delays only if so much traffic passed that it was judged in parts.
+    delays: tuple[Delay, ...] = ()
+    remarks: tuple[Remark, ...] = ()
 
 
 @dataclass(frozen=True)

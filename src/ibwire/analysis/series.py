@@ -8,6 +8,10 @@ import numpy as np
 from ibwire.table.columns import Array, Ints
 
 _BINS = 1024
+# In ns: longer than one pause on a fast link, and a power of two as the intervals are.
+_SPAN_WINDOW = 1 << 20
+# The end of the name of a series that has the peaks of the one before it.
+PEAK = ", peak"
 
 
 class Series(NamedTuple):
@@ -57,3 +61,34 @@ class TimeBins:
         """Return a series with a point at the start of each of these intervals, timed from `first_ns`."""
         times = (edge + self.origin - first_ns for edge in self.edges[bins].tolist())
         return Series(name, tuple(times), tuple(values.tolist()))
+
+
+class SpanBins(TimeBins):
+    """The time that spans take of each interval, and the most that they take of about a millisecond of it."""
+
+    def __init__(self, origin: int) -> None:
+        super().__init__(origin, np.add, 0)
+        self._peaks = TimeBins(0, np.maximum, 0)
+        # The window in which the last span ended, and the time taken of it so far.
+        self._window = self._taken = 0
+
+    def add_spans(self, starts: Ints, lengths: Ints) -> None:
+        super().add_spans(starts, lengths)
+        starts = starts - self.origin
+        first, last = starts // _SPAN_WINDOW, (starts + lengths) // _SPAN_WINDOW
+        # A long span fills the windows between its ends. One at each end will do: other intervals are full on average.
+        windows = np.unique([first, np.minimum(first + 1, last), np.maximum(last - 1, first), last])
+        edges = np.stack([windows, windows + 1]) * _SPAN_WINDOW
+        at = np.maximum(np.searchsorted(starts, edges, "right") - 1, 0)
+        before = (np.cumsum(lengths) - lengths)[at] + np.clip(edges - starts[at], 0, lengths[at])
+        taken = before[1] - before[0] + self._taken * (windows == self._window)
+        self._peaks.add_values(edges[0], taken)
+        self._window, self._taken = int(windows[-1]), int(taken[-1])
+
+    def list_peaks(self, shares: Series) -> tuple[Series, ...]:
+        """Return the peaks that go with the shares of the first intervals, unless they would add nothing."""
+        self._peaks.extend_to(_BINS * self.width - 1)
+        peaks = np.maximum(self._peaks.values[: len(shares.values)] / _SPAN_WINDOW, shares.values)
+        if self.width <= _SPAN_WINDOW or (peaks == shares.values).all():
+            return ()
+        return (Series(shares.name + PEAK, shares.times_ns, tuple(peaks.tolist())),)

@@ -24,6 +24,9 @@ from ibwire.errors import CaptureError, UnknownNameError
 @options.html
 @options.everything
 @options.link_rate
+@click.option(
+    "--hosts", type=options.PATH, metavar="FILE", help="Give addresses the names in this file, such as /etc/hosts."
+)
 @options.udp_ports
 @multi_file.jobs
 @multi_file.scheduler
@@ -40,13 +43,14 @@ def analyze(
     page: str | None,
     everything: bool,
     link_rate: int | None,
+    hosts: str | None,
     udp_ports: tuple[int, ...],
     jobs: int | None,
     scheduler: str | None,
     scratch: str | None,
     color: str,
 ) -> int:
-    """Say what happened on each connection and link, what went wrong, and what to check next.
+    """Say why a job is slow or hung, what went wrong on each connection and link, and what to check next.
 
     A FILE may be a directory or a glob, and several are one capture, in order of time. The exit status is 1 if
     anything is an error. Loss that was recovered is a warning.
@@ -77,11 +81,11 @@ def analyze(
         if page:
             from ibwire.cli.render.html.analysis import render_analysis_page
 
-            with atomic_output(page, inputs=[each.source for each in inputs]) as output:
+            with atomic_output(page, inputs=[*(each.source for each in inputs), *filter(None, [hosts])]) as output:
                 output.write(render_analysis_page(report, title).encode(errors="replace"))
         return report.ok
 
-    with Analyzer(files, link_rate, terms, cluster, window=window, draws=bool(page)) as analyzer:
+    with Analyzer(files, link_rate, terms, cluster, window=window, draws=bool(page), hosts=hosts) as analyzer:
         try:
             with multi_file.show_progress(files):
                 analyzer.read()

@@ -7,6 +7,7 @@ A file has a table for each code, the most urgent first:
     meaning = "..."            # for the reference page; so is `causes`, which is optional
     message = "..."            # or a table `messages`, with one for each variant
     advice = "..."             # optional
+    blames = "responder"       # optional, on a connection: the end whose host is at fault
 
 A message and an advice are Jinja templates over a detection's facts. They may use the filters in `_FILTERS`,
 `frame(number)`, `here`, `has_many_taps`, and `{% include "name" %}` for an entry of any file's `[phrases]`.
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # The names of the files, and their headings on the reference page.
 SUBJECTS = {
+    "jobs": "Jobs",
     "connections": "Connections",
     "taps": "Between taps",
     "links": "Flow control",
@@ -51,6 +53,7 @@ class Entry:
     message: str = ""
     messages: Mapping[str, str] = field(default_factory=dict)
     advice: str = ""
+    blames: str = ""
 
 
 @cache

@@ -33,6 +33,16 @@ _ICMP_ERRORS = {"icmp": ((3, 11), (3, 4)), "icmpv6": ((1, 2, 3), (2, 0))}
 _ICMP_DETAIL = 4
 
 
+class Host(NamedTuple):
+    # An IP address or a GID; or a LID, as a number.
+    address: str | int
+    name: str | None
+
+    def __str__(self) -> str:
+        address = f"LID {self.address}" if isinstance(self.address, int) else self.address
+        return address if self.name is None else f"{self.name} ({address})"
+
+
 @dataclass
 class Addresses:
     """What the host keys stand for."""
@@ -44,6 +54,8 @@ class Addresses:
     flow_gids: dict[int, tuple[str, str]] = field(default_factory=dict)
     # The hosts that use RoCE v2 over IPv4. They are shown so even where RoCE v1 has their mapped GID.
     ipv4_hosts: set[int] = field(default_factory=set)
+    # The user's names, by key.
+    names: dict[int, str] = field(default_factory=dict)
 
     def update(self, later: "Addresses") -> None:
         """Add what is not known yet."""
@@ -69,7 +81,20 @@ class Addresses:
         return key ^ Key.LID if key & Key.LID else self.lids.get(key)
 
     def format(self, key: int) -> str:
-        return f"LID {key ^ Key.LID}" if key & Key.LID else str(self.get_address(key))
+        return str(Host(self.get_address(key), self.find_name(key)))
+
+    def find_name(self, key: int, gid: str | None = None) -> str | None:
+        """Return the user's name for a host, which may be given for its GID or for its LID."""
+        if not self.names:
+            return None
+        gid, lid = gid or self.gids.get(key), self.lids.get(key)
+        keys = gid and compute_host_key(ip_address(gid).packed), key, lid and lid | Key.LID
+        return next((self.names[each] for each in keys if each in self.names), None)
+
+    def get_host(self, end: np.void, other: np.void) -> Host:
+        """Return the host of one end of a connection. Each end has an `address`, and the `key` of its flow."""
+        key, gid = int(end["address"]), self.find_flow_gid(int(end["key"]), int(other["key"]))
+        return Host(gid or self.get_address(key), self.find_name(key, gid))
 
     def find_lid(self, lid: int) -> list[int]:
         """Return the keys of the hosts with this LID."""

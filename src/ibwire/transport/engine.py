@@ -64,6 +64,13 @@ MESSAGE = (
     "flow", "number", "opcode", "psn", "packets", "seen", "length", "bytes", "first_frame", "last_frame", "start",
     "latency", "status", "va", "r_key", "immediate",
 )  # fmt: skip
+# Some packets of one message, in a row. `done` is when their own ACK came, or else `end`; `messages` is 1 if they end
+# the message. `active_bytes` and `active_ns` add up each packet's payload and the time since the one before, if that
+# was of the same message or was still outstanding.
+BURST = (
+    "flow", "frame", "start", "end", "done", "flags", "bytes", "packets", "marked", "messages", "active_bytes",
+    "active_ns",
+)  # fmt: skip
 
 
 class Label:
@@ -79,9 +86,18 @@ class Label:
 
 
 class Detail:
-    """Which packets get an annotation."""
+    """Which packets get an annotation. `TIMED` is the CNPs, and the requests whose round trip is known."""
 
     NONE, TIMED, ALL = range(3)
+
+
+class Burst:
+    """The bits of a burst's `flags`."""
+
+    # It begins its message. That is a READ, so its payload comes from the partner; or ends with immediate data.
+    STARTS, IS_READ, HAS_IMMEDIATE = 1, 2, 4
+    # The capture has responses to its flow, and none to it. Some of it was sent again, or is missing.
+    IS_UNANSWERED, IS_RESENT, HAS_GAP = 8, 16, 32
 
 
 class Status:
@@ -104,6 +120,10 @@ AFTER_GAP = cython.declare(i32, Label.AFTER_GAP)
 LATE = cython.declare(i32, Label.LATE)
 ANSWER = cython.declare(i32, Label.ANSWER)
 NAK = cython.declare(i32, Label.NAK)
+BURST_STARTS = cython.declare(i32, Burst.STARTS)
+BURST_IS_READ = cython.declare(i32, Burst.IS_READ)
+BURST_HAS_IMMEDIATE = cython.declare(i32, Burst.HAS_IMMEDIATE)
+IS_RESENT = cython.declare(i32, Burst.IS_RESENT)
 HAS_START = cython.declare(i32, Status.HAS_START)
 HAS_END = cython.declare(i32, Status.HAS_END)
 HAS_GAP = cython.declare(i32, Status.HAS_GAP)
@@ -175,6 +195,9 @@ class Limits:
     # A mirror's two copies may be a queue's wait apart, and more if the queue is paused.
     queue_ns: i64 = 2_000_000
     paused_queue_ns: i64 = 1_000_000_000
+    # A burst ends after so many packets, or at a silence of the shortest retry timer that is in use.
+    burst_packets: i32 = 256
+    burst_gap_ns: i64 = 4_000_000
     # A PSN this far ahead of its flow may be a new connection's; a response this far ahead is no answer.
     suspect_jump: i64 = 1 << 10
     max_jump: i64 = 1 << 20
@@ -273,6 +296,16 @@ class Message:
     # It began with a READ's request; and the packet of the response that completed that.
     is_read: bint = False
     completion: Packet | None = None
+    # Of its open burst.
+    burst_frame: i64 = 0
+    burst_start: i64 = 0
+    burst_end: i64 = 0
+    active_ns: i64 = 0
+    active_bytes: i64 = 0
+    burst_bytes: i32 = 0
+    burst_packets: i32 = 0
+    marked: i32 = 0
+    burst_flags: i32 = 0
     packets: list[Packet] | None = None
 
 
@@ -387,9 +420,6 @@ class Flow:
     msn_psn: i64 = 0
     first_msn: i32 = -1
     first_msn_psn: i32 = 0
-    # Payload and time from each packet to the next, while a message was being sent or was outstanding.
-    active_bytes: i64 = 0
-    active_ns: i64 = 0
     # The longest that a message took, the shortest round trip, and the largest payload that was acknowledged.
     slowest_ns: i64 = 0
     quickest_ns: i64 = -1
@@ -522,6 +552,7 @@ class Engine:
     backlog: Any = cython.declare(object, visibility="readonly")
     annotations = cython.declare(Rows, visibility="readonly")
     messages = cython.declare(Rows, visibility="readonly")
+    bursts = cython.declare(Rows, visibility="readonly")
     # Packets in all windows, and those that were retired before their time for lack of room.
     held = cython.declare(i64, visibility="readonly")
     evicted = cython.declare(i64, visibility="readonly")
@@ -543,7 +574,7 @@ class Engine:
         self._limits, self._detail = limits, detail
         self._subscriber, self._keeps_packets = subscriber, subscriber is not None
         self.flows, self.scoped_flows, self.backlog = {}, {}, deque()
-        self.annotations, self.messages = Rows(len(ANNOTATION)), Rows(len(MESSAGE))
+        self.annotations, self.messages, self.bursts = Rows(len(ANNOTATION)), Rows(len(MESSAGE)), Rows(len(BURST))
         self.held = self.evicted = self._arrivals = self._messages = self._waiting = self._next_retry = 0
         self._kept, self._next_sweep = limits.acknowledged_window, limits.packets
         self._is_crowded = False
@@ -1078,6 +1109,8 @@ class Engine:
         joins: bint = (is_data and _is_within_read(flow, packet.psn)) or _continues_message(flow, packet)
         if not joins and flow.message is not None:
             self._end_message(flow, packet)
+        active_bytes: i64 = 0
+        active_ns: i64 = 0
         if flow.retired is None:
             flow.retired_psn = packet.psn
         else:
@@ -1087,18 +1120,19 @@ class Engine:
             if packet.size and flow.retired.size and packet.time > flow.retired.time:
                 is_outstanding: bint = flow.retired.ack is not None and flow.retired.ack.index > packet.index
                 if joins or (is_outstanding and not is_data) or (gap > 0 and not packet.flags & STARTS):
-                    flow.active_bytes += packet.size * (max(gap, 0) + 1)
-                    flow.active_ns += packet.time - flow.retired.time
+                    active_bytes, active_ns = packet.size * (max(gap, 0) + 1), packet.time - flow.retired.time
         if not joins:
             self._start_message(flow, packet)
         self._add_to_message(flow, packet)
+        assert flow.message is not None
+        flow.message.active_bytes += active_bytes
+        flow.message.active_ns += active_ns
         flow.retired = packet
         _retire_psns(flow, packet.psn + 1)
         asks: bint = packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) != 0 and packet.flags & IS_RELIABLE != 0
         if asks and packet.ack is None and not is_data:
             flow.unanswered_count += 1
             flow.unanswered = packet if flow.unanswered is None else flow.unanswered
-        assert flow.message is not None
         if packet.flags & ENDS and not (flow.message.is_read and flow.message.status & HAS_START):
             self._end_message(flow, None)
 
@@ -1132,6 +1166,7 @@ class Engine:
             message.status |= Status.LACKS_EXTENSION
         message.length = packet.number if packet.flags & HAS_LENGTH and not packet.flags & NO_EXTENSION else NONE
         message.stop, message.is_read = packet.psn + 1, packet.flags & (IS_READ | IS_RESPONSE) == IS_READ
+        message.burst_flags = BURST_STARTS if packet.flags & STARTS and not packet.flags & IS_RESPONSE else 0
         if self._keeps_packets:
             message.packets = []
         flow.message = message
@@ -1140,6 +1175,7 @@ class Engine:
     def _add_to_message(self, flow: Flow, packet: Packet) -> void:
         assert flow.message is not None
         is_data: bint = packet.flags & IS_RESPONSE != 0
+        self._add_to_burst(flow, packet)
         flow.message.last = packet
         flow.message.stop = packet.psn + 1
         flow.message.first_frame = min(flow.message.first_frame, packet.frame)
@@ -1155,6 +1191,56 @@ class Engine:
         if flow.message.packets is not None:
             flow.message.packets.append(packet)
         self.annotate(flow, packet, flow.message.number)
+
+    @cython.cfunc
+    def _add_to_burst(self, flow: Flow, packet: Packet) -> void:
+        assert flow.message is not None
+        is_apart: bint = packet.time - flow.message.burst_end >= self._limits.burst_gap_ns
+        if flow.message.burst_packets >= self._limits.burst_packets or (is_apart and flow.message.burst_packets):
+            self._write_burst(flow, flow.message, flow.message.burst_end, 0)
+        if not flow.message.burst_packets:
+            flow.message.burst_frame, flow.message.burst_start = packet.frame, packet.time
+            flow.message.burst_end = packet.time
+        flow.message.burst_end = max(flow.message.burst_end, packet.time)
+        flow.message.burst_packets += 1
+        flow.message.burst_bytes += packet.size
+        flow.message.marked += packet.flags & MARKED != 0
+        if packet.label & RESENT or packet.resend is not None:
+            flow.message.burst_flags |= IS_RESENT
+
+    @cython.cfunc
+    def _write_burst(self, flow: Flow, message: Message, done: i64, messages: i32) -> void:
+        assert message.first is not None
+        if self._detail >= TIMED:
+            rows: Rows = self.bursts
+            rows.start_row()
+            rows.put(flow.id)
+            rows.put(message.burst_frame)
+            rows.put(message.burst_start)
+            rows.put(message.burst_end)
+            rows.put(max(done, message.burst_end))
+            rows.put(message.burst_flags | BURST_IS_READ * (message.first.flags & IS_READ != 0))
+            rows.put(message.burst_bytes)
+            rows.put(message.burst_packets)
+            rows.put(message.marked)
+            rows.put(messages)
+            rows.put(message.active_bytes)
+            rows.put(message.active_ns)
+        message.burst_flags = message.burst_bytes = message.burst_packets = message.marked = 0
+        message.active_bytes = message.active_ns = 0
+
+    @cython.cfunc
+    def _end_burst(self, flow: Flow, message: Message, last: Packet, answer: Packet | None) -> void:
+        done: i64 = 0
+        # An ACK that also covers later messages has waited for those.
+        if answer is not None and (answer.psn == last.psn or message.burst_flags & IS_RESENT):
+            done = answer.time
+        if message.status & (AWAITS_ANSWER | IS_ANSWERED) == AWAITS_ANSWER:
+            message.burst_flags |= Burst.IS_UNANSWERED
+        if message.status & (HAS_START | HAS_END | HAS_GAP) != HAS_START | HAS_END:
+            message.burst_flags |= Burst.HAS_GAP
+        message.burst_flags |= BURST_HAS_IMMEDIATE * (last.flags & HAS_IMMEDIATE != 0)
+        self._write_burst(flow, message, done, 1)
 
     @cython.cfunc
     def _end_message(self, flow: Flow, successor: Packet | None) -> void:
@@ -1230,6 +1316,7 @@ class Engine:
                 flow.slowest_ns = max(flow.slowest_ns, latency)
         elif flow.recovery is not None and first.psn <= flow.recovery.refused_psn < message.stop:
             message.status |= IS_REFUSED
+        self._end_burst(flow, message, last, answer)
         if self._keeps_packets:
             self._subscriber.add_message(flow, message)
             return
@@ -1256,7 +1343,7 @@ class Engine:
     def annotate(self, flow: Flow, packet: Packet, message: i64) -> void:
         """Write a packet's row. `flow` is that of the requests, even for a response."""
         trip: i64 = _measure_round_trip(packet)
-        if self._detail < TIMED or (self._detail == TIMED and trip == NONE):
+        if self._detail < TIMED or (self._detail == TIMED and trip == NONE and not packet.flags & IS_CNP):
             return
         ack: Packet | None = None if packet.flags & IS_RESPONSE else packet.ack
         rows: Rows = self.annotations

@@ -161,6 +161,7 @@ class Pairing:
         # requests; or the index up to which the evidence is known not to tell.
         self._found: dict[int, _Rival] = {}
         self._undecided: dict[int, int] = {}
+        self._hashed_ways: dict[tuple[int, int], bool] = {}
 
     def add(self, flow: Flow, psn: int) -> None:
         """Index a flow under the range of a PSN that it has reached."""
@@ -222,6 +223,21 @@ class Pairing:
         self._lookahead.wait(_NEARBY)
         return self._compare(response, candidates)
 
+    def _hashes_ports(self, response: Packet) -> bool:
+        """Return whether some connection between a response's hosts has the source port that Linux gives it."""
+        way = response.src, response.dst
+        if way not in self._hashed_ways and len(self._hashed_ways) < _MAX_SCANNED:
+            self._lookahead.wait(_SLACK)
+            qpns: dict[tuple[int, int, int], int] = {}
+            for each in self._lookahead.list_next(_SLACK):
+                if each.src in way and each.dst in way:
+                    qpns[each.src, each.dst, each.src_port] = each.qp
+            self._hashed_ways[way] = any(
+                (dst, src, port) in qpns and compute_linux_port(qp, qpns[dst, src, port]) == port
+                for (src, dst, port), qp in qpns.items()
+            )
+        return self._hashed_ways.get(way, False)
+
     def _find_by_ports(self, response: Packet) -> Flow | None:
         """Return the flow whose QPN gives, with this response's, the source ports that both have."""
         if not response.flags & OVER_UDP:
@@ -244,6 +260,9 @@ class Pairing:
         horizon = _NEARBY * max(1, len(candidates))
         rivals = list(self._list_rivals(response, candidates, horizon))
         rivals = _prefer_scope(rivals, response, lambda each: each.first.scope)
+        # Where both directions have one port, a flow with another is not this one's, though it be the only one yet.
+        if rivals and all(each.first.src_port != response.src_port for each in rivals) and self._hashes_ports(response):
+            return None, False
         if not rivals or len(rivals) > _MAX_RIVALS:
             return None, bool(rivals)
         answers = self._list_answers(response, horizon if rivals[1:] else 0)

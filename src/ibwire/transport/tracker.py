@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ibwire.transport import engine
 from ibwire.transport.cm import Handshake
-from ibwire.transport.engine import Detail, Engine, Flow, Limits, Packet, Subscriber
+from ibwire.transport.engine import Detail, Engine, Flow, Limits, Packet, Rows, Subscriber
 from ibwire.transport.events import Event
 from ibwire.transport.gather import FIELDS
 from ibwire.transport.identity import FlowTable
@@ -22,9 +22,10 @@ IS_COMPILED = not engine.__file__.endswith(".py")
 class Output(NamedTuple):
     """What has become final. A packet's row may come long after the packet, and so out of order."""
 
-    # With the fields of `engine.ANNOTATION` and of `engine.MESSAGE`.
+    # With the fields of `engine.ANNOTATION`, of `engine.MESSAGE` and of `engine.BURST`.
     annotations: Records
     messages: Records
+    bursts: Records
     events: list[Event]
 
 
@@ -90,8 +91,12 @@ class Tracker:
         """Return what has become final since the last call."""
         import numpy as np
 
-        annotations, messages = (
-            np.frombuffer(rows.take(), [(name, np.int64) for name in names])
-            for rows, names in ((self.engine.annotations, engine.ANNOTATION), (self.engine.messages, engine.MESSAGE))
+        def read(rows: Rows, names: Iterable[str]) -> Records:
+            return np.frombuffer(rows.take(), [(name, np.int64) for name in names])
+
+        return Output(
+            read(self.engine.annotations, engine.ANNOTATION),
+            read(self.engine.messages, engine.MESSAGE),
+            read(self.engine.bursts, engine.BURST),
+            self.take_events(),
         )
-        return Output(annotations, messages, self.take_events())

@@ -7,7 +7,7 @@ import numpy as np
 
 from ibwire.analysis.arrays import NONE, argsort_groups, find_run_starts, rank_in_run
 from ibwire.findings import EVIDENCE
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Bools, Floats, Ints
 
 
 class Case(NamedTuple):
@@ -40,8 +40,8 @@ class Cases(NamedTuple):
     examples: Mapping[str, Ints]
 
     @classmethod
-    def collect(cls, code: str, direction: Ints, /, **columns: Ints | Bools) -> "Cases":
-        """Return the cases of some occurrences, given as an item for each."""
+    def collect(cls, code: str, direction: Ints, /, **columns: Ints | Bools | Floats) -> "Cases":
+        """Return the cases of some occurrences, given as an item for each. Fractions are dropped."""
         values = {name: column.astype(np.int64) for name, column in columns.items()}
         return cls.merge([cls(code, direction, np.ones(len(direction), np.int64), values, direction, values)])
 
@@ -58,14 +58,13 @@ class Cases(NamedTuple):
         def add(columns: list[Ints]) -> Ints:
             return np.add.reduceat(np.concatenate(columns)[order], starts) if len(starts) else starts
 
-        return cls(
-            parts[0].code,
-            direction[order[starts]],
-            add([each.times for each in parts]),
-            {name: add([each.totals[name] for each in parts]) for name in parts[0].totals},
-            owners[kept],
-            {name: np.concatenate([each.examples[name] for each in parts])[kept] for name in parts[0].examples},
-        )
+        times, names = add([each.times for each in parts]), parts[0].examples
+        examples = {name: np.concatenate([each.examples[name] for each in parts])[kept] for name in names}
+        # With many connections each has mostly one occurrence, and then one array serves for both.
+        if len(kept) == len(times) == times.sum() and all(each.totals is each.examples for each in parts):
+            return cls(parts[0].code, owners := owners[kept], times, examples, owners, examples)
+        totals = {name: add([each.totals[name] for each in parts]) for name in parts[0].totals}
+        return cls(parts[0].code, direction[order[starts]], times, totals, owners[kept], examples)
 
     def map_directions(self, mapping: Ints) -> "Cases":
         """Return the cases under other numbers, without those that map to NONE."""
@@ -76,13 +75,14 @@ class Cases(NamedTuple):
     def select(self, keep: Bools, code: str | None = None) -> "Cases":
         """Return the cases of some of the directions, under another code if one is given."""
         rows = keep[np.searchsorted(self.direction, self.example_direction)]
+        examples = {name: each[rows] for name, each in self.examples.items()}
         return Cases(
             code or self.code,
             self.direction[keep],
             self.times[keep],
-            {name: each[keep] for name, each in self.totals.items()},
+            examples if self.totals is self.examples else {name: each[keep] for name, each in self.totals.items()},
             self.example_direction[rows],
-            {name: each[rows] for name, each in self.examples.items()},
+            examples,
         )
 
     def get_first(self, name: str) -> Ints:

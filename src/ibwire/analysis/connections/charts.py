@@ -1,9 +1,10 @@
-"""The data of the charts against time: throughput, latency, and the PSNs of a few directions."""
+"""The data of the charts against time: rates, latency, and the PSNs of a few directions."""
 
 import numpy as np
 
 from ibwire.analysis.arrays import NONE
 from ibwire.analysis.connections.ends import Ends
+from ibwire.analysis.connections.rates import RateCounter
 from ibwire.analysis.report import PsnTrace, Timelines
 from ibwire.analysis.series import Series, TimeBins
 from ibwire.table.columns import Bools, Ints, Records
@@ -35,16 +36,15 @@ def _classify(label: int) -> int:
     )
 
 
-_LABELS = np.arange(2 * Label.MARKED)
-_KIND_OF_LABEL = np.array(list(map(_classify, _LABELS.tolist())))
-_IS_REPEAT = _LABELS & (Label.RESENT | Label.LATE) == Label.RESENT
+_KIND_OF_LABEL = np.array(list(map(_classify, range(2 * Label.MARKED))))
 
 
 class ChartSampler:
     """Keeps sums over time, and a bounded sample of each flow's packets that does not depend on the batches."""
 
     def __init__(self) -> None:
-        self._new, self._resent, self._timed, self._latency = (TimeBins(0, np.add, 0) for _ in range(4))
+        self._rates = RateCounter()
+        self._timed, self._latency = (TimeBins(0, np.add, 0) for _ in range(2))
         self._longest = TimeBins(0, np.maximum, 0)
         # By series, which is a flow's id and a kind: how many packets it has.
         self._counts = np.zeros(0, np.int64)
@@ -59,15 +59,11 @@ class ChartSampler:
         start, latency = messages["start"][timed], messages["latency"][timed]
         for bins, values in ((self._timed, np.ones_like(latency)), (self._latency, latency), (self._longest, latency)):
             bins.add_values(start, values)
+        self._rates.add(annotations)
         kind = _KIND_OF_LABEL[annotations["label"]]
         if (kind == NONE).any():
             annotations, kind = annotations[kind != NONE], kind[kind != NONE]
         if len(annotations):
-            repeats = np.flatnonzero(_IS_REPEAT[annotations["label"]])
-            time, size = annotations["time"].copy(), annotations["size"].copy()
-            self._resent.add_values(time[repeats], size[repeats])
-            size[repeats] = 0
-            self._new.add_values(time, size)
             self._sample(annotations, kind)
 
     def _sample(self, annotations: Records, kind: Ints) -> None:
@@ -124,26 +120,23 @@ class ChartSampler:
 
     def finish(self, ends: Ends, duration_ns: int, numbers: Ints, is_selected: Bools) -> Timelines:
         """Return the charts. `numbers` and `is_selected` are by connection."""
-        for bins in (self._new, self._resent, self._timed, self._latency, self._longest):
+        for bins in (self._timed, self._latency, self._longest):
             bins.extend_to(duration_ns)
-        width = self._new.width
-        used, timed = np.arange(duration_ns // width + 1), np.flatnonzero(self._timed.values)
-        rates = {"new": self._new, "resent": self._resent}
+        timed = np.flatnonzero(self._timed.values)
+        throughput, marks, cnps = self._rates.finish(duration_ns)
         waits = {
             "mean": self._latency.values[timed] / self._timed.values[timed],
             "longest": self._longest.values[timed],
         }
         return Timelines(
-            tuple(
-                each.make_series(name, used, 8e9 * each.values[used] / width, 0)
-                for name, each in rates.items()
-                if each.values.any()
-            ),
+            throughput,
             tuple(self._timed.make_series(name, timed, each, 0) for name, each in waits.items() if len(timed)),
             tuple(
                 PsnTrace(int(numbers[each // 2]), each % 2, *self._list_series(int(ends.rows["id"][each])))
                 for each in self._choose(ends, is_selected)
             ),
+            marks,
+            cnps,
         )
 
     def _choose(self, ends: Ends, is_selected: Bools) -> list[int]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE
+from ibwire.analysis.arrays import NONE, sum_by_group
 from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.connections.charts import ChartSampler
 from ibwire.analysis.connections.drops import Drops
@@ -14,13 +14,17 @@ from ibwire.analysis.connections.figures import FigureCounter, Figures
 from ibwire.analysis.connections.ladders import MAX_LADDERS, LadderLog
 from ibwire.analysis.connections.selection import Term, match_terms
 from ibwire.analysis.connections.symptoms import SymptomLog
+from ibwire.analysis.jobs.nccl import CtsMatcher, Offers
+from ibwire.analysis.limits import Limits
 from ibwire.analysis.report import Step
+from ibwire.analysis.senders.log import BurstLog, make_points
+from ibwire.analysis.senders.traffic import Traffic
 from ibwire.capture.file_sets import CaptureFile
-from ibwire.table.columns import Bools, Records
+from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import events
 from ibwire.transport.cm import Handshake
 from ibwire.transport.columns import Addresses
-from ibwire.transport.engine import Detail, Flow, Limits
+from ibwire.transport.engine import Detail, Flow, Label
 from ibwire.transport.gather import Key
 from ibwire.transport.identity import PairedBy
 from ibwire.transport.opcodes import OVER_UDP
@@ -38,6 +42,16 @@ class Connections(NamedTuple):
     cases: dict[str, Cases]
     is_selected: Bools
     ladders: dict[int, tuple[Step, ...]]
+    traffic: Traffic
+    offers: Offers
+
+    def sum(self, code: str, *names: str, ends: int = 1) -> Ints:
+        """Return the sum of some of a code's totals for each direction; or, of 2 `ends`, for each connection."""
+        if not (cases := self.cases.get(code)):
+            return np.broadcast_to(0, len(self.ends.rows) // ends)
+        return sum_by_group(
+            cases.direction // ends, len(self.ends.rows) // ends, np.sum([*map(cases.totals.__getitem__, names)], 0)
+        )
 
     @property
     def is_sampled(self) -> bool:
@@ -62,9 +76,10 @@ class Collector:
         draws: bool,
     ) -> None:
         self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
-        self.tracker = Tracker(self._close, limits, detail=Detail.ALL if draws else Detail.TIMED)
+        self.tracker = Tracker(self._close, limits.tracker, detail=Detail.ALL if draws else Detail.TIMED)
         self.ends, self.charts = EndTable(), ChartSampler()
         self._figures, self._symptoms, self._ladders = FigureCounter(), SymptomLog(drops), LadderLog()
+        self.cts, self._bursts, self._cnps = CtsMatcher(), BurstLog(limits.bursts), BurstLog(limits.bursts // 4)
         self.messages: list[Records] | None = [] if keeps_messages else None
         self._pending = self._next_pruning = self._pruned_ends = 0
 
@@ -84,9 +99,13 @@ class Collector:
             self._take()
 
     def _take(self) -> None:
-        annotations, messages, new = self.tracker.take()
+        annotations, messages, bursts, new = self.tracker.take()
         self._pending = 0
         self._figures.add(annotations, messages)
+        self._bursts.add(bursts)
+        cnps = annotations[np.flatnonzero(annotations["label"] & Label.CNP)]
+        self._cnps.add(make_points(cnps["flow"], cnps["frame"], cnps["time"]))
+        self.cts.add_messages(messages)
         if self._draws:
             self.charts.add(annotations, messages)
         self._symptoms.add(new)
@@ -128,4 +147,9 @@ class Collector:
             has_gaps[gaps.direction] = True
         is_selected = match_terms(rows, self._terms, self._addresses)
         ladders = self._ladders.finish(ends, is_selected) if self._terms else {}
-        return Connections(ends, self._figures.finish(ends, has_gaps), cases, is_selected, ladders)
+        # A CNP is in the flow that goes back to the sender.
+        cnps = self._cnps.finish(np.where(ends.directions == NONE, NONE, ends.directions ^ 1))
+        bursts = self._bursts.finish(ends.message_directions)
+        traffic = Traffic(rows, bursts, cnps, self._bursts.resolution_ns, self._bursts.since_ns)
+        figures, offers = self._figures.finish(ends, has_gaps, traffic), self.cts.finish(rows, ends.directions)
+        return Connections(ends, figures, cases, is_selected, ladders, traffic, offers)

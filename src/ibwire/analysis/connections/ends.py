@@ -18,8 +18,7 @@ from ibwire.transport.opcodes import OVER_UDP
 
 # By `struct`'s format character. These are the attributes of the `Flow` that the end sends.
 _COPIED = {
-    "q": "key scope first_frame last_frame start end packets span missing copies overtaken ecn_capable "
-    "active_bytes active_ns",
+    "q": "key scope first_frame last_frame start end packets span missing copies overtaken ecn_capable msn",
     "i": "id flags mtu largest p_key outstanding_packets outstanding_messages",
     "b": "dscp priority",
 }

@@ -12,12 +12,13 @@ from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.silence import SilenceExplainer
 from ibwire.analysis.connections.symptoms import RELIABLE
 from ibwire.findings import Severity
+from ibwire.findings.catalogue import list_entries
 from ibwire.headers import RETH, AtomicETH, rnr_wait_ns
 from ibwire.headers.flow_control import list_priorities
 from ibwire.headers.operations import OPERATIONS, format_opcode
 from ibwire.table.columns import Bools, Ints
 from ibwire.transport import opcodes
-from ibwire.transport.columns import Addresses
+from ibwire.transport.columns import Addresses, Host
 from ibwire.transport.events import PsnError
 from ibwire.transport.records import describe_scope
 
@@ -32,7 +33,11 @@ WORST_BY = {
     **dict.fromkeys(("ecn.no_cnp", "ecn.marked"), "marked"),
     "ecn.no_marks": "cnps",
     "ports.no_entropy": "sharing",
-    "request.unanswered": "wait",
+    **dict.fromkeys(("request.unanswered", "flow.stall"), "wait"),
+    **dict.fromkeys(("flow.slow", "ecn.throttled"), "time"),
+    "ecn.ignored": "cnps",
+    "congestion.incast": "senders",
+    "ports.uneven": "port_bytes",
 }
 
 _MAX_MISSED_ACKS = 8
@@ -71,6 +76,8 @@ class FactFinder:
             case "peer.silent" | "request.unanswered":
                 facts |= self._silence.explain(case.direction, case.first("size"), case.first("largest_acknowledged"))
                 facts |= {"has_responses": bool(own["has_responses"]), "requests": case.total.get("requests")}
+            case "flow.slow":
+                facts["culprit"] = str(self._get_host(case.first("culprit")))
             case "reorder.seen":
                 facts["has_gaps"] = bool(self._has_gaps[case.direction // 2])
             case "mtu.mismatch":
@@ -81,9 +88,19 @@ class FactFinder:
                 facts |= {"is_reliable": own["service"] in RELIABLE, "is_filtered": self._is_filtered}
         return facts | _list_specific_facts(code, case)
 
+    def list_hosts(self, code: str, directions: Ints, culprits: Ints | None) -> tuple[str | int, ...]:
+        """Return the addresses at fault for a finding in these directions. Some findings name an end as `culprits`."""
+        if not (role := list_entries()[code].blames):
+            return ()
+        ends = directions ^ (role == "responder") if culprits is None else culprits
+        firsts = np.sort(np.unique(self._ends["address"][ends], return_index=True)[1]) if ends[1:].size else slice(None)
+        return tuple(self._get_host(each).address for each in ends[firsts].tolist())
+
+    def _get_host(self, direction: int) -> Host:
+        return self._addresses.get_host(self._ends[direction], self._ends[direction ^ 1])
+
     def _name(self, role: str, end: np.void, other: np.void) -> dict[str, str]:
-        gid = self._addresses.find_flow_gid(int(end["key"]), int(other["key"]))
-        address, scope = gid or self._addresses.format(int(end["address"])), describe_scope(int(end["scope"]))
+        address, scope = str(self._addresses.get_host(end, other)), describe_scope(int(end["scope"]))
         name = address if end["qpn"] == NONE else f"{address} QP {end['qpn']:#x}"
         if role == "requester" and self._has_tenants:
             name += "".join(f" on {kind.upper()} {scope[kind]}" for kind in ("vni", "vlan") if scope[kind] is not None)
@@ -171,6 +188,10 @@ def _list_specific_facts(code: str, case: Case) -> dict[str, Any]:
             return {"qps": first("sharing"), "src_port": first("port")}
         case "capture.gap" | "psn.gap":
             return {"missing_packets": total["packets"], "sniffer_drops": total["dropped"]}
+        case "flow.slow" | "ecn.throttled" | "ecn.ignored" | "congestion.incast" | "ports.uneven":
+            return {name: first(name) for name in case.each if not name.endswith(("frame", "culprit"))}
+        case "flow.stall":
+            return {"timeout": first("timeout"), "is_within": bool(first("is_within")), "total_wait": total["wait"]}
         case "connection.unpaired":
             return {"has_both_directions": bool(first("has_both_directions"))}
     return {}

@@ -8,6 +8,7 @@ import numpy as np
 from ibwire.analysis.arrays import NONE, find_run_starts, sum_by_group
 from ibwire.analysis.connections.ends import Ends
 from ibwire.analysis.report import Amount, Percentiles
+from ibwire.analysis.senders.traffic import Traffic
 from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import opcodes
 from ibwire.transport.engine import Status
@@ -74,6 +75,8 @@ class Times:
     def compute_percentiles(self, ends: Ends) -> Ints:
         """Return a row of `Percentiles` for each connection, by the nearest rank; or of NONE."""
         connections, _, counts, longest = self._sums.finish(ends.directions >> 1)
+        if not len(counts):
+            return np.broadcast_to(NONE, (len(ends.rows) // 2, len(Percentiles._fields)))
         totals = sum_by_group(connections, len(ends.rows) // 2, counts)[:, None]
         ranks = np.cumsum(totals)[:, None] - totals + -(-totals * np.array([50, 90, 99, 100]) // 100)
         return np.where(totals > 0, np.append(longest, NONE)[np.searchsorted(np.cumsum(counts), ranks)], NONE)
@@ -87,6 +90,8 @@ class Figures(NamedTuple):
     payload_bytes: Ints
     read_bytes: Ints
     is_estimate: Bools
+    active_bytes: Ints
+    active_ns: Ints
     # By connection.
     latency_ns: Ints
     ack_rtt_ns: Ints
@@ -141,7 +146,7 @@ class FigureCounter:
         holed = messages[(status & Status.HAS_GAP != 0) & (length != NONE)]
         self._gaps.add(holed["flow"], np.zeros(len(holed), np.int64), np.maximum(holed["length"] - holed["bytes"], 0))
 
-    def finish(self, ends: Ends, has_gaps: Bools) -> Figures:
+    def finish(self, ends: Ends, has_gaps: Bools, traffic: Traffic) -> Figures:
         """Return the figures. `has_gaps` are the directions in which the capture lacks packets that were sent."""
         rows, count = ends.rows, len(ends.rows)
         direction, cell, *columns = self._amounts.finish(ends.message_directions)
@@ -150,23 +155,34 @@ class FigureCounter:
             direction, count, columns[1] * (cell >> _SIZE_BITS == opcodes.OPERATION_NAMES.index("READ"))
         )
         holed, _, unseen = self._gaps.finish(ends.message_directions)
-        seen, missing = np.maximum(seen, 1), rows["missing"] * has_gaps
-        known = size + sum_by_group(holed, count, unseen) * has_gaps
-        # The PSNs that no message accounts for are taken to be like those that were seen.
-        estimate = known + np.rint(missing * (size / seen)).astype(np.int64)
-        by_psn = finished * (rows["span"] / seen)
-        by_msn = rows["msn_messages"] * (rows["span"] / np.maximum(rows["msn_psns"], 1))
-        # Some adapters' MSNs stand still, and a few ACKs say little of the rest.
-        has_msns = (2 * rows["msn_psns"] >= rows["span"]) & (by_msn >= finished) & (by_msn <= rows["span"])
-        guessed = np.maximum(np.rint(np.where(has_msns, by_msn, by_psn)).astype(np.int64), 1)
+        at = np.flatnonzero(has_gaps)
+        guessed, missing = _estimate(rows[at], size[at], finished[at], np.maximum(seen[at], 1))
+        messages[at], read_share = (
+            np.where(rows["missing"][at], guessed, messages[at]),
+            read[at] / np.maximum(size[at], 1),
+        )
+        size[at] += sum_by_group(holed, count, unseen)[at] + missing
+        read[at] = np.rint(size[at] * read_share)
         return Figures(
-            np.where(missing > 0, guessed, messages),
-            estimate,
-            np.rint(estimate * (read / np.maximum(size, 1))).astype(np.int64),
+            messages,
+            size,
+            read,
             has_gaps & (rows["has_requests"] == 1),
+            traffic.sum(traffic.rows["active_bytes"]),
+            traffic.sum(traffic.rows["active_ns"]),
             self._latencies.compute_percentiles(ends),
             self._round_trips.compute_percentiles(ends),
             direction,
             cell,
             *columns[:2],
         )
+
+
+def _estimate(ends: Records, size: Ints, finished: Ints, seen: Ints) -> tuple[Ints, Ints]:
+    """Return some directions' messages, and the bytes that none accounts for, from the packets that were `seen`."""
+    span, by_psn = ends["span"], finished * (ends["span"] / seen)
+    by_msn = ends["msn_messages"] * (span / np.maximum(ends["msn_psns"], 1))
+    # Some adapters' MSNs stand still, and a few ACKs say little of the rest.
+    has_msns = (2 * ends["msn_psns"] >= span) & (by_msn >= finished) & (by_msn <= span)
+    messages = np.maximum(np.rint(np.where(has_msns, by_msn, by_psn)), 1)
+    return messages.astype(np.int64), np.rint(ends["missing"] * (size / seen)).astype(np.int64)

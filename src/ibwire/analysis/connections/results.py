@@ -7,14 +7,15 @@ from typing import Any, get_args, overload
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE, sum_by_group
+from ibwire.analysis.arrays import NONE
 from ibwire.analysis.connections.cases import Case, Cases
 from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.ends import END
 from ibwire.analysis.connections.facts import COSTS, WORST_BY, FactFinder
 from ibwire.analysis.connections.figures import make_percentiles
 from ibwire.analysis.connections.symptoms import LOST_PSNS, NAKS, RESENDS
-from ibwire.analysis.report import Connection, End
+from ibwire.analysis.report import Connection, End, SenderTime
+from ibwire.analysis.senders.time import SenderTimes
 from ibwire.findings import Detection, Severity
 from ibwire.findings.catalogue import Formatter, list_entries, rank_severity
 from ibwire.headers import Service
@@ -53,26 +54,22 @@ class Results(Sequence[Connection]):
         self,
         found: Connections,
         cases: Iterable[Cases],
+        times: SenderTimes,
         addresses: Addresses,
         facts: FactFinder,
         resolve: Callable[[Any], Any],
         formatter: Formatter,
     ) -> None:
-        """`resolve` gives the frames of a connection or a step their files."""
+        """`resolve` gives a record's frames their files."""
         self._found, self._addresses, self._facts = found, addresses, facts
-        self._resolve, self._formatter = resolve, formatter
+        self._times, self._resolve, self._formatter = times, resolve, formatter
         self._ends, codes = found.ends.rows, [*list_entries(), LOST_PSNS]
         own = (each for each in cases if len(each.times) and each.code not in _TOTALS)
         self._cases = sorted(own, key=lambda each: codes.index(each.code))
         self.numbers, self._first_frames = number_connections(self._ends)
         order = np.argsort(self.numbers)
         self._shown = order[found.is_selected[order]]
-        self._totals = {name: self._sum(code, name) for code, names in _TOTALS.items() for name in names}
-
-    def _sum(self, code: str, name: str) -> Ints:
-        if not (cases := self._found.cases.get(code)):
-            return np.zeros(len(self.numbers), np.int8)
-        return sum_by_group(cases.direction // 2, len(self.numbers), cases.totals[name])
+        self._totals = {name: found.sum(code, name, ends=2) for code, names in _TOTALS.items() for name in names}
 
     def __len__(self) -> int:
         return len(self._shown)
@@ -97,7 +94,9 @@ class Results(Sequence[Connection]):
     def _detect(self, code: str, case: Case) -> Detection:
         facts, severity = self._facts.list_facts(code, case), self._facts.get_severity(code, case.direction)
         number = int(self.numbers[case.direction // 2])
-        return Detection(code, facts, case.times, tuple(case.frames), severity=severity, connections=(number,))
+        culprits = np.array(case.each["culprit"]) if "culprit" in case.each else None
+        hosts = self._facts.list_hosts(code, np.array([case.direction]), culprits)
+        return Detection(code, facts, case.times, tuple(case.frames), "", severity, (number,), hosts)
 
     def detect(self) -> Iterator[Detection]:
         """Yield one detection for each code, with the facts of the connection that has it worst."""
@@ -115,7 +114,9 @@ class Results(Sequence[Connection]):
             if COSTS.keys() <= cases.totals.keys():
                 facts |= {f"total_{name}": int(cases.totals[column][at].sum()) for column, name in COSTS.items()}
             count, suffix = int(cases.times[at].sum()), "other_connections" if len(at) > 1 else ""
-            yield replace(first, facts=facts, count=count, connections=connections, suffix=suffix)
+            culprits = cases.get_first("culprit")[at[order]] if "culprit" in cases.examples else None
+            hosts = self._facts.list_hosts(cases.code, directions[order], culprits)
+            yield replace(first, facts=facts, count=count, connections=connections, hosts=hosts, suffix=suffix)
 
     @property
     def services(self) -> dict[str, int]:
@@ -129,7 +130,7 @@ class Results(Sequence[Connection]):
         for cases in filter(lambda each: each.code != LOST_PSNS, self._cases):
             weight = len(get_args(Severity)) - 1 - rank_severity(Detection(cases.code))
             np.maximum.at(gravity, cases.direction // 2, weight * ~self._facts.is_doubtful(cases.code, cases.direction))
-        size, time = (self._ends[name].reshape(-1, 2).sum(axis=1) for name in ("active_bytes", "active_ns"))
+        size, time = (each.reshape(-1, 2).sum(axis=1) for each in (figures.active_bytes, figures.active_ns))
         rates, trips, is_slow = size / np.maximum(time, 1), figures.ack_rtt_ns[:, 0], np.zeros(len(size), bool)
         if time.any():
             is_slow |= (time > 0) & (rates < _SLOW_SHARE * np.median(rates[time > 0]))
@@ -158,8 +159,9 @@ class Results(Sequence[Connection]):
         columns = {name: ends[name] for name in END.names or ()}
         columns |= {
             name: getattr(figures, name).reshape(-1, 2)[rows]
-            for name in ("messages", "payload_bytes", "read_bytes", "is_estimate")
+            for name in ("messages", "payload_bytes", "read_bytes", "is_estimate", "active_bytes", "active_ns")
         }
+        columns["time"] = self._times.divide((2 * rows[:, None] + [0, 1]).ravel()).reshape(len(rows), 2, 6)
         columns |= {f"total_{name}": each[rows] for name, each in self._totals.items()}
         columns |= {"latency": figures.latency_ns[rows], "ack_rtt": figures.ack_rtt_ns[rows]}
         columns |= {"row": rows, "number": self.numbers[rows], "opening": self._first_frames[rows]}
@@ -222,4 +224,6 @@ class Results(Sequence[Connection]):
             row["ecn_marked"][side],
             row["cnps"][1 - side],
             sent_bytes=row["payload_bytes"][side] - row["read_bytes"][side] + row["read_bytes"][1 - side],
+            name=addresses.find_name(key, gid),
+            time=SenderTime(*row["time"][side]) if row["messages"][side] and not row["is_estimate"][side] else None,
         )

@@ -17,6 +17,8 @@ from ibwire.transport.opcodes import ZERO_MAC
 
 # Of fewer marks, the CNP may come after the capture ends.
 _MARKS_FOR_A_CNP = 2
+# Fewer QPs, or fewer bytes, are not meant to be spread over paths.
+_QPS_TO_SPREAD, _MUCH_DATA = 4, 1 << 16
 
 
 class Survey:
@@ -56,7 +58,7 @@ class Survey:
         yield self._collect("mac.zero", (self["flags"] & ZERO_MAC != 0) & is_unheard, packets=self["packets"])
         yield from self._compare_classes(links)
         yield from self._judge_congestion(stray_cnps, is_paused=any(links.pauses))
-        yield self._compare_ports()
+        yield from self._compare_ports()
 
     @cached_property
     def _ways(self) -> Ints:
@@ -120,7 +122,7 @@ class Survey:
             is_over_ip = self._has_data & (self["dscp"] != NONE)
             yield self._collect("ecn.unused", is_over_ip, capable=self["ecn_capable"], packets=self["packets"])
 
-    def _compare_ports(self) -> Cases:
+    def _compare_ports(self) -> Iterator[Cases]:
         """Switches choose among equal paths by a hash, to which a QP gives only its source port."""
         port, way = self["src_port"].copy(), factorize(self._count, [self._ways, self["scope"].copy()]).which
         counts = self._has_data & (self["is_reused"] == 0)
@@ -128,5 +130,12 @@ class Survey:
         flows = factorize(self._count, [way, port]).which
         sharing = sum_by_group(flows[counts], self._count)[flows]
         # Mirrors that overwrite the source port put RoCE's own there.
-        has_it = counts & (port != NONE) & (port != ROCE_V2_PORT) & (sharing == senders) & (senders > 1)
-        return self._collect("ports.no_entropy", has_it, port=port, sharing=sharing)
+        counts &= (port != NONE) & (port != ROCE_V2_PORT)
+        yield self._collect(
+            "ports.no_entropy", counts & (sharing == senders) & (senders > 1), port=port, sharing=sharing
+        )
+        own, total = (sum_by_group(each[counts], self._count, self._bytes[counts])[each] for each in (flows, way))
+        is_uneven = (
+            counts & (senders >= _QPS_TO_SPREAD) & (sharing < senders) & (2 * own > total) & (total > _MUCH_DATA)
+        )
+        yield self._collect("ports.uneven", is_uneven, src_port=port, qps=senders, port_bytes=own, all_bytes=total)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE, sum_by_group
+from ibwire.analysis.arrays import NONE, Columns, sum_by_group
 from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.connections.drops import Drops
 from ibwire.analysis.connections.ends import Ends
@@ -37,8 +37,6 @@ _CODES = np.array([AETH(syndrome).code for syndrome in range(len(_SYNDROME_FLAGS
 _RNR_WAITS_NS = np.array(list(map(rnr_wait_ns, _CODES.tolist())))
 # Events are converted to arrays this many at a time.
 _AT_ONCE = 1 << 13
-
-Columns = dict[str, Ints]
 
 
 class SymptomLog:

@@ -78,3 +78,7 @@ class Job:
     resolution_ns: int
     # For each of `ranks`, some hundred spans at most, for a chart.
     timeline: tuple[tuple[Span, ...], ...] = field(default=(), repr=False)
+    # The ranks have NCCL's numbers, which releases before 2.12 do not send.
+    has_own_ranks: bool = False
+    # The steps before this time are not listed, since the capture has too many.
+    since_ns: int = 0

@@ -3,17 +3,20 @@
 `events` takes from a table what matters here, on any thread. A `LinkAnalyzer` is fed those events in frame order.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
 from ibwire.analysis.links.credits import Credit, CreditAnalyzer
 from ibwire.analysis.links.dcbx import DCBX, DCBXAnalyzer
 from ibwire.analysis.links.events import LinkEvents
-from ibwire.analysis.links.pauses import PauseAnalyzer, Pauses
+from ibwire.analysis.links.pause_analyzer import PauseAnalyzer
+from ibwire.analysis.links.pause_timers import PauseCurve
+from ibwire.analysis.links.pauses import Pauses
 from ibwire.analysis.series import Series
 from ibwire.findings import Detection, Diagnosis
+from ibwire.table.columns import Records
 
-__all__ = ["DCBX", "Credit", "LinkAnalyzer", "Links", "Pauses"]
+__all__ = ["DCBX", "Credit", "LinkAnalyzer", "Links", "PauseCurve", "Pauses"]
 
 _MAX_TIMELINES = 12
 
@@ -31,10 +34,12 @@ class Links:
     # From DCBX's application tables.
     dscp_priorities: dict[int, int]
     roce_priority: int | None
-    # The share of each interval that was spent paused; none without the link's rate.
+    # The share of each interval that was spent paused; none where the link's rate leaves it open.
     pause_timelines: tuple[Series, ...]
     # The least credit in each interval, in blocks.
     credit_timelines: tuple[Series, ...]
+    # The time that each queue was surely paused: where the rate is open, the least.
+    pause_curves: tuple[PauseCurve, ...] = field(default=(), compare=False)
 
 
 class LinkAnalyzer:
@@ -44,20 +49,24 @@ class LinkAnalyzer:
         self._limits, self._credits = limits, CreditAnalyzer(limits)
         self._pauses, self._dcbx = PauseAnalyzer(link_rate, limits.pause_queues), DCBXAnalyzer(limits.dcbx_senders)
 
-    def feed(self, events: LinkEvents | None) -> None:
+    def feed(self, events: LinkEvents | None, records: Records | None = None, origin_ns: int = 0) -> None:
+        """Add a batch. The tracker's records of it, which are timed from `origin_ns`, show the link's rate."""
+        self._pauses.feed(events, records, origin_ns)
         if events is None:
             return
         if events.lanes:
             self._credits.feed(events.lanes)
-        if events.pauses:
-            self._pauses.feed(events.pauses)
         for announcement in events.announcements:
             self._dcbx.feed(announcement)
+
+    def release_batches(self) -> None:
+        """Let go of the records that were fed, since other taps may be read before `finish`."""
+        self._pauses.release_batches()
 
     def finish(self, first_ns: int, last_ns: int, *, is_sampled: bool = False) -> tuple[Links, list[Detection]]:
         """Return the tables, with no findings yet, and the detections to word. Call it once, after the last `feed`."""
         credits, on_credits, credit_series = self._credits.finish(first_ns, is_sampled=is_sampled)
-        pauses, on_pauses, pause_series = self._pauses.finish(first_ns, last_ns, _MAX_TIMELINES)
+        pauses, on_pauses, pause_series, curves = self._pauses.finish(first_ns, last_ns, _MAX_TIMELINES)
         dcbx, on_dcbx = self._dcbx.finish()
         detections = [*on_credits, *on_pauses, *on_dcbx]
         is_full = {
@@ -82,5 +91,6 @@ class LinkAnalyzer:
             roce_priority=roce[-1] if roce else None,
             pause_timelines=tuple(pause_series),
             credit_timelines=tuple(credit_series[:_MAX_TIMELINES]),
+            pause_curves=tuple(curves),
         )
         return links, detections

@@ -1,14 +1,20 @@
 """One timeline for taps whose clocks do not agree."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import combinations, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ibwire.analysis.taps.matching import match_packets
+from ibwire.analysis.taps.lags import BUSIEST, MAX_DRIFT, Lag, measure_lags
+from ibwire.analysis.taps.matching import list_host_pairs
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.table.columns import Array
+
+Time = TypeVar("Time", int, Array)
+
+_SECOND = 1e9
 
 
 class Period(NamedTuple):
@@ -40,16 +46,22 @@ class Timeline(NamedTuple):
     spans: Sequence[int]
     # The times that each tap lacks because a file is damaged, as pairs that count from its first frame.
     holes: Sequence[Sequence[tuple[int, int]]]
+    # What each tap's clock loses against the first's, as a share of the time. Empty until they are aligned.
+    drifts: Sequence[float] = ()
+
+    def convert(self, tap: int, time: Time) -> Time:
+        """Return a tap's time, or times, on the common timeline."""
+        lost = np.rint(time * (self.drifts[tap] if self.drifts else 0)).astype(np.int64)
+        result: Time = time + self.shifts[tap] + (int(lost) if isinstance(time, int) else lost)
+        return result
 
     def get_period(self, tap: int) -> Period:
-        shift = self.shifts[tap]
-        return Period(
-            shift, shift + self.spans[tap], [(shift + start, shift + stop) for start, stop in self.holes[tap]]
-        )
+        holes = [(self.convert(tap, start), self.convert(tap, stop)) for start, stop in self.holes[tap]]
+        return Period(self.shifts[tap], self.convert(tap, self.spans[tap]), holes)
 
     @property
     def duration_ns(self) -> int:
-        return max(shift + span for shift, span in zip(self.shifts, self.spans, strict=True))
+        return max(self.convert(tap, span) for tap, span in enumerate(self.spans))
 
     def split_by_tap(self, packets: Array) -> Iterator[tuple[int, Array]]:
         """Yield each tap that has any of these packets, with its packets in order and on the common timeline."""
@@ -57,37 +69,38 @@ class Timeline(NamedTuple):
         for tap, rows in enumerate(np.split(order, np.searchsorted(packets["frame"][order], self.starts))):
             if len(rows):
                 view = packets.take(rows)
-                view["time"] += self.shifts[tap]
+                view["time"] = self.convert(tap, view["time"])
                 yield tap, view
 
 
-class Lag(NamedTuple):
-    """How much later the other tap began than the one, and how many packets say so."""
-
-    packets: int
-    one: int
-    other: int
-    ns: int
-
-
-def measure_lags(packets: Array, timeline: Timeline) -> list[Lag]:
-    lags = []
-    for (one, ours), (other, theirs) in combinations(timeline.split_by_tap(packets), 2):
-        near, far = match_packets(ours, theirs, is_aligned=False)
-        delays, is_back = near.measure_delays(far)[near.is_matched], near.way[near.is_matched] % 2 == 1
-        # The time between the taps adds to one direction what it takes from the other.
-        if medians := [np.median(each) for each in (delays[is_back], delays[~is_back]) if len(each)]:
-            lags.append(Lag(len(delays), one, other, -round(np.mean(medians))))
-    return lags
+def list_lags(packets: Array, timeline: Timeline) -> list[Lag]:
+    views = dict(timeline.split_by_tap(packets))
+    hosts = {tap: list_host_pairs(view) for tap, view in views.items()}
+    related = (taps for taps in combinations(views, 2) if not hosts[taps[0]].isdisjoint(hosts[taps[1]]))
+    return [lag for one, other in related for lag in measure_lags(one, views[one], other, views[other])]
 
 
 def align_clocks(timeline: Timeline, lags: Iterable[Lag]) -> tuple[Timeline, list[bool]]:
-    """Return the timeline with the lags applied, best evidence first; and which taps could be tied to the first."""
-    shifts, clock = [0] * len(timeline.spans), list(range(len(timeline.spans)))
-    for _, one, other, ns in sorted(lags, reverse=True):
-        if clock[one] != clock[other]:
-            kept, moved = sorted((clock[one], clock[other]))
-            step = (shifts[one] + ns - shifts[other]) * (1 if clock[other] == moved else -1)
-            for tap in [tap for tap, each in enumerate(clock) if each == moved]:
-                shifts[tap], clock[tap] = shifts[tap] + step, kept
-    return timeline._replace(shifts=[each - min(shifts) for each in shifts]), [each == 0 for each in clock]
+    """Return the timeline that fits the lags best; and which taps could be tied to the first.
+
+    All are fitted at once, by least squares, so that errors do not add up along a ring of taps.
+    """
+    count, by_taps = len(timeline.spans), defaultdict[tuple[int, int], list[Lag]](list)
+    clock = np.arange(count)
+    for lag in sorted(lags):
+        by_taps[lag.one, lag.other].append(lag)
+        kept, moved = sorted(clock[[lag.one, lag.other]])
+        clock[clock == moved] = kept
+    # The unknowns are each tap's shift, and the ns that it loses in a second: none, unless the lags show it.
+    rows, wanted = list(np.eye(2 * count)[count:] / (MAX_DRIFT * _SECOND)), [0.0] * count
+    for error, one, other, readings in (lag for each in by_taps.values() for lag in each[:BUSIEST]):
+        for ours, theirs in readings:
+            rows.append(row := np.zeros(2 * count))
+            row[[one, other, count + one, count + other]] = np.array([1, -1, ours / _SECOND, -theirs / _SECOND]) / error
+            wanted.append((theirs - ours) / error)
+    # The first of the taps that are tied together keeps its clock.
+    is_free, solution = np.tile(clock != np.arange(count), 2), np.zeros(2 * count)
+    solution[is_free] = np.linalg.lstsq(np.array(rows)[:, is_free], wanted, rcond=None)[0]
+    shifts, drifts = list(map(round, solution[:count])), np.clip(solution[count:] / _SECOND, -MAX_DRIFT, MAX_DRIFT)
+    aligned = timeline._replace(shifts=[each - min(shifts) for each in shifts], drifts=drifts.tolist())
+    return aligned, (clock == 0).tolist()

@@ -1,11 +1,14 @@
 """What one tap has and the other lacks: lost between them, missed by a sniffer, or outside the time that both ran."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ibwire.analysis.arrays import NONE, subtract_psns, sum_by_group, take_or
+from ibwire.analysis.report import Delay, Remark
+from ibwire.analysis.taps.changes import find_delays, list_remarks
 from ibwire.analysis.taps.clocks import Period
 from ibwire.analysis.taps.matching import Side, find_neighbors, interpolate
 from ibwire.table.columns import Array, Bools, factorize
@@ -35,6 +38,8 @@ class Crossing(NamedTuple):
     missed_by_other: int
     unjudged: int
     lost_packets: Array
+    delay: Delay | None
+    remarks: list[Remark]
 
 
 def list_crossings(
@@ -52,12 +57,16 @@ def list_crossings(
         is_lost &= ~np.isin(gap, gap[is_missing][is_delivered])
     fates = near.is_matched, is_lost, is_lost & is_resent, is_missing & ~is_lost, ~near.is_matched & ~is_missing
     counts = np.column_stack([sum_by_group(near.way[each], near.way.max() + 1) for each in fates])
-    lost_rows = np.flatnonzero(is_lost)
+    lost_rows, delays = np.flatnonzero(is_lost), find_delays(near, far, order > 0)
+    remarks = defaultdict[int, list[Remark]](list)
+    for way, remark in list_remarks(near, far):
+        remarks[way].append(remark)
     for first in factorize(len(packets), [near.way]).first_rows.tolist():
-        passed, lost, resent, missed, unjudged = counts[way := near.way[first]].tolist()
+        passed, lost, resent, missed, unjudged = counts[way := int(near.way[first])].tolist()
         listed = packets.take(lost_rows[near.way[lost_rows] == way][:MAX_LISTED])
         src, dst = packets[["src", "dst"]][first].tolist()
-        yield Crossing(src, dst, *taps, int(order[first]), passed, lost, resent, missed, unjudged, listed)
+        changes = delays.get(way), remarks[way]
+        yield Crossing(src, dst, *taps, int(order[first]), passed, lost, resent, missed, unjudged, listed, *changes)
 
 
 def _find_tap_order(near: Side, far: Side) -> Array:

@@ -74,6 +74,11 @@ def interpolate(groups: Array, is_known: Bools, time: Array, values: Array) -> t
     return value * (before != NONE), before != NONE
 
 
+def list_host_pairs(packets: Array) -> set[int]:
+    """Return a hash of each source and destination. Two taps that share none have nothing to match."""
+    return set(np.unique(mix(packets["src"], packets["dst"])).tolist())
+
+
 def match_packets(ours: Array, theirs: Array, *, is_aligned: bool = True) -> tuple[Side, Side]:
     """Return two taps' packets with their matches. Neither may be empty.
 

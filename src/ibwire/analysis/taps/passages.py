@@ -1,9 +1,10 @@
 """What was found between the taps, as the report has it."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from ibwire.analysis.report import LostPacket, Passage, Tap, format_address
+from ibwire.analysis.report import LostPacket, Passage, Remark, Tap, format_address
 from ibwire.analysis.taps.losses import MAX_LISTED, Crossing
 from ibwire.findings import EVIDENCE, Detection
 from ibwire.headers.operations import format_opcode
@@ -38,6 +39,7 @@ def make_passages(found: Iterable[Crossing], taps: Sequence[str], addresses: Add
         listed = sorted(
             row for each in by_way.get(ours, ()) for row in each.lost_packets[["frame", "opcode", "qp", "psn"]].tolist()
         )
+        delays = [each.delay for each in by_way.get(ours, ()) if each.delay]
         passages.append(
             Passage(
                 addresses.get_address(src),
@@ -51,9 +53,20 @@ def make_passages(found: Iterable[Crossing], taps: Sequence[str], addresses: Add
                 missed_at_to=count("missed_by_other", ours),
                 unjudged=count("unjudged", ours, theirs),
                 lost_packets=tuple(LostPacket(*row) for row in listed[:MAX_LISTED]),
+                delays=tuple(sorted(delays, key=lambda each: -each.median_ns)),
+                remarks=_add_up(remark for each in by_way.get(ours, ()) for remark in each.remarks),
             )
         )
     return sorted(passages, key=lambda each: (-each.lost, -each.passed))
+
+
+def _add_up(remarks: Iterable[Remark]) -> tuple[Remark, ...]:
+    """Return one remark for each change of a field, the commonest first."""
+    sums: dict[tuple[str, int, int], Remark] = {}
+    for each in remarks:
+        known = sums.get(key := (each.name, each.before, each.after))
+        sums[key] = replace(known, packets=known.packets + each.packets) if known else each
+    return tuple(sorted(sums.values(), key=lambda each: -each.packets))
 
 
 def detect_tap_problems(passages: Sequence[Passage], taps: Sequence[Tap]) -> Iterator[Detection]:
@@ -67,6 +80,8 @@ def detect_tap_problems(passages: Sequence[Passage], taps: Sequence[Tap]) -> Ite
             lossy[each.from_tap, each.to_tap].append(each)
     for several in lossy.values():
         yield _detect_loss(several, is_doubtful=bool(missed[several[0].to_tap]))
+    yield from map(_detect_delay, _group_nearest(passages, names, lambda each: {"delay"} if each.delays else set()))
+    yield from map(_detect_remarks, _group_nearest(passages, names, lambda each: {r.name for r in each.remarks}))
     yield from (Detection("tap.missed", {"tap": name}, count) for name, count in missed.items() if count)
     related = {name for each in passages for name in (each.from_tap, each.to_tap)}
     if alone := [tap for tap in taps if tap.name not in related]:
@@ -81,13 +96,44 @@ def _divides_passage(tap: str, passage: Passage, losses: Mapping[tuple[str | int
     return first is not None and second is not None and first + second == passage.lost
 
 
+def _group_nearest(
+    passages: Sequence[Passage], taps: Sequence[str], list_faults: Callable[[Passage], set[str]]
+) -> Iterable[list[Passage]]:
+    """Return by pair of taps the passages with a fault that no third tap places in a part of them."""
+    faults = {(each.source, each.destination, each.from_tap, each.to_tap): list_faults(each) for each in passages}
+    groups = defaultdict[tuple[str, str], list[Passage]](list)
+    for each in passages:
+        own, hosts = list_faults(each), (each.source, each.destination)
+        for tap in taps if own else ():
+            first, second = faults.get((*hosts, each.from_tap, tap)), faults.get((*hosts, tap, each.to_tap))
+            if first is not None and second is not None:
+                own -= first | second
+        if own:
+            groups[each.from_tap, each.to_tap].append(each)
+    return groups.values()
+
+
+def _describe(worst: Passage, several: Sequence[Passage]) -> dict[str, object]:
+    hosts = {"source": format_address(worst.source), "destination": format_address(worst.destination)}
+    return vars(worst) | hosts | {"host_pairs": len(several)}
+
+
+def _detect_delay(several: Sequence[Passage]) -> Detection:
+    worst = max(several, key=lambda each: each.delays[0].median_ns)
+    count = sum(delay.packets for each in several for delay in each.delays)
+    return Detection("tap.delay", _describe(worst, several), count, worst.delays[0].frames)
+
+
+def _detect_remarks(several: Sequence[Passage]) -> Detection:
+    worst = max(several, key=lambda each: each.remarks[0].packets)
+    count = sum(each.remarks[0].packets for each in several)
+    return Detection("tap.remarked", _describe(worst, several), count, worst.remarks[0].frames)
+
+
 def _detect_loss(several: Sequence[Passage], *, is_doubtful: bool) -> Detection:
     worst = several[0]
-    facts = vars(worst) | {
-        "source": format_address(worst.source),
-        "destination": format_address(worst.destination),
+    facts = _describe(worst, several) | {
         "examples": [(format_opcode(each.opcode), each.psn, each.dest_qp) for each in worst.lost_packets[:_NAMED]],
-        "host_pairs": len(several),
         "is_doubtful": is_doubtful,
     }
     frames = tuple(each.frame for each in worst.lost_packets[:EVIDENCE])

@@ -10,9 +10,9 @@ import numpy as np
 
 from ibwire.analysis.arrays import NONE, sum_by_group, take_or
 from ibwire.analysis.limits import Limits
-from ibwire.analysis.taps.clocks import Timeline, align_clocks, measure_lags
+from ibwire.analysis.taps.clocks import Timeline, align_clocks, list_lags
 from ibwire.analysis.taps.losses import Crossing, list_crossings
-from ibwire.analysis.taps.matching import Side, find_neighbors, match_packets
+from ibwire.analysis.taps.matching import Side, find_neighbors, list_host_pairs, match_packets
 from ibwire.analysis.taps.shares import Share, make_shares
 from ibwire.analysis.taps.store import PACKET, Folder, Store, view_opaque
 from ibwire.table.columns import Bools, Ints, Records, factorize
@@ -64,7 +64,7 @@ class TapMerger(ExitStack):
         def is_large(loaded: tuple[Records, Share]) -> bool:
             return len(loaded[0]) > _LARGE
 
-        lags = thread_map(lambda loaded: measure_lags(loaded[0], timeline), load(), is_large)
+        lags = thread_map(lambda loaded: list_lags(loaded[0], timeline), load(), is_large)
         aligned, is_synchronized = align_clocks(timeline, chain(*lags))
         crossings = []
         for share, (packets, found) in zip(
@@ -78,7 +78,7 @@ class TapMerger(ExitStack):
 def _replay(packets: Records, handshakes: list[Handshake], timeline: Timeline, sink: Sink) -> None:
     """Feed the packets, and each handshake at the time of its REQ, which no error of a clock puts after its data."""
     timed = [
-        each._replace(time=each.time + timeline.shifts[int(timeline.starts.searchsorted(each.frames[0], "right"))])
+        each._replace(time=timeline.convert(int(timeline.starts.searchsorted(each.frames[0], "right")), each.time))
         for each in handshakes
     ]
     timed.sort(key=lambda each: each.time)
@@ -90,14 +90,17 @@ def _replay(packets: Records, handshakes: list[Handshake], timeline: Timeline, s
 
 def _merge_share(timeline: Timeline, loaded: tuple[Records, Share]) -> tuple[Records, list[Crossing]]:
     views, excused, found = dict[int, Records](), dict[int, Bools](), list[Crossing]()
-    merged = np.zeros(0, PACKET)
+    merged, hosts = np.zeros(0, PACKET), dict[int, set[int]]()
     for tap, view in timeline.split_by_tap(loaded[0]):
         view, excused[tap] = _drop_copies(view)
-        for earlier in views:
+        hosts[tap] = list_host_pairs(view)
+        related = [earlier for earlier in views if not hosts[earlier].isdisjoint(hosts[tap])]
+        for earlier in related:
             sides = near, far = match_packets(views[earlier], view)
             found += list_crossings(near, far, (earlier, tap), timeline.get_period(tap), excused[earlier])
             found += list_crossings(far, near, (tap, earlier), timeline.get_period(earlier), excused[tap])
-        merged = _merge_sides(*(sides if len(views) == 1 else match_packets(merged, view))) if views else view
+        is_matched = len(views) == len(related) == 1
+        merged = _merge_sides(*(sides if is_matched else match_packets(merged, view))) if views else view
         views[tap] = view
     merged["time"] = np.clip(merged["time"], 0, timeline.duration_ns)
     return merged, found

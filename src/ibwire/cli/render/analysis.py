@@ -10,7 +10,16 @@ from typing import Any, TypeVar
 from ibwire.analysis.gateways import Gateway, Gateways, Load, Move, UnansweredRequest
 from ibwire.analysis.links import DCBX, Credit, Links, Pauses
 from ibwire.analysis.links.dcbx import format_priorities
-from ibwire.analysis.report import AnalysisReport, Connection, End, Passage, Percentiles, Step, format_address
+from ibwire.analysis.report import (
+    AnalysisReport,
+    Connection,
+    End,
+    Passage,
+    Percentiles,
+    SenderTime,
+    Step,
+    format_address,
+)
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.findings import (
     format_damaged_files,
@@ -19,6 +28,7 @@ from ibwire.cli.render.findings import (
     format_verdict,
     wrap_text,
 )
+from ibwire.cli.render.jobs import format_jobs, job_to_json
 from ibwire.cli.render.style import UNIT_FORMATS, Style, align_columns, escape_unprintable
 from ibwire.findings import Diagnosis
 from ibwire.findings.catalogue import format_percent
@@ -31,6 +41,7 @@ _MAX_FINDINGS, _MAX_CONNECTIONS, _MAX_LADDER_STEPS = 4, 5, 40
 
 _MAX_LINK_ROWS = 5
 _FAULT_STEPS = frozenset(("NAK", "RNR NAK", "resend", "gap"))
+_ACTIVITIES = ("sending", "waiting for answers", "recovering", "paused", "throttled", "idle")
 _PAIRING = {
     "cm": "paired by the CM's handshake",
     "psn": "paired by their PSNs",
@@ -63,6 +74,8 @@ def format_analysis(
             f"{', '.join(f'{each.code} ({each.severity})' for each in rest)}. -V shows them.", "Also: "
         )
 
+    if not is_selection:
+        yield from format_jobs(report.jobs, style, everything=everything)
     chosen = [report.connections[at] for at in (report.ranking if everything else report.ranking[:_MAX_CONNECTIONS])]
     if is_selection:
         for connection in filter(lambda each: each.ladder or len(chosen) == 1, chosen):
@@ -104,12 +117,13 @@ def _format_diagnosis(finding: Diagnosis, style: Style, *, show_advice: bool, sh
     yield heading
     yield from wrap_text(escape_unprintable(finding.message), "  ")
     if finding.advice and show_advice:
-        yield from wrap_text(finding.advice, "  Next: ")
+        yield from wrap_text(escape_unprintable(finding.advice), "  Next: ")
 
 
 def _format_end(end: End) -> str:
-    """Return the address and QP number of one end of a connection."""
-    return f"{format_address(end.address)} QP {'?' if end.qpn is None else hex(end.qpn)}"
+    """Return the name or address, and the QP number of one end of a connection."""
+    host = escape_unprintable(end.name) if end.name else format_address(end.address)
+    return f"{host} QP {'?' if end.qpn is None else hex(end.qpn)}"
 
 
 def _format_traffic_class(end: End) -> str:
@@ -178,6 +192,7 @@ def _format_connection(connection: Connection, style: Style, *, everything: bool
         "Latency": _format_percentiles(connection.latency_ns),
         "Round trip": _format_percentiles(connection.ack_rtt_ns),
     }
+    lines |= {f"Time of {letter}": _format_time(end.time) for letter, end in zip("AB", connection.ends, strict=True)}
     for name, text in lines.items():
         yield from wrap_text(text, f"  {name + ':':<12}")
     if connection.ladder:
@@ -187,6 +202,12 @@ def _format_connection(connection: Connection, style: Style, *, everything: bool
 
 def _format_percentiles(times: Percentiles | None) -> str:
     return ", ".join(f"{name} {format_duration(ns)}" for name, ns in times._asdict().items()) if times else ""
+
+
+def _format_time(time: SenderTime | None) -> str:
+    """Return where a sender's time went, the largest part first."""
+    parts = sorted(zip(time or (), _ACTIVITIES, strict=False), reverse=True)
+    return ", ".join(f"{format_duration(ns)} {activity}" for ns, activity in parts if ns)
 
 
 def _describe_end(end: End) -> str:
@@ -323,14 +344,14 @@ _FIELD_GETTERS = {cls: attrgetter(*names) for cls, names in _FIELD_NAMES.items()
 
 def format_analysis_json(report: AnalysisReport) -> Iterator[str]:
     """Yield the report as pieces of one JSON object, a connection at a time since there may be very many."""
-    links = {
-        name: value for name, value in asdict(report.links).items() if not name.endswith(("findings", "timelines"))
-    }
+    omitted = "findings", "timelines", "curves"
+    links = {name: value for name, value in asdict(report.links).items() if not name.endswith(omitted)}
     gateways = {name: value for name, value in asdict(report.gateways).items() if name != "findings"}
     head: dict[str, Any] = {"schema": SCHEMA_VERSION, "frames": report.frames, "duration_ns": report.duration_ns}
     head["coverage"] = asdict(report.coverage)
     head |= {name: list(map(asdict, getattr(report, name))) for name in ("files", "taps", "passages")}
-    head |= {"findings": list(map(vars, report.findings)), "links": links, "gateways": gateways, "connections": []}
+    head |= {"findings": list(map(vars, report.findings)), "links": links, "gateways": gateways}
+    head |= {"jobs": list(map(job_to_json, report.jobs)), "connections": []}
     yield json.dumps(head).removesuffix("]}")
     for at, connection in enumerate(report.connections):
         yield ", " * bool(at) + json.dumps(_connection_to_json(connection))
@@ -344,7 +365,7 @@ def _to_shallow_dict(value: Any) -> dict[str, Any]:
 
 def _connection_to_json(connection: Connection) -> dict[str, Any]:
     return _to_shallow_dict(connection) | {
-        "ends": list(map(_to_shallow_dict, connection.ends)),
+        "ends": [_to_shallow_dict(end) | {"time": end.time and end.time._asdict()} for end in connection.ends],
         "operations": {name: amount._asdict() for name, amount in connection.operations.items()},
         "latency_ns": connection.latency_ns and connection.latency_ns._asdict(),
         "ack_rtt_ns": connection.ack_rtt_ns and connection.ack_rtt_ns._asdict(),

@@ -1,18 +1,20 @@
-"""The page of `analyze --html`: its charts, and its tables of connections, taps, files, links and gateways."""
+"""The page of `analyze --html`: its jobs and charts, and its tables of connections, taps, links and gateways."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import get_args
 
+from ibwire.analysis.connections.rates import WINDOW_NS
 from ibwire.analysis.coverage import describe_skipped
 from ibwire.analysis.gateways import Gateways, Load
 from ibwire.analysis.links import Links, Pauses
 from ibwire.analysis.report import AnalysisReport, Connection, End, PsnTrace, Step, format_address
-from ibwire.analysis.series import Series
+from ibwire.analysis.series import PEAK, Series
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.cli.render.analysis import format_paused_range, orient_ends
 from ibwire.cli.render.findings import describe_no_faults, format_frame_numbers
+from ibwire.cli.render.html.jobs import make_job_section
 from ibwire.cli.render.html.page import (
     Cell,
     Chart,
@@ -26,11 +28,14 @@ from ibwire.cli.render.html.page import (
     make_table,
     render_page,
 )
+from ibwire.cli.render.style import UNIT_FORMATS, escape_unprintable
 from ibwire.findings import Severity
 from ibwire.headers.operations import format_opcode
+from ibwire.transport.columns import Host
+from ibwire.units import format_duration
 
 # These keep the page small for any capture. The page says where one of them left something out.
-_LIMITS = {"findings": 100, "connections": 2000, "ladders": 4}
+_LIMITS = {"findings": 100, "jobs": 3, "connections": 2000, "ladders": 4}
 _SEVERITIES = get_args(Severity)
 _MAX_LADDER_STEPS = 250
 
@@ -50,6 +55,7 @@ def render_analysis_page(report: AnalysisReport, name: str) -> str:
         make_ends_table=_make_ends_table,
         limit_ladder=_limit_ladder,
         classify_step=_classify_step,
+        jobs=[make_job_section(job, report.findings, show_files) for job in report.jobs[: _LIMITS["jobs"]]],
         connections=_make_connection_table(listed, len(report.connections)),
         selected=[connection for connection in listed if connection.ladder],
         figures=[each for each in _make_figures(report, listed) if each.charts],
@@ -69,17 +75,25 @@ def _make_figures(report: AnalysisReport, listed: Sequence[Connection]) -> Itera
         "A flat stretch is a stall; a drop is a resend. Long runs are thinned.",
         (_make_psn_chart(trace, by_number.get(trace.connection)) for trace in timelines.psns),
     )
-    yield _make_timeline("Throughput", "Payload, of all connections.", "b/s", timelines.throughput, "steps")
-    note = "From a message's first packet to the answer that completed it."
-    yield _make_timeline("Latency", note, "ns", timelines.latency, "dots")
-    note = "The share of the time for which a sender stopped its peer."
-    yield _make_timeline("Paused", note, "share", report.links.pause_timelines, "steps")
+    window = format_duration(WINDOW_NS)
+    highest = UNIT_FORMATS["b/s"](max((max(each.values) for each in timelines.throughput), default=0))
+    note = f"Payload, of all connections. A peak is an interval's busiest {window}. The highest rate is {highest}."
+    yield _make_timeline("Throughput", note, "b/s", timelines.throughput, "steps")
+    yield _make_timeline("ECN marks", f"Marked packets in {window}.", "count", timelines.marks, "steps")
+    yield _make_timeline("CNPs", f"Requests to slow down, in {window}.", "count", timelines.cnps, "steps")
+    # A sender's series begins with its first pause.
+    pauses = [Series(name, (0, *times), (0, *shares)) for name, times, shares in report.links.pause_timelines]
+    note = "The share of the time for which a sender stopped its peer. A peak is an interval's worst millisecond."
+    yield _make_timeline("Paused", note, "share", pauses, "steps")
     note = "In blocks of 64 bytes. With too few for its next packet, a port must wait."
     yield _make_timeline("Credit on hand", note, "count", report.links.credit_timelines, "steps")
+    note = "From a message's first packet to the answer that completed it."
+    yield _make_timeline("Latency", note, "ns", timelines.latency, "dots")
 
 
 def _make_timeline(title: str, note: str, unit: Unit, series: Sequence[Series], shape: Shape) -> Figure:
-    return make_figure(title, note, [Chart("", unit, [Line(*each, shape) for each in series])])
+    lines = [Line(*each, "peaks" if each.name.endswith(PEAK) else shape) for each in series]
+    return make_figure(title, note, [Chart("", unit, lines)])
 
 
 def _make_psn_chart(trace: PsnTrace, connection: Connection | None) -> Chart:
@@ -95,7 +109,7 @@ def _make_psn_chart(trace: PsnTrace, connection: Connection | None) -> Chart:
 
 def _format_end(end: End) -> str:
     """Return the address and, if known, the QP number of one end of a connection."""
-    address = f"LID {end.address}" if isinstance(end.address, int) else end.address
+    address = escape_unprintable(str(Host(end.address, end.name)))
     return address if end.qpn is None else f"{address} QP {end.qpn:#x}"
 
 

@@ -36,7 +36,7 @@ def _get_environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters.update(counted=counted, duration=format_duration, thousands="{:,}".format)
     style = "\n".join(map(_read_static, ["uPlot.min.css", "page.css"]))
-    script = "\n".join(map(_read_static, ["uPlot.iife.js", "tables.js", "charts.js", "sweeps.js"]))
+    script = "\n".join(map(_read_static, ["uPlot.iife.js", "tables.js", "charts.js", "ranks.js", "sweeps.js"]))
     # Only this style and this script may run, and nothing may be fetched.
     policy = (
         f"default-src 'none'; style-src {_make_csp_hash(style)}; script-src {_make_csp_hash(script)}; "
@@ -110,7 +110,8 @@ def make_cell(value: Any, unit: str = "text") -> Cell:
 # "share" runs from 0 to 1. A "psn" may be unwrapped, and is shown modulo 2**24.
 Unit = Literal["b/s", "ns", "share", "count", "bytes", "psn"]
 # "steps" holds each value until the next. "marks" are rings, large enough to stand out among dots.
-Shape = Literal["line", "steps", "dots", "marks"]
+# "peaks" are steps that shade the area below them, in the colour of the line before.
+Shape = Literal["line", "steps", "peaks", "dots", "marks"]
 
 
 class Line(NamedTuple):

@@ -1,4 +1,4 @@
-// Draws each figure with uPlot, from the data of page.py's Chart. All of them show the same time range.
+// Draws each figure with uPlot, from the data of page.py's Chart. All of them show the same time range and cursor.
 
 const TIMES = [[1e9, "s"], [1e6, "ms"], [1e3, "µs"], [1, "ns"]];
 const addPrefixes = (unit) => [[1e12, "T"], [1e9, "G"], [1e6, "M"], [1e3, "k"], [1, ""]].map(([by, p]) => [by, p + unit]);
@@ -14,7 +14,7 @@ const FORMATS = {
   bytes: makeFormatter(addPrefixes("B")),
   ns: makeFormatter(TIMES),
   share: (value) => `${Number((value * 100).toPrecision(3))}%`,
-  count: (value) => value.toLocaleString("en"),
+  count: (value) => value.toLocaleString("en", value < 1 ? { maximumSignificantDigits: 2 } : { maximumFractionDigits: 1 }),
   psn: (value) => String(value & 0xffffff),
 };
 const WHOLE_STEPS = Array.from({ length: 16 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
@@ -51,7 +51,9 @@ function alignLines(lines) {
 }
 
 // Return the index of the line's last point at or before the cursor, since lines seldom share times.
-function findLastPoint(plot, line, index) {
+function findLastPoint(lines, plot, line, index, time) {
+  // uPlot offers the nearest point, but a step holds until the next.
+  if (index > 0 && plot.data[0][index] > time && lines.every(({ shape }) => shape === "steps" || shape === "peaks")) index--;
   while (index > 0 && plot.data[line][index] === null) index--;
   return index;
 }
@@ -81,18 +83,23 @@ function axisStyle() {
 }
 
 function seriesOptions(line, place, format) {
-  const stroke = getColor(line.tone ?? `line-${place % PALETTE}`);
+  const color = getColor(line.tone ?? `line-${place % PALETTE}`);
+  const isPeak = line.shape === "peaks";
+  const stroke = isPeak ? `${color}88` : color;
   const joined = line.shape === "line" || line.shape === "steps";
   const points = {
     line: { size: 4, fill: stroke },
     steps: { show: line.values.length === 1, size: 6, fill: stroke },
+    peaks: { show: false },
     dots: { show: true, size: line.values.length < 100 ? 6 : 4, width: 0, fill: stroke },
     marks: { show: true, size: 11, width: 2, fill: "transparent" },
   };
-  const paths = { line: uPlot.paths.linear(), steps: uPlot.paths.stepped({ align: 1 }) };
+  const steps = uPlot.paths.stepped({ align: 1 });
+  const paths = { line: uPlot.paths.linear(), steps, peaks: steps };
   return {
     label: line.name,
     stroke,
+    fill: isPeak ? `${color}22` : null,
     width: joined ? 1.5 : 1,
     spanGaps: true,
     paths: paths[line.shape] ?? (() => null),
@@ -102,18 +109,19 @@ function seriesOptions(line, place, format) {
 }
 
 class Timelines {
-  constructor(section) {
-    this.figures = [...section.querySelectorAll("figure")].map((element) => new Figure(element, this));
-    const charts = this.figures.flatMap((figure) => figure.charts);
-    this.view = this.whole = findTimeRange(charts.flatMap(({ lines }) => lines.map((line) => line.times)));
+  constructor(getKind) {
+    const findAll = (selector) => [...document.querySelectorAll(selector)];
+    this.figures = findAll("figure.timed").map((element) => new (getKind(element))(element, this));
+    this.view = this.whole = findTimeRange(this.figures.flatMap((figure) => figure.runs));
     const draw = () => this.figures.forEach((figure) => figure.draw());
     draw();
-    this.shown = section.querySelector("output");
-    // A capture may wait for seconds before a millisecond of traffic.
-    const busy = charts.flatMap(({ unit, lines }) => lines.map((line) => (unit === "b/s" ? findBusyTimes(line) : line.times)));
+    this.outputs = findAll(".shown");
+    // A capture may wait for seconds before a millisecond of traffic. If it has jobs, they are what it is read for.
+    const jobs = this.figures.filter((figure) => figure.ranks);
+    const busy = (jobs.length ? jobs : this.figures).flatMap((figure) => figure.busyRuns);
     this.show(...(busy.some((times) => times.length) ? findTimeRange(busy) : this.whole));
-    section.querySelector("#zoom-out").addEventListener("click", () => this.zoom(4, (this.view[0] + this.view[1]) / 2));
-    section.querySelector("#zoom-reset").addEventListener("click", () => this.show(...this.whole));
+    for (const button of findAll(".zoom-out")) button.addEventListener("click", () => this.zoom(4, (this.view[0] + this.view[1]) / 2));
+    for (const button of findAll(".zoom-reset")) button.addEventListener("click", () => this.show(...this.whole));
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
   }
 
@@ -126,7 +134,7 @@ class Timelines {
     const span = Math.min(Math.max(to - from, SHORTEST_NS), last - first);
     const min = Math.min(Math.max(from, first), last - span);
     this.view = [min, min + span];
-    this.shown.value = `Showing ${FORMATS.ns(span)}`;
+    for (const output of this.outputs) output.value = `Showing ${FORMATS.ns(span)}`;
     for (const figure of this.figures) figure.plot.setScale("x", { min, max: min + span });
   }
 
@@ -135,55 +143,30 @@ class Timelines {
   }
 }
 
+// What every chart against time does. A kind of figure adds `size`, `draw`, and its times as `runs` and `busyRuns`.
 class Figure {
   constructor(element, timelines) {
     this.timelines = timelines;
-    this.charts = [...element.querySelectorAll("script")].map(readChart);
-    [this.box, this.choice, this.next] = [".plot", "select", ".next"].map((part) => element.querySelector(part));
-    this.choice.addEventListener("change", () => this.draw());
-    this.next.addEventListener("click", () => this.showNextEvent());
+    this.box = element.querySelector(".plot");
     new ResizeObserver(() => requestAnimationFrame(() => this.plot.setSize(this.size))).observe(this.box);
   }
 
-  get size() {
-    return { width: this.box.clientWidth, height: this.unit === "psn" ? 280 : 190 };
-  }
-
-  draw() {
-    const { unit, lines } = this.charts[this.choice.selectedIndex];
-    this.unit = unit;
-    this.lines = lines;
-    this.events = lines.flatMap((line) => (FAULT_TONES.includes(line.tone) ? line.times : [])).sort((a, b) => a - b);
-    this.seenUntil = -Infinity;
-    this.next.hidden = !this.events.length;
+  mount(data, options) {
     this.plot?.destroy();
-    this.plot = new uPlot(this.options(), alignLines(lines), this.box);
+    this.plot = new uPlot(options, data, this.box);
     this.plot.over.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     this.plot.over.addEventListener("dblclick", () => this.timelines.show(...this.timelines.whole));
   }
 
   options() {
-    const { timelines, unit } = this;
-    const format = FORMATS[unit];
-    const axis = axisStyle();
     const timeLabels = (_, ticks, __, ___, step) => ticks.map((tick) => formatTime(tick, step, ticks.at(-1)));
+    // Only the pointer is passed on: `Timelines` does the zooming.
+    const sync = { key: "time", scales: ["x", null], filters: { pub: (type) => type === "mousemove", sub: () => true } };
     return {
       ...this.size,
-      padding: [8, 36, 0, 0],
-      scales: {
-        x: { time: false, range: () => timelines.view },
-        y: { range: (_, low, high) => valueRange(unit, low, high) },
-      },
-      axes: [
-        { ...axis, size: 28, space: 110, incrs: WHOLE_STEPS, values: timeLabels },
-        { ...axis, size: 76, ...(unit !== "share" && { incrs: WHOLE_STEPS }), values: (_, ticks) => ticks.map(format) },
-      ],
-      series: [
-        { label: "time", value: (_, ns) => (ns == null ? "" : formatTime(ns, Math.max(timelines.span / 1e4, 1))) },
-        ...this.lines.map((line, place) => seriesOptions(line, place, format)),
-      ],
-      legend: { markers: { fill: (plot, place) => (this.lines[place - 1].shape === "marks" ? null : plot.series[place].stroke()) } },
-      cursor: { y: false, dataIdx: findLastPoint, drag: { setScale: false }, bind: { dblclick: () => null } },
+      scales: { x: { time: false, range: () => this.timelines.view } },
+      axes: [{ ...axisStyle(), size: 28, space: 110, incrs: WHOLE_STEPS, values: timeLabels }],
+      cursor: { y: false, sync, drag: { setScale: false }, bind: { dblclick: () => null } },
       hooks: { setSelect: [() => this.showSelection()] },
     };
   }
@@ -192,15 +175,6 @@ class Figure {
     const { left, width } = this.plot.select;
     if (width > 2) this.timelines.show(this.plot.posToVal(left, "x"), this.plot.posToVal(left + width, "x"));
     this.plot.setSelect({ width: 0, height: 0 }, false);
-  }
-
-  // Zoom to the next error or warning, close enough to tell the packets around it apart.
-  showNextEvent() {
-    const time = this.events.find((each) => each > this.seenUntil) ?? this.events[0];
-    const distances = this.plot.data[0].map((other) => Math.abs(other - time)).sort((a, b) => a - b);
-    const reach = Math.max(distances[Math.min(80, distances.length >> 2)] * 1.2, 1000);
-    this.timelines.show(time - reach, time + reach);
-    this.seenUntil = time + reach;
   }
 
   wheel(event) {
@@ -213,4 +187,59 @@ class Figure {
   }
 }
 
-document.querySelectorAll("#timelines").forEach((section) => new Timelines(section));
+class LineFigure extends Figure {
+  constructor(element, timelines) {
+    super(element, timelines);
+    this.charts = [...element.querySelectorAll("script")].map(readChart);
+    [this.choice, this.next] = ["select", ".next"].map((part) => element.querySelector(part));
+    this.choice.addEventListener("change", () => this.draw());
+    this.next.addEventListener("click", () => this.showNextEvent());
+  }
+
+  // Marks, CNPs and pauses are low, to fit on one screen with the rate that they explain.
+  get size() {
+    return { width: this.box.clientWidth, height: { psn: 280, count: 130, share: 130 }[this.unit] ?? 190 };
+  }
+
+  get runs() {
+    return this.charts.flatMap(({ lines }) => lines.map((line) => line.times));
+  }
+
+  get busyRuns() {
+    return this.charts.flatMap(({ unit, lines }) => lines.map((line) => (["b/s", "count"].includes(unit) ? findBusyTimes(line) : line.times)));
+  }
+
+  draw() {
+    const { unit, lines } = this.charts[this.choice.selectedIndex];
+    this.unit = unit;
+    this.lines = lines;
+    this.events = lines.flatMap((line) => (FAULT_TONES.includes(line.tone) ? line.times : [])).sort((a, b) => a - b);
+    this.seenUntil = -Infinity;
+    this.next.hidden = !this.events.length;
+    const options = this.options();
+    const format = FORMATS[unit];
+    const ticks = { size: 76, space: 22, ...(unit !== "share" && { incrs: WHOLE_STEPS }), values: (_, all) => all.map(format) };
+    let color = -1;
+    this.mount(alignLines(lines), {
+      ...options,
+      padding: [8, 36, 0, 0],
+      scales: { ...options.scales, y: { range: (_, low, high) => valueRange(unit, low, high) } },
+      axes: [...options.axes, { ...axisStyle(), ...ticks }],
+      series: [
+        { label: "time", value: (_, ns) => (ns == null ? "" : formatTime(ns, Math.max(this.timelines.span / 1e4, 1))) },
+        ...lines.map((line) => seriesOptions(line, line.shape === "peaks" ? color : ++color, format)),
+      ],
+      legend: { markers: { fill: (plot, place) => (lines[place - 1].shape === "marks" ? null : plot.series[place].stroke()) } },
+      cursor: { ...options.cursor, dataIdx: (...where) => findLastPoint(lines, ...where) },
+    });
+  }
+
+  // Zoom to the next error or warning, close enough to tell the packets around it apart.
+  showNextEvent() {
+    const time = this.events.find((each) => each > this.seenUntil) ?? this.events[0];
+    const distances = this.plot.data[0].map((other) => Math.abs(other - time)).sort((a, b) => a - b);
+    const reach = Math.max(distances[Math.min(80, distances.length >> 2)] * 1.2, 1000);
+    this.timelines.show(time - reach, time + reach);
+    this.seenUntil = time + reach;
+  }
+}

@@ -1,0 +1,57 @@
+"""flow.stall: silences as long as a QP's retry timer, which is what a loss before the tap looks like."""
+
+import numpy as np
+
+from ibwire.analysis.arrays import NONE, shift_right, sum_by_group
+from ibwire.analysis.connections.cases import Cases
+from ibwire.analysis.senders.traffic import Traffic
+from ibwire.headers import Service
+from ibwire.table.columns import Bools, Ints, factorize
+from ibwire.transport.engine import Burst
+
+# A QP's timeout is this times a power of two (IBTA 9.7.6.1.3). Those under 8 ms are rare, and too like other waits.
+_TIMEOUT_UNIT_NS, _EXPONENTS = 4096, range(11, 27)
+_USUAL_EXPONENT = 14
+# A timer fires a little late, and the silence may be measured from a little after it was set.
+_EARLY, _LATE = 0.995, 1.03
+# Between messages the application may be idle, so it takes several silences, and a pace that they stand out from.
+_MIN_SILENCES, _MIN_BURSTS_BETWEEN = 3, 8
+
+
+def match_timeouts(silences: Ints) -> Ints:
+    """Return the exponent of the QP timeout that each silence is as long as, or NONE."""
+    exponents = np.rint(np.log2(np.maximum(silences, 1) / _TIMEOUT_UNIT_NS)).astype(np.int64)
+    ratios = silences / (_TIMEOUT_UNIT_NS * 2.0**exponents)
+    return np.where((ratios >= _EARLY) & (ratios <= _LATE) & np.isin(exponents, _EXPONENTS), exponents, NONE)
+
+
+def find_stalls(traffic: Traffic, is_in_job: Bools) -> Cases:
+    """Return the cases. `is_in_job` are the directions whose silences between messages are a job's to explain."""
+    rows, silences = traffic.rows, traffic.silences
+    is_long = silences >= _EARLY * (_TIMEOUT_UNIT_NS << _EXPONENTS[0])
+    # A resend that the capture has is loss.timeout.
+    is_resent = traffic.has(Burst.IS_RESENT | Burst.HAS_GAP)
+    at = np.flatnonzero(is_long & ~is_resent & ~shift_right(is_resent, False))
+    at = at[match_timeouts(silences[at]) != NONE]
+    at = at[np.isin(traffic.ends["service"][traffic.direction[at]], (Service.RC, Service.XRC))]
+    direction, exponents, is_within = (
+        traffic.direction[at],
+        match_timeouts(silences[at]),
+        ~traffic.has(Burst.STARTS)[at],
+    )
+    if len(at):
+        groups = factorize(len(at), [direction, exponents]).which
+        counts = sum_by_group(groups, len(at))[groups]
+        is_usual = (counts >= _MIN_SILENCES) & (2 * counts > traffic.sum(is_long)[direction])
+        is_rare = traffic.sum(rows["bursts"])[direction] >= _MIN_BURSTS_BETWEEN * counts
+        keep = is_usual & ((is_rare & ~is_in_job[direction]) | is_within)
+        # In the middle of a message one of a usual timeout is enough, unless that sender is often silent there.
+        keep |= (
+            is_within
+            & (exponents >= _USUAL_EXPONENT)
+            & (traffic.sum(is_long & ~traffic.has(Burst.STARTS))[direction] <= counts)
+        )
+        at, direction, exponents, is_within = at[keep], direction[keep], exponents[keep], is_within[keep]
+    return Cases.collect(
+        "flow.stall", direction, frame=rows["frame"][at], wait=silences[at], timeout=exponents, is_within=is_within
+    )

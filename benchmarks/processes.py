@@ -6,8 +6,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 IBWIRE = Path(sys.executable).with_name("ibwire")
 
@@ -33,11 +37,23 @@ def run(job: Job) -> Run:
     with Path("out.txt").open("wb") as output:
         start = time.perf_counter()
         process = subprocess.Popen(job.command, stdout=output, stderr=subprocess.DEVNULL, env=environment)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - start
+        with ThreadPoolExecutor(1) as pool:
+            together = pool.submit(watch_memory, psutil.Process(process.pid))
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - start
     if status:
         raise SystemExit(f"{job.title} failed")
-    return Run(seconds, usage.ru_maxrss / 1024)
+    return Run(seconds, max(usage.ru_maxrss / 1024, together.result()))
+
+
+def watch_memory(process: psutil.Process) -> float:
+    """Return the most megabytes that a process and its children held at once. Pages that they share count twice."""
+    peak = 0
+    while process.is_running():
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+        time.sleep(0.25)
+    return peak / 2**20
 
 
 def compare(jobs: Sequence[Job], peer: str, rounds: int) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.connections.collector import Collector, Connections
 from ibwire.analysis.connections.facts import FactFinder
 from ibwire.analysis.connections.handshakes import detect_cm_problems
@@ -20,7 +21,13 @@ from ibwire.analysis.connections.selection import Term, parse_terms
 from ibwire.analysis.connections.silence import SilenceExplainer
 from ibwire.analysis.connections.survey import Survey
 from ibwire.analysis.coverage import Coverage
-from ibwire.analysis.extraction import PartialResult, TapAnalyzer, extract, extract_on_worker
+from ibwire.analysis.extraction import (
+    PartialResult,
+    TapAnalyzer,
+    extract,
+    extract_in_child,
+    extract_on_worker,
+)
 from ibwire.analysis.gateways import Gateways
 from ibwire.analysis.hosts import HostNames, load_host_names
 from ibwire.analysis.jobs.diagnosis import diagnose_jobs
@@ -44,6 +51,7 @@ from ibwire.capture.file_sets import (
 )
 from ibwire.findings import Detection
 from ibwire.findings.catalogue import Formatter, rank_severity
+from ibwire.table.child import can_use_child, map_files_in_child
 from ibwire.table.cluster import Cluster
 from ibwire.table.columns import Ints, Records
 from ibwire.table.pipeline import map_tables, read_tables
@@ -87,7 +95,7 @@ class Analyzer(ExitStack):
 
     def _start(self) -> None:
         files, limits = self._files, self._limits
-        self._result = result = PartialResult(compares_files=len(files.inputs) > 1 and files.taps == [None])
+        self._result = result = PartialResult(Checker(), compares_files=len(files.inputs) > 1 and files.taps == [None])
         result.addresses.names = self._names
         self._collector = Collector(result.addresses, result.drops, self._terms, limits, **self._options)
         self._merger = self.enter_context(TapMerger(self._cluster.scratch, limits)) if files.taps[1:] else None
@@ -111,10 +119,24 @@ class Analyzer(ExitStack):
             self._read_files()
 
     def _read_files(self) -> None:
-        if not self._cluster.uses_workers:
-            for tap in self._files.taps:
-                self.feed(self._files.map_files(read_tables, tap), tap)
+        if self._cluster.uses_workers:
+            self._read_on_workers()
             return
+        read = self._read_in_child if can_use_child(self._files) else self._read_here
+        for tap in self._taps:
+            read(tap)
+
+    def _read_here(self, tap: str | None) -> None:
+        # Closing counts the open file, so that the report after Ctrl-C has it.
+        with closing(self._files.map_files(read_tables, tap)) as tables:
+            self.feed(tables, tap)
+
+    def _read_in_child(self, tap: str | None) -> None:
+        work = partial(extract_in_child, filter_text=self._window.filter, before=self._result)
+        with closing(map_files_in_child(self._files, work, tap)) as parts:
+            self._taps[tap].feed(self._result.merge_each(parts))
+
+    def _read_on_workers(self) -> None:
         self._workers = workers = self._workers or self.enter_context(self._cluster.start())
         folder, counted = workers.scratch, workers.count(self._files)
         task = partial(

@@ -1,7 +1,7 @@
 """Takes from each table what `analyze` needs, in two parts, so that files can be read in parallel.
 
-A `PartialResult` can be built for each file apart, and merged. `OrderedEvents` must be fed in frame order, to the
-`TapAnalyzer` of their tap.
+A `PartialResult` can be built for each file or table apart, and merged. `OrderedEvents` must be fed in frame order, to
+the `TapAnalyzer` of their tap.
 """
 
 import tempfile
@@ -24,12 +24,13 @@ from ibwire.analysis.queries import QueryAnalyzer, extract_mads
 from ibwire.analysis.taps.detection import Sketches
 from ibwire.analysis.taps.store import PACKET
 from ibwire.capture import Record
-from ibwire.capture.files import parse_filter
+from ibwire.capture.files import FrameReader, parse_filter
 from ibwire.capture.writer import report_write_errors
 from ibwire.findings import EVIDENCE, Tally
 from ibwire.headers import Service
 from ibwire.headers.operations import get_service
 from ibwire.table.columns import Records
+from ibwire.table.pipeline import read_tables
 from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table
 from ibwire.transport.cm import CmMessage, ConnectionManager, Handshake
@@ -71,8 +72,8 @@ def extract(table: Table, filter_text: str = "") -> Extracted:
 class PartialResult:
     """The counts and addresses of some files, which can be merged with those of later files."""
 
-    def __init__(self, *, compares_files: bool) -> None:
-        self.checker, self.addresses, self.other, self.drops = Checker(), Addresses(), OtherTraffic(), Drops()
+    def __init__(self, checker: Checker, *, compares_files: bool) -> None:
+        self.checker, self.addresses, self.other, self.drops = checker, Addresses(), OtherTraffic(), Drops()
         self.sketches = Sketches() if compares_files else None
         # The frames that the snap length cut in an AETH, a DETH or a CM message.
         self.truncated = Tally()
@@ -105,6 +106,23 @@ class PartialResult:
         if self.sketches is not None and later.sketches is not None:
             self.sketches.merge(later.sketches)
 
+    def merge_each(self, parts: Iterable[tuple["PartialResult", OrderedEvents]]) -> Iterator[OrderedEvents]:
+        """Merge each part's counts, and yield its events."""
+        for later, events in parts:
+            self.merge(later)
+            yield events
+
+
+def extract_in_child(
+    file: FrameReader, filter_text: str, before: PartialResult
+) -> Iterator[tuple[PartialResult, OrderedEvents]]:
+    """Yield the counts and the events of each table of a file. `before` has the counts of the files before it."""
+    result = before
+    for table in read_tables(file):
+        result = PartialResult(result.checker.make_next(), compares_files=bool(before.sketches))
+        (events,) = result.add([extract(table, filter_text)])
+        yield result, events
+
 
 class WorkerResult(NamedTuple):
     """What a worker made of one file. The records are in a temporary file, and not in the events."""
@@ -125,7 +143,7 @@ def extract_on_worker(
     tables: Iterable[Table], folder: str, filter_text: str, *, has_link_packets: bool, compares_files: bool
 ) -> WorkerResult:
     """Read one file, and write its records to a file in `folder`."""
-    result, batches = PartialResult(compares_files=compares_files), []
+    result, batches = PartialResult(Checker(), compares_files=compares_files), []
     with (
         report_write_errors(f"a temporary file in {folder}"),
         tempfile.NamedTemporaryFile(dir=folder, delete=False) as file,

@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, chain, groupby, islice
@@ -224,12 +224,12 @@ class FileSet:
         """Forget what has been read, to read these files from their start. No damage is reported twice."""
         self.inputs, self.taps = inputs, list(dict.fromkeys(each.tap for each in inputs))
         self.files: list[CaptureFile] = []
-        self._start, self._bytes_before = FileStart(), 0
+        self._start, self._bytes_before, self._bytes_elsewhere = FileStart(), 0, 0
         self._last_numbers: list[int] = []
 
     def map_files(
         self, work: Callable[[FrameReader], Iterable[T]], tap: str | None = None, *, numbered: bool = True
-    ) -> Iterator[T]:
+    ) -> Generator[T, None, None]:
         """Yield from `work(reader)` for each file of a tap. Unless `numbered`, each file's frames start at 1."""
         for each in (each for each in self.inputs if each.tap == tap):
             start, damage, self._open_file = self.get_start(each), None, None
@@ -263,6 +263,13 @@ class FileSet:
     def count_bytes(self, finished: InputFile) -> None:
         """Count a finished file in `bytes_read`."""
         self._bytes_before += _get_size(finished) or 0
+        self._bytes_elsewhere = 0
+
+    def show_progress(self, bytes_read: int) -> None:
+        """Count in `bytes_read` what another process has read of the next file, and call `before_wait`."""
+        self._bytes_elsewhere = bytes_read
+        if self.before_wait:
+            self.before_wait()
 
     def report_damage(self, damage: CaptureError) -> None:
         """Pass the last added file's damage to `on_damage`.
@@ -295,7 +302,7 @@ class FileSet:
 
     @property
     def bytes_read(self) -> int:
-        return self._bytes_before + (self._open_file.reader.bytes_read if self._open_file else 0)
+        return self._bytes_before + (self._open_file.reader.bytes_read if self._open_file else self._bytes_elsewhere)
 
 
 def summarize_file(source: InputFile, file: FrameReader | None, damage: CaptureError | None) -> CaptureFile:

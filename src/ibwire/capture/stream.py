@@ -86,6 +86,15 @@ CHUNK_SIZE = 256 << 10
 _PIPE_SIZE = 1 << 20  # the most that Linux grants by default
 
 
+def widen_pipe(file: IO[bytes]) -> None:
+    """Enlarge a pipe's buffer so that its writer can get further ahead, where the system allows it."""
+    with suppress(ImportError, AttributeError, OSError, ValueError):
+        import fcntl
+
+        if fcntl.fcntl(file, fcntl.F_GETPIPE_SZ) < _PIPE_SIZE:
+            fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+
+
 class ChunkReader:
     """Reads a binary file or pipe in chunks, and knows whether a read would block."""
 
@@ -129,12 +138,7 @@ class ChunkReader:
         return len(chunk)
 
     def widen_pipe(self) -> None:
-        """Enlarge a pipe's buffer so that its writer can get further ahead, where the system allows it."""
-        with suppress(ImportError, AttributeError, OSError, ValueError):
-            import fcntl
-
-            if fcntl.fcntl(self._file, fcntl.F_GETPIPE_SZ) < _PIPE_SIZE:
-                fcntl.fcntl(self._file, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+        widen_pipe(self._file)
 
     def _is_ready(self) -> bool:
         if self._is_stored:

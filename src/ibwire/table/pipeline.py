@@ -26,9 +26,7 @@ def read_tables(file: FrameReader, last: int | None = None, *, find_ports: bool 
 
     With `find_ports`, RoCE on UDP ports other than 4791 is detected, which costs a decoding pass.
     """
-    # Once glibc has freed a block this large, it keeps smaller ones instead of giving their pages back to the
-    # kernel. Faulting them in again for each table would take a third of the time.
-    np.empty(30 << 20, np.uint8)
+    keep_freed_memory()
     for batch in file.reader.batches():
         is_last = last is not None and batch.first_number + len(batch) > last
         if last is not None and is_last:
@@ -50,6 +48,16 @@ def read_tables(file: FrameReader, last: int | None = None, *, find_ports: bool 
             return
 
 
+def keep_freed_memory() -> None:
+    """Make glibc reuse the memory of freed arrays. Faulting it in again for each table takes a third of the time."""
+    # Once it has freed a block this large, it no longer gives the pages of smaller ones back to the kernel.
+    np.empty(30 << 20, np.uint8)
+
+
+def count_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def limit_rows(source: Iterable[Table], limit: int) -> Iterator[Table]:
     """Yield the tables, cut off after `limit` rows in all."""
     for table in source:
@@ -69,8 +77,7 @@ def thread_map(
     work: Callable[[S], T], source: Iterable[S], is_urgent: Callable[[S], bool] = lambda _: False
 ) -> Iterator[T]:
     """Yield `work(item)` in order, using several threads. Nothing is read ahead of an urgent item."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MAX_THREADS)
+    threads = min(count_cores(), _MAX_THREADS)
     pending: deque[Future[T]] = deque()
     damage = None
     with ThreadPoolExecutor(threads) as pool:

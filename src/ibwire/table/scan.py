@@ -48,7 +48,7 @@ def scan(
                 columns,
             )
 
-        stream = FileSet(inputs, udp_ports).map_files(read_tables, numbered=False)
+        stream: Iterator[Table] = FileSet(inputs, udp_ports).map_files(read_tables, numbered=False)
         if limit is not None:
             stream = limit_rows((apply_filter(table, display_filter) for table in stream), limit)
         # No threads of our own: Polars runs this beside the query, and may abandon it at any point.

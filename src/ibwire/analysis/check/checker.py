@@ -43,7 +43,13 @@ class Checker:
         self._after_drops = Tally()
         # Kept frame by frame, so that `merge` can apply the limit anew.
         self._diagnosed: list[tuple[int, Problem]] = []
-        self._max_diagnosed = max_diagnosed
+        self._max_diagnosed = self._room = max_diagnosed
+
+    def make_next(self) -> "Checker":
+        """Return an empty checker for the batches that follow, which diagnoses only what the limit leaves."""
+        later = Checker(self._max_diagnosed)
+        later._room = self._room
+        return later
 
     def add(self, result: Classified) -> None:
         """Count a batch. Batches must come in order, since the limits apply to the earliest frames."""
@@ -71,8 +77,8 @@ class Checker:
         for rewrite, rows in sorted(result.rewritten, key=lambda pair: pair[1][0]):
             self._rewrites.add(rewrite, *list_evidence(rows))
         if result.bad_icrcs:
-            room = self._max_diagnosed - len(self._diagnosed)
-            early, rest = np.split(np.sort(np.concatenate(result.bad_icrcs)), [room])
+            early, rest = np.split(np.sort(np.concatenate(result.bad_icrcs)), [self._room])
+            self._room -= len(early)
             self._diagnosed += [(first + row, _diagnose_crc(ICRC, decode(row))) for row in early.tolist()]
             self._add_undiagnosed(*list_evidence(rest))
 
@@ -89,7 +95,7 @@ class Checker:
             self._statuses[name].update(statuses)
         for problem, tally in later._problems.values():
             self._add_problem(problem, tally.frames, tally.count)
-        room = self._max_diagnosed - len(self._diagnosed)
+        room, self._room = self._room, max(self._room - len(later._diagnosed), 0)
         self._diagnosed += later._diagnosed[:room]
         self._add_undiagnosed(rest := [number for number, _ in later._diagnosed[room:]], len(rest))
 

@@ -27,7 +27,8 @@ class Drops:
 
     def merge(self, later: "Drops") -> None:
         self._parts += later._parts
-        self._interfaces |= later._interfaces
+        for file, interfaces in later._interfaces.items():
+            self._interfaces.setdefault(file, set()).update(interfaces)
 
     def count_between(self, after: Ints, through: Ints) -> Ints:
         """Return how many drops the frames record between each two frames."""

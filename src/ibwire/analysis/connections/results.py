@@ -161,7 +161,7 @@ class Results(Sequence[Connection]):
             name: getattr(figures, name).reshape(-1, 2)[rows]
             for name in ("messages", "payload_bytes", "read_bytes", "is_estimate", "active_bytes", "active_ns")
         }
-        columns["time"] = self._times.divide((2 * rows[:, None] + [0, 1]).ravel()).reshape(len(rows), 2, 6)
+        columns["time"] = self._times.divide(np.column_stack([2 * rows, 2 * rows + 1]).ravel()).reshape(len(rows), 2, 6)
         columns |= {f"total_{name}": each[rows] for name, each in self._totals.items()}
         columns |= {"latency": figures.latency_ns[rows], "ack_rtt": figures.ack_rtt_ns[rows]}
         columns |= {"row": rows, "number": self.numbers[rows], "opening": self._first_frames[rows]}

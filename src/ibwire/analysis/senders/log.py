@@ -11,7 +11,7 @@ from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport.engine import BURST, Burst
 
 # Beside the columns of a burst, `bursts` is how many the row stands for, and `immediates` how many of their messages
-# have immediate data. From `start` to `done`, packets went out for `sending_ns`, and none was outstanding for `idle_ns`.
+# have immediate data. From `start` to `done`, packets went out for `sending_ns`, and none was in flight for `idle_ns`.
 _COLUMNS = (*BURST, "bursts", "immediates", "sending_ns", "idle_ns")
 # How the rows that become one are combined, where they are not added. Of the rest, the first row's value stays.
 _REDUCERS: dict[str, np.ufunc] = {"start": np.minimum, "end": np.maximum, "done": np.maximum, "flags": np.bitwise_or}

@@ -26,12 +26,16 @@ class Sketches:
 
     def add(self, file: str, records: Records) -> None:
         key, psn, opcode, ip_id, number = (records[name] for name in ("key", "psn", "opcode", "ip_id", "number"))
-        hashes, known = mix(key, psn << 32 | ip_id << 8 | opcode, number), self._hashes.get(file, key[:0])
+        self._add_hashes(file, mix(key, psn << 32 | ip_id << 8 | opcode, number))
+
+    def _add_hashes(self, file: str, hashes: Ints) -> None:
+        known = self._hashes.get(file, hashes[:0])
         hashes = hashes[hashes < known[-1]] if len(known) == _SKETCH_SIZE else hashes
         self._hashes[file] = np.union1d(known, hashes)[:_SKETCH_SIZE].copy()
 
     def merge(self, other: "Sketches") -> None:
-        self._hashes |= other._hashes
+        for file, hashes in other._hashes.items():
+            self._add_hashes(file, hashes)
 
     def assign_taps(self, inputs: Sequence[InputFile]) -> list[InputFile] | None:
         """Return the files by tap, each tap named after its first file; or None if they are one tap's."""

@@ -1,0 +1,97 @@
+"""Reading large files in a child process. Two threads could not work at once, since the tracker holds the GIL."""
+
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import NoReturn, TypeVar
+
+from ibwire.capture.file_sets import CaptureFile, FileSet, InputFile, summarize_file
+from ibwire.capture.files import FrameReader, open_frame_reader
+from ibwire.capture.stream import widen_pipe
+from ibwire.errors import CaptureError
+from ibwire.table.pipeline import count_cores, keep_freed_memory
+
+T = TypeVar("T")
+
+# Below this mean size of a file, a child saves less time than it takes to start.
+MIN_FILE_SIZE = 16 << 20
+
+
+def can_use_child(files: FileSet) -> bool:
+    """Return whether a child would be faster, and is safe: a fork copies the locks that other threads hold."""
+    with suppress(OSError):
+        is_large = (files.size or 0) >= MIN_FILE_SIZE * len(files.inputs)
+        return is_large and sys.platform == "linux" and count_cores() > 1 and len(os.listdir("/proc/self/task")) == 1  # noqa: PTH208
+    return False
+
+
+def map_files_in_child(
+    files: FileSet, work: Callable[[FrameReader], Iterable[T]], tap: str | None
+) -> Generator[T, None, None]:
+    """Do as `files.map_files(work, tap)` does, with each file's `work` in a child, one item ahead of the caller."""
+
+    def read(source: InputFile) -> Iterator[tuple[list[T], CaptureFile, int]]:
+        with open_frame_reader(source.source, files.udp_ports, name=source.name, start=files.get_start(source)) as file:
+            try:
+                for item in work(file):
+                    yield [item], summarize_file(source, file, None), file.reader.bytes_read
+            finally:  # drop counts may follow the last frame
+                yield [], summarize_file(source, file, None), file.reader.bytes_read
+
+    keep_freed_memory()
+    for each in (each for each in files.inputs if each.tap == tap):
+        summary, damage = summarize_file(each, None, None), None
+        try:
+            with closing(_iterate_in_child(read(each), each.name)) as steps:
+                for items, summary, bytes_read in steps:  # noqa: B007
+                    files.show_progress(bytes_read)
+                    yield from items
+        except CaptureError as error:
+            summary, damage = replace(summary, error=str(error)), error
+        finally:
+            files.add_file(each, summary)
+            files.count_bytes(each)
+        if damage:
+            files.report_damage(damage)
+
+
+def _iterate_in_child(items: Iterable[T], name: str) -> Generator[T, None, None]:
+    """Yield the items, and raise what they raise, as a child produces them. `name` is for errors."""
+    read_end, write_end = os.pipe()
+    if not (child := os.fork()):
+        os.close(read_end)
+        _send(items, write_end)
+    try:
+        os.close(write_end)
+        with open(read_end, "rb") as pipe:  # noqa: PTH123
+            widen_pipe(pipe)
+            while not isinstance(item := pickle.load(pipe), BaseException):
+                yield item
+    except (EOFError, pickle.UnpicklingError):
+        raise CaptureError(f"{name}: the process that was reading it was killed") from None
+    finally:
+        os.kill(child, signal.SIGKILL)
+        with suppress(ChildProcessError):  # SIGCHLD is ignored
+            os.waitpid(child, 0)
+    if not isinstance(item, StopIteration):
+        raise item
+
+
+def _send(items: Iterable[object], descriptor: int) -> NoReturn:
+    """Write each item and then the exception that ends them, and exit without the parent's clean-up."""
+    try:
+        with open(descriptor, "wb") as pipe:
+            end: Exception = StopIteration()
+            try:
+                for item in items:
+                    pickle.dump(item, pipe, pickle.HIGHEST_PROTOCOL)
+                    pipe.flush()
+            except Exception as error:
+                end = error
+            pickle.dump(end, pipe)
+    finally:
+        os._exit(0)

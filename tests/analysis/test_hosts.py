@@ -29,6 +29,12 @@ def test_a_file_as_people_save_it(data, tmp_path):
     assert list_names(path) == ["gpü1", "gpu2"]
 
 
+@pytest.mark.parametrize("row", ["0,GPU node 1,{}", '{} ; 0 ; "GPU node 1"'])
+def test_a_cell_is_one_name_and_a_ranks_number_is_none(row, tmp_path):
+    (path := tmp_path / "hosts.csv").write_text("rank,host,ip\n" + row.format(A))
+    assert list_names(path) == ["GPU node 1", None]
+
+
 def test_lids_and_a_mapping():
     assert list_names({"LID 7": "leaf", "lid=0x8": "other"}, pair(a=7, b=9)) == ["leaf", None]
 
@@ -38,6 +44,7 @@ def test_lids_and_a_mapping():
     [
         (f"{A} a\n192.0.2 b\n", "line 2: '192.0.2 b' has no IP address"),
         (f"{A}\n", "has no name"),
+        (f"{A} slots=8\n", "has no name"),
         ("", "names no host"),
     ],
 )

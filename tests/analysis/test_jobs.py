@@ -145,10 +145,17 @@ def test_inherited_waits_are_followed_back(addresses, tmp_path):
     assert find_blames() == {}
 
 
+def test_a_step_includes_the_wait_for_the_rank_that_begins_it():
+    steps = ibwire.analyze(play_ring([1, 2, 3], late=1)[:-1]).jobs[0].steps
+    assert [each.duration_ns for each in steps[1:-1]] == pytest.approx([MS] * 18, rel=0.02)
+
+
 def test_a_sampled_tap_makes_no_hang():
     frames, random = list(ibwire.read(io.BytesIO(play(Job(tail=30))[0]))), Random(1)
     for share in (0.99, 0.9, 0.5, 0.1):
-        assert blames(ibwire.analyze([each for each in frames if random.random() < share or not each.packet.bth])) == {}
+        for _ in range(5):
+            kept = [each for each in frames if random.random() < share or not each.packet.bth]
+            assert blames(ibwire.analyze(kept)) == {}
 
 
 def test_clients_that_share_a_server_are_no_job_with_a_straggler():
@@ -168,9 +175,9 @@ def test_open_mpi_at_the_switch(run, blamed):
     report = ibwire.analyze(PCAPS / f"rxe-allreduce-{run}.pcap.gz")
     (job,) = report.jobs
     assert (blames(report), set(alarms(report))) == (blamed, set(blamed))
-    assert (job.pattern, sum(each.bus_bandwidth > 10_000 for each in job.steps)) == (
+    assert (job.pattern, sum((each.bus_bandwidth or 0) > 10_000 for each in job.steps)) == (
         "ring",
-        7 if run == "stopped" else 12,
+        6 if run == "stopped" else 12,
     )
     late = [each.late_ns for each in job.steps if each.late_address == OPEN_MPI[1]]
     assert run != "late" or sorted(late)[5] == pytest.approx(500 * MS, rel=0.03)

@@ -126,6 +126,13 @@ def test_a_collapse_is_judged_by_its_worst_window():
     assert report.connections[0].ends[0].time.throttled_ns == 20 * 15 * 1900
 
 
+def test_microsecond_timestamps_give_the_same_rate():
+    parts = congest([100] * 60, 20)
+    exact, coarse = (analyze(*([(at // tick * tick, each) for at, each in part] for part in parts)) for tick in (1, US))
+    assert coarse.connections[0].active_rate == pytest.approx(exact.connections[0].active_rate, rel=0.05)
+    assert codes(coarse) == codes(exact) == {"ecn.ignored", "ecn.marked"}
+
+
 def test_a_sender_that_keeps_its_rate_ignores_cnps():
     assert finding(report := analyze(*congest([100] * 60, 0)), "ecn.ignored").hosts == (A,)
     assert list(alarms(report)) == ["ecn.ignored"]

@@ -4,7 +4,7 @@ import io
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from ipaddress import ip_address
 from pathlib import Path
@@ -18,7 +18,7 @@ HostNames = str | os.PathLike[str] | Mapping[str, str]
 
 MAX_FILE_SIZE = 16 << 20
 _LID = re.compile(r"\blid\s*[=: ]\s*(?=[0-9])", re.IGNORECASE)
-_SEPARATORS = re.compile(r"""[\s,;"']+""")
+_SEPARATORS = re.compile(r"""[,;"']""")
 
 
 def load_host_names(source: HostNames | None) -> dict[int, str]:
@@ -34,9 +34,11 @@ def load_host_names(source: HostNames | None) -> dict[int, str]:
         raise UnknownNameError(f"{source}: a file of host names has at most {MAX_FILE_SIZE >> 20} MiB")
     names: dict[int, str] = {}
     for number, line in enumerate(io.StringIO(data.decode(json.detect_encoding(data), "replace"), None), 1):
-        words = list(filter(None, _SEPARATORS.split(_LID.sub("lid=", line.partition("#")[0]))))
+        words = list(_split_line(_LID.sub("lid=", line.partition("#")[0])))
         keys = list(map(_parse_key, words))
-        name = next((word for word, key in zip(words, keys, strict=True) if key is None), None)
+        # A rank's number is a name only for want of another, and an MPI hostfile's `slots=8` is none.
+        others = (word for word, key in zip(words, keys, strict=True) if key is None and "=" not in word)
+        name = min(others, key=str.isdigit, default=None)
         if name and any(keys):
             names |= {key: name for key in keys if key and key not in names}
         # A title or a heading may come first.
@@ -46,6 +48,13 @@ def load_host_names(source: HostNames | None) -> dict[int, str]:
     if not names:
         raise UnknownNameError(f"{source} names no host: write a line such as '10.0.0.1 node1' for each")
     return names
+
+
+def _split_line(line: str) -> Iterator[str]:
+    """Yield the words of a line. A cell of a table is one word, unless it has an address."""
+    for cell in _SEPARATORS.split(line):
+        words = cell.split()
+        yield from words if any(map(_parse_key, words)) or not words else [" ".join(words)]
 
 
 def _parse_key(text: str) -> int | None:

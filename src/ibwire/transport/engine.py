@@ -1117,7 +1117,7 @@ class Engine:
             gap: i64 = packet.psn - flow.retired_psn
             if gap > 0:
                 self._add_gap(flow, flow.retired, packet, joins)
-            if packet.size and flow.retired.size and packet.time > flow.retired.time:
+            if packet.size and flow.retired.size and packet.time >= flow.retired.time:
                 is_outstanding: bint = flow.retired.ack is not None and flow.retired.ack.index > packet.index
                 if joins or (is_outstanding and not is_data) or (gap > 0 and not packet.flags & STARTS):
                     active_bytes, active_ns = packet.size * (max(gap, 0) + 1), packet.time - flow.retired.time

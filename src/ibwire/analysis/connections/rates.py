@@ -9,7 +9,7 @@ from ibwire.transport.engine import Label
 # Every rate is taken over at least this time. A burst that fills a switch's queue is longer.
 WINDOW_NS = 20_000
 # Two of the largest packets are no burst.
-_LONE_BYTES = 2 * 4096
+LONE_BYTES = 2 * 4096
 # Rows are summed so many at a time. The sums of the latest so many windows stay open, and of as many of the fullest.
 _ROWS, _OPEN_WINDOWS = 1 << 17, 1 << 16
 
@@ -77,7 +77,7 @@ class RateCounter:
     """Sums the tracker's annotations over time, in bounded memory."""
 
     def __init__(self) -> None:
-        self._new, self._resent = _PeakBins(_LONE_BYTES), _PeakBins(_LONE_BYTES)
+        self._new, self._resent = _PeakBins(LONE_BYTES), _PeakBins(LONE_BYTES)
         self._marks, self._cnps = _PeakBins(), _PeakBins()
         self._last = self._tick_ns = 0
 

@@ -12,6 +12,7 @@ from ibwire.analysis.jobs.steps import Activity, Steps, find_steps
 from ibwire.analysis.senders.traffic import Traffic
 from ibwire.headers import Service
 from ibwire.table.columns import Bools, Ints, factorize
+from ibwire.transport.engine import Burst
 
 
 @dataclass
@@ -60,6 +61,17 @@ class JobTraffic:
         return np.isin(self.group.hosts, [] if is_whole else [*self.group.boundary])
 
     @cached_property
+    def is_pulled(self) -> bool:
+        """Whether it has only READs. Each then waits for a word from its data's sender, which the capture lacks."""
+        return bool((self.traffic.rows["flags"][self.rows] & Burst.IS_READ).all())
+
+    @cached_property
+    def missing_share(self) -> float:
+        """The share of its packets that the capture lacks."""
+        missing, span = (int(self.traffic.ends[name][self.directions].sum()) for name in ("missing", "span"))
+        return missing / (span + 1)
+
+    @cached_property
     def since_ns(self) -> int:
         """From when its bursts are known in detail. If none is, they are taken as they are."""
         since = self.traffic.since_ns
@@ -77,7 +89,8 @@ class JobTraffic:
         at = at[traffic.rows["start"][at].searchsorted(self.since_ns) :]
         direction = traffic.direction[at]
         is_data = self.is_data[self.directions.searchsorted(traffic.source[at])]
-        ranks = self.get_ranks(direction), self.get_ranks(direction ^ 1)
+        actors = traffic.source[at] if self.is_pulled else direction
+        ranks = self.get_ranks(actors), self.get_ranks(actors ^ 1)
         kinds = is_data, self.offers.layout[direction] != NONE
         rows = take_rows(traffic.rows, at)
         return find_steps(Activity(rows, *ranks, *kinds, self.is_boundary, self.group.pattern, traffic.resolution_ns))

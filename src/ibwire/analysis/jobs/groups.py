@@ -86,6 +86,7 @@ def _find_pattern(graph: nx.DiGraph[int]) -> Group | None:
     """Return the job in a graph in which each host reaches every other. Storage may hide it among unequal edges."""
     import networkx as nx
 
+    graph = _remove_servers(graph)
     if pattern := _classify(graph):
         return _make_group(graph, pattern)
     usual = median((sizes := _get_values(graph, "bytes")).values())
@@ -96,13 +97,27 @@ def _find_pattern(graph: nx.DiGraph[int]) -> Group | None:
     return _make_group(graph, None) if _is_balanced(graph) else None
 
 
+def _remove_servers(graph: nx.DiGraph[int]) -> nx.DiGraph[int]:
+    """Return a ring without the hosts that exchange data both ways with every one of its ranks."""
+    import networkx as nx
+
+    one_way = graph.edge_subgraph(edge for edge in graph.edges if not graph.has_edge(*edge[::-1]))
+    ring: set[int] = max(nx.strongly_connected_components(one_way), key=len, default=set())
+    servers = {host for host in graph if ring <= set(graph.successors(host))}
+    return graph.subgraph(ring) if len(ring) >= _MIN_HOSTS and len(ring | servers) == len(graph) > len(ring) else graph
+
+
 def _classify(graph: nx.DiGraph[int]) -> Pattern | None:
     """Return the pattern of a graph in which each host reaches every other."""
     count, sizes = len(graph), _get_values(graph, "bytes")
     if count > 2 and len(sizes) >= _COMPLETE * count * (count - 1):
         return "all-to-all"
-    if not _is_balanced(graph):
+    # In a single ring, a rank that stops early has received much more than it sent.
+    is_single_ring = len(sizes) == count > 2
+    if not _is_balanced(graph, exceptions=is_single_ring):
         return None
+    if is_single_ring:
+        return "ring"
     if not all(_is_equal(size, sizes.get((dst, src), 0)) for (src, dst), size in sizes.items()):
         return "ring"
     # Every edge carries as much both ways: one tree or two, or rings in both directions.
@@ -121,11 +136,11 @@ def _is_equal(one: float, other: float) -> bool:
     return max(one, other) <= _EQUAL * min(one, other)
 
 
-def _is_balanced(graph: nx.DiGraph[int]) -> bool:
+def _is_balanced(graph: nx.DiGraph[int], exceptions: int = 0) -> bool:
     """Return whether some hosts both send and receive, and each of those sends as much as it receives."""
     sent, received = dict(graph.out_degree(weight="bytes")), dict(graph.in_degree(weight="bytes"))
     relays = [host for host in graph if sent[host] and received[host]]
-    return bool(relays) and all(_is_equal(sent[host], received[host]) for host in relays)
+    return bool(relays) and sum(not _is_equal(sent[host], received[host]) for host in relays) <= exceptions
 
 
 def _make_group(graph: nx.DiGraph[int], pattern: Pattern | None) -> Group:

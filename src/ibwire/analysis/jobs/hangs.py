@@ -5,6 +5,7 @@ that hangs, the message that would have come first of all that are missing canno
 at fault.
 """
 
+from math import log
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,9 @@ _SHORTEST_HANG_NS, _SILENCES = 500_000_000, 5
 _BALANCED = 4
 # If steps cannot be told apart: the most messages after which a flow's timing may repeat itself.
 _MAX_PERIOD = 64
+# A tap that drops packets may make an ended job look unfinished in this share of captures.
+_CHANCE = 0.001
+_RESENT_IN_VAIN = Burst.IS_UNANSWERED | Burst.IS_RESENT
 
 
 class Hang(NamedTuple):
@@ -39,38 +43,67 @@ def find_hang(traffic: JobTraffic, end_ns: int) -> Hang | None:
     job, silence = steps.job, end_ns - int(steps.end.max())
     if silence < max(_SHORTEST_HANG_NS, _SILENCES * int(job.silences.max())):
         return None
-    is_unanswered = job["flags"] & Burst.IS_UNANSWERED != 0
-    unreachable = job.peer[is_unanswered & (job["flags"] & Burst.IS_RESENT != 0)]
-    if not (len(unreachable) or _has_unused_cts(job) or _is_unfinished(traffic)):
+    unreachable = job.peer[job["flags"] & _RESENT_IN_VAIN == _RESENT_IN_VAIN]
+    unseen = _count_unseen(traffic)
+    if not (len(unreachable) or _count_unused_cts(job) > unseen or _is_unfinished(traffic, unseen)):
         return None
     rank = int(np.bincount(unreachable).argmax()) if len(unreachable) else _find_first_missing(steps)
     own = np.flatnonzero(job.actor == rank)
     row = int(own[-1]) if len(own) else NONE
-    return Hang(rank, row, silence, bool(row < steps.firsts[-1]), rank in job.peer[is_unanswered])
+    return Hang(rank, row, silence, bool(row < steps.firsts[-1]), bool(len(unreachable)))
 
 
-def _is_unfinished(traffic: JobTraffic) -> bool:
-    """Return whether some rank has sent more or fewer transfers than it has received."""
+def _count_unseen(traffic: JobTraffic) -> int:
+    """Return how many of a flow's last messages the capture may lack, given the share of packets that it lacks."""
+    share = traffic.missing_share
+    return int(log(_CHANCE / len(traffic.directions)) / log(share)) if 0 < share < 1 else 0
+
+
+def _is_unfinished(traffic: JobTraffic, unseen: int) -> bool:
+    """Return whether some rank has sent more or fewer transfers than it has received, by more than `unseen`."""
     steps, job, is_data = traffic.steps, traffic.steps.job, traffic.is_data
-    # The MSN also counts the messages that the capture lacks, if all of them are known to be transfers.
-    others = np.bincount(job["flow"], (job["messages"] - job.transfers) * job.is_data)
-    msns = traffic.traffic.ends["msn"][traffic.directions]
+    if not _ends_in_collective(steps):
+        return False
+    # The MSN also counts the messages that the capture lacks, if nearly all messages are transfers.
+    own = traffic.directions.searchsorted(job["flow"] ^ (job["flags"] & Burst.IS_READ != 0))
+    others = sum_by_group(own, len(is_data), (job["messages"] - job.transfers) * job.is_data)
+    msns = traffic.traffic.ends["msn"][traffic.directions ^ traffic.is_pulled]
     if others.max() <= 1 and (msns[is_data] > 0).all():
-        totals = np.maximum(msns, traffic.sum("messages")) * is_data
+        totals = (np.maximum(msns, traffic.sum("messages")) - others) * is_data
         sent, received = (sum_by_group(each, job.count, totals) for each in traffic.ranks)
-        return bool(((sent != received) & (sent > 0) & (received > 0)).any())
+        return bool(((abs(sent - received) > unseen) & (sent > 0) & (received > 0)).any())
+    is_recent = steps.of_row >= len(steps) - 2
+    has_gap = is_recent & (job["flags"] & Burst.HAS_GAP != 0)
+    gaps = sum_by_group(np.concatenate([job.actor[has_gap], job.peer[has_gap]]), job.count)
+    sent, received = (sum_by_group(each, job.count, job.transfers * is_recent) for each in (job.actor, job.peer))
+    if unseen and (abs(sent - received) <= unseen + gaps)[~job.is_boundary].all():
+        return False
     # Else the balance between steps must be known, from the start of the capture or from several steps.
     balances, counts = np.unique(job.balances[steps.firsts[steps.follows_compute]][-_BALANCED:], return_counts=True)
     return bool(counts.max() >= _BALANCED - 1 and job.balances[-1] not in (0, balances[counts.argmax()]))
 
 
-def _has_unused_cts(job: Activity) -> bool:
-    """Return whether the last CTS on some edge has had no transfer since."""
-    if not job.is_cts.any():
+def _ends_in_collective(steps: Steps) -> bool:
+    """Return whether the last transfers are more of the same collectives, and not a gather or random traffic."""
+    job, at = steps.job, np.flatnonzero(steps.job.transfers)
+    edges, ages = (job.actor * job.count + job.peer)[at], len(steps) - 1 - steps.of_row[at]
+    if len(steps) > _BALANCED and not np.isin(edges[ages < 2], edges[ages >= 2]).all():
         return False
+    # A job that is mostly silent is so between its collectives, where the balance is the same.
+    at = np.flatnonzero(job.silences >= job.least_gap_ns)
+    if len(at) <= _BALANCED or 2 * job.silences[at].sum() < steps.end[-1] - steps.start[0]:
+        return True
+    lengths = np.bincount(np.unique(job.balances[at], return_inverse=True)[1], job.silences[at])
+    return bool(2 * np.sort(lengths)[-_BALANCED:].sum() > lengths.sum())
+
+
+def _count_unused_cts(job: Activity) -> int:
+    """Return how many CTSs have had no transfer on their edge since."""
+    if not job.is_cts.any():
+        return 0
     firsts, edge = factorize(len(job.actor), np.where(job.is_cts, [job.peer, job.actor], [job.actor, job.peer]))
-    offered, sent = (max_by_group(edge[each], len(firsts), job["end"][each]) for each in (job.is_cts, job.is_data))
-    return bool((offered > sent).any())
+    sent = max_by_group(edge[job.is_data], len(firsts), job["end"][job.is_data])
+    return int(job["bursts"][job.is_cts & (job["end"] > sent[edge])].sum())
 
 
 def _find_first_missing(steps: Steps) -> int:
@@ -79,8 +112,10 @@ def _find_first_missing(steps: Steps) -> int:
     last_rows = max_by_group(job.actor, job.count, np.arange(len(job.actor)))
     weights = job.transfers + job["messages"] * job.is_cts
     rows = np.flatnonzero(weights)
-    rows = rows[argsort_groups(job["flow"][rows])]
-    is_first = find_run_starts(job["flow"][rows])
+    # NCCL may send the transfers of an edge on its QPs in turn.
+    flows = (job.actor * job.count + job.peer) * 2 + job.is_cts if job.is_cts.any() else job["flow"]
+    rows = rows[argsort_groups(flows[rows])]
+    is_first = find_run_starts(flows[rows])
     starts, totals = np.flatnonzero(is_first), np.cumsum(weights[rows])
     counts = np.add.reduceat(weights[rows], starts) if len(rows) else starts
     if len(steps) > 2:

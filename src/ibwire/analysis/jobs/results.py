@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,7 @@ from ibwire.analysis.jobs.finder import JobTraffic
 from ibwire.analysis.jobs.hangs import Hang, find_hang
 from ibwire.analysis.jobs.network import Bottleneck
 from ibwire.analysis.jobs.report import Edge, Job, JobStep, Rank
-from ibwire.analysis.jobs.stragglers import Straggler, find_latest_ranks, find_straggler
+from ibwire.analysis.jobs.stragglers import Straggler, find_latest_ranks, find_straggler, may_be_by_design
 from ibwire.analysis.jobs.timeline import make_timeline
 from ibwire.analysis.senders.stalls import match_timeouts
 from ibwire.findings import EVIDENCE, Detection
@@ -23,6 +24,8 @@ from ibwire.transport.engine import Burst
 # A rank at the edge of the capture may wait for ranks beyond it, which takes about as long as the rest of a step.
 _BOUNDARY_FACTOR = 2
 _MAX_WAITS = 3
+# If the capture lacks this share of the packets, a rank's delay may be a wait for one of them.
+_MAX_MISSING = 0.15
 
 
 class JobResults:
@@ -44,6 +47,13 @@ class JobResults:
         ranks: list[int | None] = np.argsort(np.argsort(self._keys, kind="stable")).tolist()
         return ranks
 
+    @cached_property
+    def _starts(self) -> Ints:
+        """When each step began, or would have if the rank that began it alone had not been late."""
+        steps = self._steps
+        result: Ints = steps.start - np.minimum(steps.lateness, steps.job.silences)[steps.firsts]
+        return result
+
     def _label(self, rank: int) -> str:
         return f"rank {self._tags[rank]} at " * (self._tags[rank] is not None) + str(self._hosts[rank])
 
@@ -57,8 +67,11 @@ class JobResults:
             Rank(self._ranks[at], self._hosts[at].address, self._hosts[at].name, at not in self._boundary, late[at])
             for at in order
         ]
-        columns = steps.start, steps.end - steps.start, latest.rank, latest.late_ns, steps.job["frame"][steps.firsts]
-        rows = zip(self._compute_bandwidths(), *(each.tolist() for each in columns), strict=True)
+        columns = self._starts, steps.end - self._starts, latest.rank, latest.late_ns, steps.job["frame"][steps.firsts]
+        bandwidths = self._compute_bandwidths()
+        if self._hang and len(steps) > 1:  # the last step did not finish
+            bandwidths[-1], latest.rank[-1], latest.late_ns[-1] = None, NONE, 0
+        rows = zip(bandwidths, *(each.tolist() for each in columns), strict=True)
         names: dict[int, tuple[int | None, str | int | None]] = {NONE: (None, None)}
         names |= {at: (self._ranks[at], self._hosts[at].address) for at in order}
         is_nccl = job.is_cts.any()
@@ -93,7 +106,7 @@ class JobResults:
             return [None] * len(steps)
         size = np.add.reduceat(steps.job["bytes"] * steps.job.is_data, steps.firsts)
         senders = len(np.unique(self._job.ranks[0][self._job.is_data]))
-        times = (steps.end - steps.start).tolist()
+        times = (steps.end - self._starts).tolist()
         return [
             10**9 * each // (senders * time) if time and senders else None
             for each, time in zip(size.tolist(), times, strict=True)
@@ -126,7 +139,10 @@ class JobResults:
         """Yield job.hang, and job.straggler for what cost most."""
         if self._hang:
             yield self._detect_hang(self._hang)
-        straggler = find_straggler(self._steps)
+        straggler = find_straggler(self._steps) if self._job.missing_share < _MAX_MISSING else None
+        # A bad link makes the ranks at both its ends late.
+        if straggler and straggler.others and bottleneck and bottleneck.rank in (straggler.rank, *straggler.others):
+            straggler = None
         if straggler and (not bottleneck or straggler.cost_ns > bottleneck.cost_ns):
             yield self._detect_late(straggler)
         # The retries to an adapter that has died are the hang's.
@@ -160,7 +176,7 @@ class JobResults:
         rows, activity = take_rows(steps.job.rows, late.rows), steps.job
         exponents = match_timeouts(activity.delays[late.rows])
         # What it was late with is a CTS, another message against the flow of data, or a READ.
-        is_receiving = ~activity.is_data[late.rows] | (rows["flags"] & Burst.IS_READ != 0)
+        is_receiving = ~activity.is_data[late.rows] | (rows["flags"] & Burst.IS_READ != 0) & (not self._job.is_pulled)
         cause = "receiver" if 2 * is_receiving.sum() > len(late.rows) else "sender"
         is_alone = 2 * steps.follows_compute[steps.of_row[late.rows]].sum() < len(late.rows)
         if is_alone and exponents[0] != NONE and (exponents == exponents[0]).all():
@@ -171,13 +187,14 @@ class JobResults:
         is_minor = is_doubtful and (
             late.late_ns < _BOUNDARY_FACTOR * late.rest_ns or (is_alone and not activity.is_cts.any())
         )
-        return self._make_detection(
+        is_by_design = may_be_by_design(steps, late)
+        found = self._make_detection(
             "job.straggler",
             late.rank,
             rows["frame"],
             rows["flow"],
             cause=cause,
-            severity="info" if is_minor else None,
+            severity="info" if is_minor or is_by_design else None,
             times=len(late.rows),
             steps=late.steps,
             late_ns=late.late_ns,
@@ -185,7 +202,11 @@ class JobResults:
             timeout=int(exponents[0]),
             is_doubtful=is_doubtful,
             is_nccl=bool(activity.is_cts.any()),
+            is_by_design=is_by_design,
+            is_pulled=self._job.is_pulled,
+            others=list(map(self._label, late.others)),
         )
+        return replace(found, hosts=tuple(self._hosts[each].address for each in (late.rank, *late.others)))
 
     def _detect_bottleneck(self, found: Bottleneck) -> Detection:
         other = None if found.other is None else str(self._hosts[found.other])
@@ -194,7 +215,7 @@ class JobResults:
 
     def _detect_hang(self, hang: Hang) -> Detection:
         job, activity = self._job, self._steps.job
-        src, dst = job.ranks
+        (src, dst), waits = job.ranks, self._list_waits(hang.rank)
         inputs = np.flatnonzero(activity.peer == hang.rank)[-1:]
         rows = np.append(inputs, [hang.row] * (hang.row != NONE)).astype(np.int64)
         return self._make_detection(
@@ -208,17 +229,18 @@ class JobResults:
             is_absent=hang.is_absent,
             is_unreachable=hang.is_unreachable,
             is_doubtful=hang.rank in self._boundary and not hang.is_unreachable,
-            waits=[tuple(str(self._hosts[each]) for each in pair) for pair in self._list_waits(hang.rank)],
+            waits=[tuple(str(self._hosts[each]) for each in pair) for pair in waits[:_MAX_WAITS]],
+            has_more=len(waits) > _MAX_WAITS,
         )
 
     def _list_waits(self, culprit: int) -> list[tuple[int, int]]:
         """Return the first few pairs of a rank and the one whose data it waits for, the nearest first."""
         src, dst = (each[self._job.is_data] for each in self._job.ranks)
         waits, queue, seen = list[tuple[int, int]](), deque([culprit]), {culprit}
-        while queue and len(waits) < _MAX_WAITS:
+        while queue and len(waits) <= _MAX_WAITS:
             rank = queue.popleft()
             new = sorted(set(dst[src == rank].tolist()) - seen)
             waits += [(each, rank) for each in new]
             queue.extend(new)
             seen.update(new)
-        return waits[:_MAX_WAITS]
+        return waits

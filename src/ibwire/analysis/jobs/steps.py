@@ -40,6 +40,8 @@ _TRIED, _WEIGHT_SHARE = 4, 0.005
 _GAP_SHARE = 0.1
 # One that nothing else shows to be between steps differs from the usual one by at most this share.
 _ALIKE = 0.2
+# If this share of the steps is seen to follow compute, so do the others that follow as long a silence.
+_COMPUTED_SHARE = 0.15
 # A wait for a late rank is seldom so many times the silence before its step.
 _FAR_LONGER = 8
 
@@ -49,7 +51,7 @@ class Activity:
     """The bursts of one job, in order of time. Ranks are counted from 0 here, whatever NCCL calls them."""
 
     rows: Columns
-    # For each row: the rank that sends the request, and the other.
+    # For each row: the rank whose turn it was, and the other.
     actor: Ints
     peer: Ints
     # It carries the job's data. It is NCCL's CTS.
@@ -66,6 +68,11 @@ class Activity:
 
     def __getitem__(self, name: str) -> Ints:
         return self.rows[name]
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether the capture lacks some packets, so that its counts of transfers may be off."""
+        return bool((self["flags"] & Burst.HAS_GAP).any())
 
     @cached_property
     def delays(self) -> Ints:
@@ -144,7 +151,7 @@ class Activity:
         """For each row, the time for which the whole job had been silent before it."""
         reached = np.maximum.accumulate(self["done"])
         silences = np.maximum(self["start"] - shift_right(reached, self["start"][0]), 0)
-        return np.where(self["flags"] & Burst.STARTS, silences, 0)
+        return np.where(self["flags"] & (Burst.STARTS | Burst.HAS_GAP), silences, 0)
 
 
 class Steps:
@@ -192,7 +199,7 @@ class Steps:
         result: Bools = wakers >= max(2, self.job.count // 4)
         # By chance, the others may each have begun just after a message.
         gaps = self.job.silences[self.firsts]
-        if 2 * np.count_nonzero(result[1:]) >= len(self):
+        if np.count_nonzero(result[1:]) >= min(max(2, _COMPUTED_SHARE * len(self)), len(self) / 2):
             result |= np.isclose(gaps, np.median(gaps[1:][result[1:]]), _ALIKE, 0)
         result[0] = True
         return result
@@ -238,14 +245,14 @@ class Steps:
 def find_steps(job: Activity) -> Steps:
     """Split a job at the silences in which no collective is under way."""
     is_split = job.silences >= job.least_gap_ns
-    if job.is_cts.any():
+    if job.is_cts.any() and not job.has_gaps:
         offered = np.cumsum(job["messages"] * job.is_cts - job.transfers)
         # The capture may begin with some outstanding, and with several QPs a transfer has several immediates.
         is_split &= shift_right(offered <= np.maximum(np.minimum.accumulate(offered), offered.min()), True)
     choices = (Steps(job, _join_until_complete(job, each)) for each in _list_splits(job, np.flatnonzero(is_split)))
     steps = next(choices)
-    # The longest silences may be the waits for a late rank, which it ends alone.
-    if steps.count_wakers() < 2:
+    # The longest silences may be the waits for a late rank, which it ends alone, or for a few.
+    if steps.count_wakers() < max(2, job.count // 2):
         steps = max([steps, *choices], key=Steps.count_wakers)
     computed = steps.firsts[steps.follows_compute]
     if len(computed) < min(3, len(steps)):
@@ -269,7 +276,7 @@ def _list_splits(job: Activity, splits: Ints) -> Iterator[Ints]:
             break
         own = splits[which == chosen]
         # A transfer that the capture lacks changes the balance for good.
-        is_outside = (splits < own[0]) | (splits > own[-1])
+        is_outside = (splits < own[0]) | (splits > own[-1]) | job.has_gaps
         is_alike = is_outside & np.isclose(job.silences[splits], np.median(job.silences[own]), _ALIKE, 0)
         yield splits[(which == chosen) | is_alike]
 

@@ -17,6 +17,12 @@ _STANDS_OUT = 2
 _MIN_COST, _CHANCE = 0.025, 0.002
 # Without steps, the small delays that come with a rank's place in the job add up to some percent.
 _MIN_COST_IN_PARTS = 0.08
+# Ranks that are late together are within this factor of each other, and later than the rest by it in most steps.
+_LATE_TOGETHER, _MOST_STEPS = 4, 0.7
+# The other stages of a pipeline take at least this share of the slowest one's time, so often in a step.
+_PIPELINE_SHARE, _PIPELINE_WAITS = 0.05, 0.75
+# Hosts that send no more than this at a time may each follow a timer of their own.
+_HEARTBEAT_BYTES = 256
 
 
 class Latest(NamedTuple):
@@ -37,6 +43,8 @@ class Straggler(NamedTuple):
     cost_ns: int
     # The usual time that those steps took without it.
     rest_ns: int
+    # The ranks that are late along with it, the latest first.
+    others: tuple[int, ...] = ()
 
 
 def find_latest_ranks(steps: Steps, is_counted: Bools | bool = True) -> Latest:
@@ -54,8 +62,41 @@ def find_straggler(steps: Steps) -> Straggler | None:
     # The ranks enter a step at different times, which may hide the shorter delays within it.
     found = _find_repeated(steps, True, has_steps=True) or _find_repeated(steps, is_within, has_steps=True)
     if found or len(steps) > MIN_LATE_STEPS:
-        return found
+        return found or _find_several(steps)
     return _find_repeated(_cut_into_parts(steps), is_within, has_steps=False)
+
+
+def _find_several(steps: Steps) -> Straggler | None:
+    """Return the latest of some ranks that are all late in most steps, as the adapters of one slow host are."""
+    late = steps.sum(steps.lateness)
+    usual = np.median(late, axis=0)
+    order = np.argsort(-usual, kind="stable")
+    count = int(np.argmax(usual[order] * _LATE_TOGETHER <= usual.max()))
+    if not 2 <= count <= steps.job.count // 2:
+        return None
+    rest = np.maximum(late[:, order[count:]].max(axis=1), steps.job.least_delay_ns)
+    if np.mean(late[:, order[:count]].min(axis=1) >= _LATE_TOGETHER * rest) < _MOST_STEPS:
+        return None
+    found = _find_repeated(steps, ~np.isin(steps.job.actor, order[1:count]), has_steps=True)
+    return found._replace(others=tuple(order[1:count].tolist())) if found and found.rank == order[0] else None
+
+
+def may_be_by_design(steps: Steps, late: Straggler) -> bool:
+    """Return whether a late rank could as well be a server, or a stage of a pipeline."""
+    job = steps.job
+    if job.is_cts.any():
+        return False
+    # In a collective, the other ranks pass on what they get without delay, though each enters when it is ready.
+    is_slow = np.minimum(job.delays, job.silences) >= max(job.least_gap_ns, _PIPELINE_SHARE * late.late_ns)
+    is_heartbeat = job["bytes"].sum() <= _HEARTBEAT_BYTES * job["bursts"].sum()
+    is_slow[steps.firsts if is_heartbeat else steps.entries] = False
+    is_slow &= ~np.isin(job.actor, [late.rank, *late.others])
+    if (is_heartbeat or job.pattern == "tree") and np.count_nonzero(is_slow) >= _PIPELINE_WAITS * len(late.rows):
+        return True
+    # Clients and their server are a star, in which the one that answers is always later.
+    inputs = np.flatnonzero(job.peer == late.rank)
+    is_answer = inputs.searchsorted(late.rows) > inputs.searchsorted(steps.firsts[steps.of_row[late.rows]])
+    return bool(job.pattern == "tree" and job.is_boundary.any() and 2 * np.count_nonzero(is_answer) > len(late.rows))
 
 
 def _find_repeated(steps: Steps, is_counted: Bools | bool, *, has_steps: bool) -> Straggler | None:

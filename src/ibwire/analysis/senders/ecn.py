@@ -68,7 +68,9 @@ def judge_cnps(traffic: Traffic, link_rate: int | None) -> Throttling:
     received, slowest = sum_by_group(cnps["flow"], count, cnps["packets"]), min_by_group(direction, count, rate)
     is_pressed = has_cnp & (windows.is_marked == 1)
     is_ignoring = (received >= _MIN_IGNORED) & (tally(is_pressed) >= _MIN_WINDOWS)
-    is_ignoring &= (2 * tally(is_pressed) > tally(has_cnp)) & (10 * tally(has_cnp & (share < _KEPT)) <= tally(has_cnp))
+    # A coarse clock may have made a window two ticks longer.
+    has_slowed = has_cnp & (share * windows.time < _KEPT * (windows.time - 2 * _find_tick(traffic)))
+    is_ignoring &= (2 * tally(is_pressed) > tally(has_cnp)) & (10 * tally(has_slowed) <= tally(has_cnp))
     is_ignoring &= usual >= max(_LOWEST_LINE_RATE, peers // 2)
 
     worst = np.flatnonzero(rate == slowest[direction])
@@ -85,8 +87,13 @@ def judge_cnps(traffic: Traffic, link_rate: int | None) -> Throttling:
     return Throttling(cases, lost)
 
 
+def _find_tick(traffic: Traffic) -> int:
+    """Return 1,000 if the timestamps are in microseconds, else 1."""
+    return 1 if (traffic.rows["end"] % 1000).any() else 1000
+
+
 def _make_windows(traffic: Traffic) -> _Windows | None:
-    at = np.flatnonzero((traffic.rows["active_ns"] > 0) & traffic.is_connected)
+    at = np.flatnonzero((traffic.rows["active_bytes"] > 0) & traffic.is_connected)
     if not len(at):
         return None
     rows, cnps, direction = take_rows(traffic.rows, at), traffic.cnps, traffic.direction[at]
@@ -99,9 +106,10 @@ def _make_windows(traffic: Traffic) -> _Windows | None:
         np.add.reduceat(each, starts, dtype=np.int64)
         for each in (rows["active_bytes"], rows["active_ns"], rows["packets"], rows["marked"], has_cnp)
     )
-    columns = traffic.source[at][starts], rows["frame"][starts], rows["start"][starts], time, 8e9 * size / time
+    rate = 8e9 * size / np.maximum(time, 1)
+    columns = traffic.source[at][starts], rows["frame"][starts], rows["start"][starts], time, rate
     # A short last window, or one of small messages, says little of the rate.
-    keep = np.flatnonzero(2 * packets >= _WINDOW_PACKETS)
+    keep = np.flatnonzero((2 * packets >= _WINDOW_PACKETS) & (time > 0))
     keep = keep[np.argsort(columns[0][keep], kind="stable")]
     windows = _Windows(*(each[keep].astype(np.int64) for each in (*columns, 2 * marked >= packets, has_cnp > 0)))
     return windows if len(keep) else None

@@ -50,13 +50,17 @@ _PAIRING = {
 }
 
 
+def count_connections(report: AnalysisReport) -> str:
+    datagrams = report.services.get("UD", 0)
+    connections = counted(len(report.connections) - datagrams, "connection")
+    return connections + f" and {counted(datagrams, 'datagram flow')}" * bool(datagrams)
+
+
 def format_analysis(
     name: str, report: AnalysisReport, style: Style, *, everything: bool, is_selection: bool
 ) -> Iterator[str]:
     """Yield the lines of the report. With `is_selection`, the connections are shown in detail, with ladders."""
-    datagrams = report.services.get("UD", 0)
-    connections = counted(len(report.connections) - datagrams, "connection")
-    connections += f" and {counted(datagrams, 'datagram flow')}" * bool(datagrams) + " selected" * is_selection
+    connections = count_connections(report) + " selected" * is_selection
     extent = f"{counted(report.frames, 'frame')} in {format_duration(report.duration_ns)}, {connections}"
     result = format_verdict(report.findings, report.coverage, style, "nothing wrong was found")
     yield f"{escape_unprintable(name)}: {result} ({extent})"

@@ -5,14 +5,14 @@ from functools import partial
 from itertools import islice
 from typing import get_args
 
-from ibwire.analysis.connections.rates import WINDOW_NS
+from ibwire.analysis.connections.rates import LONE_BYTES, WINDOW_NS
 from ibwire.analysis.coverage import describe_skipped
 from ibwire.analysis.gateways import Gateways, Load
 from ibwire.analysis.links import Links, Pauses
 from ibwire.analysis.report import AnalysisReport, Connection, End, PsnTrace, Step, format_address
 from ibwire.analysis.series import PEAK, Series
 from ibwire.capture.file_sets import CaptureFile
-from ibwire.cli.render.analysis import format_paused_range, orient_ends
+from ibwire.cli.render.analysis import count_connections, format_paused_range, orient_ends
 from ibwire.cli.render.findings import describe_no_faults, format_frame_numbers
 from ibwire.cli.render.html.jobs import make_job_section
 from ibwire.cli.render.html.page import (
@@ -29,10 +29,10 @@ from ibwire.cli.render.html.page import (
     render_page,
 )
 from ibwire.cli.render.style import UNIT_FORMATS, escape_unprintable
-from ibwire.findings import Severity
+from ibwire.findings import Diagnosis, Severity
 from ibwire.headers.operations import format_opcode
 from ibwire.transport.columns import Host
-from ibwire.units import format_duration
+from ibwire.units import format_bytes, format_duration
 
 # These keep the page small for any capture. The page says where one of them left something out.
 _LIMITS = {"findings": 100, "jobs": 3, "connections": 2000, "ladders": 4}
@@ -50,13 +50,14 @@ def render_analysis_page(report: AnalysisReport, name: str) -> str:
         report=report,
         no_faults=describe_no_faults(report.findings, report.coverage, "No fault found"),
         skipped=describe_skipped(report.coverage),
+        connection_count=count_connections(report),
         limits=_LIMITS,
         format_end=_format_end,
         make_ends_table=_make_ends_table,
         limit_ladder=_limit_ladder,
         classify_step=_classify_step,
         jobs=[make_job_section(job, report.findings, show_files) for job in report.jobs[: _LIMITS["jobs"]]],
-        connections=_make_connection_table(listed, len(report.connections)),
+        connections=_make_connection_table(listed, report),
         selected=[connection for connection in listed if connection.ladder],
         figures=[each for each in _make_figures(report, listed) if each.charts],
         links=_make_link_tables(report.links, show_files),
@@ -77,7 +78,10 @@ def _make_figures(report: AnalysisReport, listed: Sequence[Connection]) -> Itera
     )
     window = format_duration(WINDOW_NS)
     highest = UNIT_FORMATS["b/s"](max((max(each.values) for each in timelines.throughput), default=0))
-    note = f"Payload, of all connections. A peak is an interval's busiest {window}. The highest rate is {highest}."
+    note = (
+        f"Payload, of all connections. A peak is an interval's busiest {window}, if that has over "
+        f"{format_bytes(LONE_BYTES)}. The highest rate drawn is {highest}."
+    )
     yield _make_timeline("Throughput", note, "b/s", timelines.throughput, "steps")
     yield _make_timeline("ECN marks", f"Marked packets in {window}.", "count", timelines.marks, "steps")
     yield _make_timeline("CNPs", f"Requests to slow down, in {window}.", "count", timelines.cnps, "steps")
@@ -113,7 +117,8 @@ def _format_end(end: End) -> str:
     return address if end.qpn is None else f"{address} QP {end.qpn:#x}"
 
 
-def _make_connection_table(connections: Sequence[Connection], total: int) -> Table:
+def _make_connection_table(connections: Sequence[Connection], report: AnalysisReport) -> Table:
+    total, of_jobs = len(report.connections), [each for each in report.findings if each.code.startswith("job.")]
     note = (
         f"These are the {len(connections):,} that fared worst or carried most, of {total:,}. "
         "Sorting and filtering see only these; --json gives them all."
@@ -125,7 +130,7 @@ def _make_connection_table(connections: Sequence[Connection], total: int) -> Tab
             "#": lambda each: make_cell(each.number, "id"),
             "Type": lambda each: make_cell(each.service),
             "Ends": lambda each: Cell([_format_end(end) for end in orient_ends(each)], css_class="code"),
-            "Findings": _make_findings_cell,
+            "Findings": partial(_make_findings_cell, of_jobs=of_jobs),
             "Figures": lambda each: make_cell("estimated" if each.is_estimate else "counted"),
             "Messages": lambda each: make_cell(each.messages, "count"),
             "Bytes": lambda each: make_cell(each.payload_bytes, "count"),
@@ -149,12 +154,12 @@ def _add_times_lost(connection: Connection) -> int | None:
     return None if connection.time_stalled_ns is None else connection.time_lost_ns + connection.time_stalled_ns
 
 
-def _make_findings_cell(connection: Connection) -> Cell:
+def _make_findings_cell(connection: Connection, of_jobs: Sequence[Diagnosis]) -> Cell:
     """Return a cell of a connection's finding codes, which sorts by the worst severity."""
-    if not connection.findings:
+    if not (findings := [*(each for each in of_jobs if connection.number in each.connections), *connection.findings]):
         return Cell(["none"], 0, "dim")
-    worst = min(_SEVERITIES.index(finding.severity) for finding in connection.findings)
-    codes = dict.fromkeys(finding.code for finding in connection.findings)
+    worst = min(_SEVERITIES.index(finding.severity) for finding in findings)
+    codes = dict.fromkeys(finding.code for finding in findings)
     return Cell(list(codes), len(_SEVERITIES) - worst, f"code {_SEVERITIES[worst]}")
 
 

@@ -34,7 +34,7 @@ def make_job_section(job: Job, findings: Sequence[Diagnosis], show_files: bool) 
     kept = nlargest(_MAX_RANKS, range(len(rows)), lambda at: (rows[at][0].address in faults, rows[at][0].late_ns))
     stride = max(-(-len(job.steps) // _MAX_MARKS), 1)
     chart: dict[str, object] = {
-        "ranks": [_rank_to_json(*rows[at], faults.get(rows[at][0].address)) for at in sorted(kept)],
+        "ranks": [_rank_to_json(job, *rows[at], faults.get(rows[at][0].address)) for at in sorted(kept)],
         "starts": [step.start_ns for step in job.steps[::stride]],
         "stride": stride,
     }
@@ -46,14 +46,15 @@ def make_job_section(job: Job, findings: Sequence[Diagnosis], show_files: bool) 
     return JobSection(describe_job(job), chart if any(job.timeline) else None, note, _make_step_table(job, show_files))
 
 
-def _format_rank(rank: int | None, name: str | None, address: str | int) -> str:
-    return " · ".join(filter(None, [None if rank is None else f"rank {rank}", name, format_address(address)]))
+def _format_rank(job: Job, rank: int | None, name: str | None, address: str | int) -> str:
+    number = f"rank {rank}" if job.has_own_ranks and rank is not None else None
+    return " · ".join(filter(None, [number, name, format_address(address)]))
 
 
-def _rank_to_json(rank: Rank, spans: Sequence[Span], fault: str | None) -> dict[str, object]:
+def _rank_to_json(job: Job, rank: Rank, spans: Sequence[Span], fault: str | None) -> dict[str, object]:
     ends = [0, *(span.end_ns for span in spans)]
     return {
-        "name": escape_unprintable(_format_rank(rank.rank, rank.name, rank.address)),
+        "name": escape_unprintable(_format_rank(job, rank.rank, rank.name, rank.address)),
         "fault": fault,
         "isObserved": rank.is_observed,
         # The gap before each, its length and its state. Differences keep the page small.
@@ -69,7 +70,7 @@ def _make_step_table(job: Job, show_files: bool) -> Table:
 
     def name_late_rank(step: JobStep) -> str | None:
         address = step.late_address
-        return None if address is None else _format_rank(step.late_rank, names.get(address), address)
+        return None if address is None else _format_rank(job, step.late_rank, names.get(address), address)
 
     slowest = nlargest(_MAX_STEPS, enumerate(job.steps, 1), lambda pair: pair[1].duration_ns)
     table = make_table(

@@ -1,6 +1,6 @@
 """50 million packets in 20 files, against the first 5 million: `python benchmarks/many_files.py [FOLDER]`.
 
-The files take 16 GB and some minutes to make, and are kept in FOLDER if one is given. `analyze` needs 8 GB in TMPDIR.
+The files take 16 GB and some minutes to make, and are kept in FOLDER if one is given. `--jobs` needs 6 GB in TMPDIR.
 """
 
 import sys

@@ -70,7 +70,8 @@ def test_a_flag_has_one_metavar_everywhere():
     }
     # A list of choices is not a name, and may differ.
     named = {flag: {each for each in found if not each.startswith("[")} for flag, found in metavars.items()}
-    assert {flag: found for flag, found in named.items() if len(found) > 1} == {}
+    # A model has a number of hosts, and a report has their names.
+    assert {flag: found for flag, found in named.items() if len(found) > 1} == {"--hosts": {"N", "FILE"}}
     assert not {"TEXT", "PATH", "INTEGER", "VALUE"} & set().union(*named.values())
 
 

@@ -205,7 +205,7 @@ def test_rate_marks_cnps_and_pauses_share_a_cursor(browser, tmp_path):
     pauses = Series("a switch", [4 * 10**7, 6 * 10**7, 10**8], [0.85, 0, 0])
     browser.open(replace(report, links=replace(report.links, pause_timelines=(pauses,))))
     assert browser.texts("figure h3")[1:5] == ["Throughput", "ECN marks", "CNPs", "Paused"]
-    assert "The highest rate is 93.4 Gb/s" in browser.texts("figure .note")[1]
+    assert "The highest rate drawn is 93.4 Gb/s" in browser.texts("figure .note")[1]
     assert {"new, peak", "marked, peak", "CNPs, peak"} <= set(browser.texts(".u-label"))
     for x, paused in ((0.3, "0%"), (0.57, "85%")):
         browser.point(browser.find("figure:nth-of-type(2) .u-over"), x, 0.5)
@@ -235,6 +235,7 @@ def make_job(ranks, steps=10, *, late=None, hung=None, name="node"):
         tuple(JobStep(start, 10**6 << (start == starts[-1]), 12 * 10**9, *blame, 1) for start in starts),
         0,
         tuple(tuple(list_spans(rank)) for rank in range(ranks)),
+        has_own_ranks=True,
     )
 
 

@@ -206,7 +206,7 @@ def test_check_agrees_when_many_icrcs_are_bad():
     ibwire.write(file, [each.replace({"icrc": each.icrc.value, **faults[at % 5]}) for at, each in enumerate(good)])
     records = [frame._record for frame in ibwire.read(io.BytesIO(file.getvalue()))]
     reader = Records(records, 13)
-    assert_same_report(list(FrameReader(reader).frames()), read_tables(FrameReader(reader)), max_diagnosed=7)
+    assert_same_report(list(FrameReader(reader).frames()), [*read_tables(FrameReader(reader))], max_diagnosed=7)
 
 
 def test_seconds_keep_every_nanosecond():

@@ -1,5 +1,6 @@
 """Reading in a child process gives what reading in one process does."""
 
+import io
 import json
 import os
 import signal
@@ -7,10 +8,12 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import psutil
 import pytest
 
 from ibwire.capture import read_records, write_records
+from ibwire.table.child import _SharedSlots
 
 from support import PCAPS, run
 from support.rings import mixture, split
@@ -18,7 +21,7 @@ from support.rings import mixture, split
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="needs Linux and two cores"
 )
-# The command, with small batches, and with a child for files of the size in its first argument. It counts its forks.
+# The command, with small batches and slots, and a child for files of the size in its first argument. It counts forks.
 COMMAND = """
 import atexit, os, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -26,6 +29,7 @@ import ibwire.cli, ibwire.table.child
 from ibwire.capture.limits import BatchLimits
 from ibwire.capture.reader import Reader
 Reader.batches.__defaults__ = (BatchLimits(max_frames=97),)
+ibwire.table.child._SLOT_SIZE = 1 << 15
 ibwire.table.child.MIN_FILE_SIZE, forks = int(sys.argv.pop(1)), []
 os.register_at_fork(before=lambda: forks.append(1))
 atexit.register(lambda: print(len(forks), file=sys.stderr))
@@ -99,6 +103,18 @@ def test_a_signal_leaves_a_report_and_no_process(tmp_path, victim, status, words
     assert (process.returncode, words in output, "connection" in output) == (status, True, True), output
     assert "Traceback" not in output
     assert not children[0].is_running()
+
+
+def test_a_slot_is_not_used_again_while_a_view_of_it_lives():
+    slots, kept = _SharedSlots(), []
+    for number in range(40):
+        slots.dump(np.full(1 << 17, number), pipe := io.BytesIO())
+        array = slots.load(io.BytesIO(pipe.getvalue()))
+        # The last slot is taken by number 21. From then on, the arrays go through the pipe.
+        assert (pipe.tell() > array.nbytes) == (number > 21)
+        kept += [array[5:7]] * (number % 3 == 0)
+        del array
+    assert [each[0] for each in kept] == [*range(0, 40, 3)]
 
 
 def test_a_program_with_threads_gets_no_child():

@@ -1,13 +1,17 @@
 """Reading large files in a child process. Two threads could not work at once, since the tracker holds the GIL."""
 
+import mmap
 import os
 import pickle
 import signal
 import sys
+import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import NoReturn, TypeVar
+from typing import IO, Any, NoReturn, TypeVar
+
+import numpy as np
 
 from ibwire.capture.file_sets import CaptureFile, FileSet, InputFile, summarize_file
 from ibwire.capture.files import FrameReader, open_frame_reader
@@ -19,6 +23,7 @@ T = TypeVar("T")
 
 # Below this mean size of a file, a child saves less time than it takes to start.
 MIN_FILE_SIZE = 16 << 20
+_SLOTS, _SLOT_SIZE = 8, 8 << 20
 
 
 def can_use_child(files: FileSet) -> bool:
@@ -59,17 +64,46 @@ def map_files_in_child(
             files.report_damage(damage)
 
 
+class _SharedSlots:
+    """Memory that a child shares with its parent, through which large arrays pass faster than through the pipe."""
+
+    def __init__(self) -> None:
+        self._slots, self._is_taken = memoryview(mmap.mmap(-1, _SLOTS * _SLOT_SIZE)), mmap.mmap(-1, _SLOTS)
+
+    def dump(self, item: object, pipe: IO[bytes]) -> None:
+        """Pickle an item, with its large arrays in slots as long as some are free."""
+        places = []
+
+        def put(buffer: pickle.PickleBuffer) -> bool:
+            size, slot = (data := buffer.raw()).nbytes, self._is_taken.find(b"\0")
+            if is_shared := slot >= 0 and _SLOT_SIZE // 16 <= size <= _SLOT_SIZE:
+                self._is_taken[slot], self._slots[slot * _SLOT_SIZE :][:size] = 1, data
+                places.append((slot, size))
+            return not is_shared
+
+        pickle.dump((pickle.dumps(item, pickle.HIGHEST_PROTOCOL, buffer_callback=put), places), pipe)
+        pipe.flush()
+
+    def load(self, pipe: IO[bytes]) -> Any:
+        """Return the next item. A slot is free again once no array uses it."""
+        data, places = pickle.load(pipe)
+        buffers = [np.frombuffer(self._slots, np.uint8, size, slot * _SLOT_SIZE) for slot, size in places]
+        for buffer, (slot, _) in zip(buffers, places, strict=True):
+            weakref.finalize(buffer, self._is_taken.__setitem__, slot, 0)
+        return pickle.loads(data, buffers=[each.data for each in buffers])
+
+
 def _iterate_in_child(items: Iterable[T], name: str) -> Generator[T, None, None]:
     """Yield the items, and raise what they raise, as a child produces them. `name` is for errors."""
-    read_end, write_end = os.pipe()
+    (read_end, write_end), slots = os.pipe(), _SharedSlots()
     if not (child := os.fork()):
         os.close(read_end)
-        _send(items, write_end)
+        _send(items, write_end, slots)
     try:
         os.close(write_end)
         with open(read_end, "rb") as pipe:  # noqa: PTH123
             widen_pipe(pipe)
-            while not isinstance(item := pickle.load(pipe), BaseException):
+            while not isinstance(item := slots.load(pipe), BaseException):
                 yield item
     except (EOFError, pickle.UnpicklingError):
         raise CaptureError(f"{name}: the process that was reading it was killed") from None
@@ -81,17 +115,16 @@ def _iterate_in_child(items: Iterable[T], name: str) -> Generator[T, None, None]
         raise item
 
 
-def _send(items: Iterable[object], descriptor: int) -> NoReturn:
+def _send(items: Iterable[object], descriptor: int, slots: _SharedSlots) -> NoReturn:
     """Write each item and then the exception that ends them, and exit without the parent's clean-up."""
     try:
         with open(descriptor, "wb") as pipe:
             end: Exception = StopIteration()
             try:
                 for item in items:
-                    pickle.dump(item, pipe, pickle.HIGHEST_PROTOCOL)
-                    pipe.flush()
+                    slots.dump(item, pipe)
             except Exception as error:
                 end = error
-            pickle.dump(end, pipe)
+            slots.dump(end, pipe)
     finally:
         os._exit(0)

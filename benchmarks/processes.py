@@ -47,12 +47,12 @@ def run(job: Job) -> Run:
 
 
 def watch_memory(process: psutil.Process) -> float:
-    """Return the most megabytes that a process and its children held at once. Pages that they share count twice."""
+    """Return the most megabytes that a process and its children held at once, with each page counted once."""
     peak = 0
     while process.is_running():
         with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
-        time.sleep(0.25)
+            peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(recursive=True)]))
+        time.sleep(0.5)
     return peak / 2**20
 
 

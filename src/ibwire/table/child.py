@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import sys
+import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
@@ -23,7 +24,8 @@ T = TypeVar("T")
 
 # Below this mean size of a file, a child saves less time than it takes to start.
 MIN_FILE_SIZE = 16 << 20
-_SLOTS, _SLOT_SIZE = 8, 8 << 20
+_SLOTS, _SLOT_SIZE, _WAIT_SECONDS = 8, 8 << 20, 0.2
+_FREE, _SENT, _LOADED = range(3)
 
 
 def can_use_child(files: FileSet) -> bool:
@@ -68,28 +70,37 @@ class _SharedSlots:
     """Memory that a child shares with its parent, through which large arrays pass faster than through the pipe."""
 
     def __init__(self) -> None:
-        self._slots, self._is_taken = memoryview(mmap.mmap(-1, _SLOTS * _SLOT_SIZE)), mmap.mmap(-1, _SLOTS)
+        self._slots, self._states = memoryview(mmap.mmap(-1, _SLOTS * _SLOT_SIZE)), mmap.mmap(-1, _SLOTS)
 
     def dump(self, item: object, pipe: IO[bytes]) -> None:
         """Pickle an item, with its large arrays in slots as long as some are free."""
         places = []
 
         def put(buffer: pickle.PickleBuffer) -> bool:
-            size, slot = (data := buffer.raw()).nbytes, self._is_taken.find(b"\0")
-            if is_shared := slot >= 0 and _SLOT_SIZE // 16 <= size <= _SLOT_SIZE:
-                self._is_taken[slot], self._slots[slot * _SLOT_SIZE :][:size] = 1, data
-                places.append((slot, size))
-            return not is_shared
+            size = buffer.raw().nbytes
+            if not _SLOT_SIZE // 16 <= size <= _SLOT_SIZE or (slot := self._wait_for_slot()) < 0:
+                return True
+            self._states[slot], self._slots[slot * _SLOT_SIZE :][:size] = _SENT, buffer.raw()
+            places.append((slot, size))
+            return False
 
         pickle.dump((pickle.dumps(item, pickle.HIGHEST_PROTOCOL, buffer_callback=put), places), pipe)
         pipe.flush()
+
+    def _wait_for_slot(self) -> int:
+        """Return a free slot, or -1 if the parent keeps them all or is long in coming."""
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while _FREE not in (states := self._states[:]) and states.count(_SENT) > 1 and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return states.find(_FREE)
 
     def load(self, pipe: IO[bytes]) -> Any:
         """Return the next item. A slot is free again once no array uses it."""
         data, places = pickle.load(pipe)
         buffers = [np.frombuffer(self._slots, np.uint8, size, slot * _SLOT_SIZE) for slot, size in places]
         for buffer, (slot, _) in zip(buffers, places, strict=True):
-            weakref.finalize(buffer, self._is_taken.__setitem__, slot, 0)
+            self._states[slot] = _LOADED
+            weakref.finalize(buffer, self._states.__setitem__, slot, _FREE)
         return pickle.loads(data, buffers=[each.data for each in buffers])
 
 

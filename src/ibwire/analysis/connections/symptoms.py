@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -58,7 +59,8 @@ class SymptomLog:
             by_type[type(event)].append(event)
         self._events = []
         for kind, some in by_type.items():
-            columns = dict(zip(kind._fields, np.array(some, np.int64).T, strict=True))
+            rows = np.fromiter(chain.from_iterable(some), np.int64).reshape(len(some), -1)
+            columns = dict(zip(kind._fields, rows.T, strict=True))
             flow = columns.pop("flow")
             for code, keep, own in _classify(kind, columns, self._drops):
                 if len(rows := np.flatnonzero(np.broadcast_to(keep, flow.shape))):

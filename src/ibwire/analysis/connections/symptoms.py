@@ -59,8 +59,8 @@ class SymptomLog:
             by_type[type(event)].append(event)
         self._events = []
         for kind, some in by_type.items():
-            rows = np.fromiter(chain.from_iterable(some), np.int64).reshape(len(some), -1)
-            columns = dict(zip(kind._fields, rows.T, strict=True))
+            matrix: Ints = np.fromiter(chain.from_iterable(some), np.int64).reshape(len(some), -1)
+            columns = dict(zip(kind._fields, matrix.T, strict=True))
             flow = columns.pop("flow")
             for code, keep, own in _classify(kind, columns, self._drops):
                 if len(rows := np.flatnonzero(np.broadcast_to(keep, flow.shape))):

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from ibwire.analysis.arrays import mix
+from ibwire.analysis.arrays import find_run_starts, mix
 from ibwire.capture.file_sets import InputFile
 from ibwire.table.columns import Ints, Records
 
@@ -29,9 +29,8 @@ class Sketches:
         self._add_hashes(file, mix(key, psn << 32 | ip_id << 8 | opcode, number))
 
     def _add_hashes(self, file: str, hashes: Ints) -> None:
-        known = self._hashes.get(file, hashes[:0])
-        hashes = hashes[hashes < known[-1]] if len(known) == _SKETCH_SIZE else hashes
-        self._hashes[file] = np.union1d(known, hashes)[:_SKETCH_SIZE].copy()
+        hashes = np.sort(np.concatenate([self._hashes.get(file, hashes[:0]), hashes]))
+        self._hashes[file] = hashes[find_run_starts(hashes)][:_SKETCH_SIZE].copy()
 
     def merge(self, other: "Sketches") -> None:
         for file, hashes in other._hashes.items():

@@ -1,5 +1,7 @@
 """Where a sender's time goes, and the findings about its pace."""
 
+import tracemalloc
+
 import pytest
 
 import ibwire
@@ -170,3 +172,13 @@ def test_qps_that_crowd_on_one_source_port(ports, expected):
 def test_a_finding_names_the_host_at_fault():
     request = Connection(End(A, 17), End(B, 18)).send(b"hello")
     assert finding(Tape(*request, request.rnr_nak(1), *request, request.ack()).analyze(), "nak.rnr").hosts == (B,)
+
+
+def test_a_small_capture_gets_a_small_report():
+    tape = Tape().writes(pair(), 10)
+    tape.analyze()
+    tracemalloc.start()
+    reports = [tape.analyze() for _ in range(5)]
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert size < len(reports) << 22

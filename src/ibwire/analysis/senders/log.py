@@ -32,7 +32,7 @@ class BurstLog:
 
     def __init__(self, limit: int) -> None:
         self._limit = self._room = limit
-        self._columns = {name: np.empty(limit, np.int64) for name in _COLUMNS}
+        self._columns = {name: np.empty(0, np.int64) for name in _COLUMNS}
         self._count = self.resolution_ns = self.since_ns = 0
 
     def _view(self, start: int = 0) -> Columns:
@@ -42,6 +42,7 @@ class BurstLog:
         # Rows are merged at a fixed count, so that the result does not depend on the batches.
         while len(bursts):
             part, bursts = np.split(bursts, [self._room - self._count])
+            self._reserve(self._count + len(part))
             self._count += len(part)
             rows = self._view(self._count - len(part))
             for name in BURST:
@@ -54,6 +55,12 @@ class BurstLog:
             rows["sending_ns"][reads] = np.minimum(rows["sending_ns"][reads], rows["active_ns"][reads])
             if self._count == self._room:
                 self._merge()
+
+    def _reserve(self, count: int) -> None:
+        for name, column in self._columns.items():
+            if len(column) < count:
+                self._columns[name] = np.empty(min(8 * count, self._room), np.int64)
+                self._columns[name][: self._count] = column[: self._count]
 
     def _sort(self) -> Columns:
         """Put the rows in the order of their flows, without those of NONE."""
@@ -77,8 +84,6 @@ class BurstLog:
         for name in _COLUMNS:
             column = rows.pop(name)
             merged = column[starts] if name in _OF_FIRST else _REDUCERS.get(name, np.add).reduceat(column, starts)
-            if len(self._columns[name]) < self._room:
-                self._columns[name] = np.empty(self._room, np.int64)
             self._columns[name][: len(starts)] = merged
         self._count = len(starts)
 

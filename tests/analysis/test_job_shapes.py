@@ -1,7 +1,8 @@
 """Traffic that is nearly a job, jobs that end untidily, and jobs of which a tap sees a part."""
 
+import struct
 from functools import cache
-from itertools import pairwise, permutations
+from itertools import pairwise, permutations, product
 from random import Random
 
 import pytest
@@ -111,6 +112,32 @@ def test_a_rank_that_stops_in_the_first_rounds_of_a_large_ring():
         ]
         ready = [None if None in (done[at], done[at - 1]) else max(done[at], done[at - 1]) + US for at in range(16)]
     assert finding(network.analyze(), "job.hang").hosts == (address(3),)
+
+
+@pytest.mark.parametrize("steps", [7, 8])
+def test_a_hang_of_nccl_that_sends_on_four_qps_in_turn(steps):
+    frames, random = [], Random(steps)
+    edges = [
+        [Connection(End(address(at + 1), 16 + qp), End(address((at + 1) % 4 + 1), 32 + qp)) for qp in range(4)]
+        for at in range(4)
+    ]
+    for step in range(steps + 1):
+        starts = [20 * MS * step + random.randrange(5 * US) for _ in edges]
+        for phase, sender in product(range(6), range(4)):
+            index, time, receiver = 6 * step + phase + 1, starts[sender] + 20 * US * phase, (sender + 1) % 4
+            # Rank 2 never enters the last step, in which the others get no further than their first transfer.
+            is_last = step == steps
+            if is_last and (phase or receiver == 2):
+                continue
+            offer = struct.pack("<QIIIIIIQ24x", MEMORY["va"], 4096, MEMORY["r_key"], 0, 1, sender, 0, index)
+            writes = [edges[sender][0].reverse.write(offer, va=0x5000, r_key=9)]
+            if not (is_last and sender == 2):
+                writes.append(edges[sender][index % 4].write(bytes(1024), immediate=1024, **MEMORY))
+            packets = (packet for each in writes for packet in (*each, each.ack()))
+            frames += [(time + 2 * US * at, each, ()) for at, each in enumerate(packets)]
+    (network := Network()).frames = frames
+    report = network.analyze()
+    assert (report.jobs[0].library, finding(report, "job.hang").hosts) == ("nccl", (address(3),))
 
 
 def serve_clients(network, time):

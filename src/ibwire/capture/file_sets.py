@@ -7,8 +7,8 @@ import re
 import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import accumulate, chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -218,13 +218,14 @@ class FileSet:
         # Called before each read that may block.
         self.before_wait: Callable[[], object] | None = None
         self._open_file: FrameReader | None = None
+        self._in_child: tuple[CaptureFile, int] | None = None
         self.restart(inputs)
 
     def restart(self, inputs: Sequence[InputFile]) -> None:
         """Forget what has been read, to read these files from their start. No damage is reported twice."""
         self.inputs, self.taps = inputs, list(dict.fromkeys(each.tap for each in inputs))
         self.files: list[CaptureFile] = []
-        self._start, self._bytes_before, self._bytes_elsewhere = FileStart(), 0, 0
+        self._start, self._bytes_before = FileStart(), 0
         self._last_numbers: list[int] = []
 
     def map_files(
@@ -232,21 +233,30 @@ class FileSet:
     ) -> Generator[T, None, None]:
         """Yield from `work(reader)` for each file of a tap. Unless `numbered`, each file's frames start at 1."""
         for each in (each for each in self.inputs if each.tap == tap):
-            start, damage, self._open_file = self.get_start(each), None, None
-            start = start if numbered else start._replace(frames=0)
-            try:
-                with open_frame_reader(
+            start = self.get_start(each) if numbered else self.get_start(each)._replace(frames=0)
+            with (
+                self.count_file(each),
+                open_frame_reader(
                     each.source, self.udp_ports, self.before_wait, name=each.name, start=start
-                ) as self._open_file:
-                    yield from work(self._open_file)
-            except CaptureError as error:
-                damage = error
-            finally:
-                self.add_file(each, summarize_file(each, self._open_file, damage))
-                self.count_bytes(each)
-                self._open_file = None
-            if damage:
-                self.report_damage(damage)
+                ) as self._open_file,
+            ):
+                yield from work(self._open_file)
+
+    @contextmanager
+    def count_file(self, source: InputFile) -> Iterator[None]:
+        """Add a file's summary once the block has read it, however that ends, and report its damage."""
+        damage = None
+        try:
+            yield
+        except CaptureError as error:
+            damage = error
+        finally:
+            summary = self._in_child[0] if self._in_child else summarize_file(source, self._open_file, None)
+            self.add_file(source, replace(summary, error=str(damage) if damage else None))
+            self.count_bytes(source)
+            self._open_file = self._in_child = None
+        if damage:
+            self.report_damage(damage)
 
     def get_start(self, next_input: InputFile) -> FileStart:
         """Return the frame count and times that precede a file. Times restart with each tap."""
@@ -263,11 +273,10 @@ class FileSet:
     def count_bytes(self, finished: InputFile) -> None:
         """Count a finished file in `bytes_read`."""
         self._bytes_before += _get_size(finished) or 0
-        self._bytes_elsewhere = 0
 
-    def show_progress(self, bytes_read: int) -> None:
-        """Count in `bytes_read` what another process has read of the next file, and call `before_wait`."""
-        self._bytes_elsewhere = bytes_read
+    def set_progress(self, summary: CaptureFile, bytes_read: int) -> None:
+        """Note how far a child process has read the open file, and call `before_wait`."""
+        self._in_child = summary, bytes_read
         if self.before_wait:
             self.before_wait()
 
@@ -302,7 +311,8 @@ class FileSet:
 
     @property
     def bytes_read(self) -> int:
-        return self._bytes_before + (self._open_file.reader.bytes_read if self._open_file else self._bytes_elsewhere)
+        in_child = self._in_child[1] if self._in_child else 0
+        return self._bytes_before + (self._open_file.reader.bytes_read if self._open_file else in_child)
 
 
 def summarize_file(source: InputFile, file: FrameReader | None, damage: CaptureError | None) -> CaptureFile:

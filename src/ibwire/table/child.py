@@ -9,7 +9,6 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
 from typing import IO, Any, NoReturn, TypeVar
 
 import numpy as np
@@ -39,7 +38,7 @@ def can_use_child(files: FileSet) -> bool:
 def map_files_in_child(
     files: FileSet, work: Callable[[FrameReader], Iterable[T]], tap: str | None
 ) -> Generator[T, None, None]:
-    """Do as `files.map_files(work, tap)` does, with each file's `work` in a child, one item ahead of the caller."""
+    """Yield from `work(reader)` for each file of a tap, as `FileSet.map_files` does, but from a child process."""
 
     def read(source: InputFile) -> Iterator[tuple[list[T], CaptureFile, int]]:
         with open_frame_reader(source.source, files.udp_ports, name=source.name, start=files.get_start(source)) as file:
@@ -51,19 +50,10 @@ def map_files_in_child(
 
     keep_freed_memory()
     for each in (each for each in files.inputs if each.tap == tap):
-        summary, damage = summarize_file(each, None, None), None
-        try:
-            with closing(_iterate_in_child(read(each), each.name)) as steps:
-                for items, summary, bytes_read in steps:  # noqa: B007
-                    files.show_progress(bytes_read)
-                    yield from items
-        except CaptureError as error:
-            summary, damage = replace(summary, error=str(error)), error
-        finally:
-            files.add_file(each, summary)
-            files.count_bytes(each)
-        if damage:
-            files.report_damage(damage)
+        with files.count_file(each), closing(_iterate_in_child(read(each), each.name)) as steps:
+            for items, summary, bytes_read in steps:
+                files.set_progress(summary, bytes_read)
+                yield from items
 
 
 class _SharedSlots:

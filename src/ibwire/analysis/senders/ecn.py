@@ -69,7 +69,8 @@ def judge_cnps(traffic: Traffic, link_rate: int | None) -> Throttling:
     is_pressed = has_cnp & (windows.is_marked == 1)
     is_ignoring = (received >= _MIN_IGNORED) & (tally(is_pressed) >= _MIN_WINDOWS)
     # A coarse clock may have made a window two ticks longer.
-    has_slowed = has_cnp & (share * windows.time < _KEPT * (windows.time - 2 * _find_tick(traffic)))
+    tick_ns = np.gcd.reduce(traffic.rows["end"])
+    has_slowed = has_cnp & (share * windows.time < _KEPT * (windows.time - 2 * tick_ns))
     is_ignoring &= (2 * tally(is_pressed) > tally(has_cnp)) & (10 * tally(has_slowed) <= tally(has_cnp))
     is_ignoring &= usual >= max(_LOWEST_LINE_RATE, peers // 2)
 
@@ -85,11 +86,6 @@ def judge_cnps(traffic: Traffic, link_rate: int | None) -> Throttling:
         for keep in [has_it[direction[worst]]]
     ]
     return Throttling(cases, lost)
-
-
-def _find_tick(traffic: Traffic) -> int:
-    """Return 1,000 if the timestamps are in microseconds, else 1."""
-    return 1 if (traffic.rows["end"] % 1000).any() else 1000
 
 
 def _make_windows(traffic: Traffic) -> _Windows | None:

@@ -16,7 +16,7 @@ from ibwire.transport.records import compute_host_key
 
 HostNames = str | os.PathLike[str] | Mapping[str, str]
 
-MAX_FILE_SIZE = 16 << 20
+_MAX_FILE_SIZE = 16 << 20
 _LID = re.compile(r"\blid\s*[=: ]\s*(?=[0-9])", re.IGNORECASE)
 _SEPARATORS = re.compile(r"""[,;"']""")
 
@@ -27,11 +27,11 @@ def load_host_names(source: HostNames | None) -> dict[int, str]:
         return {_require_key(str(address)): name for address, name in (source or {}).items()}
     try:
         with Path(source).open("rb") as file:
-            data = file.read(MAX_FILE_SIZE + 1)
+            data = file.read(_MAX_FILE_SIZE + 1)
     except OSError as error:
         raise UnknownNameError(f"{source}: cannot read: {describe_error(error)}") from error
-    if len(data) > MAX_FILE_SIZE:
-        raise UnknownNameError(f"{source}: a file of host names has at most {MAX_FILE_SIZE >> 20} MiB")
+    if len(data) > _MAX_FILE_SIZE:
+        raise UnknownNameError(f"{source}: a file of host names has at most {_MAX_FILE_SIZE >> 20} MiB")
     names: dict[int, str] = {}
     for number, line in enumerate(io.StringIO(data.decode(json.detect_encoding(data), "replace"), None), 1):
         words = list(_split_line(_LID.sub("lid=", line.partition("#")[0])))

@@ -167,13 +167,13 @@ def extract_records(table: Table, origin_ns: int) -> Extract:
             result.unfollowed.append((unknown["frame"], unknown["opcode"]))
         _add_details(result, group, rows)
     if not is_followed.all():
-        result.records = view_matrix(result.records).compress(is_followed, axis=0).view(RECORD)[:, 0]
+        result.records = _view_matrix(result.records).compress(is_followed, axis=0).view(RECORD)[:, 0]
     result.cm.sort()
     result.cut.sort()
     return result
 
 
-def view_matrix(records: Records) -> Ints:
+def _view_matrix(records: Records) -> Ints:
     """Return an array of `RECORD` as a matrix, with a row for each."""
     return records.view(np.int64).reshape(-1, len(FIELDS))
 
@@ -198,7 +198,7 @@ def _gather(records: Records, group: FrameGroup, layout: Layout, rows: Ints, tim
         ],
         dtype=np.int64,
     )
-    return layout.gather(data, given.data, view_matrix(records).data)
+    return layout.gather(data, given.data, _view_matrix(records).data)
 
 
 def _add_details(result: Extract, group: FrameGroup, rows: Ints) -> None:

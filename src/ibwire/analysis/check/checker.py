@@ -46,7 +46,7 @@ class Checker:
         self._max_diagnosed = self._room = max_diagnosed
 
     def make_next(self) -> "Checker":
-        """Return an empty checker for the batches that follow, which diagnoses only what the limit leaves."""
+        """Return an empty checker for the next batches. The limit on diagnosed ICRCs counts this one's too."""
         later = Checker(self._max_diagnosed)
         later._room = self._room
         return later

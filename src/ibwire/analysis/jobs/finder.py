@@ -61,8 +61,8 @@ class JobTraffic:
         return np.isin(self.group.hosts, [] if is_whole else [*self.group.boundary])
 
     @cached_property
-    def is_pulled(self) -> bool:
-        """Whether it has only READs. Each then waits for a word from its data's sender, which the capture lacks."""
+    def has_only_reads(self) -> bool:
+        """Whether all its messages are READs. The signal that the data is ready is then outside the capture."""
         return bool((self.traffic.rows["flags"][self.rows] & Burst.IS_READ).all())
 
     @cached_property
@@ -89,7 +89,7 @@ class JobTraffic:
         at = at[traffic.rows["start"][at].searchsorted(self.since_ns) :]
         direction = traffic.direction[at]
         is_data = self.is_data[self.directions.searchsorted(traffic.source[at])]
-        actors = traffic.source[at] if self.is_pulled else direction
+        actors = traffic.source[at] if self.has_only_reads else direction
         ranks = self.get_ranks(actors), self.get_ranks(actors ^ 1)
         kinds = is_data, self.offers.layout[direction] != NONE
         rows = take_rows(traffic.rows, at)

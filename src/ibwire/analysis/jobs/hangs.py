@@ -54,7 +54,7 @@ def find_hang(traffic: JobTraffic, end_ns: int) -> Hang | None:
 
 
 def _count_unseen(traffic: JobTraffic) -> int:
-    """Return how many of a flow's last messages the capture may lack, given the share of packets that it lacks."""
+    """Return how many messages the tap may have dropped at the end of a flow, at its rate of drops."""
     share = traffic.missing_share
     return int(log(_CHANCE / len(traffic.directions)) / log(share)) if 0 < share < 1 else 0
 
@@ -67,7 +67,7 @@ def _is_unfinished(traffic: JobTraffic, unseen: int) -> bool:
     # The MSN also counts the messages that the capture lacks, if nearly all messages are transfers.
     own = traffic.directions.searchsorted(job["flow"] ^ (job["flags"] & Burst.IS_READ != 0))
     others = sum_by_group(own, len(is_data), (job["messages"] - job.transfers) * job.is_data)
-    msns = traffic.traffic.ends["msn"][traffic.directions ^ traffic.is_pulled]
+    msns = traffic.traffic.ends["msn"][traffic.directions ^ traffic.has_only_reads]
     if others.max() <= 1 and (msns[is_data] > 0).all():
         totals = (np.maximum(msns, traffic.sum("messages")) - others) * is_data
         sent, received = (sum_by_group(each, job.count, totals) for each in traffic.ranks)

@@ -13,7 +13,7 @@ from ibwire.analysis.jobs.finder import JobTraffic
 from ibwire.analysis.jobs.hangs import Hang, find_hang
 from ibwire.analysis.jobs.network import Bottleneck
 from ibwire.analysis.jobs.report import Edge, Job, JobStep, Rank
-from ibwire.analysis.jobs.stragglers import Straggler, find_latest_ranks, find_straggler, may_be_by_design
+from ibwire.analysis.jobs.stragglers import Straggler, find_latest_ranks, find_straggler, may_be_server_or_pipeline
 from ibwire.analysis.jobs.timeline import make_timeline
 from ibwire.analysis.senders.stalls import match_timeouts
 from ibwire.findings import EVIDENCE, Detection
@@ -176,7 +176,9 @@ class JobResults:
         rows, activity = take_rows(steps.job.rows, late.rows), steps.job
         exponents = match_timeouts(activity.delays[late.rows])
         # What it was late with is a CTS, another message against the flow of data, or a READ.
-        is_receiving = ~activity.is_data[late.rows] | (rows["flags"] & Burst.IS_READ != 0) & (not self._job.is_pulled)
+        is_receiving = ~activity.is_data[late.rows] | (rows["flags"] & Burst.IS_READ != 0) & (
+            not self._job.has_only_reads
+        )
         cause = "receiver" if 2 * is_receiving.sum() > len(late.rows) else "sender"
         is_alone = 2 * steps.follows_compute[steps.of_row[late.rows]].sum() < len(late.rows)
         if is_alone and exponents[0] != NONE and (exponents == exponents[0]).all():
@@ -187,14 +189,14 @@ class JobResults:
         is_minor = is_doubtful and (
             late.late_ns < _BOUNDARY_FACTOR * late.rest_ns or (is_alone and not activity.is_cts.any())
         )
-        is_by_design = may_be_by_design(steps, late)
+        may_be_server = may_be_server_or_pipeline(steps, late)
         found = self._make_detection(
             "job.straggler",
             late.rank,
             rows["frame"],
             rows["flow"],
             cause=cause,
-            severity="info" if is_minor or is_by_design else None,
+            severity="info" if is_minor or may_be_server else None,
             times=len(late.rows),
             steps=late.steps,
             late_ns=late.late_ns,
@@ -202,8 +204,8 @@ class JobResults:
             timeout=int(exponents[0]),
             is_doubtful=is_doubtful,
             is_nccl=bool(activity.is_cts.any()),
-            is_by_design=is_by_design,
-            is_pulled=self._job.is_pulled,
+            may_be_server=may_be_server,
+            has_only_reads=self._job.has_only_reads,
             others=list(map(self._label, late.others)),
         )
         return replace(found, hosts=tuple(self._hosts[each].address for each in (late.rank, *late.others)))

@@ -195,8 +195,8 @@ class Steps:
     @cached_property
     def follows_compute(self) -> Bools:
         """Whether many ranks begin each step by themselves, as after computing, and not only on another's message."""
-        wakers = sum_by_group(self.of_row[self.entries], len(self), self._entry_delays >= self.job.least_gap_ns)
-        result: Bools = wakers >= max(2, self.job.count // 4)
+        starters = sum_by_group(self.of_row[self.entries], len(self), self._entry_delays >= self.job.least_gap_ns)
+        result: Bools = starters >= max(2, self.job.count // 4)
         # By chance, the others may each have begun just after a message.
         gaps = self.job.silences[self.firsts]
         if np.count_nonzero(result[1:]) >= min(max(2, _COMPUTED_SHARE * len(self)), len(self) / 2):
@@ -204,15 +204,15 @@ class Steps:
         result[0] = True
         return result
 
-    def count_wakers(self) -> float:
+    def count_starters(self) -> float:
         """Return how many ranks usually begin a step by themselves before its next long silence."""
         silences = self.job.silences
         pauses = np.cumsum(silences >= _GAP_SHARE * silences[self.firsts][self.of_row])
         is_prompt = pauses[self.entries] == pauses[self.firsts][self.of_row[self.entries]]
         # When a rank at the edge of the capture received anything is not known.
         is_known = ~self.job.is_boundary[self.job.actor[self.entries]] | np.isin(self.entries, self.firsts)
-        wakers = is_prompt & is_known & (self._entry_delays >= self.job.least_gap_ns)
-        return float(np.median(sum_by_group(self.of_row[self.entries], len(self), wakers)[-(len(self) - 1) :]))
+        starters = is_prompt & is_known & (self._entry_delays >= self.job.least_gap_ns)
+        return float(np.median(sum_by_group(self.of_row[self.entries], len(self), starters)[-(len(self) - 1) :]))
 
     @cached_property
     def lateness(self) -> Ints:
@@ -252,8 +252,8 @@ def find_steps(job: Activity) -> Steps:
     choices = (Steps(job, _join_until_complete(job, each)) for each in _list_splits(job, np.flatnonzero(is_split)))
     steps = next(choices)
     # The longest silences may be the waits for a late rank, which it ends alone, or for a few.
-    if steps.count_wakers() < max(2, job.count // 2):
-        steps = max([steps, *choices], key=Steps.count_wakers)
+    if steps.count_starters() < max(2, job.count // 2):
+        steps = max([steps, *choices], key=Steps.count_starters)
     computed = steps.firsts[steps.follows_compute]
     if len(computed) < min(3, len(steps)):
         return steps
@@ -265,7 +265,7 @@ def find_steps(job: Activity) -> Steps:
 
 
 def _list_splits(job: Activity, splits: Ints) -> Iterator[Ints]:
-    """Yield the silences that have the same balance, for the few balances at which the job is silent longest."""
+    """Yield sets of silences that may lie between steps. In each set, the ranks' transfers have the same balance."""
     balances, which, counts = np.unique(job.balances[splits], return_inverse=True, return_counts=True)
     lengths = np.minimum(job.silences[splits], np.sort(job.silences[splits])[-3:][:1])
     weights = np.bincount(which, lengths, len(balances)) * (counts > 1)

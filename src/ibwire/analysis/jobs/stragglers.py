@@ -10,7 +10,7 @@ from ibwire.analysis.jobs.steps import Steps
 from ibwire.table.columns import Bools, Ints
 
 # One late step is no straggler. A job whose steps cannot be told apart is judged in so many equal parts.
-MIN_LATE_STEPS, _PARTS = 3, 12
+_MIN_LATE_STEPS, _PARTS = 3, 12
 # A rank stands out if it is so many times as far behind the median as the next-latest usually is.
 _STANDS_OUT = 2
 # It must cost this share of the step's period; and be late so often that chance gives it in this share of jobs.
@@ -61,7 +61,7 @@ def find_straggler(steps: Steps) -> Straggler | None:
     is_within[steps.entries] = False
     # The ranks enter a step at different times, which may hide the shorter delays within it.
     found = _find_repeated(steps, True, has_steps=True) or _find_repeated(steps, is_within, has_steps=True)
-    if found or len(steps) > MIN_LATE_STEPS:
+    if found or len(steps) > _MIN_LATE_STEPS:
         return found or _find_several(steps)
     return _find_repeated(_cut_into_parts(steps), is_within, has_steps=False)
 
@@ -81,7 +81,7 @@ def _find_several(steps: Steps) -> Straggler | None:
     return found._replace(others=tuple(order[1:count].tolist())) if found and found.rank == order[0] else None
 
 
-def may_be_by_design(steps: Steps, late: Straggler) -> bool:
+def may_be_server_or_pipeline(steps: Steps, late: Straggler) -> bool:
     """Return whether a late rank could as well be a server, or a stage of a pipeline."""
     job = steps.job
     if job.is_cts.any():
@@ -108,7 +108,7 @@ def _find_repeated(steps: Steps, is_counted: Bools | bool, *, has_steps: bool) -
     own = np.flatnonzero(is_late & (latest.rank == rank))
     # How often the others stand out is how often it might by chance.
     chance = (np.count_nonzero(is_late) - len(own) + 0.5) / ((steps.job.count - 1) * len(steps))
-    if len(own) < MIN_LATE_STEPS or steps.job.count * _compute_tail(len(own), len(steps), chance) > _CHANCE:
+    if len(own) < _MIN_LATE_STEPS or steps.job.count * _compute_tail(len(own), len(steps), chance) > _CHANCE:
         return None
     if latest.cost_ns[own].sum() < (_MIN_COST if has_steps else _MIN_COST_IN_PARTS) * (
         steps.end[own[-1]] - steps.end[max(own[0] - 1, 0)]

@@ -14,7 +14,7 @@ from typing import ClassVar, Literal, Self
 
 __all__ = ["GID", "GUID", "LID", "Grade", "LinkAddress", "LinkRate", "PKey"]
 
-_FIRST_MULTICAST_LID = 0xC000
+MULTICAST_LIDS = range(0xC000, 0xFFFF)
 PERMISSIVE_LID = 0xFFFF
 _FULL_MEMBER = 0x8000
 
@@ -73,11 +73,11 @@ class LID(_Number):
     _bits, _noun = 16, "a LID"
 
     def __str__(self) -> str:
-        return f"{self:d}" if self < _FIRST_MULTICAST_LID else super().__str__()
+        return f"{self:d}" if self < MULTICAST_LIDS.start else super().__str__()
 
     @property
     def kind(self) -> Literal["reserved", "unicast", "multicast", "permissive"]:
-        if self < _FIRST_MULTICAST_LID:
+        if self < MULTICAST_LIDS.start:
             return "unicast" if self else "reserved"
         return "permissive" if self == PERMISSIVE_LID else "multicast"
 

@@ -8,7 +8,7 @@ from ibwire.errors import EncodeError
 from ibwire.headers import GRH, LRH, UDP, VLAN, Ethernet, IPv4, IPv6
 from ibwire.headers.crcs import ICRC, VCRC
 from ibwire.headers.routing import MANAGEMENT_VL
-from ibwire.values import GID
+from ibwire.values import GID, MULTICAST_LIDS
 
 TARGET_LINKS = ("native", "roce-v1", "roce-v2")
 
@@ -16,8 +16,7 @@ TARGET_LINKS = ("native", "roce-v1", "roce-v2")
 _LID_NETWORK = IPv4Network("198.18.0.0/16")
 _LID_MAC_PREFIX = bytes.fromhex("02000000")
 _NATIVE_LINKS = ("infiniband", "flow-control")
-ASSIGNABLE_LIDS = range(0x100, 0xC000)
-MULTICAST_LIDS = range(0xC000, 0xFFFF)
+ASSIGNABLE_LIDS = range(0x100, MULTICAST_LIDS.start)
 
 
 def decapsulate(packet: DecodedPacket) -> DecodedPacket:

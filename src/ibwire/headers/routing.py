@@ -8,6 +8,7 @@ from ibwire.declare import IPV6, Header, Length, NextHeader, field, header, view
 from ibwire.headers.crcs import VCRC
 from ibwire.headers.ethernet import ethertype_field, format_ethertype
 from ibwire.headers.ip import ECN, explain_dscp, explain_ecn
+from ibwire.values import MULTICAST_LIDS
 
 MANAGEMENT_VL = 15
 NEXT_IS_BTH = 0x1B
@@ -21,7 +22,7 @@ class LinkNextHeader(IntEnum):
 
 
 def _explain_lid(lid: int) -> str:
-    return {0: "reserved", 0xFFFF: "permissive"}.get(lid, "multicast" if lid >= 0xC000 else "")
+    return {0: "reserved", 0xFFFF: "permissive"}.get(lid, "multicast" if lid in MULTICAST_LIDS else "")
 
 
 def _explain_traffic_class(traffic_class: int) -> str:

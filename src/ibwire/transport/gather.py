@@ -26,6 +26,7 @@ from cython import ulonglong as u64
 
 from ibwire.headers import ECN
 from ibwire.transport import opcodes
+from ibwire.values import MULTICAST_LIDS
 
 # In the order in which `Layout.gather` writes them and `Engine.feed` reads them.
 FIELDS = (
@@ -64,7 +65,7 @@ EXTENSION_SIZES = cython.declare(cython.int[::1], array("i", opcodes.EXTENSION_S
 HAS_PAYLOAD = cython.declare(cython.int[::1], array("i", opcodes.HAS_PAYLOAD))  # type: ignore[misc]
 SIGN = cython.declare(u64, 1 << 63)
 ODD = cython.declare(u64, 0x1E3779B97F4A7C15)
-FIRST_MULTICAST_LID = cython.declare(i32, 0xC000)
+FIRST_MULTICAST_LID = cython.declare(i32, MULTICAST_LIDS.start)
 MAPPED_PREFIX = cython.declare(i32, 0xFFFF)
 Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
 Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]

@@ -15,12 +15,12 @@ from ibwire.headers.management.codes import RESPONSE_BIT
 from ibwire.headers.management.common import RMPP_ACTIVE
 from ibwire.table.columns import Bools, factorize
 from ibwire.table.table import Table, get_frame_metadata, get_integers, has_field, map_to_integers
-from ibwire.values import LID, LinkAddress
+from ibwire.values import LID, MULTICAST_LIDS, LinkAddress
 
 _PATH_RECORD_ID = next(
     key for key, cls in MAD_CLASSES[ManagementClass.ADMINISTRATION].attributes.items() if cls is PathRecord
 )
-_MULTICAST_LIDS, _MULTICAST_IPS = 0xC000, int(IPv4Address("224.0.0.0"))
+_MULTICAST_LIDS, _MULTICAST_IPS = MULTICAST_LIDS.start, int(IPv4Address("224.0.0.0"))
 _ARP_REQUEST, _ARP_REPLY, _IS_ROUTER = 1, 2, 4
 _IN_SERVICE, _OUT_OF_SERVICE = 64, 65
 # The upper half of a transaction ID is the kernel's, and software may see it only in the reply.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ibwire.capture.frames import Frame
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.packet import Packet
-from ibwire.craft.conversion import ASSIGNABLE_LIDS, MULTICAST_LIDS, decode_lid_mac, encode_lid_mac, pack_mac
+from ibwire.craft.conversion import ASSIGNABLE_LIDS, decode_lid_mac, encode_lid_mac, pack_mac
 from ibwire.craft.gateway import datagrams, forwarding
 from ibwire.craft.gateway.datagrams import MAC_SIZE, DroppedError, DropReason, EmbeddedAddress
 from ibwire.craft.gateway.forwarding import BROADCAST_MAC, DEFAULT_P_KEY, IPOIB_MTU, is_group_mac
@@ -19,7 +19,7 @@ from ibwire.headers.host import ETHERNET_HARDWARE, LINK_ADDRESS_SIZE
 from ibwire.transport.message import Message
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 from ibwire.transport.reassembly import Reassembler, received
-from ibwire.values import GID, GUID, LID, LinkAddress, PKey
+from ibwire.values import GID, GUID, LID, MULTICAST_LIDS, LinkAddress, PKey
 
 # Each value of `to`, with the links whose packets need no translation.
 TARGET_LINKS = {"ethernet": ("ethernet",), "ipoib": ("infiniband", "flow-control")}

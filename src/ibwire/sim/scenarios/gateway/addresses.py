@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from ibwire.headers.management.tables import LIDS_PER_BLOCK
 from ibwire.sim.headers import GID_COUNT, NO_OWNER
-from ibwire.values import GID, GUID, LinkAddress, PKey
+from ibwire.values import GID, GUID, MULTICAST_LIDS, LinkAddress, PKey
 
 ADAPTER_COUNT, MAX_APPLIANCES, MAX_HOSTS, MAX_P_KEYS = 8, 4, 200, 20
 
 SM_LID, SWITCH_LID = 1, 2
 # The gateway's LIDs fill one block of the switch's forwarding table.
 GATEWAY_LFT_BLOCK = 2
-_FIRST_HOST_LID, _FIRST_MULTICAST_LID = 256, 0xC000
+_FIRST_HOST_LID, _FIRST_MULTICAST_LID = 256, MULTICAST_LIDS.start
 _FIRST_QPN = 0x100
 
 SERVER_IP, SERVER_MAC = "203.0.113.1", "02:00:00:00:00:01"

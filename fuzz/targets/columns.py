@@ -17,7 +17,7 @@ from ibwire.table.dataframes import build_schema, is_list_column, to_data_frame
 from ibwire.table.table import Table
 from targets import samples
 
-_NAMES = [entry.name for entry in registry.iter_named_values()]
+_NAMES = [entry.name for entry in registry.iter_named_values(with_analysis=False)]
 _BETWEEN_FRAMES = b"<frame>"
 # Each input tries one of so many shares of the fields: all at once would be ten times slower.
 _SHARES = 96

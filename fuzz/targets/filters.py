@@ -46,7 +46,7 @@ def promise(data: bytes) -> None:
 
 def seeds(draw: Random) -> Iterator[bytes]:
     tests = _EXAMPLES.strip().splitlines()
-    for entry in draw.sample(list(registry.iter_named_values()), 150):
+    for entry in draw.sample(list(registry.iter_named_values(with_analysis=False)), 150):
         values = [value for frame in _FRAMES for value in frame.all(entry.name)]
         value = entry.text(draw.choice(values), entry.name) if values else "1"
         tests.append(f"{entry.name} {draw.choice(_RELATIONS)} {value}")

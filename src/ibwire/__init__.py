@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ibwire import headers
+from ibwire.capture.frames import Frame
 from ibwire.codec.checksums import Verdict
 from ibwire.codec.decoder import decode
 from ibwire.codec.packet import Packet, encode
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from ibwire.analysis.messages import messages
     from ibwire.analysis.report import AnalysisReport
     from ibwire.capture.files import read, write
-    from ibwire.capture.frames import Frame
     from ibwire.fabric import topology
     from ibwire.findings import Finding
     from ibwire.table.scan import scan
@@ -57,7 +57,6 @@ _LATE = {
     "CheckReport": "ibwire.analysis.check.report",
     "analyze": "ibwire.analysis.analyze",
     "Finding": "ibwire.findings",
-    "Frame": "ibwire.capture.frames",
     "read": "ibwire.capture.files",
     "write": "ibwire.capture.files",
     "check": "ibwire.analysis.check.checker",

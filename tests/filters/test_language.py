@@ -138,3 +138,8 @@ def test_lark_is_imported_by_the_first_filter_and_numpy_never():
         print("lark" in sys.modules, "numpy" in sys.modules)
     """
     assert run(sys.executable, "-c", script).split() == ["False", "True", "False"]
+
+
+def test_the_frames_fields_are_known_before_a_capture_is_read():
+    program = "from ibwire.filters import Filter; print(*sorted(Filter('frame.number > 1 or rdma.gap').names))"
+    assert run(sys.executable, "-c", program) == "frame.number rdma.gap\n"

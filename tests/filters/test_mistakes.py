@@ -156,7 +156,9 @@ def check_verdict_or_refusal(text):
         assert wanted.matches(FRAME) in (True, False)
 
 
-fields = st.sampled_from(sorted({str(entry.form): entry.name for entry in registry.iter_named_values()}.values()))
+fields = st.sampled_from(
+    sorted({str(entry.form): entry.name for entry in registry.iter_named_values(with_analysis=False)}.values())
+)
 words = st.sampled_from(sorted({word for text in [*FILTERS, *OWN_FILTERS] for word in text.split()}))
 values = words | fields | st.text("019afx:.-/e", min_size=1) | st.text('\\xuU09\0\udc80\ud800"é').map('"{}"'.format)
 shapes = st.sampled_from(["{} == {}", "{1} < {0}", "{} contains {}", "{} & {}", "{} & {} != {}", "{} in {{{}..{}}}"])

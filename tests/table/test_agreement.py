@@ -37,7 +37,7 @@ from support import PCAPS, filter_table, shared_captures
 from support.damage import damaged_frames
 from support.packets import write_only
 
-NAMES = [entry.name for entry in registry.iter_named_values()]
+NAMES = [entry.name for entry in registry.iter_named_values(with_analysis=False)]
 SCHEMA = build_schema(NAMES)
 FILTERS = [*filter_table.FILTERS, *filter_table.OWN_FILTERS]
 parsed = cache(Filter)
@@ -97,7 +97,7 @@ def frozen(value):
 def names_in(frames, *, aliases=False):
     """Those that some frame may have a value for."""
     absent = set(registry.SPECS) - {header._spec.name for frame in frames for header in frame.packet.headers}
-    entries = [entry for entry in registry.iter_named_values() if entry.group not in absent]
+    entries = [entry for entry in registry.iter_named_values(with_analysis=False) if entry.group not in absent]
     return [name for entry in entries for name in (entry.name, *(entry.aliases if aliases else ()))]
 
 

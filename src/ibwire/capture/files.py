@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple
 
 from ibwire.capture import Reader, Record, open_capture, write_records
+from ibwire.capture.analysis_fields import NO_ANALYSIS
 from ibwire.capture.frames import Frame
 from ibwire.capture.limits import MAX_FOUND_PORTS
 from ibwire.codec.decoder import DecodedPacket, decode
@@ -70,6 +71,7 @@ class FrameReader:
     def __init__(self, reader: Reader, udp_ports: Iterable[int] = (), start: FileStart | None = None) -> None:
         self.reader, self.udp_ports, self.start = reader, tuple(udp_ports), start or FileStart()
         self.found_ports: tuple[int, ...] = ()
+        self.analysis = NO_ANALYSIS
         self._next_lookahead = 0
         # A column holds only valid text, and a file's name need not be.
         self.name = reader.name.encode(errors="backslashreplace").decode()
@@ -98,9 +100,9 @@ class FrameReader:
                 first_ns, previous_ns = self.first_ns, time_ns if previous_ns is None else previous_ns
             if before:
                 record = record._replace(number=before + record.number)
-            frame = Frame(record, first_ns, previous_ns, self.udp_ports, name)
+            frame = Frame(record, first_ns, previous_ns, self.udp_ports, name, self.analysis)
             if add_bth(frame.packet._stack) and self._find_ports(frame.packet):
-                frame = Frame(record, first_ns, previous_ns, self.udp_ports, name)
+                frame = Frame(record, first_ns, previous_ns, self.udp_ports, name, self.analysis)
             if time_ns is not None:
                 self.own_last_ns = previous_ns = time_ns
             yield frame

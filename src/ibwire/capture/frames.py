@@ -6,16 +6,17 @@ from operator import attrgetter
 from typing import Any
 
 from ibwire.capture import Record
+from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
 from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket, decode
-from ibwire.codec.fields import GeneratedField
+from ibwire.codec.fields import AnalysisField, FrameField
 from ibwire.codec.forms import Form, Nanoseconds, Seconds, Text, Unsigned
 
 
 class Frame:
     """One frame of a capture. `frame["bth.psn"]` works as on its packet, and so does `frame["frame.number"]`."""
 
-    __slots__ = ("_file", "_first_ns", "_packet", "_previous_ns", "_record", "_udp_ports")
+    __slots__ = ("_analysis", "_file", "_first_ns", "_packet", "_previous_ns", "_record", "_udp_ports")
 
     def __init__(
         self,
@@ -24,9 +25,10 @@ class Frame:
         previous_ns: int | None,
         udp_ports: tuple[int, ...] = (),
         file: str | None = None,
+        analysis: Analysis = NO_ANALYSIS,
     ) -> None:
         self._record, self._first_ns, self._previous_ns = record, first_ns, previous_ns
-        self._udp_ports, self._file = udp_ports, file
+        self._udp_ports, self._file, self._analysis = udp_ports, file, analysis
         self._packet: DecodedPacket | None = None
 
     @property
@@ -71,9 +73,11 @@ class Frame:
     def all(self, name: str, /) -> list[Any]:
         """Return every occurrence of a field, outermost first."""
         entry = registry.lookup(name)[0]
-        if isinstance(entry, GeneratedField) and entry.group == "frame":
-            return [] if (value := entry.read(self)) is None else [value]
-        return self.packet.all(name)
+        if not isinstance(entry, FrameField):
+            return self.packet.all(name)
+        if isinstance(entry, AnalysisField):
+            return list(entry.read(self))
+        return [] if (value := entry.read(self)) is None else [value]
 
     def __getitem__(self, name: str) -> Any:
         return (self.all(name) or [None])[-1]
@@ -114,4 +118,4 @@ _FRAME_FIELDS: list[tuple[str, Form, str, Callable[[Frame], Any], str]] = [
     ("headers", Text(), "The names of its headers, joined by colons", _join_header_names, ""),
 ]
 for _name, _form, _doc, _read, _wireshark in _FRAME_FIELDS:
-    registry.add_generated_field(f"frame.{_name}", _form, _doc, _read, wireshark=_wireshark)
+    registry.register_field(FrameField(_form, _doc, name=f"frame.{_name}", read=_read, wireshark=_wireshark))

@@ -1,7 +1,7 @@
 """Fields, views and generated fields: every value named `header.field`, with the options that declare one."""
 
 import dataclasses
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, IntEnum
 from typing import Any, Self
@@ -279,6 +279,16 @@ class GeneratedField(NamedValue):
     """A value that describes a whole packet or frame and is in no header, such as `icrc.status`."""
 
     read: Callable[[Any], Any]
+    # Lists the values of a text field that has only a few, so that a filter can refuse a misspelt one.
+    choices: Callable[[], Iterable[str]] | None = None
+
+
+class FrameField(GeneratedField):
+    """A generated field that is read from a frame, since a packet alone does not have it."""
+
+
+class AnalysisField(FrameField):
+    """A field that takes an analysis of the whole capture. `read` gives a list of its occurrences in a frame."""
 
 
 def field(

@@ -10,7 +10,7 @@ from ibwire.codec.checksums import Verdict
 from ibwire.codec.compiler import compile_init
 from ibwire.codec.editor import find_stale_fields
 from ibwire.codec.encoder import compute_values, encode_header, encode_values, fill_payload
-from ibwire.codec.fields import GeneratedField
+from ibwire.codec.fields import FrameField, GeneratedField
 from ibwire.codec.forms import Octets, Text, Unsigned
 from ibwire.codec.graph import find_link_type
 from ibwire.codec.spec import Crc, Spec, Values
@@ -294,7 +294,7 @@ class Packet:
             return [header for header in self.headers if isinstance(header, key)]
         matches = registry.lookup(key)
         if isinstance(matches[0], GeneratedField):
-            if matches[0].group == "frame":
+            if isinstance(matches[0], FrameField):
                 raise UnknownNameError(f"{key} belongs to a frame, not to its packet: use frame[{key!r}]")
             values = [matches[0].read(self)]
         else:

@@ -7,7 +7,7 @@ from functools import cache
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 
-from ibwire.codec.fields import Checksum, GeneratedField, NamedValue
+from ibwire.codec.fields import AnalysisField, Checksum, GeneratedField, NamedValue
 from ibwire.codec.forms import Form, Text, Unsigned
 from ibwire.codec.spec import Crc, Spec
 from ibwire.errors import UnknownNameError
@@ -79,16 +79,20 @@ def _register_crc(crc: Crc) -> None:
 def add_generated_field(
     name: str, form: Form, doc: str, read: Callable[[Any], Any], *, hex: bool = False, wireshark: str = ""
 ) -> None:
-    """Register a value computed from a packet; or from a frame, if the name starts with `frame.`."""
-    GENERATED_FIELDS[name] = GeneratedField(form, doc, name=name, read=read, hex=hex, wireshark=wireshark)
+    """Register a value computed from a packet."""
+    register_field(GeneratedField(form, doc, name=name, read=read, hex=hex, wireshark=wireshark))
+
+
+def register_field(entry: GeneratedField) -> None:
+    GENERATED_FIELDS[entry.name] = entry
     notify_change()
 
 
-def iter_named_values() -> Iterator[NamedValue]:
+def iter_named_values(*, with_analysis: bool = True) -> Iterator[NamedValue]:
     for spec in SPECS.values():
         yield from spec.fields.values()
         yield from spec.views.values()
-    yield from GENERATED_FIELDS.values()
+    yield from (each for each in GENERATED_FIELDS.values() if with_analysis or not isinstance(each, AnalysisField))
 
 
 @clear_on_change

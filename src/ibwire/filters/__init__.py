@@ -2,7 +2,7 @@
 
 from ibwire.errors import FilterError
 from ibwire.filters.errors import ParseError
-from ibwire.filters.tree import HasFields, Node, evaluate
+from ibwire.filters.tree import HasFields, Node, evaluate, list_names
 
 __all__ = ["Filter"]
 
@@ -10,7 +10,7 @@ __all__ = ["Filter"]
 class Filter:
     """A parsed display filter. Raises `FilterError` if `text` is not one. An empty filter matches everything."""
 
-    __slots__ = ("text", "tree")
+    __slots__ = ("names", "text", "tree")
 
     def __init__(self, text: str) -> None:
         # Late, because importing Lark takes as long as reading a small capture.
@@ -21,6 +21,8 @@ class Filter:
             self.tree: Node = parse(text)
         except ParseError as error:
             raise FilterError(error.format_message(text)) from None
+        # The fields and headers that it reads.
+        self.names: frozenset[str] = frozenset(list_names(self.tree))
 
     def matches(self, frame: HasFields) -> bool:
         """Return whether the filter selects a frame or a packet. Only a frame has the `frame.*` fields."""

@@ -135,6 +135,18 @@ def evaluate(node: Node, frame: HasFields) -> bool:
             return _test_occurrences(every, lambda pair: compare(*pair), product(frame.all(left), frame.all(right)))
 
 
+def list_names(node: Node) -> list[str]:
+    """Return the names of the fields and headers that a tree reads."""
+    match node:
+        case And(terms) | Or(terms):
+            return [name for term in terms for name in list_names(term)]
+        case Not(term):
+            return list_names(term)
+        case FieldComparison(left, _, right):
+            return [left, right]
+    return [node.name]
+
+
 def _test_occurrences(every: bool, test: Callable[[T], bool], occurrences: Iterable[T]) -> bool:
     """Return whether any, or `every`, occurrence passes the test. False if there is none."""
     results = list(map(test, occurrences))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.fields import NamedValue
+from ibwire.codec.fields import FrameField, NamedValue
 from ibwire.codec.forms import Address, Octets, Unsigned, UnsignedArray
 from ibwire.errors import EncodeError, TargetError, UnknownNameError
 from ibwire.fuzzing.cases import Case, ChoiceRecord, Choices, RandomChoices, shrink
@@ -173,7 +173,7 @@ def _look_up_field(name: str) -> NamedValue:
         entry = registry.lookup(name)[0]
     except UnknownNameError as error:
         raise TargetError(f"in the target's fields, {error}") from None
-    if not isinstance(entry, NamedValue) or entry.group == "frame":
+    if not isinstance(entry, NamedValue) or isinstance(entry, FrameField):
         raise TargetError(f"in the target's fields, {name} is no field of a packet")
     return entry
 

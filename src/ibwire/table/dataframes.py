@@ -50,9 +50,9 @@ def build_schema(names: Sequence[str]) -> pl.Schema:
 
 
 def is_list_column(name: str) -> bool:
-    """Return whether a field's header can repeat in a packet, so that its column holds lists."""
-    spec = registry.SPECS.get(lookup_field(name).group)
-    return spec is not None and spec.repeats
+    """Return whether a field's header can repeat in a packet, as findings can, so that its column holds lists."""
+    spec = registry.SPECS.get(group := lookup_field(name).group)
+    return group == "finding" or (spec is not None and spec.repeats)
 
 
 def to_series(

@@ -37,7 +37,7 @@ def read_tables(file: FrameReader, last: int | None = None, *, find_ports: bool 
         if find_ports and (ports := detect_roce_ports(table.groups)):
             file.add_ports(ports)
             table = Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
-        table.is_live, table.found_ports = file.reader.size is None, file.found_ports
+        table.is_live, table.found_ports, table.analysis = file.reader.size is None, file.found_ports, file.analysis
         table.unknown_link_types = frozenset(file.reader.metadata.unknown_link_types)
         if len(timed := batch.times_ns[batch.has_time]):
             file.own_last_ns = int(timed[-1])

@@ -26,7 +26,7 @@ def scan(
     Only the columns that a query uses are decoded, and only for the rows that its filters keep. `fields`
     chooses and names the columns, by our names or Wireshark's. `filter` is a display filter.
     """
-    entries = sorted(registry.iter_named_values(), key=lambda entry: entry.group != "frame")
+    entries = sorted(registry.iter_named_values(with_analysis=False), key=lambda entry: entry.group != "frame")
     schema = build_schema([entry.name for entry in entries] if fields is None else expand_column_names(fields))
     display_filter, udp_ports = parse_filter(filter), tuple(udp_ports)
     first, *others = inputs = find_input_files(source)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ibwire.capture.analysis_fields import NO_ANALYSIS
 from ibwire.capture.batch import LINKS, Batch
 from ibwire.capture.frames import Frame
 from ibwire.codec import registry
-from ibwire.codec.fields import Field, GeneratedField, NamedValue, View
+from ibwire.codec.fields import AnalysisField, Field, GeneratedField, NamedValue, View
 from ibwire.codec.graph import make_port_edges
 from ibwire.codec.spec import Spec
 from ibwire.codec.walk import get_first_step
@@ -29,6 +30,7 @@ class Table:
     found_ports: tuple[int, ...] = ()
     # The unsupported pcapng link types in its file.
     unknown_link_types: frozenset[int] = frozenset()
+    analysis = NO_ANALYSIS
 
     def __init__(
         self,
@@ -60,6 +62,7 @@ class Table:
             return self
         table = Table(self.batch, self.first_ns, self.previous_ns, self.udp_ports, self.rows[keep], self.file)
         table.found_ports, table.unknown_link_types = self.found_ports, self.unknown_link_types
+        table.analysis = self.analysis
         return table
 
     @cached_property
@@ -89,7 +92,8 @@ class Table:
 
     def frame(self, row: int) -> Frame:
         """Return a row of the batch as a `Frame`."""
-        return Frame(self.batch.record(row), self.first_ns, int(self.previous_times[row]), self.udp_ports, self.file)
+        times = self.first_ns, int(self.previous_times[row])
+        return Frame(self.batch.record(row), *times, self.udp_ports, self.file, self.analysis)
 
     def frames(self) -> Iterator[Frame]:
         return map(self.frame, self.rows.tolist())
@@ -109,6 +113,8 @@ class Table:
         return self._occurrences[name]
 
     def _decode(self, entries: tuple[NamedValue | Spec, ...]) -> list[Column]:
+        if isinstance(entries[0], AnalysisField):
+            return self.analysis.list_columns(entries[0].name, self.file, self.batch.first_number + self.rows)
         if isinstance(entries[0], GeneratedField):
             return [column] if (column := self._decode_fact(entries[0])) else []
         if not any(entry.name.partition(".")[0] in self.headers for entry in entries):

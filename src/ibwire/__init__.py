@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from ibwire.analysis.check.checker import check
     from ibwire.analysis.check.report import CheckReport
     from ibwire.analysis.messages import messages
+    from ibwire.analysis.read import read
     from ibwire.analysis.report import AnalysisReport
-    from ibwire.capture.files import read, write
+    from ibwire.analysis.scan import scan
+    from ibwire.analysis.stats.table import stats
+    from ibwire.capture.files import write
     from ibwire.fabric import topology
     from ibwire.findings import Finding
-    from ibwire.table.scan import scan
 
 __all__ = [
     "AnalysisReport",
@@ -47,6 +49,7 @@ __all__ = [
     "messages",
     "read",
     "scan",
+    "stats",
     "topology",
     "write",
 ]
@@ -57,11 +60,12 @@ _LATE = {
     "CheckReport": "ibwire.analysis.check.report",
     "analyze": "ibwire.analysis.analyze",
     "Finding": "ibwire.findings",
-    "read": "ibwire.capture.files",
+    "read": "ibwire.analysis.read",
     "write": "ibwire.capture.files",
     "check": "ibwire.analysis.check.checker",
     "messages": "ibwire.analysis.messages",
-    "scan": "ibwire.table.scan",
+    "scan": "ibwire.analysis.scan",
+    "stats": "ibwire.analysis.stats.table",
     "topology": "ibwire.fabric",
 }
 

@@ -32,9 +32,17 @@ def parse_duration(text: str) -> int:
     return round(_parse_quantity(text, units, "a time; write it like 500us or 2ms"))
 
 
-def parse_seconds(text: str) -> int:
+def parse_seconds(value: float | str) -> int:
     """Parse a duration into nanoseconds, as `parse_duration` does, but take a bare number as seconds."""
+    text = f"{value:.9f}" if isinstance(value, float) else str(value)
     return parse_duration(f"{text}s" if text.strip()[-1:].isdigit() else text)
+
+
+def parse_interval(value: float | str) -> int:
+    """Parse the length of the intervals of a table into nanoseconds."""
+    if not 10**3 <= (ns := parse_seconds(value)) <= 10**18:
+        raise ValueError(f"{value!r} is not an interval; write one of a microsecond or more, like 100us")
+    return ns
 
 
 def parse_size(text: str) -> int:

@@ -94,7 +94,7 @@ def list_wrong_annotations(frames, annotations):
     columns = (annotations[name].tolist() for name in ("label", "message", "flow"))
     for (_, _, host, part, truth), label, message, flow in zip(frames, *columns, strict=True):
         owners["flow", flow].add((host, part))
-        if message:
+        if message > 0:
             owners["message", message].add((host, part, truth.message))
         if truth.is_copy != bool(label & Label.COPY):
             yield host, f"{truth.kind} {'not ' * truth.is_copy}called a copy"

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain, pairwise
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from ibwire.analysis.annotations.evidence import ConnectionEvidence
+from ibwire.analysis.annotations.fields import Annotations, list_log_columns
+from ibwire.analysis.annotations.log import EVIDENCE_COLUMNS, FrameLog
 from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.connections.collector import Collector, Connections
 from ibwire.analysis.connections.facts import FactFinder
@@ -39,7 +42,7 @@ from ibwire.analysis.taps.clocks import Timeline, find_holes
 from ibwire.analysis.taps.losses import Crossing
 from ibwire.analysis.taps.passages import detect_tap_problems, make_passages
 from ibwire.analysis.taps.union import TapMerger
-from ibwire.analysis.window import Window
+from ibwire.analysis.window import Window, refuse_analysis_fields
 from ibwire.capture.file_sets import (
     CaptureFile,
     FileSet,
@@ -51,6 +54,7 @@ from ibwire.capture.file_sets import (
 )
 from ibwire.findings import Detection
 from ibwire.findings.catalogue import Formatter, rank_severity
+from ibwire.findings.evidence import tell_apart
 from ibwire.table.child import can_use_child, map_files_in_child
 from ibwire.table.cluster import Cluster
 from ibwire.table.columns import Ints, Records
@@ -67,6 +71,17 @@ T = TypeVar("T")
 # A sniffer with several queues writes a little out of order, so two files may overlap by this share of their time.
 _MAX_OVERLAP = 0.1
 _MIN_FRAMES_FOR_OVERLAP = 10
+# The findings that a given link rate can change. Those of pauses have filters that need no analysis.
+_BY_LINK_RATE = ("ecn.throttled", "ecn.ignored", "flow.slow", "job.")
+
+
+class Outcome(NamedTuple):
+    """What the first of two passes leaves."""
+
+    report: AnalysisReport
+    annotations: Annotations
+    # See `PartialResult`.
+    earliest: list[tuple[int, int]]
 
 
 class Analyzer(ExitStack):
@@ -84,25 +99,36 @@ class Analyzer(ExitStack):
         keeps_messages: bool = False,
         draws: bool = False,
         hosts: HostNames | None = None,
+        fields: Collection[str] = (),
     ) -> None:
+        """`fields` are the analysis fields for which `annotate` will be called."""
         super().__init__()
         self._files, self._cluster, self._limits = files, cluster or Cluster(), limits
         self._link_rate, self._terms, self._window = link_rate, tuple(selection), window or Window()
         self._options, self._found_taps = {"keeps_messages": keeps_messages, "draws": draws}, False
         self._workers: Workers | None = None
-        self._names = load_host_names(hosts)
+        refuse_analysis_fields(self._window.filter)
+        self._names, self._fields = load_host_names(hosts), fields
         self._start()
 
     def _start(self) -> None:
         files, limits = self._files, self._limits
         self._result = result = PartialResult(Checker(), compares_files=len(files.inputs) > 1 and files.taps == [None])
         result.addresses.names = self._names
-        self._collector = Collector(result.addresses, result.drops, self._terms, limits, **self._options)
+        columns = list_log_columns(self._fields) | (EVIDENCE_COLUMNS if self._lists_frames else set())
+        log = FrameLog(columns, self._cluster.scratch) if columns else None
+        self._collector = Collector(result.addresses, result.drops, self._terms, limits, **self._options, log=log)
         self._merger = self.enter_context(TapMerger(self._cluster.scratch, limits)) if files.taps[1:] else None
         sink = (self._collector if self._merger is None else self._merger).feed
         self._taps = {
             tap: TapAnalyzer(sink, self._collector.cts, self._link_rate, limits) for tap in files.taps or [None]
         }
+
+    @property
+    def _lists_frames(self) -> bool:
+        """Whether each finding's filter must list its frames, since `finding.*` is of the whole capture as one tap."""
+        is_partial = self._window.filter or self._files.taps[1:]
+        return bool(is_partial and not self._fields and not self._options["keeps_messages"])
 
     @property
     def frames(self) -> int:
@@ -170,8 +196,21 @@ class Analyzer(ExitStack):
 
     def report(self) -> AnalysisReport:
         """Return the report. Call it once, after the last frame."""
+        return self._diagnose()[0]
+
+    def annotate(self) -> Outcome:
+        """Return the report with the fields of each frame. It replaces `report`."""
+        (report, detections, found, evidence), log = self._diagnose(), self._collector.log
+        assert log
+        annotations = Annotations(
+            report.files, log, evidence.by_flow, found.ends.message_directions, detections, evidence
+        )
+        return Outcome(report, annotations, self._result.earliest)
+
+    def _diagnose(self) -> tuple[AnalysisReport, list[Detection], Connections, ConnectionEvidence]:
         files, result, stray_cnps = self._files, self._result, self._collector.ends.stray_cnps
-        formatter, checker = make_formatter(files), result.checker
+        unrepeatable = ("",) if self._lists_frames else _BY_LINK_RATE if self._link_rate else ()
+        formatter, checker = make_formatter(files, unrepeatable), result.checker
         found, duration_ns, taps, passages = self._finish_connections()
         links, gateways, at_taps = self._finish_taps(formatter, is_sampled=found.is_sampled)
         silence = SilenceExplainer(found.ends.rows, result.other)
@@ -179,9 +218,10 @@ class Analyzer(ExitStack):
         cases = [*map(silence.select_faults, found.cases.values()), *Survey(found).list_cases(links, stray_cnps.count)]
         resolve = partial(resolve_frames, files=files)
         pace, jobs, in_jobs = diagnose_jobs(found, links, self._link_rate, result.addresses, duration_ns, resolve)
-        results = Results(
-            found, [*cases, *pace.cases.values()], pace.times, result.addresses, facts, resolve, formatter
-        )
+        cases += pace.cases.values()
+        evidence = ConnectionEvidence(cases, self._collector.symptoms, self._collector.log, found.ends)
+        listed = evidence.collect(unrepeatable)
+        results = Results(found, cases, pace.times, result.addresses, facts, resolve, formatter, listed)
         if len(found.ends.rows) and not len(results):
             checker.skips.add("selection", [], len(found.is_selected))
             checker.examined = 0
@@ -203,11 +243,11 @@ class Analyzer(ExitStack):
             )
         tallies = {"capture.unread": result.truncated, "ecn.stray_cnp": stray_cnps}
         detections += [tally.detect(code) for code, tally in tallies.items() if tally.count]
-        detections += checker.detect(files)
-        return AnalysisReport(
+        detections = tell_apart(sorted([*detections, *checker.detect(files)], key=rank_severity))
+        report = AnalysisReport(
             self.frames,
             duration_ns,
-            tuple(map(formatter.make_diagnosis, sorted(detections, key=rank_severity))),
+            tuple(map(formatter.make_diagnosis, detections)),
             results,
             results.ranking,
             results.services,
@@ -220,6 +260,7 @@ class Analyzer(ExitStack):
             tuple(self._resolve_frames(each, "lost_packets", "delays", "remarks") for each in passages),
             jobs,
         )
+        return report, detections, found, evidence
 
     def _finish_connections(self) -> tuple[Connections, int, list[Tap], list[Passage]]:
         """Return the connections, the capture's duration, and the taps with what passed between them."""

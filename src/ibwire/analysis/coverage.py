@@ -1,11 +1,12 @@
 """How much of its input a report covers, so that "nothing is wrong" is never said of what was not examined."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ibwire.capture.file_sets import FileSet
-from ibwire.findings import Detection, Tally
+from ibwire.findings import Detection, Frames
+from ibwire.findings.evidence import Tally
 from ibwire.units import counted
 
 
@@ -60,7 +61,7 @@ class SkipCounter:
         # By cause: link type numbers, UDP ports or file names.
         self._details: dict[str, set[str]] = {}
 
-    def add(self, cause: str, frames: list[int], count: int, details: frozenset[str] = frozenset()) -> None:
+    def add(self, cause: str, frames: Frames, count: int, details: frozenset[str] = frozenset()) -> None:
         if count:
             self.tallies.setdefault(cause, Tally()).add(frames, count)
             known = self._details.setdefault(cause, set())
@@ -84,8 +85,7 @@ class SkipCounter:
         for cause, tally in self.tallies.items():
             if CAUSES[cause].has_finding:
                 facts = {"skipped": _describe(cause, tally.count), "details": sorted(self._details[cause])}
-                count = tally.count if tally.frames else 0
-                yield Detection("capture.unexamined", facts, count, tuple(tally.frames), cause)
+                yield replace(tally.detect("capture.unexamined", cause, **facts), count=len(tally.frames))
 
 
 def _describe(cause: str, count: int) -> str:

@@ -26,7 +26,7 @@ from ibwire.analysis.taps.store import PACKET
 from ibwire.capture import Record
 from ibwire.capture.files import FrameReader, parse_filter
 from ibwire.capture.writer import report_write_errors
-from ibwire.findings import EVIDENCE, Tally
+from ibwire.findings.evidence import Tally
 from ibwire.headers import Service
 from ibwire.headers.operations import get_service
 from ibwire.table.columns import Records
@@ -77,6 +77,8 @@ class PartialResult:
         self.sketches = Sketches() if compares_files else None
         # The frames that the snap length cut in an AETH, a DETH or a CM message.
         self.truncated = Tally()
+        # For each batch: the number of its last frame, and its earliest time since the first frame.
+        self.earliest: list[tuple[int, int]] = []
 
     def add(self, extracted: Iterable[Extracted]) -> Iterator[OrderedEvents]:
         """Count each table's packets, and yield its events."""
@@ -87,13 +89,16 @@ class PartialResult:
             self.addresses.update(transport.addresses)
             self.other.update(transport.other)
             self.drops.add(table.batch, table.file or "")
-            self.truncated.add(transport.cut, len(transport.cut))
+            self.truncated.add(transport.cut)
+            batch = table.batch
+            earliest = int(batch.times_ns.min(initial=events.last_ns, where=batch.has_time)) - events.first_ns
+            self.earliest.append((batch.first_number + len(batch) - 1, earliest))
             if self.sketches is not None:
                 self.sketches.add(table.file or "", transport.records)
             for frames, opcodes in transport.unfollowed:
                 is_dc = np.equal(get_service(opcodes), Service.RD)  # type: ignore[arg-type]
                 for cause, own in (("dc", frames[is_dc]), ("opcode", frames[~is_dc])):
-                    self.checker.skips.add(cause, own[:EVIDENCE].tolist(), len(own))
+                    self.checker.skips.add(cause, own, len(own))
                 self.checker.examined -= len(frames)
             yield events
 
@@ -103,6 +108,7 @@ class PartialResult:
         self.other.update(later.other)
         self.drops.merge(later.drops)
         self.truncated.merge(later.truncated)
+        self.earliest += later.earliest
         if self.sketches is not None and later.sketches is not None:
             self.sketches.merge(later.sketches)
 

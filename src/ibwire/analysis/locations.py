@@ -10,9 +10,10 @@ from ibwire.findings.catalogue import Formatter
 T = TypeVar("T")
 
 
-def make_formatter(files: FileSet) -> Formatter:
+def make_formatter(files: FileSet, unrepeatable: tuple[str, ...] = ()) -> Formatter:
     """Return a formatter of findings that names the frames of these files."""
-    return Formatter(files.locate_frame if files.files else None, len(files.inputs) > 1, len(files.taps) > 1)
+    locate = files.locate_frame if files.files else None
+    return Formatter(locate, len(files.inputs) > 1, len(files.taps) > 1, unrepeatable)
 
 
 def resolve_frames(record: T, files: FileSet) -> T:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ibwire.analysis.analyze import Analyzer, open_files
+from ibwire.analysis.annotations.numbering import MessageNumbers
 from ibwire.analysis.arrays import NONE
 from ibwire.analysis.connections.selection import parse_terms
 from ibwire.analysis.report import format_address
@@ -54,6 +55,8 @@ def make_message_table(analyzer: Analyzer, files: FileSet) -> pl.DataFrame:
     """Return the messages that an analyzer has kept. What the capture does not show is null."""
     rows, found, numbers, addresses = analyzer.list_messages()
     ends, direction = found.ends.rows, found.ends.message_directions[rows["flow"]]
+    counted = rows["number"][direction != NONE]
+    message_numbers = MessageNumbers([counted], int(counted.max(initial=0)))
     order = np.flatnonzero(np.append(found.is_selected, False)[direction >> 1])
     order = order[np.lexsort((rows["first_frame"][order], rows["start"][order]))]
     rows, direction = rows[order], direction[order]
@@ -71,7 +74,7 @@ def make_message_table(analyzer: Analyzer, files: FileSet) -> pl.DataFrame:
     return pl.DataFrame(
         {
             "connection": pl.Series(numbers[direction >> 1], dtype=pl.UInt32),
-            "message": np.arange(1, len(rows) + 1),
+            "message": message_numbers.find(rows["number"]),
             "start_ns": rows["start"],
             "service": _name(
                 [each.name for each in Service], np.searchsorted(list(Service), ends["service"][direction])

@@ -1,11 +1,14 @@
 """Finds the management queries that got no reply, by the method of `topology`."""
 
+from dataclasses import replace
+
 from ibwire.capture import Record
 from ibwire.capture.frames import Frame
 from ibwire.fabric.attributes import AttributeApplier
 from ibwire.fabric.matcher import MadMatcher
 from ibwire.fabric.state import FabricState
-from ibwire.findings import EVIDENCE, Detection
+from ibwire.findings import Detection
+from ibwire.findings.evidence import Tally
 from ibwire.headers import ManagementClass
 from ibwire.headers.management.codes import RESPONSE_BIT
 from ibwire.table.table import Table, get_integers, has_field
@@ -48,10 +51,9 @@ class QueryAnalyzer:
         unanswered = [each for each in self._state.log.make_findings() if each.code == "query.unanswered"]
         if not unanswered:
             return []
-        frames = tuple(sorted(frame for each in unanswered for frame in each.frames)[:EVIDENCE])
         # A tap misses about as many replies as queries. Only a retry then shows that the sender had no reply either.
         tries = self._matcher.open_tries
         is_doubtful = (is_sampled or _MISSED_RATIO * self._matcher.missed_queries >= len(tries)) and max(tries) == 1
         facts = {"messages": [each.message for each in unanswered], "is_doubtful": is_doubtful}
-        count = sum(each.count for each in unanswered)
-        return [Detection("mad.unanswered", facts, count, frames, severity="info" if is_doubtful else None)]
+        tally = Tally.of([number for _, number in self._state.log.list_frames("query.unanswered")])
+        return [replace(tally.detect("mad.unanswered", **facts), severity="info" if is_doubtful else None)]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from ibwire.analysis.coverage import Coverage
 from ibwire.analysis.jobs.report import Job
 from ibwire.analysis.series import Series
-from ibwire.findings import Diagnosis
+from ibwire.findings import Diagnosis, Frames
 
 if TYPE_CHECKING:
     from ibwire.analysis.gateways import Gateways
@@ -214,6 +214,8 @@ class Delay:
     end_ns: int
     frames: tuple[int, ...]
     files: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    # All its frames, numbered through all the files.
+    _evidence: Frames = field(default=(), kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -227,6 +229,8 @@ class Remark:
     packets: int
     frames: tuple[int, ...]
     files: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    # All its frames, numbered through all the files.
+    _evidence: Frames = field(default=(), kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -251,6 +255,7 @@ class Passage:
     # The worst first. There are several delays only if so much traffic passed that it was judged in parts.
     delays: tuple[Delay, ...] = ()
     remarks: tuple[Remark, ...] = ()
+    _lost_frames: Frames = field(default=(), kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,10 @@ from ibwire.findings import Severity
 class Analysis:
     """Gives the analysis fields of frames, by their file and their numbers in it. This base class has none."""
 
+    def find_last_frame(self, source: Any) -> int | None:
+        """Return how many frames of an `InputFile` were analysed, if it has grown since."""
+        return None
+
     def list_values(self, name: str, file: str | None, number: int) -> list[Any]:
         """Return a field's occurrences in one frame."""
         raise _make_error(name)
@@ -35,6 +39,10 @@ def _make_error(name: str) -> UnknownNameError:
 def select_analysis_fields(names: Iterable[str]) -> set[str]:
     """Return those of some registered names that are analysis fields."""
     return {entry.name for name in names for entry in registry.lookup(name) if isinstance(entry, AnalysisField)}
+
+
+def list_analysis_fields() -> list[str]:
+    return [name for name, entry in registry.GENERATED_FIELDS.items() if isinstance(entry, AnalysisField)]
 
 
 def _list_codes() -> Iterable[str]:

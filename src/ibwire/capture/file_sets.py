@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ibwire.capture import read_records
+from ibwire.capture.analysis_fields import NO_ANALYSIS
 from ibwire.capture.errors import describe_error, get_file_name
 from ibwire.capture.files import File, FileStart, FrameReader, Writable, open_frame_reader, write
 from ibwire.capture.reader import CAPTURE_NAME, is_capture
@@ -42,7 +43,25 @@ class InputFile(NamedTuple):
     @property
     def is_on_disk(self) -> bool:
         """Whether this is a regular file, which can be read twice and by another process."""
-        return isinstance(self.source, Path) and not (self.source.exists() and not self.source.is_file())
+        path = Path(self.source) if isinstance(self.source, os.PathLike) else None
+        return path is not None and not (path.exists() and not path.is_file())
+
+    @property
+    def size(self) -> int | None:
+        """In bytes; None for a pipe."""
+        try:
+            return (
+                Path(self.source).stat().st_size if isinstance(self.source, os.PathLike) and self.is_on_disk else None
+            )
+        except (OSError, ValueError):
+            return 0
+
+
+def make_input(source: File, tap: str | None = None) -> InputFile:
+    """Return the input for one path or stream."""
+    return InputFile(
+        get_file_name(source), Path(source).absolute() if isinstance(source, str | os.PathLike) else source, tap
+    )
 
 
 def store_packets(source: PacketSources) -> Sources:
@@ -66,7 +85,7 @@ class _PacketFile(io.BytesIO):
 def find_input_files(sources: Sources, tap: str | None = None) -> list[InputFile]:
     """Expand paths, directories and globs to the capture files of one tap, in time order and without repeats."""
     if hasattr(sources, "read"):
-        return [InputFile(get_file_name(sources), sources, tap)]  # type: ignore[arg-type]
+        return [make_input(sources, tap)]  # type: ignore[arg-type]
     named = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
     if wrong_types := [type(each).__name__ for each in named if not isinstance(each, str | os.PathLike)]:
         raise TypeError(
@@ -75,7 +94,7 @@ def find_input_files(sources: Sources, tap: str | None = None) -> list[InputFile
     paths = [path for each in reversed(named) for path in _expand_path(os.fsdecode(each))]
     folders = dict.fromkeys(filter(os.path.isdir, paths))
     by_path = {_resolve_path(name): name for name in paths if name not in folders}
-    found = [InputFile(name, Path(name).absolute(), tap) for name in sorted(by_path.values(), key=_natural_sort_key)]
+    found = [make_input(name, tap) for name in sorted(by_path.values(), key=_natural_sort_key)]
     if not found:
         raise CaptureError("no capture was named")
     found[0] = found[0]._replace(skipped=tuple(_find_captures_below(folders)))
@@ -217,6 +236,8 @@ class FileSet:
         self.is_interrupted = False
         # Called before each read that may block.
         self.before_wait: Callable[[], object] | None = None
+        # It takes frames by their numbers in their own files, so `map_files` must not be `numbered`.
+        self.analysis = NO_ANALYSIS
         self._open_file: FrameReader | None = None
         self._in_child: tuple[CaptureFile, int] | None = None
         self.restart(inputs)
@@ -240,6 +261,7 @@ class FileSet:
                     each.source, self.udp_ports, self.before_wait, name=each.name, start=start
                 ) as self._open_file,
             ):
+                self._open_file.analysis, self._open_file.last = self.analysis, self.analysis.find_last_frame(each)
                 yield from work(self._open_file)
 
     @contextmanager
@@ -272,7 +294,7 @@ class FileSet:
 
     def count_bytes(self, finished: InputFile) -> None:
         """Count a finished file in `bytes_read`."""
-        self._bytes_before += _get_size(finished) or 0
+        self._bytes_before += finished.size or 0
 
     def set_progress(self, summary: CaptureFile, bytes_read: int) -> None:
         """Note how far a child process has read the open file, and call `before_wait`."""
@@ -306,7 +328,7 @@ class FileSet:
     @property
     def size(self) -> int | None:
         """The total size of the files in bytes, or None if one is a pipe."""
-        sizes = list(map(_get_size, self.inputs))
+        sizes = [each.size for each in self.inputs]
         return None if None in sizes else sum(filter(None, sizes))
 
     @property
@@ -323,10 +345,3 @@ def summarize_file(source: InputFile, file: FrameReader | None, damage: CaptureE
 
 def _coalesce(one: int | None, other: int | None) -> int | None:
     return other if one is None else one
-
-
-def _get_size(file: InputFile) -> int | None:
-    try:
-        return file.source.stat().st_size if isinstance(file.source, Path) and file.is_on_disk else None
-    except (OSError, ValueError):
-        return 0

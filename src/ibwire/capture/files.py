@@ -1,4 +1,4 @@
-"""Reading captures as decoded frames, and writing packets to captures: `ibwire.read` and `ibwire.write`."""
+"""Reading one capture file as decoded frames, and `ibwire.write`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple
 
 from ibwire.capture import Reader, Record, open_capture, write_records
-from ibwire.capture.analysis_fields import NO_ANALYSIS
+from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
 from ibwire.capture.frames import Frame
 from ibwire.capture.limits import MAX_FOUND_PORTS
 from ibwire.codec.decoder import DecodedPacket, decode
@@ -30,24 +30,6 @@ _DEFAULT_GAP_NS = 1000
 _LOOKAHEAD_FRAMES = 256
 
 
-def read(source: File, *, filter: str = "", udp_ports: Iterable[int] = ()) -> Iterator[Frame]:
-    """Yield the frames of a capture as they arrive. The format is detected from the content.
-
-    A last record cut short gives a `CaptureWarning`, and any other damage a `CaptureError`, each after the
-    frames before it. `filter` is a display filter; `udp_ports` are ports besides 4791 that carry RoCE v2;
-    a port on which a packet has a good ICRC is found without it.
-    """
-    return _read_frames(source, parse_filter(filter), udp_ports)
-
-
-def _read_frames(source: File, wanted: Filter | None, udp_ports: Iterable[int]) -> Iterator[Frame]:
-    try:
-        with open_frame_reader(source, udp_ports) as reader:
-            yield from filter(wanted.matches, reader.frames()) if wanted else reader.frames()
-    except TruncatedCaptureError as error:
-        warnings.warn(str(error), CaptureWarning, stacklevel=2)
-
-
 def parse_filter(text: str) -> Filter | None:
     """Parse a display filter, or return None for empty text."""
     if not text:
@@ -55,6 +37,10 @@ def parse_filter(text: str) -> Filter | None:
     from ibwire.filters import Filter
 
     return Filter(text)
+
+
+def list_filter_names(display_filter: Filter | None) -> Iterable[str]:
+    return display_filter.names if display_filter else ()
 
 
 class FileStart(NamedTuple):
@@ -72,6 +58,8 @@ class FrameReader:
         self.reader, self.udp_ports, self.start = reader, tuple(udp_ports), start or FileStart()
         self.found_ports: tuple[int, ...] = ()
         self.analysis = NO_ANALYSIS
+        # The number of the frame after which to stop, if not the file's last.
+        self.last: int | None = None
         self._next_lookahead = 0
         # A column holds only valid text, and a file's name need not be.
         self.name = reader.name.encode(errors="backslashreplace").decode()
@@ -93,6 +81,8 @@ class FrameReader:
     def frames(self, limit: int | None = None) -> Iterator[Frame]:
         before, name = self.start.frames, self.name
         first_ns, previous_ns = self.first_ns, self.previous_ns
+        if self.last is not None:
+            limit = min(self.last - self.count, self.last if limit is None else limit)
         for record in self.reader.records(limit):
             self.count, time_ns = record.number, record.time_ns
             if time_ns is not None and self.own_first_ns is None:
@@ -106,6 +96,10 @@ class FrameReader:
             if time_ns is not None:
                 self.own_last_ns = previous_ns = time_ns
             yield frame
+
+    def has_more(self) -> bool:
+        """Return whether another frame is to be read. On a pipe, this waits for it."""
+        return self.count != self.last and self.reader.has_more()
 
     def add_ports(self, ports: Iterable[int]) -> None:
         """Read these UDP ports as RoCE v2 from here on."""
@@ -138,6 +132,18 @@ def open_frame_reader(
         raise TypeError(f"a capture is one path or a binary file such as io.BytesIO, not {type(source).__name__}")
     with open_capture(source, before_wait=before_wait, name=name) as reader:
         yield FrameReader(reader, udp_ports, start)
+
+
+def read_frames(
+    source: File, udp_ports: Iterable[int] = (), *, name: str | None = None, analysis: Analysis = NO_ANALYSIS
+) -> Iterator[Frame]:
+    """Yield the frames of a capture, with a warning if its last record is cut short."""
+    try:
+        with open_frame_reader(source, udp_ports, name=name) as reader:
+            reader.analysis = analysis
+            yield from reader.frames()
+    except TruncatedCaptureError as error:
+        warnings.warn(str(error), CaptureWarning, stacklevel=3)
 
 
 Writable = Packet | Header | Frame | tuple[int, Packet]

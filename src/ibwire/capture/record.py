@@ -77,6 +77,17 @@ class Metadata:
         self.size += sum(4 + len(value) for _, value in options)
         return options if self.size <= MAX_METADATA_SIZE else []
 
+    def merge(self, later: "Metadata") -> None:
+        """Add what a later file records. Of the two files' statistics, only the totals of drops are kept."""
+        self.frame_drops, self.statistics = self._count_drops() + later._count_drops(), {}
+        self.sections += [each for each in later.sections if each not in self.sections and self.limit_options(each)]
+        self.interfaces = later.interfaces | self.interfaces
+
+    def _count_drops(self) -> Counter[int]:
+        totals = {number: each.drops for number, each in self.statistics.items() if each.drops is not None}
+        # Statistics blocks and per-frame counts cover the same packets, and either may be missing.
+        return Counter(totals) | self.frame_drops
+
     @property
     def has_comments(self) -> bool:
         blocks = [*self.sections, *self.interfaces.values(), *(each.options for each in self.statistics.values())]
@@ -85,6 +96,5 @@ class Metadata:
     @property
     def drops(self) -> int | None:
         """How many packets the sniffer dropped in all, or None if the file does not say."""
-        totals = {number: each.drops for number, each in self.statistics.items() if each.drops is not None}
-        # Statistics blocks and per-frame counts cover the same packets, and either may be missing.
-        return (Counter(totals) | self.frame_drops).total() if totals or self.frame_drops else None
+        is_known = self.frame_drops or any(each.drops is not None for each in self.statistics.values())
+        return self._count_drops().total() if is_known else None

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import IO, BinaryIO, Protocol
 
 from ibwire.capture import pcap, pcapng_writer
-from ibwire.capture.compression import COMPRESSIONS
+from ibwire.capture.compression import COMPRESSIONS, Compression
 from ibwire.capture.errors import add_location, describe_error, get_file_name
 from ibwire.capture.reader import CAPTURE_NAME, is_capture, is_compressed_or_archive
 from ibwire.capture.record import Metadata, Record
@@ -128,6 +128,13 @@ class Encoder(Protocol):
 _ENCODERS: dict[str, Callable[[Metadata], Encoder]] = {"pcap": pcap.PcapEncoder, "pcapng": pcapng_writer.PcapngEncoder}
 
 
+def split_suffixes(target: object) -> tuple[str, Compression | None]:
+    """Return the suffix of a path, without that of its compression, and that compression."""
+    name = PurePath(os.fspath(target).lower() if isinstance(target, str | os.PathLike) else "")
+    compression = next((each for each in COMPRESSIONS if each.suffix == name.suffix), None)
+    return (name.with_suffix("") if compression else name).suffix, compression
+
+
 def write_records(
     target: str | os.PathLike[str] | IO[bytes],
     records: Iterable[Record],
@@ -146,11 +153,8 @@ def write_records(
     `metadata` may still be filled while the records are read. `warn` is told what the format could not store.
     Raises `CaptureError` for a record that the format cannot hold, or if writing fails.
     """
-    name = PurePath(os.fspath(target).lower() if isinstance(target, str | os.PathLike) else "")
-    compression = next((each for each in COMPRESSIONS if each.suffix == name.suffix), None)
-    if format is None:
-        suffix = (name.with_suffix("") if compression else name).suffix
-        format = "pcapng" if suffix == ".pcapng" else "pcap"
+    suffix, compression = split_suffixes(target)
+    format = format or ("pcapng" if suffix == ".pcapng" else "pcap")
     if format not in _ENCODERS:
         raise CaptureError(f"{get_file_name(target)}: cannot write format {format!r}, only {' or '.join(_ENCODERS)}")
     count = 0

@@ -30,6 +30,7 @@ _COMMANDS = {
     "check": "Say whether each packet is well formed, with good CRCs.",
     "analyze": "Say what went wrong on each connection and link.",
     "messages": "List each RDMA message, with its size, latency and frames.",
+    "stats": "Sum up rates, marks, pauses and resends, whole or by interval.",
     "export": "Write fields as columns of Parquet, CSV or JSON lines.",
     "topology": "Rebuild an InfiniBand fabric from its management traffic.",
     "rewrite": "Copy a capture: filtered, edited, converted or anonymised.",
@@ -162,6 +163,8 @@ def _format_usage_error(error: click.UsageError) -> str:
 
 def _describe_usage_error(error: click.UsageError) -> str:
     if isinstance(error, click.NoSuchOption):
+        if error.ctx and not error.ctx.parent and error.option_name in ("-r", "-Y", "-V", "-T", "-n", "-q"):
+            return "tshark's options go after a command, as in: ibwire dissect -r trace.pcap"
         return format_unknown_name("option", error.option_name, error.possibilities or ())
     if isinstance(error, click.MissingParameter):
         return f"{_get_parameter_name(error)} is missing"

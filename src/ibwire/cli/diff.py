@@ -10,7 +10,7 @@ from ibwire.analysis.diff.capture import IndexedCapture
 from ibwire.analysis.diff.comparison import INTERRUPTED, Comparison, Unexamined, find_unexamined
 from ibwire.analysis.diff.fields import parse_ignored
 from ibwire.capture.errors import get_file_name
-from ibwire.capture.files import parse_filter
+from ibwire.capture.files import list_filter_names, parse_filter
 from ibwire.cli import options
 from ibwire.cli.console import make_style, print_lines, warn
 from ibwire.cli.reading import (
@@ -68,9 +68,9 @@ def diff(
 
     def index_capture(letter: str, name: str, spool: IO[bytes]) -> IndexedCapture:
         warnings: list[str] = []
-        with open_with_progress(name, udp_ports) as reading:
+        with open_with_progress(name, udp_ports, list_filter_names(display_filter)) as reading:
             capture = IndexedCapture(
-                stop_at_truncation(read_matching_frames(reading, display_filter, None), warnings), ignored, spool
+                stop_at_truncation(read_matching_frames(reading, display_filter), warnings), ignored, spool
             )
         for warning in warnings:
             warn(warning)

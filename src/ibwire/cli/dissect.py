@@ -3,176 +3,272 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
-from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader, parse_filter
+from ibwire.capture import Record
+from ibwire.capture.analysis_fields import list_analysis_fields, select_analysis_fields
+from ibwire.capture.file_sets import FileSet
+from ibwire.capture.files import FrameReader, list_filter_names, parse_filter
 from ibwire.capture.frames import Frame
-from ibwire.cli import options
-from ibwire.cli.console import format_json_line, make_style, warn
-from ibwire.cli.reading import describe_no_match, open_with_progress, read_matching_frames
-from ibwire.cli.render.style import Style
-from ibwire.codec import registry
+from ibwire.capture.links import UNKNOWN
+from ibwire.cli import multi_file, options, tshark
+from ibwire.cli.console import make_style, print_lines, warn
+from ibwire.cli.options import ParsedType
+from ibwire.cli.reading import describe_no_match, map_first_frames, read_matching_frames, write_selected
+from ibwire.cli.render import listing
+from ibwire.cli.render.field_lines import FieldLayout
+from ibwire.units import counted
 
 if TYPE_CHECKING:
+    from ibwire.analysis.annotations.passes import FirstPass
     from ibwire.filters import Filter
-    from ibwire.table.table import Table
 
 
-class Formatter(NamedTuple):
-    """How to turn frames into text: one at a time and, where there is a faster way, a whole table at once."""
-
-    format_frame: Callable[[Frame], str]
-    format_table: Callable[[Table], str] | None = None
-    heading: str = ""
-
-
-@click.command()
-@click.argument("file", required=False, type=options.PATH)
+@click.command(cls=tshark.TsharkCommand)
+@click.argument("names", nargs=-1, type=options.PATH, metavar="FILE...")
 @click.option("-r", "read", type=options.PATH, metavar="FILE", help="The capture, as tshark takes it.")
 @click.option("-V", "tree", is_flag=True, help="Show every field, with its meaning.")
+@click.option(
+    "-O",
+    "only",
+    type=ParsedType(tshark.parse_protocols),
+    metavar="PROTOCOLS",
+    help="Show the fields of these headers only, such as infiniband or bth,aeth.",
+)
 @options.hex_dump
 @options.count
 @options.display_filter
+@click.option("-2", "two_passes", is_flag=True, help="Analyse the capture first, to mark resends and findings.")
 @click.option(
-    "-T", "output_format", type=click.Choice(["text", "fields"]), help="With `fields`, print those named by -e."
+    "-t",
+    "time_format",
+    type=click.Choice(["r", "d", "dd", "e", "a", "ad", "adoy", "u", "ud", "udoy"]),
+    default="r",
+    help="Times: since the first frame (r), the last (d), the last shown (dd) or 1970 (e); local (a) or UTC (u).",
+)
+@click.option(
+    "-T",
+    "output_format",
+    type=ParsedType(tshark.parse_output_format),
+    metavar="[text|fields|json|ek]",
+    help="With `fields`, print those named by -e. `json` and `ek` are tshark's layouts.",
 )
 @options.field_names
 @click.option(
     "-E",
-    "layout",
+    "layout_options",
     multiple=True,
     metavar="OPTION=VALUE",
     help="How to print fields: header=y, separator=, quote=d, aggregator=/s, occurrence=f|l|a. Repeat it for more.",
 )
 @options.json_lines("frame")
+@click.option(
+    "-w", "output", type=options.PATH, metavar="OUT", help="Write the frames to this capture; do not list them."
+)
+@click.option(
+    "-F", "file_format", type=click.Choice(["pcap", "pcapng"]), help="The format of OUT; by default, by its name."
+)
+@click.option("-P", "prints", is_flag=True, help="With -w, list the frames too.")
+@click.option("-q", "is_quiet", is_flag=True, help="List no frames.")
+@click.option(
+    "-z",
+    "statistics",
+    type=ParsedType(tshark.parse_statistic),
+    multiple=True,
+    metavar="TABLE",
+    help="End with a table: conv,ip or io,stat,0.001 or expert. Repeat it for more.",
+)
+@click.option("-l", "flushes", is_flag=True, help="Flush the output after each frame, and not only before waiting.")
 @click.option("-n", is_flag=True, hidden=True, expose_value=False, help="tshark's; ibwire never looks names up.")
+@click.option(
+    "-d",
+    "decoded_ports",
+    type=ParsedType(tshark.parse_decode_as),
+    multiple=True,
+    metavar="RULE",
+    help="Decode as, such as udp.port==4792,infiniband. Repeat it for more.",
+)
 @options.udp_ports
 @options.link_rate
 @options.color
 def dissect(
-    file: str | None,
+    names: tuple[str, ...],
     read: str | None,
     tree: bool,
+    only: frozenset[str] | None,
     hex_dump: bool,
     count: int | None,
     filter_text: str,
+    two_passes: bool,
+    time_format: str,
     output_format: str | None,
-    names: tuple[str, ...],
-    layout: tuple[str, ...],
+    fields: tuple[str, ...],
+    layout_options: tuple[str, ...],
     as_json: bool,
+    output: str | None,
+    file_format: str | None,
+    prints: bool,
+    is_quiet: bool,
+    statistics: tuple[tshark.Statistic, ...],
+    flushes: bool,
+    decoded_ports: tuple[range, ...],
     udp_ports: tuple[int, ...],
     link_rate: int | None,
     color: str,
-) -> None:
-    """Print a line for each packet of a capture.
+) -> int:
+    """Print a line for each packet of a capture. The short options are tshark's.
 
-    FILE is pcap, pcapng or ERF, compressed or not; - is standard input.
+    FILE is pcap, pcapng or ERF, compressed or not; - is standard input. It may be a directory or a glob, and several
+    are one capture.
 
     \b
     Examples:
       ibwire dissect trace.pcap
       ibwire dissect -V -c 1 trace.pcap
       ibwire dissect -Y 'bth.dest_qp == 17 && aeth.kind == NAK' trace.pcap
+      ibwire dissect -Y rdma.retransmission -w resends.pcap trace.pcap
       ibwire dissect -T fields -e frame.number -e bth.psn trace.pcap
+      ibwire dissect -q -z conv,ip -z expert trace.pcap
       tcpdump -i mlx5_0 -U -w - | ibwire dissect -
     """
-    if (file is None) == (read is None):
+    if names and read:
+        raise click.UsageError(f"give the capture once, and a filter after -Y: {names[0]!r} is too much")
+    if not names and not read:
         raise click.UsageError("give one capture file, or - for standard input")
-    if (output_format == "fields" or layout) and not names:
+    tree, is_tshark_json = tree or only is not None, output_format in ("json", "ek")
+    if (output_format == "fields" or layout_options) and not fields:
         raise click.UsageError("name the fields to print with -e, as in: -T fields -e bth.psn")
-    if sum(map(bool, (names, as_json, tree or hex_dump))) > 1:
+    if sum(map(bool, (fields or is_tshark_json, as_json, hex_dump or (tree and not is_tshark_json)))) > 1:
         raise click.UsageError("choose one of -T fields, --json, and -V or -x")
-    display_filter = parse_filter(filter_text)
-    if names:
-        formatter = _make_fields_formatter(names, layout)
-    else:
-        style = make_style(color, link_rate)
-        formatter = (
-            _make_json_formatter()
-            if as_json
-            else _make_detail_formatter(style, tree, hex_dump)
-            if tree or hex_dump
-            else _make_summary_formatter(style)
-        )
-    is_empty, frames = True, 0
-    with open_with_progress(file or read or "", udp_ports, prints=True) as reading:
-        # Fail before the heading is printed if the file is not a capture.
-        reading.reader.has_more()
-        sys.stdout.write(formatter.heading)
-        for text in _format_capture(reading, formatter, display_filter, count):
-            sys.stdout.write(text)
-            is_empty = is_empty and not text
-        frames = reading.count
-    if display_filter and is_empty and frames:
-        warn(describe_no_match(frames))
-
-
-def _format_capture(
-    reading: FrameReader, formatter: Formatter, display_filter: Filter | None, count: int | None
-) -> Iterator[str]:
-    """Yield the text of the matching frames: singly at first, then by tables if the capture is large."""
-    format_table = formatter.format_table
-    if not format_table or (count and count <= FRAMES_BEFORE_TABLES):
-        yield from map(formatter.format_frame, read_matching_frames(reading, display_filter, count))
-        return
-    yield from map(formatter.format_frame, read_matching_frames(reading, display_filter, FRAMES_BEFORE_TABLES))
-    if reading.reader.has_more():
-        from ibwire.table.pipeline import map_tables, read_tables
-        from ibwire.table.selection import apply_filter
-
-        yield from map_tables(
-            lambda table: format_table(apply_filter(table, display_filter)), read_tables(reading, count)
-        )
-
-
-# Each formatter imports its renderers late, to keep start-up fast.
-
-
-def _make_fields_formatter(names: tuple[str, ...], layout_options: tuple[str, ...]) -> Formatter:
-    from ibwire.cli.render.field_lines import FieldLayout
-
-    for name in names:
-        registry.lookup(name)
+    prints = not is_quiet and (not output or prints or tree or hex_dump or as_json or bool(fields or output_format))
+    if output == "-" and (prints or statistics):
+        raise click.UsageError("-w - takes standard output, so nothing can be printed there")
     try:
         layout = FieldLayout.parse(layout_options)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="-E") from None
 
-    def format_table(table: Table) -> str:
-        from ibwire.cli.render.field_table import format_field_lines
+    display_filter = parse_filter(filter_text)
+    filters = [display_filter, *(parse_filter(text) for each in statistics for text in each.filters)]
+    wanted = select_analysis_fields([*fields, *(name for each in filters for name in list_filter_names(each))])
+    ports = (*udp_ports, *(port for each in decoded_ports for port in each))
+    files = multi_file.make_file_set(multi_file.resolve_inputs([read] if read else names), ports)
+    # -V asks for every field, but should not make a look at the first frames wait, nor a pipe.
+    shows_all = two_passes or bool(wanted) or (tree and not count and files.inputs[0].is_on_disk)
+    if (shows_all and prints and not fields) or any(each.kind == "expert" for each in statistics):
+        wanted = set(list_analysis_fields())
+    first_pass = multi_file.run_first_pass(files, wanted, link_rate=link_rate)
+    if statistics:
+        multi_file.allow_second_pass(files)
 
-        return format_field_lines(table, names, layout)
+    style, with_analysis = replace(make_style(color, link_rate), time_format=time_format), bool(wanted)
+    if as_json or is_tshark_json:
+        formatter = listing.make_json_formatter(
+            output_format if is_tshark_json else None, fields, with_analysis=with_analysis
+        )
+    elif fields:
+        formatter = listing.make_fields_formatter(fields, layout)
+    elif tree or hex_dump:
+        formatter = listing.make_detail_formatter(
+            style, only, tree=tree, hex_dump=hex_dump, with_analysis=with_analysis
+        )
+    else:
+        formatter = listing.make_summary_formatter(style, with_analysis=with_analysis)
+    if prints or output or not statistics:
+        printer = _Printer(formatter if prints else None, flushes=flushes)
+        with multi_file.show_progress(files, prints=True):
+            _list_frames(files, display_filter, count, printer, output, file_format)
+    for statistic in statistics:
+        print_lines(_make_table(statistic, files, count, first_pass))
+    return multi_file.finish_reading(files)
 
-    return Formatter(lambda frame: layout.line(frame, names) + "\n", format_table, layout.format_heading(names))
+
+class _Printer:
+    """Prints the text of frames, between a formatter's heading and its ending. With no formatter it prints nothing."""
+
+    def __init__(self, formatter: listing.Formatter | None, *, flushes: bool) -> None:
+        self.formatter, self._flushes = formatter or listing.Formatter(lambda frame: ""), flushes
+        self._has_started = self._has_frames = False
+
+    def start(self) -> None:
+        sys.stdout.write("" if self._has_started else self.formatter.heading)
+        self._has_started = True
+
+    def print(self, text: str) -> None:
+        sys.stdout.write(self.formatter.separator * self._has_frames + text)
+        self._has_frames = True
+        if self._flushes:
+            sys.stdout.flush()
+
+    def finish(self) -> bool:
+        """Print the ending, and return whether any frame matched."""
+        sys.stdout.write(self.formatter.ending * self._has_started)
+        return self._has_frames
 
 
-def _make_summary_formatter(style: Style) -> Formatter:
-    from ibwire.cli.render.summary import format_summary_line
+def _list_frames(
+    files: FileSet,
+    display_filter: Filter | None,
+    count: int | None,
+    printer: _Printer,
+    output: str | None,
+    file_format: str | None,
+) -> None:
+    """Print the frames that match the filter among the first `count`, and write them to `output` if there is one."""
+    formatter, unwritable = printer.formatter, 0
 
-    def format_table(table: Table) -> str:
-        from ibwire.cli.render.summary_table import format_summary_lines
+    def select(reading: FrameReader) -> Iterator[Frame]:
+        # Fail before the heading is printed if the file is not a capture.
+        reading.reader.has_more()
+        printer.start()
+        yield from read_matching_frames(reading, display_filter)
 
-        return format_summary_lines(table, style)
+    def format_file(reading: FrameReader) -> Iterator[str]:
+        if not formatter.format_table:
+            return map(formatter.format_frame, select(reading))
+        reading.reader.has_more()
+        printer.start()
+        return filter(None, listing.format_in_batches(reading, formatter, display_filter))
 
-    return Formatter(lambda frame: format_summary_line(frame, style) + "\n", format_table)
+    def to_records(frames: Iterable[Frame]) -> Iterator[Record]:
+        nonlocal unwritable
+        for frame in frames:
+            printer.print(formatter.format_frame(frame))
+            unwritable += frame.link == UNKNOWN
+            yield from [frame._record] * (frame.link != UNKNOWN)
+
+    try:
+        if output:
+            write_selected(files, select, count, to_records, output, file_format)
+        else:
+            for text in map_first_frames(files, count, format_file):
+                printer.print(text)
+    finally:
+        has_matched = printer.finish()
+    if unwritable:
+        warn(f"left out {counted(unwritable, 'frame')} of a link that ibwire cannot write")
+    if display_filter and not has_matched and (frames := sum(each.frames for each in files.files)):
+        warn(describe_no_match(frames))
 
 
-def _make_json_formatter() -> Formatter:
-    from ibwire.cli.render.packet_details import frame_to_json
+def _make_table(
+    statistic: tshark.Statistic, files: FileSet, count: int | None, first: FirstPass | None
+) -> Iterator[str]:
+    """Read the files again, and return the lines of one -z table. As in tshark, -Y does not apply to it."""
+    from ibwire.analysis.stats.tshark import count_by_interval, count_conversations
+    from ibwire.cli.render.tshark_tables import format_conversations, format_expert, format_io_counts
+    from ibwire.table.pipeline import read_tables
 
-    return Formatter(lambda frame: format_json_line(frame_to_json(frame)))
-
-
-def _make_detail_formatter(style: Style, tree: bool, hex_dump: bool) -> Formatter:
-    from ibwire.capture.hexdump import format_hex
-    from ibwire.cli.render.packet_details import format_frame_tree
-    from ibwire.cli.render.summary import format_summary_line
-
-    def format_frame(frame: Frame) -> str:
-        lines = [*format_frame_tree(frame, style)] if tree else [format_summary_line(frame, style)]
-        return "\n".join([*lines, "", *format_hex(frame.data)] if hex_dump else lines) + "\n\n"
-
-    return Formatter(format_frame)
+    files.restart(files.inputs)
+    tables, filters = map_first_frames(files, count, read_tables), list(map(parse_filter, statistic.filters))
+    if isinstance(argument := statistic.argument, int):
+        return format_io_counts(count_by_interval(tables, argument, filters), argument, statistic.filters)
+    if statistic.kind == "conv":
+        header, title = tshark.CONVERSATIONS[argument]
+        return format_conversations(title, statistic.filters[0], count_conversations(tables, header, filters[0]))
+    assert first
+    return format_expert(first.run().report.findings, argument, tables, filters[0], is_whole=not (filters[0] or count))

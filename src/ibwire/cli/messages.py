@@ -1,14 +1,10 @@
 """`ibwire messages`"""
 
-import sys
-from contextlib import nullcontext
-
 import click
 
-from ibwire.capture import atomic_output
 from ibwire.cli import multi_file, options
-from ibwire.cli.console import get_binary_stdout, make_style, print_lines, warn
-from ibwire.cli.export import choose_format
+from ibwire.cli.console import make_style, print_lines, warn
+from ibwire.cli.export import open_table_output
 from ibwire.errors import CaptureError
 
 
@@ -54,25 +50,18 @@ def messages(
     from ibwire.analysis.connections.selection import parse_terms
     from ibwire.analysis.coverage import describe_skipped
     from ibwire.analysis.messages import make_message_table
-    from ibwire.cli.render.messages import format_messages, write_messages
+    from ibwire.cli.render.export import write_rows
+    from ibwire.cli.render.messages import format_messages
 
-    output = output or ("-" if output_format else None)
-    output_format = output and choose_format(output, output_format)
-    stream = get_binary_stdout("Parquet") if (output_format, output) == ("parquet", "-") else sys.stdout.buffer
     cluster, window = (
         multi_file.make_cluster(jobs, scheduler, scratch),
         multi_file.parse_window(filter_text, start, end),
     )
     inputs = multi_file.resolve_inputs(names, taps)
     files = multi_file.make_file_set(inputs, udp_ports)
-    target = (
-        nullcontext(stream)
-        if output in (None, "-")
-        else atomic_output(output or "", inputs=[each.source for each in inputs])
-    )
     damage = None
     with (
-        target as file,
+        open_table_output(output, output_format, files) as (file, output_format),
         Analyzer(files, None, parse_terms(endpoints), cluster, window=window, keeps_messages=True) as analyzer,
     ):
         try:
@@ -85,7 +74,7 @@ def messages(
             damage = error
         table = make_message_table(analyzer, files)
         if output_format:
-            write_messages(file, table, output_format)
+            write_rows(file, output_format, table.schema, [table])
         else:
             print_lines(format_messages(table, make_style(color), show_files=len(inputs) > 1))
     if damage:

@@ -1,13 +1,16 @@
-"""What `check`, `analyze` and `export` share to read many files: options, inputs, progress and exit status."""
+"""What the commands share to read many files: options, inputs, progress and exit status."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import click
 
+from ibwire.analysis.annotations.passes import FirstPass, copy_to_disk
 from ibwire.analysis.window import Window
-from ibwire.capture.file_sets import FileSet, InputFile, Sources, find_input_files, find_tap_files
+from ibwire.capture.analysis_fields import select_analysis_fields
+from ibwire.capture.file_sets import FileSet, InputFile, Sources, describe_unread, find_input_files, find_tap_files
 from ibwire.cli import options
 from ibwire.cli.console import print_error, warn
 from ibwire.cli.reading import check_stdin_named_once, make_wait_hook, resolve_source
@@ -107,9 +110,36 @@ def show_progress(files: FileSet, *, prints: bool = False) -> Iterator[None]:
             files.before_wait = None
 
 
+def run_first_pass(
+    files: FileSet, names: Iterable[str], cluster: Cluster | None = None, link_rate: int | None = None
+) -> FirstPass | None:
+    """Analyse the files if some of these names are analysis fields, so that their frames then have those."""
+    if not (fields := select_analysis_fields(names)):
+        return None
+    allow_second_pass(files, cluster.scratch if cluster else None)
+    files.analysis = first = FirstPass(files.inputs, files.udp_ports, fields, cluster, link_rate)
+    with show_progress(first.files):
+        first.run()
+    return first
+
+
+def allow_second_pass(files: FileSet, scratch: str | os.PathLike[str] | None = None) -> None:
+    """Read a pipe to its end, into a temporary file that takes its place."""
+    if sys.stderr.isatty() and not files.inputs[0].is_on_disk:
+        print_error("this takes two passes, so the output starts when the input ends, or at Ctrl-C")
+    files.restart([copy_to_disk(each, scratch) for each in files.inputs])
+
+
 def _report_damage(damage: CaptureError) -> None:
     report = warn if isinstance(damage, TruncatedCaptureError) else print_error
     report(str(damage))
+
+
+def finish_reading(files: FileSet) -> int:
+    """Warn of the captures that were not read, and return the exit status of a command that makes no report."""
+    if files.unread:
+        warn(describe_unread(files.unread))
+    return get_exit_status(files)
 
 
 def get_exit_status(files: FileSet, *, ok: bool = True) -> int:

@@ -143,7 +143,7 @@ html = click.option(
 everything = click.option("-V", "everything", is_flag=True, help="Show the whole report, however long it is.")
 field_names = click.option(
     "-e",
-    "names",
+    "fields",
     multiple=True,
     metavar="NAME",
     shell_complete=complete_fields(),

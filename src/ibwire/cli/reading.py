@@ -8,9 +8,14 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 
 import click
 
+from ibwire.analysis.annotations.passes import FirstPass, copy_to_disk
+from ibwire.capture import Record, write_records
+from ibwire.capture.analysis_fields import NO_ANALYSIS, select_analysis_fields
+from ibwire.capture.file_sets import FileSet, make_input
 from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader, open_frame_reader
 from ibwire.capture.frames import Frame
-from ibwire.cli.console import progress_bar, warn
+from ibwire.capture.record import Metadata
+from ibwire.cli.console import get_binary_stdout, progress_bar, warn
 from ibwire.errors import TruncatedCaptureError
 from ibwire.units import counted, format_bytes
 
@@ -45,15 +50,19 @@ class _ReadProgress(Protocol):
 
 
 @contextmanager
-def open_with_progress(name: str, udp_ports: Iterable[int], *, prints: bool = False) -> Iterator[FrameReader]:
-    """Open a capture, with a progress bar if reading is slow. A truncated last record is only a warning."""
+def open_with_progress(name: str, udp_ports: Sequence[int], fields: Iterable[str] = ()) -> Iterator[FrameReader]:
+    """Open a capture whose `fields` will be read, with a progress bar. A truncated last record is only a warning."""
     readers: list[_ReadProgress] = []
+    source, analysis = make_input(resolve_source(name)), NO_ANALYSIS
+    if wanted := select_analysis_fields(fields):
+        analysis = FirstPass([source := copy_to_disk(source)], udp_ports, wanted)
     try:
         with (
-            make_wait_hook(name, readers, prints=prints) as before_wait,
-            open_frame_reader(resolve_source(name), udp_ports, before_wait) as reading,
+            make_wait_hook(name, readers, prints=False) as before_wait,
+            open_frame_reader(source.source, udp_ports, before_wait, name=source.name) as reading,
         ):
             readers.append(reading.reader)
+            reading.analysis = analysis
             yield reading
     except TruncatedCaptureError as error:
         warn(str(error))
@@ -78,18 +87,65 @@ def make_wait_hook(name: str, readers: Sequence[_ReadProgress], *, prints: bool)
         yield before_wait
 
 
-def read_matching_frames(reading: FrameReader, display_filter: "Filter | None", count: int | None) -> Iterator[Frame]:
-    """Yield the frames that match the filter, among the first `count`. Large captures are filtered in batches."""
-    if not display_filter or (count and count <= FRAMES_BEFORE_TABLES):
-        yield from (frame for frame in reading.frames(count) if not display_filter or display_filter.matches(frame))
+def read_matching_frames(reading: FrameReader, display_filter: "Filter | None") -> Iterator[Frame]:
+    """Yield the frames that match the filter. Large captures are filtered in batches."""
+    if not display_filter:
+        yield from reading.frames()
         return
     yield from filter(display_filter.matches, reading.frames(FRAMES_BEFORE_TABLES))
-    if reading.reader.has_more():
+    if reading.has_more():
         from ibwire.table.pipeline import read_tables
         from ibwire.table.selection import apply_filter
 
-        for table in read_tables(reading, count):
+        for table in read_tables(reading):
             yield from apply_filter(table, display_filter).frames()
+
+
+def map_first_frames(files: FileSet, count: int | None, work: Callable[[FrameReader], Iterable[T]]) -> Iterator[T]:
+    """Yield from `work(reader)` for each file, whose reader stops after `count` frames of them all."""
+    left = count
+
+    def limit(reader: FrameReader) -> Iterator[T]:
+        nonlocal left
+        reader.last = min((each for each in (left, reader.last) if each is not None), default=None)
+        try:
+            yield from work(reader) if left != 0 else ()
+        finally:
+            left = None if left is None else left - reader.count
+
+    return files.map_files(limit, numbered=False)
+
+
+def write_selected(
+    files: FileSet,
+    frames: Callable[[FrameReader], Iterable[Frame]],
+    count: int | None,
+    to_records: Callable[[Iterator[Frame]], Iterable[Record]],
+    output: str,
+    output_format: str | None,
+    *,
+    keeps_metadata: bool = True,
+) -> int:
+    """Write the `frames` of each file as one capture, and return how many records that has."""
+    found: list[Metadata] = []
+
+    def read(reader: FrameReader) -> Iterator[Frame | None]:
+        found.append(reader.reader.metadata)
+        try:
+            yield None
+            yield from frames(reader)
+        finally:
+            if found[1:]:
+                found[0].merge(found.pop())
+
+    destination, items = (
+        get_binary_stdout("a capture") if output == "-" else output,
+        map_first_frames(files, count, read),
+    )
+    next(items, None)  # opens the first file
+    metadata, inputs = found[0] if found and keeps_metadata else None, [each.source for each in files.inputs]
+    records = to_records(filter(None, items))
+    return write_records(destination, records, format=output_format, inputs=inputs, metadata=metadata, warn=warn)
 
 
 def describe_no_match(frames: int) -> str:

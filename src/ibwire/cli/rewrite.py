@@ -3,23 +3,24 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import click
 
-from ibwire.capture import Record, write_records
-from ibwire.capture.errors import get_file_name
-from ibwire.capture.files import parse_filter
+from ibwire.capture import Record
+from ibwire.capture.analysis_fields import list_analysis_fields
+from ibwire.capture.files import list_filter_names, parse_filter
 from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
-from ibwire.cli import options
-from ibwire.cli.console import get_binary_stdout, warn
+from ibwire.capture.writer import split_suffixes
+from ibwire.cli import multi_file, options
+from ibwire.cli.console import warn
 from ibwire.cli.reading import (
     describe_no_match,
-    open_with_progress,
     read_matching_frames,
-    resolve_source,
-    stop_at_truncation,
+    write_selected,
 )
+from ibwire.cli.render.annotations import Commenter
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.craft import conversion, editing
 from ibwire.craft.anonymizer import Anonymizer
@@ -64,6 +65,7 @@ Step = Callable[[DecodedPacket], DecodedPacket | None]
 @click.option(
     "--key", envvar="IBWIRE_KEY", metavar="SECRET", help="With --anonymize: repeat the mapping of another run."
 )
+@click.option("--annotate", is_flag=True, help="Add findings and resends as pcapng comments, for Wireshark to show.")
 @options.output_format(["pcap", "pcapng"], stdout_format="pcap")
 @options.udp_ports
 def rewrite(
@@ -79,19 +81,21 @@ def rewrite(
     repair: bool,
     anonymize: bool,
     key: str | None,
+    annotate: bool,
     output_format: str | None,
     udp_ports: tuple[int, ...],
-) -> None:
+) -> int:
     """Copy a capture: filtered, edited, converted or anonymised, in the order of the options below.
 
     A good CRC stays good, and a bad one bad. OUT is pcap, or pcapng by its name; .gz, .xz, .bz2 or .zst compresses it.
-    For IN, - is standard input, and for OUT, standard output.
+    IN may be a directory or a quoted glob. For IN, - is standard input, and for OUT, standard output.
 
     \b
     Examples:
       ibwire rewrite mirror.pcap inner.pcapng --unwrap -Y 'bth.dest_qp == 17' --set bth.p_key=0x8001
       ibwire rewrite ipoib.pcap ethernet.pcap --to ethernet
       ibwire rewrite trace.pcap for-the-bug-report.pcap --anonymize
+      ibwire rewrite trace.pcap evidence.pcapng -Y 'finding.code == "nak.rnr"' --annotate
     """
     is_key_on_command_line = (
         click.get_current_context().get_parameter_source("key") is click.core.ParameterSource.COMMANDLINE
@@ -112,23 +116,36 @@ def rewrite(
         (repair, editing.repair_checksums),
         (anonymize, Anonymizer(os.fsencode(key) if key else os.urandom(32), map_vlans=target == "ethernet")),
     ]
-    source, destination = resolve_source(file), get_binary_stdout("a capture") if output == "-" else output
-    with open_with_progress(file, udp_ports, prints=output == "-") as reading:
-        frames = stop_at_truncation(read_matching_frames(reading, display_filter, count), warnings)
-        steps = [step for is_enabled, step in all_steps if is_enabled]
-        records = _rewrite_frames(get_file_name(source), frames, steps, dropped, RecordBuilder(repairs=repair))
-        records, metadata = (map(strip_record, records), None) if anonymize else (records, reading.reader.metadata)
-        written = write_records(
-            destination, records, format=output_format, inputs=[source], metadata=metadata, warn=warnings.append
-        )
-        if display_filter and not written and not dropped:
-            warnings.append(describe_no_match(reading.count))
+    if annotate and (output_format or split_suffixes(output)[0].lstrip(".")) in ("pcap", "cap"):
+        raise click.UsageError("--annotate writes comments, which only pcapng can hold: name the output .pcapng")
+    files = multi_file.make_file_set(multi_file.resolve_inputs([file]), udp_ports)
+    first_pass = multi_file.run_first_pass(
+        files, [*list_filter_names(display_filter), *list_analysis_fields() * annotate]
+    )
+    steps, builder = [step for is_enabled, step in all_steps if is_enabled], RecordBuilder(repairs=repair)
+    # A finding's message names hosts.
+    commenter = Commenter(() if anonymize else first_pass.run().report.findings) if first_pass and annotate else None
+
+    def to_records(frames: Iterable[Frame]) -> Iterator[Record]:
+        for frame, built in _rewrite_frames(frames, steps, dropped, builder):
+            record = strip_record(built) if anonymize else built
+            yield record._replace(comment=commenter.make_comment(frame, record.comment)) if commenter else record
+
+    select, output_format = (
+        partial(read_matching_frames, display_filter=display_filter),
+        "pcapng" if annotate else output_format,
+    )
+    with multi_file.show_progress(files, prints=output == "-"):
+        written = write_selected(files, select, count, to_records, output, output_format, keeps_metadata=not anonymize)
+    if display_filter and not written and not dropped:
+        warnings.append(describe_no_match(sum(each.frames for each in files.files)))
     if translator:
         dropped.update({DROP_REASON_TEXT[reason]: number for reason, number in translator.finish().items()})
     warnings += [f"left out {counted(number, 'frame')} {reason}" for reason, number in dropped.items()]
     warnings += [f"no frame has {name}, so it was not set" for name in sorted(assign.unused)]
     for warning in warnings:
         warn(warning)
+    return multi_file.finish_reading(files)
 
 
 def _count_dropped(convert: Step, dropped: Counter[str]) -> Step:
@@ -143,21 +160,21 @@ def _count_dropped(convert: Step, dropped: Counter[str]) -> Step:
 
 
 def _rewrite_frames(
-    name: str, frames: Iterable[Frame], steps: Sequence[Step], dropped: Counter[str], builder: RecordBuilder
-) -> Iterator[Record]:
-    """Yield a record for each frame after all the steps. A step drops a packet by returning None."""
+    frames: Iterable[Frame], steps: Sequence[Step], dropped: Counter[str], builder: RecordBuilder
+) -> Iterator[tuple[Frame, Record]]:
+    """Yield each frame with its record after all the steps. A step drops a packet by returning None."""
     for frame in frames:
         if frame.link == UNKNOWN:
             dropped["of a link that ibwire cannot write"] += 1
             continue
         if not steps:
-            yield frame._record
+            yield frame, frame._record
             continue
         packet: DecodedPacket | None = frame.packet
         try:
             for step in steps:
                 packet = packet and step(packet)
         except EncodeError as error:
-            raise EncodeError(f"{name}: frame {frame.number}: {error}") from None
+            raise EncodeError(f"{frame._file}: frame {frame.number}: {error}") from None
         if packet is not None:
-            yield builder.build(frame, packet)
+            yield frame, builder.build(frame, packet)

@@ -2,46 +2,47 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from ibwire.fabric.model import FrameRef, Link, Node, NodeType, Port, SubnetManager
 from ibwire.findings import EVIDENCE, Detection, Finding
 from ibwire.findings.catalogue import Formatter, list_entries
+from ibwire.findings.evidence import FrameSet, format_frame_filter, list_ranges
 from ibwire.headers.management.counters import ALL_PORTS
 from ibwire.headers.management.tables import LIDS_PER_BLOCK, NO_ROUTE
 from ibwire.values import GUID, LID, LinkRate
-
-
-@dataclass
-class _LogEntry:
-    count: int = 0
-    frames: list[FrameRef] = field(default_factory=list)
 
 
 class FindingLog:
     """Collects the fabric's findings. They are worded last, because a node's name may come long after the event."""
 
     def __init__(self) -> None:
-        self._entries = defaultdict[tuple[str, str, tuple[tuple[str, Hashable], ...]], _LogEntry](_LogEntry)
+        # The frames are the keys of a dict, which keeps their order.
+        self._entries = defaultdict[tuple[str, str, tuple[tuple[str, Hashable], ...]], dict[FrameRef, None]](dict)
 
     def add(self, code: str, frames: Iterable[FrameRef | None], variant: str = "", /, **facts: Hashable) -> None:
         """Record a finding of findings/fabric.toml. Adding the same facts again only adds the frames."""
-        entry = self._entries[code, variant, tuple(facts.items())]
-        for frame in frames:
-            if frame and frame not in entry.frames:
-                entry.count += 1
-                if len(entry.frames) < EVIDENCE:
-                    entry.frames.append(frame)
+        self._entries[code, variant, tuple(facts.items())].update(dict.fromkeys(filter(None, frames)))
+
+    def list_frames(self, code: str) -> list[FrameRef]:
+        return [frame for key, frames in self._entries.items() if key[0] == code for frame in frames]
 
     def make_findings(self) -> tuple[Finding, ...]:
         """Return the worded findings, in the catalogue's order."""
         findings, ranks = [], {code: rank for rank, code in enumerate(list_entries())}
-        for (code, variant, facts), entry in self._entries.items():
+        names_files = len({file for frames in self._entries.values() for file, _ in frames}) > 1
+        for (code, variant, facts), frames in self._entries.items():
             # Each capture numbers its own frames, so the detection's are indexes into this list.
-            frames = sorted(entry.frames)
-            detection = Detection(code, dict(facts), entry.count, tuple(range(len(frames))), variant)
-            findings.append(Formatter(locate=frames.__getitem__).make_finding(detection))
+            first = sorted(islice(frames, EVIDENCE))
+            by_file = (
+                (file, FrameSet(map(itemgetter(1), own))) for file, own in groupby(sorted(frames), itemgetter(0))
+            )
+            ranges = [(file, *each) for file, numbers in by_file for each in list_ranges(numbers)]
+            text = format_frame_filter(ranges, names_files=names_files) if ranges else "frame.number == 0"
+            detection = Detection(code, dict(facts), len(frames), tuple(range(len(first))), variant, filter=text)
+            findings.append(Formatter(locate=first.__getitem__).make_finding(detection))
         return tuple(sorted(findings, key=lambda finding: ranks[finding.code]))
 
 

@@ -4,9 +4,9 @@ Code that detects something makes a `Detection`, which holds only facts. `catalo
 TOML files in this package.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 Severity = Literal["error", "warning", "info"]
 
@@ -14,9 +14,16 @@ Severity = Literal["error", "warning", "info"]
 EVIDENCE = 10
 
 
+class Frames(Protocol):
+    """Some frame numbers: a list, an array or a set."""
+
+    def __iter__(self) -> Iterator[int]: ...
+    def __len__(self) -> int: ...
+
+
 @dataclass(frozen=True)
 class Finding:
-    """`code` is stable, and `message` is not. `files` has the file of each of `frames`."""
+    """`code` is stable, and `message` is not. `files` has the file of each of `frames`, which are the first few."""
 
     code: str
     severity: Severity
@@ -24,6 +31,8 @@ class Finding:
     count: int
     frames: tuple[int, ...]
     files: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
+    # A display filter for all its frames.
+    filter: str = field(default="", kw_only=True, compare=False)
 
 
 @dataclass(frozen=True)
@@ -54,29 +63,8 @@ class Detection:
     # The names of the catalogue's phrases that go before and after the message, if any.
     prefix: str = ""
     suffix: str = ""
-
-
-@dataclass
-class Tally:
-    """Counts frames and keeps the first few, in whatever order they are added."""
-
-    count: int = 0
-    frames: list[int] = field(default_factory=list)
-
-    def add(self, frames: Sequence[int], count: int = 1) -> None:
-        """`frames` are the first of `count` frames, in order."""
-        self.count += count
-        if len(self.frames) < EVIDENCE or (frames and frames[0] < self.frames[-1]):
-            self.frames = sorted([*self.frames, *frames[:EVIDENCE]])[:EVIDENCE]
-
-    def merge(self, other: "Tally") -> None:
-        self.add(other.frames, other.count)
-
-    def detect(self, code: str, variant: str = "", /, **facts: Any) -> Detection:
-        """Return a detection in the frames that were counted."""
-        return Detection(code, facts, self.count, tuple(self.frames), variant)
-
-    def detect_first(self, detection: Detection) -> Detection:
-        """Return a detection in the frames that were counted, whose facts are those of the first frame alone."""
-        prefix = "in_first_frame" if self.count > 1 else ""
-        return replace(detection, count=self.count, frames=tuple(self.frames), prefix=prefix)
+    # Its other frames.
+    evidence: Frames = field(default=(), compare=False)
+    # A display filter that selects it among the findings with its code; and one that needs no analysis, if any does.
+    narrowing: str = ""
+    filter: str = ""

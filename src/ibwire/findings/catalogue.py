@@ -23,6 +23,7 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any, get_args
 
 from ibwire.findings import Detection, Diagnosis, Finding, Severity
+from ibwire.findings.evidence import collect_frames, format_frame_filter, list_ranges
 from ibwire.units import counted, format_bytes, format_duration, format_rate
 
 if TYPE_CHECKING:
@@ -88,6 +89,9 @@ class Formatter:
     locate: Callable[[int], tuple[str, int]] | None = None
     has_many_files: bool = False
     has_many_taps: bool = False
+    # The starts of the codes that an analysis of the whole capture, with no options, may not find in the same frames.
+    # Their filters list frames.
+    unrepeatable: tuple[str, ...] = ()
 
     def format_message(self, detection: Detection) -> str:
         entry = list_entries()[detection.code]
@@ -99,14 +103,30 @@ class Formatter:
 
     def make_finding(self, detection: Detection) -> Finding:
         frames, files = self._locate(detection.frames)
-        message = self.format_message(detection)
-        return Finding(detection.code, get_severity(detection), message, detection.count, frames, files=files)
+        words = detection.code, get_severity(detection), self.format_message(detection)
+        return Finding(*words, detection.count, frames, files=files, filter=self._make_filter(detection))
 
     def make_diagnosis(self, detection: Detection) -> Diagnosis:
         """Return the finding with its advice and its connections, as `analyze` reports it."""
         advice = self._render(list_entries()[detection.code].advice, detection)
         finding = vars(self.make_finding(detection))
         return Diagnosis(**finding, advice=advice, connections=detection.connections, hosts=detection.hosts)
+
+    def _make_filter(self, detection: Detection) -> str:
+        if detection.filter:
+            return detection.filter
+        if not (detection.frames and detection.code.startswith(self.unrepeatable)):
+            return " && ".join(filter(None, [f'finding.code == "{detection.code}"', detection.narrowing]))
+        ranges = (each for span in list_ranges(collect_frames(detection)) for each in self._split_by_file(*span))
+        return format_frame_filter(list(ranges), names_files=self.has_many_files)
+
+    def _split_by_file(self, first: int, last: int) -> list[tuple[str, int, int]]:
+        parts = []
+        while last >= first:
+            file, number = self.locate(last) if self.locate else ("", last)
+            parts.append((file, max(1, number - (last - first)), number))
+            last -= number
+        return parts[::-1]
 
     def _locate(self, frames: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[str, ...]]:
         if not self.locate:

@@ -9,7 +9,7 @@ from itertools import count, groupby
 from pathlib import Path
 
 from ibwire.capture import Record, atomic_output, write_records
-from ibwire.capture.files import read
+from ibwire.capture.files import read_frames
 from ibwire.capture.limits import MAX_RECORD_SIZE
 from ibwire.capture.writer import ProtectedFiles, report_write_errors
 from ibwire.errors import CaptureError
@@ -75,7 +75,7 @@ def _choose_file_stem(folder: Path, kind: str, place: str) -> str:
 
 def _read_first_comment(path: Path) -> str:
     with suppress(CaptureError):
-        for frame in read(path):
+        for frame in read_frames(path):
             return frame.comment or ""
     return ""
 
@@ -95,10 +95,12 @@ def load_cases(path: Path, *, are_conversations: bool) -> Iterator[Case]:
             yield Case((guess_link(_read_raw_packet(each)).packet,), "replay", str(each))
         elif are_conversations:
             # The frames of one of our cases share a comment.
-            for _, frames in groupby(read(each), lambda frame: frame.comment):
+            for _, frames in groupby(read_frames(each), lambda frame: frame.comment):
                 yield Case(tuple(frame.packet for frame in frames), "replay", str(each))
         else:
-            yield from (Case((frame.packet,), "replay", f"frame {frame.number} of {each}") for frame in read(each))
+            yield from (
+                Case((frame.packet,), "replay", f"frame {frame.number} of {each}") for frame in read_frames(each)
+            )
 
 
 def _list_replay_files(folder: Path) -> list[Path]:

@@ -27,6 +27,9 @@ def read_tables(file: FrameReader, last: int | None = None, *, find_ports: bool 
     With `find_ports`, RoCE on UDP ports other than 4791 is detected, which costs a decoding pass.
     """
     keep_freed_memory()
+    last = min((each for each in (last, file.last) if each is not None), default=None)
+    if last is not None and file.count >= last:
+        return
     for batch in file.reader.batches():
         is_last = last is not None and batch.first_number + len(batch) > last
         if last is not None and is_last:

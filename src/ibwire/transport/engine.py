@@ -59,7 +59,10 @@ NONE = cython.declare(i64, -1)
 Vector: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
 Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 
-ANNOTATION = ("frame", "time", "flow", "psn", "label", "size", "message", "acked_in", "ack_rtt")
+# A message's `number` is the frame of its lowest PSN. `related` is the frame that a packet repeats or answers.
+ANNOTATION = ("frame", "time", "flow", "psn", "label", "size", "message", "related", "acked_in", "ack_rtt")
+# A resent request, and the first frame of its round.
+RESEND = ("frame", "round")
 MESSAGE = (
     "flow", "number", "opcode", "psn", "packets", "seen", "length", "bytes", "first_frame", "last_frame", "start",
     "latency", "status", "va", "r_key", "immediate",
@@ -551,6 +554,7 @@ class Engine:
     # The packets from the first that could not be placed yet.
     backlog: Any = cython.declare(object, visibility="readonly")
     annotations = cython.declare(Rows, visibility="readonly")
+    resends = cython.declare(Rows, visibility="readonly")
     messages = cython.declare(Rows, visibility="readonly")
     bursts = cython.declare(Rows, visibility="readonly")
     # Packets in all windows, and those that were retired before their time for lack of room.
@@ -563,7 +567,6 @@ class Engine:
     _detail: i32
     _keeps_packets: bint
     _arrivals: i64
-    _messages: i64
     _waiting: i64
     _next_retry: i64
     _kept: i64
@@ -575,7 +578,8 @@ class Engine:
         self._subscriber, self._keeps_packets = subscriber, subscriber is not None
         self.flows, self.scoped_flows, self.backlog = {}, {}, deque()
         self.annotations, self.messages, self.bursts = Rows(len(ANNOTATION)), Rows(len(MESSAGE)), Rows(len(BURST))
-        self.held = self.evicted = self._arrivals = self._messages = self._waiting = self._next_retry = 0
+        self.resends = Rows(len(RESEND))
+        self.held = self.evicted = self._arrivals = self._waiting = self._next_retry = 0
         self._kept, self._next_sweep = limits.acknowledged_window, limits.packets
         self._is_crowded = False
 
@@ -647,7 +651,7 @@ class Engine:
             if congestion.cnp_frame == NONE:
                 congestion.cnp_frame = packet.frame
             packet.label = Label.CNP
-            self.annotate(flow, packet, 0)
+            self.annotate(flow, packet, NONE, NONE)
         elif packet.flags & IS_DATAGRAM:
             _count(flow, packet)
             self.retire_alone(flow, packet)
@@ -782,7 +786,7 @@ class Engine:
             self._observer.start_round(flow, packet, successor, packet)
             goes_on = True
         if goes_on:
-            _extend_round(flow, packet)
+            self._extend_round(flow, packet)
         else:
             if flow.last_request is not None and psn < flow.last_request.psn:
                 self._end_late_run(flow)
@@ -803,7 +807,7 @@ class Engine:
             run, flow.late = flow.late, None
             self._observer.start_round(flow, run[0], _find_successor(flow, run[0]), run[0])
             for each in run:
-                _extend_round(flow, each)
+                self._extend_round(flow, each)
         self._end_late_run(flow)
         current: Round | None = flow.round
         # Reordering may break a round, which goes on while it repeats nothing of itself.
@@ -815,14 +819,32 @@ class Engine:
             goes_on = before.index < current.first.index if original is not None else psn > current.last.psn
         if not goes_on:
             self._observer.start_round(flow, packet, before, original)
-        _extend_round(flow, packet)
+        self._extend_round(flow, packet)
         assert flow.round is not None
         flow.round.repeats += 1
         _count(flow, packet)
         flow.last_request = packet
         if original is not None:
             original.resend = packet
-        self.annotate(flow, packet, 0)
+        self.annotate(flow, packet, NONE, NONE if original is None else original.frame)
+
+    @cython.cfunc
+    def _extend_round(self, flow: Flow, packet: Packet) -> None:
+        current: Round | None = flow.round
+        assert current is not None
+        assert current.first is not None
+        packet.label |= RESENT
+        current.last = packet
+        current.packets += 1
+        current.bytes += packet.number if packet.flags & IS_READ else packet.size
+        flow.resent += 1
+        flow.is_in_round = True
+        if packet.label & LATE:
+            flow.recovery.add_lost(packet.psn)
+        if self._detail > TIMED:
+            self.resends.start_row()
+            self.resends.put(packet.frame)
+            self.resends.put(current.first.frame)
 
     @cython.cfunc
     def _may_extend_round(self, flow: Flow, packet: Packet) -> bint:
@@ -885,7 +907,7 @@ class Engine:
         flow.copies += 1
         if flow.copies <= self._limits.examples:
             self._observer.add_example(flow, COPY, packet, earlier)
-        self.annotate(flow, packet, 0)
+        self.annotate(flow, packet, NONE, earlier.frame)
 
     # Responses
 
@@ -920,7 +942,7 @@ class Engine:
         if not is_readable:
             flow.unreadable_index = packet.index
         if not is_readable or (flow.first_request is not None and psn - flow.expected > self._limits.max_jump):
-            self.annotate(flow, packet, 0)
+            self._annotate_response(flow, packet)
             return
         flow.response = packet
         if flow.round is not None and flow.round.reply is None:
@@ -933,7 +955,7 @@ class Engine:
         if is_data and (flow.retired is None or psn >= flow.retired_psn - (flow.retired.flags & IS_RESPONSE == 0)):
             self._place_data(flow, packet, at)
         else:
-            self.annotate(flow, packet, 0)
+            self._annotate_response(flow, packet)
         if self._keeps_packets and packet.flags & IS_ATOMIC:
             self._subscriber.add_data(flow, packet)
 
@@ -950,7 +972,7 @@ class Engine:
                 original.ack = packet
             original.resend = packet
             packet.label |= RESENT if last_resend else 0
-            self.annotate(flow, packet, 0)
+            self.annotate(flow, packet, NONE, original.frame)
             return
         if original is not None:
             packet.label |= LATE
@@ -958,6 +980,8 @@ class Engine:
                 packet.label |= RESENT
             elif flow.first_request is not None and not last_resend:
                 self.overtake(flow, packet, original)
+        elif at and not packet.flags & STARTS and flow.responses[at - 1].psn + 1 < packet.psn:
+            packet.label |= AFTER_GAP
         packet.ack = None
         flow.responses.insert(at, packet)
         flow.held += 1
@@ -1157,8 +1181,7 @@ class Engine:
     @cython.cfunc
     def _start_message(self, flow: Flow, packet: Packet) -> void:
         message: Message = Message.__new__(Message)
-        self._messages += 1
-        message.first, message.number, message.first_frame = packet, self._messages, packet.frame
+        message.first, message.number, message.first_frame = packet, packet.frame, packet.frame
         message.status = (HAS_START if packet.flags & STARTS else 0) | (
             LACKS_REQUEST if packet.flags & IS_RESPONSE else 0
         )
@@ -1190,7 +1213,9 @@ class Engine:
                 flow.message.completion = answer
         if flow.message.packets is not None:
             flow.message.packets.append(packet)
-        self.annotate(flow, packet, flow.message.number)
+        self.annotate(
+            flow, packet, flow.message.number, flow.message.number if is_data and flow.message.is_read else NONE
+        )
 
     @cython.cfunc
     def _add_to_burst(self, flow: Flow, packet: Packet) -> void:
@@ -1339,8 +1364,15 @@ class Engine:
         rows.put(first.r_key)
         rows.put(last.immediate if last.flags & HAS_IMMEDIATE else NONE)
 
+    @cython.cfunc
+    def _annotate_response(self, flow: Flow, packet: Packet) -> void:
+        if self._detail > TIMED:
+            at: i64 = search(flow.requests, packet.psn)
+            request: Packet | None = flow.requests[at] if at < len(flow.requests) else None
+            self.annotate(flow, packet, NONE, NONE if request is None or request.psn != packet.psn else request.frame)
+
     @cython.ccall
-    def annotate(self, flow: Flow, packet: Packet, message: i64) -> void:
+    def annotate(self, flow: Flow, packet: Packet, message: i64, related: i64) -> void:
         """Write a packet's row. `flow` is that of the requests, even for a response."""
         trip: i64 = _measure_round_trip(packet)
         if self._detail < TIMED or (self._detail == TIMED and trip == NONE and not packet.flags & IS_CNP):
@@ -1355,6 +1387,7 @@ class Engine:
         rows.put(packet.label | (Label.MARKED if packet.flags & MARKED else 0))
         rows.put(packet.size)
         rows.put(message)
+        rows.put(related)
         rows.put(NONE if ack is None else ack.frame)
         rows.put(trip)
 
@@ -1417,20 +1450,6 @@ def _get_congestion(flow: Flow) -> Congestion:
     if flow.congestion is None:
         flow.congestion = Congestion()
     return flow.congestion
-
-
-@cython.cfunc
-def _extend_round(flow: Flow, packet: Packet) -> None:
-    current: Round | None = flow.round
-    assert current is not None
-    packet.label |= RESENT
-    current.last = packet
-    current.packets += 1
-    current.bytes += packet.number if packet.flags & IS_READ else packet.size
-    flow.resent += 1
-    flow.is_in_round = True
-    if packet.label & LATE:
-        flow.recovery.add_lost(packet.psn)
 
 
 @cython.cfunc

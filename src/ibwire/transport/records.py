@@ -6,7 +6,7 @@ from typing import Any
 
 from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.spec import BitRange
+from ibwire.codec.spec import BitRange, PlacedHeader
 from ibwire.codec.stack import Stack
 from ibwire.headers.crcs import ICRC
 from ibwire.transport import opcodes
@@ -66,30 +66,46 @@ def compute_host_key(address: bytes) -> int:
 
 @registry.clear_on_change
 @lru_cache(maxsize=1024)
+def locate_fields(stack: Stack) -> dict[str, BitRange]:
+    """Return where a stack has each of `_SOURCES`."""
+    own, places = _list_own_headers(stack), {}
+    for name, sources in _SOURCES.items():
+        for header, _, member in (each.partition(".") for each in reversed(sources.split())):
+            if header in own:
+                places[name] = own[header].bits(own[header].spec.fields[member])
+    if grh := own.get("grh"):
+        traffic_class = grh.bits(grh.spec.fields["traffic_class"])
+        places["dscp"] = traffic_class._replace(shift=traffic_class.shift + 2, mask=0x3F)
+        places["ecn"] = traffic_class._replace(mask=3)
+    return places
+
+
+def _find_vlans(stack: Stack) -> slice:
+    """Return the places in a stack of the VLAN tags just before its transport's headers."""
+    start = stop = stack.placed.index(stack.transport_headers[0])
+    while start and stack.placed[start - 1].spec.name == "vlan":
+        start -= 1
+    return slice(start, stop)
+
+
+def _list_own_headers(stack: Stack) -> dict[str, PlacedHeader]:
+    # Not the headers of a tunnel around an RDMA packet, nor those of IPoIB inside it.
+    start = max(0, _find_vlans(stack).start - 1) if stack.transport_headers else 0
+    return {each.spec.name: each for each in stack.placed[start : len(stack.placed) - len(stack.upper_headers)]}
+
+
+@registry.clear_on_change
+@lru_cache(maxsize=1024)
 def find_layout(stack: Stack) -> Layout | None:
     """Return the layout of a stack that has a BTH and addresses."""
     if not any(placed.spec.ends for placed in stack.transport_headers):
         return None
-    # Not the headers of a tunnel around the packet, nor those of IPoIB inside it.
-    start = first = stack.placed.index(stack.transport_headers[0])
-    while start and stack.placed[start - 1].spec.name == "vlan":
-        start -= 1
-    inner = stack.placed[max(0, start - 1) : len(stack.placed) - len(stack.upper_headers)]
-    own = {each.spec.name: each for each in inner}
-
-    def find(names: str) -> BitRange | None:
-        places = (each.partition(".") for each in names.split())
-        return next(
-            (own[header].bits(own[header].spec.fields[name]) for header, _, name in places if header in own), None
-        )
-
-    places = {name: find(sources) for name, sources in _SOURCES.items()}
-    vlans = [None, None, *(each.bits(each.spec.fields["id"]) for each in stack.placed[start:first])]
-    vnis = [None, *(each.bits(each.spec.fields["vni"]) for each in stack.placed[:start] if "vni" in each.spec.fields)]
+    own, tags = _list_own_headers(stack), _find_vlans(stack)
+    vlans = [None, None, *(each.bits(each.spec.fields["id"]) for each in stack.placed[tags])]
+    outer = stack.placed[: tags.start]
+    vnis = [None, *(each.bits(each.spec.fields["vni"]) for each in outer if "vni" in each.spec.fields)]
+    places = {name: locate_fields(stack).get(name) for name in _SOURCES}
     places |= {"outer_vlan": vlans[-2], "vlan": vlans[-1], "vni": vnis[-1]}
-    if traffic_class := find("grh.traffic_class"):
-        places["dscp"] = traffic_class._replace(shift=traffic_class.shift + 2, mask=0x3F)
-        places["ecn"] = traffic_class._replace(mask=3)
     network = next((own[name] for name in ("grh", "ipv6", "ipv4") if name in own), None)
     ends = (
         [network.bits(network.spec.fields[name])[:2] for name in network.spec.ends or ()] if network else [(0, 0)] * 2

@@ -22,8 +22,9 @@ IS_COMPILED = not engine.__file__.endswith(".py")
 class Output(NamedTuple):
     """What has become final. A packet's row may come long after the packet, and so out of order."""
 
-    # With the fields of `engine.ANNOTATION`, of `engine.MESSAGE` and of `engine.BURST`.
+    # With the fields of `engine.ANNOTATION`, `RESEND`, `MESSAGE` and `BURST`.
     annotations: Records
+    resends: Records
     messages: Records
     bursts: Records
     events: list[Event]
@@ -96,6 +97,7 @@ class Tracker:
 
         return Output(
             read(self.engine.annotations, engine.ANNOTATION),
+            read(self.engine.resends, engine.RESEND),
             read(self.engine.messages, engine.MESSAGE),
             read(self.engine.bursts, engine.BURST),
             self.take_events(),

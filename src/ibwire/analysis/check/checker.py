@@ -1,7 +1,7 @@
 """The `check` function, and the `Checker` that adds up the batches of a capture into its report."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -15,14 +15,14 @@ from ibwire.analysis.locations import make_formatter
 from ibwire.capture.file_sets import FileSet, PacketSources, find_input_files, store_packets
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.spec import Crc
-from ibwire.findings import EVIDENCE, Detection, Tally
+from ibwire.findings import Detection, Frames
 from ibwire.findings.catalogue import Formatter, rank_severity
+from ibwire.findings.evidence import Tally, tell_apart, to_frame_set
 from ibwire.headers.crcs import ICRC, LPCRC
 from ibwire.headers.icrc_errors import Cause, find_cause, swap_bytes
 from ibwire.headers.rules import Problem
 from ibwire.table.checksums import STATUSES
 from ibwire.table.cluster import Cluster
-from ibwire.table.columns import Ints
 from ibwire.table.pipeline import map_tables, read_tables
 from ibwire.table.table import Table
 
@@ -58,29 +58,26 @@ class Checker:
         def decode(row: int) -> DecodedPacket:
             return table.frame(int(row)).packet
 
-        def list_evidence(rows: Ints) -> tuple[list[int], int]:
-            return [first + row for row in rows[:EVIDENCE].tolist()], len(rows)
-
         self.frames += len(table)
         self.examined += result.examined
         self._cut_after_bth += result.cut_after_bth
         self._fcs.add(table, result.fcs)
-        self._after_drops.add(*list_evidence(table.rows[table.batch.drops[table.rows] > 0]))
+        self._after_drops.add(first + table.rows[table.batch.drops[table.rows] > 0])
         for cause, rows, details in result.skipped:
-            self.skips.add(cause, *list_evidence(rows), details)
+            self.skips.add(cause, first + rows, len(rows), details)
         for crc, counts in result.statuses:
             self._statuses[crc.name].update(dict(zip(STATUSES, counts.tolist(), strict=True)))
         for problem, rows in result.problems:
-            self._add_problem(problem, *list_evidence(rows))
+            self._add_problem(problem, first + rows)
         for crc, rows in result.bad_crcs:
-            self._add_problem(_diagnose_crc(crc, decode(rows[0])), *list_evidence(rows))
+            self._add_problem(_diagnose_crc(crc, decode(rows[0])), first + rows)
         for rewrite, rows in sorted(result.rewritten, key=lambda pair: pair[1][0]):
-            self._rewrites.add(rewrite, *list_evidence(rows))
+            self._rewrites.add(rewrite, first + rows)
         if result.bad_icrcs:
             early, rest = np.split(np.sort(np.concatenate(result.bad_icrcs)), [self._room])
             self._room -= len(early)
             self._diagnosed += [(first + row, _diagnose_crc(ICRC, decode(row))) for row in early.tolist()]
-            self._add_undiagnosed(*list_evidence(rest))
+            self._add_undiagnosed(first + rest)
 
     def merge(self, later: "Checker") -> None:
         """Add another checker's counts, as if this one had gone on to its batches."""
@@ -94,25 +91,25 @@ class Checker:
         for name, statuses in later._statuses.items():
             self._statuses[name].update(statuses)
         for problem, tally in later._problems.values():
-            self._add_problem(problem, tally.frames, tally.count)
+            self._add_problem(problem, tally.frames)
         room, self._room = self._room, max(self._room - len(later._diagnosed), 0)
         self._diagnosed += later._diagnosed[:room]
-        self._add_undiagnosed(rest := [number for number, _ in later._diagnosed[room:]], len(rest))
+        self._add_undiagnosed([number for number, _ in later._diagnosed[room:]])
 
-    def _add_problem(self, problem: Problem, frames: Sequence[int], count: int = 1) -> None:
-        first, tally = self._problems.get(problem.topic) or (problem, Tally())
-        is_earliest = not tally.frames or frames[0] < tally.frames[0]
+    def _add_problem(self, problem: Problem, frames: Frames) -> None:
+        (first, tally), own = self._problems.get(problem.topic) or (problem, Tally()), to_frame_set(frames)
+        is_earliest = not tally.frames or own.min() < tally.frames.min()
         self._problems[problem.topic] = problem if is_earliest else first, tally
-        tally.add(frames, count)
+        tally.add(own)
 
-    def _add_undiagnosed(self, frames: Sequence[int], count: int) -> None:
-        if count:
-            self._add_problem(Problem("icrc.bad", "undiagnosed", limit=self._max_diagnosed), frames, count)
+    def _add_undiagnosed(self, frames: Frames) -> None:
+        if len(frames):
+            self._add_problem(Problem("icrc.bad", "undiagnosed", limit=self._max_diagnosed), frames)
 
     def report(self, files: FileSet) -> CheckReport:
         """Return the report. Call it once, after the last batch."""
         icrc, vcrc, lpcrc = (Counts(**self._statuses[crc.name]) for crc in CRCS)
-        findings = tuple(map(make_formatter(files).make_finding, self.detect(files)))
+        findings = tuple(map(make_formatter(files).make_finding, tell_apart(self.detect(files))))
         # The headers of a packet that is cut after its BTH were examined.
         self.skips.add("crc", [], self._cut_after_bth)
         coverage = self.skips.summarize(self.examined)

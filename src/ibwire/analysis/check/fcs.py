@@ -10,7 +10,8 @@ from ibwire import bulk
 from ibwire.capture.batch import LINK_CODES
 from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, HAS_FCS
 from ibwire.codec.checksums import FCS_SIZE
-from ibwire.findings import EVIDENCE, Detection, Tally
+from ibwire.findings import Detection
+from ibwire.findings.evidence import Tally
 from ibwire.table.checksums import read_declared_ends
 from ibwire.table.columns import Ints
 from ibwire.table.groups import gather_bytes
@@ -64,7 +65,7 @@ class FcsErrors:
 
     def add(self, table: Table, rows: FcsRows) -> None:
         def count(tally: Tally, rows: Ints) -> None:
-            tally.add((table.batch.first_number + rows[:EVIDENCE]).tolist(), len(rows))
+            tally.add(table.batch.first_number + rows)
 
         interfaces = table.batch.interfaces
         count(self._wrong, rows.wrong)

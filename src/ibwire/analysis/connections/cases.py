@@ -38,6 +38,8 @@ class Cases(NamedTuple):
     # An item for each of the first occurrences in a direction. A column whose name ends in "frame" is evidence.
     example_direction: Ints
     examples: Mapping[str, Ints]
+    # The directions and frames of all occurrences, where they are neither the examples nor events of the tracker.
+    evidence: tuple[Ints, Ints] | None = None
 
     @classmethod
     def collect(cls, code: str, direction: Ints, /, **columns: Ints | Bools | Floats) -> "Cases":
@@ -84,6 +86,12 @@ class Cases(NamedTuple):
             self.example_direction[rows],
             examples,
         )
+
+    def list_evidence(self) -> tuple[Ints, Ints]:
+        """Return the directions and frames of the examples, and of any other evidence."""
+        parts = [(self.example_direction, each) for name, each in self.examples.items() if name.endswith("frame")]
+        directions, frames = np.hstack([np.zeros((2, 0), np.int64), *parts, *filter(None, [self.evidence])])
+        return directions[frames != NONE], frames[frames != NONE]
 
     def get_first(self, name: str) -> Ints:
         """Return a column's value at each direction's first occurrence."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ibwire.analysis.annotations.log import FrameLog
 from ibwire.analysis.arrays import NONE, sum_by_group
 from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.connections.charts import ChartSampler
@@ -62,7 +63,7 @@ class Connections(NamedTuple):
 class Collector:
     """Feeds one tracker. With `keeps_messages`, `messages` has the rows of all messages at the end.
 
-    Unless it `draws`, the charts stay empty, which saves a row for each packet.
+    Unless it `draws`, the charts stay empty, which saves a row for each packet. `log` is given those rows too.
     """
 
     def __init__(
@@ -74,11 +75,13 @@ class Collector:
         *,
         keeps_messages: bool,
         draws: bool,
+        log: FrameLog | None,
     ) -> None:
         self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
-        self.tracker = Tracker(self._close, limits.tracker, detail=Detail.ALL if draws else Detail.TIMED)
-        self.ends, self.charts = EndTable(), ChartSampler()
-        self._figures, self._symptoms, self._ladders = FigureCounter(), SymptomLog(drops), LadderLog()
+        self.tracker = Tracker(self._close, limits.tracker, detail=Detail.ALL if draws or log else Detail.TIMED)
+        self.ends, self.charts, self.log = EndTable(), ChartSampler(), log
+        self.symptoms = SymptomLog(drops, keeps_frames=bool(log and log.has_evidence))
+        self._figures, self._ladders = FigureCounter(), LadderLog()
         self.cts, self._bursts, self._cnps = CtsMatcher(), BurstLog(limits.bursts), BurstLog(limits.bursts // 4)
         self.messages: list[Records] | None = [] if keeps_messages else None
         self._pending = self._next_pruning = self._pruned_ends = 0
@@ -99,8 +102,10 @@ class Collector:
             self._take()
 
     def _take(self) -> None:
-        annotations, messages, bursts, new = self.tracker.take()
+        annotations, resends, messages, bursts, new = self.tracker.take()
         self._pending = 0
+        if self.log:
+            self.log.add(annotations, resends)
         self._figures.add(annotations, messages)
         self._bursts.add(bursts)
         cnps = annotations[np.flatnonzero(annotations["label"] & Label.CNP)]
@@ -108,7 +113,7 @@ class Collector:
         self.cts.add_messages(messages)
         if self._draws:
             self.charts.add(annotations, messages)
-        self._symptoms.add(new)
+        self.symptoms.add(new)
         self.ends.replaced += [each for each in new if type(each) is events.Replaced]
         if self._terms:
             self._ladders.add(messages, new)
@@ -134,8 +139,8 @@ class Collector:
         """Close every connection. `files` are those whose drop counts can explain gaps."""
         self.tracker.finish(end_ns)
         self._take()
-        ends = self.ends.finish(self._symptoms.list_flows_with_naks())
-        rows, cases = ends.rows, self._symptoms.finish(ends)
+        ends = self.ends.finish(self.symptoms.list_flows_with_naks())
+        rows, cases = ends.rows, self.symptoms.finish(ends)
         hosts = rows["address"].reshape(-1, 2)[(rows["flags"] & OVER_UDP).reshape(-1, 2).any(axis=1)]
         self._addresses.ipv4_hosts = set(np.unique(hosts[hosts & Key.IPV4 != 0]).tolist())
         if files and (unknown := cases.get("psn.gap")):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.arrays import NONE
-from ibwire.findings import Tally
+from ibwire.findings.evidence import Tally
 from ibwire.headers import Service
 from ibwire.headers.operations import get_service
 from ibwire.table.columns import Ints, Records

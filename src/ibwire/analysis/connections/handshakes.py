@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ibwire.analysis.connections.silence import SilenceExplainer
-from ibwire.findings import Detection, Tally
+from ibwire.findings import Detection
+from ibwire.findings.evidence import Tally
 from ibwire.headers import RejectReason
 from ibwire.headers.management.connection import explain_reject_reason, explain_service_id
 from ibwire.transport.cm import CmMessage, ConnectionManager, Exchange
@@ -37,7 +38,7 @@ def detect_cm_problems(
         tally, first = Tally(), exchanges[0]
         for each in exchanges:
             replies = filter(None, (each.receipt, each.answer, each.reject))
-            tally.add(sorted([*each.frames, *(reply.frame for reply in replies)]))
+            tally.add([*each.frames, *(reply.frame for reply in replies)], 1)
         cause = silence.explain_hosts(first.message.src, first.message.dst)
         yield tally.detect(code, **_list_facts(first, addresses), **cause, others=len(exchanges) - 1)
 
@@ -82,7 +83,7 @@ def _detect_rejected(
 ) -> Detection:
     tally = Tally()
     for exchange, reject in rejects:
-        tally.add([*(exchange.frames[:1] if exchange else ()), reject.frame])
+        tally.add([*(exchange.frames[:1] if exchange else ()), reject.frame], 1)
     exchange, reject = rejects[0]
     return tally.detect(
         "cm.reject",

@@ -1,6 +1,6 @@
 """The connections as the report has them. Each becomes an object only when it is asked for."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, get_args, overload
@@ -18,6 +18,7 @@ from ibwire.analysis.report import Connection, End, SenderTime
 from ibwire.analysis.senders.time import SenderTimes
 from ibwire.findings import Detection, Severity
 from ibwire.findings.catalogue import Formatter, list_entries, rank_severity
+from ibwire.findings.evidence import FrameSet, format_ranges, list_ranges, unite
 from ibwire.headers import Service
 from ibwire.table.columns import Ints, Records
 from ibwire.transport.columns import Addresses
@@ -40,6 +41,10 @@ def _compute_rate(size: int, time_ns: int) -> int | None:
     return 8 * 10**9 * size // time_ns if time_ns > 0 else None
 
 
+def _name_connections(numbers: Iterable[int]) -> str:
+    return format_ranges("finding.connection", list_ranges(FrameSet(numbers)))
+
+
 def number_connections(ends: Records) -> tuple[Ints, Ints]:
     """Return each connection's number in the report, and its first frame, by which they are numbered."""
     frames = np.column_stack([ends[name].reshape(-1, 2) for name in ("first_frame", "handshake_frame")])
@@ -59,8 +64,10 @@ class Results(Sequence[Connection]):
         facts: FactFinder,
         resolve: Callable[[Any], Any],
         formatter: Formatter,
+        evidence: Mapping[str, Mapping[int, FrameSet]],
     ) -> None:
-        """`resolve` gives a record's frames their files."""
+        """`resolve` gives a record's frames their files. `evidence` is by code and connection, if filters list it."""
+        self._evidence = evidence
         self._found, self._addresses, self._facts = found, addresses, facts
         self._times, self._resolve, self._formatter = times, resolve, formatter
         self._ends, codes = found.ends.rows, [*list_entries(), LOST_PSNS]
@@ -96,7 +103,9 @@ class Results(Sequence[Connection]):
         number = int(self.numbers[case.direction // 2])
         culprits = np.array(case.each["culprit"]) if "culprit" in case.each else None
         hosts = self._facts.list_hosts(code, np.array([case.direction]), culprits)
-        return Detection(code, facts, case.times, tuple(case.frames), "", severity, (number,), hosts)
+        detection = Detection(code, facts, case.times, tuple(case.frames), "", severity, (number,), hosts)
+        frames = self._evidence.get(code, {}).get(number, ())
+        return replace(detection, evidence=frames, narrowing=f"finding.connection == {number}")
 
     def detect(self) -> Iterator[Detection]:
         """Yield one detection for each code, with the facts of the connection that has it worst."""
@@ -116,7 +125,12 @@ class Results(Sequence[Connection]):
             count, suffix = int(cases.times[at].sum()), "other_connections" if len(at) > 1 else ""
             culprits = cases.get_first("culprit")[at[order]] if "culprit" in cases.examples else None
             hosts = self._facts.list_hosts(cases.code, directions[order], culprits)
-            yield replace(first, facts=facts, count=count, connections=connections, hosts=hosts, suffix=suffix)
+            first = replace(first, facts=facts, count=count, connections=connections, hosts=hosts, suffix=suffix)
+            narrowing = "" if len(at) == len(cases.direction) else _name_connections(connections)
+            frames = self._evidence.get(cases.code, {})
+            yield replace(
+                first, evidence=unite(frames[each] for each in connections if each in frames), narrowing=narrowing
+            )
 
     @property
     def services(self) -> dict[str, int]:

@@ -11,6 +11,7 @@ from ibwire.analysis.arrays import NONE, Columns, sum_by_group
 from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.connections.drops import Drops
 from ibwire.analysis.connections.ends import Ends
+from ibwire.findings.evidence import FrameSet, to_frame_set
 from ibwire.headers import AETH, NakCode, Service, rnr_wait_ns
 from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import events, opcodes
@@ -33,6 +34,16 @@ _WITHOUT_A_NAK = {
     Cause.MISSING_RESPONSE: "loss.read_response",
     Cause.UNKNOWN: "resend.unexplained",
 }
+# The codes whose evidence a round of resends is. After a sequence NAK, that is told by the NAK's event.
+_ROUND_CODES = {cause: [code] for cause, code in _WITHOUT_A_NAK.items()}
+_ROUND_CODES |= {Cause.RNR_NAK: ["nak.rnr"], Cause.FATAL_NAK: [*_FATAL.values(), "nak.other"]}
+# The codes that `finish` and the collector make of other codes' events.
+SOURCES = {
+    "mtu.mismatch": ["nak.invalid_request"],
+    "capture.gap": ["capture.gap", "psn.gap"],
+    "reorder.seen": ["reorder.seen", "late responses"],
+    "nak.rnr_exhausted": ["nak.rnr_exhausted", "nak.rnr"],
+}
 _OPCODE_FLAGS, _SYNDROME_FLAGS = np.array(opcodes.OPCODE_FLAGS), np.array(opcodes.SYNDROME_FLAGS)
 _CODES = np.array([AETH(syndrome).code for syndrome in range(len(_SYNDROME_FLAGS))])
 _RNR_WAITS_NS = np.array(list(map(rnr_wait_ns, _CODES.tolist())))
@@ -41,10 +52,12 @@ _AT_ONCE = 1 << 13
 
 
 class SymptomLog:
-    """Keeps the cases of each finding by flow."""
+    """Keeps the cases of each finding by flow; and with `keeps_frames`, all their frames by code."""
 
-    def __init__(self, drops: Drops) -> None:
-        self._drops = drops
+    def __init__(self, drops: Drops, *, keeps_frames: bool) -> None:
+        self._drops, self._keeps_frames = drops, keeps_frames
+        # Those of the events, and the first frames of the rounds of resends that they led to.
+        self.frames, self.rounds = (defaultdict[str, FrameSet](FrameSet) for _ in range(2))
         self._events: list[Event] = []
         self._cases: dict[str, list[Cases]] = defaultdict(list)
 
@@ -62,13 +75,28 @@ class SymptomLog:
             matrix: Ints = np.fromiter(chain.from_iterable(some), np.int64).reshape(len(some), -1)
             columns = dict(zip(kind._fields, matrix.T, strict=True))
             flow = columns.pop("flow")
+            if self._keeps_frames and kind is events.Resend:
+                self._keep_rounds(columns["cause"], columns["frame"])
             for code, keep, own in _classify(kind, columns, self._drops):
                 if len(rows := np.flatnonzero(np.broadcast_to(keep, flow.shape))):
-                    parts = self._cases[code]
-                    parts.append(Cases.collect(code, flow[rows], **{name: each[rows] for name, each in own.items()}))
+                    parts, kept = self._cases[code], {name: each[rows] for name, each in own.items()}
+                    parts.append(Cases.collect(code, flow[rows], **kept))
+                    if self._keeps_frames:
+                        self._keep_frames(code, kept)
                     # Merged as a binary counter carries, so that each is copied only a few times.
                     while len(parts) > 1 and 2 * len(parts[-1].example_direction) > len(parts[-2].example_direction):
                         parts[-2:] = [Cases.merge(parts[-2:])]
+
+    def _keep_rounds(self, causes: Ints, frames: Ints) -> None:
+        for cause, codes in _ROUND_CODES.items():
+            for code in codes:
+                self.rounds[code] |= to_frame_set(frames[causes == cause])
+
+    def _keep_frames(self, code: str, columns: Columns) -> None:
+        for name in (name for name in columns if name.endswith("frame")):
+            self.frames[code] |= (frames := to_frame_set(columns[name][columns[name] != NONE]))
+            if name == "resend_frame":
+                self.rounds[code] |= frames
 
     def list_flows_with_naks(self) -> Ints:
         self._convert()

@@ -22,7 +22,8 @@ from ibwire.analysis.gateways.events import (
 from ibwire.analysis.gateways.model import Gateway, Gateways, Load, Move, ServedHost, UnansweredRequest
 from ibwire.analysis.gateways.moves import MoveTracker
 from ibwire.analysis.gateways.requests import RequestTracker
-from ibwire.findings import EVIDENCE, Detection, Severity
+from ibwire.findings import Detection, Severity
+from ibwire.findings.evidence import Tally
 
 __all__ = ["Gateway", "GatewayAnalyzer", "Gateways", "Load", "Move", "ServedHost", "UnansweredRequest"]
 
@@ -173,7 +174,8 @@ def _detect_unanswered(unanswered: Sequence[UnansweredRequest], gateways: Contai
             "others": len(unanswered) - 1,
         }
         severity: Severity = "warning" if is_serious(worst) else "info"
-        yield Detection("gateway.unanswered", facts, worst.requests, worst.frames, severity=severity)
+        evidence = [frame for each in unanswered for frame in each._evidence]
+        yield Detection("gateway.unanswered", facts, worst.requests, worst.frames, severity=severity, evidence=evidence)
 
 
 def _is_uneven(loads: Sequence[Load]) -> bool:
@@ -198,5 +200,5 @@ def _detect_uneven_load(gateways: Sequence[Gateway]) -> Iterator[Detection]:
             "second_busiest_hosts": rest[0].hosts,
             "others": len(uneven) - 1,
         }
-        frames = sorted(each.frame for each in gateway.hosts if busiest.name in (each.port, each.gid))
-        yield Detection("gateway.uneven", facts, len(frames), tuple(frames[:EVIDENCE]))
+        frames = [each.frame for each in gateway.hosts if busiest.name in (each.port, each.gid)]
+        yield Tally.of(frames).detect("gateway.uneven", **facts)

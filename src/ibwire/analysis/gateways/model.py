@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ibwire.findings import Diagnosis
+from ibwire.findings import Diagnosis, Frames
 
 Protocol = Literal["arp", "neighbour", "path"]
 MoveSign = Literal["guid_info", "lid", "interface", "trap"]
@@ -61,6 +61,8 @@ class UnansweredRequest:
     time_ns: int
     # If a later try was answered, how long after the first.
     answered_after_ns: int | None
+    # All its frames, numbered through all the files.
+    _evidence: Frames = field(default=(), kw_only=True, compare=False, repr=False)
 
 
 @dataclass(frozen=True)

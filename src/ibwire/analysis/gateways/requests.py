@@ -30,8 +30,9 @@ class _PendingRequest:
 
     def summarize(self, first_ns: int) -> UnansweredRequest:
         _, protocol, requester, target, _ = self.request
-        frames, time = tuple(self.frames[: self.tries]), self.first.time - first_ns
-        return UnansweredRequest(protocol, requester, target, self.tries, frames, time, self.answered_after_ns)
+        frames, times = self.frames[: self.tries], (self.first.time - first_ns, self.answered_after_ns)
+        first = tuple(frames[:EVIDENCE])
+        return UnansweredRequest(protocol, requester, target, self.tries, first, *times, _evidence=frames)
 
 
 class RequestTracker:
@@ -55,11 +56,8 @@ class RequestTracker:
             self._open[request.key] = _PendingRequest(request, seen, seen, [seen.frame])
         elif seen.interface == pending.first.interface and seen.time - pending.last.time >= _RETRY_NS.start:
             pending.is_retried |= seen.time - pending.last.time in _RETRY_NS
-            pending.last, pending.tries, pending.frames = (
-                seen,
-                pending.tries + 1,
-                [*pending.frames, seen.frame][:EVIDENCE],
-            )
+            pending.last, pending.tries = seen, pending.tries + 1
+            pending.frames.append(seen.frame)
 
     def _is_late_copy(self, seen: FrameInfo, request: Request) -> bool:
         """Return whether a request was just answered on another interface, so that this frame is only a copy."""

@@ -17,6 +17,7 @@ from ibwire.analysis.jobs.stragglers import Straggler, find_latest_ranks, find_s
 from ibwire.analysis.jobs.timeline import make_timeline
 from ibwire.analysis.senders.stalls import match_timeouts
 from ibwire.findings import EVIDENCE, Detection
+from ibwire.findings.evidence import to_frame_set
 from ibwire.table.columns import Bools, Ints
 from ibwire.transport.columns import Addresses, Host
 from ibwire.transport.engine import Burst
@@ -169,6 +170,7 @@ class JobResults:
             facts.pop("severity", None),
             tuple(dict.fromkeys(self._numbers[directions // 2].tolist())),
             (self._hosts[rank].address,),
+            evidence=to_frame_set(frames),
         )
 
     def _detect_late(self, late: Straggler) -> Detection:

@@ -14,7 +14,8 @@ import numpy as np
 from ibwire.analysis.limits import Limits
 from ibwire.analysis.links.events import DATA, LanePackets
 from ibwire.analysis.series import Series, TimeBins
-from ibwire.findings import EVIDENCE, Detection, Tally
+from ibwire.findings import Detection
+from ibwire.findings.evidence import Tally
 from ibwire.flow_control import CREDIT_MODULUS, MAX_CREDIT
 from ibwire.headers.flow_control import LinkOp
 from ibwire.table.columns import Array, Bools, Ints, factorize
@@ -96,11 +97,6 @@ def _shift_right(values: Array, first: int) -> Array:
     return np.concatenate([[first], values[:-1]], dtype=values.dtype, casting="unsafe")
 
 
-def _add_frames(tally: Tally, frames: Ints) -> None:
-    if len(frames):
-        tally.add(frames[:EVIDENCE].tolist(), len(frames))
-
-
 class _Lane:
     """The credit of one port on one VL, from its own packets and its peer's link packets."""
 
@@ -180,8 +176,8 @@ class _Lane:
         is_past = is_known & (credit < 0) & (cost > 0)
         is_known &= (credit >= 0) | is_sure
         is_over = (is_past & is_sure)[current]
-        _add_frames(self.overruns, packets.frames[current][is_over])
-        _add_frames(self.unconfirmed, packets.frames[current][(is_past & ~is_sure)[current]])
+        self.overruns.add(packets.frames[current][is_over])
+        self.unconfirmed.add(packets.frames[current][(is_past & ~is_sure)[current]])
         self.is_overrun_confirmed |= bool((is_over & has_next[current]).any())
         self.packets_over += int((is_over & is_data[current]).sum())
         self.blocks_over += int(np.minimum(cost, np.where(has_next, debt, -credit))[current][is_over].sum())
@@ -230,7 +226,7 @@ class _Lane:
         since = self._state.starved_since
         was_starved = _shift_right(is_starved, since is not None)
         begins = is_starved & ~was_starved
-        _add_frames(self.starved, frames[begins])
+        self.starved.add(frames[begins])
         firsts, starts = frames[begins], times[begins]
         if since:
             firsts, starts = np.append(since[0], firsts), np.append(since[1], starts)
@@ -303,8 +299,8 @@ class CreditAnalyzer:
         misses = is_sampled + sum(lane.gaps * (lane.packets > 0) + lane.unconfirmed.count for lane in lanes)
         detections = [*_detect_overrun(known, misses), *_detect_starvation(known, misses)]
         if unknown:
-            frames = tuple(sorted(lane.first_frame for lane in unknown)[:EVIDENCE])
-            detections.append(Detection("credit.unknown", _name_lane(unknown[0], unknown), len(unknown), frames))
+            tally = Tally.of([lane.first_frame for lane in unknown])
+            detections.append(tally.detect("credit.unknown", **_name_lane(unknown[0], unknown)))
         return credits, detections, [lane.make_series(first_ns) for lane in known]
 
     def _is_credit_known(self, lane: _Lane) -> bool:

@@ -83,7 +83,7 @@ def extract_link_events(table: Table) -> LinkEvents | None:
     """Return the flow-control events of a table, or None if it has none."""
     events = LinkEvents(
         _extract_lane_packets(table) if table.headers & {"lrh", "flow_control"} else None,
-        _extract_pause_requests(table) if table.headers & {"pause", "pfc"} else None,
+        extract_pause_requests(table) if table.headers & {"pause", "pfc"} else None,
         list(extract_announcements(table)),
         _sample_addresses(table) if "ethernet" in table.headers else None,
     )
@@ -113,7 +113,7 @@ def _sample_addresses(table: Table) -> AddressSample:
     return AddressSample(batch.first_number + rows, batch.interfaces[rows], macs[:, 1], macs[:, 0])
 
 
-def _extract_pause_requests(table: Table) -> PauseRequests:
+def extract_pause_requests(table: Table) -> PauseRequests:
     enable = get_integers(table, "pfc.enable") | has_field(table, "pause").astype(np.int64) << WHOLE_LINK
     rows = np.flatnonzero(enable)
     names = [*(f"pfc.quanta{priority}" for priority in PRIORITIES), "pause.quanta"]

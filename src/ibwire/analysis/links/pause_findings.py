@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
-from typing import Any
 
 from ibwire.analysis.links.pause_timers import Stretch
 from ibwire.analysis.links.pauses import PauseQueue, Pauses, compute_share
 from ibwire.analysis.links.wiring import Sender
 from ibwire.findings import Detection, Severity
+from ibwire.findings.evidence import FrameSet, list_first
 
 # Pausing is a warning from this share of the capture, in at least this many frames, even if no window is long enough.
 _WARNING_SHARE, _WARNING_FRAMES = 0.05, 3
@@ -50,7 +51,7 @@ def _is_storm(pauses: Pauses, queue: PauseQueue) -> bool:
 def _detect_mutual(
     pausing: Sequence[Judged], peers: Mapping[Sender, Sender], first_ns: int, last_ns: int
 ) -> Iterator[Detection]:
-    by_sender, found = defaultdict[Sender, list[Judged]](list), list[tuple[int, dict[str, Any], tuple[int, ...]]]()
+    by_sender, found = defaultdict[Sender, list[Judged]](list), list[Detection]()
     for each in pausing:
         by_sender[each[1].sender].append(each)
     links = (product(by_sender[one], by_sender[other]) for one, other in peers.items() if one < other)
@@ -70,10 +71,18 @@ def _detect_mutual(
             facts["priority"] = peer.priority if queue.priority is None else queue.priority
             facts |= {"start_ns": start - first_ns, "mutual_ns": stop - start, "is_unended": stop >= last_ns}
             frames = tuple(sorted((one.first_frame, other.first_frame)))
-            found.append((one.frames + other.frames, facts, frames))
+            own = _list_frames(queue, one.first_frame), _list_frames(peer, other.first_frame)
+            evidence = own[0][: one.frames] | own[1][: other.frames]
+            text = f"({queue.filter}) || ({peer.filter})"
+            found.append(Detection("pause.mutual", facts, len(evidence), frames, evidence=evidence, filter=text))
     if found:
-        count, facts, frames = max(found, key=lambda each: each[1]["mutual_ns"])
-        yield Detection("pause.mutual", facts | {"others": len(found) - 1}, count, frames)
+        worst = max(found, key=lambda each: each.facts["mutual_ns"])
+        yield replace(worst, facts={**worst.facts, "others": len(found) - 1})
+
+
+def _list_frames(queue: PauseQueue, first: int) -> FrameSet:
+    """Return the frames that pause a queue, from one on."""
+    return queue.pausing.frames[queue.pausing.frames.rank(max(first - 1, 0)) :]
 
 
 def _detect_storm(storms: Sequence[Judged]) -> Detection:
@@ -83,7 +92,7 @@ def _detect_storm(storms: Sequence[Judged]) -> Detection:
     pauses, queue = max(storms, key=lambda each: find_longest(each[1])[0].paused_ns)
     longest, rate = find_longest(queue)
     facts = vars(pauses) | {"others": len(storms) - 1, "longest": longest, "assumed_rate": rate}
-    return Detection("pause.storm", facts, pauses.frames, tuple(queue.evidence))
+    return replace(queue.pausing.detect("pause.storm", **facts), filter=queue.filter)
 
 
 def _detect_paused_time(pausing: Sequence[Judged], duration_ns: int) -> Detection:
@@ -94,8 +103,7 @@ def _detect_paused_time(pausing: Sequence[Judged], duration_ns: int) -> Detectio
     pauses, queue = max(pausing, key=lambda each: (each[0].window_paused_ns or 0, is_serious(each[0])))
     facts = vars(pauses) | {"others": len(pausing) - 1}
     facts["paused_share"] = compute_share(pauses.least_paused_ns, duration_ns)
-    # The evidence is that of the window.
-    first = queue.window.first_frame if queue.window else 0
-    frames = [frame for frame in queue.evidence if frame >= first] or [first]
+    # The frames that it names are those of the window.
+    frames = list_first(_list_frames(queue, queue.window.first_frame if queue.window else 0))
     severity: Severity = "warning" if is_serious(pauses) else "info"
-    return Detection("pause.time", facts, pauses.frames, tuple(frames), severity=severity)
+    return replace(queue.pausing.detect("pause.time", **facts), frames=frames, severity=severity, filter=queue.filter)

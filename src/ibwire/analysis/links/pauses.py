@@ -8,7 +8,7 @@ from ibwire.analysis.links.events import WHOLE_LINK, PauseRequests
 from ibwire.analysis.links.pause_timers import CurveBuilder, PauseCurve, PauseTimer, WorstWindow
 from ibwire.analysis.links.rates import RateBounds
 from ibwire.analysis.series import Series, SpanBins
-from ibwire.findings import EVIDENCE
+from ibwire.findings.evidence import Tally
 from ibwire.table.columns import Ints, Rows
 
 # The rate at which to look for a storm that the bounds leave open, or else the bound nearest to it.
@@ -62,8 +62,10 @@ class PauseQueue:
         # The fastest link is paused least, so what this timer shows is sure.
         self.sure, self.assumed = self._timers[rates.most], self._timers[assumed]
         self._windows, self._curve = {parts: WorstWindow(parts) for parts in _WINDOWS}, CurveBuilder(points)
-        self._frames = self._resumes = self._quanta = 0
-        self.evidence: list[int] = []
+        self._resumes = self._quanta = 0
+        self.pausing = Tally()
+        quanta = "pause.quanta" if self.priority is None else f"pfc.enable & {1 << priority} && pfc.quanta{priority}"
+        self.filter = f"eth.src == {self.mac} && {f'frame.interface == {port} && ' * bool(port)}{quanta} > 0"
         # The last frame, its time and its quanta: how long it held is not known until the next.
         self._last: Ints = np.zeros((3, 0), np.int64)
 
@@ -72,8 +74,7 @@ class PauseQueue:
         if not self._last.size:
             self._timeline, self._last = SpanBins(int(times[0])), np.array([[0], times[:1], [0]])
         pausing = frames[quanta > 0]
-        self.evidence += pausing[: EVIDENCE - len(self.evidence)].tolist()
-        self._frames += len(pausing)
+        self.pausing.add(pausing)
         self._resumes += len(frames) - len(pausing)
         self._quanta += int(quanta.sum())
         self._run(np.stack([frames, times, quanta]))
@@ -104,7 +105,7 @@ class PauseQueue:
         ]
         self.window = window = max(serious, key=lambda each: each.paused_ns * each.share, default=None)
         return Pauses(
-            *(self.mac, self.sender[0], self.priority, self._frames, self._resumes, self._quanta),
+            *(self.mac, self.sender[0], self.priority, self.pausing.count, self._resumes, self._quanta),
             least if is_exact else None,
             compute_share(least, last_ns - first_ns) if is_exact else None,
             max((each.paused_ns for each in self.sure.longest), default=0) if is_exact else None,

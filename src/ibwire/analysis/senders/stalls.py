@@ -52,6 +52,8 @@ def find_stalls(traffic: Traffic, is_in_job: Bools) -> Cases:
             & (traffic.sum(is_long & ~traffic.has(Burst.STARTS))[direction] <= counts)
         )
         at, direction, exponents, is_within = at[keep], direction[keep], exponents[keep], is_within[keep]
-    return Cases.collect(
-        "flow.stall", direction, frame=rows["frame"][at], wait=silences[at], timeout=exponents, is_within=is_within
+    frames = rows["frame"][at]
+    cases = Cases.collect(
+        "flow.stall", direction, frame=frames, wait=silences[at], timeout=exponents, is_within=is_within
     )
+    return cases._replace(evidence=(direction, frames))

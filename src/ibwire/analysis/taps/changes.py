@@ -8,7 +8,7 @@ from ibwire.analysis.arrays import NONE, argsort_groups, find_latest, find_run_s
 from ibwire.analysis.report import Delay, Remark
 from ibwire.analysis.taps.lags import QUICKEST
 from ibwire.analysis.taps.matching import Side, find_neighbors
-from ibwire.findings import EVIDENCE
+from ibwire.findings.evidence import list_first, to_frame_set
 from ibwire.table.columns import Array, Bools, factorize
 from ibwire.transport.opcodes import ECN_CAPABLE, MARKED
 
@@ -77,8 +77,8 @@ def _judge_delays(packets: Array, delays: Array, is_onward: Bools, tick: int) ->
     if lasted < _MIN_SPELLS * typical and not recurs:
         return None
     late = packets[is_late]
-    frames, start, stop = tuple(late["frame"][:EVIDENCE].tolist()), int(late["time"].min()), int(late["time"].max())
-    return Delay(len(late), typical, int(excess.max()), start, stop, frames)
+    frames, start, stop = to_frame_set(late["frame"]), int(late["time"].min()), int(late["time"].max())
+    return Delay(len(late), typical, int(excess.max()), start, stop, list_first(frames), _evidence=frames)
 
 
 def list_remarks(near: Side, far: Side) -> Iterator[tuple[int, Remark]]:
@@ -96,5 +96,5 @@ def list_remarks(near: Side, far: Side) -> Iterator[tuple[int, Remark]]:
         if len(at := np.flatnonzero(is_changed)):
             for same in factorize(len(at), [near.way[rows[at]], before[at], after[at]]).split():
                 own, first = rows[at[same]], at[same][0]
-                frames = tuple(near.packets["frame"][own[:EVIDENCE]].tolist())
-                yield int(near.way[own[0]]), Remark(name, int(before[first]), int(after[first]), len(own), frames)
+                frames, change = to_frame_set(near.packets["frame"][own]), (int(before[first]), int(after[first]))
+                yield int(near.way[own[0]]), Remark(name, *change, len(own), list_first(frames), _evidence=frames)

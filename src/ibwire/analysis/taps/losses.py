@@ -11,6 +11,7 @@ from ibwire.analysis.report import Delay, Remark
 from ibwire.analysis.taps.changes import find_delays, list_remarks
 from ibwire.analysis.taps.clocks import Period
 from ibwire.analysis.taps.matching import Side, find_neighbors, interpolate
+from ibwire.findings.evidence import FrameSet, to_frame_set
 from ibwire.table.columns import Array, Bools, factorize
 from ibwire.transport import opcodes
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
@@ -37,7 +38,9 @@ class Crossing(NamedTuple):
     resent: int
     missed_by_other: int
     unjudged: int
+    # The first `MAX_LISTED`, and the frames of all.
     lost_packets: Array
+    lost_frames: FrameSet
     delay: Delay | None
     remarks: list[Remark]
 
@@ -63,10 +66,11 @@ def list_crossings(
         remarks[way].append(remark)
     for first in factorize(len(packets), [near.way]).first_rows.tolist():
         passed, lost, resent, missed, unjudged = counts[way := int(near.way[first])].tolist()
-        listed = packets.take(lost_rows[near.way[lost_rows] == way][:MAX_LISTED])
+        own = lost_rows[near.way[lost_rows] == way]
+        listed = packets.take(own[:MAX_LISTED]), to_frame_set(packets["frame"][own])
         src, dst = packets[["src", "dst"]][first].tolist()
         changes = delays.get(way), remarks[way]
-        yield Crossing(src, dst, *taps, int(order[first]), passed, lost, resent, missed, unjudged, listed, *changes)
+        yield Crossing(src, dst, *taps, int(order[first]), passed, lost, resent, missed, unjudged, *listed, *changes)
 
 
 def _find_tap_order(near: Side, far: Side) -> Array:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ibwire.analysis.report import LostPacket, Passage, Remark, Tap, format_address
 from ibwire.analysis.taps.losses import MAX_LISTED, Crossing
 from ibwire.findings import EVIDENCE, Detection
+from ibwire.findings.evidence import unite
 from ibwire.headers.operations import format_opcode
 from ibwire.transport.columns import Addresses
 
@@ -55,6 +56,7 @@ def make_passages(found: Iterable[Crossing], taps: Sequence[str], addresses: Add
                 lost_packets=tuple(LostPacket(*row) for row in listed[:MAX_LISTED]),
                 delays=tuple(sorted(delays, key=lambda each: -each.median_ns)),
                 remarks=_add_up(remark for each in by_way.get(ours, ()) for remark in each.remarks),
+                _lost_frames=unite(each.lost_frames for each in by_way.get(ours, ())),
             )
         )
     return sorted(passages, key=lambda each: (-each.lost, -each.passed))
@@ -64,8 +66,11 @@ def _add_up(remarks: Iterable[Remark]) -> tuple[Remark, ...]:
     """Return one remark for each change of a field, the commonest first."""
     sums: dict[tuple[str, int, int], Remark] = {}
     for each in remarks:
-        known = sums.get(key := (each.name, each.before, each.after))
-        sums[key] = replace(known, packets=known.packets + each.packets) if known else each
+        if known := sums.get(key := (each.name, each.before, each.after)):
+            frames = unite([known._evidence, each._evidence])
+            sums[key] = replace(known, packets=known.packets + each.packets, _evidence=frames)
+        else:
+            sums[key] = each
     return tuple(sorted(sums.values(), key=lambda each: -each.packets))
 
 
@@ -121,13 +126,15 @@ def _describe(worst: Passage, several: Sequence[Passage]) -> dict[str, object]:
 def _detect_delay(several: Sequence[Passage]) -> Detection:
     worst = max(several, key=lambda each: each.delays[0].median_ns)
     count = sum(delay.packets for each in several for delay in each.delays)
-    return Detection("tap.delay", _describe(worst, several), count, worst.delays[0].frames)
+    evidence = unite(delay._evidence for each in several for delay in each.delays)
+    return Detection("tap.delay", _describe(worst, several), count, worst.delays[0].frames, evidence=evidence)
 
 
 def _detect_remarks(several: Sequence[Passage]) -> Detection:
     worst = max(several, key=lambda each: each.remarks[0].packets)
     count = sum(each.remarks[0].packets for each in several)
-    return Detection("tap.remarked", _describe(worst, several), count, worst.remarks[0].frames)
+    evidence = unite(remark._evidence for each in several for remark in each.remarks)
+    return Detection("tap.remarked", _describe(worst, several), count, worst.remarks[0].frames, evidence=evidence)
 
 
 def _detect_loss(several: Sequence[Passage], *, is_doubtful: bool) -> Detection:
@@ -137,4 +144,5 @@ def _detect_loss(several: Sequence[Passage], *, is_doubtful: bool) -> Detection:
         "is_doubtful": is_doubtful,
     }
     frames = tuple(each.frame for each in worst.lost_packets[:EVIDENCE])
-    return Detection("tap.loss", facts, sum(each.lost for each in several), frames)
+    evidence = unite(each._lost_frames for each in several)
+    return Detection("tap.loss", facts, sum(each.lost for each in several), frames, evidence=evidence)

@@ -23,6 +23,7 @@ from ibwire.analysis.report import (
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.findings import (
     format_damaged_files,
+    format_filter_line,
     format_finding_title,
     format_frame_numbers,
     format_verdict,
@@ -122,9 +123,11 @@ def _format_diagnosis(finding: Diagnosis, style: Style, *, show_advice: bool, sh
     yield from wrap_text(escape_unprintable(finding.message), "  ")
     if finding.advice and show_advice:
         yield from wrap_text(escape_unprintable(finding.advice), "  Next: ")
+    if finding.frames and show_advice:
+        yield format_filter_line(finding, style)
 
 
-def _format_end(end: End) -> str:
+def format_end(end: End) -> str:
     """Return the name or address, and the QP number of one end of a connection."""
     host = escape_unprintable(end.name) if end.name else format_address(end.address)
     return f"{host} QP {'?' if end.qpn is None else hex(end.qpn)}"
@@ -152,7 +155,7 @@ def _format_connection_table(connections: Sequence[Connection], style: Style) ->
             [
                 str(each.number),
                 each.service + _format_scope(each) * has_tenants,
-                *map(_format_end, ends),
+                *map(format_end, ends),
                 "/".join(map(_format_traffic_class, ends)),
                 f"{about}{each.messages:,}",
                 about + format_bytes(each.payload_bytes),
@@ -180,7 +183,7 @@ def _format_connection(connection: Connection, style: Style, *, everything: bool
     service = connection.service + _format_scope(connection)
     yield f"{title}: {service}, frames {first} to {last}, ends {_PAIRING[connection.paired_by]}"
     for letter, end in zip("AB", connection.ends, strict=True):
-        yield from wrap_text(f"{_format_end(end)}: {_describe_end(end)}", f"  {letter}  ")
+        yield from wrap_text(f"{format_end(end)}: {_describe_end(end)}", f"  {letter}  ")
     operations = (
         f"{amount.messages:,} {name} ({format_bytes(amount.bytes)})" for name, amount in connection.operations.items()
     )
@@ -349,17 +352,21 @@ _FIELD_GETTERS = {cls: attrgetter(*names) for cls, names in _FIELD_NAMES.items()
 def format_analysis_json(report: AnalysisReport) -> Iterator[str]:
     """Yield the report as pieces of one JSON object, a connection at a time since there may be very many."""
     omitted = "findings", "timelines", "curves"
-    links = {name: value for name, value in asdict(report.links).items() if not name.endswith(omitted)}
-    gateways = {name: value for name, value in asdict(report.gateways).items() if name != "findings"}
+    links = {name: value for name, value in _to_dict(report.links).items() if not name.endswith(omitted)}
+    gateways = {name: value for name, value in _to_dict(report.gateways).items() if name != "findings"}
     head: dict[str, Any] = {"schema": SCHEMA_VERSION, "frames": report.frames, "duration_ns": report.duration_ns}
     head["coverage"] = asdict(report.coverage)
-    head |= {name: list(map(asdict, getattr(report, name))) for name in ("files", "taps", "passages")}
+    head |= {name: list(map(_to_dict, getattr(report, name))) for name in ("files", "taps", "passages")}
     head |= {"findings": list(map(vars, report.findings)), "links": links, "gateways": gateways}
     head |= {"jobs": list(map(job_to_json, report.jobs)), "connections": []}
     yield json.dumps(head).removesuffix("]}")
     for at, connection in enumerate(report.connections):
         yield ", " * bool(at) + json.dumps(_connection_to_json(connection))
     yield "]}\n"
+
+
+def _to_dict(value: Any) -> dict[str, Any]:
+    return asdict(value, dict_factory=lambda items: {name: each for name, each in items if name[0] != "_"})
 
 
 def _to_shallow_dict(value: Any) -> dict[str, Any]:

@@ -196,6 +196,25 @@ def _make_text_series(table: Table, name: str, output_format: str) -> pl.Series:
     return cells.cast(pl.List(pl.String)).list.join(";") if is_csv and is_list_column(name) else cells
 
 
+def write_rows(file: BinaryIO, output_format: str, schema: pl.Schema, parts: Iterable[pl.DataFrame]) -> None:
+    """Write a table that comes in parts as "parquet", "csv" or "jsonl"."""
+    slices = (each for part in parts for each in part.iter_slices(100_000))
+    if output_format == "parquet":
+        write_parquet(file, schema, slices)
+    elif output_format == "jsonl":
+        file.writelines(each.write_ndjson().encode() for each in slices)
+    else:
+        file.write(pl.DataFrame(schema=schema).write_csv().encode())
+        file.writelines(_escape_texts(each).write_csv(include_header=False).encode() for each in slices)
+
+
+def _escape_texts(rows: pl.DataFrame) -> pl.DataFrame:
+    texts = (each for each in rows if each.dtype == pl.String)
+    return rows.with_columns(
+        each.replace({text: escape_csv_cell(text) for text in each.unique().drop_nulls()}) for each in texts
+    )
+
+
 def escape_csv_cell(text: str) -> str:
     """Return the text escaped so that neither a terminal nor a spreadsheet interprets it."""
     text = escape_unprintable(text)

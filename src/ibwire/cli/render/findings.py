@@ -1,5 +1,6 @@
 """Findings and verdicts as text, for all reports; and the report of `check`, as text and JSON."""
 
+import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -15,7 +16,7 @@ from ibwire.cli.render.style import Style, escape_unprintable
 from ibwire.findings import Finding
 from ibwire.units import counted
 
-_LINE_WIDTH, _MAX_FILES_NAMED = 100, 3
+_LINE_WIDTH, _MAX_FILES_NAMED, _MAX_FILTER = 100, 3, 400
 
 
 def _count_faults(findings: Sequence[Finding], style: Style) -> str:
@@ -91,6 +92,14 @@ def _format_finding(finding: Finding, style: Style, *, show_files: bool = False)
         heading += f" in frame {frames}"
     yield heading
     yield from wrap_text(escape_unprintable(finding.message), "  ")
+    if finding.count > len(finding.frames) > 0 and finding.filter:
+        yield format_filter_line(finding, style)
+
+
+def format_filter_line(finding: Finding, style: Style) -> str:
+    """Return the option that selects all of a finding's frames, ready for a shell. It is not wrapped."""
+    option = f"-Y {shlex.quote(finding.filter)}" if len(finding.filter) <= _MAX_FILTER else "--json has their filter"
+    return style.paint("dim", f"  Packets: {escape_unprintable(option)}")
 
 
 def wrap_text(text: str, prefix: str) -> list[str]:

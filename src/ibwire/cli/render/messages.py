@@ -1,33 +1,17 @@
-"""The table of messages as text, Parquet, CSV or JSON lines."""
+"""The table of messages as text."""
 
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import polars as pl
 
-from ibwire.cli.render.export import escape_csv_cell, write_parquet
 from ibwire.cli.render.findings import format_frame_numbers
 from ibwire.cli.render.style import Style, align_columns
 from ibwire.units import format_duration
 
-# Columns are aligned, and files written, this many rows at a time.
+# Columns are aligned this many rows at a time.
 _ROWS = 10_000
 _HEADINGS = ["Frame", "Time", "#", "From", "To", "Operation", "PSN", "Packets", "Bytes", "Took", ""]
-
-
-def write_messages(file: BinaryIO, table: pl.DataFrame, output_format: str) -> None:
-    """Write every column as "parquet", "csv" or "jsonl"."""
-    if output_format == "parquet":
-        write_parquet(file, table.schema, table.iter_slices(10 * _ROWS))
-    elif output_format == "jsonl":
-        file.writelines(each.write_ndjson().encode() for each in table.iter_slices(_ROWS))
-    else:
-        names = {
-            name: escape_csv_cell(name) for column in ("first_file", "last_file") for name in table[column].unique()
-        }
-        table = table.with_columns(pl.col("first_file", "last_file").replace(names))
-        file.write(table.clear().write_csv().encode())
-        file.writelines(each.write_csv(include_header=False).encode() for each in table.iter_slices(_ROWS))
 
 
 def format_messages(table: pl.DataFrame, style: Style, *, show_files: bool) -> Iterator[str]:

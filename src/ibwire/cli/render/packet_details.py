@@ -1,6 +1,6 @@
 """Every field of a packet with its meaning, as a tree of text (`dissect -V`) or as JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
 from itertools import takewhile
@@ -9,6 +9,7 @@ from typing import Any
 from ibwire.capture.frames import Frame
 from ibwire.capture.record import CRC_ERROR
 from ibwire.cli.render import SCHEMA_VERSION
+from ibwire.cli.render.annotations import format_analysis_tree
 from ibwire.cli.render.style import Style, escape_unprintable
 from ibwire.cli.render.summary import format_pause_times, summarize_packet
 from ibwire.codec.decoder import DecodedPacket
@@ -28,8 +29,10 @@ _NAME_WIDTH = 24
 _EXAMPLE_RATE = 100 * 10**9
 
 
-def format_frame_tree(frame: Frame, style: Style) -> Iterator[str]:
-    """Yield a frame's metadata, then the tree of its packet."""
+def format_frame_tree(
+    frame: Frame, style: Style, only: Container[str] | None = None, *, with_analysis: bool = False
+) -> Iterator[str]:
+    """Yield a frame's metadata, then the tree of its packet. Given `only`, other headers have just their titles."""
     size = counted(frame.wire_length, "byte")
     if len(frame.data) < frame.wire_length:
         size += f", {len(frame.data):,} captured"
@@ -41,7 +44,9 @@ def format_frame_tree(frame: Frame, style: Style) -> Iterator[str]:
         yield f"    The sniffer dropped {counted(drops, 'packet')} before this one"
     if frame._record.flags & CRC_ERROR:
         yield f"    {style.paint('error', 'Flagged by the sniffer: a CRC or receive error')}"
-    yield from format_packet_tree(frame.packet, style)
+    yield from format_packet_tree(frame.packet, style, only)
+    if with_analysis:
+        yield from format_analysis_tree(frame, style, _NAME_WIDTH)
 
 
 def _format_time(time_ns: int | None) -> str:
@@ -54,7 +59,7 @@ def _format_time(time_ns: int | None) -> str:
         return f", {seconds}.{ns:09} s after 1970"
 
 
-def format_packet_tree(packet: DecodedPacket, style: Style) -> Iterator[str]:
+def format_packet_tree(packet: DecodedPacket, style: Style, only: Container[str] | None = None) -> Iterator[str]:
     """Yield the lines of a packet's tree: headers and their fields, payload, CRCs and problems."""
     yield f"    {summarize_packet(packet, style)}"
     is_ambiguous = False
@@ -62,7 +67,8 @@ def format_packet_tree(packet: DecodedPacket, style: Style) -> Iterator[str]:
         is_ambiguous = is_ambiguous or isinstance(header, RDETH | DCETH)
         caveat = f" (if this is {'Mellanox DC' if DCETH in packet else 'RD, and not Mellanox DC'})" * is_ambiguous
         yield f"{style.paint('title', header._spec.title)}{caveat}{_format_span(placed.start, placed.stop, style)}"
-        yield from _format_fields(packet, placed, header, style)
+        if only is None or header._spec.name in only:
+            yield from _format_fields(packet, placed, header, style)
     extents = packet._measure_extents()
     for name in ("payload", "pad"):
         # Leave out the zeros that fill a MAD.

@@ -28,6 +28,8 @@ class Style:
     color: bool = False
     # In bits per second; used to show pause quanta as time.
     link_rate: int | None = None
+    # How the listing shows times: a value of tshark's -t.
+    time_format: str = "r"
 
     def paint(self, role: str, text: str) -> str:
         """Return the text in the colour of `role`, such as "error" or "title", if colour is on."""

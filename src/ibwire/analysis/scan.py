@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import polars as pl
 
+from ibwire.analysis.annotations.passes import FirstPass, copy_to_disk
+from ibwire.capture.analysis_fields import select_analysis_fields
 from ibwire.capture.file_sets import FileSet, Sources, describe_unread, find_input_files, list_unread
-from ibwire.capture.files import open_frame_reader, parse_filter
+from ibwire.capture.files import list_filter_names, open_frame_reader, parse_filter
 from ibwire.codec import registry
-from ibwire.codec.spec import Spec
+from ibwire.codec.names import expand_column_names
 from ibwire.errors import CaptureWarning
 from ibwire.table.dataframes import build_schema, make_lazy_frame, to_data_frame
 from ibwire.table.pipeline import limit_rows, read_tables
@@ -24,12 +26,16 @@ def scan(
 
     `source` may be several files, a directory or a glob; `frame.file` then says where each frame is.
     Only the columns that a query uses are decoded, and only for the rows that its filters keep. `fields`
-    chooses and names the columns, by our names or Wireshark's. `filter` is a display filter.
+    chooses and names the columns, by our names or Wireshark's. `filter` is a display filter. A query that uses an
+    `rdma.*` or `finding.*` field first analyses the whole capture.
     """
-    entries = sorted(registry.iter_named_values(with_analysis=False), key=lambda entry: entry.group != "frame")
-    schema = build_schema([entry.name for entry in entries] if fields is None else expand_column_names(fields))
-    display_filter, udp_ports = parse_filter(filter), tuple(udp_ports)
-    first, *others = inputs = find_input_files(source)
+    chosen = None if fields is None else expand_column_names(fields)
+    display_filter, udp_ports, inputs = parse_filter(filter), tuple(udp_ports), find_input_files(source)
+    if select_analysis_fields([*(chosen or ()), *list_filter_names(display_filter)]):
+        inputs = list(map(copy_to_disk, inputs))
+    (first, *others), analysis = inputs, FirstPass(inputs, udp_ports)
+    entries = sorted(registry.iter_named_values(with_analysis=first.is_on_disk), key=lambda each: each.group != "frame")
+    schema = build_schema([entry.name for entry in entries] if chosen is None else chosen)
     if unread := list_unread(inputs):
         warnings.warn(describe_unread(unread), CaptureWarning, stacklevel=2)
     if not others and first.is_on_disk:
@@ -48,35 +54,15 @@ def scan(
                 columns,
             )
 
-        stream: Iterator[Table] = FileSet(inputs, udp_ports).map_files(read_tables, numbered=False)
+        files = FileSet(inputs, udp_ports)
+        files.analysis = analysis
+        stream: Iterator[Table] = files.map_files(read_tables, numbered=False)
         if limit is not None:
             stream = limit_rows((apply_filter(table, display_filter) for table in stream), limit)
         # No threads of our own: Polars runs this beside the query, and may abandon it at any point.
         yield from map(decode, stream)
 
     return make_lazy_frame(produce, schema)
-
-
-def expand_column_names(names: Iterable[str]) -> list[str]:
-    """Expand header and field names to column names, without repeats."""
-    return list(
-        dict.fromkeys(
-            column for name in ([names] if isinstance(names, str) else names) for column in _expand_name(name)
-        )
-    )
-
-
-def _expand_name(name: str) -> list[str]:
-    """Return the columns for one name: all fields of a header or of `icrc`, or both sides of `ip.addr`."""
-    if facts := [
-        fact.name for fact in registry.GENERATED_FIELDS.values() if fact.group == name and name not in registry.SPECS
-    ]:
-        return facts
-    named = registry.lookup(name)
-    if specs := [entry for entry in named if isinstance(entry, Spec)]:
-        return [member.name for spec in specs for member in spec.fields.values()]
-    headers = {entry.name.partition(".")[0] for entry in named}
-    return [entry.name for entry in named] if len(headers) < len(named) else [name]
 
 
 def _apply_predicate(table: Table, predicate: pl.Expr | None, schema: pl.Schema) -> Table:

@@ -1,0 +1,12 @@
+"""`stats`: rates, marks, CNPs, pauses and resends, by host, pair, connection, DSCP or UDP port.
+
+It is a second pass. `frames` reduces each table to a few columns, `totals` adds those up by interval, and `pauses`
+times the pause frames. `tshark` has the tables of `dissect -z`.
+"""
+
+from typing import Literal
+
+By = Literal["host", "pair", "connection", "dscp", "udp-port", "total"]
+
+# The analysis fields that it reads.
+FIELDS = ("rdma.connection", "rdma.retransmission")

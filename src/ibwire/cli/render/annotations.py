@@ -1,0 +1,95 @@
+"""What the analysis says of a frame: as marks in the listing, as lines of the tree, as JSON and as a comment."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from ibwire.capture.analysis_fields import list_analysis_fields
+from ibwire.capture.frames import Frame
+from ibwire.cli.render.style import Style
+from ibwire.codec import registry
+from ibwire.findings import Finding
+
+if TYPE_CHECKING:
+    from ibwire.table.table import Table
+
+_MARKS = {
+    "rdma.retransmission": "retransmission",
+    "rdma.repeated_response": "repeated response",
+    "rdma.out_of_order": "out of order",
+    "rdma.duplicate": "duplicate",
+    "rdma.gap": "after a gap",
+}
+_RDMA_FIELDS = [name for name in list_analysis_fields() if name.startswith("rdma.")]
+_COMMENT_START = "ibwire: "
+
+
+def list_findings(frame: Frame) -> list[tuple[str, str]]:
+    """Return the code and severity of each finding that a frame is evidence of."""
+    return list(zip(frame.all("finding.code"), frame.all("finding.severity"), strict=True))
+
+
+def _format_meaning(code: str) -> str:
+    from ibwire.findings.catalogue import list_entries  # late, to keep start-up fast
+
+    return " ".join(list_entries()[code].meaning.replace("`", "").split())
+
+
+def mark_line(line: str, frame: Frame, style: Style) -> str:
+    """Return a frame's summary line with the tracker's flags, and the errors and warnings that it lacks."""
+    marks = {f"[{mark}]": "warning" for name, mark in _MARKS.items() if frame.all(name)}
+    marks |= {f"[{code}]": severity for code, severity in list_findings(frame) if severity != "info"}
+    return " ".join([line, *(style.paint(role, mark) for mark, role in marks.items() if mark not in line)])
+
+
+def mark_lines(text: str, table: Table, style: Style) -> str:
+    """Return the summary lines of a table, each as `mark_line` does."""
+    from ibwire.table.table import has_field
+
+    is_marked, lines = has_field(table, "finding.code").copy(), text.split("\n")
+    for name in _MARKS:
+        is_marked |= has_field(table, name)
+    for at in is_marked.nonzero()[0].tolist():
+        lines[at] = mark_line(lines[at], table.frame(int(table.rows[at])), style)
+    return "\n".join(lines)
+
+
+def format_analysis_tree(frame: Frame, style: Style, width: int) -> Iterator[str]:
+    """Yield the lines of a frame's tree that come from the analysis. `width` is that of a field's name."""
+    rows = [(name, registry.GENERATED_FIELDS[name].text(each)) for name in _RDMA_FIELDS for each in frame.all(name)]
+    for code, severity in list_findings(frame):
+        rows.append(("finding.code", f"{code} ({style.paint(severity, severity)}: {_format_meaning(code)})"))
+    if rows:
+        yield style.paint("title", "Analysis")
+        yield from (f"    {name:<{width}} {text}" for name, text in rows)
+
+
+def analysis_to_json(frame: Frame) -> dict[str, Any]:
+    values = ((name.partition(".")[2], each) for name in _RDMA_FIELDS for each in frame.all(name))
+    return {
+        "rdma": {name: float(each) if isinstance(each, Decimal) else each for name, each in values},
+        "finding": [{"code": code, "severity": severity} for code, severity in list_findings(frame)],
+    }
+
+
+class Commenter:
+    """Words pcapng comments. The first frame that is written of each of `findings` gets its whole message."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self._unsaid: dict[str, list[str]] = {}
+        for each in findings:
+            self._unsaid.setdefault(each.code, []).append(each.message)
+
+    def make_comment(self, frame: Frame, comment: str | None) -> str | None:
+        """Return a frame's comment with a line for its flags and for each finding, in place of an earlier run's."""
+        notes = [f"{severity} {code}: {_format_meaning(code)}" for code, severity in list_findings(frame)]
+        notes += [f"{code}: {each}" for code in frame.all("finding.code") for each in self._unsaid.pop(code, ())]
+        if marks := [mark for name, mark in _MARKS.items() if frame.all(name)]:
+            notes.insert(0, ", ".join(marks) + "".join(f" of frame {each}" for each in frame.all("rdma.repeat_of")))
+        if notes:
+            connection = "".join(f", connection {each}" for each in frame.all("rdma.connection"))
+            notes.append(f"frame {frame.number} of the input{connection}")
+        kept = [] if comment is None else [each for each in comment.split("\n") if not each.startswith(_COMMENT_START)]
+        return "\n".join([*kept, *(_COMMENT_START + each for each in notes)]) if kept or notes else None

@@ -1,0 +1,124 @@
+"""The values of tshark's options, and advice for the options that `dissect` lacks."""
+
+import re
+from typing import NamedTuple
+
+import click
+
+from ibwire.codec import registry
+from ibwire.units import parse_seconds, parse_whole
+
+_CAPTURING = "capture with tcpdump or dumpcap, and pipe it in: tcpdump -i mlx5_0 -U -w - | ibwire dissect -"
+_INSTEAD = {
+    "-i -s -p -I -B -y -D -L -a -b --interface --time-stamp-type --list-time-stamp-types": _CAPTURING,
+    "-f": f"give -Y a display filter; or {_CAPTURING}",
+    "-R --read-filter": "use -Y",
+    "-G": "`ibwire fields` lists the fields",
+    "-N -H -W": "dissect looks up no names; `ibwire analyze --hosts FILE` names hosts",
+    "-o -C -X": "there are no preferences or profiles: -d chooses a protocol, and --plugin adds one",
+    "--enable-protocol --disable-protocol --enable-heuristic --disable-heuristic": "-d chooses a protocol",
+    "-j -J --elastic-mapping-filter": "choose the fields with -e",
+    "--no-duplicate-keys": "leave it out, since repeated keys are always merged into a list",
+    "--hexdump": "use -x",
+    "-S": "-T fields with -E sets separators",
+    "-u": "-t chooses how times are shown",
+    "-M": "leave it out, since memory is bounded",
+    "-Q": "use -q",
+    "-v": "use `ibwire --version`",
+    "--capture-comment": "`ibwire rewrite --annotate` writes findings as comments",
+    "--export-objects -U": "`ibwire messages` lists the messages, and Python's `reassemble` gives their payloads",
+    "--temp-dir": "set TMPDIR",
+    "-g": "use chmod on the output",
+    "-K --export-tls-session-keys": "ibwire decrypts nothing, so use tshark",
+    "--log-level --log-fatal --log-domains --log-debug --log-noisy --log-file": "leave it out, since there is no log",
+}
+# By tshark's name: the header, and the table's title.
+CONVERSATIONS = {
+    "eth": ("ethernet", "Ethernet"),
+    "ip": ("ipv4", "IPv4"),
+    "ipv6": ("ipv6", "IPv6"),
+    "udp": ("udp", "UDP"),
+    "tcp": ("tcp", "TCP"),
+    "lrh": ("lrh", "InfiniBand LID"),
+    "grh": ("grh", "InfiniBand GID"),
+}
+# The least severity that each level of `-z expert` shows.
+_EXPERT_LEVELS = {"error": "error", "warn": "warning", "note": "info", "chat": "info", "comment": "info"}
+_MAX_PORTS = 1024
+
+
+class TsharkCommand(click.Command):
+    """A command that says what to use in place of an option of tshark's that it lacks."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if advice := next((text for names, text in _INSTEAD.items() if error.option_name in names.split()), None):
+                raise click.UsageError(f"ibwire lacks tshark's {error.option_name}; {advice}", ctx) from None
+            raise
+
+
+def parse_output_format(text: str) -> str:
+    """Parse the value of -T."""
+    if text in ("text", "fields", "json", "ek"):
+        return text
+    advice = {"tabs": "fields", "psml": "fields", "ps": "text"}.get(text, "json")
+    known = (
+        f"ibwire lacks tshark's {text}; use -T {advice}" if text in ("pdml", "psml", "ps", "tabs", "jsonraw") else ""
+    )
+    raise ValueError(known or f"{text!r} is not one of text, fields, json, ek")
+
+
+def parse_decode_as(text: str) -> range:
+    """Parse the value of -d, and return the UDP ports that it names."""
+    if not (match := re.fullmatch(r"udp\.port=?=(\w+)(?:([-:])(\w+))?,(?:infiniband|roce)", text.replace(" ", ""))):
+        raise ValueError(f"{text!r} is not like udp.port==4792,infiniband, the one kind that ibwire takes")
+    first, other = parse_whole(match[1]), parse_whole(match[3] or match[1])
+    ports = range(first, first + other if match[2] == ":" else other + 1)
+    if not 0 < len(ports) <= _MAX_PORTS or ports[-1] > 0xFFFF:
+        raise ValueError(f"{text!r} does not name 1 to {_MAX_PORTS:,} ports of 0 to 65535")
+    return ports
+
+
+def parse_protocols(text: str) -> frozenset[str]:
+    """Parse the value of -O, and return the headers that have a field of one of those protocols."""
+    by_protocol: dict[str, set[str]] = {"frame": set(), "data": set()}
+    for entry in registry.iter_named_values():
+        for alias in (entry.name, *entry.aliases):
+            for protocol in (alias.partition(".")[0], alias.rpartition(".")[0]):
+                by_protocol.setdefault(protocol, set()).add(entry.group)
+    names = text.replace(" ", "").split(",")
+    if unknown := [name for name in names if name not in by_protocol]:
+        raise ValueError(registry.format_unknown_name("protocol", unknown[0], by_protocol))
+    return frozenset(header for name in names for header in by_protocol[name])
+
+
+class Statistic(NamedTuple):
+    """One -z option."""
+
+    # "conv", "io" or "expert".
+    kind: str
+    # A key of `CONVERSATIONS`, an interval in nanoseconds, or the least severity.
+    argument: str | int
+    filters: tuple[str, ...]
+
+
+def parse_statistic(text: str) -> Statistic:
+    """Parse the value of -z."""
+    match text.split(","):
+        case ["conv", kind, *rest] if kind in CONVERSATIONS:
+            return Statistic("conv", kind, (",".join(rest),))
+        case ["conv", *_]:
+            raise ValueError(f"conv takes one of {', '.join(CONVERSATIONS)}, as in conv,ip")
+        case ["io", "stat", interval, *rest]:
+            # A comma within a set or a call does not end a filter.
+            filters = re.findall(r'(?:^|,)((?:\{[^{}]*\}|\([^()]*\)|"[^"]*"|[^,])*)', ",".join(rest))
+            if any(re.match(r"\s*(COUNT|SUM|MIN|MAX|AVG|LOAD|FRAMES|BYTES)\b", each) for each in filters):
+                raise ValueError("io,stat counts frames and bytes only; use `ibwire stats`, or `export` the field")
+            return Statistic("io", parse_seconds(interval), tuple(filters))
+        case ["expert", level, *rest] if level.lower() in _EXPERT_LEVELS:
+            return Statistic("expert", _EXPERT_LEVELS[level.lower()], (",".join(rest),))
+        case ["expert", *rest]:
+            return Statistic("expert", "info", (",".join(rest),))
+    raise ValueError(f"{text!r} is not like conv,ip or io,stat,0.001 or expert; `ibwire stats` has other tables")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire import headers
-from ibwire.cli.render.summary import summarize_packet
+from ibwire.capture.summary import summarize_packet
 from ibwire.craft import management, reassemble
 from ibwire.craft.anonymizer import Anonymizer
 from ibwire.filters import Filter

@@ -7,7 +7,7 @@ from scapy.contrib import lacp, lldp
 from scapy.layers.l2 import Ether
 
 import ibwire
-from ibwire.cli.render.summary import summarize_packet
+from ibwire.capture.summary import summarize_packet
 from ibwire.craft import Connection, End, reassemble
 from ibwire.craft.anonymizer import Anonymizer
 from ibwire.headers import (

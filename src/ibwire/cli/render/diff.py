@@ -6,9 +6,9 @@ from typing import Any, get_args
 
 from ibwire.analysis.diff.comparison import INTERRUPTED, Comparison, Difference, DifferenceKind, Unexamined
 from ibwire.analysis.diff.fields import Change
+from ibwire.capture.summary import plan_summary, summarize_packet
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.style import Style, escape_unprintable
-from ibwire.cli.render.summary import plan_summary, summarize_packet
 from ibwire.codec import registry
 from ibwire.codec.checksums import Verdict
 from ibwire.codec.decoder import DecodedPacket

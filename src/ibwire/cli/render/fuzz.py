@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ibwire.capture.summary import summarize_packet
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.findings import wrap_text
 from ibwire.cli.render.style import Style, escape_unprintable
-from ibwire.cli.render.summary import summarize_packet
 from ibwire.codec.decoder import decode
 from ibwire.fuzzing.campaign import MAX_FAILURES, Failure, Report
 from ibwire.fuzzing.cases import UNMUTATED

@@ -8,10 +8,10 @@ from typing import Any
 
 from ibwire.capture.frames import Frame
 from ibwire.capture.record import CRC_ERROR
+from ibwire.capture.summary import format_pause_times, summarize_packet
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.annotations import format_analysis_tree
 from ibwire.cli.render.style import Style, escape_unprintable
-from ibwire.cli.render.summary import format_pause_times, summarize_packet
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.fields import Checksum, Field
 from ibwire.codec.packet import Header

@@ -1,57 +1,18 @@
-"""The one-line summary of a packet, as `dissect` prints it."""
+"""The line that `dissect` prints for a frame."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
 
 from ibwire.capture.frames import Frame
-from ibwire.cli.render.style import Style, escape_unprintable
-from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.packet import Header
-from ibwire.codec.stack import Stack
-from ibwire.flow_control import pause_ns
-from ibwire.headers import BTH, GRH, LRH, MAD, PFC, UDP, IPoIB, Pause
-from ibwire.headers.rules import validate
-from ibwire.units import format_duration, format_rate
+from ibwire.capture.summary import format_packet_ends, plan_summary, summarize_packet
+from ibwire.cli.render.style import Style
 
 _PLAIN = Style()
-
-
-class SummaryLayout(NamedTuple):
-    """The protocol name for a summary line, and the indexes of the headers that supply its parts."""
-
-    protocol: str
-    # The innermost header that has addresses.
-    address_at: int | None
-    # The first header to summarise. Those before it are encapsulation.
-    subject_at: int
-    # The header, such as a MAD, whose summary also covers those after it; the number of headers if there is none.
-    joint_at: int
-
-
-@lru_cache(maxsize=4096)
-def plan_summary(stack: Stack) -> SummaryLayout:
-    """Return the layout of the summary line for packets with this stack of headers."""
-    classes = [placed.spec.cls for placed in stack.placed]
-    address_at = max((at for at, cls in enumerate(classes) if cls._spec.ends), default=None)
-    joint_at = next((at for at, cls in enumerate(classes) if cls._summarizes_following()), len(classes))
-    if BTH not in classes:
-        subject_at = max(0, min(joint_at, len(classes) - 1))
-        protocol = "?" if not classes else "IB" if classes[subject_at] in (LRH, GRH) else classes[subject_at].__name__
-        return SummaryLayout(protocol, address_at, subject_at, joint_at)
-    subject_at = classes.index(BTH)
-    carrier = classes[subject_at - 1] if subject_at else BTH
-    protocol = "RoCEv2" if carrier is UDP else "IB" if LRH in classes else "RoCEv1" if carrier is GRH else "BTH"
-    return SummaryLayout(
-        "IPoIB" if IPoIB in classes else protocol, address_at, joint_at if MAD in classes else subject_at, joint_at
-    )
 
 
 def format_summary_line(frame: Frame, style: Style = _PLAIN) -> str:
     """Return a frame's line: number, time, addresses, protocol, length and summary."""
     packet, seconds = frame.packet, frame["frame.time_relative"]
-    protocol, address_at, *_ = plan_summary(packet._stack)
-    ends = format_addresses(None if address_at is None else packet.headers[address_at], protocol)
+    ends = format_addresses(format_packet_ends(packet), plan_summary(packet._stack).protocol)
     time = "" if seconds is None else f"{seconds:.9f}"
     prefix = make_prefix_template(style) % (frame.number, time, ends, frame.wire_length)
     return f"{prefix} {summarize_packet(packet, style)}"
@@ -62,57 +23,7 @@ def make_prefix_template(style: Style) -> str:
     return style.paint("dim", "%5d %12s") + " %s %4d"
 
 
-def format_addresses(header: Header | None, protocol: str) -> str:
-    """Return a header's source and destination and the protocol, as fixed-width columns."""
-    ends = [getattr(header, name) for name in header._spec.ends or ()] if header else ["", ""]
-    source, destination = (f"LID {end}" if isinstance(end, int) else end for end in ends)
-    return f"{source:>15} {'→' if header else ' '} {destination:<15} {protocol:<6}"
-
-
-def summarize_packet(packet: DecodedPacket, style: Style = _PLAIN) -> str:
-    """Return a packet in a few words: its main headers, CRC status, problems and encapsulation."""
-    headers, (*_, subject_at, joint_at) = packet.headers, plan_summary(packet._stack)
-    words = [
-        *(summarize_header(header, style) for header in headers[subject_at:joint_at]),
-        summarize_jointly(headers[joint_at:]),
-    ]
-    return " ".join(filter(None, [*words, format_status(packet, style), *map(format_remark, headers[:subject_at])]))
-
-
-def summarize_header(header: Header, style: Style) -> str:
-    """Return one header's summary, with pause quanta as time if the link rate is known."""
-    if style.link_rate and isinstance(header, Pause | PFC):
-        return f"{header.summary()} ({format_pause_times(header, style.link_rate)})"
-    return escape_unprintable(header.summary())
-
-
-def summarize_jointly(headers: Sequence[Header]) -> str:
-    """Return the first header's summary of itself and the headers after it, as for a MAD."""
-    return escape_unprintable(headers[0]._summary_with(headers[1:])) if headers else ""
-
-
-def format_remark(header: Header) -> str:
-    """Return an encapsulating header's note in brackets, or "" if it has none."""
-    return f"[{remark}]" if (remark := header._summary_tag()) else ""
-
-
-def format_status(packet: DecodedPacket, style: Style) -> str:
-    """Return a packet's payload length, the status of each CRC, and the codes of its problems."""
-    words = [] if packet._stack.placed else ["not decoded"]
-    # The rest of a MAD is filler, so its length is not shown.
-    if packet.payload_length and MAD._spec not in packet._stack.innermost:
-        words.append(f"payload={packet.payload_length}")
-    for name in packet._stack.crcs:
-        status = getattr(packet, name).status
-        words.append(style.paint_status(status, f"{name}={status}"))
-    faults = [style.paint(each.severity, f"[{each.code}]") for each in validate(packet) if each.severity != "info"]
-    if packet.stop and not faults:
-        faults = [style.paint("dim", f"[cut in {packet.stop.layer}]")]
-    return " ".join(words + faults)
-
-
-def format_pause_times(header: Pause | PFC, link_rate: int) -> str:
-    """Return the durations that a pause frame asks for, at `link_rate` bits per second."""
-    all_quanta = [header.quanta] if isinstance(header, Pause) else header.pauses.values()
-    times = ", ".join(format_duration(pause_ns(quanta, link_rate)) for quanta in all_quanta)
-    return f"{times or 'no pause'} at {format_rate(link_rate)}"
+def format_addresses(ends: Sequence[str], protocol: str) -> str:
+    """Return a source and a destination, if there are any, and the protocol, as fixed-width columns."""
+    source, destination = ends or ("", "")
+    return f"{source:>15} {'→' if ends else ' '} {destination:<15} {protocol:<6}"

@@ -6,6 +6,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ibwire import headers
+from ibwire.capture import wireshark_fields as _wireshark_fields  # noqa: F401
 from ibwire.capture.frames import Frame
 from ibwire.codec.checksums import Verdict
 from ibwire.codec.decoder import decode

@@ -281,6 +281,8 @@ class GeneratedField(NamedValue):
     read: Callable[[Any], Any]
     # Lists the values of a text field that has only a few, so that a filter can refuse a misspelt one.
     choices: Callable[[], Iterable[str]] | None = None
+    # It is slow to compute or repeats another field, so it is a column only if it is asked for by name.
+    on_request: bool = False
 
 
 class FrameField(GeneratedField):

@@ -194,6 +194,16 @@ class Seconds(Form):
         return "seconds"
 
 
+@dataclass(frozen=True)
+class AbsoluteTime(Form):
+    """A date and a time of day, as text in the local zone."""
+
+    bits: None = None
+
+    def __str__(self) -> str:
+        return "date and time"
+
+
 class _Adapter(construct.Adapter):  # type: ignore[type-arg]  # generic only in the stubs
     """A `construct` adapter for a form that the library lacks."""
 

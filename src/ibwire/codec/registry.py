@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, get_args
 
+from ibwire.codec.checksums import Status
 from ibwire.codec.fields import AnalysisField, Checksum, GeneratedField, NamedValue
 from ibwire.codec.forms import Form, Text, Unsigned
 from ibwire.codec.spec import Crc, Spec
@@ -47,8 +48,13 @@ def register_header(spec: Spec) -> None:
     if spec.crc:
         _register_crc(spec.crc)
     for member, _ in spec.with_role(Checksum):
-        add_generated_field(f"{member.name}_status", Text(), "good, bad or unchecked", _make_status_reader(spec.name))
+        _add_status_field(f"{member.name}_status", _make_status_reader(spec.name))
     notify_change()
+
+
+def _add_status_field(name: str, read: Callable[[Any], Any]) -> None:
+    choices = partial(get_args, Status)
+    register_field(GeneratedField(Text(), "good, bad or unchecked", name=name, read=read, choices=choices))
 
 
 def _make_status_reader(name: str) -> Callable[[Any], Any]:
@@ -65,7 +71,7 @@ def _register_crc(crc: Crc) -> None:
         return verdict.value and int.from_bytes(verdict.value.to_bytes(crc.size, "little"))
 
     number = Unsigned(8 * crc.size)
-    add_generated_field(f"{crc.name}.status", Text(), "good, bad or unchecked", make_reader(attrgetter("status")))
+    _add_status_field(f"{crc.name}.status", make_reader(attrgetter("status")))
     add_generated_field(
         f"{crc.name}.value", number, f"{crc.title}, as found", make_reader(attrgetter("value")), hex=True
     )
@@ -89,10 +95,13 @@ def register_field(entry: GeneratedField) -> None:
 
 
 def iter_named_values(*, with_analysis: bool = True) -> Iterator[NamedValue]:
+    """Yield every field or, unless `with_analysis`, all but those of the analysis and those given only on request."""
     for spec in SPECS.values():
         yield from spec.fields.values()
         yield from spec.views.values()
-    yield from (each for each in GENERATED_FIELDS.values() if with_analysis or not isinstance(each, AnalysisField))
+    for each in GENERATED_FIELDS.values():
+        if with_analysis or not (each.on_request or isinstance(each, AnalysisField)):
+            yield each
 
 
 @clear_on_change
@@ -113,6 +122,10 @@ def lookup(name: str) -> tuple[NamedValue | Spec, ...]:
         return _build_index()[name]
     except KeyError:
         raise UnknownNameError(format_unknown_name("field", name, _build_index())) from None
+
+
+def is_registered(name: str) -> bool:
+    return name in _build_index()
 
 
 def format_unknown_name(noun: str, name: str, known: Iterable[str]) -> str:

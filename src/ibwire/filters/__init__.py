@@ -2,7 +2,8 @@
 
 from ibwire.errors import FilterError
 from ibwire.filters.errors import ParseError
-from ibwire.filters.tree import HasFields, Node, evaluate, list_names
+from ibwire.filters.evaluation import HasFields, evaluate
+from ibwire.filters.tree import Node, iter_names
 
 __all__ = ["Filter"]
 
@@ -22,14 +23,14 @@ class Filter:
         except ParseError as error:
             raise FilterError(error.format_message(text)) from None
         # The fields and headers that it reads.
-        self.names: frozenset[str] = frozenset(list_names(self.tree))
+        self.names: frozenset[str] = frozenset(iter_names(self.tree))
 
     def matches(self, frame: HasFields) -> bool:
-        """Return whether the filter selects a frame or a packet. Only a frame has the `frame.*` fields."""
+        """Return whether the filter selects a frame or a packet. Only a frame has `frame.*` and `_ws.*`."""
         return evaluate(self.tree, frame)
 
     def __reduce__(self) -> tuple[type["Filter"], tuple[str]]:
-        # As text, because pickle would run out of stack in a deep tree.
+        # As text, because the tree holds closures.
         return Filter, (self.text,)
 
     def __repr__(self) -> str:

@@ -33,11 +33,6 @@ class ParseError(Exception):
         return f"{self.cause}\n    {before}{marked}{after}\n    {carets}"
 
 
-def make_unsupported_error(syntax: str, position: Token | int, advice: str = "") -> ParseError:
-    """Return the error for Wireshark syntax that ibwire does not support."""
-    return ParseError(f"ibwire's filters have no {syntax}" + (f"; {advice}" if advice else ""), position)
-
-
 def shorten(word: str) -> str:
     return word[:_QUOTE_WIDTH] + "..." * (len(word) > _QUOTE_WIDTH)
 

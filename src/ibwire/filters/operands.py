@@ -1,269 +1,109 @@
-"""Resolving the words of a filter: field names, and literals, which are parsed by the type of their field."""
+"""The operands of a test as the parser reads them, and their conversion to terms.
 
-import difflib
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
-from fractions import Fraction
-from typing import Any, TypeVar, get_args
+The two are apart because a literal has no type of its own: `10` is a number, ten seconds or a byte, and `udp` is a
+protocol or a value of `ip.proto`. So a side that has a field is built first, and gives its type to the other.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from lark import Token
 
 from ibwire.codec import registry
-from ibwire.codec.checksums import Status
-from ibwire.codec.fields import NamedValue
-from ibwire.codec.forms import (
-    Address,
-    Form,
-    IpAddress,
-    MacAddress,
-    Nanoseconds,
-    Octets,
-    Seconds,
-    Text,
-    Unsigned,
-    UnsignedArray,
-)
-from ibwire.errors import UnknownNameError
-from ibwire.filters.errors import ParseError, make_unsupported_error, quote, shorten
-from ibwire.filters.tree import Range
+from ibwire.codec.forms import AbsoluteTime, Octets, Seconds
+from ibwire.filters import literals
+from ibwire.filters.arithmetic import build_arithmetic, choose_literal_type
+from ibwire.filters.errors import ParseError
+from ibwire.filters.functions import build_call, check_call
+from ibwire.filters.slices import build_slice, parse_layers
+from ibwire.filters.terms import Integer, Term, is_field_name, resolve_name
+from ibwire.filters.tree import Constant
 
-# Dots also separate the digits of numbers, addresses and bytes.
-_DOTTED_NAME = re.compile(r"(?![0-9A-Fa-f.]+$)[A-Za-z_]\w*\.[\w./-]+")
+# This bounds the depth of a tree, and the size of a product.
+MAX_OPERATIONS = 64
 
 
-@dataclass(frozen=True)
-class FilterField:
-    """A field in a filter, with the name that the user typed for it."""
+@dataclass
+class Operation:
+    """An operator, a function's name, a slice or a layer, with what it applies to."""
 
-    name: str
-    # The widest field, if the name stands for several.
-    entry: NamedValue
-    # Whether it is an array whose items are tested one by one, as in Wireshark.
-    by_item: bool = False
+    token: Token
+    operands: tuple["Operand", ...]
+
+    def __post_init__(self) -> None:
+        self.size: int = 1 + sum(each.size for each in self.operands if isinstance(each, Operation))
+        if self.size > MAX_OPERATIONS:
+            cause = f"one side of this test has too many operators, functions and slices: the limit is {MAX_OPERATIONS}"
+            raise ParseError(cause, self.token)
 
     @property
-    def form(self) -> Form:
-        form = self.entry.form
-        return Unsigned(form.width) if self.by_item and isinstance(form, UnsignedArray) else form
-
-    def compared_with(self, word: Token) -> "FilterField":
-        """Return this field as it is compared with `word`: an array whole with a quoted list, by item with a number."""
-        is_number = word.type != "STRING" and not is_field_name(word)
-        return FilterField(self.name, self.entry, by_item=is_number and isinstance(self.entry.form, UnsignedArray))
-
-    @property
-    def is_number(self) -> bool:
-        return isinstance(self.form, Unsigned | Seconds)
-
-    @property
-    def bounds(self) -> Range | None:
-        """The field's least and greatest values, or None if they cannot be compared as integers."""
-        if isinstance(self.form, Seconds | Nanoseconds):
-            return -(2**63), 2**63 - 1
-        return (0, 2**self.form.bits - 1) if isinstance(self.form, Unsigned | Address) else None
-
-    def __str__(self) -> str:
-        return f"{self.name} ({self.form})"
+    def is_arithmetic(self) -> bool:
+        return self.token.type not in ("WORD", "SLICE", "LAYER")
 
 
-def is_field_name(word: Token) -> bool:
-    """Return whether a word looks like a field name, even a misspelt one: `ip.proto` does, and `udp` does not."""
-    return word.type == "WORD" and _DOTTED_NAME.fullmatch(word) is not None
+Operand: TypeAlias = Token | Operation
 
 
-def resolve_field(word: Token) -> FilterField:
-    entries = [entry for entry in _lookup(word) if isinstance(entry, NamedValue)]
-    if not entries:
-        raise make_unsupported_error(
-            "comparison of a whole header or frame", word, "name a field, such as icrc.status or payload.data"
-        )
-    return FilterField(str(word), max(entries, key=lambda entry: entry.form.bits or 0))
+def has_field(operand: Operand) -> bool:
+    """Return whether an operand has a type of its own, as anything that reads a frame has."""
+    if isinstance(operand, Token):
+        return is_field_name(operand)
+    return not operand.is_arithmetic or any(map(has_field, operand.operands))
 
 
-def resolve_presence_name(word: Token) -> str:
-    """Return the name that a presence test looks up: the word or, for a group like `icrc`, its first field."""
-    if word not in registry.SPECS and (first := _find_first_fact(word)):
-        return first
-    _lookup(word)
-    return str(word)
+def get_token(operand: Operand) -> Token:
+    """Return the token at which an error in an operand is shown."""
+    return operand if isinstance(operand, Token) else operand.token
 
 
-def _find_first_fact(group: str) -> str | None:
-    return next((fact.name for fact in registry.GENERATED_FIELDS.values() if fact.group == group), None)
-
-
-def _lookup(word: Token) -> tuple[object, ...]:
-    if word.type == "STRING" or not word[0].isalpha():
-        raise ParseError(f"a field is needed here, and {quote(word)} is a value", word)
-    if sign := re.search("[-/]", word):
-        _lookup(word.update(value=word[: sign.start()]))
-        raise make_unsupported_error("arithmetic", (word.start_pos or 0) + sign.start())
-    try:
-        return registry.lookup(shorten(word))
-    except UnknownNameError as error:
-        if _find_first_fact(word):
-            return ()
-        raise ParseError(str(error), word) from None
-
-
-T = TypeVar("T")
-
-_INTEGER = re.compile(r"[-+]?(?:0x[0-9a-f]+|0b[01]+|0o[0-7]+|(?P<octal>0[0-7]*)|[1-9][0-9]*)", re.IGNORECASE)
-_SECONDS = re.compile(r"[-+]?([0-9]+|[0-9]*\.[0-9]+)(e[-+]?[0-9]{1,2})?", re.IGNORECASE)
-_BYTES = re.compile(r"(?:0x|:)?((?:[0-9a-f]{2}[-:.]?)*[0-9a-f]{2})", re.IGNORECASE)
-_ESCAPE = re.compile(rb"\\(x[0-9A-Fa-f]{1,2}|[0-7]{1,3}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8}|.)", re.DOTALL)
-_ESCAPED_BYTES = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
-_BOOLEANS = {"true": 1, "false": 0}
-_STATUSES = {status: status for status in get_args(Status)}
-# An error message lists a field's named values if there are at most this many.
-_MAX_LISTED_VALUES = 6
-
-
-def parse_range(field: FilterField, word: Token) -> Range:
-    """Parse a literal for a numeric or address field into an inclusive range: one value, or a whole subnet."""
-    _refuse_field(word)
-    try:
-        match field.form:
-            case IpAddress() as form:
-                return _parse_subnet(form, _get_text(word))
-            case MacAddress() as form:
-                number = int.from_bytes(form.raw(_parse_hex(_get_text(word))))
-            case Seconds():
-                number = _parse_seconds_as_ns(word)
-            case _:
-                number = _parse_number(field, word)
-    except ValueError:
-        raise _bad_value_error(field, word) from None
-    if field.bounds and not field.bounds[0] <= number <= field.bounds[1]:
-        least, most = (int(bound / 1e9) if isinstance(field.form, Seconds) else bound for bound in field.bounds)
-        raise ParseError(f"{quote(word)} does not fit {field}, which holds {least} to {most}", word)
-    return number, number
-
-
-def parse_value(field: FilterField, word: Token) -> Any:
-    """Parse a literal for a text, bytes or array field into the value that a frame would give."""
-    _refuse_field(word)
-    form = field.form
-    try:
-        if isinstance(form, UnsignedArray):
-            numbers = tuple(map(_parse_integer, _get_text(word).replace(",", " ").split()))
-            return form.value(form.raw(numbers)) if form.bits else numbers
-        if isinstance(form, Text) and field.entry.attribute.endswith("status"):
-            return _lookup_named_value(field, word, _STATUSES)
-        return _get_text(word) if isinstance(form, Text) else form.raw(parse_text_or_bytes(field, word))
-    except ValueError:
-        raise _bad_value_error(field, word) from None
-
-
-def parse_text_or_bytes(field: FilterField, word: Token) -> bytes | str:
-    """Parse a literal of any length: as text for a text field, and otherwise as bytes."""
-    if isinstance(field.form, Text):
-        return _get_text(word)
-    try:
-        return _unquote(word) if word.type == "STRING" else _parse_hex(word)
-    except ValueError:
-        raise _bad_value_error(field, word) from None
-
-
-def _refuse_field(word: Token) -> None:
+def is_literal(word: Token, like: Term) -> bool:
+    """Return whether a word that meets `like` is a value, and not the name of a field or a protocol."""
     if is_field_name(word):
-        raise make_unsupported_error(
-            "fields in sets or masks", word, f"a value is needed in place of {resolve_field(word).name}"
-        )
+        # A choice may have a dot, as the code of a finding has.
+        return bool(like.choices) and not registry.is_registered(word)
+    return like.kind is not Octets or not (word in ("frame", "data") or registry.is_registered(word))
 
 
-def _bad_value_error(field: FilterField, word: Token) -> ParseError:
-    cause = f"{quote(word)} is not a value of {field}"
-    if field.is_number and re.fullmatch(r"[\w.]+[-/][\w.]+", word):
-        return make_unsupported_error("arithmetic", word, "a range is written in {1..5}")
-    if field.is_number and re.fullmatch("0[0-9]+", word):
-        cause += "; a leading 0 makes a number octal"
-    elif isinstance(field.form, Octets):
-        cause += '; write bytes as 01:02:03 or as "text"'
-    elif isinstance(field.form, UnsignedArray):
-        cause += '; write its numbers in quotes, as "1 2 3"'
-    return ParseError(cause, word)
+def build_term(operand: Operand, like: Term | None = None) -> Term:
+    """Return the term for an operand. Its literals take the type of `like`; without that, it must read a frame."""
+    if isinstance(operand, Token):
+        if not (like and is_literal(operand, like)):
+            return resolve_name(operand)
+        if like.number:
+            return Term.of_number(operand, like.form, Constant(literals.parse_range(like, operand)[0]))
+        return Term(operand, like.form, Constant(literals.parse_value(like, operand)))
+    token, first = operand.token, operand.operands[0]
+    if operand.is_arithmetic:
+        return _build_arithmetic(first, token, operand.operands[1], like)
+    if token.type == "SLICE":
+        return build_slice(build_term(first), token)
+    if token.type == "LAYER":
+        return resolve_name(get_token(first), parse_layers(token))
+    check_call(token, len(operand.operands))
+    typed = next(filter(has_field, operand.operands), first)
+    term = build_term(typed).by_item()
+    like = _widen(term)
+    return build_call(token, [term if each is typed else build_term(each, like).by_item() for each in operand.operands])
 
 
-def _parse_number(field: FilterField, word: Token) -> int:
-    text, bits = _get_text(word), field.form.bits or 0
-    # Wireshark prints bare hex digits only for bytes, and reads them back as it prints them.
-    if field.entry.aliases.get(field.name) == f"0{bits // 4}x" and not text.lower().startswith("0x"):
-        if not _BYTES.fullmatch(text) or len(_parse_hex(text)) != bits // 8:
-            cause = f"{field.name} is {bits // 8} bytes, as in Wireshark; write them all, or a number that starts 0x"
-            raise ParseError(cause, word)
-        return int.from_bytes(_parse_hex(text))
-    if word[0] in "'\u2018\u2019" and len(character := _unquote(word)) == 1:
-        return character[0]
-    names = field.entry.names or (_BOOLEANS if bits == 1 else {})
-    return int(_lookup_named_value(field, word, names)) if names and text[:1].isalpha() else _parse_integer(text)
+def _widen(term: Term) -> Term:
+    """Return a term like this one whose literals need not fit its field, as in `max(ip.ttl, 300)`."""
+    return replace(term, form=Integer()) if term.kind is Integer else term
 
 
-def _parse_integer(text: str) -> int:
-    if not (match := _INTEGER.fullmatch(text)):
-        raise ValueError
-    return int(text, 8 if match["octal"] else 0)
+def _build_arithmetic(left: Operand, symbol: Token, right: Operand, like: Term | None) -> Term:
+    def build_beside(operand: Operand, other: Term) -> Term:
+        literal_type = choose_literal_type(symbol, other, is_quoted=get_token(operand).type == "STRING")
+        return build_term(operand, literal_type).by_item()
 
-
-def _parse_seconds_as_ns(word: Token) -> int:
-    if not _SECONDS.fullmatch(text := _get_text(word)):
-        raise ValueError
-    nanoseconds = Fraction(text) * 10**9
-    if nanoseconds.denominator != 1:
-        raise ParseError(f"{quote(word)} is finer than a nanosecond", word)
-    return nanoseconds.numerator
-
-
-def _parse_subnet(form: IpAddress, text: str) -> Range:
-    address, slash, prefix = text.partition("/")
-    if slash and not (prefix.isascii() and prefix.isdigit() and int(prefix) <= form.bits):
-        raise ValueError
-    hosts = (1 << form.bits - int(prefix)) - 1 if slash else 0
-    number = int.from_bytes(form.raw(address))
-    return number & ~hosts, number | hosts
-
-
-def _parse_hex(text: str) -> bytes:
-    if not (match := _BYTES.fullmatch(text)):
-        raise ValueError
-    return bytes.fromhex(re.sub("[-:.]", "", match[1]))
-
-
-def _lookup_named_value(field: FilterField, word: Token, values: Mapping[str, T]) -> T:
-    """Return the value that a word names, ignoring case."""
-    names, typed = {name.lower(): name for name in values}, _get_text(word).lower()
-    if typed in names:
-        return values[names[typed]]
-    near = [name for name in names if name.endswith(f"_{typed}")][:3]
-    near = near or difflib.get_close_matches(typed[:100], names, n=1)
-    cause = f"{field.name} has no value called {quote(_get_text(word))}"
-    if near:
-        cause += f"; did you mean {' or '.join(names[name] for name in near)}?"
-    elif len(values) <= _MAX_LISTED_VALUES:
-        cause += f"; it has {', '.join(values)}"
-    raise ParseError(cause, word)
-
-
-def _get_text(word: Token) -> str:
-    return _unquote(word).decode(errors="replace") if word.type == "STRING" else str(word)
-
-
-def _unquote(word: Token) -> bytes:
-    """Return a quoted string's bytes: UTF-8, with C escapes unless it is a raw string."""
-
-    def unescape(match: re.Match[bytes]) -> bytes:
-        letter, digits = match[1][:1], match[1][1:]
-        if letter.isdigit():
-            return bytes([int(match[1], 8)])
-        if digits:
-            return bytes([int(digits, 16)]) if letter == b"x" else chr(int(digits, 16)).encode()
-        return bytes([_ESCAPED_BYTES[letter[0]]])
-
-    is_raw = word[0] == "r"
-    try:
-        # Python hands over a command line's bytes that are not UTF-8 as surrogates.
-        data = word[1 + is_raw : -1].encode(errors="surrogateescape")
-        return data if is_raw else _ESCAPE.sub(unescape, data)
-    except (KeyError, ValueError, OverflowError):
-        raise ParseError(r"this string has a bad escape or character; a backslash is written \\", word) from None
+    if has_field(right) and not has_field(left):
+        second = build_term(right).by_item()
+        return build_arithmetic(build_beside(left, second), symbol, second)
+    if has_field(left) or like is None:
+        if symbol == "&" and all(isinstance(each, Token) and each in registry.SPECS for each in (left, right)):
+            raise ParseError("& joins a field and its mask, and && joins tests", symbol)
+        first = build_term(left).by_item()
+    else:
+        # In `frame.time_delta > 1 / 1000`, the 1 is a second.
+        first = build_term(left, like) if like.kind in (Seconds, AbsoluteTime) else build_beside(left, like)
+    return build_arithmetic(first, symbol, build_beside(right, first))

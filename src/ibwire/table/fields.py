@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from ibwire.capture.frames import Frame
+from ibwire.capture.summary import plan_summary
 from ibwire.codec.fields import Field, GeneratedField, ListView, View
 from ibwire.codec.forms import Unsigned, UnsignedArray
 from ibwire.codec.registry import CRCS, SPECS
 from ibwire.codec.spec import PlacedHeader
-from ibwire.codec.stack import Extents
-from ibwire.table.checksums import verify_checksums, verify_crcs
+from ibwire.style import Style
+from ibwire.table.checksums import map_by_rule_inputs, verify_checksums, verify_crcs
 from ibwire.table.columns import Column, expand_to_column, factorize
 from ibwire.table.groups import FrameBytes, FrameGroup
+from ibwire.table.spans import BYTE_RANGES, locate_fact
+from ibwire.table.summary import format_distinct_ends, summarize_group
 
 
 def decode_field(frames: FrameBytes, placed: PlacedHeader, member: Field) -> Column | None:
@@ -45,17 +48,12 @@ def decode_view(frames: FrameBytes, placed: PlacedHeader, view: View) -> Column 
     return Column(view.expression(fields), view.when(fields) if view.when else None)
 
 
-_BYTE_RANGES: dict[str, Callable[[Extents], slice]] = {
-    "payload.data": lambda extents: extents.parts.get("payload", slice(0, 0)),
-    "pad.data": lambda extents: extents.parts.get("pad", slice(0, 0)),
-    "trailer.data": lambda extents: slice(extents.rest, 1 << 32),
-}
-
-
 def decode_fact(group: FrameGroup, fact: GeneratedField, get_frame: Callable[[int], Frame]) -> Column | None:
     """Return the column of a computed field. `get_frame` gives the frame at a row of the batch."""
-    if fact.name in _BYTE_RANGES:
-        return _extract_bytes(group, _BYTE_RANGES[fact.name])
+    if fact.name in BYTE_RANGES:
+        return locate_fact(group, fact.name).extract(group.frames.batch)
+    if fact.group == "_ws":
+        return _decode_listed_fact(group, fact.name, get_frame)
     if fact.group in CRCS:
         return _decode_crc_field(group, fact)
     if fact.group in SPECS:
@@ -67,13 +65,20 @@ def decode_fact(group: FrameGroup, fact: GeneratedField, get_frame: Callable[[in
     return expand_to_column(values, which, as_numbers=isinstance(fact.form, Unsigned))
 
 
-def _extract_bytes(group: FrameGroup, get_range: Callable[[Extents], slice]) -> Column:
-    frames, extents = group.frames, group.extents
-    starts = frames.starts + extents.to_array(lambda each: get_range(each).start)
-    stops = frames.starts + np.minimum(extents.to_array(lambda each: get_range(each).stop), frames.sizes)
-    is_present, data = stops > starts, memoryview(frames.batch.data)
-    ranges = zip(starts[is_present].tolist(), stops[is_present].tolist(), strict=True)
-    return Column(np.cumsum(is_present) * is_present, is_present, [None, *(bytes(data[a:b]) for a, b in ranges)])
+def _decode_listed_fact(group: FrameGroup, name: str, get_frame: Callable[[int], Frame]) -> Column:
+    """Return the column of a `_ws.*` field: a part of the line that `dissect` lists, or whether it is malformed."""
+    rows = group.frames.rows
+    match name:
+        case "_ws.malformed":
+            flags, which = map_by_rule_inputs(group, name, lambda at: get_frame(int(rows[at]))[name])
+            return expand_to_column(flags, which, as_numbers=True)
+        case "_ws.col.protocol":
+            return Column(np.zeros(len(rows), np.int64), None, [plan_summary(group.stack).protocol])
+        case "_ws.col.info":
+            words = zip(*summarize_group(group, get_frame, Style()), strict=True)
+            return Column(np.arange(len(rows)), None, ["".join(each)[1:] for each in words])
+    ends, which = format_distinct_ends(group)
+    return expand_to_column([each[name == "_ws.col.destination"] if each else None for each in ends], which)
 
 
 def _decode_crc_field(group: FrameGroup, fact: GeneratedField) -> Column | None:

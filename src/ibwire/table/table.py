@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,10 @@ from ibwire.capture.frames import Frame
 from ibwire.codec import registry
 from ibwire.codec.fields import AnalysisField, Field, GeneratedField, NamedValue, View
 from ibwire.codec.graph import make_port_edges
-from ibwire.codec.spec import Spec
+from ibwire.codec.spec import PlacedHeader, Spec
+from ibwire.codec.stack import Stack
 from ibwire.codec.walk import get_first_step
+from ibwire.dates import format_date
 from ibwire.table.columns import Bools, Column, Ints, Rows, expand_to_column, factorize, merge_columns
 from ibwire.table.fields import decode_fact, decode_field, decode_view
 from ibwire.table.groups import FrameBytes, FrameGroup, group_frames
@@ -119,15 +121,24 @@ class Table:
             return [column] if (column := self._decode_fact(entries[0])) else []
         if not any(entry.name.partition(".")[0] in self.headers for entry in entries):
             return []
+        return self.decode_in_headers(entries, lambda stack: stack.placed)
+
+    def decode_in_headers(
+        self, entries: tuple[NamedValue | Spec, ...], choose: Callable[[Stack], Iterable[PlacedHeader]]
+    ) -> list[Column]:
+        """Return the occurrences of some fields, as `occurrences` does, in the headers that `choose` gives."""
         slots: list[list[tuple[Rows, Column]]] = []
         for group in self.groups:
-            for slot, column in enumerate(_decode_group(group, entries)):
+            for slot, column in enumerate(_decode_group(group, choose(group.stack), entries)):
                 if slot == len(slots):
                     slots.append([])
                 slots[slot].append((group.rows, column))
         return [merge_columns(len(self), parts) for parts in slots]
 
     def _decode_fact(self, fact: GeneratedField) -> Column | None:
+        if fact.name == "frame.time":
+            dates = list(map(format_date, self.batch.times_ns[self.rows].tolist()))
+            return Column(np.arange(len(self)), self.batch.has_time[self.rows], dates)
         if fact.name in _FRAME_COLUMNS:
             return _FRAME_COLUMNS[fact.name](self).take(self.rows if len(self) < len(self.batch) else slice(None))
         parts = [(group.rows, column) for group in self.groups if (column := decode_fact(group, fact, self.frame))]
@@ -161,8 +172,10 @@ _FRAME_COLUMNS: dict[str, Callable[[Table], Column]] = {
 }
 
 
-def _decode_group(group: FrameGroup, entries: tuple[NamedValue | Spec, ...]) -> Iterator[Column]:
-    for placed in group.stack.placed:
+def _decode_group(
+    group: FrameGroup, headers: Iterable[PlacedHeader], entries: tuple[NamedValue | Spec, ...]
+) -> Iterator[Column]:
+    for placed in headers:
         for entry in entries:
             column = None
             if entry is placed.spec:

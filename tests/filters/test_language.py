@@ -2,7 +2,9 @@
 
 import decimal
 import operator
+import re
 import sys
+from fractions import Fraction
 
 import pytest
 from hypothesis import given
@@ -10,15 +12,16 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire.filters import Filter
-from ibwire.filters.tree import And, FieldComparison, InRanges, Not, Or, Present
+from ibwire.filters.ranges import BEYOND
+from ibwire.filters.tree import And, Arithmetic, Comparison, Constant, Field, Holds, InRanges, Not, Or, Present
 from ibwire.headers import BTH, GRH, LRH
 
-from support import PCAPS, run
+from support import PCAPS, ROOT, run
 from support.packets import write_only
 
 MAX_PSN = 2**24 - 1
-INT64 = (-(2**63), 2**63 - 1)
-BTH_, RETH_, AETH_ = map(Present, ("bth", "reth", "aeth"))
+BTH_, RETH_, AETH_ = (Present(Field(name)) for name in ("bth", "reth", "aeth"))
+PSN = Field("bth.psn")
 
 
 @pytest.mark.parametrize(
@@ -26,16 +29,16 @@ BTH_, RETH_, AETH_ = map(Present, ("bth", "reth", "aeth"))
     [
         ("bth or reth and not aeth", Or((BTH_, And((RETH_, Not(AETH_)))))),
         ("((bth)) or reth or aeth", Or((BTH_, RETH_, AETH_))),
-        ("icrc", Present("icrc.status")),
-        ("bth.psn != 5", InRanges("bth.psn", None, ((0, 4), (6, MAX_PSN)), True)),
-        ("bth.psn !== 0", InRanges("bth.psn", None, ((1, MAX_PSN),), False)),
-        ("bth.psn < 0", InRanges("bth.psn", None, (), False)),
-        ("bth.psn in {9, 1..3, 2..5, 6}", InRanges("bth.psn", None, ((1, 6), (9, 9)), False)),
-        ("bth.psn & 6", InRanges("bth.psn", 6, ((1, MAX_PSN),), False)),
-        ("sll.pkttype > 300", InRanges("sll.pkttype", None, ((301, 65535),), False)),
-        ("frame.time_delta <= -1.000000001", InRanges("frame.time_delta", None, ((INT64[0], -1000000001),), False)),
-        ("frame.time_ns > -2", InRanges("frame.time_ns", None, ((-1, INT64[1]),), False)),
-        ("bth.psn != reth.va", FieldComparison("bth.psn", operator.ne, "reth.va", True)),
+        ("icrc", Present(Field("icrc.status"))),
+        ("finding", Present(Field("finding.code"))),
+        ("bth.psn != 5", InRanges(PSN, ((-BEYOND, 4), (6, BEYOND)), True)),
+        ("bth.psn !== 2 * 3 - 1", InRanges(PSN, ((-BEYOND, 4), (6, BEYOND)), False)),
+        ("bth.psn in {9, 1..3, 2..5, 6}", InRanges(PSN, ((1, 6), (9, 9)), False)),
+        ("bth.psn & 6", Holds(Arithmetic(operator.and_, (PSN, Constant(6))))),
+        ("sll.pkttype > 300", InRanges(Field("sll.pkttype"), ((301, BEYOND),), False)),
+        ("frame.time_delta <= -1.000000001", InRanges(Field("frame.time_delta"), ((-BEYOND, -1000000001),), False)),
+        ("frame.time_ns > -2", InRanges(Field("frame.time_ns"), ((-1, BEYOND),), False)),
+        ("bth.psn != reth.va", Holds(Comparison(operator.ne, (PSN, Field("reth.va"))), True)),
     ],
 )
 def test_text_parses_to_the_expected_tree(text, tree):
@@ -130,12 +133,74 @@ def test_xor_is_parity(truths):
     assert Filter(text).matches(write_only()) == (sum(truths) % 2 == 1)
 
 
+@given(st.sampled_from([0, 1, 7, 2**63 - 1, 2**63, 2**64 - 1]), st.integers(-(2**64), 2**64).filter(bool))
+def test_arithmetic_is_exact_and_division_rounds_towards_zero(va, number):
+    packet, quotient = write_only().replace({"reth.va": va}), int(Fraction(va, number))
+    results = {"+": va + number, "-": va - number, "*": va * number, "/": quotient, "%": va - quotient * number}
+    for symbol, result in results.items():
+        assert Filter(f'string(reth.va {symbol} {number}) == "{result}"').matches(packet)
+
+
+def test_a_division_by_a_field_that_is_zero_has_no_result():
+    assert Filter("bth.psn == 0 and not 8 / bth.psn >= 0 and not 8 % bth.psn >= 0").matches(write_only(psn=0))
+
+
+def test_a_pattern_that_backtracking_would_never_finish():
+    packet = write_only(b"a" * 4000 + b"!")
+    assert (Filter('payload matches "^(a+)+$"').matches(packet), Filter('payload ~ "^(A+)+!$"').matches(packet)) == (
+        False,
+        True,
+    )
+
+
+@pytest.mark.parametrize("pattern", [r"\xde", r"\x{de}", r"\336", r"[\xd0-\xdf]", r"[]\xde]"])
+def test_a_byte_past_ascii_has_no_other_case(pattern):
+    wanted = Filter(f'payload matches r"^A{pattern}+$"')
+    assert (wanted.matches(write_only(b"a\xde\xde")), wanted.matches(write_only(b"a\xde\xfe"))) == (True, False)
+
+
+class Findings:
+    """Stands in for a frame that is evidence of two findings."""
+
+    def all(self, name):
+        return {"finding.code": ["loss.nak", "capture.cut"], "finding.severity": ["warning", "info"]}[name]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("finding.code == loss.nak", True),
+        ("capture.cut == finding.code", True),
+        ('finding.code != "loss.nak"', False),
+        ("finding.code in {pad.bad, capture.cut}", True),
+        ("finding.code contains loss.n", True),
+        ("finding.code == finding.severity", False),
+        ("finding.severity == error", False),
+        ("count(finding.code) == 2", True),
+    ],
+)
+def test_a_field_with_choices_takes_them_bare_or_quoted(text, expected):
+    assert Filter(text).matches(Findings()) == expected
+
+
+def test_names_has_all_that_a_filter_reads():
+    text = """rdma or max(1, rdma.acked_in - frame.number) > count(finding.code) or bth[0] == data[0] or ip#2
+        or not upper(finding.severity) ~ "E" or frame.len in {1..rdma.repeat_of} or pfc.quanta > len(frame)"""
+    names = "rdma.connection rdma.acked_in frame.number finding.code bth data.data ip finding.severity frame.len"
+    assert Filter(text).names == {*names.split(), "rdma.repeat_of", "pfc.quanta"}
+
+
+def test_the_everyday_filters_of_the_manual_parse():
+    table = (ROOT / "docs/reference/filters.md").read_text().split("## Everyday filters")[1].split("##")[0]
+    assert len([Filter(text) for text in re.findall("`(.+?)`", table)]) >= 21
+
+
 def test_lark_is_imported_by_the_first_filter_and_numpy_never():
     script = """if True:
         import sys, ibwire.filters
         print("lark" in sys.modules)
         ibwire.filters.Filter("bth.psn == 1")
-        print("lark" in sys.modules, "numpy" in sys.modules)
+        print("lark" in sys.modules, "numpy" in sys.modules or "re2" in sys.modules)
     """
     assert run(sys.executable, "-c", script).split() == ["False", "True", "False"]
 

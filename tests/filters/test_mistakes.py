@@ -7,16 +7,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
+from ibwire.capture.batch import Batch
 from ibwire.codec import registry
 from ibwire.errors import FilterError
 from ibwire.filters import Filter
+from ibwire.filters.operands import MAX_OPERATIONS
 from ibwire.filters.parser import MAX_LENGTH, MAX_NESTING, MAX_XORS
+from ibwire.headers import ARP, Ethernet
+from ibwire.table.selection import apply_filter
+from ibwire.table.table import Table
 
 from support import PCAPS
 from support.filter_table import FILTERS, OWN_FILTERS
 from support.packets import write_only
 
 FRAME = next(ibwire.read(PCAPS / "rxe-rc-opcodes.pcap"))
+TABLE = Table(Batch.of([FRAME._record]), file=FRAME["frame.file"])
 
 
 def refusal(text):
@@ -38,23 +44,55 @@ MISTAKES = {
     "bth.psn«=>»5": "did you mean >=?",
     "bth.psn «<>» 5": "did you mean !=?",
     "bth «|» reth": "did you mean ||?",
-    "eth.src«[»0] == 2": "no slices",
-    'frame.comment «matches» "a"': "no regular expressions",
-    'frame.comment «~» "a"': "no regular expressions",
-    "«len»(payload.data) > 3": "no functions",
-    "bth.psn «+» 1 == 2": "no arithmetic",
-    "bth.psn«-»1 == 2": "no arithmetic",
-    "bth.psn == «1» & 3": "no arithmetic",
-    "«bth» & reth": "&& joins tests",
-    "bth.psn == «8/2»": "no arithmetic",
-    "«{»bth.psn & 1} == 1": "no arithmetic",
-    "ip.src«#»2 == 192.0.2.1": "no layer operator",
+    'finding.code == «"loss.nack"»': "did you mean loss.nak?",
+    "finding.code in {loss.nak, «loss.nack»}": "did you mean loss.nak?",
+    "finding.severity == «eror»": "did you mean error?",
+    "«icrc» == 5": "name one, such as icrc.status",
+    "eth.src«[»0 == 2": "never closed",
+    "eth.src«[]» == 2": "is not a range",
+    "eth.src«[1..2]» == 2": "is not a range",
+    "eth.src«[4-2]»": "is empty",
+    "eth.src«[1:0]»": "is empty",
+    "eth.src«[2--1]»": "both count from the start",
+    "bth.psn«[0]» == 2": "a slice needs bytes or text, not bth.psn (uint24)",
+    "frame[12:2] == «08»": "not a value of frame[12:2] (bytes[2])",
+    "frame[12] == «0x100»": "not a value",
+    "frame[12] «+» 1 == 9": "cannot join",
+    r'frame matches «r"(a)\1"»': "no backreferences",
+    'frame matches «"a(?=b)"»': "no lookahead or lookbehind",
+    'frame matches «"(?<!a)b"»': "no lookahead or lookbehind",
+    'frame matches «"a++"»': "possessive",
+    'frame matches «"(a"»': "missing )",
+    'frame.comment ~ «"(a{1000}){1000}"»': "invalid repetition size",
+    "frame matches «ping»": "in quotes",
+    'bth.psn «matches» "1"': "needs bytes or text",
+    "«lenn»(payload.data) > 3": "did you mean len?",
+    "«sqrt»(bth.psn) > 3": "there are abs, count",
+    "«len»(eth, ip) > 3": "takes one argument",
+    "«upper»(bth.psn) == A": "does not take bth.psn",
+    "«vals»(bth.psn) == A": "does not take bth.psn",
+    "«max»(bth.psn, ip.src) > 1": "cannot be compared",
+    "bth.psn «/» 0 == 2": "divides by zero",
+    "bth.psn == 1 «%» {2 - 2}": "divides by zero",
+    "bth.psn == «5-1»": "a subtraction is written 5 - 1",
+    "bth.psn * «1.5» > 2": "not a value",
+    "bth.psn + «0x10000000000000001» > 2": "does not fit",
+    "ip.src «+» 1 == ip.dst": "cannot join",
+    "frame.len «/» frame.time_delta > 1": "cannot join",
+    "bth.psn == 1 & bth.opcode «==» 3": "&& joins tests",
+    "(bth.psn == 1) «&» (bth.opcode == 3)": "&& joins tests",
+    "bth «&» reth": "&& joins tests",
+    "bth.psn == {1«,» 2}": "a set follows 'in'",
+    "ip.src«#0» == 192.0.2.1": "the outermost layer is 1",
+    "ip «#» comment": "no comments",
+    "«frame.len»#1 == 1": "has no layers",
+    'frame.time > «"25.12.2026"»': "2026-12-25 06:15:39",
+    'frame.time > «"2026-02-30"»': "not a value of frame.time",
+    'frame.time > «"2026-12-25 06:15 XYZ"»': "an offset such as +01:00",
+    "frame.time > «frame.time_epoch»": "cannot be compared",
     "bth.psn == «$»{bth.psn}": "no macros or field references",
     "«@»bth.psn == 1": "no raw field operator",
-    '«frame» contains "a"': "no comparison of a whole header or frame",
-    "bth.psn in {«reth.va»}": "no fields in sets or masks",
-    "bth.psn & «1» == reth.va": "no masks where two fields are compared",
-    "frame.time_delta & «1»": "no mask for frame.time_delta",
+    "frame.time_delta «&» 1": "not frame.time_delta (seconds)",
     "udp «port» 4791": "BPF capture filter",
     "udp and host «192.0.2.1»": "BPF capture filter",
     "bth «reth»": "an operator is missing",
@@ -140,6 +178,30 @@ def test_a_filter_past_the_xor_limit_is_refused():
     assert f"the limit is {MAX_XORS}" in refusal("bth" + " xor aeth" * (MAX_XORS + 1))[0]
 
 
+@pytest.mark.parametrize(("before", "after"), [("", " * bth.psn"), ("abs(", ")"), ("-", "")])
+def test_a_filter_past_the_limit_on_operations_is_refused(before, after):
+    def nested(depth):
+        outer = MAX_NESTING - (MAX_OPERATIONS + 2 if after == ")" else 0)
+        return "aeth or bth and not (" * outer + f"{before * depth}bth.psn{after * depth} > 1" + ")" * outer
+
+    assert Filter(nested(MAX_OPERATIONS)).matches(FRAME)
+    assert len(apply_filter(TABLE, Filter(nested(MAX_OPERATIONS)))) == 1
+    assert f"the limit is {MAX_OPERATIONS}" in refusal(nested(MAX_OPERATIONS + 1))[0]
+
+
+def test_repeated_fields_combine_only_up_to_a_limit(tmp_path):
+    def count_both_ways(ports):
+        text = " + ".join(["udp.port"] * ports) + f" == {4791 * ports}"
+        yield lambda: len(list(ibwire.read(path, filter=text)))
+        yield lambda: len(apply_filter(Table(Batch.of(each._record for each in ibwire.read(path))), Filter(text)))
+
+    ibwire.write(path := tmp_path / "two.pcap", [write_only(), Ethernet() / ARP()])
+    assert [count() for count in count_both_ways(13)] == [1, 1]
+    for count in count_both_ways(60):
+        with pytest.raises(FilterError, match="in 16,384 ways, and the limit is 10,000"):
+            count()
+
+
 @pytest.mark.parametrize("start", ["aeth or " * 5000, "(bth) and " * 5000, "!!" * 5000], ids=["or", "and", "not"])
 def test_long_chains_do_not_recurse(start):
     assert Filter(start + "bth").matches(write_only())
@@ -153,7 +215,7 @@ def check_verdict_or_refusal(text):
         assert (cause + shown).isprintable()
         assert set(carets.lstrip()) == {"^"}
     else:
-        assert wanted.matches(FRAME) in (True, False)
+        assert wanted.matches(FRAME) == len(apply_filter(TABLE, wanted))
 
 
 fields = st.sampled_from(
@@ -161,7 +223,13 @@ fields = st.sampled_from(
 )
 words = st.sampled_from(sorted({word for text in [*FILTERS, *OWN_FILTERS] for word in text.split()}))
 values = words | fields | st.text("019afx:.-/e", min_size=1) | st.text('\\xuU09\0\udc80\ud800"é').map('"{}"'.format)
-shapes = st.sampled_from(["{} == {}", "{1} < {0}", "{} contains {}", "{} & {}", "{} & {} != {}", "{} in {{{}..{}}}"])
+shapes = st.sampled_from(
+    [
+        *("{} == {}", "{1} < {0}", "{} contains {}", "{} matches {}", "{} & {}", "{} & {} != {}", "{} in {{{}..{}}}"),
+        *("{} - {} > {}", "{1} / {0} == {2}", "{}[1:2] == {}", "{}[-3:] & {}", "{}#1 == {}", "max({}, {}) == {}"),
+        *(f"{name}({{}}) == {{}}" for name in ("len", "count", "abs", "upper", "string", "hex", "vals")),
+    ]
+)
 often = settings(max_examples=6 * settings().max_examples)
 
 
@@ -171,7 +239,7 @@ def test_any_text_gives_a_result_or_filter_error(text):
 
 
 @often
-@given(st.lists(words | st.sampled_from("(){}&!,=\"'\\"), max_size=8), st.sampled_from(["", " "]))
+@given(st.lists(words | st.sampled_from("(){}[]#-*/&!,=\"'\\"), max_size=8), st.sampled_from(["", " "]))
 def test_any_words_give_a_result_or_filter_error(parts, space):
     check_verdict_or_refusal(space.join(parts))
 

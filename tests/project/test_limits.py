@@ -82,6 +82,8 @@ LIMITS = {
     "written comment": (writing(commented), 65535, 65536, "limit of 65535"),
     "filter length": (filtering(lambda size: "eth".ljust(size)), 65536, 65537, "limit is 65,536"),
     "nesting": (filtering(lambda size: "!(udp or " * size + "eth" + ")" * size), 100, 101, "limit is 100"),
+    "operations": (filtering(lambda size: "frame.len" + " + 1" * size), 64, 65, "limit is 64"),
+    "ranges of a slice": (filtering(lambda size: f"frame{list(range(size))}"), 16, 17, "limit is 16"),
     "xors": (filtering(lambda size: "eth" + " xor udp" * size), 8, 9, "limit is 8"),
     "hex text": (pasting(lambda size: "00".ljust(size)), 4 * MIB, 4 * MIB + 1, "more than 4,194,304 bytes"),
     "hex lines": (pasting(lambda size: "00\n" * size), 100_000, 100_001, "limit of 100,000 lines"),

@@ -11,7 +11,7 @@ from ibwire.codec.forms import AbsoluteTime, Form, Octets, Text, Unsigned
 from ibwire.codec.packet import Packet
 from ibwire.codec.stack import Extents, Stack
 from ibwire.dates import format_date
-from ibwire.headers import MAD
+from ibwire.headers import MAD, IPoIB
 from ibwire.headers.crcs import VCRC
 
 # What each header adds to `frame.protocols`. To Wireshark, any other header is a part of the protocol before it.
@@ -60,7 +60,10 @@ def _read_data(packet: Packet) -> bytes:
 def _join_protocols(frame: Any) -> str | None:
     names: list[str] = []
     for placed in frame.packet._stack.placed:
-        if (name := _PROTOCOLS.get(placed.spec.name)) and not (name == "infiniband" and names[-1:] == [name]):
+        after_infiniband = names[-1:] == ["infiniband"]
+        if placed.spec.cls is IPoIB and after_infiniband:
+            names.append("ethertype")
+        elif (name := _PROTOCOLS.get(placed.spec.name)) and not (name == "infiniband" and after_infiniband):
             names.append(name)
     return ":".join(names + ["data"] * bool(_read_data(frame.packet))) or None
 
@@ -96,7 +99,14 @@ def _declare(
 _declare(FrameField, "frame.time", AbsoluteTime(), "When it was captured, in the local zone", _format_time)
 _declare(FrameField, "frame.protocols", Text(), "Wireshark's names of its protocols, joined by colons", _join_protocols)
 _declare(GeneratedField, "data.len", Unsigned(32), "Bytes in `data.data`", lambda p: len(_read_data(p)) or None)
-_declare(GeneratedField, "data.data", Octets(), "The payload and its pad, as captured", lambda p: _read_data(p) or None)
+_declare(
+    GeneratedField,
+    "data.data",
+    Octets(),
+    "The payload and its pad, as captured",
+    lambda p: _read_data(p) or None,
+    "data",
+)
 _declare(
     FrameField,
     "_ws.malformed",

@@ -61,7 +61,7 @@ def is_literal(word: Token, like: Term) -> bool:
     if is_field_name(word):
         # A choice may have a dot, as the code of a finding has.
         return bool(like.choices) and not registry.is_registered(word)
-    return like.kind is not Octets or not (word in ("frame", "data") or registry.is_registered(word))
+    return like.kind is not Octets or not (word == "frame" or registry.is_registered(word))
 
 
 def build_term(operand: Operand, like: Term | None = None) -> Term:

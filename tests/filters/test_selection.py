@@ -127,7 +127,7 @@ def test_protocols_and_data_are_tsharks(tmp_path, frames):
     datagram = IPoIB() / IPv4() / UDP(dst_port=9) / b"data"
     others = [LRH() / BTH(Opcode.UD_SEND_ONLY, dest_qp=9) / DETH() / datagram, IPoIBCapture() / datagram]
     ibwire.write(capture := tmp_path / "more.pcapng", [*frames, *others, Ethernet() / LACP()])
-    lines = run("tshark", "-nr", capture, *OPTIONS, "-Tfields", "-eframe.protocols", "-edata.data").splitlines()
+    lines = run("tshark", "-nr", capture, *NO_GUESSING, "-Tfields", "-eframe.protocols", "-edata.data").splitlines()
     for frame, line in zip(ibwire.read(capture), lines, strict=True):
         # tshark takes the last bytes of a truncated frame for its CRC.
         if not frame.packet.stop:

@@ -1,13 +1,19 @@
 """Every field that has a Wireshark name, against tshark, as text. docs/reference/wireshark.md lists the differences."""
 
+from fnmatch import fnmatchcase
 from functools import cache
+from random import Random
 
+import pytest
 from scapy.layers.inet import IP, TCP
 from scapy.layers.inet6 import ICMPv6EchoRequest
 
 import ibwire
+from ibwire.capture.files import open_frame_reader
 from ibwire.cli.render.field_lines import FieldLayout
+from ibwire.cli.render.field_table import format_field_lines
 from ibwire.codec import registry
+from ibwire.filters import Filter
 from ibwire.headers import (
     ARP,
     BTH,
@@ -35,10 +41,14 @@ from ibwire.headers import (
     ManagementClass,
     Opcode,
     PFCConfiguration,
+    RMPPType,
     Service,
 )
 from ibwire.headers.management.codes import SMP_CLASSES
 from ibwire.headers.operations import OPERATIONS, Payload, list_extension_headers
+from ibwire.table.pipeline import read_tables
+from ibwire.table.selection import apply_filter
+from ibwire.table.table import has_field
 
 from support import NO_GUESSING, PCAPS, SHARED, needs_program, needs_shared, run
 from support.packets import distinct, management_of_every_kind, roce, write_only
@@ -54,13 +64,18 @@ GROUPS = {name: {entry.group for entry in registry.lookup(name)} for name in NAM
 OPTIONS = [*NO_GUESSING, "-o", "ip.defragment:FALSE"]
 LISTED_TWICE = ("infiniband.immdt", "infiniband.ieth", "infiniband.variant.crc")
 AFTER_THE_BTH = ("deth", "rdeth", "reth", "atomiceth", "aeth", "atomicacketh", "immdt", "ieth", "invariant", "variant")
+INFINIBAND = ("infiniband.", "infiniband_link")
 FETH_NAMES = {"infiniband.feth.reserved27", "infiniband.feth.sel", "infiniband.feth.plt"}
 
 
 @cache
+def all_names_in_tshark():
+    return {line.split("\t")[2] for line in run("tshark", "-G", "fields").splitlines()}
+
+
 def names_in_tshark():
     """Our Wireshark names that this tshark has. Only the FETH's may be missing, as they are in 4.0."""
-    known = {line.split("\t")[2] for line in run("tshark", "-G", "fields").splitlines()}
+    known = all_names_in_tshark()
     assert set(NAMES) - known in (set(), FETH_NAMES)
     return [name for name in NAMES if name in known]
 
@@ -105,6 +120,8 @@ def difference(name, frame, ours, theirs):
 
 def difference_in_a_mad(name, packet, ours, theirs):
     attribute, management_class = name.split(".")[1], packet.mad.management_class
+    if packet.trap_switch_key and attribute in ("trap", "smpdirected") and not theirs:
+        return "tshark fails on trap 259"
     if packet.sa and packet.headers[-1] == packet.sa and not ours:
         return "tshark reads a record from a table that has none"
     if packet.sa and ours.startswith(f"{theirs},"):
@@ -144,7 +161,41 @@ def test_fields_match_tshark_on_the_reference_captures(tmp_path):
     assert {"infiniband.bth.psn", "infiniband.lrh.dlid", "infiniband.variant.crc"} <= compare(tmp_path / "all")
 
 
-def test_what_ibwire_builds_has_every_wireshark_field(tmp_path):
+def with_random_reserved_bits(packet, random):
+    """Return a management packet in which the reserved integers differ too."""
+    fields = (field for header in packet.headers for field in header._spec.fixed)
+    reserved = (field for field in fields if field.attribute.startswith("reserved") and field.form.bits <= 64)
+    return packet.replace({field.name: random.getrandbits(field.form.bits) for field in reserved})
+
+
+def management_variants():
+    """Yield MADs with the values that select a view, and with enough random bits to tell each flag from the rest."""
+    random = Random(0)
+    for packet in management_of_every_kind():
+        yield packet
+        if packet.directed_path:
+            hops = {"mad.hop_pointer": 2, "mad.hop_count": 3, "mad.returning": 1, "mad.status": 0x1C}
+            paths = {"directed_path.initial_path": range(64), "directed_path.return_path": range(64, 128)}
+            yield packet.replace(hops | paths)
+        if packet.path_record:
+            for kind in RMPPType:
+                yield packet.replace({"rmpp.type": kind, "rmpp.segment": 3, "rmpp.length": 99})
+        if packet.mad.management_class == ManagementClass.CM:
+            yield from (with_random_reserved_bits(packet, random) for _ in range(4))
+        for name in (
+            "port_info.capability_mask",
+            "trap_change.change_flags",
+            "trap_change.other_changes",
+            "trap_m_key.is_directed",
+        ):
+            if packet.smp and packet[name] is not None:
+                bits = registry.lookup(name)[0].form.bits
+                yield from (packet.replace({name: value}) for value in [0, *(1 << bit for bit in range(bits))])
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    """A capture that has every header and field with a Wireshark name."""
     packets = []
     for opcode in Opcode:
         rest = ibwire.Packet(
@@ -152,7 +203,9 @@ def test_what_ibwire_builds_has_every_wireshark_field(tmp_path):
         )
         bth = distinct(BTH, opcode=opcode)
         packets += [distinct(LRH) / distinct(GRH) / bth / rest, roce(opcode) / rest]
-    packets += [roce(Opcode.RC_ACKNOWLEDGE) / ibwire.headers.AETH(syndrome) for syndrome in (0x05, 0x2A, 0x62)]
+    packets += [
+        roce(Opcode.RC_ACKNOWLEDGE) / ibwire.headers.AETH(syndrome) for syndrome in (0x05, 0x2A, 0x4B, 0x62, 0x85)
+    ]
     packets += [
         LRH() / RWH(ethertype=0x88B5) / bytes(16),
         distinct(FlowControl, op=1) / b"",
@@ -161,7 +214,7 @@ def test_what_ibwire_builds_has_every_wireshark_field(tmp_path):
         Ethernet() / PFC(enable=0xA5, quanta=range(1, 9)),
         ibwire.flow_control.pause_frame(77),
     ]
-    packets += management_of_every_kind()
+    packets += management_variants()
     packets += [
         IPoIBCapture(dest_qp=0x550, dgid="fe80::7") / IPoIB() / IPv4() / UDP(dst_port=9) / b"data",
         Ethernet() / distinct(LACP, subtype=1, actor_tlv=0x0114, partner_tlv=0x0214, collector_tlv=0x0310),
@@ -179,10 +232,51 @@ def test_what_ibwire_builds_has_every_wireshark_field(tmp_path):
     others = [OVER_IPV4 / TCP(options=[("MSS", 1460)]), OVER_IPV6 / ICMPv6EchoRequest(), ETHER / IP(proto=1) / bytes(8)]
     packets += [ibwire.decode(bytes(other)) for other in others]
     packets += [ibwire.decode(*wrap(bytes(write_only()))[::-1]) for name, wrap in WRAPPERS.items() if name != "qinq"]
-    ibwire.write(tmp_path / "built.pcapng", [*packets, *ibwire.read(PCAPS / "native.pcap")])
+    path = tmp_path_factory.mktemp("tshark") / "built.pcapng"
+    ibwire.write(path, [*packets, *ibwire.read(PCAPS / "native.pcap")])
+    return path
+
+
+def test_what_ibwire_builds_has_every_wireshark_field(built):
     # tshark reads an RDETH 8 bytes late, and only half of a multicast block.
     unmatched = {"infiniband.rdeth.eecnxt", "infiniband.multicastforwardingtable.portmask"}
-    assert set(NAMES) - FETH_NAMES - compare(tmp_path / "built.pcapng") == unmatched
+    assert set(NAMES) - FETH_NAMES - compare(built) == unmatched
+
+
+def tables_of(path):
+    with open_frame_reader(path) as reading:
+        return list(read_tables(reading))
+
+
+def test_the_column_path_has_the_text_of_the_packet_path(built):
+    frames, tables, layout = list(ibwire.read(built)), tables_of(built), FieldLayout()
+    for name in (name for name in NAMES if name.startswith("infiniband")):
+        lines = [layout.line(frame, [name]) for frame in frames]
+        assert "".join(format_field_lines(table, [name], layout) for table in tables).splitlines() == lines, name
+        assert [is_in for table in tables for is_in in has_field(table, name)] == list(map(bool, lines)), name
+
+
+def test_names_of_headers_select_the_frames_that_tshark_selects(built):
+    aliases = {alias for spec in registry.SPECS.values() for alias in spec.wireshark.split()}
+    names = sorted(name for name in aliases & all_names_in_tshark() if name.startswith(INFINIBAND))
+    # tshark prints something for each field that a filter would find.
+    table = run("tshark", "-n", "-r", built, *OPTIONS, "-T", "fields", *(f"-e{name}" for name in names))
+    columns = zip(*(line.split("\t") for line in table.splitlines()), strict=True)
+    frames, tables = list(ibwire.read(built)), tables_of(built)
+    for name, column in zip(names, columns, strict=True):
+        ours = [frame.number for frame in filter(Filter(name).matches, frames)]
+        assert ours == [frame.number for table in tables for frame in apply_filter(table, Filter(name)).frames()] != []
+        for frame, theirs in zip(frames, column, strict=True):
+            is_ours = frame.number in ours
+            assert is_ours == bool(theirs) or difference(name, frame, name * is_ours, theirs), (name, frame.number)
+
+
+def test_each_infiniband_name_works_or_has_a_reason():
+    theirs = {name for name in all_names_in_tshark() if name.startswith(INFINIBAND)}
+    ours = {*NAMES, *(alias for spec in registry.SPECS.values() for alias in spec.wireshark.split())}
+    assert set(filter(registry.explain_unsupported_name, theirs)) == theirs - ours
+    for pattern in " ".join(registry.UNSUPPORTED_NAMES).split():
+        assert any(fnmatchcase(name, pattern) for name in theirs), pattern
 
 
 def test_the_feth_has_wiresharks_names_and_linuxs_bits():

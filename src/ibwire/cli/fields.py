@@ -19,6 +19,8 @@ def _find_entries(word: str) -> list[NamedValue]:
     specs = registry.SPECS.values()
     groups = {word} | {spec.name for spec in specs if word in (spec.cls.__name__.lower(), *spec.wireshark.split())}
     named = [entry for entry in entries if entry.group in groups or word in (entry.name, *entry.aliases)]
+    if not named and (message := registry.explain_unsupported_name(word)):
+        raise UnknownNameError(message)
     return named or [entry for entry in entries if word in f"{entry.name} {entry.wireshark} {entry.doc}".lower()]
 
 

@@ -10,6 +10,7 @@ from ibwire.codec.forms import (
     Address,
     AnyConstruct,
     Form,
+    Octets,
     Unsigned,
     UnsignedArray,
     VariableSize,
@@ -266,12 +267,25 @@ class ListView(View):
     stride: int
     offset: int
 
-    def of(self, fields: Mapping[str, Any]) -> tuple[int, ...]:
+    def of(self, fields: Mapping[str, Any]) -> Any:
         records, stride = self.expression(fields), self.stride
         if isinstance(records, bytes):
             records = [int.from_bytes(records[at : at + stride]) for at in range(0, len(records) - stride + 1, stride)]
         shift, mask = 8 * stride - self.offset - self.width, (1 << self.width) - 1
         return tuple(record >> shift & mask for record in records)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class OctetsView(ListView):
+    """A view of the bytes of a field that has the form `source`: an address, an array or text."""
+
+    source: Form
+    width: int = 8
+    stride: int = 1
+    offset: int = 0
+
+    def of(self, fields: Mapping[str, Any]) -> Any:
+        return self.source.raw(self.expression(fields))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -371,3 +385,9 @@ def list_view(
         hex=hex,
         wireshark=wireshark,
     )
+
+
+def octets_view(member: Any, con: AnyConstruct, doc: str, *, wireshark: str = "") -> Any:
+    """Declare the bytes of a field, given as `this.field`, that is declared with the construct `con`."""
+    source, _ = infer_form(con)
+    return OctetsView(Octets(source.bits), doc, expression=member, when=None, source=source, wireshark=wireshark)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any, Protocol, TypeVar, get_args
@@ -23,6 +24,8 @@ C = TypeVar("C", bound=_Cached)
 SPECS: dict[str, Spec] = {}
 CRCS: dict[str, Crc] = {}
 GENERATED_FIELDS: dict[str, GeneratedField] = {}
+# Wireshark's names that ibwire lacks, as space-separated shell patterns: the reason, and what to use instead.
+UNSUPPORTED_NAMES: dict[str, str] = {}
 _listeners: list[Callable[[], object]] = []
 
 
@@ -118,10 +121,17 @@ def _build_index() -> dict[str, tuple[NamedValue | Spec, ...]]:
 
 def lookup(name: str) -> tuple[NamedValue | Spec, ...]:
     """Return the headers or fields that a name stands for. A Wireshark name such as `ip.addr` has several."""
-    try:
-        return _build_index()[name]
-    except KeyError:
-        raise UnknownNameError(format_unknown_name("field", name, _build_index())) from None
+    if found := _build_index().get(name):
+        return found
+    raise UnknownNameError(explain_unsupported_name(name) or format_unknown_name("field", name, _build_index()))
+
+
+def explain_unsupported_name(name: str) -> str | None:
+    """Return the message for one of Wireshark's names that ibwire lacks, or None for any other name."""
+    for patterns, reason in UNSUPPORTED_NAMES.items():
+        if any(fnmatchcase(name, pattern) for pattern in patterns.split()):
+            return f"ibwire lacks Wireshark's {name[:100]!r}. {reason}"
+    return None
 
 
 def is_registered(name: str) -> bool:

@@ -5,6 +5,7 @@ To add a header, declare it in the file of its protocol, bind it in `graph.py`, 
 """
 
 from ibwire.headers import graph as _graph  # noqa: F401
+from ibwire.headers import unsupported_names as _unsupported_names  # noqa: F401
 from ibwire.headers.ethernet import VLAN, Ethernet, EtherType, LinuxSLL, LinuxSLL2, PacketType
 from ibwire.headers.extensions import (
     AETH,

@@ -181,6 +181,10 @@ class AETH(Header):
     nak_code = view(
         _CODE, 5, "A NAK's reason", when=_KIND == 3, enum=NakCode, wireshark="infiniband.aeth.syndrome.error_code"
     )
+    reserved_bit = view(this.syndrome >> 7, 1, "The syndrome's top bit", wireshark="infiniband.aeth.syndrome.reserved")
+    reserved_code = view(
+        _CODE, 5, "The code of the reserved kind", when=_KIND == 2, wireshark="infiniband.aeth.syndrome.reserved_value"
+    )
 
     def summary(self) -> str:
         return f"msn={self.msn} ({_explain_syndrome(self.syndrome)})"

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from construct import Array, Bytes, Int8ub, this
 
-from ibwire.codec.fields import TransactionId, UsualValue
-from ibwire.declare import IPV6, Header, NextHeader, header, like, view
+from ibwire.codec.fields import TransactionId, UsualValue, octets_view
+from ibwire.declare import IPV6, Header, NextHeader, header, view
 from ibwire.headers.management.codes import (
     P_KEY,
     PER_RUN_ID,
@@ -25,6 +25,13 @@ MAD_SIZE = 256
 MAX_HOPS = 63
 
 _mad = make_field_factory("infiniband.mad.")
+_STATUS_WORD = this.returning << 15 | this.status
+
+
+def _directed_view(expression: Any, bits: int, doc: str, wireshark: str) -> Any:
+    """Declare a value that a MAD has only if it is a directed SMP."""
+    is_directed = this.management_class == ManagementClass.SUBNET_DIRECTED.value
+    return view(expression, bits, doc, when=is_directed, hex=True, wireshark=f"infiniband.smpdirected.{wireshark}")
 
 
 @header("mad", "Management Datagram", size=24, safe=True, _fills=MAD_SIZE, wireshark="infiniband.mad")
@@ -56,9 +63,7 @@ class MAD(Header):
     attribute_modifier: int = _mad(32, "Which port or block, by attribute", "attributemodifier", hex=True)
 
     is_response = view(this.method >> 7, 1, "The method's top bit")
-    status_word = view(
-        this.returning << 15 | this.status, 16, "With the direction bit", hex=True, wireshark="infiniband.mad.status"
-    )
+    status_word = view(_STATUS_WORD, 16, "With the direction bit", hex=True, wireshark="infiniband.mad.status")
     class_specific = view(
         this.hop_pointer << 8 | this.hop_count,
         16,
@@ -66,6 +71,9 @@ class MAD(Header):
         hex=True,
         wireshark="infiniband.mad.classspecific",
     )
+    directed_status = _directed_view(_STATUS_WORD, 16, "`status_word`, only in a directed SMP", "smpstatus")
+    directed_hop_pointer = _directed_view(this.hop_pointer, 8, "`hop_pointer`, only in a directed SMP", "hoppointer")
+    directed_hop_count = _directed_view(this.hop_count, 8, "`hop_count`, only in a directed SMP", "hopcount")
 
     def summary(self) -> str:
         return self._summary_with(())
@@ -101,12 +109,22 @@ class SMPData(Header):
         return ""
 
 
+_PATH = Array(MAX_HOPS + 1, Int8ub)
+
+
 @header("directed_path", "Directed route", size=128, safe=True)
 class DirectedPath(Header):
     """The two port lists of a directed-route SMP. Entries 1 to `mad.hop_count` of each are valid."""
 
-    initial_path: tuple[int, ...] = row(Array(MAX_HOPS + 1, Int8ub), "The port by which it leaves each node")
-    return_path: tuple[int, ...] = row(Array(MAX_HOPS + 1, Int8ub), "The port by which it entered each node")
+    initial_path: tuple[int, ...] = row(_PATH, "The port by which it leaves each node")
+    return_path: tuple[int, ...] = row(_PATH, "The port by which it entered each node")
+
+    initial_path_bytes = octets_view(
+        this.initial_path, _PATH, "The initial path as bytes", wireshark="infiniband.smpdirected.initialpath"
+    )
+    return_path_bytes = octets_view(
+        this.return_path, _PATH, "The return path as bytes", wireshark="infiniband.smpdirected.returnpath"
+    )
 
 
 class RMPPType(IntEnum):
@@ -119,6 +137,12 @@ class RMPPType(IntEnum):
 
 RMPP_ACTIVE, RMPP_FIRST, RMPP_LAST = 1, 2, 4
 _rmpp = make_field_factory("infiniband.rmpp.")
+_IS_UNUSED, _IS_DATA, _IS_ACK = (this.type == each.value for each in (RMPPType.NONE, RMPPType.DATA, RMPPType.ACK))
+
+
+def _rmpp_view(word: Any, when: Any, doc: str, wireshark: str) -> Any:
+    """Declare what one of the last two words means in some types of packet."""
+    return view(word, 32, doc, when=when, wireshark=f"infiniband.rmpp.{wireshark}:#010x")
 
 
 @header("rmpp", "Reliable Multi-Packet Protocol", size=12, safe=True, wireshark="infiniband.rmpp")
@@ -137,11 +161,18 @@ class RMPP(Header):
     segment: int = row(32, "Its number, from 1; in an ACK, the last received")
     length: int = row(32, "Bytes after this header, in all (first) or here (last); in an ACK, the window's end")
 
+    data1 = _rmpp_view(this.segment, _IS_UNUSED, "`segment`, if the type is NONE", "data1")
+    data2 = _rmpp_view(this.length, _IS_UNUSED, "`length`, if the type is NONE", "data2")
+    segment_number = _rmpp_view(this.segment, _IS_DATA | _IS_ACK, "`segment`, in data or an ACK", "segmentnumber")
+    payload_length = _rmpp_view(this.length, _IS_DATA, "`length`, in data", "payloadlength")
+    window_end = _rmpp_view(this.length, _IS_ACK, "`length`, in an ACK", "newwindowlast")
+
 
 _sa = make_field_factory("infiniband.sa.")
 
 
-@header("sa", "Subnet Administration", size=20, safe=True)
+# Wireshark gives the whole header this name, though it has no such LID.
+@header("sa", "Subnet Administration", size=20, safe=True, wireshark="infiniband.sa.drdlid")
 class SA(Header):
     sm_key: int = _sa(64, "Marks a trusted request", "smkey", **SECRET)
     attribute_offset: int | None = _sa(
@@ -178,7 +209,7 @@ class ClassPortInfo(Header):
     redirect_flow_label: int = _class(20, "Flow label for redirected requests", "redirectfl", quiet=True)
     redirect_lid: int = _class(16, "LID for redirected requests", "redirectlid", quiet=True)
     redirect_p_key: int = _class(16, "P_Key for redirected requests", "redirectpkey", quiet=True, **P_KEY)
-    reserved: int = reserved_bits(8)
+    reserved: int = _class(8, "Reserved", "reserved")
     redirect_qp: int = _class(24, "QP for redirected requests", "redirectqp", quiet=True, hex=True)
     redirect_q_key: int = _class(32, "Q_Key for redirected requests", "redirectqkey", quiet=True, **Q_KEY)
     trap_gid: str = _class(IPV6, "Where traps go", "trapgid", quiet=True)
@@ -187,7 +218,7 @@ class ClassPortInfo(Header):
     trap_flow_label: int = _class(20, "Flow label of traps", "trapfl", quiet=True)
     trap_lid: int = _class(16, "LID that traps go to", "traplid", quiet=True)
     trap_p_key: int = _class(16, "P_Key of traps", "trappkey", quiet=True, **P_KEY)
-    trap_hop_limit: int = like(trap_traffic_class, doc="Hop limit of traps")
+    trap_hop_limit: int = _class(8, "Hop limit of traps", "reserved", quiet=True)
     trap_qp: int = _class(24, "QP that traps go to", "trapqp", quiet=True, hex=True)
     trap_q_key: int = _class(32, "Q_Key of traps", "trapqkey", quiet=True, **Q_KEY)
 

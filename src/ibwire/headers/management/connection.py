@@ -5,6 +5,7 @@ from typing import Any
 
 from construct import Bytes, this
 
+from ibwire.codec.fields import octets_view
 from ibwire.declare import IPV6, Header, header, like, part, view
 from ibwire.headers.management.codes import (
     GUID,
@@ -132,9 +133,13 @@ def _format_service_id(service_id: int) -> str:
     return explain_service_id(service_id) or f"service {service_id:#018x}"
 
 
+def _rdma_cm_view(shift: int, bits: int, doc: str, **options: Any) -> Any:
+    """Declare a part of an RDMA-CM service ID."""
+    return view(this.service_id >> shift & (1 << bits) - 1, bits, doc, when=is_rdma_cm(this.service_id), **options)
+
+
 def _destination_port_view(wireshark: str = "") -> Any:
-    doc = "RDMA-CM's port, in the service ID"
-    return view(this.service_id & 0xFFFF, 16, doc, when=is_rdma_cm(this.service_id), wireshark=wireshark)
+    return _rdma_cm_view(0, 16, "RDMA-CM's port, in the service ID", wireshark=wireshark)
 
 
 _req = make_field_factory("infiniband.cm.req")
@@ -183,9 +188,9 @@ class CMRequest(Header):
     hop_limit: int = _req(8, "For the GRH or the IP header", ".prim_hoplim")
     sl: int = _req(4, "Service level; RoCE takes it from the VLAN", ".prim_sl")
     subnet_local: int = _req(1, "The path needs no GRH", ".prim_subnetlocal")
-    reserved4: int = reserved_bits(3)
+    reserved4: int = _req(3, "Reserved", ".prim_reserved1")
     ack_timeout: int = _req(5, "How long to wait for an ACK; 0 is for ever", ".prim_localacktout", **TIMEOUT)
-    reserved5: int = reserved_bits(3)
+    reserved5: int = _req(3, "Reserved", ".prim_reserved2")
 
     alternate_local_lid: int = _req(16, "The sender's LID on the alternate path", ".alt_locallid:d", quiet=True)
     alternate_remote_lid: int = _req(16, "The receiver's LID on the alternate path", ".alt_remotelid:d", quiet=True)
@@ -198,11 +203,23 @@ class CMRequest(Header):
     alternate_hop_limit: int = like(hop_limit, quiet=True, wireshark="infiniband.cm.req.alt_hoplim:#04x")
     alternate_sl: int = like(sl, quiet=True, wireshark="infiniband.cm.req.alt_sl:#04x")
     alternate_subnet_local: int = like(subnet_local, quiet=True, wireshark="infiniband.cm.req.alt_subnetlocal:#04x")
-    reserved7: int = like(reserved4)
+    reserved7: int = _req(3, "Reserved", ".alt_reserved1")
     alternate_ack_timeout: int = like(ack_timeout, quiet=True, wireshark="infiniband.cm.req.alt_localacktout:#04x")
-    reserved8: int = like(reserved5)
+    reserved8: int = _req(3, "Reserved", ".alt_reserved1")
 
     dst_port = _destination_port_view("infiniband.cm.req.serviceid.dport:#06x")
+    port_space = _rdma_cm_view(
+        16, 8, "RDMA-CM's port space: 6 is TCP's", hex=True, wireshark="infiniband.cm.req.serviceid.protocol"
+    )
+    service_prefix = _rdma_cm_view(
+        24, 40, "The 1 that marks RDMA-CM's service IDs", wireshark="infiniband.cm.req.serviceid.prefix:010x"
+    )
+    alternate_local_gid_bytes = octets_view(
+        this.alternate_local_gid, IPV6, "The sender's, as bytes", wireshark="infiniband.cm.req.alt_localgid"
+    )
+    alternate_remote_gid_bytes = octets_view(
+        this.alternate_remote_gid, IPV6, "The receiver's, as bytes", wireshark="infiniband.cm.req.alt_remotegid"
+    )
 
     @property
     def service(self) -> str:
@@ -251,7 +268,7 @@ class CMReply(_CommIDs):
     end_to_end_flow_control: int = _rep(1, "It gives credits in its ACKs", "e2eflowctrl")
     rnr_retry_count: int = _rep(3, "Resends after an RNR NAK; 7 is for ever", "rnrretrcount")
     srq: int = _rep(1, "It receives through a shared queue", "srq")
-    reserved: int = reserved_bits(4)
+    reserved: int = _rep(4, "Reserved", "reserved")
     local_ca_guid: int = _rep(64, "The sender's adapter", "localcaguid", **GUID)
 
     def summary(self) -> str:
@@ -285,7 +302,7 @@ class CMReject(_CommIDs):
     message: int = _rej(2, "Which message it refuses", "msgrej", meaning=explain_codes(_MESSAGES))
     reserved: int = reserved_bits(6)
     info_length: int = _rej(7, "Bytes of `info` that count", "rejinfolen")
-    reserved2: int = reserved_bits(1)
+    reserved2: int = _rej(1, "Reserved", "reserved1")
     reason: int = _rej(16, "Why it is rejected", "reason", enum=RejectReason, meaning=explain_reject_reason)
     info: bytes = _rej(Bytes(72), "Additional information, by reason", "ari", quiet=True)
 

@@ -1,9 +1,11 @@
 """Traps and reports (a Notice, then details by trap number), and InformInfo, which subscribes to them."""
 
-from construct import Array, Bytes, Int8ub
+from typing import Any
 
-from ibwire.codec.fields import Key
-from ibwire.declare import IPV6, Header, NextHeader, header, part
+from construct import Array, Bytes, Int8ub, this
+
+from ibwire.codec.fields import Key, octets_view
+from ibwire.declare import IPV6, Header, NextHeader, header, part, view
 from ibwire.headers.management.codes import (
     GUID,
     P_KEY,
@@ -101,38 +103,53 @@ class TrapPort(_PortLID):
         return f"(LID {self.lid} port {self.port})"
 
 
+def _change_flag(bit: int, doc: str, wireshark: str) -> Any:
+    return view(this.change_flags >> bit & 1, 1, doc, wireshark=f"infiniband.trap.{wireshark}:#04x")
+
+
 @header("trap_change", "Details of trap 144", size=54, safe=True)
 class TrapChange(_PortLID):
     reserved2: int = reserved_bits(15)
-    other_changes: int = row(1, "`change_flags` says what else changed")
-    capability_mask: int = row(32, "The port's capabilities now", hex=True)
+    other_changes: int = _trap(1, "`change_flags` says what else changed", "otherlocalchanges")
+    capability_mask: int = _trap(32, "The port's capabilities now", "capabilitymask", hex=True)
     change_flags: int = row(16, "1 the node's description, 2 enabled widths, 4 enabled speeds", hex=True)
     capability_mask2: int = row(16, "More of its capabilities", hex=True)
     reserved3: bytes = reserved_bits(320)
+
+    description_changed = _change_flag(0, "The node's description changed", "nodedescriptionchange")
+    widths_changed = _change_flag(1, "The enabled widths changed", "linkwidthenabledchange")
+    speeds_changed = _change_flag(2, "The enabled speeds changed", "linkspeecenabledchange")
 
 
 @header("trap_system_image", "Details of trap 145", size=54, safe=True)
 class TrapSystemImage(_PortLID):
     reserved2: int = reserved_bits(16)
-    system_image_guid: int = row(64, "The new system image GUID", **GUID)
+    system_image_guid: int = _trap(64, "The new system image GUID", "systemimageguid", **GUID)
     reserved3: bytes = reserved_bits(320)
+
+
+_RETURN_PATH = Array(30, Int8ub)
 
 
 @header("trap_m_key", "Details of trap 256", size=54, safe=True)
 class TrapMKey(Header):
     reserved: int = reserved_bits(16)
     lid: int = _trap(16, "Where the refused SMP came from", "lidaddr")
-    directed_slid: int = row(16, "Its directed route's source")
-    method: int = row(8, "Its method", enum=Method, hex=True)
+    directed_slid: int = _trap(16, "Its directed route's source", "drslid")
+    method: int = _trap(8, "Its method", "method", enum=Method, hex=True)
     reserved2: int = reserved_bits(8)
-    attribute_id: int = row(16, "Its attribute", hex=True)
-    attribute_modifier: int = row(32, "Its modifier", hex=True)
-    m_key: int = row(64, "Its key", **SECRET)
+    attribute_id: int = _trap(16, "Its attribute", "attributeid", hex=True)
+    attribute_modifier: int = _trap(32, "Its modifier", "attributemodifier", hex=True)
+    m_key: int = _trap(64, "Its key", "mkey", **SECRET)
     reserved3: int = reserved_bits(8)
-    is_directed: int = row(1, "It came by a directed route")
-    is_truncated: int = row(1, "The path is too long to be given whole")
-    hop_count: int = row(6, "The length of that path")
-    return_path: tuple[int, ...] = row(Array(30, Int8ub), "The way back to its sender")
+    is_directed: int = _trap(1, "It came by a directed route", "drnotice")
+    is_truncated: int = _trap(1, "The path is too long to be given whole", "drpathtruncated")
+    hop_count: int = _trap(6, "The length of that path", "drhopcount")
+    return_path: tuple[int, ...] = row(_RETURN_PATH, "The way back to its sender")
+
+    return_path_bytes = octets_view(
+        this.return_path, _RETURN_PATH, "That path as bytes", wireshark="infiniband.trap.drnoticereturnpath"
+    )
 
     def summary(self) -> str:
         return f"({format_camel_case(self.method)} of attribute {self.attribute_id:#06x} by LID {self.lid})"
@@ -140,19 +157,19 @@ class TrapMKey(Header):
 
 @part
 class _PacketLIDs(Header):
-    slid: int = row(16, "The refused packet's source")
-    dlid: int = row(16, "Its destination")
+    slid: int = _trap(16, "The refused packet's source", "lidaddr1")
+    dlid: int = _trap(16, "Its destination", "lidaddr2")
 
 
 @part
 class _PacketQPs(Header):
-    sl: int = row(4, "Its service level")
+    sl: int = _trap(4, "Its service level", "sl")
     reserved_sl: int = reserved_bits(4)
-    src_qp: int = row(24, "Its source QP", hex=True)
+    src_qp: int = _trap(24, "Its source QP", "qp1", hex=True)
     reserved_qp: int = reserved_bits(8)
-    dest_qp: int = row(24, "Its destination QP", hex=True)
-    sgid: str = row(IPV6, "Its source GID")
-    dgid: str = row(IPV6, "Its destination GID")
+    dest_qp: int = _trap(24, "Its destination QP", "qp2", hex=True)
+    sgid: str = _trap(IPV6, "Its source GID", "gidaddr1")
+    dgid: str = _trap(IPV6, "Its destination GID", "gidaddr2")
 
 
 @part
@@ -162,7 +179,7 @@ class _Reserved(Header):
 
 @part
 class _AnyKey(Header):
-    key: int = row(32, "Its P_Key or Q_Key", hex=True, identifies=Key())
+    key: int = _trap(32, "Its P_Key or Q_Key", "key", hex=True, identifies=Key())
 
 
 @header("trap_key", "Details of traps 257 and 258", size=54, safe=True)

@@ -1,8 +1,10 @@
 """The SA's own records: paths, links, multicast groups and services. Each is padded to a multiple of 8 bytes."""
 
-from construct import Array, Bytes, Int8ub, Int16ub, Int32ub, Int64ub
+from typing import Any
 
-from ibwire.codec.fields import Subnet
+from construct import Array, Bytes, Int8ub, Int16ub, Int32ub, Int64ub, this
+
+from ibwire.codec.fields import Subnet, octets_view
 from ibwire.declare import IPV6, Content, Header, header, part, text_of
 from ibwire.headers.management.codes import (
     GUID,
@@ -92,7 +94,7 @@ class MultiPathRecord(Header):
     lifetime: int = _multi(6, "The longest that a packet may take", "packetlifetime", **TIMEOUT)
     service_id_high: int = row(8, "The top byte of the service", **SERVICE_ID)
     independence: int = _multi(2, "1 asks for paths that share as little as may be", "independenceselector")
-    gid_scope: int = row(6, "Which of a port's GIDs are meant")
+    gid_scope: int = _multi(6, "Which of a port's GIDs are meant", "gidscope")
     sgid_count: int = _multi(8, "Sources", "sgidcount")
     dgid_count: int = _multi(8, "Destinations", "dgidcount")
     service_id_low: int = row(56, "The rest of the service", **SERVICE_ID)
@@ -103,7 +105,7 @@ class MultiPathRecord(Header):
 
 @header("multi_path_gid", "An end in a MultiPathRecord", size=16, safe=True, repeats=True)
 class MultiPathGID(Header):
-    gid: str = row(IPV6, "A source or a destination")
+    gid: str = _multi(IPV6, "A source or a destination", "sdgid")
 
     def summary(self) -> str:
         return self.gid
@@ -182,33 +184,42 @@ class MCMemberRecord(Header):
 
 @part
 class _Service(Header):
-    service_id: int = row(64, "What a CM REQ asks for", **SERVICE_ID)
-    gid: str = row(IPV6, "The port that offers it")
-    p_key: int = row(16, "Partition key", **P_KEY)
+    # Wireshark files a ServiceRecord's fields under the LinkRecord.
+    service_id: int = _link(64, "What a CM REQ asks for", "serviceid", **SERVICE_ID)
+    gid: str = _link(IPV6, "The port that offers it", "servicegid")
+    p_key: int = _link(16, "Partition key", "servicep_key", **P_KEY)
     reserved: int = reserved_bits(16)
-    lease: int = row(32, "Seconds that the record lasts; all ones for ever")
+    lease: int = _link(32, "Seconds that the record lasts; all ones for ever", "servicelease")
 
 
-@part
-class _ServiceName(Header):
-    key: bytes = row(Bytes(16), "Lets its holder change the record", identifies=Content(), quiet=True)
-    service_name: str = row(text_of(64), "The service's name")
+_NAME = text_of(64)
 
-    def summary(self) -> str:
-        return f'"{self.service_name}"'
+
+def _service_key(wireshark: str) -> Any:
+    return row(Bytes(16), "Lets its holder change the record", wireshark, identifies=Content(), quiet=True)
 
 
 @header("service_record", "ServiceRecord", size=176, safe=True, repeats=True)
-class ServiceRecord(_Service, _ServiceName):
+class ServiceRecord(_Service):
+    key: bytes = _service_key("infiniband.linkrecord.servicekey")
+    service_name: str = row(_NAME, "The service's name")
     data8: tuple[int, ...] = row(Array(16, Int8ub), "The service's own", identifies=Content(), quiet=True)
     data16: tuple[int, ...] = row(Array(8, Int16ub), "The service's own", identifies=Content(), quiet=True)
     data32: tuple[int, ...] = row(Array(4, Int32ub), "The service's own", identifies=Content(), quiet=True)
     data64: tuple[int, ...] = row(Array(2, Int64ub), "The service's own", identifies=Content(), quiet=True)
 
+    service_name_bytes = octets_view(
+        this.service_name, _NAME, "The name as bytes", wireshark="infiniband.linkrecord.servicename"
+    )
+
     def summary(self) -> str:
-        return f"{super().summary()} {self.service_id:#018x} at {self.gid}"
+        return f'"{self.service_name}" {self.service_id:#018x} at {self.gid}'
 
 
 @header("service_association_record", "ServiceAssociationRecord", size=80, safe=True, repeats=True)
-class ServiceAssociationRecord(_ServiceName):
-    pass
+class ServiceAssociationRecord(Header):
+    key: bytes = _service_key("infiniband.serviceassociationrecord.servicekey")
+    service_name: str = row(_NAME, "The service's name", "infiniband.serviceassociationrecord.servicename")
+
+    def summary(self) -> str:
+        return f'"{self.service_name}"'

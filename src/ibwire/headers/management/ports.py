@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, TypeVar
 
+from construct import this
+
 from ibwire.codec.fields import Subnet
-from ibwire.declare import Header, header, part
+from ibwire.declare import Header, header, part, view
 from ibwire.headers.management.codes import MTU, SECRET, TIMEOUT, explain_codes, explain_flags, format_camel_case
 from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
 from ibwire.values import Grade, LinkRate
@@ -55,6 +57,11 @@ _LANES: dict[str, Any] = {
     "meaning": explain_codes({1: "1 data VL", **{n + 1: f"{min(2**n, 15)} data VLs" for n in range(1, 5)}})
 }
 _port = make_field_factory("infiniband.portinfo.")
+
+
+def _capability(bit: int, doc: str, wireshark: str) -> Any:
+    alias = f"infiniband.portinfo.capabilitymask.{wireshark}:#010x"
+    return view(this.capability_mask >> bit & 1, 1, doc, wireshark=alias)
 
 
 def _decode_flags(names: Mapping[int, T], mask: int) -> list[T]:
@@ -127,6 +134,31 @@ class PortInfoPart(Header):
     speed_ext_supported: int = row(4, "Speeds from FDR to NDR that the port has", **_EXTENDED)
     reserved4: int = reserved_bits(3)
     speed_ext_enabled: int = row(5, "Speeds from FDR to NDR that the link may take", **_EXTENDED)
+
+    is_sm = _capability(1, "A subnet manager runs on it", "issm")
+    has_notices = _capability(2, "It keeps notices", "noticesupported")
+    has_traps = _capability(3, "It sends traps", "trapsupported")
+    has_optional_ipd = _capability(4, "It has the optional inter-packet delays", "optionalipdsupported")
+    has_migration = _capability(5, "It migrates paths automatically", "automaticmigrationsupported")
+    has_sl_mapping = _capability(6, "It maps service levels to VLs", "slmappingsupported")
+    has_m_key_nvram = _capability(7, "Its M_Key outlasts a loss of power", "mkeynvram")
+    has_p_key_nvram = _capability(8, "Its P_Keys outlast a loss of power", "pkeynvram")
+    has_led_info = _capability(9, "It has LedInfo", "ledinfosupported")
+    is_sm_disabled = _capability(10, "Its subnet manager is disabled", "smdisabled")
+    has_system_image_guid = _capability(11, "It has a system image GUID", "systemimageguidsupported")
+    has_switch_p_key_trap = _capability(12, "It sends trap 259", "pkeyswitchexternalporttrapsupported")
+    has_cm = _capability(16, "It has a CM agent", "communicationmanagementsupported")
+    has_snmp = _capability(17, "It tunnels SNMP", "snmptunnelingsupported")
+    has_reinit = _capability(18, "It can be reinitialised", "reinitsupported")
+    has_device_management = _capability(19, "It has a device management agent", "devicemanagementsupported")
+    has_vendor_class = _capability(20, "It has a vendor's class", "vendorclasssupported")
+    has_directed_notices = _capability(21, "Its notices give a directed route", "drnoticesupported")
+    has_capability_notices = _capability(22, "It reports a change of this mask", "capabilitymasknoticesupported")
+    has_boot_management = _capability(23, "It has a boot management agent", "bootmanagementsupported")
+    has_round_trip_latency = _capability(24, "It measures the link's round trip", "linkroundtriplatencysupported")
+    has_reregistration = _capability(25, "Its clients register again on request", "clientregistrationsupported")
+    has_change_notices = _capability(26, "It reports other local changes", "otherlocalchangesnoticesupported")
+    has_speed_width_pairs = _capability(27, "It has a LinkSpeedWidthPairsTable", "linkspeedwidthpairstablesupported")
 
     def rate(self, port0: "PortInfoPart | None" = None) -> LinkRate | None:
         """Return the link's active width and speed, or None if their codes are undefined.

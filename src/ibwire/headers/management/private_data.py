@@ -18,7 +18,7 @@ class _Addressing(Header):
     major_version: int = _ip(4, "Version of this format", "majv")
     minor_version: int = _ip(4, "Its minor part", "minv")
     ip_version: int = _ip_version(4)
-    reserved: int = reserved_bits(4)
+    reserved: int = _ip(4, "Reserved", "reserved")
     src_port: int = _ip(16, "The sender's port", "sport", per_run=True)
 
 

@@ -2,6 +2,7 @@
 
 from construct import Array, Int8ub, Int16ub, Int32ub, Nibble, this
 
+from ibwire.codec.fields import octets_view
 from ibwire.declare import Header, header, list_view, part
 from ibwire.headers.management.codes import format_runs
 from ibwire.headers.shorthand import make_field_factory, reserved_bits, row
@@ -10,12 +11,13 @@ from ibwire.units import counted
 
 NO_ROUTE = 255
 LIDS_PER_BLOCK = 64
+_P_KEY_BLOCK = Array(32, Int16ub)
 
 
 @part
 class PKeyTablePart(Header):
     p_keys: tuple[int, ...] = row(
-        Array(32, Int16ub), "A block of the port's P_Keys", hex=True, identifies=P_KEYS, per_run=False
+        _P_KEY_BLOCK, "A block of the port's P_Keys", hex=True, identifies=P_KEYS, per_run=False
     )
 
     full_member = list_view(
@@ -34,6 +36,9 @@ class PKeyTablePart(Header):
         bits=15,
         hex=True,
         wireshark="infiniband.p_keytable.p_keybase",
+    )
+    p_key_bytes = octets_view(
+        this.p_keys, _P_KEY_BLOCK, "The keys as bytes", wireshark="infiniband.p_keytable.p_keytableblock"
     )
 
     def summary(self) -> str:

@@ -82,8 +82,13 @@ class _PacketFile(io.BytesIO):
     name = "the packets"
 
 
-def find_input_files(sources: Sources, tap: str | None = None) -> list[InputFile]:
-    """Expand paths, directories and globs to the capture files of one tap, in time order and without repeats."""
+def find_input_files(
+    sources: Sources, tap: str | None = None, *, also: Callable[[str], bool] = lambda _: False
+) -> list[InputFile]:
+    """Expand paths, directories and globs to the capture files of one tap, in time order and without repeats.
+
+    `also` chooses other files of a directory that are wanted. They have no time, so they come last.
+    """
     if hasattr(sources, "read"):
         return [make_input(sources, tap)]  # type: ignore[arg-type]
     named = list(sources) if isinstance(sources, Iterable) and not isinstance(sources, str | bytes) else [sources]
@@ -91,7 +96,7 @@ def find_input_files(sources: Sources, tap: str | None = None) -> list[InputFile
         raise TypeError(
             f"a capture is a path, several paths, or one binary file such as io.BytesIO, not {wrong_types[0]}"
         )
-    paths = [path for each in reversed(named) for path in _expand_path(os.fsdecode(each))]
+    paths = [path for each in reversed(named) for path in _expand_path(os.fsdecode(each), also)]
     folders = dict.fromkeys(filter(os.path.isdir, paths))
     by_path = {_resolve_path(name): name for name in paths if name not in folders}
     found = [make_input(name, tap) for name in sorted(by_path.values(), key=_natural_sort_key)]
@@ -132,22 +137,22 @@ def _resolve_path(name: str) -> str:
     return name
 
 
-def _expand_path(name: str) -> Iterator[str]:
+def _expand_path(name: str, also: Callable[[str], bool]) -> Iterator[str]:
     """Yield the files and subdirectories that a path or glob names. An existing path is never taken as a glob."""
     if os.path.isdir(name):  # noqa: PTH112  # pathlib raises for a name that is too long
-        yield from _list_directory(name)
+        yield from _list_directory(name, also)
     elif os.path.lexists(name) or not glob.has_magic(name):
         yield name
     elif matches := glob.glob(name, recursive=True):  # noqa: PTH207
         if any(map(os.path.isfile, matches)):
             yield from (each for each in matches if os.path.isfile(each) or os.path.isdir(each))  # noqa: PTH112, PTH113
         else:
-            yield from (each for folder in matches for each in _expand_path(folder))
+            yield from (each for folder in matches for each in _expand_path(folder, also))
     else:
         raise CaptureError(f"{name}: no file matches this pattern")
 
 
-def _list_directory(folder: str) -> list[str]:
+def _list_directory(folder: str, also: Callable[[str], bool]) -> list[str]:
     """Return the captures and subdirectories in a directory, leaving out other files such as logs.
 
     A file with a capture's suffix is always included, so that its damage is reported.
@@ -157,7 +162,7 @@ def _list_directory(folder: str) -> list[str]:
         files, folders = [str(path) for path in paths if path.is_file()], [str(path) for path in paths if path.is_dir()]
     except OSError as error:
         raise CaptureError(f"{folder}: cannot read: {describe_error(error)}") from error
-    if captures := [name for name in files if CAPTURE_NAME.search(name) or is_capture(name)]:
+    if captures := [name for name in files if CAPTURE_NAME.search(name) or is_capture(name) or also(name)]:
         return captures + folders
     if below := next(_find_captures_below(folders), None):
         raise CaptureError(

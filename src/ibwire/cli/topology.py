@@ -24,6 +24,7 @@ from ibwire.cli.render.topology import (
 from ibwire.errors import CaptureError, Error
 from ibwire.fabric import Fabric
 from ibwire.fabric.discovery import Discovery
+from ibwire.fabric.inputs import find_inputs
 from ibwire.fabric.routes import parse_unicast_lid
 from ibwire.units import counted
 from ibwire.values import LID
@@ -62,8 +63,9 @@ def topology(
 ) -> None:
     """Rebuild an InfiniBand fabric from its management traffic, and say what is the matter with it.
 
-    Each FILE is a capture or what ibnetdiscover printed. Those texts are the starting point, and the captures
-    follow in order of time. The format ibroute is the forwarding tables; PNG and PDF need Graphviz.
+    Each FILE is a capture, what ibnetdiscover printed, or a directory or quoted glob of those from one tap. The
+    texts are the starting point, and the captures follow in order of time. The format ibroute is the forwarding
+    tables; PNG and PDF need Graphviz.
 
     \b
     Examples:
@@ -75,11 +77,14 @@ def topology(
     if lids and output_format not in ("text", "json"):
         raise click.UsageError(f"--route is shown as text or JSON, not as {output_format}")
     check_stdin_named_once(files)
-    sources, survey = [resolve_source(file) for file in files], Discovery()
+    inputs, survey = find_inputs([resolve_source(file) for file in files], warn), Discovery()
+    sources = [source for each in inputs for source in each.files]
 
     def open_source(source: File) -> AbstractContextManager[FrameReader]:
         return (
-            open_with_progress(source, ()) if len(files) == 1 and isinstance(source, str) else open_frame_reader(source)
+            open_with_progress(source, ())
+            if len(sources) == 1 and isinstance(source, str)
+            else open_frame_reader(source)
         )
 
     def write_report() -> None:
@@ -94,7 +99,7 @@ def topology(
                 else format_route(route, style)
             )
         elif output_format == "text":
-            content = format_fabric(fabric, style, names_files=len(files) > 1, everything=everything)
+            content = format_fabric(fabric, style, names_files=len(sources) > 1, everything=everything)
         else:
             content = _render_fabric(fabric, output_format, everything)
         _write_output(content, output, sources)
@@ -103,7 +108,7 @@ def topology(
             warn(f"the fabric has {counted(faults, 'finding')} above info, which the text and the JSON list")
 
     try:
-        survey.read(sources, open_source, lambda truncation: warn(str(truncation)))
+        survey.read(inputs, open_source, warn)
     except (CaptureError, KeyboardInterrupt) as error:
         # Report the frames read before the damage, or before Ctrl-C ended a live capture.
         if survey.mads and output == "-":

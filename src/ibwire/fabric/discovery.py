@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from itertools import count
+from math import inf
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,13 +19,15 @@ from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
 from ibwire.fabric import checks
 from ibwire.fabric.attributes import AttributeApplier
 from ibwire.fabric.fabric import Fabric
-from ibwire.fabric.ibnetdiscover import IbnetdiscoverParser, is_ibnetdiscover
+from ibwire.fabric.ibnetdiscover import SAMPLE_SIZE, IbnetdiscoverParser, is_ibnetdiscover
+from ibwire.fabric.inputs import Input, find_inputs
 from ibwire.fabric.matcher import MadMatcher
 from ibwire.fabric.model import Node
 from ibwire.fabric.state import FabricState, Observation
 from ibwire.filters import Filter
 
-_SAMPLE_SIZE = 4096
+# Frames of one tap may be out of order by this much where a file ends.
+_MAX_OVERLAP_NS = 10**7
 # Every capture has a control character in its first header, and a pipe may not have given all of that yet.
 _PLAIN_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1a\x1c-\x1f]{24,}")
 
@@ -38,15 +41,16 @@ _MAY_HAVE_MAD = (
 def topology(*sources: File) -> Fabric:
     """Return the fabric that these captures and outputs of `ibnetdiscover` show.
 
-    The texts are the starting point, and the captures follow in order of time. A last record cut short gives a
-    `CaptureWarning`, and any other damage to a file a `CaptureError`.
+    A source may be a directory or a glob, whose captures are the files of one tap. The texts are the starting point,
+    and the captures follow in order of time. A last record cut short gives a `CaptureWarning`, and any other damage to
+    a file a `CaptureError`.
     """
     if not sources:
         raise TypeError("topology needs a capture, or what ibnetdiscover printed")
-    discovery, cuts = Discovery(), list[CaptureError]()
-    discovery.read(sources, open_frame_reader, cuts.append)
-    for cut in cuts:
-        warnings.warn(str(cut), CaptureWarning, stacklevel=2)
+    discovery, messages = Discovery(), list[str]()
+    discovery.read(find_inputs(sources, messages.append), open_frame_reader, messages.append)
+    for message in messages:
+        warnings.warn(message, CaptureWarning, stacklevel=2)
     return discovery.finish()
 
 
@@ -62,8 +66,8 @@ class Discovery:
         # How many frames were read that have a MAD, or may have.
         self.mads = 0
 
-    def read(self, sources: Iterable[File], open_capture: Opener, on_cut: Callable[[CaptureError], object]) -> None:
-        """Read the `ibnetdiscover` files, then all captures merged by time. `on_cut` is told of a truncated one."""
+    def read(self, inputs: Iterable[Input], open_capture: Opener, warn: Callable[[str], object]) -> None:
+        """Read the `ibnetdiscover` files, then all captures merged by time. `warn` is told of a truncated one."""
 
         def read_frames(source: File) -> Iterator[Frame]:
             with open_capture(source) as reading:
@@ -71,22 +75,27 @@ class Discovery:
                     yield from _select_mad_frames(reading)
                 except TruncatedCaptureError as cut:
                     self._state.log.add("capture.unexamined", [], "mad_truncated_file", file=get_file_name(source))
-                    on_cut(cut)
+                    warn(str(cut))
 
-        def read_capture(source: File) -> Iterator[tuple[Frame, MadMatcher]]:
-            matcher = MadMatcher(self._state, self._applier, get_file_name(source))
+        def read_tap(name: str, captures: list[File]) -> Iterator[tuple[Frame, MadMatcher]]:
+            matcher = MadMatcher(self._state, self._applier, name)
             self._matchers.append(matcher)
-            yield from ((frame, matcher) for frame in matcher.icrcs.read_ahead(read_frames(source)))
+            frames = _chain_files(map(read_frames, captures))
+            yield from ((frame, matcher) for frame in matcher.icrcs.read_ahead(frames))
 
         with ExitStack() as stack:
-            captures = []
-            for given in sources:
-                source, text = _detect_input_type(given, stack)
-                if text:
-                    self._read_ibnetdiscover(text, get_file_name(given))
-                else:
-                    captures.append(read_capture(source))
-            for frame, matcher in heapq.merge(*captures, key=lambda each: each[0].time_ns or 0):
+            taps = []
+            for name, files in inputs:
+                captures = []
+                for given in files:
+                    source, text = _detect_input_type(given, stack)
+                    if text:
+                        self._read_ibnetdiscover(text, get_file_name(given))
+                    else:
+                        captures.append(source)
+                if captures:
+                    taps.append(read_tap(name, captures))
+            for frame, matcher in heapq.merge(*taps, key=lambda each: each[0].time_ns or 0):
                 self.mads += 1
                 matcher.feed(frame, next(self._order))
 
@@ -119,6 +128,19 @@ class Discovery:
         state.remove_lost_nodes()
         checks.check_fabric(state)
         return Fabric(state.nodes, checks.find_managers(state), state.log.make_findings())
+
+
+def _chain_files(files: Iterable[Iterator[Frame]]) -> Iterator[Frame]:
+    """Yield the frames of one tap's files in turn. Refuse files that overlap, since a path depends on its tap."""
+    last: Frame | None = None
+    for frames in files:
+        for at, frame in enumerate(frames):
+            if not at and last and (last.time_ns or 0) - (frame.time_ns or inf) > _MAX_OVERLAP_NS:
+                raise CaptureError(
+                    f"{frame['frame.file']} starts before {last['frame.file']} ends, so they are not files of one "
+                    "tap: give each as its own argument"
+                )
+            yield (last := frame)
 
 
 def _select_mad_frames(reading: FrameReader) -> Iterator[Frame]:
@@ -166,7 +188,7 @@ def _detect_input_type(source: File, stack: ExitStack) -> tuple[File, BinaryIO |
 def _peek(file: BinaryIO) -> bytes:
     """Return the first bytes of a file without consuming them."""
     if hasattr(file, "peek"):
-        return bytes(file.peek(_SAMPLE_SIZE)[:_SAMPLE_SIZE])
-    start = file.read(_SAMPLE_SIZE)
+        return bytes(file.peek(SAMPLE_SIZE)[:SAMPLE_SIZE])
+    start = file.read(SAMPLE_SIZE)
     file.seek(-len(start), os.SEEK_CUR)
     return start

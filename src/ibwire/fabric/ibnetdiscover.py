@@ -4,6 +4,7 @@ import io
 import json
 import re
 import string
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -32,12 +33,27 @@ _ORIGIN = re.compile(rf"# Initiated from node ({_HEX})")
 _LID = re.compile(r"\blid (\d{1,5})\b(?: lmc ([0-7])\b)?", re.ASCII)
 _RATE = re.compile(r"\b\d{1,2}x\w+", re.ASCII)
 _SIGNATURE = re.compile(r'(^|\r)(# Topology file|vendid=0x|(Switch|Ca|Hca|Rt)[ \t]+\d+[ \t]+")', re.MULTILINE)
+_DATE = re.compile(r"# Topology file: generated on ([\w :]+)", re.ASCII)
+# A file is recognised by this many of its first bytes.
+SAMPLE_SIZE = 4096
 
 
 def is_ibnetdiscover(start: bytes) -> bool:
     """Return whether a file that starts with these bytes is the output of `ibnetdiscover`."""
-    text = start.decode(json.detect_encoding(start), "replace")
+    text = _decode(start)
     return "\0" not in text and bool(_SIGNATURE.search(text))
+
+
+def parse_date(start: bytes) -> float | None:
+    """Return the time in a file's heading, if it has one, in seconds since 1970. It is read as local time."""
+    try:
+        return time.mktime(time.strptime(match[1].strip())) if (match := _DATE.search(_decode(start))) else None
+    except (ValueError, OverflowError):
+        return None
+
+
+def _decode(start: bytes) -> str:
+    return start.decode(json.detect_encoding(start), "replace")
 
 
 @dataclass

@@ -70,6 +70,10 @@ class IcrcCounts:
         return is_none_good or bad == self._zero[direction] or bad >= _MIN_BAD_TO_BLAME_CAPTURE
 
 
+def locate_frame(frame: Frame) -> FrameRef:
+    return FrameRef(frame["frame.file"], frame.number)
+
+
 def _is_from_node(mad: MAD) -> bool:
     return mad.method == Method.TRAP or bool((mad.method or 0) & RESPONSE_BIT)
 
@@ -151,8 +155,8 @@ class ParsedMad(NamedTuple):
 class MadParser:
     """Parses the MADs of one capture, reassembles the SA's tables, and logs the frames that it cannot use."""
 
-    def __init__(self, log: FindingLog, name: str, icrcs: IcrcCounts) -> None:
-        self._log, self._name, self._icrcs = log, name, icrcs
+    def __init__(self, log: FindingLog, icrcs: IcrcCounts) -> None:
+        self._log, self._icrcs = log, icrcs
         # True once a MAD of interest was seen, or a frame that may hide one.
         self.has_management = False
         self._segments: dict[Hashable, list[Frame]] = {}
@@ -164,7 +168,7 @@ class MadParser:
 
         A frame without a MAD is logged as skipped, so pass only those that might have had one.
         """
-        packet, ref = frame.packet, FrameRef(self._name, frame.number)
+        packet, ref = frame.packet, locate_frame(frame)
         mad, lrh = packet.mad, packet.lrh
         if not mad:
             self.has_management = True
@@ -257,7 +261,7 @@ class MadParser:
         """Yield the records of the SA's tables that were incomplete when the capture ended."""
         for frames in self._segments.values():
             for transfer in transfers(frames):
-                ref = FrameRef(self._name, transfer.frames[0].number)
+                ref = locate_frame(transfer.frames[0])
                 if not transfer.is_complete and transfer.frames[0].packet.rmpp.segment == 1:
                     self._log.add("reply.incomplete", [ref], attribute=format_attribute(transfer.mad))
                 yield from ((update, ref) for update in _extract_records(transfer))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ibwire.capture.frames import Frame
 from ibwire.fabric import attributes
 from ibwire.fabric.attributes import AttributeApplier
-from ibwire.fabric.mads import Address, AttributeUpdate, IcrcCounts, MadParser, ParsedMad
+from ibwire.fabric.mads import Address, AttributeUpdate, IcrcCounts, MadParser, ParsedMad, locate_frame
 from ibwire.fabric.model import FrameRef, Node, Port
 from ibwire.fabric.routes import trace_route
 from ibwire.fabric.state import FabricState, Observation
@@ -188,7 +188,7 @@ class MadMatcher:
     def __init__(self, state: FabricState, applier: AttributeApplier, name: str) -> None:
         self._state, self._log, self.name = state, state.log, name
         self.icrcs = IcrcCounts()
-        self._parser, self._resolver = MadParser(state.log, name, self.icrcs), AddressResolver(state, applier)
+        self._parser, self._resolver = MadParser(state.log, self.icrcs), AddressResolver(state, applier)
         self._open_queries: dict[Hashable, _Query] = {}
         self._answered: OrderedDict[Hashable, tuple[ParsedMad, FrameRef | None]] = OrderedDict()
         self._refused: dict[tuple[str, str, str], list[tuple[Address, FrameRef | None]]] = defaultdict(list)
@@ -197,6 +197,7 @@ class MadMatcher:
         self._far_ends: set[Address] = set()
         self._constant_lids: set[int] | None = None
         self.has_replies = False
+        self._last_reply_order = -1
         # Replies that fit a query; and later ones that fit none, which shows that the capture missed their queries.
         self._matched = self.missed_queries = 0
 
@@ -207,7 +208,7 @@ class MadMatcher:
 
     def feed(self, frame: Frame, order: int) -> None:
         """Take the next frame. `order` is its position among the frames of all inputs."""
-        ref = FrameRef(self.name, frame.number)
+        ref = locate_frame(frame)
         if not (message := self._parser.parse(frame)):
             return
         if message.kind == "trap" or message.time_ns - self._time_ns > _SILENCE_BETWEEN_SWEEPS_NS:
@@ -238,7 +239,7 @@ class MadMatcher:
                 facts = {"attribute": format_attribute(reply.mad), "address": reply.address}
                 self._log.add("reply.contradictory", [frame, now.frame], "two_replies", **facts)
                 return
-        self._answered[reply.transaction] = reply, now.frame
+        self._answered[reply.transaction], self._last_reply_order = (reply, now.frame), now.order
         if len(self._answered) > _MAX_REMEMBERED_REPLIES:
             self._answered.popitem(last=False)
         query = self._open_queries.pop(reply.transaction, None)
@@ -325,8 +326,7 @@ class MadMatcher:
 
     def _measure_time_to_end(self, query: _Query) -> int | None:
         """Return the nanoseconds from a query to the last MAD, if the capture may have ended before the reply."""
-        last_reply = next(reversed(self._answered.values()))[1] if self._answered else None
-        is_last = not (last_reply and query.now.frame) or last_reply < query.now.frame
+        is_last = self._last_reply_order < query.now.order
         left = self._time_ns - query.message.time_ns
         return left if is_last and len(query.frames) == 1 and 0 <= left < _RESPONSE_TIMEOUT_NS else None
 

@@ -9,10 +9,10 @@ from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
 from ibwire.cli.render.field_lines import FieldLayout
 from ibwire.cli.render.field_table import format_field_lines
-from ibwire.cli.render.style import Style
 from ibwire.cli.render.summary import format_summary_line
 from ibwire.cli.render.summary_table import format_summary_lines
 from ibwire.codec import registry
+from ibwire.style import Style
 from ibwire.table.dataframes import build_schema, is_list_column, to_data_frame
 from ibwire.table.table import Table
 from targets import samples

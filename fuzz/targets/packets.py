@@ -11,11 +11,11 @@ from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
 from ibwire.cli.render.findings import check_report_to_json
 from ibwire.cli.render.packet_details import format_frame_tree, format_packet_tree, frame_to_json
-from ibwire.cli.render.style import Style
 from ibwire.cli.render.summary import format_summary_line
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.headers.link_guessing import guess_link
 from ibwire.headers.rules import RULES, validate
+from ibwire.style import Style
 from ibwire.table.table import Table
 from targets import samples
 

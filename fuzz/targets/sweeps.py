@@ -11,8 +11,8 @@ from xml.etree import ElementTree
 
 import ibwire
 from ibwire.cli.render import topology, topology_diagram
-from ibwire.cli.render.style import Style
 from ibwire.fabric import Fabric
+from ibwire.style import Style
 
 # Which frame, and a byte of it to set. A place past its end leaves it as it is.
 _STEP = struct.Struct(">HHB")

@@ -8,9 +8,9 @@ from random import Random
 
 import ibwire
 from ibwire.cli.render.analysis import format_analysis, format_analysis_json
-from ibwire.cli.render.style import Style
 from ibwire.headers import AETH, BTH, RETH, UDP, Ethernet, IPv4, Opcode
 from ibwire.headers.operations import list_extension_headers
+from ibwire.style import Style
 
 # Who sends it and to which QP, its opcode, its PSN's step, a syndrome or a length, and the wait before it.
 _STEP = struct.Struct("BBbBB")

@@ -11,7 +11,6 @@ from ibwire.analysis.queries import QueryAnalyzer, extract_mads
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
 from ibwire.cli.render.analysis import format_link_tables
-from ibwire.cli.render.style import Style
 from ibwire.craft.management import request, response, table_response
 from ibwire.findings.catalogue import Formatter
 from ibwire.headers import (
@@ -36,6 +35,7 @@ from ibwire.headers import (
     PathRecord,
     TrapGID,
 )
+from ibwire.style import Style
 from ibwire.table.table import Table
 from ibwire.values import LinkAddress
 

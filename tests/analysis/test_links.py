@@ -20,7 +20,6 @@ from ibwire.capture import Record
 from ibwire.capture.batch import Batch
 from ibwire.capture.files import open_frame_reader
 from ibwire.cli.render.analysis import format_link_tables
-from ibwire.cli.render.style import Style
 from ibwire.codec.packet import Packet
 from ibwire.flow_control import blocks, credit_limit, pause_frame, pfc_frame
 from ibwire.headers import (
@@ -37,6 +36,7 @@ from ibwire.headers import (
     Opcode,
     PFCConfiguration,
 )
+from ibwire.style import Style
 from ibwire.table.pipeline import read_tables
 from ibwire.table.table import Table
 

@@ -18,7 +18,10 @@ from support import NO_GUESSING, PCAPS, ibwire_command, needs_program, run, shar
 from support.packets import roce, write_only
 
 LOSS = PCAPS / "rxe-loss.pcap.gz"
-CAPTURES = [*shared_captures(), *(PCAPS / name for name in ("native.pcap", "pauses.pcap", "rxe-allreduce-late.pcap.gz"))]
+CAPTURES = [
+    *shared_captures(),
+    *(PCAPS / name for name in ("native.pcap", "pauses.pcap", "rxe-allreduce-late.pcap.gz")),
+]
 RATE = 100 * 10**9
 
 
@@ -50,13 +53,15 @@ def test_counts_agree_with_tshark(path):
         rows = parse_io_stat(theirs)
         assert parse_io_stat(ours)[: len(rows)] == rows != []
         table = ibwire.stats(path, by="total", interval=step / 1e9).collect()
-        assert {start // step: [count, size] for start, count, size in table["start_ns", "packets", "bytes"].rows()} == {
-            at: row[:2] for at, row in enumerate(parse_io_stat(ours)) if row[0]
-        }
+        assert {
+            start // step: [count, size] for start, count, size in table["start_ns", "packets", "bytes"].rows()
+        } == {at: row[:2] for at, row in enumerate(parse_io_stat(ours)) if row[0]}
     pairs = ibwire.stats(path).collect()
     assert pairs["packets"].sum() == sum(any(header._spec.ends for header in each.packet) for each in frames)
     if all(len(each.all("ip.src")) == 1 and not each.packet.lrh for each in frames):
-        assert {(src, dst): count for src, dst, count in pairs["src", "dst", "packets"].rows()} == parse_conversations(theirs)
+        assert {(src, dst): count for src, dst, count in pairs["src", "dst", "packets"].rows()} == parse_conversations(
+            theirs
+        )
 
 
 @needs_program("tshark")
@@ -99,7 +104,10 @@ def list_pauses(frames):
     """The start and stop of each pause."""
     asked = [(each.time_ns, each["pfc.quanta3"]) for each in frames if each.packet.pfc]
     follows = [*(time for time, _ in asked[1:]), float("inf")]
-    return [(time, min(time + round(pause_ns(quanta, RATE)), end)) for (time, quanta), end in zip(asked, follows, strict=True)]
+    return [
+        (time, min(time + round(pause_ns(quanta, RATE)), end))
+        for (time, quanta), end in zip(asked, follows, strict=True)
+    ]
 
 
 KEYS = {
@@ -169,7 +177,12 @@ def test_a_pause_of_unknown_length_has_no_share():
 def test_the_filter_comes_after_the_tracker():
     (row,) = ibwire.stats(LOSS, by="total", filter="rdma.retransmission", start=1, end="1.5").collect().to_dicts()
     count = len(list(ibwire.read(LOSS, filter="rdma.retransmission && frame.time_relative in {1..1.5}")))
-    assert (row["packets"], row["resent_packets"], row["start_ns"], row["duration_ns"]) == (count, count, 10**9, 5 * 10**8)
+    assert (row["packets"], row["resent_packets"], row["start_ns"], row["duration_ns"]) == (
+        count,
+        count,
+        10**9,
+        5 * 10**8,
+    )
     assert count
 
 

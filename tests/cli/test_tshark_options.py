@@ -80,7 +80,9 @@ def test_w_writes_what_tshark_writes(tmp_path):
     assert ibwire_command("dissect", *words, tmp_path / "ours.pcapng").stdout == ""
     # With a filter, tshark's -c counts what it writes.
     run("tshark", *words[:3], f"{words[3]} && frame.number <= 200", "-w", tmp_path / "theirs.pcapng")
-    ours, theirs = ([(each.time_ns, each.data) for each in ibwire.read(tmp_path / f"{name}.pcapng")] for name in ("ours", "theirs"))
+    ours, theirs = (
+        [(each.time_ns, each.data) for each in ibwire.read(tmp_path / f"{name}.pcapng")] for name in ("ours", "theirs")
+    )
     assert ours == theirs != []
     listed = ibwire_command("dissect", "-P", "-l", "-F", "pcap", *words, tmp_path / "out").stdout
     assert listed == ibwire_command("dissect", *words[:-1]).stdout
@@ -95,13 +97,17 @@ def test_w_never_replaces_its_input(tmp_path):
 
 def test_o_shows_the_fields_of_some_protocols():
     def list_groups(protocols):
-        return set(re.findall(r"(?m)^    (\w+)\.\w+ ", ibwire_command("dissect", RNR, "-c", "2", "-O", protocols).stdout))
+        return set(
+            re.findall(r"(?m)^    (\w+)\.\w+ ", ibwire_command("dissect", RNR, "-c", "2", "-O", protocols).stdout)
+        )
 
     assert list_groups("infiniband") == {"bth", "aeth"}
     assert list_groups("ip,aeth") == {"ipv4", "aeth"}
 
 
-@pytest.mark.parametrize("rule", ["udp.port==5000,infiniband", "udp.port==4999-5001,infiniband", "udp.port==4999:2,roce"])
+@pytest.mark.parametrize(
+    "rule", ["udp.port==5000,infiniband", "udp.port==4999-5001,infiniband", "udp.port==4999:2,roce"]
+)
 def test_d_reads_another_port_as_roce(rule, tmp_path):
     ibwire.write(path := tmp_path / "other.pcap", write_only().replace({"udp.dst_port": 5000}, icrc=0))
     assert ["WRITE" in ibwire_command("dissect", path, *words).stdout for words in ([], ["-d", rule])] == [False, True]
@@ -109,7 +115,10 @@ def test_d_reads_another_port_as_roce(rule, tmp_path):
 
 def test_expert_lists_the_findings_with_their_frames():
     frames = len(list(ibwire.read(LOSS, filter="finding.code == loss.nak")))
-    assert re.search(rf"Warns \({frames}\)\n=+\n.*\n +{frames} +loss.nak  Packets", ibwire_command("dissect", LOSS, "-qz", "expert").stdout)
+    assert re.search(
+        rf"Warns \({frames}\)\n=+\n.*\n +{frames} +loss.nak  Packets",
+        ibwire_command("dissect", LOSS, "-qz", "expert").stdout,
+    )
     for table in ("expert,error", "expert,note,frame.number < 5"):
         assert ibwire_command("dissect", LOSS, "-qz", table).stdout == ""
 

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 import ibwire
 from ibwire import schemas
 from ibwire.cli.render.packet_details import format_packet_tree, packet_to_json
-from ibwire.cli.render.style import Style
 from ibwire.codec.registry import SPECS
 from ibwire.fuzzing.generators import ENCAPSULATIONS
 from ibwire.fuzzing.strategies import any_headers, rdma_packets
 from ibwire.headers import BTH, GRH, LRH, UDP, VLAN, IPv4, IPv6, Opcode
 from ibwire.headers.rules import validate
+from ibwire.style import Style
 
 from support.damage import damaged_frames
 from support.packets import flipped, rebuilt

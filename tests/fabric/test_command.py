@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 import pytest
 
 import ibwire
-from ibwire.cli.render.style import Style
 from ibwire.cli.render.topology import fabric_to_json, format_fabric, format_ibnetdiscover, format_ibroute, format_route
 from ibwire.cli.render.topology_diagram import format_dot, format_svg
+from ibwire.style import Style
 
 from support import PCAPS, ibwire_command, needs_program, run
 from support.fabrics import IRREGULAR, capture_of, fabric_of, packets_in, parse_ibnetdiscover, rename_node

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from ibwire.cli.render.style import Style
 from ibwire.cli.render.topology import format_fabric
 from ibwire.craft.management import request, response
 from ibwire.headers import SwitchInfo
+from ibwire.style import Style
 
 from support import needs_shared
 from support.fabrics import IRREGULAR, SMALL, fabric_of, list_fault_codes, list_messages, packets_in

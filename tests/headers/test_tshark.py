@@ -233,7 +233,10 @@ def built(tmp_path_factory):
     packets += [ibwire.decode(bytes(other)) for other in others]
     packets += [ibwire.decode(*wrap(bytes(write_only()))[::-1]) for name, wrap in WRAPPERS.items() if name != "qinq"]
     path = tmp_path_factory.mktemp("tshark") / "built.pcapng"
-    ibwire.write(path, [*packets, *ibwire.read(PCAPS / "native.pcap")])
+    ibwire.write(
+        path,
+        [*packets, *ibwire.read(PCAPS / "native.pcap"), *ibwire.read(PCAPS / "rxe-rping-ipv4.pcap", filter="cm_req")],
+    )
     return path
 
 
@@ -254,6 +257,7 @@ def test_the_column_path_has_the_text_of_the_packet_path(built):
         lines = [layout.line(frame, [name]) for frame in frames]
         assert "".join(format_field_lines(table, [name], layout) for table in tables).splitlines() == lines, name
         assert [is_in for table in tables for is_in in has_field(table, name)] == list(map(bool, lines)), name
+        assert list(map(Filter(name).matches, frames)) == list(map(bool, lines)), name
 
 
 def test_names_of_headers_select_the_frames_that_tshark_selects(built):

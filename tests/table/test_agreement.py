@@ -20,13 +20,13 @@ from ibwire.capture.files import FrameReader, open_frame_reader
 from ibwire.capture.record import Metadata
 from ibwire.cli.render.field_lines import FieldLayout
 from ibwire.cli.render.field_table import format_field_lines
-from ibwire.cli.render.style import Style
 from ibwire.cli.render.summary import format_summary_line
 from ibwire.cli.render.summary_table import format_summary_lines
 from ibwire.codec import registry
 from ibwire.filters import Filter
 from ibwire.fuzzing.strategies import rdma_packets
 from ibwire.headers.rules import validate
+from ibwire.style import Style
 from ibwire.table.columns import factorize
 from ibwire.table.dataframes import build_schema, is_list_column, lookup_field, to_data_frame
 from ibwire.table.pipeline import read_tables

@@ -11,6 +11,7 @@ from ibwire.capture.analysis_fields import select_analysis_fields
 from ibwire.capture.file_sets import FileSet, Sources, describe_unread, find_input_files, list_unread
 from ibwire.capture.files import list_filter_names, open_frame_reader, parse_filter
 from ibwire.codec import registry
+from ibwire.codec.fields import GeneratedField
 from ibwire.codec.names import expand_column_names
 from ibwire.errors import CaptureWarning
 from ibwire.table.dataframes import build_schema, make_lazy_frame, to_data_frame
@@ -34,8 +35,7 @@ def scan(
     if select_analysis_fields([*(chosen or ()), *list_filter_names(display_filter)]):
         inputs = list(map(copy_to_disk, inputs))
     (first, *others), analysis = inputs, FirstPass(inputs, udp_ports)
-    entries = sorted(registry.iter_named_values(with_analysis=first.is_on_disk), key=lambda each: each.group != "frame")
-    schema = build_schema([entry.name for entry in entries] if chosen is None else chosen)
+    schema = build_schema(_list_default_columns(with_analysis=first.is_on_disk) if chosen is None else chosen)
     if unread := list_unread(inputs):
         warnings.warn(describe_unread(unread), CaptureWarning, stacklevel=2)
     if not others and first.is_on_disk:
@@ -63,6 +63,11 @@ def scan(
         yield from map(decode, stream)
 
     return make_lazy_frame(produce, schema)
+
+
+def _list_default_columns(*, with_analysis: bool) -> list[str]:
+    entries = sorted(registry.iter_named_values(with_analysis=with_analysis), key=lambda each: each.group != "frame")
+    return [each.name for each in entries if not (isinstance(each, GeneratedField) and each.on_request)]
 
 
 def _apply_predicate(table: Table, predicate: pl.Expr | None, schema: pl.Schema) -> Table:

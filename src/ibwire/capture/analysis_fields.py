@@ -51,11 +51,13 @@ def _list_codes() -> Iterable[str]:
     return list_entries()
 
 
-def _declare(name: str, form: Form, doc: str, choices: Callable[[], Iterable[str]] | None = None) -> None:
+def _declare(
+    name: str, form: Form, doc: str, choices: Callable[[], Iterable[str]] | None = None, alias: str = ""
+) -> None:
     def read(frame: Any) -> Any:
         return frame._analysis.list_values(name, frame._file, frame.number)
 
-    registry.register_field(AnalysisField(form, doc, name=name, read=read, choices=choices))
+    registry.register_field(AnalysisField(form, doc, name=name, read=read, choices=choices, wireshark=alias))
 
 
 _FLAG, _FRAME = Unsigned(1), Unsigned(64)
@@ -70,7 +72,7 @@ _declare("rdma.repeat_of", _FRAME, "Of a resend or a duplicate: the earlier fram
 _declare("rdma.response_to", _FRAME, "Of a response: the request that it answers")
 _declare("rdma.acked_in", _FRAME, "Of a request: the response that first acknowledged it")
 _declare("rdma.ack_rtt", Seconds(), "Of a request that asks for an answer and was sent once: the time to that answer")
-_declare("finding.code", Text(), "Each finding that the frame is evidence of", _list_codes)
+_declare("finding.code", Text(), "Each finding that the frame is evidence of", _list_codes, "_ws.expert")
 _declare("finding.severity", Text(), "Its severity: error, warning or info", partial(get_args, Severity))
 _declare("finding.connection", Unsigned(32), "The connection that has it")
 _declare("finding.first_frame", _FRAME, "Its first frame, counted through all files. It tells two of one code apart")

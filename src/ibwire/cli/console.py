@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, TextIO
 
 import click
 
-from ibwire.cli.render.style import Style, escape_unprintable
+from ibwire.style import Style, escape_unprintable
 
 
 def make_style(color: str, link_rate: int | None = None) -> Style:

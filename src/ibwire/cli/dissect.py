@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -21,6 +20,7 @@ from ibwire.cli.options import ParsedType
 from ibwire.cli.reading import describe_no_match, map_first_frames, read_matching_frames, write_selected
 from ibwire.cli.render import listing
 from ibwire.cli.render.field_lines import FieldLayout
+from ibwire.cli.render.times import TimeColumn
 from ibwire.units import counted
 
 if TYPE_CHECKING:
@@ -165,7 +165,7 @@ def dissect(
     if statistics:
         multi_file.allow_second_pass(files)
 
-    style, with_analysis = replace(make_style(color, link_rate), time_format=time_format), bool(wanted)
+    style, times, with_analysis = make_style(color, link_rate), TimeColumn(time_format), bool(wanted)
     if as_json or is_tshark_json:
         formatter = listing.make_json_formatter(
             output_format if is_tshark_json else None, fields, with_analysis=with_analysis
@@ -174,10 +174,10 @@ def dissect(
         formatter = listing.make_fields_formatter(fields, layout)
     elif tree or hex_dump:
         formatter = listing.make_detail_formatter(
-            style, only, tree=tree, hex_dump=hex_dump, with_analysis=with_analysis
+            style, times, only, tree=tree, hex_dump=hex_dump, with_analysis=with_analysis
         )
     else:
-        formatter = listing.make_summary_formatter(style, with_analysis=with_analysis)
+        formatter = listing.make_summary_formatter(style, times, with_analysis=with_analysis)
     if prints or output or not statistics:
         printer = _Printer(formatter if prints else None, flushes=flushes)
         with multi_file.show_progress(files, prints=True):

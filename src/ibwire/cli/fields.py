@@ -7,10 +7,10 @@ import click
 
 from ibwire.cli import options
 from ibwire.cli.console import make_style, print_json, print_lines
-from ibwire.cli.render.style import Style
 from ibwire.codec import registry
 from ibwire.codec.fields import Field, NamedValue, View
 from ibwire.errors import UnknownNameError
+from ibwire.style import Style
 
 
 def _find_entries(word: str) -> list[NamedValue]:

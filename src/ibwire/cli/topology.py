@@ -12,7 +12,6 @@ from ibwire.capture.files import File, FrameReader, open_frame_reader
 from ibwire.cli import options
 from ibwire.cli.console import format_json_line, get_binary_stdout, make_style, warn
 from ibwire.cli.reading import check_stdin_named_once, open_with_progress, resolve_source
-from ibwire.cli.render.style import Style
 from ibwire.cli.render.topology import (
     fabric_to_json,
     format_fabric,
@@ -26,6 +25,7 @@ from ibwire.fabric import Fabric
 from ibwire.fabric.discovery import Discovery
 from ibwire.fabric.inputs import find_inputs
 from ibwire.fabric.routes import parse_unicast_lid
+from ibwire.style import Style
 from ibwire.units import counted
 from ibwire.values import LID
 

@@ -277,7 +277,10 @@ class ListView(View):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class OctetsView(ListView):
-    """A view of the bytes of a field that has the form `source`: an address, an array or text."""
+    """A view of the bytes of a field that has the form `source`: an address, an array or text.
+
+    It has as many of the last bytes as its own form takes. `when` is given all of them.
+    """
 
     source: Form
     width: int = 8
@@ -285,7 +288,8 @@ class OctetsView(ListView):
     offset: int = 0
 
     def of(self, fields: Mapping[str, Any]) -> Any:
-        return self.source.raw(self.expression(fields))
+        data = self.source.raw(self.expression(fields))
+        return None if self.when and not self.when(data) else self.form.value(data[-(self.form.bits or 0) // 8 :])
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -387,7 +391,11 @@ def list_view(
     )
 
 
-def octets_view(member: Any, con: AnyConstruct, doc: str, *, wireshark: str = "") -> Any:
+def octets_view(
+    member: Any, con: AnyConstruct, doc: str, *, form: Form | None = None, when: Any = None, wireshark: str = ""
+) -> Any:
     """Declare the bytes of a field, given as `this.field`, that is declared with the construct `con`."""
     source, _ = infer_form(con)
-    return OctetsView(Octets(source.bits), doc, expression=member, when=None, source=source, wireshark=wireshark)
+    return OctetsView(
+        form or Octets(source.bits), doc, expression=member, when=when, source=source, wireshark=wireshark
+    )

@@ -98,13 +98,10 @@ def register_field(entry: GeneratedField) -> None:
 
 
 def iter_named_values(*, with_analysis: bool = True) -> Iterator[NamedValue]:
-    """Yield every field or, unless `with_analysis`, all but those of the analysis and those given only on request."""
     for spec in SPECS.values():
         yield from spec.fields.values()
         yield from spec.views.values()
-    for each in GENERATED_FIELDS.values():
-        if with_analysis or not (each.on_request or isinstance(each, AnalysisField)):
-            yield each
+    yield from (each for each in GENERATED_FIELDS.values() if with_analysis or not isinstance(each, AnalysisField))
 
 
 @clear_on_change

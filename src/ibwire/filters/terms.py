@@ -135,7 +135,7 @@ def resolve_presence(word: Token, layers: tuple[Range, ...] = ()) -> Field:
     """Return what a presence test looks up: the word or, for a group like `icrc`, its first field."""
     if word.type == "STRING" or not (word[0].isalpha() or word[0] == "_"):
         raise ParseError(f"a field is needed here, and {quote(word)} is a value", word)
-    name = _find_first_fact(word) or shorten(word)
+    name = _find_first_fact(word) or word[:100]
     try:
         entry = registry.lookup(name)[0]
     except UnknownNameError as error:

@@ -18,9 +18,6 @@ _REASONS = {
         "The BTH's byte is `bth.fecn`, `bth.becn` and `bth.reserved`."
     ),
     "cm.*.private": "A CM message's private data is its payload. Use `payload.data`, as in `cm_rej and payload.data`.",
-    "cm.req.prim_*gid_ipv4": (
-        "Such an address is a GID. Use `cm_req.local_gid == ::ffff:192.0.2.1`, or `cm_req.remote_gid`."
-    ),
     "cm.req.*_flowlabel": f"{_WRONG_BITS} Use `cm_req.flow_label` or `cm_req.alternate_flow_label`.",
     "cm.req.*_pktrate": f"{_WRONG_BITS} Use `cm_req.packet_rate` or `cm_req.alternate_packet_rate`.",
     "cm.req.*_reserved0": f"{_WRONG_BITS} Use `cm_req.reserved3` or `cm_req.reserved6`.",

@@ -39,7 +39,7 @@ def decode_view(frames: FrameBytes, placed: PlacedHeader, view: View) -> Column 
         if (column := decode_field(frames, placed, member)) is None:
             return None
         if isinstance(view, ListView):
-            return column._replace(dictionary=[view.of({name: value}) for value in column.dictionary or ()])
+            return expand_to_column([view.of({name: value}) for value in column.dictionary or ()], column.values)
         # With the rows last, `this.array[i]` is a column too.
         values = (
             np.array(column.dictionary)[column.values].T if isinstance(member.form, UnsignedArray) else column.values

@@ -21,6 +21,7 @@ from ibwire.analysis.report import (
     format_address,
 )
 from ibwire.cli.render import SCHEMA_VERSION
+from ibwire.cli.render.columns import UNIT_FORMATS, align_columns
 from ibwire.cli.render.findings import (
     format_damaged_files,
     format_filter_line,
@@ -30,9 +31,9 @@ from ibwire.cli.render.findings import (
     wrap_text,
 )
 from ibwire.cli.render.jobs import format_jobs, job_to_json
-from ibwire.cli.render.style import UNIT_FORMATS, Style, align_columns, escape_unprintable
 from ibwire.findings import Diagnosis
 from ibwire.findings.catalogue import format_percent
+from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted, format_bytes, format_duration
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ibwire.capture.analysis_fields import list_analysis_fields
 from ibwire.capture.frames import Frame
-from ibwire.cli.render.style import Style
 from ibwire.codec import registry
 from ibwire.findings import Finding
+from ibwire.style import Style
 
 if TYPE_CHECKING:
     from ibwire.table.table import Table

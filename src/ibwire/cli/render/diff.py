@@ -8,12 +8,12 @@ from ibwire.analysis.diff.comparison import INTERRUPTED, Comparison, Difference,
 from ibwire.analysis.diff.fields import Change
 from ibwire.capture.summary import plan_summary, summarize_packet
 from ibwire.cli.render import SCHEMA_VERSION
-from ibwire.cli.render.style import Style, escape_unprintable
 from ibwire.codec import registry
 from ibwire.codec.checksums import Verdict
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.fields import NamedValue
 from ibwire.codec.packet import Header
+from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted
 
 _MAX_LINES = 60

@@ -14,11 +14,11 @@ import polars as pl
 
 from ibwire.capture.files import parse_filter
 from ibwire.capture.writer import report_write_errors
-from ibwire.cli.render.style import escape_unprintable
 from ibwire.codec.forms import Octets, Text, UnsignedArray
 from ibwire.codec.registry import CRCS
 from ibwire.headers import BTH, GRH, LRH, PFC, RWH, UDP, VLAN, Ethernet, FlowControl, IPv4, IPv6, Pause
 from ibwire.headers.transport import list_opcode_edges
+from ibwire.style import escape_unprintable
 from ibwire.table.dataframes import (
     build_schema,
     decode_series,

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ibwire.capture.frames import Frame
-from ibwire.cli.render.style import escape_unprintable
 from ibwire.codec import registry
 from ibwire.codec.fields import NamedValue
+from ibwire.style import escape_unprintable
 
 _CHOICES: dict[str, dict[str, Any]] = {
     "header": {"y": True, "n": False},

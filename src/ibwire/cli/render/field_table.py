@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 
 from ibwire.cli.render.field_lines import FieldLayout
-from ibwire.cli.render.style import escape_unprintable
 from ibwire.codec import registry
 from ibwire.codec.fields import NamedValue
+from ibwire.style import escape_unprintable
 from ibwire.table.columns import Column, Ints
 from ibwire.table.dataframes import get_polars_dtype, lookup_field, to_series
 from ibwire.table.table import Table

@@ -12,8 +12,8 @@ from ibwire.analysis.check.report import CRCS, CheckReport, Counts
 from ibwire.analysis.coverage import Coverage, describe_skipped
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.cli.render import SCHEMA_VERSION
-from ibwire.cli.render.style import Style, escape_unprintable
 from ibwire.findings import Finding
+from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted
 
 _LINE_WIDTH, _MAX_FILES_NAMED, _MAX_FILTER = 100, 3, 400

@@ -6,11 +6,11 @@ from typing import Any
 from ibwire.capture.summary import summarize_packet
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.findings import wrap_text
-from ibwire.cli.render.style import Style, escape_unprintable
 from ibwire.codec.decoder import decode
 from ibwire.fuzzing.campaign import MAX_FAILURES, Failure, Report
 from ibwire.fuzzing.cases import UNMUTATED
 from ibwire.headers.operations import OPERATIONS, format_opcode
+from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted
 
 _MAX_BYTES = 160

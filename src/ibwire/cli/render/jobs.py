@@ -6,8 +6,9 @@ from typing import Any
 
 from ibwire.analysis.jobs.report import Job, JobStep
 from ibwire.analysis.report import format_address
+from ibwire.cli.render.columns import align_columns
 from ibwire.cli.render.findings import wrap_text
-from ibwire.cli.render.style import Style, align_columns, escape_unprintable
+from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted, format_bytes, format_duration
 
 # -V lifts these limits.

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader
 from ibwire.capture.frames import Frame
 from ibwire.cli.render.field_lines import FieldLayout
-from ibwire.cli.render.style import Style
+from ibwire.cli.render.times import TimeColumn
+from ibwire.style import Style
 
 if TYPE_CHECKING:
     from ibwire.filters import Filter
@@ -47,21 +48,22 @@ def make_fields_formatter(names: Sequence[str], layout: FieldLayout) -> Formatte
     return Formatter(lambda frame: layout.line(frame, names) + "\n", format_table, layout.format_heading(names))
 
 
-def make_summary_formatter(style: Style, *, with_analysis: bool) -> Formatter:
+def make_summary_formatter(style: Style, times: TimeColumn, *, with_analysis: bool) -> Formatter:
     from ibwire.cli.render.annotations import mark_line, mark_lines
     from ibwire.cli.render.summary import format_summary_line
 
     def format_frame(frame: Frame) -> str:
-        line = format_summary_line(frame, style)
+        line = format_summary_line(frame, style, times)
         return (mark_line(line, frame, style) if with_analysis else line) + "\n"
 
     def format_table(table: Table) -> str:
         from ibwire.cli.render.summary_table import format_summary_lines
 
-        text = format_summary_lines(table, style)
+        text = format_summary_lines(table, style, times)
         return mark_lines(text, table, style) if with_analysis else text
 
-    return Formatter(format_frame, format_table)
+    # Tables are formatted in any order.
+    return Formatter(format_frame, None if times.kind == "dd" else format_table)
 
 
 def make_json_formatter(layout: str | None, names: Sequence[str], *, with_analysis: bool) -> Formatter:
@@ -84,12 +86,12 @@ def make_json_formatter(layout: str | None, names: Sequence[str], *, with_analys
 
 
 def make_detail_formatter(
-    style: Style, only: Container[str] | None, *, tree: bool, hex_dump: bool, with_analysis: bool
+    style: Style, times: TimeColumn, only: Container[str] | None, *, tree: bool, hex_dump: bool, with_analysis: bool
 ) -> Formatter:
     from ibwire.capture.hexdump import format_hex
     from ibwire.cli.render.packet_details import format_frame_tree
 
-    summarize = make_summary_formatter(style, with_analysis=with_analysis).format_frame
+    summarize = make_summary_formatter(style, times, with_analysis=with_analysis).format_frame
 
     def format_frame(frame: Frame) -> str:
         lines = (

@@ -5,8 +5,9 @@ from typing import Any
 
 import polars as pl
 
+from ibwire.cli.render.columns import align_columns
 from ibwire.cli.render.findings import format_frame_numbers
-from ibwire.cli.render.style import Style, align_columns
+from ibwire.style import Style
 from ibwire.units import format_duration
 
 # Columns are aligned this many rows at a time.

@@ -11,7 +11,6 @@ from ibwire.capture.record import CRC_ERROR
 from ibwire.capture.summary import format_pause_times, summarize_packet
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.annotations import format_analysis_tree
-from ibwire.cli.render.style import Style, escape_unprintable
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.fields import Checksum, Field
 from ibwire.codec.packet import Header
@@ -21,6 +20,7 @@ from ibwire.headers.crcs import ICRC
 from ibwire.headers.icrc_errors import diagnose
 from ibwire.headers.management.summary import explain_status, format_attribute
 from ibwire.headers.rules import validate
+from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted
 
 _MAX_BYTES = 32

@@ -5,10 +5,11 @@ from dataclasses import asdict, fields
 from typing import Any, NamedTuple
 
 from ibwire.cli.render import SCHEMA_VERSION
+from ibwire.cli.render.columns import UNIT_FORMATS, align_columns
 from ibwire.cli.render.findings import wrap_text
-from ibwire.cli.render.style import UNIT_FORMATS, Style, align_columns, escape_unprintable
 from ibwire.sim.outcome import Event, Outcome, Table
 from ibwire.sim.settings import Settings
+from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted, format_duration
 
 _MAX_ROWS, _MAX_EVENTS = 60, 8

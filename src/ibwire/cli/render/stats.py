@@ -8,8 +8,9 @@ import polars as pl
 
 from ibwire.analysis.report import AnalysisReport
 from ibwire.cli.render.analysis import format_end, orient_ends
-from ibwire.cli.render.style import UNIT_FORMATS, Style, align_columns
+from ibwire.cli.render.columns import UNIT_FORMATS, align_columns
 from ibwire.findings.catalogue import format_percent
+from ibwire.style import Style
 from ibwire.units import format_bytes
 
 # Columns are aligned this many rows at a time.

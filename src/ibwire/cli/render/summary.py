@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 from ibwire.capture.frames import Frame
 from ibwire.capture.summary import format_packet_ends, plan_summary, summarize_packet
-from ibwire.cli.render.style import Style
+from ibwire.cli.render.times import RELATIVE, TimeColumn
+from ibwire.style import Style
 
 _PLAIN = Style()
 
 
-def format_summary_line(frame: Frame, style: Style = _PLAIN) -> str:
+def format_summary_line(frame: Frame, style: Style = _PLAIN, times: TimeColumn = RELATIVE) -> str:
     """Return a frame's line: number, time, addresses, protocol, length and summary."""
-    packet, seconds = frame.packet, frame["frame.time_relative"]
+    packet, time = frame.packet, times.format(frame.time_ns, frame._first_ns, frame._previous_ns)
     ends = format_addresses(format_packet_ends(packet), plan_summary(packet._stack).protocol)
-    time = "" if seconds is None else f"{seconds:.9f}"
     prefix = make_prefix_template(style) % (frame.number, time, ends, frame.wire_length)
     return f"{prefix} {summarize_packet(packet, style)}"
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.findings import format_finding_title, wrap_text
-from ibwire.cli.render.style import Style, escape_unprintable
 from ibwire.fabric import Edge, Fabric, Link, Node, Port, Route, Vertex
 from ibwire.fabric.ibnetdiscover import PARTIAL_MARKER
 from ibwire.findings import Finding
+from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted, format_duration, format_rate
 
 # Beyond these limits the rest is only counted, unless -V is given.

@@ -11,9 +11,9 @@ from statistics import fmean
 
 import networkx as nx
 
-from ibwire.cli.render.style import escape_unprintable
 from ibwire.errors import Error
 from ibwire.fabric import Edge, Fabric, Vertex
+from ibwire.style import escape_unprintable
 from ibwire.units import counted
 
 # In a larger fabric, the adapters that are linked to the same switches are drawn as one box.

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
 from ibwire.analysis.stats.tshark import Conversation, IoCounts
-from ibwire.cli.render.style import escape_unprintable
 from ibwire.errors import Error
 from ibwire.filters import Filter
 from ibwire.findings import Finding, Severity
+from ibwire.style import escape_unprintable
 from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table
 

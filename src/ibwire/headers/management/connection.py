@@ -1,12 +1,13 @@
 """The Communication Manager's (CM) messages, IBTA chapter 12. "Local" is the sender; private data is the payload."""
 
 from enum import IntEnum
+from operator import methodcaller
 from typing import Any
 
 from construct import Bytes, this
 
 from ibwire.codec.fields import octets_view
-from ibwire.declare import IPV6, Header, header, like, part, view
+from ibwire.declare import IPV4, IPV6, Header, header, like, part, view
 from ibwire.headers.management.codes import (
     GUID,
     MTU,
@@ -142,6 +143,12 @@ def _destination_port_view(wireshark: str = "") -> Any:
     return _rdma_cm_view(0, 16, "RDMA-CM's port, in the service ID", wireshark=wireshark)
 
 
+def _ipv4_view(gid: Any, doc: str, wireshark: str) -> Any:
+    """Declare the IPv4 address in a GID of the form ::ffff:a.b.c.d."""
+    is_mapped = methodcaller("startswith", bytes(10) + b"\xff\xff")
+    return octets_view(gid, IPV6, doc, form=IPV4.form, when=is_mapped, wireshark=f"infiniband.cm.req.{wireshark}")
+
+
 _req = make_field_factory("infiniband.cm.req")
 
 
@@ -214,6 +221,8 @@ class CMRequest(Header):
     service_prefix = _rdma_cm_view(
         24, 40, "The 1 that marks RDMA-CM's service IDs", wireshark="infiniband.cm.req.serviceid.prefix:010x"
     )
+    local_ipv4 = _ipv4_view(this.local_gid, "The IPv4 address in the sender's GID", "prim_localgid_ipv4")
+    remote_ipv4 = _ipv4_view(this.remote_gid, "The IPv4 address in the receiver's GID", "prim_remotegid_ipv4")
     alternate_local_gid_bytes = octets_view(
         this.alternate_local_gid, IPV6, "The sender's, as bytes", wireshark="infiniband.cm.req.alt_localgid"
     )

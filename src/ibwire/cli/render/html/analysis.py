@@ -13,6 +13,7 @@ from ibwire.analysis.report import AnalysisReport, Connection, End, PsnTrace, St
 from ibwire.analysis.series import PEAK, Series
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.cli.render.analysis import count_connections, format_paused_range, orient_ends
+from ibwire.cli.render.columns import UNIT_FORMATS
 from ibwire.cli.render.findings import describe_no_faults, format_frame_numbers
 from ibwire.cli.render.html.jobs import make_job_section
 from ibwire.cli.render.html.page import (
@@ -28,9 +29,9 @@ from ibwire.cli.render.html.page import (
     make_table,
     render_page,
 )
-from ibwire.cli.render.style import UNIT_FORMATS, escape_unprintable
 from ibwire.findings import Diagnosis, Severity
 from ibwire.headers.operations import format_opcode
+from ibwire.style import escape_unprintable
 from ibwire.transport.columns import Host
 from ibwire.units import format_bytes, format_duration
 

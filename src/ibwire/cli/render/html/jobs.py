@@ -9,8 +9,8 @@ from ibwire.analysis.report import format_address
 from ibwire.cli.render.findings import format_frame_numbers
 from ibwire.cli.render.html.page import Cell, Table, make_cell, make_table
 from ibwire.cli.render.jobs import describe_job, list_limits
-from ibwire.cli.render.style import escape_unprintable
 from ibwire.findings import Diagnosis
+from ibwire.style import escape_unprintable
 from ibwire.units import format_bytes
 
 # The rows of the chart, the steps that it marks, and the rows of the table.

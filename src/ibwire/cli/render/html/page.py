@@ -11,8 +11,9 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import jinja2
 from markupsafe import Markup
 
-from ibwire.cli.render.style import UNIT_FORMATS, escape_unprintable
+from ibwire.cli.render.columns import UNIT_FORMATS
 from ibwire.errors import Error
+from ibwire.style import escape_unprintable
 from ibwire.units import counted, format_duration
 
 _STATIC = resources.files(__package__) / "static"

@@ -16,8 +16,8 @@ from ibwire.cli.render.html.page import (
     render_page,
 )
 from ibwire.cli.render.simulation import SimulationRun
-from ibwire.cli.render.style import escape_unprintable
 from ibwire.sim import outcome
+from ibwire.style import escape_unprintable
 
 _MAX_ROWS = 1000
 

@@ -1,12 +1,10 @@
-"""Basics of text output: ANSI colour, escaping, units and aligned columns."""
+"""Tables as text: units and aligned columns."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
-from ibwire.style import Style, escape_unprintable
+from ibwire.style import Style
 from ibwire.units import format_duration, format_rate
-
-__all__ = ["UNIT_FORMATS", "Style", "align_columns", "escape_unprintable"]
 
 # How a table writes a value of each unit. An "id", such as a frame number, has no commas: people paste it into filters.
 UNIT_FORMATS: dict[str, Callable[[Any], str]] = {

@@ -26,7 +26,9 @@ nav:
           - reference/many-files.md
           - reference/command-line.md
           - reference/filters.md
+          - reference/analysis-fields.md
           - reference/tables.md
+          - reference/stats.md
           - reference/diff.md
       - Diagnosing:
           - reference/check.md

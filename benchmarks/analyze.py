@@ -1,4 +1,4 @@
-"""`ibwire analyze` on large captures, against tshark: `python benchmarks/analyze.py [FOLDER]`.
+"""`analyze`, `stats` and the analysis fields on large captures, against tshark: `python benchmarks/analyze.py [FOLDER]`.
 
 The captures take 16 GB and a few minutes to make, and are kept in FOLDER if one is given.
 """
@@ -48,6 +48,31 @@ def main() -> None:
     }
     peer = Job("tshark -n -T fields", SMALL, ["tshark", "-n", "-r", "few.pcap", "-T", "fields", *FIELDS])
     ours = [Job(title, CAPTURES[words[0]][0], [IBWIRE, "analyze", *words]) for title, words in jobs.items()]
+    fields = ["-e", "frame.number", "-e", "bth.psn", "-e", "rdma.connection", "-e", "rdma.message"]
+    fields += ["-e", "rdma.retransmission", "-e", "rdma.ack_rtt"]
+    second_passes = {
+        "stats by host, with 1% loss": ["stats", "lossy.pcap", "--by", "host"],
+        "stats by connection and 100 µs": [
+            "stats",
+            "lossy.pcap",
+            "--by",
+            "connection",
+            "--interval",
+            "100us",
+            "-o",
+            "out.parquet",
+        ],
+        "stats of the long connection": ["stats", "one-long-qp.pcap", "--interval", "100us", "-o", "out.parquet"],
+        "export of four rdma fields and two others, with 1% loss": [
+            "export",
+            "lossy.pcap",
+            *fields,
+            "-o",
+            "out.parquet",
+        ],
+        "the same export of the long connection": ["export", "one-long-qp.pcap", *fields, "-o", "out.parquet"],
+    }
+    ours += [Job(title, CAPTURES[words[1]][0], [IBWIRE, *words]) for title, words in second_passes.items()]
     compare([peer, *ours], "tshark", ROUNDS)
     for page in sorted(Path().glob("*.html")):
         print(f"{page}: {page.stat().st_size / 1e6:.2f} MB")

@@ -154,6 +154,7 @@ def test_check_exits_1_on_an_error_and_has_the_promised_keys():
         "count": 2,
         "frames": [1, 12],
         "files": [str(PCAPS / "rxe-injected-faults.pcap")] * 2,
+        "filter": 'finding.code == "icrc.bad"',
     }
 
 

@@ -163,7 +163,7 @@ def test_every_command_refuses_a_flag_in_the_same_words(words):
         ("dissect -c", "option '-c' requires an argument"),
         ("dissect -c 0 a", "-c: '0' is below 1"),
         ("dissect -c x a", "-c: 'x' is not a whole number"),
-        ("dissect a b\x07", r"got unexpected extra argument (b\x07)"),
+        ("diff a a b\x07", r"got unexpected extra argument (b\x07)"),
         ("decode --udp-port 65536", "--udp-port: '65536' is not between 0 and 65535"),
         ("decode --link-rate x", "--link-rate: 'x' is not a link rate; write it like 400G or 2.5Gb/s"),
         ("simulate pfc --link-rate x", "--link-rate: 'x' is not a link rate; write it like 400G or 2.5Gb/s"),

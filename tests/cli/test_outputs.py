@@ -21,6 +21,7 @@ ARGUMENTS = {
     "analyze": f"{CAPTURE}",
     "export": f"{CAPTURE} --format csv",
     "messages": f"{CAPTURE} --format csv",
+    "stats": f"{CAPTURE} --format csv",
     "topology": f"{CAPTURE} --format text",
     "fuzz": "--cases 1",
 }
@@ -49,7 +50,7 @@ def list_outputs(command, words=()):
     for parameter in command.params:
         name = parameter.opts[0]
         is_path = isinstance(parameter.type, click.Path | click.File) or parameter.metavar in ("OUT", "FILE", "DIR")
-        writes_capture = (words, name) == (("rewrite",), "output") or (words[:1], name) == (("simulate",), "-o")
+        writes_capture = (*words[:1], name) in (("rewrite", "output"), ("simulate", "-o"), ("dissect", "-w"))
         if is_path and name not in INPUTS | DIRECTORIES and not writes_capture:
             yield pytest.param(words, name, id=" ".join([*words, name]))
     if isinstance(command, click.Group):

@@ -43,7 +43,8 @@ def test_json_of_all_fields_has_tsharks_paths_and_values():
         layers = one["_source"]["layers"]
         assert layers["infiniband"]["infiniband.bth"]["infiniband.bth.psn"].isdigit()
         own, known = flatten(layers), flatten(other["_source"]["layers"])
-        shared = own.keys() & known.keys() - {"infiniband.reserved"}
+        # tshark has an eth.addr under each end.
+        shared = own.keys() & known.keys() - {"eth.addr"}
         assert {name: own[name] for name in shared} == {name: known[name] for name in shared}
         assert {"frame.time", "eth.src", "ip.src", "udp.dstport", "infiniband.invariant.crc"} <= shared
 
@@ -53,7 +54,7 @@ def test_ek_of_all_fields_has_tsharks_keys_and_values():
     ours, theirs = (list(map(json.loads, each.splitlines())) for each in both("-r", RNR, "-T", "ek", "-c", "1"))
     assert (ours[0], ours[1]["timestamp"]) == (theirs[0], theirs[1]["timestamp"])
     own, known = flatten(ours[1]["layers"]), flatten(theirs[1]["layers"])
-    shared = own.keys() & known.keys() - {"infiniband_infiniband_reserved"}
+    shared = own.keys() & known.keys() - {"eth_eth_addr"}
     assert {name: own[name] for name in shared} == {name: known[name] for name in shared}
     assert {"frame_frame_time", "infiniband_infiniband_bth_a", "ip_ip_src", "data_data_len"} <= shared
 

@@ -12,8 +12,9 @@ import pytest
 from jinja2 import meta
 
 import ibwire
-from ibwire.findings import Detection, Severity, Tally, catalogue
+from ibwire.findings import Detection, Severity, catalogue
 from ibwire.findings.catalogue import Formatter, list_entries
+from ibwire.findings.evidence import Tally
 
 SOURCE = Path(ibwire.__file__).parent
 FILES = [tomllib.loads(path.read_text(encoding="utf-8")) for path in sorted(SOURCE.glob("findings/*.toml"))]
@@ -58,7 +59,7 @@ def test_every_code_and_variant_is_named_in_the_source():
     ("has_many_files", "opening"), [(False, "In frame 107: "), (True, "In frame 7 of frame 2.pcap: ")]
 )
 def test_a_frame_in_a_message_has_its_file_only_if_there_are_several(has_many_files, opening):
-    detection = Tally(2, [107, 108]).detect_first(Detection("mad.version", {"version": 3}))
+    detection = Tally.of([107, 108]).detect_first(Detection("mad.version", {"version": 3}))
     finding = Formatter(lambda number: ("frame 2.pcap", number - 100), has_many_files).make_finding(detection)
     assert finding.message == opening + "mad.base_version is 3, not 1."
     assert (finding.frames, finding.files) == ((7, 8), ("frame 2.pcap",) * 2)

@@ -57,7 +57,12 @@ from support.wrappers import ETHER, OVER_IPV4, OVER_IPV6, WRAPPERS
 pytestmark = needs_program("tshark")
 
 NAMES = sorted(
-    {alias for entry in registry.iter_named_values() if entry.group not in ("_ws", "data") for alias in entry.aliases}
+    {
+        alias
+        for entry in registry.iter_named_values()
+        if entry.group not in ("_ws", "data", "finding")
+        for alias in entry.aliases
+    }
     | {"frame.number", "frame.time_epoch", "frame.time_relative", "frame.time_delta"}
 )
 GROUPS = {name: {entry.group for entry in registry.lookup(name)} for name in NAMES}

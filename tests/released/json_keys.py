@@ -19,6 +19,7 @@ from support.in_process import ibwire_in_process
 # prints it, so add a run that fills each new list. One without --json prepares a file for those after it.
 RUNS = [
     "dissect --json capture.pcapng",
+    "dissect -2 --json pcaps/rxe-loss.pcap.gz",
     "decode --json 010d521bf9c9",
     "decode --json 0200000000020200000000010800450000",
     "fields --json bth",

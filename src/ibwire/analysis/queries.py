@@ -37,7 +37,7 @@ class QueryAnalyzer:
 
     def feed(self, records: list[Record]) -> None:
         for record in records:
-            self._matcher.feed(Frame(record, None, None), record.number)
+            self._matcher.feed(Frame(record, None, None, file=""), record.number)
 
     def detect(self, *, is_sampled: bool = False) -> list[Detection]:
         """Return mad.unanswered, if a query has no reply. Call it once, after the last `feed`.

@@ -12,6 +12,7 @@ from ibwire.codec.forms import Unsigned
 from ibwire.codec.spec import PlacedHeader
 from ibwire.filters import Filter
 from ibwire.headers import ECN
+from ibwire.headers.operations import OPERATIONS, Payload
 from ibwire.table.columns import Ints, factorize
 from ibwire.table.groups import FrameGroup
 from ibwire.table.selection import apply_filter
@@ -23,15 +24,10 @@ from ibwire.transport.records import locate_fields
 COUNTED = {"ecn_marked": 1, "cnps": 2, "naks": 4, "resent_packets": 8}
 # In `priorities`: it is on an InfiniBand link, which has no pauses.
 NATIVE = 1 << 14
-# In `flags`: it is an RDMA packet that can carry payload.
+# In `flags`: it is an RDMA packet that can carry payload, and no MAD.
 IS_DATA = 16
-_OPCODE_FLAGS = np.array(
-    [
-        COUNTED["cnps"] * bool(flags & opcodes.IS_CNP) | IS_DATA * bool(has_payload)
-        for flags, has_payload in zip(opcodes.OPCODE_FLAGS, opcodes.HAS_PAYLOAD, strict=True)
-    ],
-    np.uint8,
-)
+_OPCODE_FLAGS = np.array([COUNTED["cnps"] * bool(each & opcodes.IS_CNP) for each in opcodes.OPCODE_FLAGS], np.uint8)
+_OPCODE_FLAGS[[opcode for opcode, each in OPERATIONS.items() if each.payload != Payload.NONE]] |= IS_DATA
 _SYNDROME_FLAGS = np.array([COUNTED["naks"] * bool(each & opcodes.IS_NAK) for each in opcodes.SYNDROME_FLAGS], np.uint8)
 
 
@@ -105,7 +101,8 @@ def _read_group(group: FrameGroup, by: str, hosts: HostNumbers) -> Columns:
     key = {"dscp": "dscp", "udp-port": "src_port"}.get(by, "")
     wanted = {key, "opcode", "syndrome", "ecn", "fecn", "dscp", "priority"}
     own = {name: frames.read(bits) for name, bits in locate_fields(stack).items() if name in wanted}
-    flags = _OPCODE_FLAGS[own["opcode"]] if "opcode" in own else np.zeros(len(frames), np.uint8)
+    names = {spec.name for spec in stack.innermost}
+    flags = _OPCODE_FLAGS[own["opcode"]] if "opcode" in own and "mad" not in names else np.zeros(len(frames), np.uint8)
     if "syndrome" in own:
         flags |= _SYNDROME_FLAGS[own["syndrome"]]
     flags |= np.uint8(COUNTED["ecn_marked"]) * ((own.get("ecn", 0) == ECN.CE) | (own.get("fecn", 0) == 1))
@@ -114,7 +111,7 @@ def _read_group(group: FrameGroup, by: str, hosts: HostNumbers) -> Columns:
     if "priority" in own or "dscp" in own:
         # A switch that trusts DSCP takes its top three bits.
         columns["priorities"] = np.int16(1) << (own["priority"] if "priority" in own else own["dscp"] >> 3)
-    if "pfc" in (names := {spec.name for spec in stack.innermost}):
+    if "pfc" in names:
         columns["priorities"] = frames.read(stack.bits("pfc.enable")) & (1 << WHOLE_LINK) - 1
     if "lrh" in names or "flow_control" in names:
         columns["priorities"] = np.full(len(frames), NATIVE)

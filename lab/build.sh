@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Usage: build.sh FOLDER [SCRIPT]. Makes the guest's vmlinuz and initrd there. Debian's kernel is unpacked, never
-# installed. SCRIPT, an absolute path, is run in the guest's root to add to it.
+# installed. SCRIPT, an absolute path, is run in the guest's root to add files to it, and names to etc/modules.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 here=$(dirname "$(realpath "$0")")
@@ -25,6 +25,7 @@ cp "$here/init" "$root"
 
 # rdma_rxe asks for its CRC by name, so modprobe does not know that it needs crc32_generic.
 echo virtio_pci virtio_net crc32_generic rdma_rxe >"$root/etc/modules"
+if [ "${2-}" ]; then (cd "$root" && "$2"); fi
 xargs modprobe -d debs -S "$release" --show-depends -a <"$root/etc/modules" |
   awk '$1 == "insmod" {sub(/.*debs\//, "", $2); print $2}' | sort -u | (cd debs && cpio --quiet -pd "$root")
 cp "debs/$modules"/modules.{order,builtin,builtin.modinfo} "$root/$modules"
@@ -32,7 +33,6 @@ depmod -b "$root" "$release"
 
 gcc -O1 -Wall -Wextra -o "$root/opt/responder" "$here/responder.c" -libverbs
 cp "$(command -v ip)" "$(command -v rdma)" "$root/opt"
-if [ "${2-}" ]; then (cd "$root" && "$2"); fi
 {
   ls /usr/lib/x86_64-linux-gnu/libibverbs/librxe-*.so /etc/libibverbs.d/rxe.driver
   ldd "$root"/opt/* | awk '/^\t/' | grep -oE '/lib[^ ]*'

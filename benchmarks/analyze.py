@@ -1,4 +1,4 @@
-"""`analyze`, `stats` and the analysis fields on large captures, against tshark: `python benchmarks/analyze.py [FOLDER]`.
+"""`analyze`, `stats` and `rdma.*` on large captures, against tshark: `python benchmarks/analyze.py [FOLDER]`.
 
 The captures take 16 GB and a few minutes to make, and are kept in FOLDER if one is given.
 """

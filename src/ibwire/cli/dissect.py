@@ -53,8 +53,7 @@ if TYPE_CHECKING:
 @click.option(
     "-T",
     "output_format",
-    type=ParsedType(tshark.parse_output_format),
-    metavar="[text|fields|json|ek]",
+    type=tshark.OutputFormat(),
     help="With `fields`, print those named by -e. `json` and `ek` are tshark's layouts.",
 )
 @options.field_names

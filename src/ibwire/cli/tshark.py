@@ -1,7 +1,7 @@
 """The values of tshark's options, and advice for the options that `dissect` lacks."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
@@ -32,6 +32,7 @@ _INSTEAD = {
     "-K --export-tls-session-keys": "ibwire decrypts nothing, so use tshark",
     "--log-level --log-fatal --log-domains --log-debug --log-noisy --log-file": "leave it out, since there is no log",
 }
+_FORMATS_INSTEAD = {"pdml": "json", "jsonraw": "json", "psml": "fields", "tabs": "fields", "ps": "text"}
 # By tshark's name: the header, and the table's title.
 CONVERSATIONS = {
     "eth": ("ethernet", "Ethernet"),
@@ -59,15 +60,16 @@ class TsharkCommand(click.Command):
             raise
 
 
-def parse_output_format(text: str) -> str:
-    """Parse the value of -T."""
-    if text in ("text", "fields", "json", "ek"):
-        return text
-    advice = {"tabs": "fields", "psml": "fields", "ps": "text"}.get(text, "json")
-    known = (
-        f"ibwire lacks tshark's {text}; use -T {advice}" if text in ("pdml", "psml", "ps", "tabs", "jsonraw") else ""
-    )
-    raise ValueError(known or f"{text!r} is not one of text, fields, json, ek")
+class OutputFormat(click.Choice):  # type: ignore[type-arg]  # not generic in click 8.2
+    """The type of -T."""
+
+    def __init__(self) -> None:
+        super().__init__(["text", "fields", "json", "ek"])
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value in _FORMATS_INSTEAD:
+            self.fail(f"ibwire lacks tshark's {value}; use -T {_FORMATS_INSTEAD[value]}", param, ctx)
+        return super().convert(value, param, ctx)
 
 
 def parse_decode_as(text: str) -> range:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ibwire.capture.analysis_fields import list_analysis_fields
@@ -31,10 +32,12 @@ def list_findings(frame: Frame) -> list[tuple[str, str]]:
     return list(zip(frame.all("finding.code"), frame.all("finding.severity"), strict=True))
 
 
+@cache
 def _format_meaning(code: str) -> str:
+    """Return the first sentence of what a code means."""
     from ibwire.findings.catalogue import list_entries  # late, to keep start-up fast
 
-    return " ".join(list_entries()[code].meaning.replace("`", "").split())
+    return " ".join(list_entries()[code].meaning.replace("`", "").split()).partition(". ")[0].removesuffix(".")
 
 
 def mark_line(line: str, frame: Frame, style: Style) -> str:

@@ -244,16 +244,21 @@ class Analyzer(ExitStack):
         tallies = {"capture.unread": result.truncated, "ecn.stray_cnp": stray_cnps}
         detections += [tally.detect(code) for code, tally in tallies.items() if tally.count]
         detections = tell_apart(sorted([*detections, *checker.detect(files)], key=rank_severity))
+        findings = tuple(map(formatter.make_diagnosis, detections))
+        timelines = self._collector.charts.finish(found.ends, duration_ns, results.numbers, found.is_selected)
+        if self._options["draws"]:
+            excerpts = (results.find_excerpt(each, self._collector.excerpts) for each in detections)
+            timelines = timelines._replace(excerpts={f: e for f, e in zip(findings, excerpts, strict=True) if e})
         report = AnalysisReport(
             self.frames,
             duration_ns,
-            tuple(map(formatter.make_diagnosis, detections)),
+            findings,
             results,
             results.ranking,
             results.services,
             links,
             gateways,
-            self._collector.charts.finish(found.ends, duration_ns, results.numbers, found.is_selected),
+            timelines,
             self.get_coverage(),
             tuple(files.files),
             tuple(taps),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
@@ -166,8 +167,16 @@ class PsnTrace(NamedTuple):
     naks: Series
 
 
+class Excerpt(NamedTuple):
+    """A few steps of a finding's worst connection: one end's requests around its first frames, and their trouble."""
+
+    # Which of the two ends that is.
+    requester: int
+    steps: tuple[Step, ...]
+
+
 class Timelines(NamedTuple):
-    """The data of the report's charts against time."""
+    """The data of the report's charts and diagrams against time."""
 
     # Bits a second of payload: what was sent for the first time, and what was sent again. A mean that hides
     # bursts is followed by a series of each interval's busiest 20 µs, whose name ends in ", peak".
@@ -179,6 +188,8 @@ class Timelines(NamedTuple):
     # Packets in 20 µs, with their peaks: those that have a congestion mark, and CNPs.
     marks: tuple[Series, ...] = ()
     cnps: tuple[Series, ...] = ()
+    # By finding, for those that have one.
+    excerpts: Mapping[Diagnosis, Excerpt] = {}
 
 
 @dataclass(frozen=True)
@@ -288,3 +299,8 @@ class AnalysisReport:
     def ok(self) -> bool:
         """Whether no finding is an error. `coverage` says how much of the input was examined."""
         return all(finding.severity != "error" for finding in self.findings)
+
+
+def find_connection(report: AnalysisReport, number: int) -> Connection:
+    """Return the connection with this number, which the report must have."""
+    return report.connections[bisect_left(report.connections, number, key=lambda each: each.number)]

@@ -11,6 +11,7 @@ from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.connections.charts import ChartSampler
 from ibwire.analysis.connections.drops import Drops
 from ibwire.analysis.connections.ends import Ends, EndTable
+from ibwire.analysis.connections.excerpts import ExcerptLog
 from ibwire.analysis.connections.figures import FigureCounter, Figures
 from ibwire.analysis.connections.ladders import MAX_LADDERS, LadderLog
 from ibwire.analysis.connections.selection import Term, match_terms
@@ -63,7 +64,7 @@ class Connections(NamedTuple):
 class Collector:
     """Feeds one tracker. With `keeps_messages`, `messages` has the rows of all messages at the end.
 
-    Unless it `draws`, the charts stay empty, which saves a row for each packet. `log` is given those rows too.
+    Unless it `draws`, the charts and excerpts stay empty, which saves a row for each packet. `log` gets those rows too.
     """
 
     def __init__(
@@ -85,24 +86,39 @@ class Collector:
         self.cts, self._bursts, self._cnps = CtsMatcher(), BurstLog(limits.bursts), BurstLog(limits.bursts // 4)
         self.messages: list[Records] | None = [] if keeps_messages else None
         self._pending = self._next_pruning = self._pruned_ends = 0
+        self.excerpts, self._left_in_period, self._is_finishing = ExcerptLog(), _STEP, False
 
     def feed(self, records: Records, handshakes: Iterable[tuple[int, Handshake]]) -> None:
         """Take the arguments of `Tracker.feed`."""
+        # A period of the excerpts ends at an exact packet, so that they do not depend on the batches.
+        while self._draws and len(records) >= (cut := self._left_in_period):
+            handshakes = list(handshakes)
+            self.tracker.feed(records[:cut], [(row, each) for row, each in handshakes if row < cut])
+            self._take_and_prune()
+            self.excerpts.end_period()
+            records, handshakes = records[cut:], [(row - cut, each) for row, each in handshakes if row >= cut]
+            self._left_in_period = _STEP
+        self._left_in_period -= len(records)
         self.tracker.feed(records, handshakes)
         self._pending += len(records)
         if self._pending >= _STEP:
-            self._take()
-            if self._ladders.size > self._next_pruning + 2 * _STEP:
-                self._prune_ladders()
+            self._take_and_prune()
+
+    def _take_and_prune(self) -> None:
+        self._take()
+        if self._ladders.size > self._next_pruning + 2 * _STEP:
+            self._prune_ladders()
 
     def _close(self, flow: Flow) -> None:
         self.ends.add(flow)
         self._pending += 1 + flow.packets
         if self._pending >= _STEP:
             self._take()
+            if self._is_finishing and self.excerpts.period_size >= _STEP:
+                self.excerpts.end_period()
 
     def _take(self) -> None:
-        annotations, resends, messages, bursts, new = self.tracker.take()
+        annotations, resends, messages, bursts, new = output = self.tracker.take()
         self._pending = 0
         if self.log:
             self.log.add(annotations, resends)
@@ -113,6 +129,7 @@ class Collector:
         self.cts.add_messages(messages)
         if self._draws:
             self.charts.add(annotations, messages)
+            self.excerpts.add(output)
         self.symptoms.add(new)
         self.ends.replaced += [each for each in new if type(each) is events.Replaced]
         if self._terms:
@@ -137,6 +154,9 @@ class Collector:
 
     def finish(self, end_ns: int, files: Sequence[CaptureFile]) -> Connections:
         """Close every connection. `files` are those whose drop counts can explain gaps."""
+        # From here on, when the output is taken no longer depends on the batches.
+        self._take()
+        self._is_finishing = True
         self.tracker.finish(end_ns)
         self._take()
         ends = self.ends.finish(self.symptoms.list_flows_with_naks())

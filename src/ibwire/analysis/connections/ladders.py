@@ -31,7 +31,7 @@ _CAUSES = {
     Cause.MISSING_RESPONSE: "for a missing response",
     Cause.UNKNOWN: "for no cause that shows",
 }
-_Trouble = events.Resend | events.Nak | events.Refusal | events.Gap
+Trouble = events.Resend | events.Nak | events.Refusal | events.Gap
 
 
 class LadderLog:
@@ -39,7 +39,7 @@ class LadderLog:
 
     def __init__(self) -> None:
         self._messages: list[Records] = []
-        self._trouble: dict[int, list[_Trouble]] = defaultdict(list)
+        self._trouble: dict[int, list[Trouble]] = defaultdict(list)
         self._dropped = np.zeros(0, np.int64)
         self.size = 0
 
@@ -47,7 +47,7 @@ class LadderLog:
         self._messages.append(messages[~np.isin(messages["flow"], self._dropped)])
         self.size += len(self._messages[-1])
         for event in new:
-            if isinstance(event, _Trouble) and len(own := self._trouble[event.flow]) < 2 * MAX_STEPS:
+            if isinstance(event, Trouble) and len(own := self._trouble[event.flow]) < 2 * MAX_STEPS:
                 own.append(event)
                 self.size += 1
 
@@ -72,20 +72,20 @@ class LadderLog:
         ladders = {}
         for connection in list(dict.fromkeys((directions[is_wanted] >> 1).tolist()))[:MAX_LADDERS]:
             rows = np.flatnonzero(directions >> 1 == connection)
-            sent = [_describe_message(messages[row], int(directions[row]) & 1) for row in rows.tolist()]
+            sent = [describe_message(messages[row], int(directions[row]) & 1) for row in rows.tolist()]
             flows = np.flatnonzero(ends.directions[:-1] >> 1 == connection).tolist()
             trouble = [
-                _describe_event(each, int(ends.directions[flow]) & 1) for flow in flows for each in self._trouble[flow]
+                describe_event(each, int(ends.directions[flow]) & 1) for flow in flows for each in self._trouble[flow]
             ]
-            ladders[connection] = tuple(_sort(_sort(sent)[:MAX_STEPS] + _sort(trouble)[:MAX_STEPS]))
+            ladders[connection] = tuple(sort_steps(sort_steps(sent)[:MAX_STEPS] + sort_steps(trouble)[:MAX_STEPS]))
         return ladders
 
 
-def _sort(steps: list[Step]) -> list[Step]:
+def sort_steps(steps: list[Step]) -> list[Step]:
     return sorted(steps, key=lambda step: (step.time_ns, step.frame, step.kind != "gap"))
 
 
-def _describe_message(row: np.void, sender: int) -> Step:
+def describe_message(row: np.void, sender: int) -> Step:
     frame, time, opcode, psn, packets, size, latency, status = (
         int(row[name]) for name in ("first_frame", "start", "opcode", "psn", "packets", "bytes", "latency", "status")
     )
@@ -97,7 +97,7 @@ def _describe_message(row: np.void, sender: int) -> Step:
     return Step(frame, time, sender, get_operation(opcode), psn % PSN_MODULUS, packets, size, took, ", ".join(notes))
 
 
-def _describe_event(event: _Trouble, requester: int) -> Step:
+def describe_event(event: Trouble, requester: int) -> Step:
     if isinstance(event, events.Resend):
         note = _CAUSES[event.cause] + ", selectively" * event.is_selective
         return Step(event.frame, event.at, requester, "resend", event.psn, event.packets, event.bytes, None, note)

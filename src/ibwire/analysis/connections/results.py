@@ -11,10 +11,11 @@ from ibwire.analysis.arrays import NONE
 from ibwire.analysis.connections.cases import Case, Cases
 from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.ends import END
+from ibwire.analysis.connections.excerpts import ExcerptLog
 from ibwire.analysis.connections.facts import COSTS, WORST_BY, FactFinder
 from ibwire.analysis.connections.figures import make_percentiles
 from ibwire.analysis.connections.symptoms import LOST_PSNS, NAKS, RESENDS
-from ibwire.analysis.report import Connection, End, SenderTime
+from ibwire.analysis.report import Connection, End, Excerpt, SenderTime
 from ibwire.analysis.senders.time import SenderTimes
 from ibwire.findings import Detection, Severity
 from ibwire.findings.catalogue import Formatter, list_entries, rank_severity
@@ -131,6 +132,12 @@ class Results(Sequence[Connection]):
             yield replace(
                 first, evidence=unite(frames[each] for each in connections if each in frames), narrowing=narrowing
             )
+
+    def find_excerpt(self, detection: Detection, log: ExcerptLog) -> Excerpt | None:
+        """Return the excerpt of a detection's worst connection, if it has one that was selected and kept."""
+        rows = self._shown[np.isin(self.numbers[self._shown], detection.connections[:1])]
+        excerpt = log.find(self._found.ends, int(rows[0]), detection.frames) if len(rows) else None
+        return excerpt and excerpt._replace(steps=tuple(map(self._resolve, excerpt.steps)))
 
     @property
     def services(self) -> dict[str, int]:

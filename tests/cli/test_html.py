@@ -4,11 +4,13 @@ import json
 import random
 import shutil
 import socket
+import subprocess
 from dataclasses import replace
 
 import pytest
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.wait import WebDriverWait
 
 import ibwire
 from ibwire.analysis.gateways import Gateway, Gateways, Load, Move, ServedHost, UnansweredRequest
@@ -48,7 +50,7 @@ class Browser:
         return self.driver.execute_script(script, selector)
 
     def column(self, heading):
-        return self.texts(f"#connections td:nth-child({self.texts('#connections th').index(heading) + 1})")
+        return self.texts(f"#connections tbody td:nth-child({self.texts('#connections th').index(heading) + 1})")
 
     def sort_by(self, heading):
         self.driver.find_element("xpath", f"//*[@id='connections']//th/button[.='{heading}']").click()
@@ -58,6 +60,22 @@ class Browser:
         self.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", plot)
         x, y = (x - 0.5) * plot.rect["width"], (y - 0.5) * plot.rect["height"]
         ActionChains(self.driver, duration=0).move_to_element_with_offset(plot, round(x), round(y)).perform()
+
+    def copy(self, selector):
+        """Press the copy button beside some text with the keyboard, and return what is then pasted."""
+        button = self.find(f"{selector} + .copy")
+        button.send_keys(Keys.ENTER)
+        WebDriverWait(self.driver, 5, 0.02).until(lambda _: button.text == "Copied")
+        script = "return arguments[0].parentNode.appendChild(document.createElement('textarea'))"
+        (box := self.driver.execute_script(script, button)).send_keys(Keys.CONTROL, "v")
+        return self.driver.execute_script("arguments[0].remove(); return arguments[0].value", box)
+
+    def select(self, selector, path):
+        """Press a Packets button, and return the frames that the copied filter selects."""
+        self.find(f"{selector} .packets").send_keys(Keys.ENTER)
+        text = self.copy("dialog .filter")
+        self.find("dialog .close").send_keys(Keys.ESCAPE)
+        return list(ibwire.read(path, filter=text))
 
     def console(self):
         return [entry["message"] for entry in self.driver.get_log("browser")]
@@ -119,7 +137,7 @@ def test_the_command_writes_the_findings_and_marks_naks_and_resends(browser, los
     ibwire_command("analyze", LOSS, "--html", browser.path)
     browser.load()
     assert browser.requests() == [browser.path.as_uri()]
-    assert browser.texts("section:nth-child(2) article code") == [finding.code for finding in lossy.findings]
+    assert browser.texts("section:nth-child(2) article h3 code") == [finding.code for finding in lossy.findings]
     worst, shown = lossy.findings[0], browser.find("article").text
     assert all(part in shown for part in ("loss.nak", worst.message, worst.advice, str(worst.frames[0])))
     assert browser.column("Resent packets") == ["37"]
@@ -176,8 +194,73 @@ def test_sorting_and_filtering_see_the_rows_that_are_folded_away(browser, lossy)
 def test_a_selected_connection_has_its_ladder(browser):
     report = ibwire.analyze(PCAPS / "rxe-rnr-nak.pcap", connection="192.0.2.1")
     browser.open(report)
-    assert browser.texts(".rung b") == [step.kind for step in report.connections[0].ladder]
+    assert browser.texts("#ladder .rung b") == [step.kind for step in report.connections[0].ladder]
     assert "RNR NAK" in browser.texts(".leftward.error b")
+
+
+def test_a_finding_has_its_ladder_with_the_requester_on_the_left(browser, lossy):
+    browser.open(lossy)
+    assert browser.texts(".finding .ladder th span") == ["192.0.2.1 QP 0x20", "192.0.2.2 QP 0x1f"]
+    assert browser.texts(".finding .leftward b") == ["NAK"]
+    assert browser.texts(".finding .rightward.warning b") == ["resend"]
+    assert browser.find(".finding .rung").is_displayed()
+    assert browser.texts(".named td:first-child") == ["55", "56"]
+    assert not browser.texts(".omitted")
+    ((finding, excerpt),) = lossy.timelines.excerpts.items()
+    excerpts = {finding: excerpt._replace(steps=excerpt.steps[:1] + excerpt.steps[2:])}
+    browser.open(replace(lossy, timelines=lossy.timelines._replace(excerpts=excerpts)))
+    assert browser.texts(".rung")[1] == "other messages"
+
+
+@pytest.mark.parametrize("options", [[], ["-Y", 'frame.number > 20 && frame.file != "it\'s"']])
+def test_the_copied_commands_write_the_packets_whatever_the_file_is_called(browser, tmp_path, options):
+    path = shutil.copy(LOSS, tmp_path / 'it\'s <b>$(touch ran) `x` & "y".pcap.gz')
+    ibwire_command("analyze", path, "--html", browser.path, *options)
+    browser.load()
+
+    def count_written(selector):
+        subprocess.run(["sh", "-c", browser.copy(selector)], cwd=tmp_path, check=True, capture_output=True)
+        return len(list(ibwire.read(tmp_path / "out.pcapng")))
+
+    evidence = [frame.number for frame in ibwire.read(path, filter=browser.copy(".finding .filter"))]
+    assert {34, 55, 56} <= set(evidence)
+    assert count_written(".finding .rewrite") == len(evidence)
+    browser.find("#connections .packets").click()
+    analysed = ibwire.read(path, filter=" && ".join(["infiniband.bth", *options[1:]]))
+    assert count_written("dialog .rewrite") == len(list(analysed))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_copying_needs_no_clipboard_api(browser, lossy):
+    browser.open(lossy)
+    browser.driver.execute_script("Object.defineProperty(navigator, 'clipboard', {})")
+    assert browser.copy(".finding .rewrite") == browser.texts(".finding .rewrite")[0]
+
+
+def test_a_sorted_row_keeps_its_filter(browser):
+    browser.open(report := ibwire.analyze(path := PCAPS / "rxe-allreduce-late.pcap.gz"))
+    browser.find("#jobs th button").click()
+    assert browser.select("#jobs tbody", path)[0].number == report.jobs[0].steps[-1].first_frame
+
+
+def test_a_zoomed_chart_gives_the_packets_that_it_shows(browser, lossy):
+    browser.open(lossy)
+    browser.find(".zoom-reset").click()
+    assert len(browser.select("figure", LOSS)) == len(list(ibwire.read(LOSS, filter="infiniband.bth")))
+    browser.find(".next").click()
+    numbers = [frame.number for frame in browser.select("figure", LOSS)]
+    assert (55 in numbers, 149 in numbers, 1 in numbers) == (True, False, False)
+    browser.open(ibwire.analyze(path := PCAPS / "pauses.pcap", link_rate="100G"))
+    browser.find(".zoom-reset").click()
+    assert [frame.number for frame in browser.select("figure", path)] == [1, 2, 3]
+
+
+def test_with_several_taps_a_chart_has_no_filter(browser):
+    browser.open(ibwire.analyze(taps={name: PCAPS / f"rxe-timeout-at-{name}.pcap.gz" for name in "ab"}))
+    assert browser.texts("figure")
+    assert not browser.texts("figure .packets")
+    (frame,) = browser.select("#taps .table:last-child", PCAPS / "rxe-timeout-at-a.pcap.gz")
+    assert str(frame.number) in browser.texts("#taps .table:last-child tbody tr:first-child td")
 
 
 def test_flow_control_has_its_tables_and_its_timelines(browser):
@@ -244,10 +327,10 @@ def test_a_job_follows_the_findings_with_its_summary_and_steps(browser, lossy):
     assert browser.texts("#findings + #jobs h2 + .note") == [
         "NCCL 2.20-2.23 ring, 3 ranks, 2 channels, 10 steps of typically 1 ms, bus bandwidth 12 GB/s"
     ]
-    slowest = ["10", "0.009000", "2 ms", "12 GB/s", "500 µs", f"rank 1 · node1 · {GID}:1", "1"]
-    assert browser.texts("#jobs tr:first-child td") == slowest
+    slowest = ["10", "0.009000", "2 ms", "12 GB/s", "500 µs", f"rank 1 · node1 · {GID}:1", "1", "Packets"]
+    assert browser.texts("#jobs tbody tr:first-child td") == slowest
     browser.find("#jobs th button").click()
-    assert browser.texts("#jobs td:first-child") == [str(step) for step in range(10, 0, -1)]
+    assert browser.texts("#jobs tbody td:first-child") == [str(step) for step in range(10, 0, -1)]
 
 
 @pytest.mark.parametrize("ranks", [3, 256])
@@ -376,7 +459,7 @@ def test_the_page_stays_small_when_every_part_of_the_report_is_full(browser, los
         ),
     )
     browser.open(report)
-    assert browser.path.stat().st_size < 5_000_000
+    assert browser.path.stat().st_size < 5_500_000
     assert "2,000 that fared worst or carried most, of 100,000" in browser.find("#connections .note").text
     assert len(browser.texts("canvas")) == 7
 

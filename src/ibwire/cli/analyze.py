@@ -82,7 +82,7 @@ def analyze(
             from ibwire.cli.render.html.analysis import render_analysis_page
 
             with atomic_output(page, inputs=[*(each.source for each in inputs), *filter(None, [hosts])]) as output:
-                output.write(render_analysis_page(report, title).encode(errors="replace"))
+                output.write(render_analysis_page(report, title, window.filter, udp_ports).encode(errors="replace"))
         return report.ok
 
     with Analyzer(files, link_rate, terms, cluster, window=window, draws=bool(page), hosts=hosts) as analyzer:

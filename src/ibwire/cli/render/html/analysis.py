@@ -1,21 +1,23 @@
 """The page of `analyze --html`: its jobs and charts, and its tables of connections, taps, links and gateways."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
 from typing import get_args
 
 from ibwire.analysis.connections.rates import LONE_BYTES, WINDOW_NS
 from ibwire.analysis.coverage import describe_skipped
 from ibwire.analysis.gateways import Gateways, Load
 from ibwire.analysis.links import Links, Pauses
-from ibwire.analysis.report import AnalysisReport, Connection, End, PsnTrace, Step, format_address
+from ibwire.analysis.report import AnalysisReport, Connection, End, PsnTrace, find_connection, format_address
 from ibwire.analysis.series import PEAK, Series
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.cli.render.analysis import count_connections, format_paused_range, orient_ends
 from ibwire.cli.render.columns import UNIT_FORMATS
 from ibwire.cli.render.findings import describe_no_faults, format_frame_numbers
+from ibwire.cli.render.html.commands import list_commands
+from ibwire.cli.render.html.filters import Filters, join_any, select_lane, select_way
 from ibwire.cli.render.html.jobs import make_job_section
+from ibwire.cli.render.html.ladders import classify_step, make_connection_ladder, make_finding_ladder
 from ibwire.cli.render.html.page import (
     Cell,
     Chart,
@@ -38,11 +40,11 @@ from ibwire.units import format_bytes, format_duration
 # These keep the page small for any capture. The page says where one of them left something out.
 _LIMITS = {"findings": 100, "jobs": 3, "connections": 2000, "ladders": 4}
 _SEVERITIES = get_args(Severity)
-_MAX_LADDER_STEPS = 250
 
 
-def render_analysis_page(report: AnalysisReport, name: str) -> str:
-    """Return the HTML page of a report on the capture called `name`."""
+def render_analysis_page(report: AnalysisReport, name: str, window: str = "", udp_ports: Iterable[int] = ()) -> str:
+    """Return the HTML page of a report on the capture called `name`, or on its frames that match `window`."""
+    filters = Filters(report, window)
     listed = [report.connections[place] for place in report.ranking[: _LIMITS["connections"]]]
     show_files = len(report.files) > 1
     return render_page(
@@ -55,27 +57,29 @@ def render_analysis_page(report: AnalysisReport, name: str) -> str:
         limits=_LIMITS,
         format_end=_format_end,
         make_ends_table=_make_ends_table,
-        limit_ladder=_limit_ladder,
-        classify_step=_classify_step,
-        jobs=[make_job_section(job, report.findings, show_files) for job in report.jobs[: _LIMITS["jobs"]]],
-        connections=_make_connection_table(listed, report),
+        make_connection_ladder=make_connection_ladder,
+        make_finding_ladder=partial(make_finding_ladder, report=report),
+        classify_step=classify_step,
+        commands=list_commands(report, udp_ports),
+        chart_scope=filters.scope if filters.has_one_clock else None,
+        jobs=[make_job_section(job, report.findings, filters, show_files) for job in report.jobs[: _LIMITS["jobs"]]],
+        connections=_make_connection_table(listed, report, filters),
         selected=[connection for connection in listed if connection.ladder],
-        figures=[each for each in _make_figures(report, listed) if each.charts],
-        links=_make_link_tables(report.links, show_files),
-        gateways=_make_gateway_tables(report.gateways, show_files),
-        taps=_make_tap_tables(report),
+        figures=[each for each in _make_figures(report, filters) if each.charts],
+        links=_make_link_tables(report.links, filters, show_files),
+        gateways=_make_gateway_tables(report.gateways, filters, show_files),
+        taps=_make_tap_tables(report, filters),
         files=[_make_file_table(report.files)] * show_files,
         format_frame_numbers=partial(format_frame_numbers, show_files=show_files),
     )
 
 
-def _make_figures(report: AnalysisReport, listed: Sequence[Connection]) -> Iterator[Figure]:
+def _make_figures(report: AnalysisReport, filters: Filters) -> Iterator[Figure]:
     timelines = report.timelines
-    by_number = {connection.number: connection for connection in listed}
     yield make_figure(
         "PSN against time",
         "A flat stretch is a stall; a drop is a resend. Long runs are thinned.",
-        (_make_psn_chart(trace, by_number.get(trace.connection)) for trace in timelines.psns),
+        (_make_psn_chart(trace, find_connection(report, trace.connection), filters) for trace in timelines.psns),
     )
     window = format_duration(WINDOW_NS)
     highest = UNIT_FORMATS["b/s"](max((max(each.values) for each in timelines.throughput), default=0))
@@ -89,27 +93,32 @@ def _make_figures(report: AnalysisReport, listed: Sequence[Connection]) -> Itera
     # A sender's series begins with its first pause.
     pauses = [Series(name, (0, *times), (0, *shares)) for name, times, shares in report.links.pause_timelines]
     note = "The share of the time for which a sender stopped its peer. A peak is an interval's worst millisecond."
-    yield _make_timeline("Paused", note, "share", pauses, "steps")
+    # The series are of the first queues whose paused time is known.
+    queues = [each for each in report.links.pauses if each.frames and each.paused_ns is not None]
+    drawn = queues[: sum(not each.name.endswith(PEAK) for each in pauses)]
+    yield _make_timeline("Paused", note, "share", pauses, "steps", join_any(map(filters.select_queue, drawn)))
     note = "In blocks of 64 bytes. With too few for its next packet, a port must wait."
     yield _make_timeline("Credit on hand", note, "count", report.links.credit_timelines, "steps")
     note = "From a message's first packet to the answer that completed it."
     yield _make_timeline("Latency", note, "ns", timelines.latency, "dots")
 
 
-def _make_timeline(title: str, note: str, unit: Unit, series: Sequence[Series], shape: Shape) -> Figure:
+def _make_timeline(
+    title: str, note: str, unit: Unit, series: Sequence[Series], shape: Shape, selection: str = ""
+) -> Figure:
     lines = [Line(*each, "peaks" if each.name.endswith(PEAK) else shape) for each in series]
-    return make_figure(title, note, [Chart("", unit, lines)])
+    return make_figure(title, note, [Chart("", unit, lines, selection)])
 
 
-def _make_psn_chart(trace: PsnTrace, connection: Connection | None) -> Chart:
-    sender = _format_end(connection.ends[trace.sender]) if connection else f"end {trace.sender + 1}"
+def _make_psn_chart(trace: PsnTrace, connection: Connection, filters: Filters) -> Chart:
+    sender = _format_end(connection.ends[trace.sender])
     lines = [
         Line(*trace.requests, "dots"),
         Line(*trace.acknowledgements, "steps", "good"),
         Line(*trace.resends, "dots", "warning"),
         Line(*trace.naks, "marks", "error"),
     ]
-    return Chart(f"Connection {trace.connection}, from {sender}", "psn", lines)
+    return Chart(f"Connection {trace.connection}, from {sender}", "psn", lines, filters.select_connection(connection))
 
 
 def _format_end(end: End) -> str:
@@ -118,7 +127,7 @@ def _format_end(end: End) -> str:
     return address if end.qpn is None else f"{address} QP {end.qpn:#x}"
 
 
-def _make_connection_table(connections: Sequence[Connection], report: AnalysisReport) -> Table:
+def _make_connection_table(connections: Sequence[Connection], report: AnalysisReport, filters: Filters) -> Table:
     total, of_jobs = len(report.connections), [each for each in report.findings if each.code.startswith("job.")]
     note = (
         f"These are the {len(connections):,} that fared worst or carried most, of {total:,}. "
@@ -147,6 +156,8 @@ def _make_connection_table(connections: Sequence[Connection], report: AnalysisRe
             "Time lost": lambda each: make_cell(_add_times_lost(each), "ns"),
         },
         len(connections),
+        select=filters.select_connection,
+        scope=filters.scope,
     )
     return listed._replace(note=note) if total > len(connections) else listed
 
@@ -185,16 +196,6 @@ def _make_ends_table(connection: Connection) -> Table:
     )
 
 
-def _classify_step(step: Step) -> str:
-    """Return a ladder step's CSS class: "error" for a NAK, "warning" for a resend or gap, "" for a message."""
-    return "error" if "NAK" in step.kind else "warning" if step.kind in ("resend", "gap") else ""
-
-
-def _limit_ladder(ladder: Sequence[Step]) -> list[Step]:
-    """Return the first steps of a ladder, and then only the first faults among the rest."""
-    return [*ladder[:_MAX_LADDER_STEPS], *islice(filter(_classify_step, ladder[_MAX_LADDER_STEPS:]), _MAX_LADDER_STEPS)]
-
-
 def _make_file_table(files: Sequence[CaptureFile]) -> Table:
     columns: dict[str, Callable[[CaptureFile], Cell]] = {
         "File": lambda each: make_cell(each.name),
@@ -205,7 +206,7 @@ def _make_file_table(files: Sequence[CaptureFile]) -> Table:
     return make_table("In the order in which they were read", files, columns)
 
 
-def _make_tap_tables(report: AnalysisReport) -> list[Table]:
+def _make_tap_tables(report: AnalysisReport, filters: Filters) -> list[Table]:
     passages = make_table(
         "Between the taps",
         report.passages,
@@ -221,6 +222,8 @@ def _make_tap_tables(report: AnalysisReport) -> list[Table]:
             "By the second": lambda each: make_cell(each.missed_at_to, "count"),
             "Not judged": lambda each: make_cell(each.unjudged, "count"),
         },
+        select=lambda each: select_way(each.source, each.destination),
+        scope=filters.scope,
     )
     lost = make_table(
         "Lost packets",
@@ -234,11 +237,12 @@ def _make_tap_tables(report: AnalysisReport) -> list[Table]:
             "Packet": lambda pair: make_cell(format_opcode(pair[1].opcode)),
             "PSN": lambda pair: make_cell(pair[1].psn, "id"),
         },
+        select=lambda pair: filters.select_frames([pair[1].frame], [pair[1].file]),
     )
     return [each for each in (passages, lost) if each.rows]
 
 
-def _make_link_tables(links: Links, show_files: bool) -> list[Table]:
+def _make_link_tables(links: Links, filters: Filters, show_files: bool) -> list[Table]:
     credits = make_table(
         "Credit, in blocks of 64 bytes",
         links.credits,
@@ -254,6 +258,8 @@ def _make_link_tables(links: Links, show_files: bool) -> list[Table]:
             "Longest": lambda each: make_cell(each.longest_starved_ns, "ns"),
             "Past the limit": lambda each: make_cell(each.blocks_over, "count"),
         },
+        select=select_lane,
+        scope=filters.scope,
     )
     pauses = make_table(
         "Pauses",
@@ -268,6 +274,8 @@ def _make_link_tables(links: Links, show_files: bool) -> list[Table]:
             "Share": lambda each: make_cell(each.share, "share"),
             "Longest": lambda each: make_cell(each.longest_ns, "ns"),
         },
+        select=filters.select_queue,
+        scope=filters.scope,
     )
     if any(each.paused_ns is None for each in links.pauses):
         pauses = pauses._replace(note=f"Give --link-rate for exact times and a timeline. {pauses.note}")
@@ -283,11 +291,12 @@ def _make_link_tables(links: Links, show_files: bool) -> list[Table]:
             "Frame": lambda each: make_cell(each.frame, "id"),
             "File": lambda each: make_cell(each.file if show_files else None),
         },
+        select=lambda each: filters.select_frames([each.frame], [each.file]),
     )
     return [each for each in (credits, pauses, dcbx) if each.rows]
 
 
-def _make_gateway_tables(gateways: Gateways, show_files: bool) -> list[Table]:
+def _make_gateway_tables(gateways: Gateways, filters: Filters, show_files: bool) -> list[Table]:
     moves = make_table(
         "GIDs that moved",
         gateways.moves,
@@ -299,6 +308,7 @@ def _make_gateway_tables(gateways: Gateways, show_files: bool) -> list[Table]:
             "Gap": lambda each: make_cell(each.gap_ns, "ns"),
             "Frames": lambda each: make_cell(format_frame_numbers(each.frames, each.files, show_files=show_files)),
         },
+        select=lambda each: filters.select_frames(each.frames, each.files),
     )
     unanswered = make_table(
         "Requests left unanswered",
@@ -312,6 +322,7 @@ def _make_gateway_tables(gateways: Gateways, show_files: bool) -> list[Table]:
             "Answered after": lambda each: make_cell(each.answered_after_ns, "ns"),
             "Frames": lambda each: make_cell(format_frame_numbers(each.frames, each.files, show_files=show_files)),
         },
+        select=lambda each: filters.select_frames(each.frames, each.files),
     )
     ports = _make_load_table(
         "port", [(gateway.address, load) for gateway in gateways.gateways for load in gateway.ports]
@@ -329,6 +340,7 @@ def _make_gateway_tables(gateways: Gateways, show_files: bool) -> list[Table]:
             "Frame": lambda pair: make_cell(pair[1].frame, "id"),
             "File": lambda pair: make_cell(pair[1].file if show_files else None),
         },
+        select=lambda pair: filters.select_frames([pair[1].frame], [pair[1].file]),
     )
     return [each for each in (moves, unanswered, ports, gids, hosts) if each.rows]
 

@@ -1,4 +1,4 @@
-"""A job's section of the page: a summary, a chart of its ranks against time, and a table of its steps."""
+"""A job's section of the page: a summary, a chart of its ranks against time, and tables of its steps and edges."""
 
 from collections.abc import Sequence
 from heapq import nlargest
@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ibwire.analysis.jobs.report import Job, JobStep, Rank, Span
 from ibwire.analysis.report import format_address
 from ibwire.cli.render.findings import format_frame_numbers
+from ibwire.cli.render.html.filters import Filters, join_all
 from ibwire.cli.render.html.page import Cell, Table, make_cell, make_table
 from ibwire.cli.render.jobs import describe_job, list_limits
 from ibwire.findings import Diagnosis
@@ -24,10 +25,10 @@ class JobSection(NamedTuple):
     # The data that static/ranks.js draws, or None if no rank has a span; and what it leaves out.
     chart: dict[str, object] | None
     note: str
-    steps: Table
+    tables: list[Table]
 
 
-def make_job_section(job: Job, findings: Sequence[Diagnosis], show_files: bool) -> JobSection:
+def make_job_section(job: Job, findings: Sequence[Diagnosis], filters: Filters, show_files: bool) -> JobSection:
     # Findings come worst first, and a rank is marked with its worst.
     faults = {host: each.code for each in reversed(findings) if each.severity != "info" for host in each.hosts}
     rows = list(zip(job.ranks, job.timeline, strict=False))
@@ -37,13 +38,17 @@ def make_job_section(job: Job, findings: Sequence[Diagnosis], show_files: bool) 
         "ranks": [_rank_to_json(job, *rows[at], faults.get(rows[at][0].address)) for at in sorted(kept)],
         "starts": [step.start_ns for step in job.steps[::stride]],
         "stride": stride,
+        "filter": filters.select_job(job),
     }
     notes = {
         f"These are the {len(kept):,} ranks that were at fault or latest.": len(kept) < len(rows),
         f"One step in {stride:,} is marked.": stride > 1,
     }
     note = " ".join([*(text for text, applies in notes.items() if applies), *list_limits(job)])
-    return JobSection(describe_job(job), chart if any(job.timeline) else None, note, _make_step_table(job, show_files))
+    tables = [
+        each for each in (_make_step_table(job, filters, show_files), _make_edge_table(job, filters)) if each.rows
+    ]
+    return JobSection(describe_job(job), chart if any(job.timeline) else None, note, tables)
 
 
 def _format_rank(job: Job, rank: int | None, name: str | None, address: str | int) -> str:
@@ -65,7 +70,7 @@ def _rank_to_json(job: Job, rank: Rank, spans: Sequence[Span], fault: str | None
     }
 
 
-def _make_step_table(job: Job, show_files: bool) -> Table:
+def _make_step_table(job: Job, filters: Filters, show_files: bool) -> Table:
     names = {rank.address: rank.name for rank in job.ranks}
 
     def name_late_rank(step: JobStep) -> str | None:
@@ -90,9 +95,28 @@ def _make_step_table(job: Job, show_files: bool) -> Table:
             ),
         },
         _MAX_STEPS,
+        select=lambda pair: filters.select_step(pair[1]),
+        scope=join_all(filters.scope, filters.select_job(job)),
     )
     note = f"These are the {len(slowest):,} slowest of {len(job.steps):,}; --json gives them all."
     return table._replace(note=note) if len(slowest) < len(job.steps) else table
+
+
+def _make_edge_table(job: Job, filters: Filters) -> Table:
+    names = {rank.address: rank.name for rank in job.ranks}
+    return make_table(
+        "Edges",
+        job.edges,
+        {
+            "From": lambda edge: make_cell(_format_rank(job, edge.from_rank, names.get(edge.src), edge.src)),
+            "To": lambda edge: make_cell(_format_rank(job, edge.to_rank, names.get(edge.dst), edge.dst)),
+            "Connections": lambda edge: make_cell(len(edge.connections), "count"),
+            "Transfers": lambda edge: make_cell(edge.transfers, "count"),
+            "Bytes": lambda edge: make_cell(edge.bytes, "count"),
+        },
+        select=filters.select_edge,
+        scope=filters.scope,
+    )
 
 
 def _make_bandwidth_cell(rate: int | None) -> Cell:

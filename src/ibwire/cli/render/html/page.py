@@ -37,7 +37,8 @@ def _get_environment() -> jinja2.Environment:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.filters.update(counted=counted, duration=format_duration, thousands="{:,}".format)
     style = "\n".join(map(_read_static, ["uPlot.min.css", "page.css"]))
-    script = "\n".join(map(_read_static, ["uPlot.iife.js", "tables.js", "charts.js", "ranks.js", "sweeps.js"]))
+    scripts = ["uPlot.iife.js", "packets.js", "tables.js", "charts.js", "ranks.js", "sweeps.js"]
+    script = "\n".join(map(_read_static, scripts))
     # Only this style and this script may run, and nothing may be fetched.
     policy = (
         f"default-src 'none'; style-src {_make_csp_hash(style)}; script-src {_make_csp_hash(script)}; "
@@ -84,20 +85,32 @@ class Table(NamedTuple):
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     note: str = ""
+    # The display filter of each row's packets, or "" if it has none; and a term that goes before each.
+    filters: Sequence[str] = ()
+    scope: str = ""
 
     def is_numeric(self, column: int) -> bool:
         return any("number" in row[column].css_class for row in self.rows)
 
 
 def make_table(
-    title: str, items: Sequence[Row], columns: Mapping[str, Callable[[Row], Cell]], limit: int = 300
+    title: str,
+    items: Sequence[Row],
+    columns: Mapping[str, Callable[[Row], Cell]],
+    limit: int = 300,
+    *,
+    select: Callable[[Row], str] = lambda item: "",
+    scope: str = "",
 ) -> Table:
-    """Return a table of the first `limit` items, without the columns that are empty in every row."""
+    """Return a table of the first `limit` items, without the columns that are empty in every row.
+
+    `select` gives the display filter of an item's packets, among those that `scope` selects.
+    """
     listed = items[:limit]
     note = f"These are the first {limit:,} of {len(items):,}; --json gives them all." if len(items) > limit else ""
     cells = {heading: [cell(item) for item in listed] for heading, cell in columns.items()}
     cells = {heading: column for heading, column in cells.items() if any(cell.lines for cell in column)}
-    return Table(title, list(cells), list(zip(*cells.values(), strict=True)), note)
+    return Table(title, list(cells), list(zip(*cells.values(), strict=True)), note, list(map(select, listed)), scope)
 
 
 def make_cell(value: Any, unit: str = "text") -> Cell:
@@ -132,10 +145,13 @@ class Chart(NamedTuple):
     title: str
     unit: Unit
     lines: Sequence[Line]
+    # The display filter of its packets at any time, if it is of only some.
+    filter: str = ""
 
     def to_json(self) -> dict[str, object]:
         """Return the data that static/charts.js hands to uPlot."""
-        return {"unit": self.unit, "lines": [_line_to_json(line) for line in self.lines if len(line.values)]}
+        lines = [_line_to_json(line) for line in self.lines if len(line.values)]
+        return {"unit": self.unit, "lines": lines, "filter": self.filter}
 
 
 class Figure(NamedTuple):

@@ -143,12 +143,16 @@ class Timelines {
   }
 }
 
-// What every chart against time does. A kind of figure adds `size`, `draw`, and its times as `runs` and `busyRuns`.
+// What every chart against time does. A kind of figure adds `size`, `draw`, `filter`, and its times as `runs` and `busyRuns`.
 class Figure {
   constructor(element, timelines) {
     this.timelines = timelines;
     this.box = element.querySelector(".plot");
     new ResizeObserver(() => requestAnimationFrame(() => this.plot.setSize(this.size))).observe(this.box);
+    element.querySelector(".packets")?.addEventListener("click", ({ target }) => {
+      const title = `${element.querySelector("h3").textContent}: the ${FORMATS.ns(timelines.span)} shown`;
+      offerPackets(title, joinFilters(target.dataset.scope, this.filter, selectTimes(...timelines.view)));
+    });
   }
 
   mount(data, options) {
@@ -210,9 +214,8 @@ class LineFigure extends Figure {
   }
 
   draw() {
-    const { unit, lines } = this.charts[this.choice.selectedIndex];
-    this.unit = unit;
-    this.lines = lines;
+    const { unit, lines, filter } = this.charts[this.choice.selectedIndex];
+    Object.assign(this, { unit, lines, filter });
     this.events = lines.flatMap((line) => (FAULT_TONES.includes(line.tone) ? line.times : [])).sort((a, b) => a - b);
     this.seenUntil = -Infinity;
     this.next.hidden = !this.events.length;

@@ -21,7 +21,7 @@ function setUpTable(card) {
   const [filter, tally, more] = ["input", "output", ".more"].map((part) => card.querySelector(part));
   let rows = [...body.rows];
   let limit = Number(card.dataset.folded);
-  const texts = new Map(rows.map((row) => [row, [...row.cells].map((cell) => cell.textContent).join(" ").toLowerCase()]));
+  const texts = new Map(rows.map((row) => [row, [...row.cells].slice(0, headings.length).map((cell) => cell.textContent).join(" ").toLowerCase()]));
 
   function show() {
     const words = (filter?.value ?? "").toLowerCase().split(/\s+/);

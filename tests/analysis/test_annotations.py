@@ -10,10 +10,12 @@ import pytest
 
 import ibwire
 from ibwire.capture.analysis_fields import list_analysis_fields
+from ibwire.capture.limits import BatchLimits
 from ibwire.findings.evidence import MAX_RANGES, FrameSet, list_ranges
 from ibwire.headers import AETH, Opcode
 
 from support import PCAPS, ibwire_command, needs_program, run, shared_captures
+from support.in_process import ibwire_in_process
 from support.packets import roce, write_only
 
 LOSS = PCAPS / "rxe-loss.pcap.gz"
@@ -237,3 +239,19 @@ def test_ranges_hold_every_number_and_are_exact_while_they_are_few(count, step):
     assert len(ranges) <= MAX_RANGES
     assert covered >= numbers
     assert covered == numbers or count > MAX_RANGES
+
+
+def test_the_fields_are_the_same_when_they_come_from_disk(monkeypatch):
+    in_memory = ibwire.scan(LOSS, fields=FIELDS).collect()
+    monkeypatch.setattr("ibwire.analysis.annotations.log._RECENT", 16)
+    monkeypatch.setattr("ibwire.analysis.connections.collector._STEP", 8)
+    monkeypatch.setattr("ibwire.capture.reader.Reader.batches.__defaults__", (BatchLimits(max_frames=20),))
+    assert ibwire.scan(LOSS, fields=FIELDS).collect().equals(in_memory)
+
+
+@pytest.mark.parametrize("path", [LOSS, PCAPS / "rxe-allreduce-late.pcap.gz"], ids=lambda path: path.name)
+@pytest.mark.parametrize("name", [name for name in FIELDS if name.startswith("rdma.")])
+def test_a_field_is_the_same_when_it_is_the_only_one(path, name):
+    done = ibwire_in_process("export", path, "-e", name, "-o", "-", "--format", "jsonl")
+    alone = [json.loads(line)[name] for line in done.stdout.splitlines()]
+    assert [each and Decimal(each) for each in alone] == [each[name] for each in ibwire.read(path)]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain, pairwise, permutations
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
@@ -35,7 +35,7 @@ from ibwire.analysis.gateways import Gateways
 from ibwire.analysis.hosts import HostNames, load_host_names
 from ibwire.analysis.jobs.diagnosis import diagnose_jobs
 from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
-from ibwire.analysis.links import Links
+from ibwire.analysis.links import Links, Pauses
 from ibwire.analysis.locations import make_formatter, resolve_frames
 from ibwire.analysis.report import AnalysisReport, Passage, Tap
 from ibwire.analysis.taps.clocks import Timeline, find_holes
@@ -52,7 +52,7 @@ from ibwire.capture.file_sets import (
     find_tap_files,
     store_packets,
 )
-from ibwire.findings import Detection
+from ibwire.findings import Detection, Diagnosis
 from ibwire.findings.catalogue import Formatter, rank_severity
 from ibwire.findings.evidence import tell_apart
 from ibwire.table.child import can_use_child, map_files_in_child
@@ -60,7 +60,7 @@ from ibwire.table.cluster import Cluster
 from ibwire.table.columns import Ints, Records
 from ibwire.table.pipeline import map_tables, read_tables
 from ibwire.table.table import Table
-from ibwire.transport.columns import Addresses
+from ibwire.transport.columns import Addresses, Host
 from ibwire.units import parse_rate
 
 if TYPE_CHECKING:
@@ -78,8 +78,14 @@ _BY_LINK_RATE = ("ecn.throttled", "ecn.ignored", "flow.slow", "job.")
 class Outcome(NamedTuple):
     """What the first of two passes leaves."""
 
-    report: AnalysisReport
     annotations: Annotations
+    # Empty unless a field needed them.
+    findings: tuple[Diagnosis, ...]
+    duration_ns: int
+    taps: Sequence[Tap]
+    pauses: Sequence[Pauses]
+    # Gives the two ends of a connection, by its number: each a host, and a QP number or NONE.
+    find_ends: Callable[[int], list[tuple[Host, int]]]
     # See `PartialResult`.
     earliest: list[tuple[int, int]]
 
@@ -109,6 +115,9 @@ class Analyzer(ExitStack):
         self._workers: Workers | None = None
         refuse_analysis_fields(self._window.filter)
         self._names, self._fields = load_host_names(hosts), fields
+        # The `rdma.*` fields take only the tracker.
+        self._diagnoses = not fields or not all(name.startswith("rdma.") for name in fields)
+        self._extract = partial(extract, filter_text=self._window.filter, checks=self._diagnoses)
         self._start()
 
     def _start(self) -> None:
@@ -117,7 +126,9 @@ class Analyzer(ExitStack):
         result.addresses.names = self._names
         columns = list_log_columns(self._fields) | (EVIDENCE_COLUMNS if self._lists_frames else set())
         log = FrameLog(columns, self._cluster.scratch) if columns else None
-        self._collector = Collector(result.addresses, result.drops, self._terms, limits, **self._options, log=log)
+        self._collector = Collector(
+            result.addresses, result.drops, self._terms, limits, **self._options, log=log, measures=self._diagnoses
+        )
         self._merger = self.enter_context(TapMerger(self._cluster.scratch, limits)) if files.taps[1:] else None
         sink = (self._collector if self._merger is None else self._merger).feed
         self._taps = {
@@ -158,7 +169,7 @@ class Analyzer(ExitStack):
             self.feed(tables, tap)
 
     def _read_in_child(self, tap: str | None) -> None:
-        work = partial(extract_in_child, filter_text=self._window.filter, before=self._result)
+        work = partial(extract_in_child, work=self._extract, before=self._result)
         with closing(map_files_in_child(self._files, work, tap)) as parts:
             self._taps[tap].feed(self._result.merge_each(parts))
 
@@ -168,7 +179,7 @@ class Analyzer(ExitStack):
         task = partial(
             extract_on_worker,
             folder=folder,
-            filter_text=self._window.filter,
+            work=self._extract,
             has_link_packets="flow-control" in counted.links,
             compares_files=bool(self._result.sketches),
         )
@@ -178,7 +189,7 @@ class Analyzer(ExitStack):
 
     def feed(self, source: Iterable[Table], tap: str | None = None) -> None:
         """Add the tables of one tap, in frame order."""
-        self._taps[tap].feed(self._result.add(map_tables(partial(extract, filter_text=self._window.filter), source)))
+        self._taps[tap].feed(self._result.add(map_tables(self._extract, source)))
 
     def list_messages(self) -> tuple[Records, Connections, Ints, Addresses]:
         """Return the tracker's messages, the connections with their numbers, and the hosts. It replaces `report`."""
@@ -199,13 +210,23 @@ class Analyzer(ExitStack):
         return self._diagnose()[0]
 
     def annotate(self) -> Outcome:
-        """Return the report with the fields of each frame. It replaces `report`."""
-        (report, detections, found, evidence), log = self._diagnose(), self._collector.log
+        """Return the fields of each frame, and what else a second pass needs. It replaces `report`."""
+        log, addresses, formatter = self._collector.log, self._result.addresses, make_formatter(self._files)
         assert log
-        annotations = Annotations(
-            report.files, log, evidence.by_flow, found.ends.message_directions, detections, evidence
-        )
-        return Outcome(report, annotations, self._result.earliest)
+        if self._diagnoses:
+            report, detections, found, evidence = self._diagnose()
+            findings, duration_ns, taps, links = report.findings, report.duration_ns, list(report.taps), report.links
+        else:
+            (found, duration_ns, taps, _), findings, detections = self._finish_connections(), (), []
+            evidence = ConnectionEvidence((), self._collector.symptoms, log, found.ends)
+            links = self._finish_taps(formatter, is_sampled=False)[0]
+        ends = found.ends.rows.reshape(-1, 2)[np.argsort(number_connections(found.ends.rows)[0])]
+
+        def find_ends(number: int) -> list[tuple[Host, int]]:
+            return [(addresses.get_host(one, other), int(one["qpn"])) for one, other in permutations(ends[number - 1])]
+
+        annotations = Annotations(self._files.files, log, found.ends.message_directions, detections, evidence)
+        return Outcome(annotations, findings, duration_ns, taps, links.pauses, find_ends, self._result.earliest)
 
     def _diagnose(self) -> tuple[AnalysisReport, list[Detection], Connections, ConnectionEvidence]:
         files, result, stray_cnps = self._files, self._result, self._collector.ends.stray_cnps

@@ -53,20 +53,22 @@ class OrderedEvents(NamedTuple):
 class Extracted(NamedTuple):
     """All that `analyze` needs of one table."""
 
-    checked: Classified
+    table: Table
+    checked: Classified | None
     transport: Extract
     events: OrderedEvents
 
 
-def extract(table: Table, filter_text: str = "") -> Extracted:
-    """Check the frames of a table that match a display filter, and take their events. Any thread may call it."""
+def extract(table: Table, filter_text: str = "", *, checks: bool = True) -> Extracted:
+    """Take the events of the frames that match a display filter, and check them if asked to. Any thread may call it."""
     table = apply_filter(table, parse_filter(filter_text))
     batch, first_ns = table.batch, table.first_ns or 0
     transport = extract_records(table, first_ns)
     last_ns = int(batch.times_ns[table.rows].max(initial=first_ns, where=batch.has_time[table.rows]))
     others = extract_link_events(table), extract_gateway_events(table), extract_mads(table)
     records, cts = transport.records, extract_cts(table, transport.records)
-    return Extracted(classify(table), transport, OrderedEvents(first_ns, last_ns, records, cts, transport.cm, *others))
+    events = OrderedEvents(first_ns, last_ns, records, cts, transport.cm, *others)
+    return Extracted(table, classify(table) if checks else None, transport, events)
 
 
 class PartialResult:
@@ -82,9 +84,9 @@ class PartialResult:
 
     def add(self, extracted: Iterable[Extracted]) -> Iterator[OrderedEvents]:
         """Count each table's packets, and yield its events."""
-        for checked, transport, events in extracted:
-            table = checked.table
-            self.checker.add(checked)
+        for table, checked, transport, events in extracted:
+            if checked:
+                self.checker.add(checked)
             self.checker.skips.add("filter", [], len(table.batch) - len(table))
             self.addresses.update(transport.addresses)
             self.other.update(transport.other)
@@ -120,13 +122,13 @@ class PartialResult:
 
 
 def extract_in_child(
-    file: FrameReader, filter_text: str, before: PartialResult
+    file: FrameReader, work: Callable[[Table], Extracted], before: PartialResult
 ) -> Iterator[tuple[PartialResult, OrderedEvents]]:
     """Yield the counts and the events of each table of a file. `before` has the counts of the files before it."""
     result = before
     for table in read_tables(file):
         result = PartialResult(result.checker.make_next(), compares_files=bool(before.sketches))
-        (events,) = result.add([extract(table, filter_text)])
+        (events,) = result.add([work(table)])
         yield result, events
 
 
@@ -146,7 +148,12 @@ class WorkerResult(NamedTuple):
 
 
 def extract_on_worker(
-    tables: Iterable[Table], folder: str, filter_text: str, *, has_link_packets: bool, compares_files: bool
+    tables: Iterable[Table],
+    folder: str,
+    work: Callable[[Table], Extracted],
+    *,
+    has_link_packets: bool,
+    compares_files: bool,
 ) -> WorkerResult:
     """Read one file, and write its records to a file in `folder`."""
     result, batches = PartialResult(Checker(), compares_files=compares_files), []
@@ -154,7 +161,7 @@ def extract_on_worker(
         report_write_errors(f"a temporary file in {folder}"),
         tempfile.NamedTemporaryFile(dir=folder, delete=False) as file,
     ):
-        for events in result.add(extract(table, filter_text) for table in tables):
+        for events in result.add(map(work, tables)):
             file.write(events.records.astype(PACKET).data)
             # Credit needs a record of every native packet, which is not worth sending back without link packets.
             links = events.links._replace(lanes=None) if events.links and not has_link_packets else events.links

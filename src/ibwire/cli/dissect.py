@@ -270,4 +270,4 @@ def _make_table(
         header, title = tshark.CONVERSATIONS[argument]
         return format_conversations(title, statistic.filters[0], count_conversations(tables, header, filters[0]))
     assert first
-    return format_expert(first.run().report.findings, argument, tables, filters[0], is_whole=not (filters[0] or count))
+    return format_expert(first.run().findings, argument, tables, filters[0], is_whole=not (filters[0] or count))

@@ -124,7 +124,7 @@ def rewrite(
     )
     steps, builder = [step for is_enabled, step in all_steps if is_enabled], RecordBuilder(repairs=repair)
     # A finding's message names hosts.
-    commenter = Commenter(() if anonymize else first_pass.run().report.findings) if first_pass and annotate else None
+    commenter = Commenter(() if anonymize else first_pass.run().findings) if first_pass and annotate else None
 
     def to_records(frames: Iterable[Frame]) -> Iterator[Record]:
         for frame, built in _rewrite_frames(frames, steps, dropped, builder):

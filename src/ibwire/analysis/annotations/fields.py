@@ -49,21 +49,17 @@ def list_log_columns(fields: Iterable[str]) -> set[str]:
 
 
 class Annotations(Analysis):
-    """The analysis fields of a capture. By a flow's id, `connections` has its number or 0.
-
-    `counts_messages` says whether its messages count, which they do not if another flow has them too.
-    """
+    """The analysis fields of a capture. `message_directions` are those of `Ends`."""
 
     def __init__(
         self,
         files: Sequence[CaptureFile],
         log: FrameLog,
-        connections: Ints,
-        counts_messages: Ints,
+        message_directions: Ints,
         detections: Sequence[Detection],
         evidence: ConnectionEvidence,
     ) -> None:
-        self._log, self._connections, self._counts_messages = log, connections, counts_messages
+        self._log, self._connections, self._message_directions = log, evidence.by_flow, message_directions
         self._detections, self._evidence = detections, evidence
         self._starts = np.array([0, *accumulate(each.frames for each in files)])
         # By the name that a reader gives its file.
@@ -140,7 +136,7 @@ class Annotations(Analysis):
     @cached_property
     def _message_numbers(self) -> MessageNumbers:
         firsts = (frames[self._log.take("message", frames) == frames] for frames in self._log.split())
-        counted = (frames[self._counts_messages[self._log.take("flow", frames)] != NONE] for frames in firsts)
+        counted = (frames[self._message_directions[self._log.take("flow", frames)] != NONE] for frames in firsts)
         return MessageNumbers(counted, self._log.last_frame)
 
     @cached_property

@@ -17,37 +17,49 @@ Scratch = str | os.PathLike[str] | None
 _TYPES = {"flow": "i4", "label": "i2"} | dict.fromkeys(("message", "related", "acked_in", "ack_rtt", "round"), "i8")
 # The columns that it takes to find all the frames of a finding.
 EVIDENCE_COLUMNS = frozenset(("flow", "label", "round"))
-_GROWTH = 1 << 20
+_RECENT, _STEP = 1 << 18, 1 << 16
 
 
 class _DiskColumn:
-    """A number for each frame, or NONE. The file is mapped only during a call, so its pages do not stay resident."""
+    """A number for each frame, or NONE. The file is mapped only during a call, so its pages do not stay resident.
+
+    Most numbers come for recent frames, which stay in memory until they can be appended to the file.
+    """
 
     def __init__(self, dtype: str, scratch: Scratch) -> None:
-        self._dtype, self._size = np.dtype(dtype), 0
-        self._name = f"a temporary file in {scratch or tempfile.gettempdir()}"
+        self._name, self._stored = f"a temporary file in {scratch or tempfile.gettempdir()}", 0
+        self._recent = np.full(_RECENT + 1, NONE, dtype)  # the last is for frames past them
         with report_write_errors(self._name):
-            self._file = tempfile.TemporaryFile(buffering=0, dir=scratch)  # noqa: SIM115
+            self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def _map(self) -> Ints:
-        return np.frombuffer(mmap.mmap(self._file.fileno(), self._size), self._dtype)
+        return np.frombuffer(mmap.mmap(self._file.fileno(), 0), self._recent.dtype)
 
-    def put(self, frames: Ints, values: Ints) -> None:
-        """Set the numbers of some frames, of which there must be one."""
-        # The file is not left sparse, since a full disk would then end the process with SIGBUS.
-        with report_write_errors(self._name):
-            while self._size <= frames.max() * self._dtype.itemsize:
-                self._size += self._file.write(b"\xff" * _GROWTH)
-        self._map()[frames] = values
+    def put(self, frames: Ints, values: Ints, first: int, last: int) -> None:
+        """Set the numbers of some frames, which are from `first` to `last`."""
+        recent, half = self._recent[:-1], _RECENT // 2
+        while last >= self._stored + _RECENT:
+            with report_write_errors(self._name):
+                self._file.write(recent[:half].data)
+                self._file.flush()
+            recent[:half], recent[half:], self._stored = recent[half:], NONE, self._stored + half
+        if first < self._stored:
+            is_old = frames < self._stored
+            self._map()[frames[is_old]] = values[is_old]
+            frames, values = frames[~is_old], values[~is_old]
+        recent[frames - self._stored] = values
 
     def take(self, frames: Ints) -> Ints:
         """Return the numbers of some frames. Frame NONE has NONE."""
-        if not self._size:
-            return np.full(len(frames), NONE)
-        stored = self._map()
         # No frame has number 0.
-        return stored[np.where(frames < len(stored), np.maximum(frames, 0), 0)].astype(np.int64, copy=False)
+        frames, last = np.maximum(frames, 0), frames.max(initial=0)
+        if last < self._stored:
+            return self._map()[frames].astype(np.int64, copy=False)
+        values = self._recent[np.clip(frames - self._stored, 0, _RECENT)].astype(np.int64)
+        if (is_old := frames < self._stored).any():
+            values[is_old] = self._map()[frames[is_old]]
+        return values
 
 
 class FrameLog:
@@ -61,9 +73,10 @@ class FrameLog:
     def add(self, annotations: Records, resends: Records) -> None:
         for rows in (each for each in (annotations, resends) if len(each)):
             frames = rows["frame"].copy()
-            self.last_frame = max(self.last_frame, int(frames.max()))
+            first, last = int(frames.min()), int(frames.max())
+            self.last_frame = max(self.last_frame, last)
             for name in self._columns.keys() & set(rows.dtype.names or ()):
-                self._columns[name].put(frames, rows[name])
+                self._columns[name].put(frames, rows[name], first, last)
 
     def take(self, name: str, frames: Ints) -> Ints:
         return self._columns[name].take(frames)
@@ -74,5 +87,4 @@ class FrameLog:
 
     def split(self) -> Iterable[Ints]:
         """Yield the numbers of all frames up to the last, some at a time."""
-        step = _GROWTH >> 4
-        return (np.arange(start, start + step) for start in range(0, self.last_frame + 1, step))
+        return (np.arange(start, start + _STEP) for start in range(0, self.last_frame + 1, _STEP))

@@ -65,6 +65,7 @@ class Collector:
     """Feeds one tracker. With `keeps_messages`, `messages` has the rows of all messages at the end.
 
     Unless it `draws`, the charts and excerpts stay empty, which saves a row for each packet. `log` gets those rows too.
+    Unless it `measures`, the figures and the bursts stay empty.
     """
 
     def __init__(
@@ -77,8 +78,10 @@ class Collector:
         keeps_messages: bool,
         draws: bool,
         log: FrameLog | None,
+        measures: bool,
     ) -> None:
         self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
+        self._measures = measures
         self.tracker = Tracker(self._close, limits.tracker, detail=Detail.ALL if draws or log else Detail.TIMED)
         self.ends, self.charts, self.log = EndTable(), ChartSampler(), log
         self.symptoms = SymptomLog(drops, keeps_frames=bool(log and log.has_evidence))
@@ -122,11 +125,12 @@ class Collector:
         self._pending = 0
         if self.log:
             self.log.add(annotations, resends)
-        self._figures.add(annotations, messages)
-        self._bursts.add(bursts)
-        cnps = annotations[np.flatnonzero(annotations["label"] & Label.CNP)]
-        self._cnps.add(make_points(cnps["flow"], cnps["frame"], cnps["time"]))
-        self.cts.add_messages(messages)
+        if self._measures:
+            self._figures.add(annotations, messages)
+            self._bursts.add(bursts)
+            cnps = annotations[np.flatnonzero(annotations["label"] & Label.CNP)]
+            self._cnps.add(make_points(cnps["flow"], cnps["frame"], cnps["time"]))
+            self.cts.add_messages(messages)
         if self._draws:
             self.charts.add(annotations, messages)
             self.excerpts.add(output)

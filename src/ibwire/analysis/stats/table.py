@@ -64,14 +64,14 @@ class StatsTable:
     def __init__(
         self, files: FileSet, first: Outcome, by: str, interval_ns: int | None, window: Window, link_rate: int | None
     ) -> None:
-        if first.report.taps:
+        if first.taps:
             raise CaptureError(
                 "the files have the same packets, as of several taps, which would count twice: name one tap's"
             )
         self._files, self._first, self._by, self._window = files, first, by, window
         self._interval_ns, self._hosts = interval_ns, HostNumbers()
         self._totals = Totals(by, interval_ns or _WHOLE_NS)
-        self._pauses = PauseShares(first.report.links.pauses, link_rate)
+        self._pauses = PauseShares(first.pauses, link_rate)
         self._keys = _KEYS.get(by, {by.replace("-", "_"): "key"})
         numbers = ["start_ns", "duration_ns", "packets", "bytes", "rate", "peak_rate"]
         numbers += [*["received_packets", "received_bytes"] * (by == "host"), *COUNTED, "fan_in"]
@@ -101,16 +101,14 @@ class StatsTable:
     @property
     def _bounds(self) -> tuple[int, int]:
         """The time that the rows cover: that of the capture, within the window."""
-        start, end = min([0, *(each[1] for each in self._first.earliest)]), self._first.report.duration_ns
+        start, end = min([0, *(each[1] for each in self._first.earliest)]), self._first.duration_ns
         return start if self._window.start_ns is None else self._window.start_ns, min(end, self._window.end_ns or end)
 
     def _make_lookahead(self) -> Callable[[str, int], int]:
         """Return a function that gives a time before which there is no frame after a given one."""
         batches, find_number = self._first.earliest, self._first.annotations.find_number
         lasts = [each[0] for each in batches]
-        times = [*accumulate((each[1] for each in reversed(batches)), min, initial=self._first.report.duration_ns)][
-            ::-1
-        ]
+        times = [*accumulate((each[1] for each in reversed(batches)), min, initial=self._first.duration_ns)][::-1]
         return lambda file, number: times[bisect_right(lasts, find_number(file, number))]
 
     def _finish(self, rows: pl.DataFrame) -> pl.DataFrame:

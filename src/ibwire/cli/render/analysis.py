@@ -128,7 +128,7 @@ def _format_diagnosis(finding: Diagnosis, style: Style, *, show_advice: bool, sh
         yield format_filter_line(finding, style)
 
 
-def format_end(end: End) -> str:
+def _format_end(end: End) -> str:
     """Return the name or address, and the QP number of one end of a connection."""
     host = escape_unprintable(end.name) if end.name else format_address(end.address)
     return f"{host} QP {'?' if end.qpn is None else hex(end.qpn)}"
@@ -156,7 +156,7 @@ def _format_connection_table(connections: Sequence[Connection], style: Style) ->
             [
                 str(each.number),
                 each.service + _format_scope(each) * has_tenants,
-                *map(format_end, ends),
+                *map(_format_end, ends),
                 "/".join(map(_format_traffic_class, ends)),
                 f"{about}{each.messages:,}",
                 about + format_bytes(each.payload_bytes),
@@ -184,7 +184,7 @@ def _format_connection(connection: Connection, style: Style, *, everything: bool
     service = connection.service + _format_scope(connection)
     yield f"{title}: {service}, frames {first} to {last}, ends {_PAIRING[connection.paired_by]}"
     for letter, end in zip("AB", connection.ends, strict=True):
-        yield from wrap_text(f"{format_end(end)}: {_describe_end(end)}", f"  {letter}  ")
+        yield from wrap_text(f"{_format_end(end)}: {_describe_end(end)}", f"  {letter}  ")
     operations = (
         f"{amount.messages:,} {name} ({format_bytes(amount.bytes)})" for name, amount in connection.operations.items()
     )

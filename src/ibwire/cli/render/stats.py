@@ -6,8 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from ibwire.analysis.report import AnalysisReport
-from ibwire.cli.render.analysis import format_end, orient_ends
+from ibwire.analysis.analyze import Outcome
 from ibwire.cli.render.columns import UNIT_FORMATS, align_columns
 from ibwire.findings.catalogue import format_percent
 from ibwire.style import Style
@@ -38,15 +37,14 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def format_stats(
-    parts: Iterable[pl.DataFrame], report: AnalysisReport, style: Style, *, by_interval: bool
-) -> Iterator[str]:
+def format_stats(parts: Iterable[pl.DataFrame], first: Outcome, style: Style, *, by_interval: bool) -> Iterator[str]:
     """Yield a line for each row, under a heading. A capture with no pause frames has no column for them."""
-    is_shown, lacks_rate = {"start_ns": by_interval, "pause_share": bool(report.links.pauses)}, False
+    is_shown, lacks_rate = {"start_ns": by_interval, "pause_share": bool(first.pauses)}, False
 
     @cache
     def name_ends(connection: int) -> dict[str, str]:
-        return dict(zip(("src", "dst"), map(format_end, orient_ends(report.connections[connection - 1])), strict=True))
+        ends = (f"{host} QP {'?' if qpn < 0 else hex(qpn)}" for host, qpn in first.find_ends(connection))
+        return dict(zip(("src", "dst"), ends, strict=True))
 
     for part in (each for whole in parts for each in whole.iter_slices(_ROWS)):
         rows = [

@@ -57,8 +57,13 @@ def _models(packets: int) -> list[ibwire.Packet]:
     return [ibwire.decode(bytes(each)) for each in built]
 
 
-def _stamped(model: ibwire.Packet, fields: dict[str, np.ndarray], times: np.ndarray) -> np.ndarray:
-    """A pcap record a row. The fields must be of whole bytes."""
+def stamp(
+    model: ibwire.Packet,
+    fields: dict[str, np.ndarray],
+    times: np.ndarray,
+    payload: dict[tuple[int, int], np.ndarray] | None = None,
+) -> np.ndarray:
+    """A pcap record a row. The fields must be of whole bytes. `payload` is little-endian, by offset and size."""
     stack, size = model._stack, model.captured_length
     rows = np.tile(np.frombuffer(_RECORD.pack(0, 0, size, size) + bytes(model), np.uint8), (len(times), 1))
     rows[:, :8] = np.stack(np.divmod(times, 10**9), axis=1).astype("<u4").view(np.uint8)
@@ -73,6 +78,9 @@ def _stamped(model: ibwire.Packet, fields: dict[str, np.ndarray], times: np.ndar
     for name, values in {**fields, "ipv4.checksum": 0 * times}.items():
         if name.partition(".")[0] in model:
             put(name, values)
+    for (offset, width), values in (payload or {}).items():
+        start = _RECORD.size + stack.size - stack.upper_headers_size + offset
+        rows[:, start : start + width] = values.astype("<u8")[:, None].view(np.uint8)[:, :width]
     ip, seal = stack.checksums["ipv4"], stack.crcs["icrc"]
     put("ipv4.checksum", 0xFFFF - bulk.sum_words(rows.reshape(-1).data, starts + ip.start, starts + ip.stop))
     options = {
@@ -121,6 +129,6 @@ def _records(models: list[ibwire.Packet], steps: np.ndarray, done: int, host_pai
     for each in np.unique(kind):
         at = np.flatnonzero(kind == each)
         records[at] = list(
-            map(bytes, _stamped(models[each], {name: values[at] for name, values in fields.items()}, times[at]))
+            map(bytes, stamp(models[each], {name: values[at] for name, values in fields.items()}, times[at]))
         )
     return b"".join(records)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ibwire.analysis.report import AnalysisReport
     from ibwire.analysis.scan import scan
     from ibwire.analysis.stats.table import stats
+    from ibwire.analysis.storage.table import io
     from ibwire.capture.files import write
     from ibwire.fabric import topology
     from ibwire.findings import Finding
@@ -47,6 +48,7 @@ __all__ = [
     "decode",
     "encode",
     "headers",
+    "io",
     "messages",
     "read",
     "scan",
@@ -64,6 +66,7 @@ _LATE = {
     "read": "ibwire.analysis.read",
     "write": "ibwire.capture.files",
     "check": "ibwire.analysis.check.checker",
+    "io": "ibwire.analysis.storage.table",
     "messages": "ibwire.analysis.messages",
     "scan": "ibwire.analysis.scan",
     "stats": "ibwire.analysis.stats.table",

@@ -14,6 +14,7 @@ from ibwire.analysis.jobs.nccl import CtsMatcher
 from ibwire.analysis.limits import DEFAULT_LIMITS
 from ibwire.analysis.links import pause_analyzer, traffic
 from ibwire.analysis.links.pause_timers import CurveBuilder, WorstWindow
+from ibwire.analysis.storage.log import StorageLog
 from ibwire.capture import Record
 from ibwire.capture.batch import Batch
 from ibwire.flow_control import pause_frame, pause_ns, pfc_frame
@@ -63,7 +64,10 @@ def list_records(events):
 
 
 def analyze(events, rate=None, batch=10**6):
-    records, analyzer = list_records(events), TapAnalyzer(lambda *_: None, CtsMatcher(), rate, DEFAULT_LIMITS)
+    records, analyzer = (
+        list_records(events),
+        TapAnalyzer(lambda *_: None, CtsMatcher(), StorageLog(1, None, has_taps=False), rate, DEFAULT_LIMITS),
+    )
     for at in range(0, len(records), batch):
         analyzer.feed([extract(Table(Batch.of(records[at : at + batch]), records[0].time_ns)).events])
     return add_findings(*analyzer.links.finish(records[0].time_ns, records[-1].time_ns))

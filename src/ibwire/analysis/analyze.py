@@ -38,6 +38,10 @@ from ibwire.analysis.limits import DEFAULT_LIMITS, Limits
 from ibwire.analysis.links import Links, Pauses
 from ibwire.analysis.locations import make_formatter, resolve_frames
 from ibwire.analysis.report import AnalysisReport, Passage, Tap
+from ibwire.analysis.storage.diagnosis import Storage, diagnose_storage
+from ibwire.analysis.storage.ios import Ios
+from ibwire.analysis.storage.log import StorageLog
+from ibwire.analysis.storage.rows import RowMaker
 from ibwire.analysis.taps.clocks import Timeline, find_holes
 from ibwire.analysis.taps.losses import Crossing
 from ibwire.analysis.taps.passages import detect_tap_problems, make_passages
@@ -72,7 +76,7 @@ T = TypeVar("T")
 _MAX_OVERLAP = 0.1
 _MIN_FRAMES_FOR_OVERLAP = 10
 # The findings that a given link rate can change. Those of pauses have filters that need no analysis.
-_BY_LINK_RATE = ("ecn.throttled", "ecn.ignored", "flow.slow", "job.")
+_BY_LINK_RATE = ("ecn.throttled", "ecn.ignored", "flow.slow", "job.", "io.slow")
 
 
 class Outcome(NamedTuple):
@@ -126,13 +130,22 @@ class Analyzer(ExitStack):
         result.addresses.names = self._names
         columns = list_log_columns(self._fields) | (EVIDENCE_COLUMNS if self._lists_frames else set())
         log = FrameLog(columns, self._cluster.scratch) if columns else None
+        storage = StorageLog(limits.storage_rows, self._cluster.scratch, has_taps=len(files.taps) > 1)
         self._collector = Collector(
-            result.addresses, result.drops, self._terms, limits, **self._options, log=log, measures=self._diagnoses
+            result.addresses,
+            result.drops,
+            self._terms,
+            limits,
+            **self._options,
+            log=log,
+            measures=self._diagnoses,
+            storage=storage,
         )
         self._merger = self.enter_context(TapMerger(self._cluster.scratch, limits)) if files.taps[1:] else None
         sink = (self._collector if self._merger is None else self._merger).feed
         self._taps = {
-            tap: TapAnalyzer(sink, self._collector.cts, self._link_rate, limits) for tap in files.taps or [None]
+            tap: TapAnalyzer(sink, self._collector.cts, storage, self._link_rate, limits)
+            for tap in files.taps or [None]
         }
 
     @property
@@ -202,6 +215,17 @@ class Analyzer(ExitStack):
             self._result.addresses,
         )
 
+    def list_ios(self) -> RowMaker:
+        """Return the storage I/Os. It replaces `report`."""
+        found, duration_ns, *_ = self._finish_connections()
+        self._result.checker.skips.add_unread_input(self._files)
+        links = self._finish_taps(make_formatter(self._files), is_sampled=found.is_sampled)[0]
+        return self._find_ios(found, links, duration_ns)
+
+    def _find_ios(self, found: Connections, links: Links, duration_ns: int) -> RowMaker:
+        ios = Ios(self._collector.storage, found, links.pause_curves, duration_ns, self._collector.log)
+        return RowMaker(ios, self._result.addresses, partial(resolve_frames, files=self._files))
+
     def get_coverage(self) -> Coverage:
         return self._result.checker.skips.summarize(self._result.checker.examined)
 
@@ -238,7 +262,12 @@ class Analyzer(ExitStack):
         facts = FactFinder(found, result.addresses, silence, is_filtered=self._window.is_selective)
         cases = [*map(silence.select_faults, found.cases.values()), *Survey(found).list_cases(links, stray_cnps.count)]
         resolve = partial(resolve_frames, files=files)
-        pace, jobs, in_jobs = diagnose_jobs(found, links, self._link_rate, result.addresses, duration_ns, resolve)
+        storage = Storage(np.zeros(len(found.ends.rows), bool))
+        if self._collector.storage.is_used:
+            storage = diagnose_storage(self._find_ios(found, links, duration_ns))
+        pace, jobs, in_jobs = diagnose_jobs(
+            found, links, self._link_rate, result.addresses, duration_ns, resolve, storage.is_storage
+        )
         cases += pace.cases.values()
         evidence = ConnectionEvidence(cases, self._collector.symptoms, self._collector.log, found.ends)
         listed = evidence.collect(unrepeatable)
@@ -254,6 +283,7 @@ class Analyzer(ExitStack):
                 chain(*(detect_cm_problems(each.cm, result.addresses, silence) for each in self._taps.values()))
             ),
             *results.detect(),
+            *storage.detections,
             *at_taps,
         ]
         if self._found_taps:
@@ -267,6 +297,7 @@ class Analyzer(ExitStack):
         detections = tell_apart(sorted([*detections, *checker.detect(files)], key=rank_severity))
         findings = tuple(map(formatter.make_diagnosis, detections))
         timelines = self._collector.charts.finish(found.ends, duration_ns, results.numbers, found.is_selected)
+        timelines = timelines._replace(io_latency=storage.latency, io_depth=storage.depth)
         if self._options["draws"]:
             excerpts = (results.find_excerpt(each, self._collector.excerpts) for each in detections)
             timelines = timelines._replace(excerpts={f: e for f, e in zip(findings, excerpts, strict=True) if e})
@@ -285,6 +316,7 @@ class Analyzer(ExitStack):
             tuple(taps),
             tuple(self._resolve_frames(each, "lost_packets", "delays", "remarks") for each in passages),
             jobs,
+            storage.queues,
         )
         return report, detections, found, evidence
 

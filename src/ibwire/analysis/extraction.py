@@ -21,6 +21,9 @@ from ibwire.analysis.limits import Limits
 from ibwire.analysis.links import LinkAnalyzer
 from ibwire.analysis.links.events import LinkEvents, extract_link_events
 from ibwire.analysis.queries import QueryAnalyzer, extract_mads
+from ibwire.analysis.storage.capsules import Capsules
+from ibwire.analysis.storage.log import StorageLog
+from ibwire.analysis.storage.protocols import extract_capsules
 from ibwire.analysis.taps.detection import Sketches
 from ibwire.analysis.taps.store import PACKET
 from ibwire.capture import Record
@@ -48,6 +51,7 @@ class OrderedEvents(NamedTuple):
     links: LinkEvents | None
     gateways: GatewayEvents | None
     mads: list[Record]
+    capsules: Capsules | None
 
 
 class Extracted(NamedTuple):
@@ -67,7 +71,8 @@ def extract(table: Table, filter_text: str = "", *, checks: bool = True) -> Extr
     last_ns = int(batch.times_ns[table.rows].max(initial=first_ns, where=batch.has_time[table.rows]))
     others = extract_link_events(table), extract_gateway_events(table), extract_mads(table)
     records, cts = transport.records, extract_cts(table, transport.records)
-    events = OrderedEvents(first_ns, last_ns, records, cts, transport.cm, *others)
+    capsules = extract_capsules(table, records) if checks else None
+    events = OrderedEvents(first_ns, last_ns, records, cts, transport.cm, *others, capsules)
     return Extracted(table, classify(table) if checks else None, transport, events)
 
 
@@ -176,11 +181,13 @@ class TapAnalyzer:
         self,
         sink: Callable[[Records, list[tuple[int, Handshake]]], object],
         cts: CtsMatcher,
+        storage: StorageLog,
         link_rate: int | None,
         limits: Limits,
     ) -> None:
         self._sink, self._cts, self.cm, self.links = sink, cts, ConnectionManager(), LinkAnalyzer(link_rate, limits)
         self.gateways, self.queries = GatewayAnalyzer(), QueryAnalyzer()
+        self._storage = storage
         self.first_ns = self.duration_ns = 0
 
     def feed(self, batches: Iterable[OrderedEvents]) -> None:
@@ -189,6 +196,7 @@ class TapAnalyzer:
             handshakes = list(filter(None, map(self.cm.feed, events.cm)))
             columns = events.records["frame"].searchsorted([each.frames[1] for each in handshakes])
             self._cts.add_cts(events.cts)
+            self._storage.add_capsules(events.capsules)
             self._sink(events.records, list(zip(columns.tolist(), handshakes, strict=True)))
             self.links.feed(events.links, events.records, events.first_ns)
             self.gateways.feed(events.gateways)

@@ -95,8 +95,8 @@ def make_message_table(analyzer: Analyzer, files: FileSet) -> pl.DataFrame:
             "status": _name(_STATUSES, outcome),
             "is_whole": status & (is_whole | Status.HAS_GAP | Status.LACKS_REQUEST) == is_whole,
             "is_overrun": status & Status.OVERRUNS != 0,
-            **_locate("first", rows["first_frame"], files),
-            **_locate("last", rows["last_frame"], files),
+            **locate_frames("first", rows["first_frame"], files),
+            **locate_frames("last", rows["last_frame"], files),
         }
     )
 
@@ -109,7 +109,7 @@ def _mask(values: Ints, dtype: type[pl.DataType]) -> pl.Series:
     return pl.Series(values).replace(NONE, None).cast(dtype)
 
 
-def _locate(prefix: str, frames: Ints, files: FileSet) -> dict[str, pl.Series]:
+def locate_frames(prefix: str, frames: Ints, files: FileSet) -> dict[str, pl.Series]:
     """Return each frame's number in its own file, and that file."""
     before = np.cumsum([0, *(each.frames for each in files.files)])
     at = before.searchsorted(frames) - 1

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from ibwire.analysis.coverage import Coverage
 from ibwire.analysis.jobs.report import Job
 from ibwire.analysis.series import Series
+from ibwire.analysis.storage.report import StorageQueue
 from ibwire.findings import Diagnosis, Frames
 
 if TYPE_CHECKING:
@@ -190,6 +191,9 @@ class Timelines(NamedTuple):
     cnps: tuple[Series, ...] = ()
     # By finding, for those that have one.
     excerpts: Mapping[Diagnosis, Excerpt] = {}
+    # Of the storage commands sent in each interval, the mean and the most: nanoseconds, and the depth of their queue.
+    io_latency: tuple[Series, ...] = ()
+    io_depth: tuple[Series, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -294,6 +298,8 @@ class AnalysisReport:
     passages: tuple[Passage, ...] = ()
     # Those that moved most data come first.
     jobs: tuple[Job, ...] = ()
+    # The connections that carry NVMe-oF, NFS, iSER or SRP.
+    storage: tuple[StorageQueue, ...] = ()
 
     @property
     def ok(self) -> bool:

@@ -1,4 +1,4 @@
-"""The `rdma.*` and `finding.*` fields. `analysis.annotations` computes them, in a pass over the whole capture."""
+"""The `rdma.*`, `io.*` and `finding.*` fields. `analysis.annotations` computes them, in a pass over the capture."""
 
 from __future__ import annotations
 
@@ -72,6 +72,10 @@ _declare("rdma.repeat_of", _FRAME, "Of a resend or a duplicate: the earlier fram
 _declare("rdma.response_to", _FRAME, "Of a response: the request that it answers")
 _declare("rdma.acked_in", _FRAME, "Of a request: the response that first acknowledged it")
 _declare("rdma.ack_rtt", Seconds(), "Of a request that asks for an answer and was sent once: the time to that answer")
+_declare("io.number", Unsigned(64), "The I/O whose command, transfer or completion it is, as `io` numbers them")
+_declare("io.latency", Seconds(), "Of a completion: the time since its command")
+_declare("nvme.cmd_latency", Seconds(), "Of an NVMe completion: the time since its command, in milliseconds")
+_declare("rpc.time", Seconds(), "Of an RPC reply: the time since its call")
 _declare("finding.code", Text(), "Each finding that the frame is evidence of", _list_codes, "_ws.expert")
 _declare("finding.severity", Text(), "Its severity: error, warning or info", partial(get_args, Severity))
 _declare("finding.connection", Unsigned(32), "The connection that has it")

@@ -30,6 +30,7 @@ _COMMANDS = {
     "check": "Say whether each packet is well formed, with good CRCs.",
     "analyze": "Say what went wrong on each connection and link.",
     "messages": "List each RDMA message, with its size, latency and frames.",
+    "io": "List each storage command, and say where its time went.",
     "stats": "Sum up rates, marks, pauses and resends, whole or by interval.",
     "export": "Write fields as columns of Parquet, CSV or JSON lines.",
     "topology": "Rebuild an InfiniBand fabric from its management traffic.",

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 # The names of the files, and their headings on the reference page.
 SUBJECTS = {
     "jobs": "Jobs",
+    "storage": "Storage",
     "connections": "Connections",
     "taps": "Between taps",
     "links": "Flow control",

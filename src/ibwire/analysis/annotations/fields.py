@@ -1,4 +1,4 @@
-"""The values of the `rdma.*` and `finding.*` fields, from the result of the first pass."""
+"""The values of the `rdma.*`, `io.*` and `finding.*` fields, from the result of the first pass."""
 
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -12,6 +12,7 @@ from ibwire.analysis.annotations.evidence import ConnectionEvidence, is_in
 from ibwire.analysis.annotations.log import EVIDENCE_COLUMNS, FrameLog
 from ibwire.analysis.annotations.numbering import MessageNumbers
 from ibwire.analysis.arrays import NONE, argsort_groups, find_run_starts, rank_in_run
+from ibwire.analysis.storage.capsules import Protocol
 from ibwire.capture.analysis_fields import Analysis
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.errors import CaptureError
@@ -36,7 +37,13 @@ _COLUMNS = dict.fromkeys(_FLAGS, "label") | {
     "rdma.response_to": "label related message",
     "rdma.acked_in": "acked_in",
     "rdma.ack_rtt": "ack_rtt",
+    "io.number": "message related io io_number",
+    "io.latency": "io_latency",
 }
+# Wireshark's names for `io.latency`: the protocol that each is of, and its units in a second.
+_LATENCIES = {"nvme.cmd_latency": (Protocol.NVME, 1000), "rpc.time": (Protocol.NFS, 1)}
+_COLUMNS |= dict.fromkeys(_LATENCIES, "io io_latency io_protocol")
+_TIMES = ("rdma.ack_rtt", "io.latency", *_LATENCIES)
 # A duplicate of a resend leads to its message in two steps.
 _MAX_STEPS = 3
 # For one frame at a time, so many are looked up at once.
@@ -85,7 +92,7 @@ class Annotations(Analysis):
 
     def _compute_block(self, name: str, file: str | None, block: int) -> list[list[Any]]:
         numbers = np.arange(block * _BLOCK, min((block + 1) * _BLOCK, self._count_frames(file))) + 1
-        convert = (lambda ns: Decimal(f"{ns}e-9")) if name == "rdma.ack_rtt" else int
+        convert = (lambda ns: Decimal(f"{ns}e-9")) if name in _TIMES else int
         return [
             [
                 (each.dictionary[value] if each.dictionary else convert(value)) if is_present else None
@@ -114,6 +121,14 @@ class Annotations(Analysis):
                 return self._message_numbers.find(self._find_messages(frames))
             case "rdma.ack_rtt":
                 return take("ack_rtt", frames)
+            case "io.number":
+                return take("io_number", take("io", self._find_messages(frames)))
+            case "io.latency":
+                return take("io_latency", frames)
+            case _ if name in _LATENCIES:
+                (protocol, scale), latency = _LATENCIES[name], take("io_latency", frames)
+                is_own = (latency != NONE) & (take("io_protocol", take("io", frames)) == protocol)
+                return np.where(is_own, latency * scale, NONE)
             case "rdma.acked_in":
                 return self._number_in_file(take("acked_in", frames))
         labels = self._log.take_labels(frames)

@@ -15,6 +15,9 @@ from ibwire.table.columns import Ints, Records
 Scratch = str | os.PathLike[str] | None
 
 _TYPES = {"flow": "i4", "label": "i2"} | dict.fromkeys(("message", "related", "acked_in", "ack_rtt", "round"), "i8")
+# Of a message's first frame: the first frame of its I/O, and if it is the completion, the latency. Of that first frame:
+# the I/O's number and protocol.
+_TYPES |= {"io": "i8", "io_latency": "i8", "io_number": "i8", "io_protocol": "i1"}
 # The columns that it takes to find all the frames of a finding.
 EVIDENCE_COLUMNS = frozenset(("flow", "label", "round"))
 _RECENT, _STEP = 1 << 18, 1 << 16
@@ -77,6 +80,11 @@ class FrameLog:
             self.last_frame = max(self.last_frame, last)
             for name in self._columns.keys() & set(rows.dtype.names or ()):
                 self._columns[name].put(frames, rows[name], first, last)
+
+    def put(self, name: str, frames: Ints, values: Ints) -> None:
+        """Set the numbers of some frames, if that column is kept."""
+        if name in self._columns and len(frames):
+            self._columns[name].put(frames, values, int(frames.min()), int(frames.max()))
 
     def take(self, name: str, frames: Ints) -> Ints:
         return self._columns[name].take(frames)

@@ -21,6 +21,7 @@ from ibwire.analysis.limits import Limits
 from ibwire.analysis.report import Step
 from ibwire.analysis.senders.log import BurstLog, make_points
 from ibwire.analysis.senders.traffic import Traffic
+from ibwire.analysis.storage.log import StorageLog
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import events
@@ -79,9 +80,10 @@ class Collector:
         draws: bool,
         log: FrameLog | None,
         measures: bool,
+        storage: StorageLog,
     ) -> None:
         self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
-        self._measures = measures
+        self._measures, self.storage = measures, storage
         self.tracker = Tracker(self._close, limits.tracker, detail=Detail.ALL if draws or log else Detail.TIMED)
         self.ends, self.charts, self.log = EndTable(), ChartSampler(), log
         self.symptoms = SymptomLog(drops, keeps_frames=bool(log and log.has_evidence))
@@ -114,6 +116,7 @@ class Collector:
 
     def _close(self, flow: Flow) -> None:
         self.ends.add(flow)
+        self.storage.close(flow)
         self._pending += 1 + flow.packets
         if self._pending >= _STEP:
             self._take()
@@ -131,6 +134,7 @@ class Collector:
             cnps = annotations[np.flatnonzero(annotations["label"] & Label.CNP)]
             self._cnps.add(make_points(cnps["flow"], cnps["frame"], cnps["time"]))
             self.cts.add_messages(messages)
+            self.storage.add(messages, bursts, new)
         if self._draws:
             self.charts.add(annotations, messages)
             self.excerpts.add(output)

@@ -52,7 +52,7 @@ class Sums:
     def finish(self, mapping: Ints) -> list[Ints]:
         """Return the owners as `mapping` renames them, the cells and the columns, in order. NONE drops an owner."""
         self._compact()
-        keys, *columns = self._parts.pop()
+        keys, *columns = self._parts[0]
         owners = mapping[keys >> _CELL_BITS]
         keys = owners << _CELL_BITS | keys & (1 << _CELL_BITS) - 1
         keys, *columns = self._reduce([each[owners != NONE] for each in (keys, *columns)])
@@ -72,12 +72,15 @@ class Times:
         shift = np.maximum(np.frexp(times_ns)[1] - _TIME_BITS, 0).astype(np.int64)
         self._sums.add(flows[rows], shift << _TIME_BITS | times_ns >> shift, np.ones(len(rows), bool), times_ns)
 
-    def compute_percentiles(self, ends: Ends) -> Ints:
-        """Return a row of `Percentiles` for each connection, by the nearest rank; or of NONE."""
-        connections, _, counts, longest = self._sums.finish(ends.directions >> 1)
+    def compute_percentiles(self, owners: Ints, count: int) -> Ints:
+        """Return a row of `Percentiles` for each of `count` owners, by the nearest rank; or of NONE.
+
+        `owners` is by flow.
+        """
+        connections, _, counts, longest = self._sums.finish(owners)
         if not len(counts):
-            return np.broadcast_to(NONE, (len(ends.rows) // 2, len(Percentiles._fields)))
-        totals = sum_by_group(connections, len(ends.rows) // 2, counts)[:, None]
+            return np.broadcast_to(NONE, (count, len(Percentiles._fields)))
+        totals = sum_by_group(connections, count, counts)[:, None]
         ranks = np.cumsum(totals)[:, None] - totals + -(-totals * np.array([50, 90, 99, 100]) // 100)
         return np.where(totals > 0, np.append(longest, NONE)[np.searchsorted(np.cumsum(counts), ranks)], NONE)
 
@@ -170,8 +173,8 @@ class FigureCounter:
             has_gaps & (rows["has_requests"] == 1),
             traffic.sum(traffic.rows["active_bytes"]),
             traffic.sum(traffic.rows["active_ns"]),
-            self._latencies.compute_percentiles(ends),
-            self._round_trips.compute_percentiles(ends),
+            self._latencies.compute_percentiles(ends.directions >> 1, count // 2),
+            self._round_trips.compute_percentiles(ends.directions >> 1, count // 2),
             direction,
             cell,
             *columns[:2],

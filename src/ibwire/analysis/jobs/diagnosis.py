@@ -14,6 +14,7 @@ from ibwire.analysis.jobs.results import JobResults
 from ibwire.analysis.links import Links
 from ibwire.analysis.senders.pace import Pace, judge_senders
 from ibwire.findings import Detection
+from ibwire.table.columns import Bools
 from ibwire.transport.columns import Addresses
 
 
@@ -24,14 +25,15 @@ def diagnose_jobs(
     addresses: Addresses,
     end_ns: int,
     resolve: Callable[[JobStep], JobStep],
+    is_storage: Bools,
 ) -> tuple[Pace, tuple[Job, ...], list[Detection]]:
     """Return the senders' pace, and the jobs that have a selected connection, with their findings."""
-    members, numbers = find_jobs(found.traffic, found.offers), number_connections(found.ends.rows)[0]
+    members, numbers = find_jobs(found.traffic, found.offers, is_storage), number_connections(found.ends.rows)[0]
     is_in_job, is_all_to_all = np.zeros((2, len(found.ends.rows)), bool)
     for each in members:
         is_in_job[each.directions], is_all_to_all[each.directions] = True, each.group.pattern == "all-to-all"
     recovering = found.sum(RESENDS, "lost", "stalled")
-    pace = judge_senders(found.traffic, recovering, links, link_rate, is_in_job, is_all_to_all)
+    pace = judge_senders(found.traffic, recovering, links, link_rate, is_in_job, is_all_to_all, is_storage)
     jobs, detections = [], list[Detection]()
     for each in (each for each in members if found.is_selected[each.directions // 2].any()):
         results = JobResults(each, addresses, numbers, end_ns)

@@ -96,12 +96,13 @@ class JobTraffic:
         return find_steps(Activity(rows, *ranks, *kinds, self.is_boundary, self.group.pattern, traffic.resolution_ns))
 
 
-def find_jobs(traffic: Traffic, offers: Offers) -> list[JobTraffic]:
+def find_jobs(traffic: Traffic, offers: Offers, is_storage: Bools) -> list[JobTraffic]:
     """Return the jobs, those that moved most data first."""
     ends, source, count = traffic.ends, traffic.source, len(traffic.ends)
     size, messages = (sum_by_group(source, count, traffic.rows[name]) for name in ("bytes", "messages"))
-    is_cts = offers.layout != NONE
-    is_sender = (messages > 0) & ~is_cts & (ends["service"] != Service.UD)
+    is_other = is_storage | (ends["service"] == Service.UD)
+    is_cts = (offers.layout != NONE) & ~is_storage
+    is_sender = (messages > 0) & ~is_cts & ~is_other
     senders, receivers = ends["address"][is_sender], ends["address"][np.flatnonzero(is_sender) ^ 1]
     if not is_cts.any() and not np.isin(senders, receivers).any():
         return []
@@ -114,7 +115,7 @@ def find_jobs(traffic: Traffic, offers: Offers) -> list[JobTraffic]:
     job_of_way = np.full(len(firsts), NONE)
     for number, group in enumerate(groups):
         job_of_way[group.edges] = number
-    job = np.where(ends["service"] == Service.UD, NONE, np.maximum(job_of_way[way], job_of_way[way[other]]))
+    job = np.where(is_other, NONE, np.maximum(job_of_way[way], job_of_way[way[other]]))
     is_data = is_sender & (job_of_way[way] != NONE)
     found = [
         JobTraffic(traffic, offers, group, directions, rows, is_data[directions])

@@ -23,17 +23,24 @@ class Pace(NamedTuple):
 
 
 def judge_senders(
-    traffic: Traffic, recovering: Ints, links: Links, link_rate: int | None, is_in_job: Bools, is_all_to_all: Bools
+    traffic: Traffic,
+    recovering: Ints,
+    links: Links,
+    link_rate: int | None,
+    is_in_job: Bools,
+    is_all_to_all: Bools,
+    is_storage: Bools,
 ) -> Pace:
     """Each array is by direction."""
     by_cnps, throttled = judge_cnps(traffic, link_rate)
     is_throttled = np.zeros(len(traffic.ends), bool)
     for each in by_cnps:
         is_throttled[each.direction] |= each.code == "ecn.throttled"
+    # Storage goes at the pace of its disks and its applications. `io.slow` judges it.
     cases = [
-        find_slow_flows(traffic, is_throttled),
+        find_slow_flows(traffic, is_throttled | is_storage),
         find_incasts(traffic, is_all_to_all),
-        find_stalls(traffic, is_in_job),
+        find_stalls(traffic, is_in_job | is_storage),
     ]
     times = SenderTimes(traffic, recovering, throttled, links.pause_curves)
     return Pace({each.code: each for each in (*cases, *by_cnps) if len(each.direction)}, times)

@@ -25,8 +25,8 @@ def match_timeouts(silences: Ints) -> Ints:
     return np.where((ratios >= _EARLY) & (ratios <= _LATE) & np.isin(exponents, _EXPONENTS), exponents, NONE)
 
 
-def find_stalls(traffic: Traffic, is_in_job: Bools) -> Cases:
-    """Return the cases. `is_in_job` are the directions whose silences between messages are a job's to explain."""
+def find_stalls(traffic: Traffic, may_idle: Bools) -> Cases:
+    """Return the cases. `may_idle` are the directions whose silences between messages a job or storage explains."""
     rows, silences = traffic.rows, traffic.silences
     is_long = silences >= _EARLY * (_TIMEOUT_UNIT_NS << _EXPONENTS[0])
     # A resend that the capture has is loss.timeout.
@@ -44,7 +44,7 @@ def find_stalls(traffic: Traffic, is_in_job: Bools) -> Cases:
         counts = sum_by_group(groups, len(at))[groups]
         is_usual = (counts >= _MIN_SILENCES) & (2 * counts > traffic.sum(is_long)[direction])
         is_rare = traffic.sum(rows["bursts"])[direction] >= _MIN_BURSTS_BETWEEN * counts
-        keep = is_usual & ((is_rare & ~is_in_job[direction]) | is_within)
+        keep = is_usual & ((is_rare & ~may_idle[direction]) | is_within)
         # In the middle of a message one of a usual timeout is enough, unless that sender is often silent there.
         keep |= (
             is_within

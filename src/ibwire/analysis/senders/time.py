@@ -1,6 +1,7 @@
 """Divides each sender's time, from its first request to the answer to its last, by what it was doing."""
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -48,15 +49,19 @@ def _find_lifetimes(traffic: Traffic) -> tuple[Ints, Ints]:
 
 def _measure_pauses(traffic: Traffic, curves: Iterable[PauseCurve]) -> Ints:
     """Return for each direction the time for which its priority was paused, by the queue that it obeyed longest."""
-    ends, paused = traffic.ends, np.zeros(len(traffic.ends), np.int64)
-    for priority, times, totals in curves:
-        if not len(times):
-            continue
-        starts, stops = _find_lifetimes(traffic)
-        own = np.rint(np.interp(stops, times, totals) - np.interp(starts, times, totals)).astype(np.int64)
-        # A pause names no sender. One that it holds starts few bursts during it.
-        during = traffic.sum(np.diff(np.interp(traffic.rows["start"] + [[0], [1]], times, totals), axis=0)[0] > 0.5)
-        obeys = 2 * during / np.maximum(traffic.sum(np.ones_like(traffic.direction)), 1) < own / (stops - starts + 1)
-        priorities = np.where(ends["priority"] != NONE, ends["priority"], ends["dscp"] >> 3)
-        paused = np.maximum(paused, own * obeys * (priority is None or priorities == priority))
-    return paused
+    return reduce(np.maximum, (measure_pause(traffic, each) for each in curves), np.zeros(len(traffic.ends), np.int64))
+
+
+def measure_pause(traffic: Traffic, curve: PauseCurve) -> Ints:
+    """Return for each direction the time for which one queue was paused, or 0 if it does not obey that queue."""
+    ends, (priority, times, totals) = traffic.ends, curve
+    if not len(times):
+        return np.zeros(len(ends), np.int64)
+    starts, stops = _find_lifetimes(traffic)
+    own = np.rint(np.interp(stops, times, totals) - np.interp(starts, times, totals)).astype(np.int64)
+    # A pause names no sender. One that it holds starts few bursts during it.
+    during = traffic.sum(np.diff(np.interp(traffic.rows["start"] + [[0], [1]], times, totals), axis=0)[0] > 0.5)
+    obeys = 2 * during / np.maximum(traffic.sum(np.ones_like(traffic.direction)), 1) < own / (stops - starts + 1)
+    priorities = np.where(ends["priority"] != NONE, ends["priority"], ends["dscp"] >> 3)
+    result: Ints = own * obeys * (priority is None or priorities == priority)
+    return result

@@ -31,6 +31,7 @@ from ibwire.cli.render.findings import (
     wrap_text,
 )
 from ibwire.cli.render.jobs import format_jobs, job_to_json
+from ibwire.cli.render.storage import format_storage, queue_to_json
 from ibwire.findings import Diagnosis
 from ibwire.findings.catalogue import format_percent
 from ibwire.style import Style, escape_unprintable
@@ -82,6 +83,7 @@ def format_analysis(
 
     if not is_selection:
         yield from format_jobs(report.jobs, style, everything=everything)
+    yield from format_storage(report.storage, style, everything=everything)
     chosen = [report.connections[at] for at in (report.ranking if everything else report.ranking[:_MAX_CONNECTIONS])]
     if is_selection:
         for connection in filter(lambda each: each.ladder or len(chosen) == 1, chosen):
@@ -359,6 +361,7 @@ def format_analysis_json(report: AnalysisReport) -> Iterator[str]:
     head["coverage"] = asdict(report.coverage)
     head |= {name: list(map(_to_dict, getattr(report, name))) for name in ("files", "taps", "passages")}
     head |= {"findings": list(map(vars, report.findings)), "links": links, "gateways": gateways}
+    head["storage"] = list(map(queue_to_json, report.storage))
     head |= {"jobs": list(map(job_to_json, report.jobs)), "connections": []}
     yield json.dumps(head).removesuffix("]}")
     for at, connection in enumerate(report.connections):

@@ -31,6 +31,7 @@ from ibwire.cli.render.html.page import (
     make_table,
     render_page,
 )
+from ibwire.cli.render.html.storage import make_storage_tables
 from ibwire.findings import Diagnosis, Severity
 from ibwire.headers.operations import format_opcode
 from ibwire.style import escape_unprintable
@@ -63,6 +64,7 @@ def render_analysis_page(report: AnalysisReport, name: str, window: str = "", ud
         commands=list_commands(report, udp_ports),
         chart_scope=filters.scope if filters.has_one_clock else None,
         jobs=[make_job_section(job, report.findings, filters, show_files) for job in report.jobs[: _LIMITS["jobs"]]],
+        storage=make_storage_tables(report, filters),
         connections=_make_connection_table(listed, report, filters),
         selected=[connection for connection in listed if connection.ladder],
         figures=[each for each in _make_figures(report, filters) if each.charts],
@@ -76,6 +78,10 @@ def render_analysis_page(report: AnalysisReport, name: str, window: str = "", ud
 
 def _make_figures(report: AnalysisReport, filters: Filters) -> Iterator[Figure]:
     timelines = report.timelines
+    note = "From a storage command to its completion, by when it was sent."
+    yield _make_timeline("I/O latency", note, "ns", timelines.io_latency, "dots")
+    note = "The commands outstanding on a connection, as each is sent."
+    yield _make_timeline("Queue depth", note, "count", timelines.io_depth, "dots")
     yield make_figure(
         "PSN against time",
         "A flat stretch is a stall; a drop is a resend. Long runs are thinned.",

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ibwire.analysis.jobs.report import Edge, Job, JobStep
 from ibwire.analysis.links import Credit, Pauses
 from ibwire.analysis.report import AnalysisReport, Connection, End
+from ibwire.analysis.storage.report import Io
 from ibwire.findings.evidence import format_frame_filter
 
 # A job with more is not named by its addresses, to keep its filters short.
@@ -70,6 +71,11 @@ class Filters:
             "" if vni is None else join_any(f"{each}.vni == {vni}" for each in ("vxlan", "geneve")),
             _select_times(connection.start_ns, connection.end_ns),
         )
+
+    def select_io(self, io: Io) -> str:
+        if self._has_plain_numbers:
+            return f"io.number == {io.io}"
+        return self.select_frames([io.first_frame, io.last_frame], [io.first_file, io.last_file])
 
     def select_edge(self, edge: Edge) -> str:
         if self._has_plain_numbers:

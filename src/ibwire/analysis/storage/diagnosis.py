@@ -1,0 +1,32 @@
+"""Runs the analyses of this package for `analyze`."""
+
+from typing import NamedTuple
+
+from ibwire.analysis.series import Series
+from ibwire.analysis.storage.findings import Detector, detect_refusals
+from ibwire.analysis.storage.report import StorageQueue
+from ibwire.analysis.storage.rows import RowMaker
+from ibwire.analysis.storage.summary import Summary
+from ibwire.findings import Detection
+from ibwire.table.columns import Bools
+
+
+class Storage(NamedTuple):
+    """What storage adds to a report."""
+
+    # By direction.
+    is_storage: Bools
+    queues: tuple[StorageQueue, ...] = ()
+    detections: tuple[Detection, ...] = ()
+    latency: tuple[Series, ...] = ()
+    depth: tuple[Series, ...] = ()
+
+
+def diagnose_storage(maker: RowMaker) -> Storage:
+    summary, detector = Summary(maker), Detector(maker)
+    for rows in maker.ios:
+        summary.add(rows)
+        detector.add(rows)
+    charts = summary.latency.list_series("longest"), summary.depth.list_series("deepest")
+    detections = *detect_refusals(maker.ios.refusals, maker.addresses), *detector.detect()
+    return Storage(maker.ios.is_storage.repeat(2), summary.list_queues(), detections, *charts)

@@ -1,0 +1,134 @@
+"""All the I/Os of a capture in order, each with its number, its queue's depth and how it ended."""
+
+from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ibwire.analysis.annotations.log import FrameLog
+from ibwire.analysis.arrays import NONE, Columns, argsort_groups, take_rows
+from ibwire.analysis.connections.collector import Connections
+from ibwire.analysis.connections.figures import Times
+from ibwire.analysis.connections.results import number_connections
+from ibwire.analysis.links import PauseCurve
+from ibwire.analysis.storage.assembly import IO, Assembler, Flag
+from ibwire.analysis.storage.capsules import Operation, Role
+from ibwire.analysis.storage.log import StorageLog
+from ibwire.analysis.storage.protocols import describe_operation, describe_result
+from ibwire.analysis.storage.spool import Spool
+from ibwire.analysis.storage.timing import Timer
+from ibwire.table.columns import Bools, Ints, factorize
+from ibwire.transport.recovery import RESPONSE_TIMEOUT_NS, RESPONSE_WAITS
+
+T = TypeVar("T")
+
+COLUMNS = (*IO, "group", "io", "role", "outcome", "status", "depth")
+_TOP = np.iinfo(np.int64).max
+# A command is overdue after so long, besides its queue's usual wait; or sooner, if later commands have completed.
+_PATIENCE_NS = 10**9
+
+
+class Outcome(IntEnum):
+    """How an I/O ended. Where there is no status, the name in lower case stands for one."""
+
+    COMPLETED, FAILED, REFUSED, INCOMPLETE, OPEN, UNKNOWN = range(6)
+
+
+def has(rows: Columns, flag: Flag) -> Bools:
+    result: Bools = rows["flags"] & flag.value != 0
+    return result
+
+
+def map_distinct(compute: Callable[..., T], *columns: Ints) -> tuple[list[T], Ints]:
+    """Return the result for each distinct row of some columns, and for each row the place of its result."""
+    firsts, which = factorize(len(columns[0]), columns)
+    return list(map(compute, *(each[firsts].tolist() for each in columns))), which
+
+
+class Ios:
+    """It may be read several times. A *group* is the I/Os of one operation in one direction of a connection."""
+
+    def __init__(
+        self, log: StorageLog, found: Connections, pauses: Sequence[PauseCurve], end_ns: int, frames: FrameLog | None
+    ) -> None:
+        """`frames` is given the I/O of each message."""
+        self.ends, self.is_selected, self.end_ns, self._frames = found.ends.rows, found.is_selected, end_ns, frames
+        self.numbers, self.refusals = number_connections(self.ends)[0], log.refusals
+        assembler = Assembler(log, found.ends, Timer(log, found.ends.directions, found.traffic, pauses), frames)
+        self._rows, groups, times = Spool((*IO, "group"), log.size, log.scratch), dict[Any, int](), Times()
+        # By connection: when its last command that completed was sent.
+        self._last_served = np.full(len(self.numbers), NONE)
+        for rows in assembler:
+            keys = rows["queue"], rows["protocol"], rows["operation"]
+            own, which = map_distinct(lambda *key: groups.setdefault(key, len(groups)), *keys)
+            self._rows.add(rows | {"group": (group := np.array(own)[which])})
+            times.add(group, rows["latency"])
+            np.maximum.at(self._last_served, rows["queue"] >> 1, np.where(rows["latency"] == NONE, NONE, rows["start"]))
+        self.is_storage, self.queue_ids, self._sizes = assembler.is_storage, assembler.queue_ids, assembler.queue_sizes
+        self._may_lack_end = assembler.has_gaps | found.is_sampled
+        # By group: the direction of its commands, its protocol and its operation.
+        self.queues, self.protocols, codes = np.array(list(groups), np.int64).reshape(-1, 3).T
+        keys = self.protocols.tolist(), codes.tolist(), self.queue_ids[self.queues >> 1].tolist()
+        operations = list(map(describe_operation, *keys))
+        self.operations: list[Operation] = list(dict.fromkeys(operations))
+        self.operation_of_group = np.array(list(map(self.operations.index, operations)), np.int64)
+        self._roles = np.array([each.role for each in operations], np.int64)
+        self.latencies_by_group = times.compute_percentiles(np.arange(len(groups)), len(groups))
+        self.latencies = times.compute_percentiles(self.queues >> 1, len(self.numbers))
+        # The places of `status`, which grow as rows are read.
+        self.statuses = {each.name.lower(): each.value for each in Outcome}
+
+    def __iter__(self) -> Iterator[Columns]:
+        """Yield the rows of the selected connections, some at a time."""
+        count, outstanding = 0, np.zeros((2, 0), np.int64)
+        for rows in self._rows:
+            rows["io"] = np.arange(count + 1, (count := count + len(rows["order"])) + 1)
+            rows["role"], rows["operation"] = self._roles[rows["group"]], self.operation_of_group[rows["group"]]
+            self._judge(rows)
+            rows["depth"], outstanding = self._measure_depth(rows, outstanding)
+            rows["credits"] = np.where(rows["credits"] == NONE, self._sizes[rows["queue"] >> 1], rows["credits"])
+            if self._frames:
+                self._frames.put("io_number", rows["first_frame"], rows["io"])
+                self._frames.put("io_protocol", rows["first_frame"], rows["protocol"])
+                is_timed = rows["latency"] != NONE
+                self._frames.put("io_latency", rows["completion_frame"][is_timed], rows["latency"][is_timed])
+            if (is_selected := self.is_selected[rows["queue"] >> 1]).any():
+                yield rows if is_selected.all() else take_rows(rows, np.flatnonzero(is_selected))
+
+    def _judge(self, rows: Columns) -> None:
+        """Add each row's `outcome` and `status`."""
+        results, which = map_distinct(
+            lambda at, result: describe_result(self.operations[at], result), rows["operation"], rows["result"]
+        )
+        connection, start = rows["queue"] >> 1, rows["start"]
+        usual = RESPONSE_WAITS * np.maximum(self.latencies[connection, 1], 0)
+        is_overtaken = self._last_served[connection] - start > RESPONSE_TIMEOUT_NS + usual
+        is_overdue = (is_overtaken | (self.end_ns - start > _PATIENCE_NS + usual)) & (rows["role"] != Role.WAITS)
+        is_open = rows["completion_frame"] == NONE
+        # A tap that drops packets may have dropped the target's last, which leaves no gap.
+        may_be_lost = self._may_lack_end[connection] & ~is_overtaken & has(rows, Flag.IS_DELIVERED) & is_overdue
+        outcomes = {
+            Outcome.REFUSED: rows["refused_frame"] != NONE,
+            Outcome.FAILED: np.array([each.is_failure for each in results])[which],
+            Outcome.COMPLETED: ~is_open,
+            Outcome.UNKNOWN: ~has(rows, Flag.SHOWS_COMPLETION) | may_be_lost,
+            Outcome.INCOMPLETE: is_overdue,
+        }
+        rows["outcome"] = np.select(list(outcomes.values()), list(outcomes), Outcome.OPEN)
+        statuses = np.array([self.statuses.setdefault(each.name, len(self.statuses)) for each in results])
+        rows["status"] = np.where(is_open, rows["outcome"], statuses[which])
+
+    def _measure_depth(self, rows: Columns, outstanding: Ints) -> tuple[Ints, Ints]:
+        """Return each row's depth. `outstanding` has the queues and the ends of those still open, before and after."""
+        queue, count = rows["queue"], len(rows["queue"])
+        is_pending = np.isin(rows["outcome"], (Outcome.OPEN, Outcome.INCOMPLETE))
+        closed = np.where(rows["role"] == Role.WAITS, NONE, np.where(is_pending, _TOP, rows["closed"]))
+        spans = np.hstack([outstanding, [queue, closed]])
+        starts = np.append(np.zeros(outstanding.shape[1], np.int64), np.arange(1, count + 1))
+        stops = np.maximum(rows["order"].searchsorted(spans[1]), starts) + 1
+        order = argsort_groups(spans[0])
+        keys, depth = (spans[0] << 32 | starts)[order], np.empty(len(order), np.int64)
+        depth[order] = keys.searchsorted(keys, "right") - np.sort(spans[0] << 32 | stops).searchsorted(keys, "right")
+        is_known = (rows["command_frame"] != NONE) & (self._last_served[queue >> 1] != NONE) | is_pending
+        return np.where(is_known, depth[-count:], NONE), spans[:, spans[1] > rows["order"][-1]]

@@ -1,0 +1,108 @@
+"""Takes the capsules of any storage protocol from a table, and names their operations and results."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from ibwire.analysis.arrays import NONE, Columns, take_rows
+from ibwire.analysis.storage import nfs, nvme, scsi
+from ibwire.analysis.storage.capsules import (
+    BUFFER,
+    CAPSULE,
+    Capsules,
+    Fields,
+    Kind,
+    Operation,
+    Protocol,
+    Reading,
+    Refusal,
+    Result,
+    Role,
+)
+from ibwire.analysis.storage.spool import concatenate
+from ibwire.table.columns import Ints, Records
+from ibwire.table.groups import FrameGroup
+from ibwire.table.table import Table
+
+TITLES = {Protocol.NVME: "NVMe", Protocol.NFS: "NFS", Protocol.ISER: "iSER", Protocol.SRP: "SRP"}
+_READERS = {
+    Protocol.NVME: nvme.read,
+    Protocol.NFS: nfs.read,
+    Protocol.ISER: scsi.read_iser,
+    Protocol.SRP: scsi.read_srp,
+}
+
+
+def extract_capsules(table: Table, records: Records) -> Capsules | None:
+    """Return what the storage headers of a table say, if it has any. Any thread may call it."""
+    capsules, buffers, refusals = [], [], []
+    for protocol, frames, reading in _read_groups(table):
+        columns = dict.fromkeys(CAPSULE, NONE) | reading.columns | {"frame": frames, "protocol": protocol}
+        capsules.append(own := {name: np.broadcast_to(each, len(frames)) for name, each in columns.items()})
+        for each in reading.buffers:
+            offered = np.flatnonzero((own["kind"] == Kind.COMMAND) & (each[-1] > 0))
+            buffers.append(take_rows(dict(zip(BUFFER, (frames, *each), strict=True)), offered))
+        for frame, reason in (each for each in zip(frames.tolist(), reading.refusals, strict=False) if each[1]):
+            record = records[records["frame"].searchsorted(frame)]
+            refusals.append(Refusal(frame, TITLES[protocol], reason, int(record["dst"]), int(record["src"])))
+    if not capsules:
+        return None
+    found = concatenate(capsules)
+    return Capsules(_sort(found, found["kind"] != NONE), _sort(concatenate([_NO_BUFFERS, *buffers])), sorted(refusals))
+
+
+_NO_BUFFERS: Columns = dict.fromkeys(BUFFER, np.zeros(0, np.int64))
+
+
+def _sort(rows: Columns, is_kept=True) -> Columns:
+    order = np.argsort(rows["frame"], kind="stable")
+    return take_rows(rows, order[np.broadcast_to(is_kept, len(order))[order]])
+
+
+def _read_groups(table: Table) -> Iterator[tuple[Protocol, Ints, Reading]]:
+    for group in (each for each in table.groups if each.stack.placed):
+        headers, numbers = group.stack.upper_headers, table.batch.first_number + group.frames.rows
+        if name := next((each.spec.protocol for each in headers if each.spec.protocol), None):
+            protocol = Protocol[name.upper()]
+            yield protocol, numbers, _READERS[protocol](Fields(group.frames, headers, partial(_find_ends, group)))
+        elif group.stack.placed[-1].spec.name == "reth":
+            yield from _read_bodies(group, numbers)
+
+
+def _read_bodies(group: FrameGroup, numbers: Ints) -> Iterator[tuple[Protocol, Ints, Reading]]:
+    headers = nfs.place_body(group.stack.size)
+    is_body = nfs.is_body(Fields(group.frames, headers, partial(_find_ends, group)))
+    ends = _find_ends(group)
+    if len(
+        at := np.flatnonzero(
+            is_body & (np.minimum(ends, headers[-1].stop) <= group.frames.sizes) & (ends >= headers[-2].stop)
+        )
+    ):
+        yield Protocol.NFS, numbers[at], nfs.read_body(Fields(group.frames.take(at), headers, lambda: ends[at]))
+
+
+def _find_ends(group: FrameGroup) -> Ints:
+    return group.extents.to_array(lambda extents: extents.payload_end)
+
+
+def describe_operation(number: int, code: int, queue_id: int) -> Operation:
+    """Return what a capsule's `protocol` and `operation` stand for, on a connection with this greatest `queue_id`."""
+    match protocol := Protocol(number):
+        case _ if code == NONE:
+            return Operation("?", protocol, Role.UNKNOWN)
+        case Protocol.NVME:
+            return nvme.describe_operation(code, queue_id)
+        case Protocol.NFS:
+            return nfs.describe_operation(code)
+    return scsi.describe_operation(protocol, code)
+
+
+def describe_result(operation: Operation, code: int) -> Result:
+    """Return the name of a capsule's `result`, and whether that is neither success nor routine."""
+    describe = {Protocol.NVME: nvme.describe_result, Protocol.NFS: nfs.describe_result}
+    return (
+        Result("unknown", False)
+        if code == NONE
+        else describe.get(operation.protocol, scsi.describe_result)(operation, code)
+    )

@@ -20,6 +20,7 @@ from ibwire.codec.fields import (
     Content,
     Field,
     Host,
+    Identifier,
     Key,
     Length,
     Memory,
@@ -42,6 +43,7 @@ __all__ = [
     "Content",
     "Header",
     "Host",
+    "Identifier",
     "Key",
     "Length",
     "Memory",
@@ -72,6 +74,7 @@ def header(
     _min_frame: int = 0,
     _fills: int = 0,
     _has_fcs: bool = False,
+    _protocol: str = "",
 ) -> Callable[[type[H]], type[H]]:
     """Declare a header and add it to the registry.
 
@@ -82,6 +85,7 @@ def header(
 
     The rest are for ibwire's own headers. By default the trailer pads the frame to `_min_frame` bytes, and zeros fill
     the header and all after it to `_fills` bytes. With `_has_fcs`, an edit keeps a good frame check sequence good.
+    For `_protocol`, see `Spec`.
     """
 
     def declare(cls: type[H]) -> type[H]:
@@ -92,7 +96,7 @@ def header(
             raise TypeError(f"{name}.{taken[0]} cannot be the name of a field")
         if hasattr(Packet, name) and name not in registry.SPECS:
             raise TypeError(f"{name} cannot be the name of a header")
-        options = wireshark, ends, safe, _crc, closed, _min_frame, _fills, repeats, _has_fcs
+        options = wireshark, ends, safe, _crc, closed, _min_frame, _fills, repeats, _has_fcs, _protocol
         spec = Spec(cls, name, title, size, fields, views, *options)
         registry.register_header(spec)
         cls._spec = spec
@@ -146,6 +150,7 @@ def bind(
     evidence: Evidence | Sequence[Heuristic] = (),
     _implies: Mapping[str, int] | None = None,
     _times: Heuristic | None = None,
+    _protocol: str = "",
     **when: int,
 ) -> None:
     """Declare that the headers of `chain` follow a parent whose fields have the values in `when`.
@@ -155,12 +160,13 @@ def bind(
     binding that holds is taken, except that one which tests no field comes last. Stacking the same headers fills
     those fields in. A binding that could never be taken raises `TypeError`.
 
-    `_implies` and `_times` are for ibwire's own headers: see `Edge`.
+    `_implies` and `_times` are for ibwire's own headers: see `Edge`. So is `_protocol`: see `PROTOCOL_EDGES`.
     """
     specs = tuple(cls._spec for cls in chain)
     ranges, earlier = _resolve_peek(specs, peek or {}), _resolve_fields(after)
     options = ranges, earlier, _to_heuristics(evidence), _times, _resolve_fields(_implies)
-    graph.add_edges(
+    add = graph.PROTOCOL_EDGES.setdefault(_protocol, []).extend if _protocol else graph.add_edges
+    add(
         (parent, Edge(specs, {name: _resolve_value(parent, name, value) for name, value in when.items()}, *options))
         for parent in [cls._spec for cls in ([parents] if isinstance(parents, type) else parents)]
     )

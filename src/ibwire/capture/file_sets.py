@@ -16,8 +16,9 @@ from typing import Any, NamedTuple, TypeVar
 from ibwire.capture import read_records
 from ibwire.capture.analysis_fields import NO_ANALYSIS
 from ibwire.capture.errors import describe_error, get_file_name
-from ibwire.capture.files import File, FileStart, FrameReader, Writable, open_frame_reader, write
+from ibwire.capture.files import File, FileStart, FrameReader, Recognition, Writable, open_frame_reader, write
 from ibwire.capture.reader import CAPTURE_NAME, is_capture
+from ibwire.capture.recognition import Recognizer, Storage, parse_overrides
 from ibwire.codec.packet import Packet
 from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
 from ibwire.units import counted
@@ -232,7 +233,10 @@ class FileSet:
         inputs: Sequence[InputFile],
         udp_ports: Iterable[int] = (),
         on_damage: Callable[[CaptureError], object] = _warn,
+        storage: Storage = None,
     ) -> None:
+        parse_overrides(storage)  # which refuses a wrong one before any file is read
+        self.storage = storage
         self.udp_ports, self._on_damage = tuple(udp_ports), on_damage
         self._reported: set[str] = set()
         self.unread = list_unread(inputs)
@@ -253,21 +257,30 @@ class FileSet:
         self.files: list[CaptureFile] = []
         self._start, self._bytes_before = FileStart(), 0
         self._last_numbers: list[int] = []
+        self.recognizers = {tap: Recognizer(self.storage) for tap in self.taps}
 
     def map_files(
         self, work: Callable[[FrameReader], Iterable[T]], tap: str | None = None, *, numbered: bool = True
     ) -> Generator[T, None, None]:
         """Yield from `work(reader)` for each file of a tap. Unless `numbered`, each file's frames start at 1."""
-        for each in (each for each in self.inputs if each.tap == tap):
+        for each, recognition in self.iter_files(tap):
             start = self.get_start(each) if numbered else self.get_start(each)._replace(frames=0)
             with (
                 self.count_file(each),
                 open_frame_reader(
-                    each.source, self.udp_ports, self.before_wait, name=each.name, start=start
+                    each.source, self.udp_ports, self.before_wait, name=each.name, start=start, recognition=recognition
                 ) as self._open_file,
             ):
                 self._open_file.analysis, self._open_file.last = self.analysis, self.analysis.find_last_frame(each)
                 yield from work(self._open_file)
+
+    def iter_files(self, tap: str | None) -> Iterator[tuple[InputFile, Recognition]]:
+        """Yield each file of a tap with its place in the recognition. Each is to be read before the next is taken."""
+        inputs, before = [each for each in self.inputs if each.tap == tap], 0
+        sources = [each.source for each in inputs]
+        for at, each in enumerate(inputs, 1):
+            yield each, Recognition(self.recognizers[tap], before, sources[at:])
+            before += self.files[-1].frames
 
     @contextmanager
     def count_file(self, source: InputFile) -> Iterator[None]:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
 from ibwire.capture import Reader, Record, open_capture, write_records
 from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
 from ibwire.capture.frames import Frame
 from ibwire.capture.limits import MAX_FOUND_PORTS
+from ibwire.capture.recognition import NO_SHAPE, Layout, Recognizer, Storage, find_layout
+from ibwire.capture.stream import SecondReader
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.packet import Header, Packet
-from ibwire.errors import CaptureWarning, EncodeError, TruncatedCaptureError
+from ibwire.errors import CaptureError, CaptureWarning, EncodeError, TruncatedCaptureError
+from ibwire.headers.storage.common import FIRST_SENDS
 from ibwire.headers.udp_ports import add_bth, detect_roce_port, may_be_roce
 
 if TYPE_CHECKING:
@@ -51,11 +55,35 @@ class FileStart(NamedTuple):
     previous_ns: int | None = None
 
 
+class Recognition(NamedTuple):
+    """How the storage protocols of a file's frames are recognised, with those of the files around it."""
+
+    recognizer: Recognizer
+    # The frames in the tap's earlier files.
+    before: int = 0
+    # The tap's later files, into which it may have to read ahead.
+    later: Sequence[File] = ()
+    # False if the recogniser is to answer from what it has seen.
+    reads_ahead: bool = True
+
+
 class FrameReader:
     """Reads one capture file as decoded frames, and keeps the position from which `read_tables` can continue."""
 
-    def __init__(self, reader: Reader, udp_ports: Iterable[int] = (), start: FileStart | None = None) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        udp_ports: Iterable[int] = (),
+        start: FileStart | None = None,
+        recognition: Recognition | None = None,
+        again: Callable[[], Any] | None = None,
+    ) -> None:
+        """`again` returns a source with the same bytes as the reader's, if they can be read twice."""
         self.reader, self.udp_ports, self.start = reader, tuple(udp_ports), start or FileStart()
+        self.recognition = recognition or Recognition(Recognizer())
+        self._again = again if self.recognition.reads_ahead else None
+        # By the function that reads a file: a second reading of this file and the later ones, for the recogniser.
+        self._readings: dict[object, Generator[bool, None, None]] = {}
         self.found_ports: tuple[int, ...] = ()
         self.analysis = NO_ANALYSIS
         # The number of the frame after which to stop, if not the file's last.
@@ -93,6 +121,8 @@ class FrameReader:
             frame = Frame(record, first_ns, previous_ns, self.udp_ports, name, self.analysis)
             if add_bth(frame.packet._stack) and self._find_ports(frame.packet):
                 frame = Frame(record, first_ns, previous_ns, self.udp_ports, name, self.analysis)
+            if (layout := find_layout(frame.packet._stack)) and (storage := self._find_storage(frame.packet, layout)):
+                frame = Frame(record, first_ns, previous_ns, self.udp_ports, name, self.analysis, storage)
             if time_ns is not None:
                 self.own_last_ns = previous_ns = time_ns
             yield frame
@@ -106,6 +136,51 @@ class FrameReader:
         new = tuple(sorted(ports))[: MAX_FOUND_PORTS - len(self.found_ports)]
         self.found_ports, self.udp_ports = self.found_ports + new, self.udp_ports + new
 
+    def _find_storage(self, packet: DecodedPacket, layout: Layout) -> str | None:
+        """Give the recogniser the frame that was just read, and return the frame's storage protocol."""
+        data, (recognizer, before, _, _) = packet._source[0], self.recognition
+        number = before + self.count
+        if is_new := number > recognizer.position:
+            recognizer.position = number
+        if layout.is_cm:
+            if is_new:
+                recognizer.feed_cm(number, packet, layout)
+            return recognizer.get_cm_protocol(number)
+        if data[layout.opcode.start] not in FIRST_SENDS:
+            return None
+        if (shape := layout.find_shape(data)) == NO_SHAPE and recognizer.is_idle and not recognizer.overrides:
+            return None
+        flow = layout.read_flow(data)
+        if is_new:
+            recognizer.feed_send(number, packet, flow, shape)
+        if shape != NO_SHAPE:
+            self.read_ahead(_read_new_frames, partial(recognizer.is_decided, flow, number))
+        return next((name for start, stop, name in recognizer.list_spans(flow, shape) if start <= number < stop), None)
+
+    def read_ahead(self, read: Callable[[FrameReader], Iterable[object]], is_done: Callable[[], bool]) -> None:
+        """Let the recogniser see later frames, by `read`, until `is_done`. A pipe cannot be read ahead."""
+        if self._again and not is_done():
+            if read not in self._readings:
+                self._readings[read] = self._read_again(read, [self._again(), *self.recognition.later])
+            while next(self._readings[read], False) and not is_done():
+                pass
+
+    def _read_again(
+        self, read: Callable[[FrameReader], Iterable[object]], sources: Iterable[File]
+    ) -> Generator[bool, None, None]:
+        place = self.recognition._replace(reads_ahead=False)
+        for source in sources:
+            # The first reading reports any damage when it gets there.
+            with suppress(CaptureError), open_frame_reader(source, self.udp_ports, recognition=place) as file:
+                try:
+                    yield from (True for _ in read(file))
+                finally:
+                    place = place._replace(before=place.before + file.count)
+
+    def close(self) -> None:
+        for reading in self._readings.values():
+            reading.close()
+
     def _find_ports(self, datagram: DecodedPacket) -> bool:
         """Return whether a good ICRC on this UDP datagram, or one soon after it, adds a RoCE port."""
         ports = {detect_roce_port(datagram)}
@@ -118,6 +193,16 @@ class FrameReader:
         return bool(found)
 
 
+def _read_new_frames(file: FrameReader) -> Iterator[None]:
+    """Read the frames of a file that its recogniser has not seen."""
+    recognizer, before, _, _ = file.recognition
+    for record in file.reader.records(max(0, recognizer.position - before)):
+        file.count = record.number
+    for _ in file.frames():
+        recognizer.position = max(recognizer.position, before + file.count)
+        yield None
+
+
 @contextmanager
 def open_frame_reader(
     source: File,
@@ -126,20 +211,32 @@ def open_frame_reader(
     *,
     name: str | None = None,
     start: FileStart | None = None,
+    recognition: Recognition | None = None,
 ) -> Iterator[FrameReader]:
     """Open a capture as a `FrameReader`."""
     if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
         raise TypeError(f"a capture is one path or a binary file such as io.BytesIO, not {type(source).__name__}")
     with open_capture(source, before_wait=before_wait, name=name) as reader:
-        yield FrameReader(reader, udp_ports, start)
+        again = None if reader.size is None else partial(_open_again, source, reader)
+        with closing(FrameReader(reader, udp_ports, start, recognition, again)) as file:
+            yield file
+
+
+def _open_again(source: File, reader: Reader) -> Any:
+    return source if isinstance(source, str | os.PathLike) else SecondReader(source, source.tell() - reader.bytes_read)
 
 
 def read_frames(
-    source: File, udp_ports: Iterable[int] = (), *, name: str | None = None, analysis: Analysis = NO_ANALYSIS
+    source: File,
+    udp_ports: Iterable[int] = (),
+    *,
+    name: str | None = None,
+    analysis: Analysis = NO_ANALYSIS,
+    storage: Storage = None,
 ) -> Iterator[Frame]:
     """Yield the frames of a capture, with a warning if its last record is cut short."""
     try:
-        with open_frame_reader(source, udp_ports, name=name) as reader:
+        with open_frame_reader(source, udp_ports, name=name, recognition=Recognition(Recognizer(storage))) as reader:
             reader.analysis = analysis
             yield from reader.frames()
     except TruncatedCaptureError as error:

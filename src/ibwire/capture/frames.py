@@ -16,7 +16,7 @@ from ibwire.codec.forms import Form, Nanoseconds, Seconds, Text, Unsigned
 class Frame:
     """One frame of a capture. `frame["bth.psn"]` works as on its packet, and so does `frame["frame.number"]`."""
 
-    __slots__ = ("_analysis", "_file", "_first_ns", "_packet", "_previous_ns", "_record", "_udp_ports")
+    __slots__ = ("_analysis", "_file", "_first_ns", "_packet", "_previous_ns", "_record", "_storage", "_udp_ports")
 
     def __init__(
         self,
@@ -26,9 +26,10 @@ class Frame:
         udp_ports: tuple[int, ...] = (),
         file: str | None = None,
         analysis: Analysis = NO_ANALYSIS,
+        storage: str | None = None,
     ) -> None:
         self._record, self._first_ns, self._previous_ns = record, first_ns, previous_ns
-        self._udp_ports, self._file, self._analysis = udp_ports, file, analysis
+        self._udp_ports, self._file, self._analysis, self._storage = udp_ports, file, analysis, storage
         self._packet: DecodedPacket | None = None
 
     @property
@@ -67,7 +68,13 @@ class Frame:
     def packet(self) -> DecodedPacket:
         if self._packet is None:
             record = self._record
-            self._packet = decode(record.data, record.link, wire_length=record.wire_length, udp_ports=self._udp_ports)
+            self._packet = decode(
+                record.data,
+                record.link,
+                wire_length=record.wire_length,
+                udp_ports=self._udp_ports,
+                storage=self._storage,
+            )
         return self._packet
 
     def all(self, name: str, /) -> list[Any]:

@@ -167,6 +167,21 @@ class ChunkReader:
         self._has_ended = not size
 
 
+class SecondReader(io.RawIOBase):
+    """Reads a seekable file from `position` on, and leaves the file's own position as it is."""
+
+    def __init__(self, file: IO[bytes], position: int) -> None:
+        self._file, self._position = file, position
+
+    def read(self, size: int = -1) -> bytes:
+        own = self._file.tell()
+        self._file.seek(self._position)
+        data = self._file.read(size)
+        self._position += len(data)
+        self._file.seek(own)
+        return data
+
+
 @contextmanager
 def _report_read_errors() -> Iterator[None]:
     try:

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.graph import find_protocol
 from ibwire.codec.packet import Header
 from ibwire.codec.stack import Stack
 from ibwire.flow_control import pause_ns
@@ -14,6 +15,7 @@ from ibwire.style import Style, escape_unprintable
 from ibwire.units import format_duration, format_rate
 
 _PLAIN = Style()
+_STORAGE_NAMES = {"nvme": "NVMe", "nfs": "NFS", "iser": "iSER", "srp": "SRP"}
 
 
 class SummaryLayout(NamedTuple):
@@ -41,9 +43,10 @@ def plan_summary(stack: Stack) -> SummaryLayout:
     subject_at = classes.index(BTH)
     carrier = classes[subject_at - 1] if subject_at else BTH
     protocol = "RoCEv2" if carrier is UDP else "IB" if LRH in classes else "RoCEv1" if carrier is GRH else "BTH"
-    return SummaryLayout(
-        "IPoIB" if IPoIB in classes else protocol, address_at, joint_at if MAD in classes else subject_at, joint_at
-    )
+    if MAD in classes:
+        return SummaryLayout(protocol, address_at, joint_at, joint_at)
+    storage = _STORAGE_NAMES.get(find_protocol(stack.innermost) or "")
+    return SummaryLayout(storage or ("IPoIB" if IPoIB in classes else protocol), address_at, subject_at, joint_at)
 
 
 def format_ends(header: Header) -> list[str]:

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from ibwire.codec.fields import Field
-from ibwire.codec.forms import Unsigned, WireText
+from ibwire.codec.forms import LittleEndian, Unsigned, WireText
 from ibwire.codec.spec import Spec
 
 _INTEGER_CODES = {8: "Q", 4: "I", 2: "H", 1: "B"}
@@ -39,7 +39,7 @@ def _split_into_words(spec: Spec) -> Iterator[_Word]:
     start = end = 0
     for member in spec.fixed:
         end += member.form.bits or 0
-        if not isinstance(member.form, Unsigned):
+        if type(member.form) is not Unsigned:
             yield _Word(f"{(end - start) // 8}s", start, end - start)
             start = end
         while end % 8 == 0 and start < end:
@@ -70,9 +70,17 @@ def _bit_span(member: Field) -> tuple[int, int]:
     return member.offset or 0, member.form.bits or 0
 
 
+def _to_integer(member: Field, source: str) -> str:
+    """Return an expression for the integer that a field's bytes stand for."""
+    return f"_from_bytes({source}, 'little')" if isinstance(member.form, LittleEndian) else f"_from_bytes({source})"
+
+
 def generate_pack_arguments(spec: Spec, prefix: str) -> tuple[str, list[str]]:
     """Return the `struct` codes of the fixed part, and its arguments from variables named `prefix` + field."""
-    sources = {prefix + member.attribute: _bit_span(member) for member in spec.fixed}
+    sources = {}
+    for member in spec.fixed:
+        swap = f".to_bytes({member.form.bits // 8}, 'little')" if isinstance(member.form, LittleEndian) else ""
+        sources[prefix + member.attribute + swap] = _bit_span(member)
     words = list(_split_into_words(spec))
     return "".join(word.code for word in words), [_combine_expression(sources, word[1:]) for word in words]
 
@@ -82,7 +90,10 @@ def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
     """Return `unpack(data, start)`, which makes the header. The caller must check that all of its bytes are there."""
     words = list(_split_into_words(spec))
     sources = {f"_{word.offset}": word[1:] for word in words}
-    values = [_combine_expression(sources, _bit_span(member)) for member in spec.fixed]
+    values = []
+    for member in spec.fixed:
+        value = _combine_expression(sources, _bit_span(member))
+        values.append(_to_integer(member, value) if isinstance(member.form, LittleEndian) else value)
     lines = ["def unpack(_data, _start):", f"    [{', '.join(sources)}] = _unpack(_data, _start)"]
     if spec.tail:
         lines.append(f"    _end = _start + {spec.size}")
@@ -90,9 +101,10 @@ def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
         size = str((member.form.bits or 0) // 8)
         if member.extent:
             count = values[spec.fields[member.extent.sizer].index]
-            size = f"max(0, ({count}) * {member.extent.unit} + {member.extent.base})"
+            size = f"({count}) * {member.extent.unit} + {member.extent.base}"
+            size = f"({size}) % {member.extent.modulus}" if member.extent.modulus else f"max(0, {size})"
         lines.append(f"    {member.attribute} = _data[_end : (_end := _end + {size})]")
-        value = f"_from_bytes({member.attribute})" if isinstance(member.form, Unsigned) else member.attribute
+        value = _to_integer(member, member.attribute) if isinstance(member.form, Unsigned) else member.attribute
         values.append(f"{value} if {member.attribute} else None" if member.may_be_none else value)
     lines += [
         "    _header = _new(_cls)",

@@ -8,7 +8,7 @@ from typing import Any
 
 from ibwire.codec.checksums import Verdict
 from ibwire.codec.editor import Editor
-from ibwire.codec.graph import find_link_type, find_new_ports, make_port_edges
+from ibwire.codec.graph import find_link_type, find_new_ports, make_extra_edges
 from ibwire.codec.packet import Buffer, Header, Packet, split_headers
 from ibwire.codec.spec import Spec
 from ibwire.codec.stack import Dissection, Extents, Stack, TruncatedHeader
@@ -18,25 +18,33 @@ _new = object.__new__
 
 
 def decode(
-    data: Buffer, link: str | type[Header] = "ethernet", *, wire_length: int = 0, udp_ports: Iterable[int] = ()
+    data: Buffer,
+    link: str | type[Header] = "ethernet",
+    *,
+    wire_length: int = 0,
+    udp_ports: Iterable[int] = (),
+    storage: str | None = None,
 ) -> DecodedPacket:
     """Decode one frame. Damage raises no error: the packet has the headers that fit, and `stop` says why it ends.
 
     `link` is "ethernet", "infiniband", "flow-control", "ipoib", "ip", "linux-sll" or "linux-sll2"; or the header
     that the bytes start with, as its class or its name. "ipoib" is the link, whose frames may start with a capture
     header, and `IPoIB` is the header. Give `wire_length` if the capture kept only part of the frame, and
-    `udp_ports` for RoCE v2 on ports besides 4791.
+    `udp_ports` for RoCE v2 on ports besides 4791. One packet does not tell what its connection carries, so a SEND's
+    payload stays opaque unless `storage` is "nvme", "nfs", "iser" or "srp".
     """
     if data.__class__ is not bytes:
         data = bytes(memoryview(data))
     if wire_length < len(data):
         wire_length = len(data)
-    if udp_ports:
+    if udp_ports or storage:
         udp_ports = tuple(udp_ports)
-    first = get_first_step(link, make_port_edges(*udp_ports)) if udp_ports else get_first_step(link)
+        first = get_first_step(link, make_extra_edges(*udp_ports, protocol=storage))
+    else:
+        first = get_first_step(link)
     packet = _new(DecodedPacket)
     packet._stack, packet._truncated_header = walk(first, data, wire_length)
-    packet._source = (data, link, wire_length, udp_ports)
+    packet._source = (data, link, wire_length, udp_ports, storage)
     packet._dissection = None
     return packet
 
@@ -47,8 +55,8 @@ class DecodedPacket(Packet):
     __slots__ = ("_dissection", "_source", "_stack", "_truncated_header")
     _stack: Stack
     _truncated_header: TruncatedHeader | None
-    # The arguments of `decode`: data, link, wire length and UDP ports.
-    _source: tuple[bytes, str | type[Header], int, Iterable[int]]
+    # The arguments of `decode`: data, link, wire length, UDP ports and storage protocol.
+    _source: tuple[bytes, str | type[Header], int, Iterable[int], str | None]
     # None until it is first needed.
     _dissection: Dissection | None
     # The user gave no part, so `/` computes each again.
@@ -99,7 +107,7 @@ class DecodedPacket(Packet):
         return self._stack.verify_checksum(header, self._source[0])
 
     def _transport_payload(self) -> bytes:
-        """Return the payload with the headers of a MAD or IPoIB, as far as it was captured."""
+        """Return the payload with the headers of a MAD, IPoIB or storage, as far as it was captured."""
         start = self._stack.size - self._stack.upper_headers_size
         if self._truncated_header:
             return self._source[0][start : start + (self._transport_payload_length() or 0)]
@@ -109,7 +117,7 @@ class DecodedPacket(Packet):
         return len(self.payload) != self.payload_length
 
     def _rebuild(self, headers: list[Header], parts: dict[str, Any]) -> Packet:
-        data, link, wire_length, udp_ports = self._source
+        data, link, wire_length, udp_ports, storage = self._source
         specs, values = split_headers(headers)
         # RoCE that is moved to another port stays RoCE.
         if new_ports := find_new_ports(specs, values, udp_ports):
@@ -118,12 +126,17 @@ class DecodedPacket(Packet):
         old_values, derived = [header._values for header in self.headers], [header._derived for header in headers]
         editor = Editor(self._dissect(), old_values, values, derived)
         edited = editor.encode(self.link, wanted._payload, wanted._given or {}, parts.keys())
-        return decode(edited, link, wire_length=wire_length + len(edited) - len(data), udp_ports=udp_ports)
+        return _unpickle(edited, link, wire_length + len(edited) - len(data), udp_ports, storage)
 
     def _with_bytes(self, data: bytes, link: str = "", wire_length: int = 0) -> DecodedPacket:
-        """Return other bytes, decoded with this packet's link, wire length and UDP ports."""
-        _, own_link, own_length, udp_ports = self._source
-        return decode(data, link or own_link, wire_length=wire_length or own_length, udp_ports=udp_ports)
+        """Return other bytes, decoded with this packet's link, wire length, UDP ports and storage protocol."""
+        _, own_link, own_length, udp_ports, storage = self._source
+        return _unpickle(data, link or own_link, wire_length or own_length, udp_ports, storage)
+
+    def _with_storage(self, protocol: str | None) -> DecodedPacket:
+        """Return the same bytes, decoded as this storage protocol or as none."""
+        data, link, wire_length, udp_ports, _ = self._source
+        return _unpickle(data, link, wire_length, udp_ports, protocol)
 
     def __bytes__(self) -> bytes:
         return self._source[0]
@@ -132,5 +145,7 @@ class DecodedPacket(Packet):
         return _unpickle, self._source
 
 
-def _unpickle(data: bytes, link: str | type[Header], wire_length: int, udp_ports: Iterable[int]) -> Packet:
-    return decode(data, link, wire_length=wire_length, udp_ports=udp_ports)
+def _unpickle(
+    data: bytes, link: str | type[Header], wire_length: int, udp_ports: Iterable[int], storage: str | None = None
+) -> DecodedPacket:
+    return decode(data, link, wire_length=wire_length, udp_ports=udp_ports, storage=storage)

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 from ibwire.codec.checksums import CrcPlan
 from ibwire.codec.compiler import compile_function, generate_pack_arguments
 from ibwire.codec.fields import Checksum, Field, Length, MessageLength, NextHeader, PadCount
-from ibwire.codec.forms import Unsigned
+from ibwire.codec.forms import LittleEndian, Unsigned
 from ibwire.codec.registry import clear_on_change
 from ibwire.codec.spec import Spec, Values, infer_next_header_values
 from ibwire.codec.stack import Stack, get_stack
@@ -225,7 +225,8 @@ def _pack_tail(spec: Spec, *values: Any) -> tuple[tuple[int, ...], bytes, tuple[
 
 
 def _to_bytes(member: Field, raw: Any) -> bytes:
-    return raw.to_bytes(member.form.bits // 8) if isinstance(member.form, Unsigned) else raw  # type: ignore[no-any-return]
+    order = "little" if isinstance(member.form, LittleEndian) else "big"
+    return raw.to_bytes(member.form.bits // 8, order) if isinstance(member.form, Unsigned) else raw  # type: ignore[no-any-return]
 
 
 def _refuse_length(member: Field, size: int, unit: int) -> NoReturn:

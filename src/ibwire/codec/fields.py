@@ -51,6 +51,10 @@ class HostName(Identity):
     """A name that people gave to a machine. Implied by `text_of`."""
 
 
+class Identifier(Identity):
+    """Opaque bytes that stand for someone or something, such as a file handle. Equal ones stay equal."""
+
+
 class Memory(Identity):
     """An address in memory. The distances between such addresses are kept."""
 
@@ -78,6 +82,10 @@ class Role:
 @dataclass(frozen=True)
 class TailSize(Role):
     """A field that sets the size of later fields of its header. Their constructs imply this role."""
+
+
+class Padding(Role):
+    """Zeros that round an earlier field up to a whole word. `Bytes(-this.count % n)` implies this role."""
 
 
 @dataclass(frozen=True)
@@ -343,7 +351,7 @@ def field(
         construct=con,
         extent=extent,
         default=default,
-        role=role,
+        role=Padding() if extent and extent.modulus else role,
         variant=variant,
         identifies=identifies,
         per_run=isinstance(identifies, Host | Memory | Key) if per_run is None else per_run,

@@ -46,6 +46,10 @@ class Unsigned(Form):
         return f"uint{self.bits}"
 
 
+class LittleEndian(Unsigned):
+    """An integer of whole bytes, whose least significant byte comes first on the wire."""
+
+
 @dataclass(frozen=True)
 class Octets(Form):
     bits: int | None = None
@@ -231,14 +235,16 @@ def text_of(size: Any) -> AnyConstruct:
 
 @dataclass(frozen=True)
 class VariableSize:
-    """A size in bytes that an earlier field of the header sets: `unit * sizer + base`."""
+    """A size in bytes that an earlier field of the header sets: `unit * sizer + base`, or its remainder by `modulus`."""
 
     sizer: str
     unit: int
     base: int = 0
+    modulus: int = 0
 
     def size(self, count: int) -> int:
-        return self.unit * count + self.base
+        size = self.unit * count + self.base
+        return size % self.modulus if self.modulus else size
 
 
 def infer_form(con: AnyConstruct) -> tuple[Form, VariableSize | None]:
@@ -252,6 +258,11 @@ def infer_form(con: AnyConstruct) -> tuple[Form, VariableSize | None]:
             return Unsigned(8 * size), None
         case construct.FormatField(fmtstr=">B" | ">H" | ">L" | ">Q"):
             return Unsigned(8 * con.sizeof()), None
+        case (
+            construct.BytesInteger(length=int(), signed=False, swapped=True)
+            | construct.FormatField(fmtstr="<B" | "<H" | "<L" | "<Q")
+        ):
+            return LittleEndian(8 * con.sizeof()), None
         case construct.Bytes(length=int(size)):
             return Octets(8 * size), None
         case construct.Bytes(length=length) if len(list_referenced_fields(length)) == 1 and callable(length):
@@ -259,15 +270,17 @@ def infer_form(con: AnyConstruct) -> tuple[Form, VariableSize | None]:
             base, one, two = (length(construct.Container({sizer: count})) for count in range(3))  # type: ignore[arg-type]
             if two - one == one - base > 0:
                 return Octets(), VariableSize(sizer, one - base, base)
-        case construct.Array(count=int(count)) if isinstance(item := infer_form(con.subcon)[0], Unsigned):
+            if one > 0 and repr(length) == repr(-construct.this[sizer] % (one + 1)):
+                return Octets(), VariableSize(sizer, -1, modulus=one + 1)
+        case construct.Array(count=int(count)) if type(item := infer_form(con.subcon)[0]) is Unsigned:
             return UnsignedArray(count * item.bits, item.bits), None
         case construct.IfThenElse(condfunc=construct.Path() as flag, elsesubcon=construct.Pass):
             optional, extent = infer_form(con.thensubcon)
             if extent is None and optional.bits and optional.bits % 8 == 0:
                 return optional, VariableSize(list_referenced_fields(flag)[0], unit=optional.bits // 8)
     raise TypeError(
-        f"{con} cannot be a field: use an unsigned big-endian integer, Bytes, Array of integers, MAC, IPV4, "
-        "IPV6, text_of(size), Bytes(this.count * a + b) or If(this.flag, ...)"
+        f"{con} cannot be a field: use an unsigned integer, Bytes, Array of big-endian integers, MAC, IPV4, "
+        "IPV6, text_of(size), Bytes(this.count * a + b), Bytes(-this.count % n) or If(this.flag, ...)"
     )
 
 

@@ -17,6 +17,8 @@ _Conditions = Mapping[Hashable, tuple[range, range]]
 LINKS: dict[str, list[Edge]] = {}
 # The bindings that `udp_ports` repeats on other ports: the parent, its port field, the child and the usual port.
 PORT_BINDINGS: list[tuple[Spec, Field, Spec, int]] = []
+# By upper-layer protocol: the edges into it. Only a connection tells its protocol, so the caller of `decode` names it.
+PROTOCOL_EDGES: dict[str, list[tuple[Spec, Edge]]] = {}
 
 
 def get_entry_edges(name: str | type) -> list[Edge]:
@@ -37,14 +39,26 @@ def find_link_type(first: Spec) -> str:
     return next(named, first.name)
 
 
-@lru_cache(maxsize=16)
-def make_port_edges(*ports: int) -> ExtraEdges:
-    """Return the edges that repeat each port binding on these ports."""
-    return tuple(
+@lru_cache(maxsize=64)
+def make_extra_edges(*ports: int, protocol: str | None = None) -> ExtraEdges:
+    """Return the edges that repeat each port binding on these ports, and those into an upper-layer protocol."""
+    on_ports = (
         (parent, Edge((child,), {field.attribute: field.raw(port)}))
         for parent, field, child, _ in PORT_BINDINGS
         for port in ports
     )
+    return *on_ports, *(PROTOCOL_EDGES[check_protocol(protocol)] if protocol else ())
+
+
+def check_protocol(name: str) -> str:
+    if name not in PROTOCOL_EDGES:
+        raise UnknownNameError(f"no storage protocol is called {name!r}: use one of {', '.join(PROTOCOL_EDGES)}")
+    return name
+
+
+def find_protocol(specs: Iterable[Spec]) -> str | None:
+    """Return the upper-layer protocol of the first of these headers that has one."""
+    return next((spec.protocol for spec in specs if spec.protocol in PROTOCOL_EDGES), None)
 
 
 def find_new_ports(specs: Sequence[Spec], values: Sequence[Values], known: Iterable[int]) -> list[int]:
@@ -143,7 +157,7 @@ def _list_conditions(parent: Spec, edge: Edge) -> _Conditions:
     for name, allowed in edge.peek.items():
         member, (low, high) = edge.chain[0].fields[name], sorted((allowed[0], allowed[-1]))
         # Fields of different headers are the same test if they lie in the same place.
-        tests[member.offset, member.form.bits] = range(low, high + 1), range(member.largest + 1)
+        tests[member.offset, member.form] = range(low, high + 1), range(member.largest + 1)
     return tests
 
 

@@ -10,9 +10,9 @@ from ibwire.codec.checksums import Verdict
 from ibwire.codec.compiler import compile_init
 from ibwire.codec.editor import find_stale_fields
 from ibwire.codec.encoder import compute_values, encode_header, encode_values, fill_payload
-from ibwire.codec.fields import FrameField, GeneratedField
+from ibwire.codec.fields import FrameField, GeneratedField, Padding
 from ibwire.codec.forms import Octets, Text, Unsigned
-from ibwire.codec.graph import find_link_type
+from ibwire.codec.graph import find_link_type, find_protocol, make_extra_edges
 from ibwire.codec.spec import Crc, Spec, Values
 from ibwire.codec.stack import Dissection, Stop
 from ibwire.codec.walk import get_first_step, walk
@@ -80,6 +80,9 @@ class Header(metaclass=_Slotted):
             if member.extent and not member.role and (sizer := fields[member.extent.sizer].index) in derived:
                 values[sizer] = None
                 derived.discard(sizer)
+            for pad, _ in self._spec.with_role(Padding) if member.extent and not member.role else ():
+                if pad.index in derived:
+                    values[pad.index] = None
         if isinstance(self._derived, _FilledIndices):
             return self._with_values(values, _FilledIndices.create(derived, self._derived.filled))
         return self._with_values(values, frozenset(derived))
@@ -259,7 +262,7 @@ class Packet:
         return self._dissect().verify_crc(crc)
 
     def _transport_payload_length(self) -> int | None:
-        """Return the declared size in bytes of the payload with the headers of a MAD or IPoIB.
+        """Return the declared size in bytes of the payload with the headers of a MAD, IPoIB or storage.
 
         None if there is no transport, or if one of the transport's own headers is truncated.
         """
@@ -275,7 +278,8 @@ class Packet:
     def _dissect(self) -> Dissection:
         """Return where the parts of the packet lie, as a receiver would find them in its bytes."""
         data = bytes(self)
-        stack, truncated = walk(get_first_step(self.link), data, len(data))
+        extras = make_extra_edges(protocol=find_protocol(header._spec for header in self._headers))
+        stack, truncated = walk(get_first_step(self.link, extras), data, len(data))
         return Dissection(stack, data, len(data), truncated)
 
     def _innermost(self, spec: Spec) -> Header | None:
@@ -470,7 +474,7 @@ _add("payload.length", Unsigned(32), "Its declared size, without pad", lambda p:
 _add(
     "payload.transport_length",
     Unsigned(32),
-    "With the headers of a MAD or of IPoIB",
+    "With the headers of a MAD, of IPoIB or of a storage protocol",
     lambda p: p._transport_payload_length(),
 )
 _add("pad.data", Octets(), "What rounds the payload up to a whole word", lambda p: p.pad or None)

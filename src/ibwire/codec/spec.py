@@ -8,8 +8,8 @@ from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
-from ibwire.codec.fields import Field, Length, Role, TailSize, View
-from ibwire.codec.forms import Unsigned
+from ibwire.codec.fields import Field, Length, NextHeader, Role, TailSize, View
+from ibwire.codec.forms import LittleEndian, Unsigned
 
 Data = bytes | bytearray
 # A header's fields in wire order, each as an int, as bytes, or as None if it is to be computed.
@@ -115,6 +115,8 @@ class Spec:
     repeats: bool
     # Its frame may end in a frame check sequence.
     has_fcs: bool
+    # The upper-layer protocol that it belongs to. To the transport it is payload, and it stays so unless it is whole.
+    protocol: str
     edges: list[Edge] = field(default_factory=list)
     # Each edge whose chain has this header, with the header that it leaves.
     incoming: list[tuple[Spec, Edge]] = field(default_factory=list)
@@ -129,7 +131,9 @@ class Spec:
             member.name, member.index = f"{self.name}.{attribute}", index
             member.offset = offset if fixed else None
             fixed = fixed and member.extent is None
-            packed = fixed and isinstance(member.form, Unsigned)
+            packed = fixed and type(member.form) is Unsigned
+            if isinstance(member.form, LittleEndian) and not isinstance(member.role, NextHeader | TailSize | None):
+                raise TypeError(f"{member.name} is a length or a checksum, so it must be big-endian")
             if not packed and (offset % 8 or (member.form.bits or 0) % 8):
                 raise TypeError(f"{member.name} must start and end on a byte boundary")
             if member.extent:
@@ -218,6 +222,18 @@ class BitRange(NamedTuple):
         return [self._replace(shift=shift, mask=(1 << width) - 1) for shift in shifts]
 
 
+class SwappedRange(BitRange):
+    """The position of a little-endian field."""
+
+    __slots__ = ()
+
+    def read(self, data: Data) -> int:
+        return int.from_bytes(data[self.start : self.stop], "little")
+
+    def write(self, data: bytearray, value: int) -> None:
+        data[self.start : self.stop] = value.to_bytes(self.stop - self.start, "little")
+
+
 def list_byte_offsets(places: Iterable[BitRange]) -> list[int]:
     return sorted({offset for bits in places for offset in range(bits.start, bits.stop)})
 
@@ -267,7 +283,8 @@ class PlacedHeader(NamedTuple):
         else:
             first, width = (8 * (self.start + self.spec.size + sum(self.tail[:position])), 8 * self.tail[position])
         stop = -(-(first + width) // 8)
-        return BitRange(first // 8, stop, 8 * stop - first - width, (1 << width) - 1)
+        cls = SwappedRange if isinstance(member.form, LittleEndian) else BitRange
+        return cls(first // 8, stop, 8 * stop - first - width, (1 << width) - 1)
 
     @property
     def length_field(self) -> LengthField | None:

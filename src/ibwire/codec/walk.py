@@ -19,6 +19,8 @@ from ibwire.codec.spec import BitRange, Edge, Heuristic, PlacedHeader, Spec, lis
 from ibwire.codec.stack import Stack, TruncatedHeader, get_stack, measure_extents
 
 MAX_HEADERS = 48
+# With those of an upper-layer protocol, whose lists have a header for each item.
+MAX_UPPER_HEADERS = 128
 # Past this, the tree is dropped and cached again, so that hostile traffic cannot fill the memory.
 _MAX_LEARNED = 30_000
 
@@ -36,6 +38,7 @@ class Step:
         "key_offsets",
         "length_field",
         "min_length",
+        "pad_count",
         "stack",
         "successors",
         "truncated_header",
@@ -54,12 +57,17 @@ class Step:
         # What to report if the frame is too short for this step.
         self.before, self.truncated_header = stack, truncated
         self.min_length = truncated.min_length if truncated else stack.size
+        # A message may go on in the next packet, so an upper-layer header that does not fit is left as payload.
+        if truncated and truncated.spec.protocol:
+            self.truncated_header = None
         self.key_offsets = None if key_bits is None else list_byte_offsets(key_bits)
         self.key = make_key_getter(self.key_offsets or ()) if decide else None
         self.successors: dict[Hashable, Step] = {}
         # The length field and the CRC bytes by which this step's header limits the room after it.
         self.length_field: tuple[int, int, int, int, int] | None = None
         self.inner_crc_size = 0
+        # With `inner_crc_size`: the field that counts a pad before the CRC, if the room ends there.
+        self.pad_count: BitRange | None = None
 
     def find_successor(self, data: bytes, wire_length: int) -> Step:
         """Return the successor for this frame, and cache it by the bytes that decided it."""
@@ -71,7 +79,7 @@ class Step:
             Step.learned += 1
             if Step.learned > _MAX_LEARNED:
                 Step.learned = 0
-                for cached in (get_first_step, _end_walk, _follow_edges, _size_header, _place_header):
+                for cached in (get_first_step, _end_walk, _follow_edges, _enter_payload, _size_header, _place_header):
                     cached.cache_clear()
         return successor
 
@@ -88,8 +96,10 @@ def walk(step: Step, data: bytes, wire_length: int) -> tuple[Stack, TruncatedHea
             end = ((data[high] << 8 | data[low]) & mask) * unit + base
             if end < limit:
                 limit = end
-        elif step.inner_crc_size and end - step.inner_crc_size < limit:
-            limit = end - step.inner_crc_size
+        elif step.inner_crc_size:
+            room = end - step.inner_crc_size - (step.pad_count.read(data) if step.pad_count else 0)
+            if room < limit:
+                limit = room
         try:
             step = step.successors[key(data)]
         except KeyError:
@@ -143,8 +153,19 @@ def _follow_edges(at: _Position, edges: tuple[Edge, ...], passed: int = 0) -> St
             stack, lambda data, _: proceed(bits.read(data) in allowed), [bits], TruncatedHeader(ahead.spec, bits.stop)
         )
     if edge.times:
-        return _test_heuristic(stack, edge.times, lambda count: _size_header(at, edge.chain * min(count, MAX_HEADERS)))
+        return _test_heuristic(
+            stack, edge.times, lambda count: _size_header(at, edge.chain * min(count, MAX_UPPER_HEADERS))
+        )
     return _size_header(at, edge.chain)
+
+
+@clear_on_change
+@cache
+def _enter_payload(at: _Position, edges: tuple[Edge, ...]) -> Step:
+    """Return a step that keeps the headers of these edges out of the pad and the CRC."""
+    step = Step(at.stack, lambda *_: _follow_edges(at, edges))
+    step.inner_crc_size, step.pad_count = at.stack.inner_crc_size, at.stack.pad_count
+    return step
 
 
 def _test_heuristic(stack: Stack, heuristic: Heuristic, then: Callable[[int], Step]) -> Step:
@@ -180,7 +201,7 @@ def _size_header(at: _Position, chain: tuple[Spec, ...]) -> Step:
     if not chain:
         return _end_walk(at.stack)
     spec = chain[0]
-    if len(at.stack.placed) == MAX_HEADERS:
+    if len(at.stack.placed) >= (MAX_UPPER_HEADERS if spec.protocol else MAX_HEADERS):
         return _refuse_header(at.stack, spec, "depth")
     if not spec.tail:
         return _place_header(at, chain, ())
@@ -211,7 +232,9 @@ def _place_header(before: _Position, chain: tuple[Spec, ...], tail: tuple[int, .
 
     def choose(data: bytes, _: int) -> Step:
         values = {member: bits.read(data) for member, bits in places.items()}.items()
-        return _follow_edges(at, tuple(edge for edge, wanted in conditions.items() if wanted.items() <= values))
+        matching = tuple(edge for edge, wanted in conditions.items() if wanted.items() <= values)
+        is_entry = not spec.protocol and any(each.protocol for edge in matching for each in edge.chain)
+        return (_enter_payload if is_entry else _follow_edges)(at, matching)
 
     if undersized := next((m.extent for m, size in zip(spec.tail, tail, strict=True) if size < 0), None):
         step = Step(

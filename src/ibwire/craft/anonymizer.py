@@ -5,7 +5,7 @@ The new packet starts as all zeros. Fields declared safe are copied in, and addr
 
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
-from hashlib import blake2b
+from hashlib import blake2b, shake_256
 from itertools import chain
 from typing import NamedTuple
 
@@ -17,9 +17,11 @@ from ibwire.codec.fields import (
     HardwareAddress,
     Host,
     HostName,
+    Identifier,
     Key,
     Memory,
     NonIdentifying,
+    Padding,
     ServiceId,
     Subnet,
     TransactionId,
@@ -145,6 +147,8 @@ class Anonymizer:
                 return self._pseudonyms.map_subnet_prefix
             case HostName():
                 return partial(self._pseudonyms.map_name, bits=bits)
+            case Identifier():
+                return partial(self._pseudonyms.map_identifier, bits=bits)
             case Memory():
                 return partial(self._pseudonyms.memory, bits=bits)
             case Key() as key_type:
@@ -202,7 +206,7 @@ def _find_unused_hops(path: BitRange, hop_count: int) -> Iterator[BitRange]:
 
 
 def _is_safe_to_keep(header: PlacedHeader, field: Field) -> bool:
-    if field.identifies or isinstance(field.role, Checksum):
+    if field.identifies or isinstance(field.role, Checksum | Padding):
         return isinstance(field.identifies, NonIdentifying)
     if field.role or field.attribute in _list_dispatch_fields(header):
         return True
@@ -278,6 +282,10 @@ class Pseudonyms:
             return 0
         new = f"node-{self._hash('label', int.from_bytes(name), 48):012x}".encode()
         return int.from_bytes(new[-size:].ljust(size, b"\0"))
+
+    def map_identifier(self, value: int, bits: int) -> int:
+        """Map opaque bytes of any size, such as a file handle. Zero is kept."""
+        return value and int.from_bytes(shake_256(self._hash_key + value.to_bytes(bits // 8)).digest(bits // 8))
 
     def _compute_region_offset(self, region: int) -> int:
         # The high bit keeps the result from looking like a real address.

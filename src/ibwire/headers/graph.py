@@ -29,6 +29,7 @@ from ibwire.headers.management.common import MAD, MAD_SIZE
 from ibwire.headers.opcodes import Opcode, Service
 from ibwire.headers.operations import get_service, list_dc_headers, list_extension_headers, make_dc_length_test
 from ibwire.headers.routing import GRH, LRH, NEXT_IS_BTH, RWH, LinkNextHeader
+from ibwire.headers.storage import iser, nfs, nvme, srp  # noqa: F401  # they register their bindings
 from ibwire.headers.transport import BTH
 from ibwire.headers.tunnels import ERSPAN1, ERSPAN2, ERSPAN3, GRE, VXLAN, Geneve, NvidiaMirror
 

@@ -7,7 +7,7 @@ from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket, decode
-from ibwire.codec.graph import ExtraEdges, get_entry_edges, make_port_edges
+from ibwire.codec.graph import ExtraEdges, get_entry_edges, make_extra_edges
 from ibwire.codec.packet import Header
 from ibwire.codec.spec import BitRange, PlacedHeader, Spec
 from ibwire.headers import (
@@ -154,7 +154,7 @@ class LinkFilter:
     """Rules out links without decoding: the first header must have the right version, or announce a known header."""
 
     def __init__(self, links: Sequence[str], udp_ports: Iterable[int]) -> None:
-        extras = make_port_edges(*udp_ports)
+        extras = make_extra_edges(*udp_ports)
         self._tests = [
             (link, bits, values)
             for link in links

@@ -14,6 +14,7 @@ from ibwire.capture import erf
 from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
 from ibwire.codec.decoder import DecodedPacket, decode
+from ibwire.codec.graph import find_protocol
 from ibwire.codec.packet import Buffer, Header, Packet
 from ibwire.errors import EncodeError
 from ibwire.headers import BTH, UDP
@@ -62,7 +63,8 @@ def _encode_and_decode(source: Packet | Header) -> DecodedPacket:
     packet = source if isinstance(source, Packet) else Packet([source])
     pairs = pairwise(packet.headers)
     ports = [udp.dst_port for udp, after in pairs if isinstance(udp, UDP) and isinstance(after, BTH) and udp.dst_port]
-    return decode(bytes(packet), packet.link, udp_ports=ports)
+    storage = find_protocol(header._spec for header in packet.headers)
+    return decode(bytes(packet), packet.link, udp_ports=ports, storage=storage)
 
 
 def from_scapy(layer: ScapyPacket) -> Packet:
@@ -75,7 +77,8 @@ def from_scapy(layer: ScapyPacket) -> Packet:
     data, wire_length = bytes(layer), layer.wirelen or 0
     if isinstance(layer, ERF):
         _, data, wire_length, link, *_ = erf.unwrap(data, 0, len(data))
-    return decode(data, link, wire_length=wire_length, udp_ports=_find_roce_ports(layer))
+    storage = find_protocol(filter(None, map(get_layer_spec, layer.iterpayloads())))
+    return decode(data, link, wire_length=wire_length, udp_ports=_find_roce_ports(layer), storage=storage)
 
 
 def _find_roce_ports(first: ScapyPacket) -> list[int]:

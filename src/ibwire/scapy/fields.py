@@ -7,8 +7,8 @@ from scapy import fields
 from scapy.packet import Packet
 from scapy.volatile import RandBin, VolatileValue
 
-from ibwire.codec.fields import Field, NamedValue, PadCount
-from ibwire.codec.forms import IPV4, IPV6, MAC, Form, Octets, Unsigned, UnsignedArray, WireText
+from ibwire.codec.fields import Field, NamedValue, PadCount, Padding
+from ibwire.codec.forms import IPV4, IPV6, MAC, Form, LittleEndian, Octets, Unsigned, UnsignedArray, WireText
 from ibwire.codec.spec import Crc, Spec
 from ibwire.errors import EncodeError
 
@@ -81,7 +81,9 @@ class _IntegerField(fields.BitField):
 
     def __init__(self, declared: Field) -> None:
         self.declared = declared
-        super().__init__(get_field_name(declared), declared.default, declared.form.bits or 0)
+        # To scapy, a negative size means little-endian.
+        sign = -1 if isinstance(declared.form, LittleEndian) else 1
+        super().__init__(get_field_name(declared), declared.default, sign * (declared.form.bits or 0))
 
     @property
     def s2i(self) -> dict[str, int]:
@@ -115,14 +117,18 @@ class _BytesField(fields.StrField):
         self.declared, self.spec = declared, spec
         super().__init__(get_field_name(declared), declared.default)
 
-    def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, bytes]:
+    def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, Any]:
+        size = self._find_size(pkt)
+        return s[size:], s[:size] if size or not isinstance(self.declared.role, Padding) else None
+
+    def _find_size(self, pkt: Packet | None) -> int:
         size = (self.declared.form.bits or 0) // 8
-        if (extent := self.declared.extent) and not size:
+        if (extent := self.declared.extent) and not size and pkt is not None:
             size = max(0, extent.size(compute_size_field(self.spec.fields[extent.sizer], self.spec, pkt)))
-        return s[size:], s[:size]
+        return size
 
     def i2m(self, pkt: Packet | None, x: Any) -> bytes:
-        data = bytes((self.declared.form.bits or 0) // 8) if x is None else super().i2m(pkt, x)
+        data = bytes(self._find_size(pkt)) if x is None else super().i2m(pkt, x)
         return self.declared.raw(data)  # type: ignore[no-any-return]
 
     def randval(self) -> Any:

@@ -201,7 +201,7 @@ def _dissect_into(first: Packet, spec: Spec, data: bytes) -> None:
         packet, skip = decode(data, spec.cls), 0
     placed = packet._stack.placed[skip:]
     if not placed:
-        raise ValueError(str(packet.stop))
+        raise ValueError(str(packet.stop or f"{spec.name} does not fit in {len(data)} bytes"))
     first.do_dissect(bytes(packet)[placed[0].start : placed[0].stop])
     # Starting from a generated Ethernet, IP or similar layer gives generated layers throughout.
     _add_upper_layers(first, packet, placed, use_builtins=spec not in BUILTIN_LAYERS)

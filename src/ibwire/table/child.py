@@ -14,7 +14,8 @@ from typing import IO, Any, NoReturn, TypeVar
 import numpy as np
 
 from ibwire.capture.file_sets import CaptureFile, FileSet, InputFile, summarize_file
-from ibwire.capture.files import FrameReader, open_frame_reader
+from ibwire.capture.files import FrameReader, Recognition, open_frame_reader
+from ibwire.capture.recognition import Recognizer
 from ibwire.capture.stream import widen_pipe
 from ibwire.errors import CaptureError
 from ibwire.table.pipeline import count_cores, keep_freed_memory
@@ -40,18 +41,23 @@ def map_files_in_child(
 ) -> Generator[T, None, None]:
     """Yield from `work(reader)` for each file of a tap, as `FileSet.map_files` does, but from a child process."""
 
-    def read(source: InputFile) -> Iterator[tuple[list[T], CaptureFile, int]]:
-        with open_frame_reader(source.source, files.udp_ports, name=source.name, start=files.get_start(source)) as file:
+    def read(source: InputFile, place: Recognition) -> Iterator[tuple[list[T], CaptureFile, int, Recognizer | None]]:
+        start = files.get_start(source)
+        with open_frame_reader(
+            source.source, files.udp_ports, name=source.name, start=start, recognition=place
+        ) as file:
             try:
                 for item in work(file):
-                    yield [item], summarize_file(source, file, None), file.reader.bytes_read
+                    yield [item], summarize_file(source, file, None), file.reader.bytes_read, None
             finally:  # drop counts may follow the last frame
-                yield [], summarize_file(source, file, None), file.reader.bytes_read
+                recognizer = place.recognizer if place.later else None
+                yield [], summarize_file(source, file, None), file.reader.bytes_read, recognizer
 
     keep_freed_memory()
-    for each in (each for each in files.inputs if each.tap == tap):
-        with files.count_file(each), closing(_iterate_in_child(read(each), each.name)) as steps:
-            for items, summary, bytes_read in steps:
+    for each, recognition in files.iter_files(tap):
+        with files.count_file(each), closing(_iterate_in_child(read(each, recognition), each.name)) as steps:
+            for items, summary, bytes_read, recognizer in steps:
+                files.recognizers[tap] = recognizer or files.recognizers[tap]
                 files.set_progress(summary, bytes_read)
                 yield from items
 

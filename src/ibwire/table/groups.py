@@ -8,7 +8,7 @@ import numpy as np
 
 from ibwire.capture.batch import Batch
 from ibwire.codec.registry import clear_on_change
-from ibwire.codec.spec import BitRange
+from ibwire.codec.spec import BitRange, SwappedRange
 from ibwire.codec.stack import Extents, Stack, TruncatedHeader, measure_extents
 from ibwire.codec.walk import Step
 from ibwire.table.columns import Array, Factorization, Ints, Rows, factorize
@@ -100,6 +100,11 @@ class FrameBytes:
 
     def read(self, bits: BitRange) -> Ints:
         """Return a field of up to 64 bits from every frame."""
+        if isinstance(bits, SwappedRange):
+            size = bits.stop - bits.start
+            octets = np.zeros((len(self), 1 << (size - 1).bit_length()), np.uint8)
+            octets[:, :size] = self.octets(bits.start, bits.stop)
+            return octets.view(f"<u{octets.shape[1]}")[:, 0]
         words = list(self.words(bits.start, bits.stop))
         value = words[-1] >> bits.shift if bits.shift else words[-1]
         shift = 8 * words[-1].itemsize - bits.shift
@@ -179,10 +184,10 @@ def group_frames(step: Step, frames: FrameBytes, rows: Rows) -> Iterator[FrameGr
         step, frames, rows, end, limit = pending.pop()
         if (short := limit < step.min_length).any():
             yield FrameGroup(
-                frames.take(at := np.flatnonzero(short)), _select_rows(rows, at), step.before, step.truncated_header
+                frames.take(at := np.flatnonzero(short)), select_rows(rows, at), step.before, step.truncated_header
             )
             if len(at := np.flatnonzero(~short)):
-                pending.append((step, frames.take(at), _select_rows(rows, at), end[at], limit[at]))
+                pending.append((step, frames.take(at), select_rows(rows, at), end[at], limit[at]))
             continue
         if step.key is None:
             yield FrameGroup(frames, rows, step.stack, None)
@@ -192,9 +197,11 @@ def group_frames(step: Step, frames: FrameBytes, rows: Rows) -> Iterator[FrameGr
             end = frames.read(BitRange(high, low + 1, 0, mask)).astype(np.int64) * unit + base
             limit = np.minimum(limit, end)
         elif step.inner_crc_size:
-            limit = np.minimum(limit, end - step.inner_crc_size)
+            limit = np.minimum(
+                limit, end - step.inner_crc_size - (frames.read(step.pad_count) if step.pad_count else 0)
+            )
         for successor, part in _split_by_next_step(step, frames):
-            pending.append((successor, frames.take(part), _select_rows(rows, part), end[part], limit[part]))
+            pending.append((successor, frames.take(part), select_rows(rows, part), end[part], limit[part]))
 
 
 def _split_by_next_step(step: Step, frames: FrameBytes) -> Iterator[tuple[Step, Rows]]:
@@ -215,6 +222,6 @@ def _split_by_next_step(step: Step, frames: FrameBytes) -> Iterator[tuple[Step, 
     return zip(found, Factorization(np.arange(len(found)), which).split(), strict=True)
 
 
-def _select_rows(rows: Rows, part: Rows) -> Rows:
+def select_rows(rows: Rows, part: Rows) -> Rows:
     """Return the table rows that `part` selects from `rows`."""
     return part if isinstance(rows, slice) else rows[part]

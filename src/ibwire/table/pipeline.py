@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from ibwire.capture.files import FrameReader
 from ibwire.errors import CaptureError
 from ibwire.table.checksums import detect_roce_ports
+from ibwire.table.recognition import find_storage
 from ibwire.table.table import Table
 
 S = TypeVar("S")
@@ -21,11 +23,8 @@ T = TypeVar("T")
 _MAX_THREADS = 4
 
 
-def read_tables(file: FrameReader, last: int | None = None, *, find_ports: bool = True) -> Iterator[Table]:
-    """Yield the rest of a capture as tables, up to frame number `last`.
-
-    With `find_ports`, RoCE on UDP ports other than 4791 is detected, which costs a decoding pass.
-    """
+def read_tables(file: FrameReader, last: int | None = None, *, skip: int = 0) -> Iterator[Table]:
+    """Yield the rest of a capture as tables, up to frame number `last`, without the batches that end by frame `skip`."""
     keep_freed_memory()
     last = min((each for each in (last, file.last) if each is not None), default=None)
     if last is not None and file.count >= last:
@@ -35,11 +34,15 @@ def read_tables(file: FrameReader, last: int | None = None, *, find_ports: bool 
         if last is not None and is_last:
             batch = batch.head(last - batch.first_number + 1)
         file.count = batch.first_number + len(batch) - 1
+        if file.count <= skip:
+            continue
+        recognizer, first_number = file.recognition.recognizer, file.recognition.before + batch.first_number
         batch = replace(batch, first_number=file.start.frames + batch.first_number)
         table = Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
-        if find_ports and (ports := detect_roce_ports(table.groups)):
+        if ports := detect_roce_ports(table.groups):
             file.add_ports(ports)
             table = Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
+        table.set_storage(find_storage(table, recognizer, first_number, partial(file.read_ahead, _read_new_tables)))
         table.is_live, table.found_ports, table.analysis = file.reader.size is None, file.found_ports, file.analysis
         table.unknown_link_types = frozenset(file.reader.metadata.unknown_link_types)
         if len(timed := batch.times_ns[batch.has_time]):
@@ -49,6 +52,11 @@ def read_tables(file: FrameReader, last: int | None = None, *, find_ports: bool 
         yield table
         if is_last:
             return
+
+
+def _read_new_tables(file: FrameReader) -> Iterator[Table]:
+    """Read the frames of a file that its recogniser has not seen."""
+    return read_tables(file, skip=file.recognition.recognizer.position - file.recognition.before)
 
 
 def keep_freed_memory() -> None:

@@ -11,16 +11,17 @@ import numpy as np
 from ibwire.capture.analysis_fields import NO_ANALYSIS
 from ibwire.capture.batch import LINKS, Batch
 from ibwire.capture.frames import Frame
+from ibwire.capture.recognition import PROTOCOLS
 from ibwire.codec import registry
 from ibwire.codec.fields import AnalysisField, Field, GeneratedField, NamedValue, View
-from ibwire.codec.graph import make_port_edges
+from ibwire.codec.graph import make_extra_edges
 from ibwire.codec.spec import PlacedHeader, Spec
 from ibwire.codec.stack import Stack
 from ibwire.codec.walk import get_first_step
 from ibwire.dates import format_date
 from ibwire.table.columns import Bools, Column, Ints, Rows, expand_to_column, factorize, merge_columns
 from ibwire.table.fields import decode_fact, decode_field, decode_view
-from ibwire.table.groups import FrameBytes, FrameGroup, group_frames
+from ibwire.table.groups import FrameBytes, FrameGroup, group_frames, select_rows
 
 
 class Table:
@@ -33,6 +34,8 @@ class Table:
     # The unsupported pcapng link types in its file.
     unknown_link_types: frozenset[int] = frozenset()
     analysis = NO_ANALYSIS
+    # For each row of the batch, its storage protocol's index in `PROTOCOLS`. None if no frame is storage.
+    storage: Ints | None = None
 
     def __init__(
         self,
@@ -64,7 +67,7 @@ class Table:
             return self
         table = Table(self.batch, self.first_ns, self.previous_ns, self.udp_ports, self.rows[keep], self.file)
         table.found_ports, table.unknown_link_types = self.found_ports, self.unknown_link_types
-        table.analysis = self.analysis
+        table.analysis, table.storage = self.analysis, self.storage
         return table
 
     @cached_property
@@ -72,13 +75,24 @@ class Table:
         """The frames, grouped by their header stack."""
         if not len(self):
             return []
-        links, extras, groups = self.batch.links[self.rows], make_port_edges(*self.udp_ports), list[FrameGroup]()
-        by_link = factorize(len(self), [links])
-        for first, rows in zip(by_link.first_rows, by_link.split(), strict=True):
-            groups += group_frames(
-                get_first_step(LINKS[links[first]], extras), FrameBytes(self.batch, self.rows[rows]), rows
+        return list(self._group(FrameBytes(self.batch, self.rows), slice(None)))
+
+    def _group(self, frames: FrameBytes, rows: Rows) -> Iterator[FrameGroup]:
+        links = self.batch.links[frames.rows]
+        storage = np.zeros_like(links) if self.storage is None else self.storage[frames.rows]
+        kinds = factorize(len(frames), [links, storage])
+        for first, part in zip(kinds.first_rows, kinds.split(), strict=True):
+            extras = make_extra_edges(*self.udp_ports, protocol=PROTOCOLS[storage[first]])
+            yield from group_frames(
+                get_first_step(LINKS[links[first]], extras), frames.take(part), select_rows(rows, part)
             )
-        return groups
+
+    def set_storage(self, storage: Ints | None) -> None:
+        """Set the frames' storage protocols, before any column is decoded. Only the groups that they change are split."""
+        if storage is not None:
+            old, self.groups, self.storage = self.groups, [], storage
+            for group in old:
+                self.groups += self._group(group.frames, group.rows) if storage[group.frames.rows].any() else [group]
 
     @cached_property
     def headers(self) -> set[str]:
@@ -95,7 +109,8 @@ class Table:
     def frame(self, row: int) -> Frame:
         """Return a row of the batch as a `Frame`."""
         times = self.first_ns, int(self.previous_times[row])
-        return Frame(self.batch.record(row), *times, self.udp_ports, self.file, self.analysis)
+        storage = None if self.storage is None else PROTOCOLS[self.storage[row]]
+        return Frame(self.batch.record(row), *times, self.udp_ports, self.file, self.analysis, storage)
 
     def frames(self) -> Iterator[Frame]:
         return map(self.frame, self.rows.tolist())

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
@@ -26,7 +26,8 @@ from distributed.comm.core import CommClosedError
 
 from ibwire.capture.batch import LINKS
 from ibwire.capture.file_sets import CaptureFile, FileSet, InputFile, summarize_file
-from ibwire.capture.files import FileStart, open_frame_reader
+from ibwire.capture.files import FileStart, Recognition, open_frame_reader
+from ibwire.capture.recognition import Recognizer, Storage
 from ibwire.capture.writer import report_write_errors
 from ibwire.codec import plugins, registry
 from ibwire.errors import CaptureError, ClusterError
@@ -41,16 +42,29 @@ _WORKER_SECONDS = 60  # how long to wait for a cluster to have any worker
 _POLL_SECONDS = 0.25
 
 
-def _count_frames(file: InputFile) -> tuple[CaptureFile, set[str], CaptureError | None]:
-    """Return a file's summary, link types and damage without decoding it, so that frames can be numbered first."""
+def _count_frames(
+    udp_ports: Sequence[int], storage: Storage, file: InputFile
+) -> tuple[CaptureFile, set[str], CaptureError | None, bool]:
+    """Return a file's summary, link types and damage, so that frames can be numbered first; and if it may be storage."""
     reader, links, damage = None, set[str](), None
+    recognition = Recognition(Recognizer(storage), reads_ahead=False)
     try:
-        with open_frame_reader(file.source, name=file.name) as reader:
-            for table in read_tables(reader, find_ports=False):
+        with open_frame_reader(file.source, udp_ports, name=file.name, recognition=recognition) as reader:
+            for table in read_tables(reader):
                 links.update(LINKS[code] for code in np.flatnonzero(np.bincount(table.batch.links)))
     except CaptureError as error:
         damage = error
-    return summarize_file(file, reader, damage), links, damage
+    return summarize_file(file, reader, damage), links, damage, recognition.recognizer.has_candidates
+
+
+def _recognize(files: Sequence[tuple[InputFile, int]], udp_ports: Sequence[int], storage: Storage) -> Recognizer:
+    """Return a recogniser that has seen a tap's files, each up to a frame. A connection may span any of them."""
+    place = Recognition(Recognizer(storage, keeps_runs=True), reads_ahead=False)
+    for file, frames in files:
+        with open_frame_reader(file.source, udp_ports, name=file.name, recognition=place) as reader:
+            deque(read_tables(reader, frames), maxlen=0)
+        place = place._replace(before=place.before + frames)
+    return place.recognizer
 
 
 def _process_file(
@@ -59,9 +73,10 @@ def _process_file(
     summary: CaptureFile,
     start: FileStart,
     udp_ports: Sequence[int],
+    recognition: Recognition,
 ) -> T:
     """Run `work` on a file's tables. It stops at the counted frames, so damage or later growth does not matter."""
-    with open_frame_reader(file.source, udp_ports, name=file.name, start=start) as reader:
+    with open_frame_reader(file.source, udp_ports, name=file.name, start=start, recognition=recognition) as reader:
         result = work(read_tables(reader, summary.frames))
     if (reader.count, reader.own_first_ns) != (summary.frames, summary.first_ns):
         raise CaptureError(f"{file.name}: it changed while it was being read")
@@ -89,6 +104,8 @@ class FileScan(NamedTuple):
     readable: list[tuple[InputFile, CaptureFile, FileStart]]
     # The link types of their frames.
     links: set[str]
+    # The recogniser of each tap whose storage connections may span several files.
+    recognizers: dict[str | None, Recognizer]
     # The damage of a single input file, to be raised after its good frames have been processed.
     damage: CaptureError | None = None
 
@@ -118,8 +135,11 @@ class Workers:
         """Count the frames of each file, add its summary to `files`, and report any damage."""
         if pipes := [each.name for each in files.inputs if not each.is_on_disk]:
             raise CaptureError(f"{pipes[0]}: workers read files, and this is a pipe")
-        self._files, counts = files, FileScan(files, [], set())
-        for each, (file, links, damage) in zip(files.inputs, self.map(_count_frames, files.inputs), strict=True):
+        self._files, counts = files, FileScan(files, [], set(), {})
+        results, storage_taps = self.map(partial(_count_frames, files.udp_ports, files.storage), files.inputs), set()
+        for each, (file, links, damage, may_be_storage) in zip(files.inputs, results, strict=True):
+            if may_be_storage:
+                storage_taps.add(each.tap)
             if file.frames:
                 counts.readable.append((each, file, files.get_start(each)))
             counts.links.update(links)
@@ -128,16 +148,25 @@ class Workers:
                 counts = counts._replace(damage=damage)
             elif damage:
                 files.report_damage(damage)
+        by_tap = {
+            tap: [(one, file.frames) for one, file, _ in counts.readable if one.tap == tap] for tap in storage_taps
+        }
+        tasks = {tap: (own, files.udp_ports, files.storage) for tap, own in by_tap.items() if own[1:]}
+        counts.recognizers.update(zip(tasks, self.starmap(_recognize, tasks.values()), strict=True))
         return counts
 
     def map_files(
         self, counts: FileScan, work: Callable[[Iterator[Table]], T], *, numbered: bool = True
     ) -> Iterator[tuple[InputFile, T]]:
         """Yield each non-empty file with the result of `work` on its tables. See `FileSet.map_files` for `numbered`."""
-        arguments = [
-            (work, each, file, start if numbered else start._replace(frames=0), counts.files.udp_ports)
-            for each, file, start in counts.readable
-        ]
+        arguments, before, files = [], Counter[str | None](), counts.files
+        for each, file, start in counts.readable:
+            known = counts.recognizers.get(each.tap)
+            place = Recognition(known or Recognizer(files.storage), before[each.tap], reads_ahead=not known)
+            arguments.append(
+                (work, each, file, start if numbered else start._replace(frames=0), files.udp_ports, place)
+            )
+            before[each.tap] += file.frames
         for (each, _, _), result in zip(counts.readable, self.starmap(_process_file, arguments), strict=True):
             counts.files.count_bytes(each)
             yield each, result

@@ -333,8 +333,10 @@ class IndexedCapture:
 
     def __getitem__(self, at: int) -> NumberedPacket:
         self._spool.seek(start := self._offsets[at])
-        number, (data, link, wire_length, udp_ports) = pickle.loads(self._spool.read(self._offsets[at + 1] - start))
-        return NumberedPacket(number, decode(data, link, wire_length=wire_length, udp_ports=udp_ports))
+        number, (data, link, wire_length, udp_ports, storage) = pickle.loads(
+            self._spool.read(self._offsets[at + 1] - start)
+        )
+        return NumberedPacket(number, decode(data, link, wire_length=wire_length, udp_ports=udp_ports, storage=storage))
 
     def _add_hashes(self, packet: DecodedPacket) -> None:
         stack, names = packet._stack, self._ignored.names

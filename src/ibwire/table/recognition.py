@@ -1,0 +1,140 @@
+"""Gives the storage recogniser the few frames of a table that can matter to it, and spreads its answers over the rest."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+
+from ibwire.capture.limits import RECOGNITION_MESSAGES
+from ibwire.capture.recognition import NO_SHAPE, PROTOCOLS, Flow, Layout, Recognizer, find_layout
+from ibwire.headers.storage.common import FIRST_SENDS
+from ibwire.headers.storage.evidence import SHAPES
+from ibwire.table.checksums import read_declared_ends
+from ibwire.table.columns import Ints, Rows, factorize
+from ibwire.table.groups import FrameBytes, gather_bytes
+from ibwire.table.table import Table
+
+# Reads on, for the recogniser alone, until the function that it is given returns true.
+ReadAhead = Callable[[Callable[[], bool]], None]
+
+_IS_FIRST_SEND = np.isin(np.arange(256), list(FIRST_SENDS))
+# A set of shapes is a byte with a bit for each. This gives its first.
+_FIRST_SHAPE = np.array([(bits & -bits).bit_length() - 1 if bits else NO_SHAPE for bits in range(256)], np.uint8)
+# The bytes that are tested in every SEND. Few of other traffic pass.
+_QUICK_SIZE, _PATTERN_SIZE = 8, max(shape.pattern.size for shape in SHAPES)
+
+
+@cache
+def _tabulate_shapes() -> tuple[Ints, Ints, dict[int, Ints]]:
+    """Return the set of shapes that is possible for each size, each captured size, and each value of each byte."""
+    by_size, by_captured = np.zeros(1 << 16, np.uint8), np.zeros(_PATTERN_SIZE + 1, np.uint8)
+    by_byte = {offset: np.zeros(256, np.uint8) for shape in SHAPES for offset in shape.pattern.allowed}
+    for index, (_, sizes, pattern, _) in enumerate(SHAPES):
+        by_size[sizes.start : sizes.stop] |= 1 << index
+        by_captured[pattern.size :] |= 1 << index
+        for offset, shapes in by_byte.items():
+            shapes[list(pattern.allowed.get(offset, range(256)))] |= 1 << index
+    return by_size, by_captured, by_byte
+
+
+def _find_shapes(frames: FrameBytes, layout: Layout) -> Ints:
+    """Return what `Layout.find_shape` gives for each frame."""
+    by_size, by_captured, by_byte = _tabulate_shapes()
+    sizes = read_declared_ends(frames, layout.length_field) - layout.crc_size - layout.start
+    shapes, first = by_size.take(sizes, mode="clip"), frames.octets(layout.start, layout.start + _QUICK_SIZE)
+    for offset in sorted(by_byte.keys() & range(_QUICK_SIZE)):
+        if shapes.any():
+            shapes &= by_byte[offset].take(first[:, offset])
+    if len(rows := np.flatnonzero(shapes)):
+        left = shapes[rows] & by_captured.take(frames.sizes[rows] - layout.start, mode="clip")
+        octets = gather_bytes(frames.batch, frames.starts[rows] + layout.start, _PATTERN_SIZE)
+        for offset in by_byte.keys() - range(_QUICK_SIZE):
+            left &= by_byte[offset].take(octets[:, offset])
+        shapes[rows] = left
+    return _FIRST_SHAPE.take(shapes)
+
+
+class Candidates:
+    """The frames of a table that may be storage: its CM messages, and the first packets of its SENDs."""
+
+    def __init__(self, table: Table) -> None:
+        self.table = table
+        self._sends: list[tuple[FrameBytes, Layout, Ints, Ints]] = []
+        # By row of the batch.
+        self.cm: dict[int, Layout] = {}
+        for group in table.groups:
+            if not (layout := find_layout(group.stack)):
+                continue
+            if layout.is_cm:
+                self.cm |= dict.fromkeys(group.frames.rows.tolist(), layout)
+            elif len(rows := np.flatnonzero(_IS_FIRST_SEND.take(group.frames.read(layout.opcode)))):
+                self._sends.append((group.frames, layout, rows, _find_shapes(group.frames, layout)[rows]))
+        self.has_shapes = any((shapes != NO_SHAPE).any() for *_, shapes in self._sends)
+
+    def sort_sends(self) -> tuple[list[Flow], Ints, Ints, Ints]:
+        """Return the flows, and each SEND's row of the batch, flow and shape."""
+        flows: dict[Flow, int] = {}
+        parts = [np.zeros((3, 0), np.int64)]
+        for frames, layout, rows, shapes in self._sends:
+            sends = frames if len(rows) == len(frames) else frames.take(rows)
+            firsts, which = sends.group_by_bytes(layout.offsets)
+            numbers = [flows.setdefault(layout.read_flow(sends.data(at)), len(flows)) for at in firsts.tolist()]
+            parts.append(np.stack([sends.rows, np.array(numbers)[which], shapes], dtype=np.int64))
+        rows, which, shapes = np.hstack(parts)
+        return list(flows), rows, which, shapes
+
+
+def find_storage(table: Table, recognizer: Recognizer, first_number: int, read_ahead: ReadAhead) -> Ints | None:
+    """Return the index in `PROTOCOLS` of each row of a table's batch, or None if no frame is storage.
+
+    `first_number` is the recogniser's number of the batch's first frame.
+    """
+    found, seen = Candidates(table), recognizer.position - first_number
+    recognizer.position = max(recognizer.position, first_number + len(table) - 1)
+    if recognizer.is_idle and not (found.has_shapes or found.cm or any(recognizer.overrides.values())):
+        return None
+    flows, rows, which, shapes = found.sort_sends()
+    kinds = _list_kinds(flows, which, shapes)
+
+    cm = {row: layout for row, layout in found.cm.items() if row > seen}
+    is_wanted = np.zeros(len(rows), bool)
+    wanted_flows = {flow for flow, shape, _ in kinds if cm or not recognizer.ignores(flow, shape)}
+    for flow, _, members in kinds:
+        is_wanted[members] = flow in wanted_flows
+    at = np.flatnonzero(is_wanted & (rows > seen))
+    at = at[_select_first_messages(rows[at], which[at], shapes[at], sorted(cm))]
+    sends = dict(zip(rows[at].tolist(), zip(which[at].tolist(), shapes[at].tolist(), strict=True), strict=True))
+    for row in sorted([*sends, *cm]):
+        if row in cm:
+            recognizer.feed_cm(first_number + row, table.frame(row).packet, cm[row])
+        elif not recognizer.ignores(flow := flows[sends[row][0]], shape := sends[row][1]):
+            recognizer.feed_send(first_number + row, table.frame(row).packet, flow, shape)
+
+    protocols, numbers = np.zeros(len(table), np.uint8), first_number + rows
+    for row in found.cm:
+        protocols[row] = PROTOCOLS.index(recognizer.get_cm_protocol(first_number + row))
+    for flow, shape, members in kinds:
+        own = numbers[members]
+        if shape != NO_SHAPE:
+            read_ahead(partial(recognizer.is_decided, flow, int(own.max())))
+        for start, stop, protocol in recognizer.list_spans(flow, shape):
+            protocols[own[(start <= own) & (own < stop)] - first_number] = PROTOCOLS.index(protocol)
+    return protocols if protocols.any() else None
+
+
+def _list_kinds(flows: list[Flow], which: Ints, shapes: Ints) -> list[tuple[Flow, int, Rows]]:
+    """Return each flow and shape that some SENDs have, with those SENDs."""
+    if not len(which):
+        return []
+    kinds = factorize(len(which), [which, shapes])
+    firsts = kinds.first_rows
+    return list(zip([flows[at] for at in which[firsts].tolist()], shapes[firsts].tolist(), kinds.split(), strict=True))
+
+
+def _select_first_messages(rows: Ints, flows: Ints, shapes: Ints, cm_rows: list[int]) -> Ints:
+    """Return the indices of the SENDs that `Recognizer.feed_send` needs."""
+    order, places = np.lexsort((rows, flows)), np.arange(len(rows))
+    keys = np.stack([flows, shapes, np.searchsorted(cm_rows, rows)])[:, order]
+    starts = np.maximum.accumulate(places * (keys != np.roll(keys, 1, axis=1)).any(axis=0))
+    selected: Ints = order[places - starts < RECOGNITION_MESSAGES]
+    return selected

@@ -20,5 +20,6 @@ TARGETS = {
     "listings": Target(("fabric", "cli"), 4000),
     "sweeps": Target(("fabric", "cli"), 400),
     "traffic": Target(("transport", "analysis"), 300),
+    "storage": Target(("headers", "codec", "capture", "table", "craft"), 3000),
     "loops": Target(("bulk",), 6000, is_sanitized=True),
 }

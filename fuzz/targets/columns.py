@@ -23,10 +23,6 @@ _BETWEEN_FRAMES = b"<frame>"
 _SHARES = 96
 
 
-def _frozen(value: object) -> object:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
-
-
 def promise(data: bytes) -> None:
     """A byte that chooses the fields, a place and a mask that make a near twin of each frame, and the frames."""
     share, at, mask = data[:3].ljust(3, b"\0")
@@ -44,7 +40,7 @@ def promise(data: bytes) -> None:
     for column in to_data_frame(table, build_schema(names)):
         name = column.name
         wanted = [tuple(frame.all(name)) or None if is_list_column(name) else frame[name] for frame in frames]
-        assert list(map(_frozen, column.to_list())) == wanted, name
+        assert list(map(samples.frozen, column.to_list())) == wanted, name
 
     layout, style = FieldLayout(), Style()
     assert format_field_lines(table, names, layout) == "".join(f"{layout.line(frame, names)}\n" for frame in frames)

@@ -20,6 +20,10 @@ _LINKS = ("ethernet", "infiniband", "flow-control", "ip", "linux-sll", "linux-sl
 _BYTES_NOT_CAPTURED = (0, 1, 4, 900)
 
 
+def frozen(value: object) -> object:
+    return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+
 def spelt(link: str, frame: bytes) -> bytes:
     return bytes([_LINKS.index(link), 0]) + frame
 

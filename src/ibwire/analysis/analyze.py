@@ -52,6 +52,7 @@ from ibwire.capture.file_sets import (
     find_tap_files,
     store_packets,
 )
+from ibwire.capture.recognition import Storage
 from ibwire.findings import Detection
 from ibwire.findings.catalogue import Formatter, rank_severity
 from ibwire.findings.evidence import tell_apart
@@ -343,11 +344,14 @@ def _detect_overlap(files: Sequence[CaptureFile]) -> Iterator[Detection]:
         yield Detection("capture.overlap", overlaps[0], len(overlaps))
 
 
-def open_files(source: PacketSources | None, taps: Mapping[str, Sources] | None, udp_ports: Iterable[int]) -> FileSet:
+def open_files(
+    source: PacketSources | None, taps: Mapping[str, Sources] | None, udp_ports: Iterable[int], storage: Storage = None
+) -> FileSet:
     """Return the files that the arguments of `analyze` name."""
     if (source is None) == (not taps):
         raise TypeError("give either a source or taps")
-    return FileSet(find_tap_files(taps or {}) if source is None else find_input_files(store_packets(source)), udp_ports)
+    inputs = find_tap_files(taps or {}) if source is None else find_input_files(store_packets(source))
+    return FileSet(inputs, udp_ports, storage=storage)
 
 
 def analyze(
@@ -361,6 +365,7 @@ def analyze(
     link_rate: int | str | None = None,
     hosts: HostNames | None = None,
     udp_ports: Iterable[int] = (),
+    storage: Storage = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     scratch: str | os.PathLike[str] | None = None,
@@ -374,7 +379,7 @@ def analyze(
     or text such as "400G". `hosts` gives addresses names: a mapping, or a file such as /etc/hosts. `jobs` processes
     share the work, or the workers of the Dask `scheduler` at that address do; `scratch` is where temporary files go.
     """
-    files, cluster = open_files(source, taps, udp_ports), Cluster(jobs, scheduler, scratch)
+    files, cluster = open_files(source, taps, udp_ports, storage), Cluster(jobs, scheduler, scratch)
     rate = parse_rate(link_rate) if isinstance(link_rate, str) else link_rate
     window = Window.parse(filter, start, end)
     with Analyzer(files, rate, parse_terms(connection), cluster, window=window, draws=True, hosts=hosts) as analyzer:

@@ -10,6 +10,7 @@ from ibwire.analysis.annotations.passes import FirstPass, copy_to_disk
 from ibwire.capture.analysis_fields import select_analysis_fields
 from ibwire.capture.file_sets import FileSet, Sources, describe_unread, find_input_files, list_unread
 from ibwire.capture.files import list_filter_names, open_frame_reader, parse_filter
+from ibwire.capture.recognition import Storage
 from ibwire.codec import registry
 from ibwire.codec.fields import GeneratedField
 from ibwire.codec.names import expand_column_names
@@ -21,20 +22,25 @@ from ibwire.table.table import Table
 
 
 def scan(
-    source: Sources, *, fields: Iterable[str] | None = None, filter: str = "", udp_ports: Iterable[int] = ()
+    source: Sources,
+    *,
+    fields: Iterable[str] | None = None,
+    filter: str = "",
+    udp_ports: Iterable[int] = (),
+    storage: Storage = None,
 ) -> pl.LazyFrame:
     """Return a capture as a LazyFrame, with a row for each frame and a column for each field, null if absent.
 
     `source` may be several files, a directory or a glob; `frame.file` then says where each frame is.
     Only the columns that a query uses are decoded, and only for the rows that its filters keep. `fields`
     chooses and names the columns, by our names or Wireshark's. `filter` is a display filter. A query that uses an
-    `rdma.*` or `finding.*` field first analyses the whole capture.
+    `rdma.*` or `finding.*` field first analyses the whole capture. `storage` is as in `read`.
     """
     chosen = None if fields is None else expand_column_names(fields)
     display_filter, udp_ports, inputs = parse_filter(filter), tuple(udp_ports), find_input_files(source)
     if select_analysis_fields([*(chosen or ()), *list_filter_names(display_filter)]):
         inputs = list(map(copy_to_disk, inputs))
-    (first, *others), analysis = inputs, FirstPass(inputs, udp_ports)
+    (first, *others), analysis = inputs, FirstPass(inputs, udp_ports, storage=storage)
     schema = build_schema(_list_default_columns(with_analysis=first.is_on_disk) if chosen is None else chosen)
     if unread := list_unread(inputs):
         warnings.warn(describe_unread(unread), CaptureWarning, stacklevel=2)
@@ -54,7 +60,7 @@ def scan(
                 columns,
             )
 
-        files = FileSet(inputs, udp_ports)
+        files = FileSet(inputs, udp_ports, storage=storage)
         files.analysis = analysis
         stream: Iterator[Table] = files.map_files(read_tables, numbered=False)
         if limit is not None:

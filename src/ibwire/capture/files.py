@@ -13,7 +13,7 @@ from ibwire.capture import Reader, Record, open_capture, write_records
 from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
 from ibwire.capture.frames import Frame
 from ibwire.capture.limits import MAX_FOUND_PORTS
-from ibwire.capture.recognition import NO_SHAPE, Layout, Recognizer, Storage, find_layout
+from ibwire.capture.recognition import Layout, Recognizer, Storage, find_layout
 from ibwire.capture.stream import SecondReader
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.packet import Header, Packet
@@ -148,14 +148,14 @@ class FrameReader:
             return recognizer.get_cm_protocol(number)
         if data[layout.opcode.start] not in FIRST_SENDS:
             return None
-        if (shape := layout.find_shape(data)) == NO_SHAPE and recognizer.is_idle and not recognizer.overrides:
+        if not (shapes := layout.find_shapes(data)) and recognizer.is_idle and not recognizer.overrides:
             return None
         flow = layout.read_flow(data)
         if is_new:
-            recognizer.feed_send(number, packet, flow, shape)
-        if shape != NO_SHAPE:
+            recognizer.feed_send(number, packet, flow, shapes)
+        if shapes:
             self.read_ahead(_read_new_frames, partial(recognizer.is_decided, flow, number))
-        return next((name for start, stop, name in recognizer.list_spans(flow, shape) if start <= number < stop), None)
+        return next((name for start, stop, name in recognizer.list_spans(flow, shapes) if start <= number < stop), None)
 
     def read_ahead(self, read: Callable[[FrameReader], Iterable[object]], is_done: Callable[[], bool]) -> None:
         """Let the recogniser see later frames, by `read`, until `is_done`. A pipe cannot be read ahead."""

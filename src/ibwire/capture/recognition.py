@@ -13,7 +13,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ibwire.capture.limits import MAX_RECOGNIZED, RECOGNITION_FRAMES, RECOGNITION_MESSAGES
 from ibwire.codec.decoder import DecodedPacket
@@ -30,9 +30,7 @@ V = TypeVar("V")
 # A frame's protocol by number, as a table holds it.
 PROTOCOLS = (None, *PROTOCOL_EDGES)
 # What users give as `storage`: a protocol or "none", for all SENDs or for those to each QP.
-Storage = str | Mapping[int | None, str] | None
-# In place of an index into `SHAPES`, for a SEND that has none of them.
-NO_SHAPE = len(SHAPES)
+Storage = str | Mapping[int, str] | Mapping[int | None, str] | None
 
 # Any 16 bytes may look like an NVMe completion, so other traffic must not wait long for one to be confirmed.
 _COMPLETION_FRAMES = 1 << 15
@@ -75,14 +73,14 @@ class Layout:
         src, dst = self.ends
         return Flow(data[src], data[dst], self.qp.read(data), tuple([each.read(data) for each in self.scopes]))
 
-    def find_shape(self, data: bytes) -> int:
-        """Return the index of a SEND's shape."""
-        start = self.start
+    def find_shapes(self, data: bytes) -> int:
+        """Return the set of shapes that a SEND fits, as their bits."""
+        start, found = self.start, 0
         size = self.length_field.end(data) - self.crc_size - start
-        for index, (_, sizes, pattern, _) in enumerate(SHAPES):
+        for bit, (_, sizes, pattern, _) in SHAPES.items():
             if size in sizes and pattern.match(data, start):
-                return index
-        return NO_SHAPE
+                found |= bit
+        return found
 
 
 @lru_cache(maxsize=4096)
@@ -96,7 +94,7 @@ def find_layout(stack: Stack) -> Layout | None:
 
 def parse_overrides(storage: Storage) -> dict[int | None, str | None]:
     """Return the protocol or None for each QP that the user has named. The key None stands for the other QPs."""
-    given = {} if storage is None else storage if isinstance(storage, Mapping) else {None: storage}
+    given: Mapping[Any, str] = {} if storage is None else storage if isinstance(storage, Mapping) else {None: storage}
     qp_field = BTH._spec.fields["dest_qp"]
     return {
         None if qp is None else qp_field.raw(qp): None if name == "none" else check_protocol(name)
@@ -109,6 +107,7 @@ class _Run:
     """Consecutive SENDs of one shape on one flow. Frames are by their numbers."""
 
     flow: Flow
+    # A key of `SHAPES`.
     shape: int
     start: int
     stop: int = _NEVER
@@ -188,39 +187,38 @@ class Recognizer:
             if self._handshakes.get(key, ())[1:] != handshake[1:]:
                 _remember(self._handshakes, key, handshake)
 
-    def ignores(self, flow: Flow, shape: int) -> bool:
-        """Return whether `feed_send` would now do nothing with a SEND of this shape."""
+    def ignores(self, flow: Flow, shapes: int) -> bool:
+        """Return whether `feed_send` would now do nothing with a SEND that fits these shapes."""
         if run := self._get_open_run(flow):
-            return run.shape == shape and run.count >= RECOGNITION_MESSAGES and not run.misfits
-        return self._is_misfit(flow, shape) or self.is_overridden(flow)
+            return bool(run.shape & shapes) and run.count >= RECOGNITION_MESSAGES and not run.misfits
+        return not self._list_possible(flow, shapes) or self._is_overridden(flow)
 
-    def feed_send(self, number: int, packet: DecodedPacket, flow: Flow, shape: int) -> None:
+    def feed_send(self, number: int, packet: DecodedPacket, flow: Flow, shapes: int) -> None:
         """Take the first packet of a SEND.
 
-        Of consecutive SENDs of one shape on one flow, with no CM message between them, only the first
+        Of consecutive SENDs with the same shapes on one flow, with no CM message between them, only the first
         `RECOGNITION_MESSAGES` matter.
         """
-        if self.ignores(flow, shape):
+        if self.ignores(flow, shapes):
             return
         run = self._get_open_run(flow)
-        if run and run.shape != shape and self._is_misfit(flow, shape):
+        if not (run and run.shape & shapes):
+            possible = self._list_possible(flow, shapes)
             # One damaged or unknown message does not end a connection.
-            run.misfits += 1
-            if run.misfits > run.is_confirmed:
-                self._close(run, number)
-            return
-        if not run or run.shape != shape:
-            run = self._open(flow, shape, number)
+            if run and not possible:
+                run.misfits += 1
+                if run.misfits > run.is_confirmed:
+                    self._close(run, number)
+                return
+            best = max(possible, key=lambda shape: (self._is_announced(flow, shape), bool(_examine(shape, packet))))
+            run = self._open(flow, best, number)
         run.misfits = 0
         if run.count < RECOGNITION_MESSAGES:
             run.count += 1
-            if not run.has_handshake and (found := SHAPES[shape].examine(packet._with_storage(SHAPES[shape].protocol))):
+            if not run.has_handshake and (found := _examine(run.shape, packet)):
                 self._weigh(run, found, number)
             if run.count == RECOGNITION_MESSAGES:
                 run.deadline = min(run.deadline, number)
-
-    def is_overridden(self, flow: Flow) -> bool:
-        return flow.qp in self.overrides or None in self.overrides
 
     def is_decided(self, flow: Flow, number: int) -> bool:
         """Return whether no later frame can change the protocol of a flow's frames up to this one."""
@@ -230,13 +228,16 @@ class Recognizer:
     def get_cm_protocol(self, number: int) -> str | None:
         return self._cm_frames.get(number)
 
-    def list_spans(self, flow: Flow, shape: int) -> list[tuple[int, int, str]]:
-        """Return where a flow's SENDs of one shape are storage: from which frame, up to which, and their protocol."""
-        if self.is_overridden(flow):
+    def list_spans(self, flow: Flow, shapes: int) -> list[tuple[int, int, str]]:
+        """Return where a flow's SENDs with these shapes are storage: from which frame, up to which, and as what."""
+        if self._is_overridden(flow):
             protocol = self.overrides.get(flow.qp, self.overrides.get(None))
             return [(0, _NEVER, protocol)] if protocol else []
         runs = history.runs if (history := self._flows.get(flow)) else ()
-        return [(run.since, run.stop, SHAPES[shape].protocol) for run in runs if run.shape == shape]
+        return [(run.since, run.stop, SHAPES[run.shape].protocol) for run in runs if run.shape & shapes]
+
+    def _is_overridden(self, flow: Flow) -> bool:
+        return flow.qp in self.overrides or None in self.overrides
 
     def _get_handshake(self, flow: Flow) -> _Handshake | None:
         return self._handshakes.get(flow[:3])
@@ -253,11 +254,13 @@ class Recognizer:
         handshake = self._get_handshake(flow)
         return bool(handshake and handshake.protocol == SHAPES[shape].protocol)
 
-    def _is_misfit(self, flow: Flow, shape: int) -> bool:
-        if shape == NO_SHAPE:
-            return True
-        history = self._flows.get(flow)
-        return bool(history and history.failures[shape] >= _MAX_FAILED_RUNS and not self._is_announced(flow, shape))
+    def _list_possible(self, flow: Flow, shapes: int) -> list[int]:
+        """Return those of a SEND's shapes with which a run may start."""
+        if not shapes:
+            return []
+        failures = (self._flows.get(flow) or _History()).failures
+        fitting = (shape for shape in SHAPES if shape & shapes)
+        return [shape for shape in fitting if failures[shape] < _MAX_FAILED_RUNS or self._is_announced(flow, shape)]
 
     def _open(self, flow: Flow, shape: int, number: int) -> _Run:
         history = self._flows.get(flow) or _History()
@@ -315,6 +318,10 @@ class Recognizer:
             history.failures.clear()
         if SHAPES[run.shape] is NVME_COMMAND and not run.has_handshake:
             self._match(run, _ANY_TAG, False, number)
+
+
+def _examine(shape: int, packet: DecodedPacket) -> Evidence | None:
+    return SHAPES[shape].examine(packet._with_storage(SHAPES[shape].protocol))
 
 
 def _remember(table: OrderedDict[K, V], key: K, value: V) -> None:

@@ -10,6 +10,7 @@ from ibwire.capture import atomic_output
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_lines
 from ibwire.cli.render.analysis import format_analysis, format_analysis_json
+from ibwire.cli.tshark import DecodeAs
 from ibwire.errors import CaptureError, UnknownNameError
 
 
@@ -27,6 +28,7 @@ from ibwire.errors import CaptureError, UnknownNameError
 @click.option(
     "--hosts", type=options.PATH, metavar="FILE", help="Give addresses the names in this file, such as /etc/hosts."
 )
+@options.decode_as
 @options.udp_ports
 @multi_file.jobs
 @multi_file.scheduler
@@ -44,6 +46,7 @@ def analyze(
     everything: bool,
     link_rate: int | None,
     hosts: str | None,
+    decode_as: DecodeAs,
     udp_ports: tuple[int, ...],
     jobs: int | None,
     scheduler: str | None,
@@ -66,7 +69,7 @@ def analyze(
     cluster, terms = multi_file.make_cluster(jobs, scheduler, scratch), parse_terms(endpoints)
     window = multi_file.parse_window(filter_text, start, end)
     inputs = multi_file.resolve_inputs(names, taps)
-    files, title = multi_file.make_file_set(inputs, udp_ports), multi_file.describe_inputs(inputs)
+    files, title = multi_file.make_file_set(inputs, udp_ports, decode_as), multi_file.describe_inputs(inputs)
 
     def print_report() -> bool:
         report = analyzer.report()

@@ -6,12 +6,14 @@ from ibwire.analysis.check.checker import Checker, check_files
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_json, print_lines
 from ibwire.cli.render.findings import check_report_to_json, format_check_report
+from ibwire.cli.tshark import DecodeAs
 from ibwire.errors import CaptureError
 
 
 @click.command()
 @click.argument("names", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
 @options.as_json
+@options.decode_as
 @options.udp_ports
 @multi_file.jobs
 @multi_file.scheduler
@@ -19,6 +21,7 @@ from ibwire.errors import CaptureError
 def check(
     names: tuple[str, ...],
     as_json: bool,
+    decode_as: DecodeAs,
     udp_ports: tuple[int, ...],
     jobs: int | None,
     scheduler: str | None,
@@ -35,7 +38,7 @@ def check(
       ibwire check trace.pcap later.pcap --json
     """
     cluster = multi_file.make_cluster(jobs, scheduler)
-    files = multi_file.make_file_set(multi_file.resolve_inputs(names), udp_ports)
+    files = multi_file.make_file_set(multi_file.resolve_inputs(names), udp_ports, decode_as)
     checker = Checker()
 
     def print_report() -> bool:

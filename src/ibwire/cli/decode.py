@@ -13,10 +13,12 @@ import click
 from ibwire.capture.hex_packets import split_packets
 from ibwire.capture.hexdump import SIZE_LIMIT, LineGrouper, format_hex, read_hex
 from ibwire.capture.limits import MAX_FOUND_PORTS
+from ibwire.capture.recognition import parse_overrides
 from ibwire.cli import options
 from ibwire.cli.console import make_style, print_json, print_lines
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.packet_details import format_packet_tree, packet_to_json
+from ibwire.cli.tshark import DecodeAs
 from ibwire.codec.graph import LINKS
 from ibwire.codec.registry import SPECS
 from ibwire.errors import HexError
@@ -36,6 +38,7 @@ from ibwire.units import counted
 )
 @options.hex_dump
 @options.json_lines("packet")
+@options.decode_as
 @options.udp_ports
 @options.link_rate
 @options.color
@@ -44,6 +47,7 @@ def decode(
     link: str | None,
     hex_dump: bool,
     as_json: bool,
+    decode_as: DecodeAs,
     udp_ports: tuple[int, ...],
     link_rate: int | None,
     color: str,
@@ -59,9 +63,11 @@ def decode(
       tcpdump -r trace.pcap -c 1 -xx | ibwire decode
     """
     style = make_style(color, link_rate)
-    links = [link] if link else LINKS_TO_TRY
+    links, udp_ports = [link] if link else LINKS_TO_TRY, (*udp_ports, *decode_as.udp_ports)
+    protocols = parse_overrides(decode_as.storage)
     packets = _read_packets(words, partial(split_packets, links=links, udp_ports=udp_ports))
-    for number, (packet, _, reason) in enumerate(_guess_links(packets, udp_ports, links), 1):
+    for number, (opaque, _, reason) in enumerate(_guess_links(packets, udp_ports, links), 1):
+        packet = opaque._with_storage(protocols.get(opaque["bth.dest_qp"], protocols.get(None)))
         data = bytes(packet)
         if as_json:
             frame = {"number": number, "captured_length": len(data), "link": packet.link, "link_assumed": not link}

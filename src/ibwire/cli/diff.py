@@ -21,6 +21,7 @@ from ibwire.cli.reading import (
     stop_at_truncation,
 )
 from ibwire.cli.render.diff import format_diff, format_diff_json
+from ibwire.cli.tshark import DecodeAs
 
 
 @click.command()
@@ -38,6 +39,7 @@ from ibwire.cli.render.diff import format_diff, format_diff_json
 @options.as_json
 @options.everything
 @options.display_filter
+@options.decode_as
 @options.udp_ports
 @options.color
 def diff(
@@ -47,6 +49,7 @@ def diff(
     as_json: bool,
     everything: bool,
     filter_text: str,
+    decode_as: DecodeAs,
     udp_ports: tuple[int, ...],
     color: str,
 ) -> int:
@@ -63,12 +66,13 @@ def diff(
     ignored = parse_ignored(word for words in ignore for word in words.replace(",", " ").split())
     display_filter = parse_filter(filter_text)
 
+    ports = (*udp_ports, *decode_as.udp_ports)
     names = (get_file_name(resolve_source(a)), get_file_name(resolve_source(b)))
     unexamined: list[Unexamined] = []
 
     def index_capture(letter: str, name: str, spool: IO[bytes]) -> IndexedCapture:
         warnings: list[str] = []
-        with open_with_progress(name, udp_ports, list_filter_names(display_filter)) as reading:
+        with open_with_progress(name, ports, list_filter_names(display_filter), decode_as.storage) as reading:
             capture = IndexedCapture(
                 stop_at_truncation(read_matching_frames(reading, display_filter), warnings), ignored, spool
             )

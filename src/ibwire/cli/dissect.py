@@ -84,14 +84,7 @@ if TYPE_CHECKING:
 )
 @click.option("-l", "flushes", is_flag=True, help="Flush the output after each frame, and not only before waiting.")
 @click.option("-n", is_flag=True, hidden=True, expose_value=False, help="tshark's; ibwire never looks names up.")
-@click.option(
-    "-d",
-    "decoded_ports",
-    type=ParsedType(tshark.parse_decode_as),
-    multiple=True,
-    metavar="RULE",
-    help="Decode as, such as udp.port==4792,infiniband. Repeat it for more.",
-)
+@options.decode_as
 @options.udp_ports
 @options.link_rate
 @options.color
@@ -115,7 +108,7 @@ def dissect(
     is_quiet: bool,
     statistics: tuple[tshark.Statistic, ...],
     flushes: bool,
-    decoded_ports: tuple[range, ...],
+    decode_as: tshark.DecodeAs,
     udp_ports: tuple[int, ...],
     link_rate: int | None,
     color: str,
@@ -155,8 +148,7 @@ def dissect(
     display_filter = parse_filter(filter_text)
     filters = [display_filter, *(parse_filter(text) for each in statistics for text in each.filters)]
     wanted = select_analysis_fields([*fields, *(name for each in filters for name in list_filter_names(each))])
-    ports = (*udp_ports, *(port for each in decoded_ports for port in each))
-    files = multi_file.make_file_set(multi_file.resolve_inputs([read] if read else names), ports)
+    files = multi_file.make_file_set(multi_file.resolve_inputs([read] if read else names), udp_ports, decode_as)
     # -V asks for every field, but should not make a look at the first frames wait, nor a pipe.
     shows_all = two_passes or bool(wanted) or (tree and not count and files.inputs[0].is_on_disk)
     if (shows_all and prints and not fields) or any(each.kind == "expert" for each in statistics):

@@ -15,6 +15,7 @@ from ibwire.capture.files import list_filter_names, parse_filter
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import get_binary_stdout, warn
 from ibwire.cli.reading import describe_no_match
+from ibwire.cli.tshark import DecodeAs
 from ibwire.codec.names import expand_column_names
 
 _FORMAT_BY_SUFFIX = {".parquet": "parquet", ".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -45,6 +46,7 @@ def open_table_output(output: str | None, given: str | None, files: FileSet) -> 
 @options.display_filter
 @options.count
 @options.output_format(["parquet", "csv", "jsonl"], stdout_format="CSV")
+@options.decode_as
 @options.udp_ports
 @multi_file.jobs
 @multi_file.scheduler
@@ -56,6 +58,7 @@ def export(
     filter_text: str,
     count: int | None,
     output_format: str | None,
+    decode_as: DecodeAs,
     udp_ports: tuple[int, ...],
     jobs: int | None,
     scheduler: str | None,
@@ -78,7 +81,7 @@ def export(
     display_filter, columns = parse_filter(filter_text), expand_column_names(fields)
     inputs = multi_file.resolve_inputs(files)
     is_one_file = files == ("-",) or files == (inputs[0].name,)
-    capture = multi_file.make_file_set(inputs, udp_ports)
+    capture = multi_file.make_file_set(inputs, udp_ports, decode_as)
     with open_table_output(output, output_format, capture) as (file, chosen_format):
         # Before Polars starts its threads, after which no child process may read the files.
         first_pass = multi_file.run_first_pass(capture, [*columns, *list_filter_names(display_filter)], cluster)

@@ -5,6 +5,7 @@ import click
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_lines, warn
 from ibwire.cli.export import open_table_output
+from ibwire.cli.tshark import DecodeAs
 from ibwire.errors import CaptureError
 
 
@@ -17,6 +18,7 @@ from ibwire.errors import CaptureError
 @options.display_filter
 @options.start
 @options.end
+@options.decode_as
 @options.udp_ports
 @multi_file.jobs
 @multi_file.scheduler
@@ -31,6 +33,7 @@ def messages(
     filter_text: str,
     start: str | None,
     end: str | None,
+    decode_as: DecodeAs,
     udp_ports: tuple[int, ...],
     jobs: int | None,
     scheduler: str | None,
@@ -58,7 +61,7 @@ def messages(
         multi_file.parse_window(filter_text, start, end),
     )
     inputs = multi_file.resolve_inputs(names, taps)
-    files = multi_file.make_file_set(inputs, udp_ports)
+    files = multi_file.make_file_set(inputs, udp_ports, decode_as)
     damage = None
     with (
         open_table_output(output, output_format, files) as (file, output_format),

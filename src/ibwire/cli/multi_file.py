@@ -14,6 +14,7 @@ from ibwire.capture.file_sets import FileSet, InputFile, Sources, describe_unrea
 from ibwire.cli import options
 from ibwire.cli.console import print_error, warn
 from ibwire.cli.reading import check_stdin_named_once, make_wait_hook, resolve_source
+from ibwire.cli.tshark import DecodeAs
 from ibwire.errors import CaptureError, FilterError, TruncatedCaptureError
 from ibwire.table.cluster import Cluster
 from ibwire.units import counted
@@ -95,9 +96,9 @@ def describe_inputs(inputs: Sequence[InputFile]) -> str:
     return f"{inputs[0].name} and {counted(len(inputs) - 1, 'later file')}" if inputs[1:] else inputs[0].name
 
 
-def make_file_set(inputs: Sequence[InputFile], udp_ports: Iterable[int]) -> FileSet:
+def make_file_set(inputs: Sequence[InputFile], udp_ports: Iterable[int], decode_as: DecodeAs) -> FileSet:
     """Return the inputs as a FileSet that reports damaged files on standard error."""
-    return FileSet(inputs, udp_ports, _report_damage)
+    return FileSet(inputs, (*udp_ports, *decode_as.udp_ports), _report_damage, decode_as.storage)
 
 
 @contextmanager
@@ -117,7 +118,7 @@ def run_first_pass(
     if not (fields := select_analysis_fields(names)):
         return None
     allow_second_pass(files, cluster.scratch if cluster else None)
-    files.analysis = first = FirstPass(files.inputs, files.udp_ports, fields, cluster, link_rate)
+    files.analysis = first = FirstPass(files.inputs, files.udp_ports, fields, cluster, link_rate, files.storage)
     with show_progress(first.files):
         first.run()
     return first

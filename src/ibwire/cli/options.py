@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ibwire.capture.writer import refuse_to_replace_capture
+from ibwire.cli.tshark import DecodeAs, parse_decode_as
 from ibwire.codec import plugins, registry
 from ibwire.codec.registry import format_unknown_name
 from ibwire.units import parse_rate, parse_whole
@@ -156,6 +157,16 @@ udp_ports = click.option(
     multiple=True,
     metavar="PORT",
     help="Read this UDP destination port as RoCE v2, even if no good ICRC proves it. Repeat it for more.",
+)
+decode_as = click.option(
+    "-d",
+    "decode_as",
+    type=ParsedType(parse_decode_as),
+    multiple=True,
+    metavar="RULE",
+    callback=lambda context, option, rules: DecodeAs.merge(rules),
+    help="Decode as: udp.port==4792,infiniband; or infiniband,nvme for all SENDs and qp==0x11,nvme for those to one "
+    "QP, with nvme, nfs, iser, srp or none. Repeat it for more.",
 )
 link_rate = click.option(
     "--link-rate",

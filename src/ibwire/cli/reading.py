@@ -12,8 +12,9 @@ from ibwire.analysis.annotations.passes import FirstPass, copy_to_disk
 from ibwire.capture import Record, write_records
 from ibwire.capture.analysis_fields import NO_ANALYSIS, select_analysis_fields
 from ibwire.capture.file_sets import FileSet, make_input
-from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader, open_frame_reader
+from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader, Recognition, open_frame_reader
 from ibwire.capture.frames import Frame
+from ibwire.capture.recognition import Recognizer, Storage
 from ibwire.capture.record import Metadata
 from ibwire.cli.console import get_binary_stdout, progress_bar, warn
 from ibwire.errors import TruncatedCaptureError
@@ -50,16 +51,20 @@ class _ReadProgress(Protocol):
 
 
 @contextmanager
-def open_with_progress(name: str, udp_ports: Sequence[int], fields: Iterable[str] = ()) -> Iterator[FrameReader]:
+def open_with_progress(
+    name: str, udp_ports: Sequence[int], fields: Iterable[str] = (), storage: Storage = None
+) -> Iterator[FrameReader]:
     """Open a capture whose `fields` will be read, with a progress bar. A truncated last record is only a warning."""
     readers: list[_ReadProgress] = []
     source, analysis = make_input(resolve_source(name)), NO_ANALYSIS
     if wanted := select_analysis_fields(fields):
-        analysis = FirstPass([source := copy_to_disk(source)], udp_ports, wanted)
+        analysis = FirstPass([source := copy_to_disk(source)], udp_ports, wanted, storage=storage)
     try:
         with (
             make_wait_hook(name, readers, prints=False) as before_wait,
-            open_frame_reader(source.source, udp_ports, before_wait, name=source.name) as reading,
+            open_frame_reader(
+                source.source, udp_ports, before_wait, name=source.name, recognition=Recognition(Recognizer(storage))
+            ) as reading,
         ):
             readers.append(reading.reader)
             reading.analysis = analysis

@@ -21,6 +21,7 @@ from ibwire.cli.reading import (
     write_selected,
 )
 from ibwire.cli.render.annotations import Commenter
+from ibwire.cli.tshark import DecodeAs
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.craft import conversion, editing
 from ibwire.craft.anonymizer import Anonymizer
@@ -67,6 +68,7 @@ Step = Callable[[DecodedPacket], DecodedPacket | None]
 )
 @click.option("--annotate", is_flag=True, help="Add findings and resends as pcapng comments, for Wireshark to show.")
 @options.output_format(["pcap", "pcapng"], stdout_format="pcap")
+@options.decode_as
 @options.udp_ports
 def rewrite(
     file: str,
@@ -83,6 +85,7 @@ def rewrite(
     key: str | None,
     annotate: bool,
     output_format: str | None,
+    decode_as: DecodeAs,
     udp_ports: tuple[int, ...],
 ) -> int:
     """Copy a capture: filtered, edited, converted or anonymised, in the order of the options below.
@@ -118,7 +121,7 @@ def rewrite(
     ]
     if annotate and (output_format or split_suffixes(output)[0].lstrip(".")) in ("pcap", "cap"):
         raise click.UsageError("--annotate writes comments, which only pcapng can hold: name the output .pcapng")
-    files = multi_file.make_file_set(multi_file.resolve_inputs([file]), udp_ports)
+    files = multi_file.make_file_set(multi_file.resolve_inputs([file]), udp_ports, decode_as)
     first_pass = multi_file.run_first_pass(
         files, [*list_filter_names(display_filter), *list_analysis_fields() * annotate]
     )

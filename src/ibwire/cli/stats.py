@@ -9,6 +9,7 @@ from ibwire.capture.files import list_filter_names, parse_filter
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_lines, warn
 from ibwire.cli.export import open_table_output
+from ibwire.cli.tshark import DecodeAs
 from ibwire.units import counted, parse_interval
 
 
@@ -28,6 +29,7 @@ from ibwire.units import counted, parse_interval
 @options.start
 @options.end
 @options.link_rate
+@options.decode_as
 @options.udp_ports
 @multi_file.scratch
 @options.color
@@ -41,6 +43,7 @@ def stats(
     start: str | None,
     end: str | None,
     link_rate: int | None,
+    decode_as: DecodeAs,
     udp_ports: tuple[int, ...],
     scratch: str | None,
     color: str,
@@ -56,7 +59,7 @@ def stats(
       ibwire stats trace.pcap --by connection --interval 100us -o rates.parquet
     """
     window, cluster = multi_file.parse_window(filter_text, start, end), multi_file.make_cluster(None, None, scratch)
-    files = multi_file.make_file_set(multi_file.resolve_inputs(names), udp_ports)
+    files = multi_file.make_file_set(multi_file.resolve_inputs(names), udp_ports, decode_as)
     with open_table_output(output, output_format, files) as (file, output_format):
         first = multi_file.run_first_pass(
             files, [*FIELDS, *list_filter_names(parse_filter(filter_text))], cluster, link_rate

@@ -1,11 +1,14 @@
 """The values of tshark's options, and advice for the options that `dissect` lacks."""
 
 import re
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import click
 
 from ibwire.codec import registry
+from ibwire.codec.graph import PROTOCOL_EDGES
 from ibwire.units import parse_seconds, parse_whole
 
 _CAPTURING = "capture with tcpdump or dumpcap, and pipe it in: tcpdump -i mlx5_0 -U -w - | ibwire dissect -"
@@ -44,7 +47,15 @@ CONVERSATIONS = {
 }
 # The least severity that each level of `-z expert` shows.
 _EXPERT_LEVELS = {"error": "error", "warn": "warning", "note": "info", "chat": "info", "comment": "info"}
-_MAX_PORTS = 1024
+_MAX_RANGE = 1024
+_QP_NAMES = ("qp", "bth.dest_qp", "infiniband.bth.destqp")
+# With tshark's names for the same.
+_STORAGE_NAMES = {
+    **{name: name for name in (*PROTOCOL_EDGES, "none")},
+    "nvme-rdma": "nvme",
+    "rpcordma": "nfs",
+    "data": "none",
+}
 
 
 class TsharkCommand(click.Command):
@@ -70,15 +81,37 @@ def parse_output_format(text: str) -> str:
     raise ValueError(known or f"{text!r} is not one of text, fields, json, ek")
 
 
-def parse_decode_as(text: str) -> range:
-    """Parse the value of -d, and return the UDP ports that it names."""
-    if not (match := re.fullmatch(r"udp\.port=?=(\w+)(?:([-:])(\w+))?,(?:infiniband|roce)", text.replace(" ", ""))):
-        raise ValueError(f"{text!r} is not like udp.port==4792,infiniband, the one kind that ibwire takes")
-    first, other = parse_whole(match[1]), parse_whole(match[3] or match[1])
-    ports = range(first, first + other if match[2] == ":" else other + 1)
-    if not 0 < len(ports) <= _MAX_PORTS or ports[-1] > 0xFFFF:
-        raise ValueError(f"{text!r} does not name 1 to {_MAX_PORTS:,} ports of 0 to 65535")
-    return ports
+class DecodeAs(NamedTuple):
+    """What some -d options say."""
+
+    udp_ports: tuple[int, ...] = ()
+    # The storage protocol, or "none", by destination QP. None stands for the other QPs.
+    storage: Mapping[int | None, str] = MappingProxyType({})
+
+    @classmethod
+    def merge(cls, rules: Sequence["DecodeAs"]) -> "DecodeAs":
+        ports = tuple(port for each in rules for port in each.udp_ports)
+        return cls(ports, {qp: name for each in rules for qp, name in each.storage.items()})
+
+
+def parse_decode_as(text: str) -> DecodeAs:
+    """Parse the value of -d."""
+    match = re.fullmatch(r"([\w.]+)(?:==?(\w+)(?:([-:])(\w+))?|==?)?,([\w-]+)", text.replace(" ", "").lower())
+    if match and match[1] == "udp.port" and match[2] and match[5] in ("infiniband", "roce"):
+        return DecodeAs(tuple(_parse_range(match, "ports", 0xFFFF)))
+    if match and (match[1] in _QP_NAMES if match[2] else match[1] == "infiniband"):
+        if not (name := _STORAGE_NAMES.get(match[5])):
+            raise ValueError(f"{match[5]!r} is not one of {', '.join(_STORAGE_NAMES)}")
+        return DecodeAs(storage=dict.fromkeys(_parse_range(match, "QPs", 0xFFFFFF) if match[2] else [None], name))
+    raise ValueError(f"{text!r} is not like udp.port==4792,infiniband or infiniband,nvme or qp==0x11,nvme")
+
+
+def _parse_range(match: re.Match[str], noun: str, largest: int) -> range:
+    first, other = parse_whole(match[2]), parse_whole(match[4] or match[2])
+    values = range(first, first + other if match[3] == ":" else other + 1)
+    if not 0 < values.stop - first <= _MAX_RANGE or values[-1] > largest:
+        raise ValueError(f"{match.string!r} does not name 1 to {_MAX_RANGE:,} {noun} of 0 to {largest}")
+    return values
 
 
 def parse_protocols(text: str) -> frozenset[str]:

@@ -106,7 +106,7 @@ class Stack:
 
     @cached_property
     def upper_headers(self) -> tuple[PlacedHeader, ...]:
-        """The headers that are payload to the transport, such as a MAD's, IPoIB's or NVMe's: no opcode announces them."""
+        """The headers that are payload to the transport, such as a MAD's or NVMe's: no opcode announces them."""
         for at, (before, placed) in enumerate(pairwise(self.placed), 1):
             edges = before.spec.edges_to(placed.spec)
             is_unannounced = placed.spec.protocol or (edges and all(each.after for each in edges))

@@ -24,7 +24,7 @@ _MAX_THREADS = 4
 
 
 def read_tables(file: FrameReader, last: int | None = None, *, skip: int = 0) -> Iterator[Table]:
-    """Yield the rest of a capture as tables, up to frame number `last`, without the batches that end by frame `skip`."""
+    """Yield the rest of a capture as tables, up to frame number `last`. Batches that end by `skip` are left out."""
     keep_freed_memory()
     last = min((each for each in (last, file.last) if each is not None), default=None)
     if last is not None and file.count >= last:

@@ -1,4 +1,4 @@
-"""Gives the storage recogniser the few frames of a table that can matter to it, and spreads its answers over the rest."""
+"""Gives the storage recogniser the few frames of a table that matter to it, and applies its answers to all."""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from ibwire.capture.limits import RECOGNITION_MESSAGES
-from ibwire.capture.recognition import NO_SHAPE, PROTOCOLS, Flow, Layout, Recognizer, find_layout
+from ibwire.capture.recognition import PROTOCOLS, Flow, Layout, Recognizer, find_layout
 from ibwire.headers.storage.common import FIRST_SENDS
 from ibwire.headers.storage.evidence import SHAPES
 from ibwire.table.checksums import read_declared_ends
@@ -18,27 +18,25 @@ from ibwire.table.table import Table
 ReadAhead = Callable[[Callable[[], bool]], None]
 
 _IS_FIRST_SEND = np.isin(np.arange(256), list(FIRST_SENDS))
-# A set of shapes is a byte with a bit for each. This gives its first.
-_FIRST_SHAPE = np.array([(bits & -bits).bit_length() - 1 if bits else NO_SHAPE for bits in range(256)], np.uint8)
 # The bytes that are tested in every SEND. Few of other traffic pass.
-_QUICK_SIZE, _PATTERN_SIZE = 8, max(shape.pattern.size for shape in SHAPES)
+_QUICK_SIZE, _PATTERN_SIZE = 8, max(shape.pattern.size for shape in SHAPES.values())
 
 
 @cache
 def _tabulate_shapes() -> tuple[Ints, Ints, dict[int, Ints]]:
     """Return the set of shapes that is possible for each size, each captured size, and each value of each byte."""
     by_size, by_captured = np.zeros(1 << 16, np.uint8), np.zeros(_PATTERN_SIZE + 1, np.uint8)
-    by_byte = {offset: np.zeros(256, np.uint8) for shape in SHAPES for offset in shape.pattern.allowed}
-    for index, (_, sizes, pattern, _) in enumerate(SHAPES):
-        by_size[sizes.start : sizes.stop] |= 1 << index
-        by_captured[pattern.size :] |= 1 << index
+    by_byte: dict[int, Ints] = {at: np.zeros(256, np.uint8) for each in SHAPES.values() for at in each.pattern.allowed}
+    for bit, (_, sizes, pattern, _) in SHAPES.items():
+        by_size[sizes.start : sizes.stop] |= bit
+        by_captured[pattern.size :] |= bit
         for offset, shapes in by_byte.items():
-            shapes[list(pattern.allowed.get(offset, range(256)))] |= 1 << index
+            shapes[list(pattern.allowed.get(offset, range(256)))] |= bit
     return by_size, by_captured, by_byte
 
 
 def _find_shapes(frames: FrameBytes, layout: Layout) -> Ints:
-    """Return what `Layout.find_shape` gives for each frame."""
+    """Return what `Layout.find_shapes` gives for each frame."""
     by_size, by_captured, by_byte = _tabulate_shapes()
     sizes = read_declared_ends(frames, layout.length_field) - layout.crc_size - layout.start
     shapes, first = by_size.take(sizes, mode="clip"), frames.octets(layout.start, layout.start + _QUICK_SIZE)
@@ -51,7 +49,7 @@ def _find_shapes(frames: FrameBytes, layout: Layout) -> Ints:
         for offset in by_byte.keys() - range(_QUICK_SIZE):
             left &= by_byte[offset].take(octets[:, offset])
         shapes[rows] = left
-    return _FIRST_SHAPE.take(shapes)
+    return shapes
 
 
 class Candidates:
@@ -69,7 +67,7 @@ class Candidates:
                 self.cm |= dict.fromkeys(group.frames.rows.tolist(), layout)
             elif len(rows := np.flatnonzero(_IS_FIRST_SEND.take(group.frames.read(layout.opcode)))):
                 self._sends.append((group.frames, layout, rows, _find_shapes(group.frames, layout)[rows]))
-        self.has_shapes = any((shapes != NO_SHAPE).any() for *_, shapes in self._sends)
+        self.has_shapes = any(shapes.any() for *_, shapes in self._sends)
 
     def sort_sends(self) -> tuple[list[Flow], Ints, Ints, Ints]:
         """Return the flows, and each SEND's row of the batch, flow and shape."""
@@ -115,7 +113,7 @@ def find_storage(table: Table, recognizer: Recognizer, first_number: int, read_a
         protocols[row] = PROTOCOLS.index(recognizer.get_cm_protocol(first_number + row))
     for flow, shape, members in kinds:
         own = numbers[members]
-        if shape != NO_SHAPE:
+        if shape:
             read_ahead(partial(recognizer.is_decided, flow, int(own.max())))
         for start, stop, protocol in recognizer.list_spans(flow, shape):
             protocols[own[(start <= own) & (own < stop)] - first_number] = PROTOCOLS.index(protocol)

@@ -88,7 +88,7 @@ class Table:
             )
 
     def set_storage(self, storage: Ints | None) -> None:
-        """Set the frames' storage protocols, before any column is decoded. Only the groups that they change are split."""
+        """Set the frames' storage protocols, before any column is decoded, and split the groups that they change."""
         if storage is not None:
             old, self.groups, self.storage = self.groups, [], storage
             for group in old:

@@ -45,7 +45,7 @@ _POLL_SECONDS = 0.25
 def _count_frames(
     udp_ports: Sequence[int], storage: Storage, file: InputFile
 ) -> tuple[CaptureFile, set[str], CaptureError | None, bool]:
-    """Return a file's summary, link types and damage, so that frames can be numbered first; and if it may be storage."""
+    """Return a file's summary, its link types, its damage, and whether it may have storage."""
     reader, links, damage = None, set[str](), None
     recognition = Recognition(Recognizer(storage), reads_ahead=False)
     try:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from ibwire.capture.analysis_fields import Analysis, list_analysis_fields
 from ibwire.capture.errors import describe_error
 from ibwire.capture.file_sets import FileSet, InputFile
+from ibwire.capture.recognition import Storage
 from ibwire.errors import CaptureError
 from ibwire.table.cluster import Cluster
 
@@ -34,10 +35,11 @@ class FirstPass(Analysis):
         fields: Collection[str] | None = None,
         cluster: Cluster | None = None,
         link_rate: int | None = None,
+        storage: Storage = None,
     ) -> None:
         # The second pass meets any damage again, and reports it.
-        self.files = FileSet(inputs, udp_ports, on_damage=lambda error: None)
-        self._arguments = inputs, self.files.udp_ports, fields
+        self.files = FileSet(inputs, udp_ports, on_damage=lambda error: None, storage=storage)
+        self._arguments = inputs, self.files.udp_ports, fields, None, None, storage
         self._fields, self._cluster, self._link_rate = fields or list_analysis_fields(), cluster or Cluster(), link_rate
         self._lock, self._sizes = threading.Lock(), dict[str, int | None]()
         self._outcome: Outcome | None = None

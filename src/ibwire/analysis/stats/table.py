@@ -20,6 +20,7 @@ from ibwire.analysis.window import Window
 from ibwire.capture.analysis_fields import select_analysis_fields
 from ibwire.capture.file_sets import FileSet, PacketSources, find_input_files, store_packets
 from ibwire.capture.files import list_filter_names, parse_filter
+from ibwire.capture.recognition import Storage
 from ibwire.errors import CaptureError
 from ibwire.table.cluster import Cluster
 from ibwire.table.pipeline import map_tables, read_tables
@@ -40,6 +41,7 @@ def stats(
     end: float | str | None = None,
     link_rate: int | str | None = None,
     udp_ports: Iterable[int] = (),
+    storage: Storage = None,
     scratch: str | os.PathLike[str] | None = None,
 ) -> pl.LazyFrame:
     """Return a row of rates and counts for each key, in the whole capture or in each `interval` that has frames of it.
@@ -51,9 +53,11 @@ def stats(
         raise ValueError(f"by must be one of {', '.join(get_args(By))}, not {by!r}")
     window, rate = Window.parse(filter, start, end), parse_rate(link_rate) if isinstance(link_rate, str) else link_rate
     interval_ns = None if interval is None else parse_interval(interval)
-    files = FileSet([copy_to_disk(each, scratch) for each in find_input_files(store_packets(source))], udp_ports)
+    files = FileSet(
+        [copy_to_disk(each, scratch) for each in find_input_files(store_packets(source))], udp_ports, storage=storage
+    )
     fields = select_analysis_fields([*FIELDS, *list_filter_names(parse_filter(window.filter))])
-    files.analysis = first = FirstPass(files.inputs, files.udp_ports, fields, Cluster(scratch=scratch), rate)
+    files.analysis = first = FirstPass(files.inputs, files.udp_ports, fields, Cluster(scratch=scratch), rate, storage)
     table = StatsTable(files, first.run(), by, interval_ns, window, rate)
     return pl.concat([pl.DataFrame(schema=table.schema), *table]).lazy()
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.headers.storage import iser, nvme, rpc, srp
 from ibwire.headers.storage.iser import ISCSIOpcode
+from ibwire.headers.storage.scsi import SCSIStatus
 from ibwire.headers.storage.srp import SRPOpcode
 
 _ZERO = (0,)
@@ -89,17 +90,16 @@ def _examine_iser(packet: DecodedPacket) -> Evidence | None:
 
 def _examine_srp(packet: DecodedPacket) -> Evidence | None:
     if response := packet.srp_rsp:
-        return Evidence(response.tag, True, isinstance(response.status, srp.SCSIStatus) and response.credits < 1 << 16)
+        return Evidence(response.tag, True, isinstance(response.status, SCSIStatus) and response.credits < 1 << 16)
     request, command = packet.srp_cmd or packet.srp_task, packet.scsi_cdb
-    return request and Evidence(request.tag, False, bool(command and command.blocks))  # type: ignore[no-any-return]
+    return request and Evidence(request.tag, False, bool(command and command.blocks))
 
 
 def _at_least(size: int) -> range:
     return range(size, 1 << 16)
 
 
-# A SEND has the first shape that it fits.
-SHAPES = (
+_SHAPES = (
     # It asks for an SGL, of a type that RDMA has, and has no metadata pointer.
     Shape(
         "nvme",
@@ -150,7 +150,9 @@ SHAPES = (
     ),
     Shape("srp", _at_least(36), Pattern({0: (SRPOpcode.RESPONSE,)}, (2, 3, 16, 17, 28, 29, 32, 33)), _examine_srp),
 )
-NVME_COMMAND, NVME_COMPLETION = SHAPES[:2]
+NVME_COMMAND, NVME_COMPLETION = _SHAPES[:2]
+# A SEND may fit several, so each has a bit.
+SHAPES = {1 << index: shape for index, shape in enumerate(_SHAPES)}
 
 _PORTS = {4420: "nvme", 20049: "nfs", 3260: "iser"}
 _FORMATS = (2, 4, 6, 10, 12, 14)

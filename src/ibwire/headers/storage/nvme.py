@@ -1,4 +1,4 @@
-"""NVMe over Fabrics on RDMA. It is little-endian. A command is four headers: its start, its target, an SGL and the rest."""
+"""NVMe over Fabrics on RDMA. It is little-endian. A command is four headers, of which the third is its SGL."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -267,7 +267,7 @@ class NVMeReadWrite(StorageHeader):
     fua = bit_view(this.control, 14, 1, "Force Unit Access", "nvme.cmd.fua:#06x")
 
     def summary(self) -> str:
-        return f"lba={self.slba} blocks={self.blocks}" + " fua" * self.fua
+        return f"lba={self.slba} blocks={self.blocks}" + " fua" * bool(self.fua)
 
 
 def _dword(number: int) -> Any:
@@ -346,7 +346,7 @@ class NVMeCompletion(StorageHeader):
 
     def summary(self) -> str:
         return f"NVMe completion cid={self.cid:#x} sqid={self.sqid} {name_status(self.status)}" + (
-            " dnr" * self.do_not_retry
+            " dnr" * bool(self.do_not_retry)
         )
 
 

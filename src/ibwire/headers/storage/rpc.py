@@ -286,7 +286,7 @@ bind(RPCOverRDMA, RPCOverRDMAError, type=RPCOverRDMAType.ERROR)
 bind(RPCOverRDMAError, RPCOverRDMAVersions, code=RPCOverRDMAErrorCode.ERR_VERS)
 
 
-def _bind_list(parents: Any, item: type[Header], end: type[Header], **when: int) -> None:
+def _bind_list(parents: Any, item: type[Header], end: type[Header], **when: Any) -> None:
     bind(parents, item, peek={"follows": 1}, **when)
     bind(parents, end, peek={"follows": 0}, **when)
 

@@ -10,6 +10,7 @@ import click
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_lines, warn
 from ibwire.cli.export import open_table_output
+from ibwire.cli.tshark import DecodeAs
 from ibwire.errors import CaptureError
 from ibwire.style import Style
 
@@ -32,6 +33,7 @@ _ROWS = 10_000
 @options.end
 @options.link_rate
 @options.udp_ports
+@options.decode_as
 @multi_file.jobs
 @multi_file.scheduler
 @multi_file.scratch
@@ -48,6 +50,7 @@ def io(
     end: str | None,
     link_rate: int | None,
     udp_ports: tuple[int, ...],
+    decode_as: DecodeAs,
     jobs: int | None,
     scheduler: str | None,
     scratch: str | None,
@@ -75,7 +78,7 @@ def io(
         multi_file.parse_window(filter_text, start, end),
     )
     inputs = multi_file.resolve_inputs(names, taps)
-    files = multi_file.make_file_set(inputs, udp_ports)
+    files = multi_file.make_file_set(inputs, udp_ports, decode_as)
     damage = None
     with (
         open_table_output(output, output_format, files) as (file, output_format),

@@ -47,10 +47,12 @@ class Flag(IntFlag):
     IS_DELIVERED = auto()
     SHOWS_DELIVERY = auto()
     SHOWS_COMPLETION = auto()
-    # The capture lacks a message of the target's during it, or a buffer of its command.
+    # The capture lacks a message of the target's during it, the end of one of its own, or a buffer of its command.
     MAY_LACK_TRANSFER = auto()
     # It lacks a message in each direction, which may be its completion and the next command with its tag.
     IS_DOUBTFUL = auto()
+    # It lacks the last packet of its completion.
+    LACKS_END = auto()
     # Its refused transfer lay outside the buffer; or came after the completion.
     IS_OUTSIDE = auto()
     IS_STALE = auto()
@@ -149,7 +151,7 @@ class Assembler:
         for rows in pairs[:2]:
             io[rows[rows != NONE]] = np.flatnonzero(rows != NONE)
         reused_at = take_or(take_or(messages["start"], pairs.successor), io)
-        messages.update(io=io, is_outside=outside, reused_at=reused_at)
+        messages.update(io=io, is_outside=outside.view(np.int8), reused_at=reused_at)
         return pairs
 
     def _find_open(self, messages: Columns, pairs: Pairs, now: int) -> Bools:
@@ -198,7 +200,7 @@ class Assembler:
         rows["refused_frame"] = take_or(messages["number"], refusal)
         rows["flags"] = self._list_flags(messages, pairs, rows, refusal, is_over)
         rows |= self._timer.divide(messages, pairs)
-        rows["latency"][rows["flags"] & Flag.IS_DOUBTFUL != 0] = NONE
+        rows["latency"][rows["flags"] & (Flag.IS_DOUBTFUL | Flag.LACKS_END).value != 0] = NONE
         if self._frame_log:
             self._frame_log.put("io", messages["number"][own], rows["first_frame"][io[own]])
         yield take_rows(rows, np.flatnonzero(is_final))
@@ -215,13 +217,18 @@ class Assembler:
         shows_delivery = is_delivered | ((messages["is_resent"][command] == 1) & ~self._is_cut[back])
         shows_all = is_over & ~self._is_cut[back] & (messages["other_gaps"][command] == self._gaps[back])
         is_stale = is_paired & (messages["psn"][refusal] > messages["psn"][completion])
+        is_partial = (rows["length"] == NONE) | (rows["moved"] + rows["inline"] < rows["length"])
+        is_partial &= take_or(messages["lacks_buffers"], command) == 1
+        lacks_end, io = messages["status"] & Status.HAS_END == 0, messages["io"]
+        is_unfinished = sum_by_group(io[lacks_end & (io != NONE)], len(command)) > 0
         flags = {
             Flag.IS_DELIVERED: is_delivered,
             Flag.SHOWS_DELIVERY: shows_delivery,
             Flag.SHOWS_COMPLETION: shows_delivery & shows_all,
-            Flag.MAY_LACK_TRANSFER: has_gap | (take_or(messages["lacks_buffers"], command) == 1),
+            Flag.MAY_LACK_TRANSFER: has_gap | is_unfinished | is_partial,
             Flag.IS_DOUBTFUL: has_gap & may_recur,
-            Flag.IS_OUTSIDE: take_or(messages["is_outside"] & messages["is_transfer"], refusal, False),
+            Flag.LACKS_END: take_or(lacks_end, completion, False),
+            Flag.IS_OUTSIDE: take_or(messages["is_outside"] & messages["is_transfer"], refusal) == 1,
             Flag.IS_STALE: is_stale & take_or(messages["is_transfer"], refusal, False),
         }
         result: Ints = np.sum([each * flag.value for flag, each in flags.items()], axis=0)

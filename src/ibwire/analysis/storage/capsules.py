@@ -14,7 +14,7 @@ from ibwire.table.fields import decode_view
 from ibwire.table.groups import FrameBytes
 
 # What a capsule does not say is NONE.
-# - `operation` and `result` are the protocol's codes. The low `STATUS_BITS` of `result` are its status as users know it.
+# - `operation` and `result` are the protocol's codes. The low `STATUS_BITS` of `result` are its usual status.
 # - `size` is the bytes that a command asks to move, and `inline` those of them that go in a SEND.
 # - `lacks_buffers` is 1 if the command offers buffers that the packet does not show.
 # - `credits` is how many commands may be outstanding, or 0 if no more may be.
@@ -38,7 +38,7 @@ class Kind(IntEnum):
 
 
 class Role(IntEnum):
-    """What an operation is for. One that `PROBES` may ask for what the target lacks; one that `WAITS` is for an event."""
+    """What an operation is for. One that `PROBES` may ask for what is not there; one that `WAITS` awaits an event."""
 
     ORDINARY, UNKNOWN, PROBES, CONNECTS, KEEPS_ALIVE, WAITS = range(6)
 

@@ -11,7 +11,7 @@ from ibwire.findings import Detection
 from ibwire.table.columns import Bools
 
 
-class Storage(NamedTuple):
+class StorageResults(NamedTuple):
     """What storage adds to a report."""
 
     # By direction.
@@ -22,11 +22,11 @@ class Storage(NamedTuple):
     depth: tuple[Series, ...] = ()
 
 
-def diagnose_storage(maker: RowMaker) -> Storage:
+def diagnose_storage(maker: RowMaker) -> StorageResults:
     summary, detector = Summary(maker), Detector(maker)
     for rows in maker.ios:
         summary.add(rows)
         detector.add(rows)
     charts = summary.latency.list_series("longest"), summary.depth.list_series("deepest")
     detections = *detect_refusals(maker.ios.refusals, maker.addresses), *detector.detect()
-    return Storage(maker.ios.is_storage.repeat(2), summary.list_queues(), detections, *charts)
+    return StorageResults(maker.ios.is_storage.repeat(2), summary.list_queues(), detections, *charts)

@@ -81,7 +81,8 @@ class Ios:
 
     def __iter__(self) -> Iterator[Columns]:
         """Yield the rows of the selected connections, some at a time."""
-        count, outstanding = 0, np.zeros((2, 0), np.int64)
+        count = 0
+        outstanding: Ints = np.zeros((2, 0), np.int64)
         for rows in self._rows:
             rows["io"] = np.arange(count + 1, (count := count + len(rows["order"])) + 1)
             rows["role"], rows["operation"] = self._roles[rows["group"]], self.operation_of_group[rows["group"]]

@@ -14,7 +14,7 @@ from ibwire.transport.engine import Burst, Flow
 from ibwire.transport.events import Cause
 
 _COPIED = ("flow", "number", "opcode", "psn", "length", "last_frame", "start", "latency", "status", "va", "r_key")
-# `order` is its place in the capture. `end` is the time of its last packet, and `done` that of its ACK if it was resent.
+# `order` is its place in the capture. `end` is the time of its last packet; `done` that of its ACK, if it was resent.
 MESSAGE = ("order", *_COPIED, "end", "done", "is_resent")
 _ROUND = ("at", "flow", "cause", "wait", "time", "frame")
 _MAX_REFUSALS = 1 << 16

@@ -20,7 +20,7 @@ from ibwire.analysis.storage.capsules import (
     Result,
     Role,
 )
-from ibwire.analysis.storage.spool import concatenate
+from ibwire.analysis.storage.spool import sort_rows
 from ibwire.table.columns import Ints, Records
 from ibwire.table.groups import FrameGroup
 from ibwire.table.table import Table
@@ -36,28 +36,19 @@ _READERS = {
 
 def extract_capsules(table: Table, records: Records) -> Capsules | None:
     """Return what the storage headers of a table say, if it has any. Any thread may call it."""
-    capsules, buffers, refusals = [], [], []
+    capsules, buffers, refusals = list[Columns](), list[Columns](), list[Refusal]()
     for protocol, frames, reading in _read_groups(table):
-        columns = dict.fromkeys(CAPSULE, NONE) | reading.columns | {"frame": frames, "protocol": protocol}
-        capsules.append(own := {name: np.broadcast_to(each, len(frames)) for name, each in columns.items()})
+        columns: dict[str, Ints | int] = {"frame": frames, "protocol": protocol, **reading.columns}
+        own = {name: np.broadcast_to(columns.get(name, NONE), len(frames)) for name in CAPSULE}
+        capsules.append(own if (is_read := own["kind"] != NONE).all() else take_rows(own, np.flatnonzero(is_read)))
         for each in reading.buffers:
             offered = np.flatnonzero((own["kind"] == Kind.COMMAND) & (each[-1] > 0))
             buffers.append(take_rows(dict(zip(BUFFER, (frames, *each), strict=True)), offered))
-        for frame, reason in (each for each in zip(frames.tolist(), reading.refusals, strict=False) if each[1]):
-            record = records[records["frame"].searchsorted(frame)]
-            refusals.append(Refusal(frame, TITLES[protocol], reason, int(record["dst"]), int(record["src"])))
-    if not capsules:
-        return None
-    found = concatenate(capsules)
-    return Capsules(_sort(found, found["kind"] != NONE), _sort(concatenate([_NO_BUFFERS, *buffers])), sorted(refusals))
-
-
-_NO_BUFFERS: Columns = dict.fromkeys(BUFFER, np.zeros(0, np.int64))
-
-
-def _sort(rows: Columns, is_kept=True) -> Columns:
-    order = np.argsort(rows["frame"], kind="stable")
-    return take_rows(rows, order[np.broadcast_to(is_kept, len(order))[order]])
+        for at, reason in enumerate(reading.refusals):
+            record = records[records["frame"].searchsorted(frames[at])]
+            refusal = Refusal(int(frames[at]), TITLES[protocol], reason, int(record["dst"]), int(record["src"]))
+            refusals += [refusal] * bool(reason)
+    return Capsules(sort_rows(CAPSULE, capsules), sort_rows(BUFFER, buffers), sorted(refusals)) if capsules else None
 
 
 def _read_groups(table: Table) -> Iterator[tuple[Protocol, Ints, Reading]]:

@@ -42,12 +42,13 @@ class RowMaker:
             "the capture lacks its command": ~has_command,
             "the capture may lack its completion": outcome == Outcome.UNKNOWN,
             "the completion may be a later command's": has(rows, Flag.IS_DOUBTFUL),
+            "the capture lacks the end of its completion": has(rows, Flag.LACKS_END),
             "the completion was captured first": has_completion & (rows["latency"] == NONE),
-            "the capture may lack a transfer": has(rows, Flag.MAY_LACK_TRANSFER),
+            "the capture may lack some of its data": has(rows, Flag.MAY_LACK_TRANSFER) & has_completion,
             "the capture lacks its status": has_completion & (rows["result"] == NONE),
         }
         note = np.select(list(notes.values()), range(len(notes)), NONE)
-        is_whole = has_command & (outcome != Outcome.UNKNOWN) & ~has(rows, Flag.MAY_LACK_TRANSFER)
+        is_whole = has_command & (outcome < Outcome.OPEN) & ~has(rows, Flag.MAY_LACK_TRANSFER)
         is_divided = is_whole & (rows["latency"] != NONE)
         is_failed = np.isin(outcome, (Outcome.FAILED, Outcome.REFUSED))
         is_named = np.array([each.role != Role.UNKNOWN for each in ios.operations], bool)[rows["operation"]]

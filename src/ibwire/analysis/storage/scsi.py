@@ -1,5 +1,7 @@
 """The SCSI commands and responses of iSER and SRP."""
 
+from typing import Any
+
 import numpy as np
 
 from ibwire.analysis.arrays import NONE
@@ -7,7 +9,7 @@ from ibwire.analysis.storage.capsules import STATUS_BITS, Fields, Kind, Operatio
 from ibwire.headers.storage import scsi, srp
 from ibwire.headers.storage.iser import ISCSIOpcode
 from ibwire.headers.storage.scsi import SCSIOpcode, SCSIStatus, SenseKey
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Bools, Ints
 
 _TASK_MANAGEMENT = 0x100
 # What hosts ask to learn what a unit is and can do. 0x85 and 0xA1 pass ATA commands through.
@@ -48,7 +50,7 @@ def _read_result(fields: Fields, status: Ints, response: Ints) -> Ints:
     return np.where(response > 0, _IS_RESPONSE << STATUS_BITS | response, sense << STATUS_BITS | status)
 
 
-def _describe_command(fields: Fields, lun: Ints, is_management: Ints | bool) -> dict[str, Ints | int]:
+def _describe_command(fields: Fields, lun: Ints, is_management: Bools | bool) -> dict[str, Ints | int]:
     operation = np.where(is_management, _TASK_MANAGEMENT, fields.get("scsi_cdb.opcode"))
     return {
         "operation": operation,
@@ -64,7 +66,8 @@ def read_iser(fields: Fields) -> Reading:
     is_management = opcode == ISCSIOpcode.TASK_MANAGEMENT
     # A response frees a place, so a window of one was shut until then.
     window = fields.get("iscsi_response.max_cmd_sn") - fields.get("iscsi_response.exp_cmd_sn") + 1 & 0xFFFFFFFF
-    columns = _describe_command(fields, fields.get("iscsi.lun"), is_management) | {
+    columns: dict[str, Ints | int] = {
+        **_describe_command(fields, fields.get("iscsi.lun"), is_management),
         "kind": np.select([np.isin(opcode, each) for each in _ISCSI_KINDS.values()], list(_ISCSI_KINDS), Kind.OTHER),
         "tag": fields.get("iscsi.task_tag"),
         "size": size,
@@ -101,7 +104,8 @@ def read_srp(fields: Fields) -> Reading:
     buffers, inline = fields.list_buffers("srp_buffer"), fields.get("srp_immediate.length", default=0)
     has_data = fields.get("srp_cmd.out_format", default=0) | fields.get("srp_cmd.in_format", default=0) != 0
     size = fields.get("srp_indirect.length", "srp_buffer.length", "srp_immediate.length", default=NONE * has_data)
-    columns = _describe_command(fields, fields.get("srp_cmd.lun", "srp_task.lun"), "srp_task" in fields) | {
+    columns: dict[str, Any] = {
+        **_describe_command(fields, fields.get("srp_cmd.lun", "srp_task.lun"), "srp_task" in fields),
         "kind": Kind.COMMAND,
         "tag": fields.get("srp_cmd.tag", "srp_task.tag"),
         "size": size,

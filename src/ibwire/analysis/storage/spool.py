@@ -1,8 +1,9 @@
 """Rows of integers that are read back in order of a key, from a temporary file once they are many."""
 
+import os
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -21,6 +22,13 @@ _TOP = np.iinfo(np.int64).max
 def concatenate(parts: Sequence[Columns]) -> Columns:
     """Return the rows of all the parts, with the columns of the last."""
     return {name: np.concatenate([each[name] for each in parts]) for name in parts[-1]} if parts[1:] else parts[0]
+
+
+def sort_rows(names: Sequence[str], parts: Sequence[Columns]) -> Columns:
+    """Return the rows of some parts, which have these columns, in order of the first."""
+    rows = concatenate(parts or [dict.fromkeys(names, np.zeros(0, np.int64))])
+    keys = rows[names[0]]
+    return take_rows(rows, np.argsort(keys, kind="stable")) if (keys[1:] < keys[:-1]).any() else rows
 
 
 class _Stored(NamedTuple):
@@ -42,18 +50,18 @@ class _Run(NamedTuple):
 class Spool:
     """Takes rows in any order. The first of `names` is their key. About `size` rows are in memory at a time."""
 
-    def __init__(self, names: Iterable[str], size: int, scratch: Scratch) -> None:
-        self._empty: Columns = {name: np.zeros(0, np.int64) for name in names}
-        self._key, self._size = next(iter(self._empty)), size
-        self._name = f"a temporary file in {scratch or tempfile.gettempdir()}"
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=scratch)  # noqa: SIM115
+    def __init__(self, names: Sequence[str], size: int, scratch: Scratch) -> None:
+        self._names, self._key, self._size = names, names[0], size
+        folder = os.fspath(scratch) if scratch else None
+        self._name = f"a temporary file in {folder or tempfile.gettempdir()}"
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._runs, self._waiting = list[_Run](), list[Columns]()
         self.count = self._written = 0
 
     def add(self, rows: Columns) -> None:
         if count := len(rows[self._key]):
-            self._waiting.append({name: np.array(rows[name], np.int64) for name in self._empty})
+            self._waiting.append({name: np.array(rows[name], np.int64) for name in self._names})
             self.count += count
             if 4 * (self.count - self._written) >= self._size:
                 self._flush()
@@ -61,7 +69,7 @@ class Spool:
     def _flush(self) -> None:
         if not self._waiting:
             return
-        rows, self._waiting, self._written = self._sort(self._waiting), [], self.count
+        rows, self._waiting, self._written = sort_rows(self._names, self._waiting), [], self.count
         keys = rows[self._key]
         places = np.append(np.arange(0, len(keys), max(1, self._size // _SAMPLES)), len(keys) - 1)
         with report_write_errors(self._name):
@@ -73,11 +81,6 @@ class Spool:
         stored = _Stored(self._file.seek(0, 2), np.min_scalar_type(int(values.max()) - int(least)), least)
         self._file.write((values - least).astype(stored.dtype).data)
         return stored
-
-    def _sort(self, parts: Sequence[Columns]) -> Columns:
-        rows = concatenate(parts or [self._empty])
-        keys = rows[self._key]
-        return take_rows(rows, np.argsort(keys, kind="stable")) if (keys[1:] < keys[:-1]).any() else rows
 
     def _load(self, column: _Stored, start: int, stop: int) -> Ints:
         self._file.seek(column.offset + start * column.dtype.itemsize)
@@ -97,7 +100,7 @@ class Spool:
         """Return the rows whose key is from `low` up to `high`."""
         self._flush()
         runs = (each for each in self._runs if each.samples[0] < high and each.samples[-1] >= low)
-        return self._sort([self._read_run(each, low, high) for each in runs])
+        return sort_rows(self._names, [self._read_run(each, low, high) for each in runs])
 
     def select(self, keys: Ints) -> Columns:
         """Return the rows that have one of some keys."""
@@ -106,7 +109,7 @@ class Spool:
         for run in self._runs:
             if len(own := keys[slice(*keys.searchsorted([run.samples[0], run.samples[-1] + 1]))]):
                 parts.append(self._read_run(run, own[0], own[-1] + 1, own))
-        return self._sort(parts)
+        return sort_rows(self._names, parts)
 
     def __iter__(self) -> Iterator[Columns]:
         """Yield all the rows, some at a time."""

@@ -14,6 +14,7 @@ from ibwire.analysis.storage.ios import COLUMNS
 from ibwire.analysis.storage.rows import RowMaker
 from ibwire.analysis.window import Window
 from ibwire.capture.file_sets import FileSet, PacketSources, Sources
+from ibwire.capture.recognition import Storage
 from ibwire.table.cluster import Cluster
 from ibwire.units import parse_rate
 
@@ -28,12 +29,13 @@ def io(
     end: float | str | None = None,
     link_rate: int | str | None = None,
     udp_ports: Iterable[int] = (),
+    storage: Storage = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     scratch: str | os.PathLike[str] | None = None,
 ) -> pl.LazyFrame:
     """Return a row for each NVMe-oF, NFS, iSER or SRP command of a capture. The arguments are those of `analyze`."""
-    files, cluster = open_files(source, taps, udp_ports), Cluster(jobs, scheduler, scratch)
+    files, cluster = open_files(source, taps, udp_ports, storage), Cluster(jobs, scheduler, scratch)
     rate = parse_rate(link_rate) if isinstance(link_rate, str) else link_rate
     with Analyzer(files, rate, parse_terms(connection), cluster, window=Window.parse(filter, start, end)) as analyzer:
         analyzer.read()

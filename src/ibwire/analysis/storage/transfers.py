@@ -14,7 +14,8 @@ _MAX_BUFFERS = 1 << 10
 def tie_transfers(messages: Columns, pairs: Pairs, buffers: Columns) -> tuple[Ints, Bools]:
     """Return for each message the I/O whose data it moves, or NONE; and whether it leaves that buffer.
 
-    `buffers` has each one's `io`. A transfer that the initiator refused is of the last command with its R_Key, whatever its address and its time.
+    `buffers` has each one's `io`. A transfer that the initiator refused is of the last command with its R_Key, whatever
+    its address and its time.
     """
     result, command = np.full(len(messages["queue"]), NONE), pairs.command[buffers["io"]]
     is_outside = np.zeros(len(result), bool)
@@ -49,4 +50,19 @@ def tie_transfers(messages: Columns, pairs: Pairs, buffers: Columns) -> tuple[In
             if fits.all():
                 break
             rows, own, at = rows[~fits], own[~fits], at[~fits]
+    rows = np.flatnonzero(messages["is_transfer"] & (result == NONE))
+    result[rows], is_outside[rows] = _find_only_candidates(messages, pairs, rows), False
     return result, is_outside
+
+
+def _find_only_candidates(messages: Columns, pairs: Pairs, rows: Ints) -> Ints:
+    """Return for some transfers the one open I/O of their queue whose buffers are not all known, or NONE."""
+    ios = np.flatnonzero(take_or(messages["lacks_buffers"], pairs.command) == 1)
+    queues, starts = messages["queue"][pairs.command[ios]] << 32, pairs.command[ios]
+    stops = np.where(pairs.completion[ios] == NONE, len(messages["queue"]), np.maximum(pairs.completion[ios], starts))
+    keys = np.append(queues | starts, queues | stops)
+    order, steps = np.argsort(keys), np.repeat([1, -1], len(ios))
+    # Where one is open, the sum of the open ones' numbers is its own.
+    counts, sums = np.cumsum(np.array([steps, steps * np.tile(ios, 2)])[:, order], axis=1)
+    at = keys[order].searchsorted(messages["queue"][rows] << 32 | rows) - 1
+    return np.where(take_or(counts, at) == 1, take_or(sums, at), NONE)

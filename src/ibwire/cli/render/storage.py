@@ -50,7 +50,8 @@ def _describe_hold(io: Io) -> str:
 
 def describe_queue(queue: StorageQueue) -> str:
     name = {None: "", 0: " admin"}.get(queue.queue, f" queue {queue.queue}")
-    return f"{TITLES[Protocol[queue.protocol.upper()]]}{name}, {format_address(queue.initiator)} → {format_address(queue.target)}"
+    ends = " → ".join(map(format_address, (queue.initiator, queue.target)))
+    return f"{TITLES[Protocol[queue.protocol.upper()]]}{name}, {ends}"
 
 
 def rank_queues(queues: Iterable[StorageQueue]) -> list[StorageQueue]:
@@ -66,7 +67,7 @@ def _align(
     first: Sequence[Sequence[str]], items: Sequence[Any], columns: Columns, style: Style, left: Iterable[int]
 ) -> Iterator[str]:
     """Yield a table that starts with the cells of `first`, without the columns that are empty."""
-    cells, left = [], set(left)
+    cells, left = list[list[str]](), set(left)
     for heading, (get_value, unit) in columns.items():
         if any(own := ["" if each is None else UNIT_FORMATS[unit](each) for each in map(get_value, items)]):
             left |= {len(first[0]) + len(cells)} if unit == "text" else set()

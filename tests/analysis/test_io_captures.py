@@ -135,18 +135,18 @@ def test_a_partial_view_has_no_false_figure_and_no_new_alarm(name, view):
     both = rows.join(list_ios(name), on="start_ns", suffix="_true")
     for column in ("latency_ns", "target_ns", "length", "rdma_bytes", "status_code"):
         assert both.filter(pl.col(column) != pl.col(f"{column}_true")).is_empty(), column
-    assert len(rows) > 30 or view in ("snap 96", "target")
+    assert len(rows) > 10 or view in ("snap 96", "target")
     assert list_alarms(ibwire.analyze(as_file(records))) <= set(RECORDINGS[name][0])
 
 
 @needs_program("tshark")
 @pytest.mark.parametrize(("name", "field", "least"), [("nvme-load", "nvme.cmd_latency", 150), ("nfs3", "rpc.time", 30)])
 def test_wiresharks_latencies_are_tsharks(name, field, least):
-    # tshark dates an NFS call with a read chunk at the end of that chunk, and a reply in a chunk by its WRITE.
+    # tshark dates an NFS WRITE by the end of its data, and has the time of a long reply in another frame.
     lines = run("tshark", "-2", "-r", path(name), "-Y", field, "-T", "fields", "-e", "frame.number", "-e", field)
     theirs = {int(frame): float(value.split(",")[0]) for frame, value in map(str.split, lines.splitlines())}
     ours = {each.number: float(each[field]) for each in ibwire.read(path(name), filter=field)}
-    skipped = set(list_ios(name).filter(pl.col("operation") == "WRITE", pl.col("transfers") > 0)["last_frame"])
+    skipped = set(list_ios(name).filter(pl.col("operation") == "WRITE")["last_frame"])
     frames = theirs.keys() & ours.keys() - skipped
     assert len(frames) > least
     assert {each: ours[each] for each in frames} == pytest.approx({each: theirs[each] for each in frames}, rel=1e-6)

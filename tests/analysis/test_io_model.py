@@ -1,6 +1,7 @@
 """The model of an I/O on constructed traffic: pairing, the split of its time, partial views and the findings."""
 
 import io
+import struct
 from random import Random
 
 import polars as pl
@@ -152,6 +153,38 @@ def test_a_capture_may_begin_and_end_within_an_io():
         "open",
     )
     assert not codes(queue.tape.analyze())
+
+
+def test_a_capture_that_begins_within_a_message_still_shows_what_never_completes():
+    queue = Queue(warm_up=0)
+    queue.tape.add(*queue.link.send(bytes(3000))[1:], *queue.data(3000)[1:])
+    for tag in range(20):
+        queue.read(tag)
+    queue.submit(1)
+    queue.put(queue.data(key=3), 3 * SECOND)
+    assert last_io(queue.tape)["status"] == "incomplete"
+
+
+def test_a_full_queue_is_a_note():
+    queue = Queue(warm_up=0)
+    connect = struct.pack("<BBHB34xBHHH18x", 0x7F, 0x40, 99, 1, 0x40, 0, 1, 4)
+    queue.put(queue.link.send(connect))
+    queue.complete(99)
+    for depth in (3, 4):
+        assert not codes(queue.tape.analyze())
+        for tag in [queue.submit(each) for each in range(depth)]:
+            queue.complete(tag)
+    found = finding(queue.tape.analyze(), "io.credits")
+    assert (found.severity, found.count) == ("info", 1)
+    says(found, "4 commands outstanding")
+
+
+def test_a_target_may_leave_the_queue_id_of_its_completions_empty():
+    queue = Queue(warm_up=0)
+    for tag in range(1, 4):
+        queue.submit(tag)
+        queue.put(queue.link.reverse.send(struct.pack("<QHHHH", 0, tag, 0, tag, 0)))
+    assert set(list_ios(queue.tape)["operation"]) == {"Read"}
 
 
 def test_a_command_that_was_aborted_does_not_take_the_next_completion():

@@ -17,7 +17,7 @@ class Queue:
     def __init__(self, tape=None, number=0, *, queue=1, warm_up=20, **options):
         self.tape, self.link, self.queue = tape or Tape(), pair(number, **options), queue
         for tag in range(warm_up):
-            self.read(tag) if queue else self.complete(self.submit(tag, KEEP_ALIVE, 0))
+            self.read(tag) if queue else self.complete(self.submit(tag + 1, KEEP_ALIVE, 0))
 
     def command(self, tag, opcode=READ, length=512, *, key=7, va=VA):
         sgl = struct.pack("<Q", va) + length.to_bytes(3, "little") + struct.pack("<IB", key, 0x40)

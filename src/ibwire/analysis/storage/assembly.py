@@ -115,9 +115,12 @@ class Assembler:
         rows["is_transfer"] = (_FLAGS[opcode] & opcodes.HAS_LENGTH != 0) & (status & Status.LACKS_EXTENSION == 0)
         is_untimed = (status & Status.IS_ANSWERED != 0) & (rows.pop("latency") == NONE)
         rows["is_acked_early"] = is_untimed & (status & Status.HAS_GAP == 0) & self._is_timed[direction]
+        has_start = status & (Status.HAS_START | Status.LACKS_REQUEST) == Status.HAS_START
         # A SEND that cannot be read is as good as missing.
-        is_gap = is_in(rows["number"], self._log.after_gaps) | (_IS_SEND[opcode] & (at == NONE))
+        is_gap = is_in(rows["number"], self._log.after_gaps) | (_IS_SEND[opcode] & (at == NONE) & has_start)
         self._is_lossy[direction[is_gap]] = True
+        # So is a message without its start, though a capture that drops nothing may begin with some.
+        is_gap |= ~has_start
         # Nothing shows what a tap that drops packets missed before a direction's first message.
         firsts = min_by_group(direction, len(self._gaps), np.arange(len(direction)))
         is_gap[firsts[(firsts != NONE) & self._is_lossy & (self._gaps == 0)]] = True
@@ -129,7 +132,7 @@ class Assembler:
         A gap shows only at the message after it, so where it `looks_ahead`, the other direction's next is counted too.
         """
         own, other = self._gaps[direction], self._gaps[direction ^ 1]
-        if self._is_lossy[direction].any() or self._is_lossy[direction ^ 1].any():
+        if is_gap.any() or self.has_gaps[direction >> 1].any():
             order, places = argsort_groups(direction), np.arange(len(direction))
             keys, totals = direction[order] << 32 | order, np.append(0, np.cumsum(is_gap[order]))
             for counts, way in ((own, direction), (other, direction ^ 1)):

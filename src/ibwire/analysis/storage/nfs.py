@@ -46,7 +46,9 @@ def read(fields: Fields) -> Reading:
     is_reply = (fields.get("rpc.type") == rpc.REPLY) | (is_nomsg & has_lists) | ("rpcordma_error" in fields)
     operation = _read_operation(fields)
     size = fields.get("nfs3_range.count", "nfs4_data.length", "nfs4_data_length.length", "nfs4_range.count")
-    is_commit = (operation == _pack(rpc.NFS_PROGRAM, 3, PROCEDURES["COMMIT"])) | (operation == _IS_V4 | OPERATIONS["COMMIT"])
+    is_commit = (operation == _pack(rpc.NFS_PROGRAM, 3, PROCEDURES["COMMIT"])) | (
+        operation == _IS_V4 | OPERATIONS["COMMIT"]
+    )
     size = np.where(is_commit, NONE, size)
     columns: dict[str, Ints | int] = {
         "kind": np.select([is_call, is_reply], [Kind.COMMAND, Kind.COMPLETION], NONE),

@@ -8,11 +8,12 @@ nav:
   - 2. Capture: capture.md
   - 3. Inspect: inspect.md
   - 4. Diagnose: diagnose.md
-  - 5. Map a fabric: fabric.md
-  - 6. Build and test: build-and-test.md
-  - 7. Simulate: simulate.md
-  - 8. Python: python.md
-  - 9. Reference:
+  - 5. Storage: storage.md
+  - 6. Map a fabric: fabric.md
+  - 7. Build and test: build-and-test.md
+  - 8. Simulate: simulate.md
+  - 9. Python: python.md
+  - 10. Reference:
       - Contents: reference/index.md
       - Look up:
           - reference/commands.md
@@ -33,6 +34,7 @@ nav:
       - Diagnosing:
           - reference/check.md
           - reference/jobs.md
+          - reference/storage.md
           - reference/connections.md
           - reference/flow-control.md
           - reference/taps.md
@@ -56,7 +58,7 @@ nav:
           - reference/limits.md
           - reference/performance.md
           - reference/stability.md
-  - 10. Internals: internals.md
+  - 11. Internals: internals.md
 
 not_in_nav: /repository/
 exclude_docs: |

@@ -355,5 +355,5 @@ def test_a_spool_gives_its_rows_back_in_order(tmp_path):
     def unpack(part):
         return list(zip(part["key"].tolist(), part["value"].tolist(), strict=True))
 
-    assert [row for part in spool for row in unpack(part)] == rows
+    assert [row for each in spool.list_ranges() for row in unpack(spool.read(*each))] == rows
     assert unpack(spool.select([499, 3, 77])) == [each for each in rows if each[0] in (3, 77, 499)]

@@ -4,9 +4,9 @@ import struct
 
 import pytest
 
-from ibwire.headers import CMReject, RejectReason
+from ibwire.headers import CMIPv4, CMReject, CMRequest, RejectReason
 
-from support.conversations import MS, A, B, Tape, alarms, cm, cm_request, codes, finding, pair, says
+from support.conversations import MS, A, B, Tape, alarms, cm, codes, finding, pair, says
 from support.storage import Queue, list_ios
 
 
@@ -109,8 +109,9 @@ def test_routine_sense_does_not_alarm(opcode, sense, failed):
 @pytest.mark.parametrize(("window", "expected"), [(1, {"io.credits"}), (30, set())])
 def test_iser_runs_out_of_its_command_window(window, expected):
     tape, link = Tape(), pair()
-    tape.add(*(link.send(iser(0x01, tag, words(0, tag, 0)))[0] for tag in (1, 2)))
-    tape.add(*(link.reverse.send(iser(0x21, tag, words(0, tag, 3, 2 + window)))[0] for tag in (1, 2)))
+    commands = [link.send(iser(0x01, tag, words(0, tag, 0))) for tag in (1, 2)]
+    for each in (*commands, *(link.reverse.send(iser(0x21, tag, words(0, tag, 3, 2 + window))) for tag in (1, 2))):
+        tape.add(*each, each.ack())
     assert {code for code in codes(tape.analyze()) if code.startswith("io.")} == expected
 
 
@@ -124,7 +125,8 @@ def test_an_iscsi_login_is_refused():
 
 def test_an_nvme_queue_is_refused_by_the_cm():
     reject = CMReject(remote_comm_id=1, reason=RejectReason.CONSUMER_REJECT) / struct.pack("<HH", 0, 4)
-    tape = Tape(cm_request(port=4420), cm(reject, B, A))
+    request = CMRequest(local_comm_id=1, service_id=0x1060000 + 4420) / CMIPv4(src=A, dst=B)
+    tape = Tape(cm(request / struct.pack("<4H", 0, 1, 128, 127)), cm(reject, B, A))
     says(finding(tape.analyze(), "io.refused"), "NVMe", "invalid host send queue size")
 
 

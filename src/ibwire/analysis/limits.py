@@ -11,8 +11,8 @@ class Limits(NamedTuple):
     tracker: engine.Limits = engine.Limits()
     # Past so many bursts, and six for each flow, those that are close together are kept as one.
     bursts: int = 1 << 18
-    # Of storage, so many messages or I/Os are worked on at once, and so many more may await their completion.
-    storage_rows: int = 1 << 17
+    # Of storage, so many messages or I/Os are worked on at once, and four times as many may await their completion.
+    storage_rows: int = 1 << 16
     # With several taps, in packets: how many are sorted into buckets at once, are held in memory, and are loaded
     # together. More than `undivided` between two hosts are divided by connection.
     sorted_at_once: int = 1 << 16

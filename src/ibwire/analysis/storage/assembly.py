@@ -26,6 +26,7 @@ from ibwire.analysis.storage.spool import concatenate
 from ibwire.analysis.storage.timing import Timer
 from ibwire.analysis.storage.transfers import tie_transfers
 from ibwire.table.columns import Bools, Ints
+from ibwire.table.pipeline import thread_map
 from ibwire.transport import opcodes
 from ibwire.transport.engine import Status
 
@@ -84,8 +85,9 @@ class Assembler:
     def __iter__(self) -> Iterator[Columns]:
         """Yield the I/Os, with the columns of `IO`, in no order."""
         waiting: list[Columns] = []
-        for part in self._log.messages:
-            if len((new := self._load(part))["order"]):
+        # Reading goes on in other threads, and takes as long as the rest.
+        for part in thread_map(self._read, self._log.messages.list_ranges()):
+            if len((new := self._admit(part))["order"]):
                 messages = concatenate([*waiting, new])
                 pairs = self._join(messages)
                 is_open = self._find_open(messages, pairs, new["start"][-1])
@@ -97,17 +99,21 @@ class Assembler:
             pairs = self._join(messages)
             yield from self._describe(messages, pairs, *np.ones((2, len(pairs.command)), bool))
 
-    def _load(self, rows: Columns) -> Columns:
-        """Return the capsules and transfers among some messages, with what the capsules say."""
+    def _read(self, orders: tuple[int, int]) -> Columns:
+        """Return a range of the messages, with what their capsules say. Any thread may call it."""
+        rows = self._log.messages.read(*orders)
         rows["direction"] = self._ends.message_directions[rows.pop("flow")]
         capsules = self._log.capsules.select(rows["number"])
-        rows["capsule"] = find_sorted(capsules["frame"], rows["number"])
-        is_io = np.isin(take_or(capsules["kind"], rows["capsule"]), (Kind.COMMAND, Kind.COMPLETION))
+        at = find_sorted(capsules["frame"], rows["number"])
+        return rows | {name: np.append(capsules[name], NONE)[at] for name in CAPSULE[1:]}
+
+    def _admit(self, rows: Columns) -> Columns:
+        """Return those of the next messages that are of storage connections, with their queues and the gaps so far."""
+        is_io = (rows["kind"] == Kind.COMMAND) | (rows["kind"] == Kind.COMPLETION)
         self.is_storage[rows["direction"][is_io & (rows["direction"] != NONE)] >> 1] = True
         if not (is_kept := take_or(self.is_storage, rows["direction"] >> 1, False)).all():
             rows = take_rows(rows, np.flatnonzero(is_kept))
-        at, opcode, direction, status = rows.pop("capsule"), rows.pop("opcode"), rows["direction"], rows["status"]
-        rows |= {name: np.append(capsules[name], NONE)[at] for name in CAPSULE[1:]}
+        opcode, direction, status = rows.pop("opcode"), rows["direction"], rows["status"]
         np.maximum.at(self.queue_ids, direction >> 1, rows.pop("queue_id"))
         np.maximum.at(self.queue_sizes, direction >> 1, np.where(rows["kind"] == Kind.COMMAND, rows["credits"], NONE))
         rows["queue"] = direction ^ (rows["kind"] != Kind.COMMAND)
@@ -117,7 +123,7 @@ class Assembler:
         rows["is_acked_early"] = is_untimed & (status & Status.HAS_GAP == 0) & self._is_timed[direction]
         has_start = status & (Status.HAS_START | Status.LACKS_REQUEST) == Status.HAS_START
         # A SEND that cannot be read is as good as missing.
-        is_gap = is_in(rows["number"], self._log.after_gaps) | (_IS_SEND[opcode] & (at == NONE) & has_start)
+        is_gap = is_in(rows["number"], self._log.after_gaps) | (_IS_SEND[opcode] & (rows["kind"] == NONE) & has_start)
         self._is_lossy[direction[is_gap]] = True
         # So is a message without its start, though a capture that drops nothing may begin with some.
         is_gap |= ~has_start
@@ -169,7 +175,7 @@ class Assembler:
         # Those that may turn out incomplete have the first claim.
         at = at[np.lexsort((-first[at], (pairs.completion[at] != NONE) | self._is_lossy[back[at]]))]
         sizes, is_open = sum_by_group(messages["io"] + 1, len(first) + 1)[1:], np.zeros(len(first), bool)
-        is_open[at[np.cumsum(sizes[at]) <= self._log.size]] = True
+        is_open[at[np.cumsum(sizes[at]) <= 4 * self._log.size]] = True
         return is_open
 
     def _describe(self, messages: Columns, pairs: Pairs, is_final: Bools, is_over: Bools) -> Iterator[Columns]:

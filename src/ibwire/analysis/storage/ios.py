@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
+from itertools import starmap
 from typing import Any, TypeVar
 
 import numpy as np
@@ -83,7 +84,7 @@ class Ios:
         """Yield the rows of the selected connections, some at a time."""
         count = 0
         outstanding: Ints = np.zeros((2, 0), np.int64)
-        for rows in self._rows:
+        for rows in starmap(self._rows.read, self._rows.list_ranges()):
             rows["io"] = np.arange(count + 1, (count := count + len(rows["order"])) + 1)
             rows["role"], rows["operation"] = self._roles[rows["group"]], self.operation_of_group[rows["group"]]
             self._judge(rows)

@@ -2,8 +2,9 @@
 
 import os
 import tempfile
+import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -48,7 +49,10 @@ class _Run(NamedTuple):
 
 
 class Spool:
-    """Takes rows in any order. The first of `names` is their key. About `size` rows are in memory at a time."""
+    """Takes rows in any order. The first of `names` is their key. About `size` rows are in memory at a time.
+
+    Several threads may read at once.
+    """
 
     def __init__(self, names: Sequence[str], size: int, scratch: Scratch) -> None:
         self._names, self._key, self._size = names, names[0], size
@@ -58,6 +62,7 @@ class Spool:
         weakref.finalize(self, self._file.close)
         self._runs, self._waiting = list[_Run](), list[Columns]()
         self.count = self._written = 0
+        self._lock = threading.Lock()
 
     def add(self, rows: Columns) -> None:
         if count := len(rows[self._key]):
@@ -67,12 +72,12 @@ class Spool:
                 self._flush()
 
     def _flush(self) -> None:
-        if not self._waiting:
-            return
-        rows, self._waiting, self._written = sort_rows(self._names, self._waiting), [], self.count
-        keys = rows[self._key]
-        places = np.append(np.arange(0, len(keys), max(1, self._size // _SAMPLES)), len(keys) - 1)
-        with report_write_errors(self._name):
+        with self._lock, report_write_errors(self._name):
+            if not self._waiting:
+                return
+            rows, self._waiting, self._written = sort_rows(self._names, self._waiting), [], self.count
+            keys = rows[self._key]
+            places = np.append(np.arange(0, len(keys), max(1, self._size // _SAMPLES)), len(keys) - 1)
             self._runs.append(_Run(places, keys[places], {name: self._write(each) for name, each in rows.items()}))
             self._file.flush()
 
@@ -83,8 +88,9 @@ class Spool:
         return stored
 
     def _load(self, column: _Stored, start: int, stop: int) -> Ints:
-        self._file.seek(column.offset + start * column.dtype.itemsize)
-        return np.frombuffer(self._file.read((stop - start) * column.dtype.itemsize), column.dtype)
+        with self._lock:
+            self._file.seek(column.offset + start * column.dtype.itemsize)
+            return np.frombuffer(self._file.read((stop - start) * column.dtype.itemsize), column.dtype)
 
     def _read_run(self, run: _Run, low: int, high: int, wanted: Ints | None = None) -> Columns:
         first, last = run.samples.searchsorted([low, high])
@@ -111,8 +117,8 @@ class Spool:
                 parts.append(self._read_run(run, own[0], own[-1] + 1, own))
         return sort_rows(self._names, parts)
 
-    def __iter__(self) -> Iterator[Columns]:
-        """Yield all the rows, some at a time."""
+    def list_ranges(self) -> list[tuple[int, int]]:
+        """Return the arguments by which `read` gives all the rows, some at a time."""
         self._flush()
         samples = np.sort(np.concatenate([np.zeros(0, np.int64), *(each.samples[:-1] for each in self._runs)]))
-        return (self.read(*each) for each in pairwise([*np.unique(samples[::_SAMPLES]).tolist(), _TOP]))
+        return list(pairwise([*np.unique(samples[::_SAMPLES]).tolist(), _TOP]))

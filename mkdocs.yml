@@ -47,6 +47,7 @@ nav:
       - Python:
           - reference/packets.md
           - reference/management.md
+          - reference/storage-headers.md
           - reference/values.md
           - reference/scapy.md
           - reference/plugins.md

@@ -3,8 +3,9 @@
 import sys
 
 import pytest
-from construct import Bit, BitsInteger, Bytes, GreedyBytes, Int8ub, Int16ul, Int24ub, this
+from construct import Bit, BitsInteger, Bytes, GreedyBytes, Int8ub, Int16sl, Int24ub, this
 
+from ibwire.codec import graph, registry
 from ibwire.declare import Header, Length, bind, field, header
 from ibwire.headers import AETH, BTH, FETH, LRH, RETH, UDP, VXLAN, Ethernet, IPv4, Pause
 
@@ -21,7 +22,7 @@ def declare(size, name="trial", **constructs):
     [
         (lambda: declare(2, a=Int8ub, b=BitsInteger(7)), "take 15 bits, not the 16 declared"),
         (lambda: declare(2, a=Bit, b=Bytes(1), c=BitsInteger(7)), "byte boundary"),
-        (lambda: declare(2, a=Int16ul), "cannot be a field"),
+        (lambda: declare(2, a=Int16sl), "cannot be a field"),
         (lambda: declare(0, a=GreedyBytes), "cannot be a field"),
         (lambda: declare(1, a=Int8ub, b=Bytes(this.a * this.a)), "cannot be a field"),
         (lambda: declare(1, a=Int8ub, b=Bytes(this.c)), "sized by an integer before it"),
@@ -88,3 +89,10 @@ def test_a_length_is_at_most_16_bits():
     members = {"a": field(Int24ub, "", default=None, role=Length(counts_header=True))}
     with pytest.raises(TypeError, match="at most 16 bits"):
         header("trial", "Trial", size=3)(type("Trial", (Header,), members))
+
+
+def test_each_of_ibwires_own_bindings_can_be_taken():
+    # The import does not check them.
+    for spec in registry.SPECS.values():
+        for position, edge in enumerate(spec.edges):
+            assert graph.check_edge(spec, edge, position), (spec, edge)

@@ -56,11 +56,13 @@ from support.wrappers import ETHER, OVER_IPV4, OVER_IPV6, WRAPPERS
 
 pytestmark = needs_program("tshark")
 
+# test_storage_tshark.py has these.
+STORAGE_HEADERS = [name for name, spec in registry.SPECS.items() if spec.protocol]
 NAMES = sorted(
     {
         alias
         for entry in registry.iter_named_values()
-        if entry.group not in ("_ws", "data", "finding")
+        if entry.group not in ("_ws", "data", "finding", *STORAGE_HEADERS)
         for alias in entry.aliases
     }
     | {"frame.number", "frame.time_epoch", "frame.time_relative", "frame.time_delta"}

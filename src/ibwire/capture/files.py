@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 from ibwire.capture import Reader, Record, open_capture, write_records
 from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
 from ibwire.capture.frames import Frame
-from ibwire.capture.limits import MAX_FOUND_PORTS
+from ibwire.capture.limits import MAX_FOUND_PORTS, MAX_RECOGNIZED
 from ibwire.capture.recognition import Layout, Recognizer, Storage, find_layout
 from ibwire.capture.stream import SecondReader
 from ibwire.codec.decoder import DecodedPacket, decode
@@ -138,8 +138,8 @@ class FrameReader:
 
     def _find_storage(self, packet: DecodedPacket, layout: Layout) -> str | None:
         """Give the recogniser the frame that was just read, and return the frame's storage protocol."""
-        data, (recognizer, before, _, _) = packet._source[0], self.recognition
-        number = before + self.count
+        data, recognizer = packet._source[0], self.recognition.recognizer
+        number = self.recognition.before + self.count
         if is_new := number > recognizer.position:
             recognizer.position = number
         if layout.is_cm:
@@ -150,12 +150,24 @@ class FrameReader:
             return None
         if not (shapes := layout.find_shapes(data)) and recognizer.is_idle and not recognizer.overrides:
             return None
+        key = layout, layout.read_key(data), shapes
+        if is_new and key in recognizer.answers:
+            return recognizer.answers[key]
         flow = layout.read_flow(data)
         if is_new:
             recognizer.feed_send(number, packet, flow, shapes)
         if shapes:
             self.read_ahead(_read_new_frames, partial(recognizer.is_decided, flow, number))
-        return next((name for start, stop, name in recognizer.list_spans(flow, shapes) if start <= number < stop), None)
+        found = next(
+            (name for start, stop, name in recognizer.list_spans(flow, shapes) if start <= number < stop), None
+        )
+        if (
+            number == recognizer.position
+            and recognizer.ignores(flow, shapes)
+            and len(recognizer.answers) < MAX_RECOGNIZED
+        ):
+            recognizer.answers[key] = found
+        return found
 
     def read_ahead(self, read: Callable[[FrameReader], Iterable[object]], is_done: Callable[[], bool]) -> None:
         """Let the recogniser see later frames, by `read`, until `is_done`. A pipe cannot be read ahead."""

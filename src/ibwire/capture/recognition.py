@@ -18,11 +18,18 @@ from typing import Any, NamedTuple, TypeVar
 from ibwire.capture.limits import MAX_RECOGNIZED, RECOGNITION_FRAMES, RECOGNITION_MESSAGES
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.graph import PROTOCOL_EDGES, check_protocol
-from ibwire.codec.spec import BitRange, list_byte_offsets
+from ibwire.codec.spec import BitRange, list_byte_offsets, make_key_getter
 from ibwire.codec.stack import Stack
 from ibwire.headers import BTH, VLAN, CMReject, CMReply, CMRequest
 from ibwire.headers.storage.common import FIRST_SENDS
-from ibwire.headers.storage.evidence import NVME_COMMAND, NVME_COMPLETION, SHAPES, Evidence, recognize_request
+from ibwire.headers.storage.evidence import (
+    NVME_COMMAND,
+    NVME_COMPLETION,
+    SHAPES,
+    Evidence,
+    match_any_shape,
+    recognize_request,
+)
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -66,6 +73,7 @@ class Layout:
         self.offsets = list_byte_offsets(
             [*(BitRange(end.start, end.stop, 0, 0) for end in self.ends), self.qp, *self.scopes]
         )
+        self.read_key = make_key_getter(self.offsets)
         self.start, self.length_field, self.crc_size = stack.size, stack.length_fields[-1], stack.inner_crc_size
         self.is_cm = any(cls._spec in stack.innermost for cls in (CMRequest, CMReply, CMReject))
 
@@ -77,6 +85,8 @@ class Layout:
         """Return the set of shapes that a SEND fits, as their bits."""
         start, found = self.start, 0
         size = self.length_field.end(data) - self.crc_size - start
+        if not match_any_shape(size)(data, start):
+            return 0
         for bit, (_, sizes, pattern, _) in SHAPES.items():
             if size in sizes and pattern.match(data, start):
                 found |= bit
@@ -152,6 +162,8 @@ class Recognizer:
         self._memory = _NEVER if keeps_runs else 2 * RECOGNITION_FRAMES
         # The number of the last frame that it has been given, counted through all the tap's files.
         self.position = 0
+        # The protocols of new SENDs that it `ignores`, by any key of their flow and shapes. Any change empties it.
+        self.answers: dict[Hashable, str | None] = {}
         self._flows = OrderedDict[Flow, _History]()
         # The latest for each direction, by `Flow` without its scope; and each REQ's protocol, by its ends and its ID.
         self._handshakes = OrderedDict[tuple[bytes, bytes, int], _Handshake]()
@@ -170,8 +182,12 @@ class Recognizer:
         """Whether any frame so far has looked like storage."""
         return bool(self._flows or self._cm_frames)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"answers": {}}
+
     def feed_cm(self, number: int, packet: DecodedPacket, layout: Layout) -> None:
         """Take a REQ, a REP or a REJ."""
+        self.answers.clear()
         src, dst, *_ = layout.read_flow(bytes(packet))
         if message := packet.cm_req:
             protocol = self.overrides.get(message.local_qpn, self.overrides.get(None, recognize_request(packet)))
@@ -201,6 +217,7 @@ class Recognizer:
         """
         if self.ignores(flow, shapes):
             return
+        self.answers.clear()
         run = self._get_open_run(flow)
         if not (run and run.shape & shapes):
             possible = self._list_possible(flow, shapes)

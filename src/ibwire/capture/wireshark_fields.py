@@ -27,7 +27,11 @@ _PROTOCOLS = {
     "lacp": "slow:lacp",
     "flow_control": "infiniband_link",
     "ipoib_capture": "ipoib",
+    **{name: name for name in ("rpcordma", "rpc", "iser", "iscsi")},
+    **dict.fromkeys(("nvme_cmd", "nvme_cqe", "nvme_cm_req", "nvme_cm_rep", "nvme_cm_rej"), "nvme-rdma"),
+    **dict.fromkeys(("nfs_handle", "nfs_reply", "nfs4_call", "nfs4_reply"), "nfs"),
 }
+_OF_SEVERAL_HEADERS = ("infiniband", "nfs")
 # The findings of a packet whose lengths or structure are wrong.
 _MALFORMED_CODES = {
     *("length.mismatch", "length.short", "length.long", "header.missing"),
@@ -60,10 +64,9 @@ def _read_data(packet: Packet) -> bytes:
 def _join_protocols(frame: Any) -> str | None:
     names: list[str] = []
     for placed in frame.packet._stack.placed:
-        after_infiniband = names[-1:] == ["infiniband"]
-        if placed.spec.cls is IPoIB and after_infiniband:
+        if placed.spec.cls is IPoIB and names[-1:] == ["infiniband"]:
             names.append("ethertype")
-        elif (name := _PROTOCOLS.get(placed.spec.name)) and not (name == "infiniband" and after_infiniband):
+        elif (name := _PROTOCOLS.get(placed.spec.name)) and not (name in _OF_SEVERAL_HEADERS and names[-1:] == [name]):
             names.append(name)
     return ":".join(names + ["data"] * bool(_read_data(frame.packet))) or None
 

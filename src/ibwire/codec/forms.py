@@ -9,6 +9,7 @@ import re
 import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import construct
@@ -235,7 +236,7 @@ def text_of(size: Any) -> AnyConstruct:
 
 @dataclass(frozen=True)
 class VariableSize:
-    """A size in bytes that an earlier field of the header sets: `unit * sizer + base`, or its remainder by `modulus`."""
+    """A size in bytes that an earlier field of the header sets: `unit * sizer + base`, modulo any `modulus`."""
 
     sizer: str
     unit: int
@@ -247,6 +248,7 @@ class VariableSize:
         return size % self.modulus if self.modulus else size
 
 
+@lru_cache(maxsize=256)
 def infer_form(con: AnyConstruct) -> tuple[Form, VariableSize | None]:
     """Return the form of a construct, and its variable size if another field sets that."""
     match con:

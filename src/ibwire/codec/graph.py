@@ -19,6 +19,8 @@ LINKS: dict[str, list[Edge]] = {}
 PORT_BINDINGS: list[tuple[Spec, Field, Spec, int]] = []
 # By upper-layer protocol: the edges into it. Only a connection tells its protocol, so the caller of `decode` names it.
 PROTOCOL_EDGES: dict[str, list[tuple[Spec, Edge]]] = {}
+# False while ibwire's own bindings are added. A test checks those, which saves a tenth of the time of the import.
+checks_edges = False
 
 
 def get_entry_edges(name: str | type) -> list[Edge]:
@@ -76,17 +78,23 @@ def add_edges(edges: Iterable[tuple[Spec, Edge]]) -> None:
     added = []
     for parent, edge in edges:
         position = _find_position(edge, parent.edges)
-        earlier = _find_shadowing_edges(parent, edge, parent.edges[:position])
-        if earlier and all(each.chain == edge.chain for each in earlier):
-            continue  # it is in force already
-        if why := _explain_unreachable(parent, edge, earlier):
-            raise TypeError(f"this binding to {parent.cls.__name__} can never be taken: {why}")
-        added.append((parent, position, edge))
+        if not checks_edges or check_edge(parent, edge, position):
+            added.append((parent, position, edge))
     for parent, position, edge in added:
         parent.edges.insert(position, edge)
         for spec in edge.chain:
             spec.incoming.append((parent, edge))
     registry.notify_change()
+
+
+def check_edge(parent: Spec, edge: Edge, position: int) -> bool:
+    """Return whether an edge at this index is not in force already. Raises `TypeError` if it could never be taken."""
+    earlier = _find_shadowing_edges(parent, edge, parent.edges[:position])
+    if earlier and all(each.chain == edge.chain for each in earlier):
+        return False
+    if why := _explain_unreachable(parent, edge, earlier):
+        raise TypeError(f"this binding to {parent.cls.__name__} can never be taken: {why}")
+    return True
 
 
 def _find_position(edge: Edge, edges: Sequence[Edge]) -> int:

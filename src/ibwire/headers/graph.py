@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ibwire.codec import graph
 from ibwire.codec.spec import Heuristic
 from ibwire.declare import Header, add_link, bind, bind_port
 from ibwire.headers import ipoib
@@ -154,3 +155,5 @@ bind((ERSPAN1, ERSPAN2, NvidiaMirror, VXLAN), Ethernet)
 bind(ERSPAN3, Ethernet, frame_type=0)
 bind(ERSPAN3, IPv4, frame_type=2, peek={"version": 4})
 bind(ERSPAN3, IPv6, frame_type=2, peek={"version": 6})
+
+graph.checks_edges = True

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, Protocol
 
 from construct import BitsInteger, Bytes
 
 from ibwire.codec.forms import AnyConstruct, Unsigned, UnsignedArray, infer_form
 from ibwire.declare import field
+
+# Hundreds of fields have the same few sizes.
+_make_integer = cache(BitsInteger)
 
 
 class Row(Protocol):
@@ -21,7 +25,7 @@ def make_field_factory(prefix: str, number_format: str = "") -> Row:
     """
 
     def row(size: int | AnyConstruct, doc: str, wireshark: str = "", **options: Any) -> Any:
-        con = BitsInteger(size) if isinstance(size, int) else size
+        con = _make_integer(size) if isinstance(size, int) else size
         form, _ = infer_form(con)
         if wireshark and ":" not in wireshark and isinstance(form, Unsigned | UnsignedArray):
             bits = form.width if isinstance(form, UnsignedArray) else form.bits

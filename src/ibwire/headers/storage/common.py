@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from enum import IntEnum
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from construct import Bytes, BytesInteger, this
@@ -37,6 +37,7 @@ def make_declarer(protocol: str) -> Callable[..., Callable[[Any], Any]]:
     return partial(header, safe=True, _protocol=protocol)
 
 
+@cache
 def little(bits: int) -> Any:
     return BytesInteger(bits // 8, swapped=True)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket
@@ -37,8 +37,12 @@ class Pattern:
     @cached_property
     def match(self) -> Callable[[bytes, int], object]:
         """A function of a frame and of its payload's offset, whose result is true if the bytes fit."""
+        return re.compile(self.expression, re.S).match
+
+    @cached_property
+    def expression(self) -> bytes:
         places = (self.allowed.get(offset) for offset in range(self.size))
-        return re.compile(b"".join(b"[%s]" % re.escape(bytes(each)) if each else b"." for each in places), re.S).match
+        return b"".join(b"[%s]" % re.escape(bytes(each)) if each else b"." for each in places)
 
 
 class Shape(NamedTuple):
@@ -153,6 +157,15 @@ _SHAPES = (
 NVME_COMMAND, NVME_COMPLETION = _SHAPES[:2]
 # A SEND may fit several, so each has a bit.
 SHAPES = {1 << index: shape for index, shape in enumerate(_SHAPES)}
+
+
+@lru_cache(maxsize=1 << 13)
+def match_any_shape(size: int) -> Callable[[bytes, int], object]:
+    """Return a function like `Pattern.match` for all the shapes of this size. It turns other traffic away quickly."""
+    return re.compile(
+        b"|".join([b"(?!)", *(each.pattern.expression for each in _SHAPES if size in each.sizes)]), re.S
+    ).match
+
 
 _PORTS = {4420: "nvme", 20049: "nfs", 3260: "iser"}
 _FORMATS = (2, 4, 6, 10, 12, 14)

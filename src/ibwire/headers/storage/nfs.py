@@ -55,7 +55,7 @@ class NFSHandle(StorageHeader):
 @_header("nfs_name", "NFS file name", size=4, repeats=True)
 class NFSName(StorageHeader):
     length: int | None = xdr_length()
-    name: str = hexadecimal(text_of(this.length), "A name in a directory", "nfs.name")
+    name: str = hexadecimal(text_of(this.length), "A name in a directory", "nfs.name nfs.pathname.component")
     padding: bytes | None = xdr_padding()
 
     def summary(self) -> str:
@@ -231,9 +231,13 @@ class NFS4Change(StorageHeader):
     after: int = decimal(64, "And after", "nfs.changeid4.after", per_run=True)
 
 
-@_header("nfs4_open", "NFSv4 OPEN", size=20, repeats=True)
-class NFS4Open(StorageHeader):
+@_header("nfs4_seqid", "NFSv4 owner sequence", size=4, repeats=True)
+class NFS4OwnerSequence(StorageHeader):
     sequence: int = hexadecimal(32, "Counts the owner's requests, in NFSv4.0", "nfs.seqid")
+
+
+@_header("nfs4_open", "NFSv4 OPEN", size=16, repeats=True)
+class NFS4Open(StorageHeader):
     access: int = row(32, "1 is read and 2 is write, with wishes for a delegation above", hex=True)
     deny: int = decimal(32, "What others may not do", "nfs.open4.share_deny")
     client: int = row(64, "The client ID", identifies=Identifier(), hex=True, per_run=True)
@@ -298,7 +302,7 @@ _V3_CALLS: _Layouts = {
 _V4_CALLS: _Layouts = {
     "GETFH LOOKUPP PUTPUBFH PUTROOTFH READLINK RESTOREFH SAVEFH": (),
     "ACCESS": (NFSAccess,),
-    "CLOSE": (NFS4Word, NFS4StateID),
+    "CLOSE": (NFS4OwnerSequence, NFS4StateID),
     "COMMIT": (NFS4Range,),
     "DELEGRETURN FREE_STATEID": (NFS4StateID,),
     "GETATTR": (NFS4Bitmap,),
@@ -405,7 +409,7 @@ bind(NFS4Operation, NFS4Create, opcode=OPERATIONS["CREATE"])
 for _type, _chain in {2: (), 3: (NFS4Word,) * 2, 4: (NFS4Word,) * 2, 5: (NFS4Opaque,), 6: (), 7: ()}.items():
     bind(NFS4Create, *_chain, NFSName, *_ATTRIBUTES, NFS4Operation, type=_type)
 
-bind(NFS4Operation, NFS4Open, NFS4Opaque, NFS4OpenType, opcode=OPERATIONS["OPEN"])
+bind(NFS4Operation, NFS4OwnerSequence, NFS4Open, NFS4Opaque, NFS4OpenType, opcode=OPERATIONS["OPEN"])
 bind(NFS4OpenType, NFS4Claim, creates=0)
 bind(NFS4OpenType, NFS4CreateMode, creates=1)
 for _mode, _chain in enumerate((_ATTRIBUTES, _ATTRIBUTES, (NFS4Verifier,), (NFS4Verifier, *_ATTRIBUTES))):

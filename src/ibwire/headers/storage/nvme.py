@@ -200,8 +200,9 @@ class NVMeCommand(StorageHeader):
                 name = name_command(self.opcode, is_admin=not names_one_namespace(namespace.nsid))
             case _:
                 name = f"opcode {self.opcode:#04x}"
-        # The SGL says least, so it comes last.
-        return f"NVMe {name} cid={self.cid:#x} {join_summaries([*following[:1], *following[:0:-1]])}".rstrip()
+        # The SGL says less than the header after it.
+        ordered = [*following[:1], *following[2:3], *following[1:2], *following[3:]]
+        return f"NVMe {name} cid={self.cid:#x} {join_summaries(ordered)}".rstrip()
 
 
 @_header("nvme_namespace", "NVMe namespace", size=20)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from construct import Bytes, this
 
-from ibwire.declare import Header, Key, bind, list_view, text_of, view
+from ibwire.declare import Header, Key, bind, text_of, view
 from ibwire.headers.management.connection import CMReply
 from ibwire.headers.management.private_data import CMIPv4, CMIPv6
 from ibwire.headers.shorthand import reserved_bits, row
@@ -242,10 +242,12 @@ class RPCAuthSys(StorageHeader):
 
 @_header("rpc_groups", "RPC AUTH_SYS groups", size=4)
 class RPCGroups(StorageHeader):
-    count: int | None = row(32, "How many more groups the user is in", default=None)
-    table: bytes = row(Bytes(this.count * 4), "Their IDs", quiet=True)
+    count: int = row(32, "How many more groups the user is in")
 
-    gids = list_view(this.table, "Each ID", stride=4, offset=0, bits=32, wireshark="rpc.auth.gid")
+
+@_header("rpc_group", "RPC AUTH_SYS group", size=4, repeats=True)
+class RPCGroup(StorageHeader):
+    gid: int = decimal(32, "One of them", "rpc.auth.gid", identifies=Key(), per_run=False)
 
 
 @_header("rpc_verifier", "RPC verifier", size=8)
@@ -304,7 +306,10 @@ bind(ReplyChunk, ReplySegment, _times=if_fields(int, "rpcordma_reply_chunk.count
 bind((ReplySegment, NoReplyChunk), RPC, after=_IS_INLINE)
 
 bind(RPC, RPCCall, type=CALL)
-bind(RPCCall, RPCAuthSys, RPCGroups, RPCVerifier, version=2, peek={"flavor": AUTH_SYS})
+bind(RPCCall, RPCAuthSys, RPCGroups, version=2, peek={"flavor": AUTH_SYS})
+bind(RPCGroups, RPCVerifier, count=0)
+bind(RPCGroups, RPCGroup, _times=if_fields(int, "rpc_groups.count"))
+bind(RPCGroup, RPCVerifier)
 bind(RPCCall, RPCCredential, RPCVerifier, version=2)
 bind(RPC, RPCReply, type=REPLY)
 bind(RPCReply, RPCVerifier, RPCAccepted, denied=0)

@@ -18,6 +18,7 @@ from ibwire.headers import MAD
 from support import PCAPS, SHARED, ibwire_command, needs_program, needs_shared, run, shared_captures
 from support.conversations import alarms, finding, says
 from support.in_process import output_of
+from support.storage import frames_of, path_of
 
 # By recording: its alarms that are about storage, and how many commands failed and never completed.
 RECORDINGS = {
@@ -37,18 +38,9 @@ LINUX_V4_NAMES = dict.fromkeys(("FSINFO", "LOOKUP_ROOT", "PATHCONF", "SERVER_CAP
 PLACES = ["connection", "start_ns", "first_frame", "first_file", "last_frame", "last_file", "held_frame", "held_file"]
 
 
-def path(name):
-    return PCAPS / f"rxe-{name}.pcap.gz"
-
-
 @cache
 def list_ios(name):
-    return ibwire.io(path(name)).collect()
-
-
-@cache
-def list_frames(name):
-    return list(ibwire.read(path(name)))
+    return ibwire.io(path_of(name)).collect()
 
 
 def list_alarms(report):
@@ -82,7 +74,7 @@ def test_counts_and_statuses_are_the_kernels(name):
 
 @each_recording
 def test_the_findings_are_what_the_guest_did(name):
-    report, (codes, failed, incomplete) = ibwire.analyze(path(name)), RECORDINGS[name]
+    report, (codes, failed, incomplete) = ibwire.analyze(path_of(name)), RECORDINGS[name]
     assert list_alarms(report) == set(codes)
     totals = [sum(getattr(each, key) for each in report.storage) for key in ("commands", "failed", "incomplete")]
     assert (totals, report.jobs) == ([len(list_ios(name)), failed, incomplete], ())
@@ -100,12 +92,12 @@ def test_the_findings_are_what_the_guest_did(name):
     ],
 )
 def test_a_finding_says_what_happened(name, code, phrases):
-    says(finding(ibwire.analyze(path(name)), code), *phrases)
+    says(finding(ibwire.analyze(path_of(name)), code), *phrases)
 
 
 def test_each_packet_that_was_dropped_held_its_io():
     lost = json.loads((PCAPS / "rxe-nvme-loss.truth.json").read_text())["lost_frames"]
-    frames, held = list_frames("nvme-loss"), set(list_ios("nvme-loss").filter(pl.col("recovery_ns") > 0)["io"])
+    frames, held = frames_of("nvme-loss"), set(list_ios("nvme-loss").filter(pl.col("recovery_ns") > 0)["io"])
     numbers = [frames[each - 1]["io.number"] for each in lost if frames[each - 1]["bth.opcode"] != 0x11]
     assert len(numbers) == 8
     assert held >= set(numbers)
@@ -113,14 +105,14 @@ def test_each_packet_that_was_dropped_held_its_io():
 
 @each_recording
 def test_the_handshake_is_not_needed(name):
-    records = (each._record for each in list_frames(name) if MAD not in each.packet)
+    records = (each._record for each in frames_of(name) if MAD not in each.packet)
     assert ibwire.io(as_file(records)).collect().drop(PLACES).equals(list_ios(name).drop(PLACES))
 
 
 @pytest.mark.parametrize("name", ["nvme-load", "nfs4", "iser", "srp"])
 @pytest.mark.parametrize("view", ["drops", "snap 96", "snap 128", "snap 200", "initiator", "target", "middle"])
 def test_a_partial_view_has_no_false_figure_and_no_new_alarm(name, view):
-    random, frames = Random(1), list_frames(name)
+    random, frames = Random(1), frames_of(name)
     keeps = {
         "drops": lambda frame: random.random() > 0.05,
         "initiator": lambda frame: frame["ipv4.src"] == "192.0.2.1",
@@ -143,9 +135,9 @@ def test_a_partial_view_has_no_false_figure_and_no_new_alarm(name, view):
 @pytest.mark.parametrize(("name", "field", "least"), [("nvme-load", "nvme.cmd_latency", 150), ("nfs3", "rpc.time", 30)])
 def test_wiresharks_latencies_are_tsharks(name, field, least):
     # tshark dates an NFS WRITE by the end of its data, and has the time of a long reply in another frame.
-    lines = run("tshark", "-2", "-r", path(name), "-Y", field, "-T", "fields", "-e", "frame.number", "-e", field)
+    lines = run("tshark", "-2", "-r", path_of(name), "-Y", field, "-T", "fields", "-e", "frame.number", "-e", field)
     theirs = {int(frame): float(value.split(",")[0]) for frame, value in map(str.split, lines.splitlines())}
-    ours = {each.number: float(each[field]) for each in ibwire.read(path(name), filter=field)}
+    ours = {each.number: float(each[field]) for each in ibwire.read(path_of(name), filter=field)}
     skipped = set(list_ios(name).filter(pl.col("operation") == "WRITE")["last_frame"])
     frames = theirs.keys() & ours.keys() - skipped
     assert len(frames) > least
@@ -171,12 +163,12 @@ def test_only_storage_is_taken_for_storage(capture):
 
 
 def test_the_command_lists_sums_and_exports(tmp_path):
-    text = output_of("io", path("nvme-errors"))
+    text = output_of("io", path_of("nvme-errors"))
     assert re.search(r"\n +246 +1\.557024 +33 +4 +Read +4,096 .* Capacity Exceeded\n", text)
-    assert text.endswith(output_of("io", path("nvme-errors"), "--summary"))
-    output_of("io", path("nvme-errors"), "-o", output := tmp_path / "io.parquet")
+    assert text.endswith(output_of("io", path_of("nvme-errors"), "--summary"))
+    output_of("io", path_of("nvme-errors"), "-o", output := tmp_path / "io.parquet")
     assert pl.read_parquet(output).equals(list_ios("nvme-errors"))
-    assert len(ibwire.io(path("nvme-errors"), connection="0x13").collect()) == 15
+    assert len(ibwire.io(path_of("nvme-errors"), connection="0x13").collect()) == 15
 
 
 def test_a_capture_without_storage_has_an_empty_table_and_a_warning():
@@ -188,7 +180,7 @@ def test_a_capture_without_storage_has_an_empty_table_and_a_warning():
 def test_analyze_has_storage_in_its_json_and_on_its_page_and_needs_no_polars(tmp_path):
     page = tmp_path / "page.html"
     code = "import sys, ibwire.cli; sys.modules['polars'] = None; ibwire.cli.main()"
-    (admin, _) = json.loads(run(sys.executable, "-c", code, "analyze", path("nvme-load"), "--json", "--html", page))[
+    (admin, _) = json.loads(run(sys.executable, "-c", code, "analyze", path_of("nvme-load"), "--json", "--html", page))[
         "storage"
     ]
     assert admin.items() >= {"protocol": "nvme", "connection": 1, "commands": 25, "failed": 0, "incomplete": 0}.items()

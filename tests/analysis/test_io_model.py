@@ -16,7 +16,7 @@ from ibwire.flow_control import pfc_frame
 from ibwire.headers import NakCode
 
 from support.conversations import MS, SECOND, US, A, B, Tape, alarms, codes, finding, says, verdicts
-from support.storage import ASYNC_EVENT, KEEP_ALIVE, READ, VA, WRITE, Queue, last_io, list_ios
+from support.queues import ASYNC_EVENT, KEEP_ALIVE, READ, VA, WRITE, Queue, last_io, list_ios
 
 PARTS = ["target_ns", "transfer_ns", "recovery_ns", "paused_ns"]
 
@@ -334,6 +334,7 @@ def test_hosts_that_serve_each_other_are_no_job():
             queue.complete(1)
     report = tape.analyze()
     assert (report.jobs, len(report.storage), alarms(report)) == ((), 3, {})
+    assert tape.analyze(storage="none").jobs
 
 
 def test_an_application_that_thinks_as_long_as_a_retry_timer_is_no_stall():
@@ -342,7 +343,19 @@ def test_an_application_that_thinks_as_long_as_a_retry_timer_is_no_stall():
         queue.tape.now += 4096 << 14
         for tag in range(10):
             queue.read(tag)
-    assert not codes(queue.tape.analyze())
+    assert (codes(queue.tape.analyze()), codes(queue.tape.analyze(storage="none"))) == (set(), {"flow.stall"})
+
+
+def test_a_target_that_sends_at_the_pace_of_a_slower_disk_is_no_slow_flow():
+    tape = Tape()
+    for number, gap in enumerate((US, US, US, 4 * US)):
+        queue = Queue(tape, number, b=f"192.0.2.{10 + number}", warm_up=0)
+        for tag in range(1, 6):
+            queue.submit(tag, READ, 16384)
+            data = queue.data(16384)
+            tape.add(*data, data.ack(), gap=gap, after=100 * US)
+            queue.complete(tag)
+    assert (set(alarms(tape.analyze())), set(alarms(tape.analyze(storage="none")))) == (set(), {"flow.slow"})
 
 
 def test_a_spool_gives_its_rows_back_in_order(tmp_path):

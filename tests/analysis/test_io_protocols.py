@@ -7,7 +7,7 @@ import pytest
 from ibwire.headers import CMIPv4, CMReject, CMRequest, RejectReason
 
 from support.conversations import MS, A, B, Tape, alarms, cm, codes, finding, pair, says
-from support.storage import Queue, list_ios
+from support.queues import Queue, list_ios
 
 
 def words(*values):

@@ -1,56 +1,57 @@
-"""NVMe-oF traffic, built from the bytes of the specification and not from ibwire's headers."""
+"""The storage recordings, and messages to build captures from."""
 
-import io
-import struct
+from functools import cache
 
 import ibwire
+from ibwire.headers import (
+    BTH,
+    UDP,
+    Ethernet,
+    IPv4,
+    NVMeCommand,
+    NVMeCompletion,
+    NVMeKeyedSGL,
+    NVMeNamespace,
+    NVMeReadWrite,
+)
 
-from support.conversations import US, Tape, pair
+from support import PCAPS
 
-READ, WRITE, ASYNC_EVENT, KEEP_ALIVE = 0x02, 0x01, 0x0C, 0x18
-VA = 0x10000
-
-
-class Queue:
-    """One connection on a tape. It starts with `warm_up` Reads of 100 µs, by which it is recognised."""
-
-    def __init__(self, tape=None, number=0, *, queue=1, warm_up=20, **options):
-        self.tape, self.link, self.queue = tape or Tape(), pair(number, **options), queue
-        for tag in range(warm_up):
-            self.read(tag) if queue else self.complete(self.submit(tag + 1, KEEP_ALIVE, 0))
-
-    def command(self, tag, opcode=READ, length=512, *, key=7, va=VA):
-        sgl = struct.pack("<Q", va) + length.to_bytes(3, "little") + struct.pack("<IB", key, 0x40)
-        head = struct.pack("<BBHI16x", opcode, 0x40, tag, int(self.queue > 0))
-        return self.link.send(head + sgl + struct.pack("<QH14x", 8 * tag, max(length // 512 - 1, 0)))
-
-    def data(self, length=512, *, key=7, va=VA):
-        return self.link.reverse.write(bytes(length), va=va, r_key=key)
-
-    def completion(self, tag, status=0):
-        return self.link.reverse.send(struct.pack("<QHHHH", 0, 0, self.queue, tag, status << 1))
-
-    def put(self, request, after=US):
-        """Add a request and its ACK, and return the frame of its first packet."""
-        return self.tape.add(*request, request.ack(), after=after)[0]
-
-    def submit(self, tag, *arguments, after=10 * US, **options):
-        self.put(self.command(tag, *arguments, **options), after)
-        return tag
-
-    def complete(self, tag, status=0, after=US):
-        return self.put(self.completion(tag, status), after)
-
-    def read(self, tag, wait=97 * US, status=0):
-        """Add a Read, which takes 3 µs more than `wait`."""
-        self.submit(tag)
-        self.put(self.data(), wait)
-        return self.complete(tag, status)
+# One of each protocol and version, by the protocol that it has.
+RECORDINGS = {"nvme-errors": "nvme", "nfs3": "nfs", "nfs4": "nfs", "iser": "iser", "srp": "srp"}
+HOST, TARGET = "192.0.2.1", "192.0.2.2"
 
 
-def list_ios(tape, **options):
-    return ibwire.io(io.BytesIO(bytes(tape)), **options).collect()
+def path_of(name):
+    return PCAPS / f"rxe-{name}.pcap.gz"
 
 
-def last_io(tape, **options):
-    return list_ios(tape, **options).row(-1, named=True)
+@cache
+def frames_of(name):
+    return list(ibwire.read(path_of(name)))
+
+
+@cache
+def one_of_each_kind():
+    """Return packets of the recordings that have, between them, each storage header that any has."""
+    packets = (frame.packet for name in RECORDINGS for frame in frames_of(name) if frame._storage)
+    longest_first = sorted(packets, key=lambda packet: -packet._stack.size)
+    return list(
+        dict.fromkeys(
+            {spec: each for each in longest_first for spec in each._stack.innermost if spec.protocol}.values()
+        )
+    )
+
+
+def send(message, qp=0x11, *, is_reply=False, **bth):
+    src, dst = (TARGET, HOST) if is_reply else (HOST, TARGET)
+    return Ethernet() / IPv4(src=src, dst=dst) / UDP() / BTH(dest_qp=qp, **bth) / message
+
+
+def command(cid, qp=0x11):
+    sgl = NVMeKeyedSGL(address=0x1000, length=512, key=7)
+    return send(NVMeCommand(opcode=2, cid=cid) / NVMeNamespace() / sgl / NVMeReadWrite(slba=cid), qp)
+
+
+def completion(cid, qp=0x21):
+    return send(NVMeCompletion(sq_head=cid + 1, sqid=1, cid=cid), qp, is_reply=True)

@@ -28,3 +28,8 @@ def escape_unprintable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def to_valid_text(name: str) -> str:
+    """Return a file's name, which need not be UTF-8, as text that can be stored."""
+    return name.encode(errors="backslashreplace").decode()

@@ -12,9 +12,9 @@ import ibwire
 from ibwire.capture.analysis_fields import list_analysis_fields
 from ibwire.capture.limits import BatchLimits
 from ibwire.findings.evidence import MAX_RANGES, FrameSet, list_ranges
-from ibwire.headers import AETH, Opcode
+from ibwire.headers import AETH, PFC, Ethernet, Opcode
 
-from support import PCAPS, ibwire_command, needs_program, run, shared_captures
+from support import PCAPS, SHARED, ibwire_command, needs_program, needs_shared, run, shared_captures
 from support.in_process import ibwire_in_process
 from support.packets import roce, write_only
 
@@ -58,7 +58,7 @@ def test_the_fields_agree_with_the_reports(path):
         assert selected >= set(finding.frames), finding
         assert bool(selected) == bool(finding.frames), finding
         # These count frames.
-        if finding.code.startswith(("icrc.", "length.", "capture.cut", "pause.time")):
+        if finding.code.startswith(("icrc.", "length.", "capture.cut")):
             assert len(selected) == finding.count, finding
     for name in FIELDS:
         column = [[] if each is None else each if isinstance(each, list) else [each] for each in rows[name].to_list()]
@@ -108,7 +108,7 @@ def test_each_field_of_a_short_conversation(tmp_path):
     assert values("rdma.response_to") == {2: 1, 7: 3}
     assert values("rdma.acked_in") == {1: 2, 3: 7, 5: 7}
     assert values("rdma.ack_rtt") == {1: Decimal("0.0001")}
-    assert select(path, 'finding.code == "loss.nak" && finding.severity == warning') == [4, 5, 6]
+    assert select(path, 'finding.code == "loss.nak" && finding.severity == warning') == [3, 4, 5, 6]
     assert select(path, "rdma.ack_rtt > 0.00005") == [1]
 
 
@@ -255,3 +255,53 @@ def test_a_field_is_the_same_when_it_is_the_only_one(path, name):
     done = ibwire_in_process("export", path, "-e", name, "-o", "-", "--format", "jsonl")
     alone = [json.loads(line)[name] for line in done.stdout.splitlines()]
     assert [each and Decimal(each) for each in alone] == [each[name] for each in ibwire.read(path)]
+
+
+def test_severities_compare_by_their_order():
+    path = PCAPS / "rxe-remote-access-error.pcap"
+    errors = select(path, "finding.severity == error")
+    assert select(path, "finding.severity >= warning") == select(path, "finding.severity > info") == errors != []
+    assert [each.number for each in ibwire.read(path, filter="finding.severity in {warning..error}")] == errors
+    assert select(LOSS, "finding.severity >= error") == []
+
+
+@needs_shared
+def test_the_evidence_of_a_lost_read_response_has_the_gap_and_the_repeats():
+    path = SHARED / "lab" / "rxe-loss-read-at-a.pcap"
+    for flag in ("rdma.gap", "rdma.repeated_response", "rdma.retransmission"):
+        assert select(path, f'{flag} && finding.code matches "^loss"') == select(path, flag) != []
+
+
+def test_the_evidence_of_unanswered_requests_is_all_of_them(tmp_path):
+    requests = [write_only().replace({"bth.psn": psn, "bth.ack_req": 1}) for psn in range(30)]
+    ack = (roce(Opcode.RC_ACKNOWLEDGE) / AETH()).replace({"ipv4.src": "192.0.2.2", "ipv4.dst": "192.0.2.1"})
+    ibwire.write(
+        path := tmp_path / "silent.pcap", [requests[0], ack, *requests[1:], (10**10, ibwire.decode(bytes(60)))]
+    )
+    assert select(path, "finding.code == request.unanswered") == list(range(3, 32))
+
+
+def test_the_filter_of_pauses_has_every_queue_within_the_window(tmp_path):
+    pauses = [Ethernet(src=f"02:00:00:00:00:0{at % 3}") / PFC(enable=8, quanta=[65535] * 8) for at in range(900)]
+    ibwire.write(path := tmp_path / "storm.pcap", [(20_000 * at, each) for at, each in enumerate(pauses)])
+    for end, count in ((None, 900), ("10ms", 500)):
+        (storm,) = (
+            each for each in ibwire.analyze(path, link_rate="100G", end=end).findings if each.code == "pause.storm"
+        )
+        assert select(path, storm.filter) == list(range(1, count + 1))
+
+
+def test_each_of_two_taps_has_the_fields_that_it_has_alone():
+    both = ibwire.scan([AT_A, AT_B], fields=["frame.file", *FIELDS]).collect()
+    for path in (AT_A, AT_B):
+        assert (
+            both.filter(pl.col("frame.file") == str(path))
+            .drop("frame.file")
+            .equals(ibwire.scan(path, fields=FIELDS).collect())
+        )
+
+
+def test_a_capture_without_a_clock_has_no_round_trips_or_rates(tmp_path):
+    ibwire.write(path := tmp_path / "timeless.pcap", [(0, each.packet) for each in ibwire.read(LOSS)])
+    assert select(path, "rdma.ack_rtt") == []
+    assert ibwire.stats(path, by="total").collect()["packets", "rate", "peak_rate"].rows() == [(350, None, None)]

@@ -164,6 +164,15 @@ def test_every_column_is_the_sum_of_its_frames(traffic, by, interval, monkeypatc
         assert {name: row[name] for name in expected} == pytest.approx(expected), (key, start)
     if by == "host":
         assert table["received_bytes"].sum() == table["bytes"].sum()
+        pairs = ibwire.stats(traffic, by="total", interval=interval and f"{interval}ns", filter="ip.dst == 192.0.2.8")
+        received = table.filter(host="192.0.2.8")["received_bytes", "received_rate", "received_peak_rate"]
+        assert received.rows() == pairs.collect()["bytes", "rate", "peak_rate"].rows()
+
+
+def test_a_peak_is_taken_over_a_tick_of_a_coarse_clock(tmp_path):
+    packet = write_only()
+    ibwire.write(path := tmp_path / "coarse.pcap", [(10**6 * (at // 10), packet) for at in range(100)])
+    assert ibwire.stats(path).collect()["peak_rate"][0] == pytest.approx(80_000 * len(bytes(packet)), rel=0.12)
 
 
 def test_a_pause_of_unknown_length_has_no_share():

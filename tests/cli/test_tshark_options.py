@@ -19,11 +19,11 @@ def both(*words):
     return done.stdout, run("tshark", *NO_GUESSING, *words)
 
 
-def flatten(layers):
-    """The values of the fields, by name, however they nest."""
+def flatten(layers, path=""):
+    """The values of the fields, by their paths."""
     found = {}
     for name, value in layers.items():
-        found |= flatten(value) if isinstance(value, dict) else {name: value}
+        found |= flatten(value, f"{path}{name}/") if isinstance(value, dict) else {path + name: value}
     return found
 
 
@@ -41,12 +41,12 @@ def test_json_of_all_fields_has_tsharks_paths_and_values():
     theirs = json.loads(run("tshark", *NO_GUESSING, "-r", RNR, "-T", "json", "--no-duplicate-keys"))
     for one, other in zip(ours, theirs, strict=True):
         layers = one["_source"]["layers"]
-        assert layers["infiniband"]["infiniband.bth"]["infiniband.bth.psn"].isdigit()
         own, known = flatten(layers), flatten(other["_source"]["layers"])
-        # tshark has an eth.addr under each end.
-        shared = own.keys() & known.keys() - {"eth.addr"}
+        shared = own.keys() & known.keys()
         assert {name: own[name] for name in shared} == {name: known[name] for name in shared}
-        assert {"frame.time", "eth.src", "ip.src", "udp.dstport", "infiniband.invariant.crc"} <= shared
+        assert {"frame/frame.time", "eth/eth.src", "ip/ip.src", "udp/udp.dstport"} <= shared
+        names = {path.rpartition("/")[2] for path in own}
+        assert {path for path in known if "infiniband." in path and path.rpartition("/")[2] in names} <= shared
 
 
 @needs_program("tshark")
@@ -54,9 +54,9 @@ def test_ek_of_all_fields_has_tsharks_keys_and_values():
     ours, theirs = (list(map(json.loads, each.splitlines())) for each in both("-r", RNR, "-T", "ek", "-c", "1"))
     assert (ours[0], ours[1]["timestamp"]) == (theirs[0], theirs[1]["timestamp"])
     own, known = flatten(ours[1]["layers"]), flatten(theirs[1]["layers"])
-    shared = own.keys() & known.keys() - {"eth_eth_addr"}
+    shared = own.keys() & known.keys() - {"eth/eth_eth_addr"}
     assert {name: own[name] for name in shared} == {name: known[name] for name in shared}
-    assert {"frame_frame_time", "infiniband_infiniband_bth_a", "ip_ip_src", "data_data_len"} <= shared
+    assert {"frame/frame_frame_time", "infiniband/infiniband_infiniband_bth_a", "data/data_data_len"} <= shared
 
 
 def test_json_is_whole_when_no_frame_matches():
@@ -94,6 +94,13 @@ def test_w_never_replaces_its_input(tmp_path):
     (path := tmp_path / "in.pcap").write_bytes(RNR.read_bytes())
     assert "it is also the input" in ibwire_command("dissect", path, "-w", path).stderr
     assert path.read_bytes() == RNR.read_bytes()
+
+
+def test_w_before_a_glob_replaces_no_capture(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.pcap").write_bytes(RNR.read_bytes())
+    assert "would replace a capture" in ibwire_command("dissect", "-c", "1", "-w", *sorted(tmp_path.iterdir())).stderr
+    assert (tmp_path / "a.pcap").read_bytes() == RNR.read_bytes()
 
 
 def test_o_shows_the_fields_of_some_protocols():

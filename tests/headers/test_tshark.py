@@ -285,7 +285,7 @@ def test_each_infiniband_name_works_or_has_a_reason():
     ours = {*NAMES, *(alias for spec in registry.SPECS.values() for alias in spec.wireshark.split())}
     assert set(filter(registry.explain_unsupported_name, theirs)) == theirs - ours
     for pattern in " ".join(registry.UNSUPPORTED_NAMES).split():
-        assert any(fnmatchcase(name, pattern) for name in theirs), pattern
+        assert any(fnmatchcase(name, pattern) for name in [*all_names_in_tshark(), "_ws.col.Time"]), pattern
 
 
 def test_the_feth_has_wiresharks_names_and_linuxs_bits():

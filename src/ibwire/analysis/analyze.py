@@ -46,6 +46,7 @@ from ibwire.analysis.window import Window, refuse_analysis_fields
 from ibwire.capture.file_sets import (
     CaptureFile,
     FileSet,
+    InputFile,
     PacketSources,
     Sources,
     find_input_files,
@@ -82,12 +83,12 @@ class Outcome(NamedTuple):
     # Empty unless a field needed them.
     findings: tuple[Diagnosis, ...]
     duration_ns: int
-    taps: Sequence[Tap]
     pauses: Sequence[Pauses]
     # Gives the two ends of a connection, by its number: each a host, and a QP number or NONE.
     find_ends: Callable[[int], list[tuple[Host, int]]]
     # See `PartialResult`.
     earliest: list[tuple[int, int]]
+    tick_ns: int
 
 
 class Analyzer(ExitStack):
@@ -148,12 +149,16 @@ class Analyzer(ExitStack):
 
     def read(self) -> None:
         """Read every file. If some turn out to hold the same packets, read them again as several taps."""
-        self._read_files()
-        if self._result.sketches and (inputs := self._result.sketches.assign_taps(self._files.inputs)):
+        if inputs := self.read_once():
             self._files.restart(inputs)
             self._found_taps = True
             self._start()
             self._read_files()
+
+    def read_once(self) -> list[InputFile] | None:
+        """Read every file. If some turn out to hold the same packets, return all with their taps."""
+        self._read_files()
+        return self._result.sketches.assign_taps(self._files.inputs) if self._result.sketches else None
 
     def _read_files(self) -> None:
         if self._cluster.uses_workers:
@@ -211,22 +216,27 @@ class Analyzer(ExitStack):
 
     def annotate(self) -> Outcome:
         """Return the fields of each frame, and what else a second pass needs. It replaces `report`."""
-        log, addresses, formatter = self._collector.log, self._result.addresses, make_formatter(self._files)
+        log, result, formatter = self._collector.log, self._result, make_formatter(self._files)
         assert log
         if self._diagnoses:
             report, detections, found, evidence = self._diagnose()
-            findings, duration_ns, taps, links = report.findings, report.duration_ns, list(report.taps), report.links
+            findings, duration_ns, links = report.findings, report.duration_ns, report.links
         else:
-            (found, duration_ns, taps, _), findings, detections = self._finish_connections(), (), []
+            (found, duration_ns, *_), findings, detections = self._finish_connections(), (), []
             evidence = ConnectionEvidence((), self._collector.symptoms, log, found.ends)
             links = self._finish_taps(formatter, is_sampled=False)[0]
         ends = found.ends.rows.reshape(-1, 2)[np.argsort(number_connections(found.ends.rows)[0])]
 
         def find_ends(number: int) -> list[tuple[Host, int]]:
-            return [(addresses.get_host(one, other), int(one["qpn"])) for one, other in permutations(ends[number - 1])]
+            return [
+                (result.addresses.get_host(one, other), int(one["qpn"]))
+                for one, other in permutations(ends[number - 1])
+            ]
 
-        annotations = Annotations(self._files.files, log, found.ends.message_directions, detections, evidence)
-        return Outcome(annotations, findings, duration_ns, taps, links.pauses, find_ends, self._result.earliest)
+        annotations = Annotations(
+            self._files.files, log, found.ends.message_directions, detections, evidence, duration_ns
+        )
+        return Outcome(annotations, findings, duration_ns, links.pauses, find_ends, result.earliest, result.tick_ns)
 
     def _diagnose(self) -> tuple[AnalysisReport, list[Detection], Connections, ConnectionEvidence]:
         files, result, stray_cnps = self._files, self._result, self._collector.ends.stray_cnps

@@ -6,6 +6,7 @@ the `TapAnalyzer` of their tap.
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
+from math import gcd
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +36,8 @@ from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table
 from ibwire.transport.cm import CmMessage, ConnectionManager, Handshake
 from ibwire.transport.columns import RECORD, Addresses, Extract, OtherTraffic, extract_records
+
+_TICK_SAMPLE = 64
 
 
 class OrderedEvents(NamedTuple):
@@ -81,6 +84,8 @@ class PartialResult:
         self.truncated = Tally()
         # For each batch: the number of its last frame, and its earliest time since the first frame.
         self.earliest: list[tuple[int, int]] = []
+        # The greatest common divisor of some timestamps.
+        self.tick_ns = 0
 
     def add(self, extracted: Iterable[Extracted]) -> Iterator[OrderedEvents]:
         """Count each table's packets, and yield its events."""
@@ -95,6 +100,7 @@ class PartialResult:
             batch = table.batch
             earliest = int(batch.times_ns.min(initial=events.last_ns, where=batch.has_time)) - events.first_ns
             self.earliest.append((batch.first_number + len(batch) - 1, earliest))
+            self.tick_ns = int(np.gcd.reduce(batch.times_ns[:_TICK_SAMPLE], initial=self.tick_ns))
             if self.sketches is not None:
                 self.sketches.add(table.file or "", transport.records)
             for frames, opcodes in transport.unfollowed:
@@ -111,6 +117,7 @@ class PartialResult:
         self.drops.merge(later.drops)
         self.truncated.merge(later.truncated)
         self.earliest += later.earliest
+        self.tick_ns = gcd(self.tick_ns, later.tick_ns)
         if self.sketches is not None and later.sketches is not None:
             self.sketches.merge(later.sketches)
 

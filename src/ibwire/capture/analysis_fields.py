@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, get_args
 
 from ibwire.codec import registry
 from ibwire.codec.fields import AnalysisField
-from ibwire.codec.forms import Form, Seconds, Text, Unsigned
+from ibwire.codec.forms import Form, Level, Seconds, Text, Unsigned
 from ibwire.errors import UnknownNameError
 from ibwire.findings import Severity
 
@@ -60,7 +59,7 @@ def _declare(
     registry.register_field(AnalysisField(form, doc, name=name, read=read, choices=choices, wireshark=alias))
 
 
-_FLAG, _FRAME = Unsigned(1), Unsigned(64)
+_FLAG, _FRAME, _SEVERITY = Unsigned(1), Unsigned(64), Level(order=get_args(Severity)[::-1])
 _declare("rdma.connection", Unsigned(32), "Its connection, as `analyze` numbers them")
 _declare("rdma.message", Unsigned(64), "The message that it carries, repeats or answers, as `messages` numbers them")
 _declare("rdma.retransmission", _FLAG, "A request that was sent again")
@@ -73,6 +72,6 @@ _declare("rdma.response_to", _FRAME, "Of a response: the request that it answers
 _declare("rdma.acked_in", _FRAME, "Of a request: the response that first acknowledged it")
 _declare("rdma.ack_rtt", Seconds(), "Of a request that asks for an answer and was sent once: the time to that answer")
 _declare("finding.code", Text(), "Each finding that the frame is evidence of", _list_codes, "_ws.expert")
-_declare("finding.severity", Text(), "Its severity: error, warning or info", partial(get_args, Severity))
+_declare("finding.severity", _SEVERITY, "Its severity: info < warning < error", lambda: _SEVERITY.order)
 _declare("finding.connection", Unsigned(32), "The connection that has it")
 _declare("finding.first_frame", _FRAME, "Its first frame, counted through all files. It tells two of one code apart")

@@ -16,6 +16,7 @@ from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.packet import Header, Packet
 from ibwire.errors import CaptureWarning, EncodeError, TruncatedCaptureError
 from ibwire.headers.udp_ports import add_bth, detect_roce_port, may_be_roce
+from ibwire.style import to_valid_text
 
 if TYPE_CHECKING:
     from ibwire.filters import Filter
@@ -61,8 +62,7 @@ class FrameReader:
         # The number of the frame after which to stop, if not the file's last.
         self.last: int | None = None
         self._next_lookahead = 0
-        # A column holds only valid text, and a file's name need not be.
-        self.name = reader.name.encode(errors="backslashreplace").decode()
+        self.name = to_valid_text(reader.name)
         # The frames read from this file so far, and the first and the latest timestamp among them.
         self.count = 0
         self.own_first_ns: int | None = None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
+from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 import click
@@ -14,6 +15,7 @@ from ibwire.capture.file_sets import FileSet
 from ibwire.capture.files import FrameReader, list_filter_names, parse_filter
 from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
+from ibwire.capture.writer import refuse_to_replace_capture
 from ibwire.cli import multi_file, options, tshark
 from ibwire.cli.console import make_style, print_lines, warn
 from ibwire.cli.options import ParsedType
@@ -21,6 +23,7 @@ from ibwire.cli.reading import describe_no_match, map_first_frames, read_matchin
 from ibwire.cli.render import listing
 from ibwire.cli.render.field_lines import FieldLayout
 from ibwire.cli.render.times import TimeColumn
+from ibwire.table.cluster import Cluster
 from ibwire.units import counted
 
 if TYPE_CHECKING:
@@ -93,6 +96,7 @@ if TYPE_CHECKING:
 )
 @options.udp_ports
 @options.link_rate
+@multi_file.scratch
 @options.color
 def dissect(
     names: tuple[str, ...],
@@ -117,6 +121,7 @@ def dissect(
     decoded_ports: tuple[range, ...],
     udp_ports: tuple[int, ...],
     link_rate: int | None,
+    scratch: str | None,
     color: str,
 ) -> int:
     """Print a line for each packet of a capture. The short options are tshark's.
@@ -142,10 +147,13 @@ def dissect(
     if (output_format == "fields" or layout_options) and not fields:
         raise click.UsageError("name the fields to print with -e, as in: -T fields -e bth.psn")
     if sum(map(bool, (fields or is_tshark_json, as_json, hex_dump or (tree and not is_tshark_json)))) > 1:
-        raise click.UsageError("choose one of -T fields, --json, and -V or -x")
+        raise click.UsageError("choose one of -T, --json, and -V or -x")
     prints = not is_quiet and (not output or prints or tree or hex_dump or as_json or bool(fields or output_format))
     if output == "-" and (prints or statistics):
         raise click.UsageError("-w - takes standard output, so nothing can be printed there")
+    # As from `-w *.pcap`, where the name of the output was forgotten.
+    if output and names and all(output < each and PurePath(output).parent == PurePath(each).parent for each in names):
+        refuse_to_replace_capture(output)
     try:
         layout = FieldLayout.parse(layout_options)
     except ValueError as error:
@@ -160,9 +168,9 @@ def dissect(
     shows_all = two_passes or bool(wanted) or (tree and not count and files.inputs[0].is_on_disk)
     if (shows_all and prints and not fields) or any(each.kind == "expert" for each in statistics):
         wanted = set(list_analysis_fields())
-    first_pass = multi_file.run_first_pass(files, wanted, link_rate=link_rate)
+    first_pass = multi_file.run_first_pass(files, wanted, Cluster(scratch=scratch), link_rate)
     if statistics:
-        multi_file.allow_second_pass(files)
+        multi_file.allow_second_pass(files, scratch)
 
     style, times, with_analysis = make_style(color, link_rate), TimeColumn(time_format), bool(wanted)
     if as_json or is_tshark_json:
@@ -250,8 +258,8 @@ def _list_frames(
         has_matched = printer.finish()
     if unwritable:
         warn(f"left out {counted(unwritable, 'frame')} of a link that ibwire cannot write")
-    if display_filter and not has_matched and (frames := sum(each.frames for each in files.files)):
-        warn(describe_no_match(frames))
+    if display_filter and not has_matched and any(each.frames for each in files.files):
+        warn(describe_no_match(files, display_filter))
 
 
 def _make_table(
@@ -270,4 +278,4 @@ def _make_table(
         header, title = tshark.CONVERSATIONS[argument]
         return format_conversations(title, statistic.filters[0], count_conversations(tables, header, filters[0]))
     assert first
-    return format_expert(first.run().findings, argument, tables, filters[0], is_whole=not (filters[0] or count))
+    return format_expert(first.list_findings(), argument, tables, filters[0], is_whole=not (filters[0] or count))

@@ -98,7 +98,6 @@ def export(
             else:
                 rows = capture.map_files(read_tables, numbered=False)
                 written = exporter.write(file, limit_rows(rows, count) if count else rows)
-    if filter_text and not written:
-        frames = sum(each.frames for each in capture.files)
-        warn(describe_no_match(min(frames, count or frames)))
+    if display_filter and not written:
+        warn(describe_no_match(capture, display_filter, count))
     return multi_file.finish_reading(capture)

@@ -52,7 +52,7 @@ def parse_window(filter_text: str, start: str | None, end: str | None) -> Window
     except FilterError:
         raise
     except ValueError as error:
-        raise click.BadParameter(str(error), param_hint=["--start", "--end"]) from None
+        raise click.BadParameter(str(error), param_hint="--start and --end") from None
 
 
 def make_cluster(jobs: int | None, scheduler: str | None, scratch: str | None = None) -> Cluster:

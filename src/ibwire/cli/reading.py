@@ -148,8 +148,10 @@ def write_selected(
     return write_records(destination, records, format=output_format, inputs=inputs, metadata=metadata, warn=warn)
 
 
-def describe_no_match(frames: int) -> str:
-    return f"no frame matches the filter, of the {counted(frames, 'frame')} read"
+def describe_no_match(files: FileSet, display_filter: "Filter", count: int | None = None) -> str:
+    frames = sum(each.frames for each in files.files)
+    hint = f"; frame.file is as it was typed, such as {files.inputs[0].name}" * ("frame.file" in display_filter.names)
+    return f"no frame matches the filter, of the {counted(min(frames, count or frames), 'frame')} read{hint}"
 
 
 def stop_at_truncation(items: Iterable[T], warnings: list[str]) -> Iterator[T]:

@@ -28,6 +28,7 @@ from ibwire.craft.editing import RecordBuilder, strip_record
 from ibwire.craft.gateway import translator as gateway
 from ibwire.craft.gateway.datagrams import DROP_REASON_TEXT
 from ibwire.errors import EncodeError
+from ibwire.table.cluster import Cluster
 from ibwire.units import counted, parse_size
 
 Step = Callable[[DecodedPacket], DecodedPacket | None]
@@ -68,6 +69,7 @@ Step = Callable[[DecodedPacket], DecodedPacket | None]
 @click.option("--annotate", is_flag=True, help="Add findings and resends as pcapng comments, for Wireshark to show.")
 @options.output_format(["pcap", "pcapng"], stdout_format="pcap")
 @options.udp_ports
+@multi_file.scratch
 def rewrite(
     file: str,
     output: str,
@@ -84,6 +86,7 @@ def rewrite(
     annotate: bool,
     output_format: str | None,
     udp_ports: tuple[int, ...],
+    scratch: str | None,
 ) -> int:
     """Copy a capture: filtered, edited, converted or anonymised, in the order of the options below.
 
@@ -120,11 +123,15 @@ def rewrite(
         raise click.UsageError("--annotate writes comments, which only pcapng can hold: name the output .pcapng")
     files = multi_file.make_file_set(multi_file.resolve_inputs([file]), udp_ports)
     first_pass = multi_file.run_first_pass(
-        files, [*list_filter_names(display_filter), *list_analysis_fields() * annotate]
+        files, [*list_filter_names(display_filter), *list_analysis_fields() * annotate], Cluster(scratch=scratch)
     )
     steps, builder = [step for is_enabled, step in all_steps if is_enabled], RecordBuilder(repairs=repair)
-    # A finding's message names hosts.
-    commenter = Commenter(() if anonymize else first_pass.run().findings) if first_pass and annotate else None
+    # A finding's message names hosts, and a file's name may.
+    commenter = None
+    if first_pass and annotate:
+        commenter = Commenter(
+            () if anonymize else first_pass.list_findings(), names_files=bool(files.inputs[1:]) and not anonymize
+        )
 
     def to_records(frames: Iterable[Frame]) -> Iterator[Record]:
         for frame, built in _rewrite_frames(frames, steps, dropped, builder):
@@ -138,7 +145,7 @@ def rewrite(
     with multi_file.show_progress(files, prints=output == "-"):
         written = write_selected(files, select, count, to_records, output, output_format, keeps_metadata=not anonymize)
     if display_filter and not written and not dropped:
-        warnings.append(describe_no_match(sum(each.frames for each in files.files)))
+        warnings.append(describe_no_match(files, display_filter))
     if translator:
         dropped.update({DROP_REASON_TEXT[reason]: number for reason, number in translator.finish().items()})
     warnings += [f"left out {counted(number, 'frame')} {reason}" for reason, number in dropped.items()]

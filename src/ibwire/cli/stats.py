@@ -72,7 +72,7 @@ def stats(
             if output_format:
                 write_rows(file, output_format, table.schema, table)
             else:
-                print_lines(format_stats(table, first.run(), make_style(color), by_interval=bool(interval_ns)))
+                print_lines(format_stats(table, first.run()[0], make_style(color), by_interval=bool(interval_ns)))
     if table.keyless:
         noun = {"host": "address", "pair": "address", "dscp": "DSCP", "udp-port": "UDP port"}.get(by, by)
         warn(f"left out {counted(table.keyless, 'frame')} with no {noun}")

@@ -146,6 +146,13 @@ class Text(Form):
         return "text"
 
 
+@dataclass(frozen=True)
+class Level(Text):
+    """One of a few words that compare by their `order`, the lowest first."""
+
+    order: tuple[str, ...] = ()
+
+
 class _LossyText(str):
     """A string that decoding could not make from all of its bytes. It keeps them, so that no bit is lost."""
 

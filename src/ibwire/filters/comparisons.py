@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from lark import Token
 
 from ibwire.codec import registry
-from ibwire.codec.forms import Address, Octets, Text, UnsignedArray
+from ibwire.codec.forms import Address, Level, Octets, Text, UnsignedArray
 from ibwire.filters import literals
 from ibwire.filters.errors import ParseError
 from ibwire.filters.operands import Operand, build_term, get_token, has_field, is_literal
@@ -125,6 +125,10 @@ def _build_keys(term: Term, others: Sequence[Operand]) -> tuple[tuple[Expression
     numbers = tuple(each.number for each in terms if each.number and (not is_bytes or each.form.bits == term.form.bits))
     if len(numbers) == len(terms):
         return numbers, Comparison
+    if isinstance(term.form, Level) and all(
+        each.form == term.form or isinstance(each.value, Constant) for each in terms
+    ):
+        return tuple(call(term.form.order.index, each.value) for each in terms), Call
     return tuple(call(_make_bytes_key(each), each.value) if is_bytes else each.value for each in terms), Call
 
 

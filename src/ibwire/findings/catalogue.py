@@ -113,12 +113,13 @@ class Formatter:
         return Diagnosis(**finding, advice=advice, connections=detection.connections, hosts=detection.hosts)
 
     def _make_filter(self, detection: Detection) -> str:
-        if detection.filter:
-            return detection.filter
         if not (detection.frames and detection.code.startswith(self.unrepeatable)):
-            return " && ".join(filter(None, [f'finding.code == "{detection.code}"', detection.narrowing]))
+            return detection.filter or " && ".join(
+                filter(None, [f'finding.code == "{detection.code}"', detection.narrowing])
+            )
         ranges = (each for span in list_ranges(collect_frames(detection)) for each in self._split_by_file(*span))
-        return format_frame_filter(list(ranges), names_files=self.has_many_files)
+        listed = format_frame_filter(list(ranges), names_files=self.has_many_files)
+        return f"({detection.filter}) && ({listed})" if detection.filter else listed
 
     def _split_by_file(self, first: int, last: int) -> list[tuple[str, int, int]]:
         parts = []

@@ -12,6 +12,7 @@ from typing import Any
 from pyroaring import BitMap64
 
 from ibwire.findings import EVIDENCE, Detection, Frames
+from ibwire.style import to_valid_text
 
 # A compressed set of frame numbers: at most two bytes for each, and a bit for each frame of the capture.
 FrameSet = BitMap64
@@ -19,7 +20,7 @@ FrameSet = BitMap64
 # A filter lists at most so many ranges of frames. They are chosen among at most so many.
 MAX_RANGES, _MAX_CANDIDATES = 500, 20_000
 # A filter must stay shorter than the parser allows.
-_MAX_LENGTH = 60_000
+_MAX_LENGTH = 56_000
 
 
 def to_frame_set(frames: Iterable[int]) -> FrameSet:
@@ -104,7 +105,7 @@ def format_frame_filter(ranges: Sequence[tuple[str, int, int]], *, names_files: 
     """Return a filter for ranges of frames, each given with its file."""
     terms = []
     for file, own in groupby(ranges, itemgetter(0)):
-        name = json.dumps(file.encode(errors="backslashreplace").decode(), ensure_ascii=False)
+        name = json.dumps(to_valid_text(file), ensure_ascii=False)
         terms.append(f"frame.file == {name} && " * names_files + format_ranges("frame.number", (r[1:] for r in own)))
     text = " || ".join(f"({each})" for each in terms) if terms[1:] else terms[0]
     return text if len(text) <= _MAX_LENGTH else f"frame.number <= {max(last for *_, last in ranges)}"

@@ -1,4 +1,4 @@
-"""Wireshark's `infiniband.*` names that ibwire lacks. docs/reference/wireshark.md lists the same table."""
+"""Names of Wireshark's that ibwire lacks. docs/reference/wireshark.md lists the same table."""
 
 from ibwire.codec.registry import UNSUPPORTED_NAMES
 
@@ -47,3 +47,9 @@ _REASONS = {
 
 for _names, _reason in _REASONS.items():
     UNSUPPORTED_NAMES[" ".join(f"infiniband.{name}" for name in _names.split())] = _reason
+UNSUPPORTED_NAMES |= {
+    "udp.payload": "Use `payload.data`, or a slice of `udp`.",
+    "udp.stream tcp.stream": "Use `rdma.connection`, or the addresses and ports.",
+    "frame.time_delta_displayed _ws.col.Time": "Use `frame.time_relative` or `frame.time_delta`; or -t dd.",
+    "*.checksum.status": "Use `ipv4.checksum_status` or `udp.checksum_status`.",
+}

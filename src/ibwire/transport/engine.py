@@ -61,7 +61,7 @@ Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 
 # A message's `number` is the frame of its lowest PSN. `related` is the frame that a packet repeats or answers.
 ANNOTATION = ("frame", "time", "flow", "psn", "label", "size", "message", "related", "acked_in", "ack_rtt")
-# A resent request, and the first frame of its round.
+# A request or a response that was sent again, and the first frame of its round.
 RESEND = ("frame", "round")
 MESSAGE = (
     "flow", "number", "opcode", "psn", "packets", "seen", "length", "bytes", "first_frame", "last_frame", "start",
@@ -84,8 +84,8 @@ class Label:
     AFTER_GAP, LATE = 8, 16
     # It is a response, other than a NAK. It is a NAK. It is a CNP.
     ANSWER, NAK, CNP = 32, 64, 128
-    # It has a congestion mark.
-    MARKED = 256
+    # It has a congestion mark. It asks for an answer, and the capture has none.
+    MARKED, UNANSWERED = 256, 512
 
 
 class Detail:
@@ -123,6 +123,7 @@ AFTER_GAP = cython.declare(i32, Label.AFTER_GAP)
 LATE = cython.declare(i32, Label.LATE)
 ANSWER = cython.declare(i32, Label.ANSWER)
 NAK = cython.declare(i32, Label.NAK)
+UNANSWERED = cython.declare(i32, Label.UNANSWERED)
 BURST_STARTS = cython.declare(i32, Burst.STARTS)
 BURST_IS_READ = cython.declare(i32, Burst.IS_READ)
 BURST_HAS_IMMEDIATE = cython.declare(i32, Burst.HAS_IMMEDIATE)
@@ -832,7 +833,6 @@ class Engine:
     def _extend_round(self, flow: Flow, packet: Packet) -> None:
         current: Round | None = flow.round
         assert current is not None
-        assert current.first is not None
         packet.label |= RESENT
         current.last = packet
         current.packets += 1
@@ -841,10 +841,14 @@ class Engine:
         flow.is_in_round = True
         if packet.label & LATE:
             flow.recovery.add_lost(packet.psn)
-        if self._detail > TIMED:
+        self._write_resend(flow, packet)
+
+    @cython.cfunc
+    def _write_resend(self, flow: Flow, packet: Packet) -> None:
+        if self._detail > TIMED and flow.round is not None and flow.round.first is not None:
             self.resends.start_row()
             self.resends.put(packet.frame)
-            self.resends.put(current.first.frame)
+            self.resends.put(flow.round.first.frame)
 
     @cython.cfunc
     def _may_extend_round(self, flow: Flow, packet: Packet) -> bint:
@@ -971,13 +975,16 @@ class Engine:
             if original.index < last_resend:
                 original.ack = packet
             original.resend = packet
-            packet.label |= RESENT if last_resend else 0
+            if last_resend:
+                packet.label |= RESENT
+                self._write_resend(flow, packet)
             self.annotate(flow, packet, NONE, original.frame)
             return
         if original is not None:
             packet.label |= LATE
             if original.index < last_resend:
                 packet.label |= RESENT
+                self._write_resend(flow, packet)
             elif flow.first_request is not None and not last_resend:
                 self.overtake(flow, packet, original)
         elif at and not packet.flags & STARTS and flow.responses[at - 1].psn + 1 < packet.psn:
@@ -1145,6 +1152,11 @@ class Engine:
                 is_outstanding: bint = flow.retired.ack is not None and flow.retired.ack.index > packet.index
                 if joins or (is_outstanding and not is_data) or (gap > 0 and not packet.flags & STARTS):
                     active_bytes, active_ns = packet.size * (max(gap, 0) + 1), packet.time - flow.retired.time
+        asks: bint = packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) != 0 and packet.flags & IS_RELIABLE != 0
+        if asks and packet.ack is None and not is_data:
+            packet.label |= UNANSWERED
+            flow.unanswered_count += 1
+            flow.unanswered = packet if flow.unanswered is None else flow.unanswered
         if not joins:
             self._start_message(flow, packet)
         self._add_to_message(flow, packet)
@@ -1153,10 +1165,6 @@ class Engine:
         flow.message.active_ns += active_ns
         flow.retired = packet
         _retire_psns(flow, packet.psn + 1)
-        asks: bint = packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) != 0 and packet.flags & IS_RELIABLE != 0
-        if asks and packet.ack is None and not is_data:
-            flow.unanswered_count += 1
-            flow.unanswered = packet if flow.unanswered is None else flow.unanswered
         if packet.flags & ENDS and not (flow.message.is_read and flow.message.status & HAS_START):
             self._end_message(flow, None)
 

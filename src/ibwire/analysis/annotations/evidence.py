@@ -18,9 +18,14 @@ from ibwire.findings.evidence import FrameSet, to_frame_set, unite
 from ibwire.table.columns import Bools, Ints, factorize
 from ibwire.transport.engine import Label
 
-# The codes of which every packet with one of these labels is evidence, on a connection that has the code.
-_LABELS = {"capture.duplicate": Label.COPY, "reorder.seen": Label.OVERTAKEN}
-_LABELS |= dict.fromkeys(("ecn.marked", "ecn.no_cnp", "ecn.no_marks"), Label.MARKED | Label.CNP)
+# On a connection that has one of these codes, a packet is evidence if its label has all the bits of one of the values.
+_LABELS = {
+    "capture.duplicate": [Label.COPY],
+    "reorder.seen": [Label.OVERTAKEN],
+    "request.unanswered": [Label.UNANSWERED],
+}
+_LABELS |= {code: [Label.MARKED, Label.CNP] for code in ("ecn.marked", "ecn.no_cnp", "ecn.no_marks")}
+_LABELS |= {code: [Label.ANSWER | Label.AFTER_GAP] for code in ("loss.timeout", "loss.read_response")}
 
 
 def is_in(frames: Ints, members: FrameSet) -> Bools:
@@ -73,8 +78,12 @@ class ConnectionEvidence:
         """Return the places among some ascending frames of a code's evidence, each once, and their connections."""
         own, log, connections = self._get_code(code), self._log, np.zeros(len(frames), np.int64)
         if log and log.has_evidence and (own.frames or code in _LABELS):
-            is_named = is_in(frames, own.frames) | (log.take_labels(frames) & _LABELS.get(code, 0) != 0)
-            rows = np.flatnonzero(is_named | is_in(log.take("round", frames), own.rounds) if own.rounds else is_named)
+            is_evidence = is_in(frames, own.frames)
+            if own.rounds:
+                is_evidence |= is_in(log.take("round", frames), own.rounds)
+            for bits in _LABELS.get(code, ()):
+                is_evidence |= log.take_labels(frames) & bits == bits
+            rows = np.flatnonzero(is_evidence)
             numbers = self.by_flow[log.take("flow", frames[rows])]
             connections[rows] = numbers * np.isin(numbers, own.connections)
         near = slice(*own.examples.searchsorted([frames[0], frames[-1] + 1]))

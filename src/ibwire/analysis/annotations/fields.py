@@ -18,6 +18,7 @@ from ibwire.errors import CaptureError
 from ibwire.findings import Detection
 from ibwire.findings.catalogue import get_severity
 from ibwire.findings.evidence import collect_frames
+from ibwire.style import to_valid_text
 from ibwire.table.columns import Column, Ints
 from ibwire.transport.engine import Label
 
@@ -58,12 +59,13 @@ class Annotations(Analysis):
         message_directions: Ints,
         detections: Sequence[Detection],
         evidence: ConnectionEvidence,
+        duration_ns: int,
     ) -> None:
+        self._duration_ns = duration_ns
         self._log, self._connections, self._message_directions = log, evidence.by_flow, message_directions
         self._detections, self._evidence = detections, evidence
         self._starts = np.array([0, *accumulate(each.frames for each in files)])
-        # By the name that a reader gives its file.
-        self._files = {each.name.encode(errors="backslashreplace").decode(): at for at, each in enumerate(files)}
+        self._files = {to_valid_text(each.name): at for at, each in enumerate(files)}
         self._list_block = lru_cache(maxsize=32)(self._compute_block)
 
     def find_number(self, file: str | None, number: int) -> int:
@@ -113,7 +115,8 @@ class Annotations(Analysis):
             case "rdma.message":
                 return self._message_numbers.find(self._find_messages(frames))
             case "rdma.ack_rtt":
-                return take("ack_rtt", frames)
+                # A capture that takes no time has no clock.
+                return np.where(self._duration_ns > 0, take("ack_rtt", frames), NONE)
             case "rdma.acked_in":
                 return self._number_in_file(take("acked_in", frames))
         labels = self._log.take_labels(frames)

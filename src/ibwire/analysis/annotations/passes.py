@@ -8,6 +8,8 @@ import threading
 import weakref
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext, suppress
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +17,12 @@ from ibwire.capture.analysis_fields import Analysis, list_analysis_fields
 from ibwire.capture.errors import describe_error
 from ibwire.capture.file_sets import FileSet, InputFile
 from ibwire.errors import CaptureError
+from ibwire.style import to_valid_text
 from ibwire.table.cluster import Cluster
 
 if TYPE_CHECKING:
     from ibwire.analysis.analyze import Outcome
+    from ibwire.findings import Diagnosis
 
 
 class FirstPass(Analysis):
@@ -39,41 +43,55 @@ class FirstPass(Analysis):
         self.files = FileSet(inputs, udp_ports, on_damage=lambda error: None)
         self._arguments = inputs, self.files.udp_ports, fields
         self._fields, self._cluster, self._link_rate = fields or list_analysis_fields(), cluster or Cluster(), link_rate
-        self._lock, self._sizes = threading.Lock(), dict[str, int | None]()
-        self._outcome: Outcome | None = None
+        self._lock, self._outcomes = threading.Lock(), list["Outcome"]()
+        # By file: its tap's fields, its size before it was read, and its frames.
+        self._read: dict[str | None, tuple[Analysis, int | None, int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A frame can be pickled, and its temporary files cannot.
         return FirstPass, self._arguments
 
-    def run(self) -> Outcome:
-        """Analyse the files, unless that has been done."""
+    def run(self) -> list[Outcome]:
+        """Analyse the files, unless that has been done. If they are of several taps, each has its own outcome."""
         with self._lock:
-            self._outcome = self._outcome or self._analyze()
-        return self._outcome
+            self._outcomes = self._outcomes or self._analyze(self._arguments[0])
+        return self._outcomes
 
-    def _analyze(self) -> Outcome:
+    def _analyze(self, inputs: Sequence[InputFile]) -> list[Outcome]:
         from ibwire.analysis.analyze import Analyzer
 
-        self.files.restart(self._arguments[0])
-        self._sizes = {each.name: each.size for each in self.files.inputs}
+        self.files.restart(inputs)
+        sizes, by_tap = [each.size for each in inputs], None
         with Analyzer(self.files, self._link_rate, cluster=self._cluster, fields=self._fields) as analyzer:
             try:
-                analyzer.read()
+                by_tap = analyzer.read_once()
             except CaptureError as error:
                 if not any(each.error == str(error) for each in self.files.files):
                     raise
-            return analyzer.annotate()
+            if not by_tap:
+                outcome = analyzer.annotate()
+                for file, size in zip(self.files.files, sizes, strict=True):
+                    self._read[to_valid_text(file.name)] = outcome.annotations, size, file.frames
+                return [outcome]
+        taps = ([each._replace(tap=None) for each in own] for _, own in groupby(by_tap, attrgetter("tap")))
+        return [outcome for own in taps for outcome in self._analyze(own)]
+
+    def list_findings(self) -> list[Diagnosis]:
+        return [finding for each in self.run() for finding in each.findings]
 
     def find_last_frame(self, source: InputFile) -> int | None:
-        has_grown = self._outcome and source.size != self._sizes[source.name]
-        return next(each.frames for each in self.files.files if each.name == source.name) if has_grown else None
+        _, size, frames = self._read.get(to_valid_text(source.name), (None, source.size, None))
+        return None if size == source.size else frames
+
+    def _get_annotations(self, file: str | None) -> Analysis:
+        self.run()
+        return self._read[file][0]
 
     def list_values(self, name: str, file: str | None, number: int) -> list[Any]:
-        return self.run().annotations.list_values(name, file, number)
+        return self._get_annotations(file).list_values(name, file, number)
 
     def list_columns(self, name: str, file: str | None, numbers: Any) -> list[Any]:
-        return self.run().annotations.list_columns(name, file, numbers)
+        return self._get_annotations(file).list_columns(name, file, numbers)
 
 
 class _Copy(os.PathLike[str]):

@@ -76,7 +76,7 @@ class SymptomLog:
             columns = dict(zip(kind._fields, matrix.T, strict=True))
             flow = columns.pop("flow")
             if self._keeps_frames and kind is events.Resend:
-                self._keep_rounds(columns["cause"], columns["frame"])
+                self._keep_rounds(columns)
             for code, keep, own in _classify(kind, columns, self._drops):
                 if len(rows := np.flatnonzero(np.broadcast_to(keep, flow.shape))):
                     parts, kept = self._cases[code], {name: each[rows] for name, each in own.items()}
@@ -87,7 +87,10 @@ class SymptomLog:
                     while len(parts) > 1 and 2 * len(parts[-1].example_direction) > len(parts[-2].example_direction):
                         parts[-2:] = [Cases.merge(parts[-2:])]
 
-    def _keep_rounds(self, causes: Ints, frames: Ints) -> None:
+    def _keep_rounds(self, resends: Columns) -> None:
+        causes, frames = resends["cause"], resends["frame"]
+        # Where the lost packet never passed the tap, this is the one that showed the gap.
+        self.frames["loss.nak"] |= to_frame_set(resends["sent_frame"][causes == Cause.SEQUENCE_NAK])
         for cause, codes in _ROUND_CODES.items():
             for code in codes:
                 self.rounds[code] |= to_frame_set(frames[causes == cause])

@@ -15,7 +15,7 @@ from ibwire.analysis.limits import Limits
 from ibwire.analysis.links.events import DATA, LanePackets
 from ibwire.analysis.series import Series, TimeBins
 from ibwire.findings import Detection
-from ibwire.findings.evidence import Tally
+from ibwire.findings.evidence import Tally, unite
 from ibwire.flow_control import CREDIT_MODULUS, MAX_CREDIT
 from ibwire.headers.flow_control import LinkOp
 from ibwire.table.columns import Array, Bools, Ints, factorize
@@ -320,10 +320,12 @@ def _detect_overrun(lanes: list[_Lane], misses: int) -> Iterator[Detection]:
         facts = {"blocks": lane.blocks_over, "packets": lane.packets_over, "is_confirmed": lane.is_overrun_confirmed}
         is_doubtful = misses > 0 and not (lane.is_overrun_confirmed and lane.overruns.count > misses)
         found = lane.overruns.detect("credit.exceeded", **_name_lane(lane, affected), **facts, is_doubtful=is_doubtful)
-        yield replace(found, severity="info" if is_doubtful else "warning")
+        evidence = unite(each.overruns.frames for each in affected)
+        yield replace(found, severity="info" if is_doubtful else "warning", evidence=evidence)
     elif affected := [lane for lane in lanes if lane.unconfirmed.count and not lane.gaps]:
         lane = max(affected, key=lambda each: each.unconfirmed.count)
-        yield lane.unconfirmed.detect("credit.unconfirmed", **_name_lane(lane, affected))
+        found = lane.unconfirmed.detect("credit.unconfirmed", **_name_lane(lane, affected))
+        yield replace(found, evidence=unite(each.unconfirmed.frames for each in affected))
 
 
 def _detect_starvation(lanes: list[_Lane], misses: int) -> Iterator[Detection]:
@@ -337,6 +339,8 @@ def _detect_starvation(lanes: list[_Lane], misses: int) -> Iterator[Detection]:
         lane = max(affected, key=lambda each: (is_serious(each), each.starved_ns))
         facts = _name_lane(lane, affected) | {"starved_ns": lane.starved_ns, "starved_share": lane.starved_share}
         facts |= {"longest_ns": lane.longest_ns, "longest_first_frame": lane.longest_frame}
-        yield replace(
-            lane.starved.detect("credit.starved", **facts), severity="warning" if is_serious(lane) else "info"
+        found, evidence = (
+            lane.starved.detect("credit.starved", **facts),
+            unite(each.starved.frames for each in affected),
         )
+        yield replace(found, severity="warning" if is_serious(lane) else "info", evidence=evidence)

@@ -9,13 +9,15 @@ from ibwire.analysis.links.pause_timers import Stretch
 from ibwire.analysis.links.pauses import PauseQueue, Pauses, compute_share
 from ibwire.analysis.links.wiring import Sender
 from ibwire.findings import Detection, Severity
-from ibwire.findings.evidence import FrameSet, list_first
+from ibwire.findings.evidence import FrameSet, list_first, unite
 
 # Pausing is a warning from this share of the capture, in at least this many frames, even if no window is long enough.
 _WARNING_SHARE, _WARNING_FRAMES = 0.05, 3
 _STORM_FRAMES, _STORM_NS, _STORM_SHARE, _STORM_FRAMES_WITHOUT_RATE = 10, 10**6, 0.9, 100
 # Both ends must have renewed their pause, and the two must overlap for as long as a storm.
 _MUTUAL_FRAMES = 3
+# A filter names at most so many queues.
+_MAX_TERMS = 64
 
 Judged = tuple[Pauses, PauseQueue]
 
@@ -51,7 +53,7 @@ def _is_storm(pauses: Pauses, queue: PauseQueue) -> bool:
 def _detect_mutual(
     pausing: Sequence[Judged], peers: Mapping[Sender, Sender], first_ns: int, last_ns: int
 ) -> Iterator[Detection]:
-    by_sender, found = defaultdict[Sender, list[Judged]](list), list[Detection]()
+    by_sender, found, queues = defaultdict[Sender, list[Judged]](list), list[Detection](), list[PauseQueue]()
     for each in pausing:
         by_sender[each[1].sender].append(each)
     links = (product(by_sender[one], by_sender[other]) for one, other in peers.items() if one < other)
@@ -71,18 +73,18 @@ def _detect_mutual(
             facts["priority"] = peer.priority if queue.priority is None else queue.priority
             facts |= {"start_ns": start - first_ns, "mutual_ns": stop - start, "is_unended": stop >= last_ns}
             frames = tuple(sorted((one.first_frame, other.first_frame)))
-            own = _list_frames(queue, one.first_frame), _list_frames(peer, other.first_frame)
-            evidence = own[0][: one.frames] | own[1][: other.frames]
-            text = f"({queue.filter}) || ({peer.filter})"
-            found.append(Detection("pause.mutual", facts, len(evidence), frames, evidence=evidence, filter=text))
+            found.append(Detection("pause.mutual", facts, one.frames + other.frames, frames))
+            queues += queue, peer
     if found:
         worst = max(found, key=lambda each: each.facts["mutual_ns"])
-        yield replace(worst, facts={**worst.facts, "others": len(found) - 1})
+        yield _add_evidence(replace(worst, facts={**worst.facts, "others": len(found) - 1}), queues)
 
 
-def _list_frames(queue: PauseQueue, first: int) -> FrameSet:
-    """Return the frames that pause a queue, from one on."""
-    return queue.pausing.frames[queue.pausing.frames.rank(max(first - 1, 0)) :]
+def _add_evidence(detection: Detection, queues: Sequence[PauseQueue]) -> Detection:
+    """Return a detection with the frames that pause these queues, and a filter for them that needs no link rate."""
+    terms = [f"({each.filter})" for each in queues]
+    text = queues[0].filter if len(terms) == 1 else " || ".join(terms) if len(terms) <= _MAX_TERMS else "pfc || pause"
+    return replace(detection, evidence=unite(each.pausing.frames for each in queues), filter=text)
 
 
 def _detect_storm(storms: Sequence[Judged]) -> Detection:
@@ -92,7 +94,7 @@ def _detect_storm(storms: Sequence[Judged]) -> Detection:
     pauses, queue = max(storms, key=lambda each: find_longest(each[1])[0].paused_ns)
     longest, rate = find_longest(queue)
     facts = vars(pauses) | {"others": len(storms) - 1, "longest": longest, "assumed_rate": rate}
-    return replace(queue.pausing.detect("pause.storm", **facts), filter=queue.filter)
+    return _add_evidence(queue.pausing.detect("pause.storm", **facts), [each for _, each in storms])
 
 
 def _detect_paused_time(pausing: Sequence[Judged], duration_ns: int) -> Detection:
@@ -104,6 +106,7 @@ def _detect_paused_time(pausing: Sequence[Judged], duration_ns: int) -> Detectio
     facts = vars(pauses) | {"others": len(pausing) - 1}
     facts["paused_share"] = compute_share(pauses.least_paused_ns, duration_ns)
     # The frames that it names are those of the window.
-    frames = list_first(_list_frames(queue, queue.window.first_frame if queue.window else 0))
+    frames = list_first(queue.pausing.frames - FrameSet(range(queue.window.first_frame if queue.window else 0)))
     severity: Severity = "warning" if is_serious(pauses) else "info"
-    return replace(queue.pausing.detect("pause.time", **facts), frames=frames, severity=severity, filter=queue.filter)
+    detection = Detection("pause.time", facts, pauses.frames, frames, severity=severity)
+    return _add_evidence(detection, [each for _, each in pausing])

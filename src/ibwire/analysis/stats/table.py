@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
 from typing import get_args
@@ -62,19 +62,27 @@ class StatsTable:
     """Yields the rows of `stats` in order of time, the busiest first, as it reads the files a second time."""
 
     def __init__(
-        self, files: FileSet, first: Outcome, by: str, interval_ns: int | None, window: Window, link_rate: int | None
+        self,
+        files: FileSet,
+        outcomes: Sequence[Outcome],
+        by: str,
+        interval_ns: int | None,
+        window: Window,
+        link_rate: int | None,
     ) -> None:
-        if first.taps:
+        first, *other_taps = outcomes
+        if other_taps:
             raise CaptureError(
                 "the files have the same packets, as of several taps, which would count twice: name one tap's"
             )
         self._files, self._first, self._by, self._window = files, first, by, window
         self._interval_ns, self._hosts = interval_ns, HostNumbers()
-        self._totals = Totals(by, interval_ns or _WHOLE_NS)
+        self._totals = Totals(by, interval_ns or _WHOLE_NS, first.tick_ns)
         self._pauses = PauseShares(first.pauses, link_rate)
         self._keys = _KEYS.get(by, {by.replace("-", "_"): "key"})
-        numbers = ["start_ns", "duration_ns", "packets", "bytes", "rate", "peak_rate"]
-        numbers += [*["received_packets", "received_bytes"] * (by == "host"), *COUNTED, "fan_in"]
+        self._ways = ["", "received_"] if by == "host" else [""]
+        amounts = (way + name for way in self._ways for name in ("packets", "bytes", "rate", "peak_rate"))
+        numbers = ["start_ns", "duration_ns", *amounts, *COUNTED, "fan_in"]
         keys = {name: pl.Int64() if column == "key" else pl.String() for name, column in self._keys.items()}
         self.schema = pl.Schema(keys | dict.fromkeys(numbers, pl.Int64()) | {"pause_share": pl.Float64()})
         # The frames that match the filter and lack the key, as one without a UDP header lacks a port.
@@ -117,16 +125,21 @@ class StatsTable:
         starts = rows["interval"].to_numpy() * (self._interval_ns or 0) + (0 if self._interval_ns else origin)
         begins, stops = np.maximum(starts, origin), np.minimum(starts + (self._interval_ns or _WHOLE_NS), end)
         shares = self._pauses.find_shares(begins, stops, rows["priorities"].to_numpy())
-        # The last frame of a capture would otherwise seem to take no time.
-        rates = 8e9 * rows["bytes"].to_numpy() / np.maximum(stops - begins, window_ns)
+        for way in self._ways:
+            # The last frame of a capture would otherwise seem to take no time.
+            rate = 8e9 * rows[f"{way}bytes"] / pl.Series(np.maximum(stops - begins, window_ns))
+            rates: dict[str, pl.Series | pl.Expr] = {
+                f"{way}rate": rate,
+                f"{way}peak_rate": pl.max_horizontal(rate, 8e9 * rows[f"{way}peak"] / window_ns),
+            }
+            # A capture that takes no time has no clock, or one frame.
+            rows = rows.with_columns(**{name: pl.when(end > origin).then(each.round()) for name, each in rates.items()})
         names = pl.Series(self._hosts.names, dtype=pl.String)
         rows = rows.with_columns(
             *((rows[own] if own == "key" else names.gather(rows[own])).alias(name) for name, own in self._keys.items()),
             start_ns=starts,
             duration_ns=stops - begins,
-            rate=np.rint(rates),
-            peak_rate=np.rint(np.maximum(rates, 8e9 * rows["peak"].to_numpy() / window_ns)),
             pause_share=pl.Series(shares).fill_nan(None),
         )
         rows = rows.select(self.schema.names()).cast(self.schema)
-        return rows.sort("start_ns", -pl.col("bytes"), *self._keys)
+        return rows.sort("start_ns", -pl.sum_horizontal(f"{way}bytes" for way in self._ways), *self._keys)

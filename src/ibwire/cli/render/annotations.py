@@ -80,7 +80,8 @@ def analysis_to_json(frame: Frame) -> dict[str, Any]:
 class Commenter:
     """Words pcapng comments. The first frame that is written of each of `findings` gets its whole message."""
 
-    def __init__(self, findings: Iterable[Finding]) -> None:
+    def __init__(self, findings: Iterable[Finding], *, names_files: bool) -> None:
+        self._names_files = names_files
         self._unsaid: dict[str, list[str]] = {}
         for each in findings:
             self._unsaid.setdefault(each.code, []).append(each.message)
@@ -93,6 +94,6 @@ class Commenter:
             notes.insert(0, ", ".join(marks) + "".join(f" of frame {each}" for each in frame.all("rdma.repeat_of")))
         if notes:
             connection = "".join(f", connection {each}" for each in frame.all("rdma.connection"))
-            notes.append(f"frame {frame.number} of the input{connection}")
+            notes.append(f"frame {frame.number} of {frame._file if self._names_files else 'the input'}{connection}")
         kept = [] if comment is None else [each for each in comment.split("\n") if not each.startswith(_COMMENT_START)]
         return "\n".join([*kept, *(_COMMENT_START + each for each in notes)]) if kept or notes else None

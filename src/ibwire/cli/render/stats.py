@@ -14,7 +14,13 @@ from ibwire.units import format_bytes
 
 # Columns are aligned this many rows at a time.
 _ROWS = 10_000
-_COUNT, _RATE = UNIT_FORMATS["count"], UNIT_FORMATS["b/s"]
+_COUNT = UNIT_FORMATS["count"]
+
+
+def _format_rate(rate: int | None) -> str:
+    return "-" if rate is None else UNIT_FORMATS["b/s"](rate)
+
+
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "start_ns": ("Time", lambda ns: f"{ns / 1e9:.6f}"),
     "host": ("Host", str),
@@ -25,9 +31,10 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "udp_port": ("UDP port", str),
     "packets": ("Packets", _COUNT),
     "bytes": ("Bytes", format_bytes),
-    "rate": ("Rate", _RATE),
-    "peak_rate": ("Peak", _RATE),
-    "received_bytes": ("Received", format_bytes),
+    "rate": ("Rate", _format_rate),
+    "peak_rate": ("Peak", _format_rate),
+    "received_rate": ("Rate in", _format_rate),
+    "received_peak_rate": ("Peak in", _format_rate),
     "ecn_marked": ("Marked", _COUNT),
     "cnps": ("CNPs", _COUNT),
     "naks": ("NAKs", _COUNT),

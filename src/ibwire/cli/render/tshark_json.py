@@ -25,6 +25,12 @@ def _format_value(entry: NamedValue, value: Any, name: str) -> str:
     return bytes.fromhex(text).hex(":") if is_bytes else text
 
 
+def _list_trees(name: str) -> list[str]:
+    """Return the keys under which tshark has a field: `ip.flags.df` is in `ip`, and there in `ip.flags_tree`."""
+    parts = name.split(".")
+    return [parts[0], *(".".join(parts[:count]) + "_tree" for count in range(2, len(parts)))]
+
+
 def _list_items(frame: Frame, *, with_analysis: bool) -> Iterator[_Item]:
     """Yield every field of a frame: under each of its Wireshark names, or else under its own."""
 
@@ -39,12 +45,12 @@ def _list_items(frame: Frame, *, with_analysis: bool) -> Iterator[_Item]:
     yield from look_up(*(f"frame.{name}" for name in _FRAME_FIELDS.split()))
     for header in frame.packet.headers:
         entries = [*header._spec.fields.values(), *header._spec.views.values()]
-        parts = next((alias.split(".") for each in entries for alias in each.aliases), [header._spec.name])
-        layer = (parts[0], f"{parts[0]}.{parts[1]}") if parts[0] == "infiniband" and parts[2:] else (parts[0],)
+        first = next((alias for each in entries for alias in each.aliases), header._spec.name)
         for entry in entries:
             if (value := getattr(header, entry.attribute)) not in (None, b""):
-                names = entry.aliases or [entry.name]
-                yield from (((*layer, name), entry, _format_value(entry, value, name)) for name in names)
+                for name in entry.aliases or [entry.name]:
+                    trees = _list_trees(name if entry.aliases else first)
+                    yield (*trees[: None if entry.aliases else 2], name), entry, _format_value(entry, value, name)
     for crc in frame.packet._stack.crcs:
         yield from look_up(*registry.CRCS[crc].wireshark.split(), f"{crc}.status")
     yield from look_up("data.data", "data.len", *list_analysis_fields() * with_analysis)

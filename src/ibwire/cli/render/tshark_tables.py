@@ -71,6 +71,6 @@ def format_expert(
     for severity in severities[: severities.index(least) + 1]:
         rows = [(count, each) for count, each in zip(counts, findings, strict=True) if each.severity == severity]
         if rows := [(count, each) for count, each in rows if count or is_whole]:
-            yield from ("", f"{_TITLES[severity]} ({sum(count for count, _ in rows)})", "=============")
+            yield from ("", f"{_TITLES[severity]} ({sum(count or 1 for count, _ in rows)})", "=============")
             yield f"{'Frequency':>12} {'Code':>22}  Summary"
             yield from (f"{count:>12} {each.code:>22}  {escape_unprintable(each.message)}" for count, each in rows)

@@ -296,6 +296,13 @@ def test_one_direction_gives_no_latency(load, host):
     assert not alarms(load.analyze(filter=f"ip.src == {host}"))
 
 
+def test_a_capture_with_no_clock_gives_no_latency(load):
+    (tape := Tape()).records = [each._replace(time_ns=0) for each in load.records]
+    rows = list_ios(tape)
+    assert (rows["latency_ns"].count(), set(rows["note"])) == (0, {"the capture has no times"})
+    assert rows["depth", "rdma_bytes"].equals(list_ios(load)["depth", "rdma_bytes"])
+
+
 def test_copies_and_a_second_tap_count_once(load):
     expected, columns = list_ios(load), ["tag", "start_ns", "latency_ns", "depth", "rdma_bytes"]
     mirrored = keep(load, (copy for each in load.records for copy in (each, each._replace(number=0))))

@@ -61,11 +61,14 @@ class Ios:
         # By connection: when its last command that completed was sent.
         self._last_served = np.full(len(self.numbers), NONE)
         for rows in assembler:
+            # A capture that takes no time has no clock.
+            rows["latency"] = rows["latency"] if end_ns else np.full_like(rows["latency"], NONE)
             keys = rows["queue"], rows["protocol"], rows["operation"]
             own, which = map_distinct(lambda *key: groups.setdefault(key, len(groups)), *keys)
             self._rows.add(rows | {"group": (group := np.array(own)[which])})
             times.add(group, rows["latency"])
-            np.maximum.at(self._last_served, rows["queue"] >> 1, np.where(rows["latency"] == NONE, NONE, rows["start"]))
+            is_served = (rows["command_frame"] != NONE) & (rows["completion_frame"] != NONE)
+            np.maximum.at(self._last_served, rows["queue"] >> 1, np.where(is_served, rows["start"], NONE))
         self.is_storage, self.queue_ids, self._sizes = assembler.is_storage, assembler.queue_ids, assembler.queue_sizes
         self._may_lack_end = assembler.has_gaps | found.is_sampled
         # By group: the direction of its commands, its protocol and its operation.

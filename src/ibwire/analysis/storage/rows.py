@@ -43,6 +43,7 @@ class RowMaker:
             "the capture may lack its completion": outcome == Outcome.UNKNOWN,
             "the completion may be a later command's": has(rows, Flag.IS_DOUBTFUL),
             "the capture lacks the end of its completion": has(rows, Flag.LACKS_END),
+            "the capture has no times": has_completion & (not ios.end_ns),
             "the completion was captured first": has_completion & (rows["latency"] == NONE),
             "the capture may lack some of its data": has(rows, Flag.MAY_LACK_TRANSFER) & has_completion,
             "the capture lacks its status": has_completion & (rows["result"] == NONE),

@@ -134,7 +134,10 @@ def _format_end(end: End) -> str:
 
 
 def _make_connection_table(connections: Sequence[Connection], report: AnalysisReport, filters: Filters) -> Table:
-    total, of_jobs = len(report.connections), [each for each in report.findings if each.code.startswith("job.")]
+    total, of_many = (
+        len(report.connections),
+        [each for each in report.findings if each.code.startswith(("job.", "io."))],
+    )
     note = (
         f"These are the {len(connections):,} that fared worst or carried most, of {total:,}. "
         "Sorting and filtering see only these; --json gives them all."
@@ -146,7 +149,7 @@ def _make_connection_table(connections: Sequence[Connection], report: AnalysisRe
             "#": lambda each: make_cell(each.number, "id"),
             "Type": lambda each: make_cell(each.service),
             "Ends": lambda each: Cell([_format_end(end) for end in orient_ends(each)], css_class="code"),
-            "Findings": partial(_make_findings_cell, of_jobs=of_jobs),
+            "Findings": partial(_make_findings_cell, of_many=of_many),
             "Figures": lambda each: make_cell("estimated" if each.is_estimate else "counted"),
             "Messages": lambda each: make_cell(each.messages, "count"),
             "Bytes": lambda each: make_cell(each.payload_bytes, "count"),
@@ -172,9 +175,9 @@ def _add_times_lost(connection: Connection) -> int | None:
     return None if connection.time_stalled_ns is None else connection.time_lost_ns + connection.time_stalled_ns
 
 
-def _make_findings_cell(connection: Connection, of_jobs: Sequence[Diagnosis]) -> Cell:
+def _make_findings_cell(connection: Connection, of_many: Sequence[Diagnosis]) -> Cell:
     """Return a cell of a connection's finding codes, which sorts by the worst severity."""
-    if not (findings := [*(each for each in of_jobs if connection.number in each.connections), *connection.findings]):
+    if not (findings := [*(each for each in of_many if connection.number in each.connections), *connection.findings]):
         return Cell(["none"], 0, "dim")
     worst = min(_SEVERITIES.index(finding.severity) for finding in findings)
     codes = dict.fromkeys(finding.code for finding in findings)

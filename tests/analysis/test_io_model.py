@@ -365,6 +365,27 @@ def test_a_target_that_sends_at_the_pace_of_a_slower_disk_is_no_slow_flow():
     assert (set(alarms(tape.analyze())), set(alarms(tape.analyze(storage="none")))) == (set(), {"flow.slow"})
 
 
+@pytest.mark.parametrize("seed", range(25))
+def test_any_order_of_messages_gives_consistent_rows(load, seed):
+    random = Random(seed)
+    records = [each for each in load.records[:400] for _ in range(random.choice([0, 1, 1, 1, 1, 1, 2]))]
+    for _ in range(seed * 3):
+        records.insert(random.randrange(len(records)), records.pop(random.randrange(len(records))))
+    times = [each.time_ns for each in records]
+    (tape := Tape()).records = [
+        each._replace(time_ns=at) for each, at in zip(records, sorted(times) if seed % 2 else times, strict=True)
+    ]
+    rows, report = list_ios(tape), tape.analyze()
+    assert sum(each.commands for each in report.storage) == len(rows) > 0
+    divided = rows.drop_nulls("target_ns")
+    assert (
+        divided.select(pl.min_horizontal(PARTS).ge(0) & pl.sum_horizontal(PARTS).eq(pl.col("latency_ns")))
+        .to_series()
+        .all()
+    )
+    assert rows["depth"].fill_null(1).min() >= 1
+
+
 def test_a_spool_gives_its_rows_back_in_order(tmp_path):
     random, spool = Random(1), Spool(("key", "value"), 64, tmp_path)
     rows = [(random.randrange(500), random.choice([-1, 2**63 - 1, -(2**63), at])) for at in range(1000)]

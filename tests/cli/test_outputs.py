@@ -20,6 +20,7 @@ CAPTURE = PCAPS / "rxe-rnr-nak.pcap"
 ARGUMENTS = {
     "analyze": f"{CAPTURE}",
     "export": f"{CAPTURE} --format csv",
+    "io": f"{CAPTURE} --format csv",
     "messages": f"{CAPTURE} --format csv",
     "stats": f"{CAPTURE} --format csv",
     "topology": f"{CAPTURE} --format text",

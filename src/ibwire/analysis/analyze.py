@@ -109,11 +109,12 @@ class Analyzer(ExitStack):
         *,
         window: Window | None = None,
         keeps_messages: bool = False,
+        lists_ios: bool = False,
         draws: bool = False,
         hosts: HostNames | None = None,
         fields: Collection[str] = (),
     ) -> None:
-        """`fields` are the analysis fields for which `annotate` will be called."""
+        """`fields` are the analysis fields for which `annotate` will be called. Set `lists_ios` for `list_ios`."""
         super().__init__()
         self._files, self._cluster, self._limits = files, cluster or Cluster(), limits
         self._link_rate, self._terms, self._window = link_rate, tuple(selection), window or Window()
@@ -123,7 +124,9 @@ class Analyzer(ExitStack):
         self._names, self._fields = load_host_names(hosts), fields
         # The `rdma.*` fields take only the tracker.
         self._diagnoses = not fields or not all(name.startswith("rdma.") for name in fields)
-        self._extract = partial(extract, filter_text=self._window.filter, checks=self._diagnoses)
+        self._is_listing, checks = keeps_messages or lists_ios, self._diagnoses and not lists_ios
+        finds_ios = self._diagnoses and not keeps_messages
+        self._extract = partial(extract, filter_text=self._window.filter, checks=checks, finds_ios=finds_ios)
         self._start()
 
     def _start(self) -> None:
@@ -154,7 +157,7 @@ class Analyzer(ExitStack):
     def _lists_frames(self) -> bool:
         """Whether each finding's filter must list its frames, since `finding.*` is of the whole capture as one tap."""
         is_partial = self._window.filter or self._files.taps[1:]
-        return bool(is_partial and not self._fields and not self._options["keeps_messages"])
+        return bool(is_partial and not self._fields and not self._is_listing)
 
     @property
     def frames(self) -> int:

@@ -66,7 +66,7 @@ class Extracted(NamedTuple):
     events: OrderedEvents
 
 
-def extract(table: Table, filter_text: str = "", *, checks: bool = True) -> Extracted:
+def extract(table: Table, filter_text: str = "", *, checks: bool = True, finds_ios: bool = True) -> Extracted:
     """Take the events of the frames that match a display filter, and check them if asked to. Any thread may call it."""
     table = apply_filter(table, parse_filter(filter_text))
     batch, first_ns = table.batch, table.first_ns or 0
@@ -74,7 +74,7 @@ def extract(table: Table, filter_text: str = "", *, checks: bool = True) -> Extr
     last_ns = int(batch.times_ns[table.rows].max(initial=first_ns, where=batch.has_time[table.rows]))
     others = extract_link_events(table), extract_gateway_events(table), extract_mads(table)
     records, cts = transport.records, extract_cts(table, transport.records)
-    capsules = extract_capsules(table, records) if checks else None
+    capsules = extract_capsules(table, records) if finds_ios else None
     events = OrderedEvents(first_ns, last_ns, records, cts, transport.cm, *others, capsules)
     return Extracted(table, classify(table) if checks else None, transport, events)
 

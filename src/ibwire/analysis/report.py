@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ibwire.analysis.coverage import Coverage
 from ibwire.analysis.jobs.report import Job
+from ibwire.analysis.percentiles import Percentiles
 from ibwire.analysis.series import Series
 from ibwire.analysis.storage.report import StorageQueue
 from ibwire.findings import Diagnosis, Frames
@@ -22,13 +23,6 @@ if TYPE_CHECKING:
 def format_address(address: str | int) -> str:
     """Return an IP address or a GID as it is, and a LID as "LID 7"."""
     return f"LID {address}" if isinstance(address, int) else address
-
-
-class Percentiles(NamedTuple):
-    p50: int
-    p90: int
-    p99: int
-    max: int
 
 
 class Amount(NamedTuple):

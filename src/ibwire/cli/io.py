@@ -82,7 +82,7 @@ def io(
     damage = None
     with (
         open_table_output(output, output_format, files) as (file, output_format),
-        Analyzer(files, link_rate, parse_terms(endpoints), cluster, window=window) as analyzer,
+        Analyzer(files, link_rate, parse_terms(endpoints), cluster, window=window, lists_ios=True) as analyzer,
     ):
         try:
             with multi_file.show_progress(files):

@@ -7,7 +7,8 @@ import numpy as np
 
 from ibwire.analysis.arrays import NONE, find_run_starts, sum_by_group
 from ibwire.analysis.connections.ends import Ends
-from ibwire.analysis.report import Amount, Percentiles
+from ibwire.analysis.percentiles import Percentiles
+from ibwire.analysis.report import Amount
 from ibwire.analysis.senders.traffic import Traffic
 from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import opcodes

@@ -1,6 +1,8 @@
 """The calls and replies of NFS over RPC-over-RDMA."""
 
+from collections.abc import Sequence
 from enum import IntEnum
+from functools import cache
 from itertools import accumulate
 
 import numpy as np
@@ -11,7 +13,8 @@ from ibwire.codec.spec import PlacedHeader
 from ibwire.headers.storage import nfs, nfs_codes, rpc
 from ibwire.headers.storage.common import name_code
 from ibwire.headers.storage.nfs_codes import OPERATIONS, PROCEDURES
-from ibwire.table.columns import Bools, Ints
+from ibwire.table.columns import Ints
+from ibwire.table.groups import FrameBytes
 
 # A COMPOUND is named after its first operation that does more than prepare for another, or fetch attributes for it.
 _PREPARING = [
@@ -92,6 +95,7 @@ def _read_result(fields: Fields) -> Ints:
     return np.select([state == NONE, state > 0], [NONE, _Layer.ACCEPTED << STATUS_BITS | state], status)
 
 
+@cache
 def place_body(start: int) -> list[PlacedHeader]:
     """Return the headers of a reply with no verifier, as it would start a WRITE's payload."""
     starts = accumulate((each.size for each in _BODY), initial=start)
@@ -101,12 +105,14 @@ def place_body(start: int) -> list[PlacedHeader]:
     ]
 
 
-def is_body(fields: Fields) -> Bools:
-    """Return which WRITEs start as an accepted reply does. Only the XID of the call with that buffer confirms it."""
-    result: Bools = fields.get("rpc.type") == rpc.REPLY
-    for name in ("rpc_reply.denied", "rpc_verifier.flavor", "rpc_verifier.length"):
-        result &= fields.get(name) == 0
-    return result
+def find_bodies(frames: FrameBytes, headers: Sequence[PlacedHeader]) -> Ints:
+    """Return the WRITEs that start as an accepted reply does. Only the XID of the call with that buffer confirms it."""
+    message, reply, verifier, *_ = headers
+    # Other traffic must cost little, and nearly all of it fails the first test.
+    at = np.flatnonzero(frames.read(message.bits(message.spec.fields["type"])) == rpc.REPLY)
+    for header, name in ((reply, "denied"), (verifier, "flavor"), (verifier, "length")):
+        at = at[frames.take(at).read(header.bits(header.spec.fields[name])) == 0] if len(at) else at
+    return at
 
 
 def read_body(fields: Fields) -> Reading:

@@ -22,7 +22,7 @@ from ibwire.analysis.storage.capsules import (
 )
 from ibwire.analysis.storage.spool import sort_rows
 from ibwire.table.columns import Ints, Records
-from ibwire.table.groups import FrameGroup
+from ibwire.table.groups import FrameBytes, FrameGroup
 from ibwire.table.table import Table
 
 TITLES = {Protocol.NVME: "NVMe", Protocol.NFS: "NFS", Protocol.ISER: "iSER", Protocol.SRP: "SRP"}
@@ -37,7 +37,8 @@ _READERS = {
 def extract_capsules(table: Table, records: Records) -> Capsules | None:
     """Return what the storage headers of a table say, if it has any. Any thread may call it."""
     capsules, buffers, refusals = list[Columns](), list[Columns](), list[Refusal]()
-    for protocol, frames, reading in _read_groups(table):
+    for protocol, packets, reading in _read_groups(table):
+        frames = table.batch.first_number + packets.rows
         columns: dict[str, Ints | int] = {"frame": frames, "protocol": protocol, **reading.columns}
         own = {name: np.broadcast_to(columns.get(name, NONE), len(frames)) for name in CAPSULE}
         capsules.append(own if (is_read := own["kind"] != NONE).all() else take_rows(own, np.flatnonzero(is_read)))
@@ -51,26 +52,24 @@ def extract_capsules(table: Table, records: Records) -> Capsules | None:
     return Capsules(sort_rows(CAPSULE, capsules), sort_rows(BUFFER, buffers), sorted(refusals)) if capsules else None
 
 
-def _read_groups(table: Table) -> Iterator[tuple[Protocol, Ints, Reading]]:
+def _read_groups(table: Table) -> Iterator[tuple[Protocol, FrameBytes, Reading]]:
     for group in (each for each in table.groups if each.stack.placed):
-        headers, numbers = group.stack.upper_headers, table.batch.first_number + group.frames.rows
+        headers = group.stack.upper_headers
         if name := next((each.spec.protocol for each in headers if each.spec.protocol), None):
             protocol = Protocol[name.upper()]
-            yield protocol, numbers, _READERS[protocol](Fields(group.frames, headers, partial(_find_ends, group)))
+            yield protocol, group.frames, _READERS[protocol](Fields(group.frames, headers, partial(_find_ends, group)))
         elif group.stack.placed[-1].spec.name == "reth":
-            yield from _read_bodies(group, numbers)
+            yield from _read_bodies(group)
 
 
-def _read_bodies(group: FrameGroup, numbers: Ints) -> Iterator[tuple[Protocol, Ints, Reading]]:
+def _read_bodies(group: FrameGroup) -> Iterator[tuple[Protocol, FrameBytes, Reading]]:
     headers = nfs.place_body(group.stack.size)
-    is_body = nfs.is_body(Fields(group.frames, headers, partial(_find_ends, group)))
-    ends = _find_ends(group)
-    if len(
-        at := np.flatnonzero(
-            is_body & (np.minimum(ends, headers[-1].stop) <= group.frames.sizes) & (ends >= headers[-2].stop)
-        )
-    ):
-        yield Protocol.NFS, numbers[at], nfs.read_body(Fields(group.frames.take(at), headers, lambda: ends[at]))
+    if len(at := nfs.find_bodies(group.frames, headers)):
+        ends = _find_ends(group)[at]
+        is_whole = (ends >= headers[-2].stop) & (np.minimum(ends, headers[-1].stop) <= group.frames.sizes[at])
+        if is_whole.any():
+            frames = group.frames.take(at[is_whole])
+            yield Protocol.NFS, frames, nfs.read_body(Fields(frames, headers, lambda: ends[is_whole]))
 
 
 def _find_ends(group: FrameGroup) -> Ints:

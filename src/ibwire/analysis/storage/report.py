@@ -1,12 +1,9 @@
 """Storage as the report has it. Times are nanoseconds from the capture's first frame."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-if TYPE_CHECKING:
-    from ibwire.analysis.report import Percentiles
+from ibwire.analysis.percentiles import Percentiles
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,8 @@ def io(
     """Return a row for each NVMe-oF, NFS, iSER or SRP command of a capture. The arguments are those of `analyze`."""
     files, cluster = open_files(source, taps, udp_ports, storage), Cluster(jobs, scheduler, scratch)
     rate = parse_rate(link_rate) if isinstance(link_rate, str) else link_rate
-    with Analyzer(files, rate, parse_terms(connection), cluster, window=Window.parse(filter, start, end)) as analyzer:
+    window = Window.parse(filter, start, end)
+    with Analyzer(files, rate, parse_terms(connection), cluster, window=window, lists_ios=True) as analyzer:
         analyzer.read()
         maker = analyzer.list_ios()
         return pl.concat(

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 from ibwire.analysis.gateways import Gateway, Gateways, Load, Move, UnansweredRequest
 from ibwire.analysis.links import DCBX, Credit, Links, Pauses
 from ibwire.analysis.links.dcbx import format_priorities
+from ibwire.analysis.percentiles import Percentiles
 from ibwire.analysis.report import (
     AnalysisReport,
     Connection,
     End,
     Passage,
-    Percentiles,
     SenderTime,
     Step,
     format_address,

@@ -11,7 +11,8 @@ from capture.handmade import ACK, LITTLE, erf, padded, pcap
 import ibwire
 import ibwire.sim.headers
 from ibwire import headers as h
-from ibwire.codec.forms import Unsigned
+from ibwire.codec.fields import Padding
+from ibwire.codec.forms import LittleEndian, Unsigned
 from ibwire.codec.registry import SPECS
 from ibwire.craft import management
 from ibwire.craft.anonymizer import Anonymizer
@@ -68,17 +69,25 @@ KEPT = {
         "multicast_forwarding.port_masks multicast_forwarding_record.port_masks "
         "directed_path.initial_path directed_path.return_path trap_m_key.return_path"
     ),
+    "Places in a file or on a disk, and logical units": (
+        "nfs3_range.offset nfs4_range.offset nfs4_write.offset nvme_rw.slba iscsi.lun srp_cmd.lun srp_task.lun"
+    ),
+    "An NVMe controller's registers and counts": "nvme_property.value nvme_cqe.result",
+    "Which attributes NFS asks for": "nfs4_bitmap.mask",
     "Only the simulator sends them: adapter numbers and time slots": "keepalive.owners crp_request.vector",
 }
 
 
 def planted(spec, member):
     """Yield a known value and a header with it in this field, for each size from 6 to 64 bytes that the field takes."""
+    order = "little" if isinstance(member.form, LittleEndian) else "big"
     for size in range(6, 65) if member.form.bits is None else [member.form.bits // 8]:
         value = bytes(Random(member.name).choices(range(1, 255), k=size))
-        given = member.value(int.from_bytes(value) if isinstance(member.form, Unsigned) else value)
+        given = member.value(int.from_bytes(value, order) if isinstance(member.form, Unsigned) else value)
         # ARP's two link addresses have one size.
-        same_size = [each for each in spec.tail if member.extent and each.extent and each.form.bits is None]
+        same_size = [
+            each for each in spec.tail if member.extent and each.extent and each.form.bits is None and not each.role
+        ]
         fields = {each.attribute: bytes(size) for each in same_size} | {member.attribute: given}
         with suppress(ibwire.EncodeError):
             yield value, bytes(ibwire.Packet([spec.cls(**fields)]))
@@ -88,7 +97,11 @@ def test_no_wide_field_survives_but_those_reviewed():
     survivors = set()
     for spec in SPECS.values():
         for member in spec.fields.values():
-            if not spec.cls.__module__.startswith("ibwire.") or (member.form.bits or 48) < 48:
+            if (
+                not spec.cls.__module__.startswith("ibwire.")
+                or (member.form.bits or 48) < 48
+                or isinstance(member.role, Padding)
+            ):
                 continue
             cases = list(planted(spec, member))
             assert cases, member.name

@@ -105,7 +105,7 @@ def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
             size = f"({size}) % {member.extent.modulus}" if member.extent.modulus else f"max(0, {size})"
         lines.append(f"    {member.attribute} = _data[_end : (_end := _end + {size})]")
         value = _to_integer(member, member.attribute) if isinstance(member.form, Unsigned) else member.attribute
-        values.append(f"{value} if {member.attribute} else None" if member.may_be_none else value)
+        values.append(f"{value} if {member.attribute} else None" if member.is_optional else value)
     lines += [
         "    _header = _new(_cls)",
         f"    _header._values = ({''.join(f'{value}, ' for value in values)})",

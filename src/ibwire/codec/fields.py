@@ -230,7 +230,12 @@ class Field(NamedValue):
     @property
     def may_be_none(self) -> bool:
         """Whether None is allowed: the field is computed unless given, or present only when a flag is set."""
-        return self.role is not None or (self.extent is not None and self.form.bits is not None)
+        return self.role is not None or self.is_optional
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether the field is present only when a flag is set."""
+        return self.extent is not None and self.form.bits is not None
 
     def raw(self, value: Any) -> Any:
         """Return `value` as a header stores it, an int or bytes. Raises `EncodeError` if it does not fit."""

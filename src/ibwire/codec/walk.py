@@ -191,7 +191,9 @@ def _may_follow(stack: Stack, edge: Edge) -> bool:
     """Return whether the edge applies here. A packet has each CRC once, so RoCE inside IPoIB stays payload."""
     present = {spec.name for spec in stack.innermost}
     repeats_crc = any(spec.crc and spec.crc.name in stack.crcs for spec in edge.chain)
-    return not repeats_crc and all(member.group in present for member in edge.after)
+    tested = [name for each in (*edge.heuristics, edge.times) if each for name in each.fields]
+    needed = {*(member.group for member in edge.after), *(name.partition(".")[0] for name in tested)}
+    return not repeats_crc and needed <= present
 
 
 @clear_on_change

@@ -108,7 +108,7 @@ def parse_opcodes(opcode: OneOrMore[str | int], service: OneOrMore[str | int]) -
 def draw_value(choices: Choices, field: Field, size: int | None = None) -> Any:
     """Draw any value that fits a field. A variable-size field needs its `size` in bytes."""
     form = field.form
-    if size == 0 and field.may_be_none:
+    if size == 0 and field.is_optional:
         return None
     bits, default = form.bits or 8 * (size or 0), field.raw(field.default) or 0
     simplest = (int.from_bytes(default) if isinstance(default, bytes) else default) % 2**bits

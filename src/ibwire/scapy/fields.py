@@ -7,7 +7,7 @@ from scapy import fields
 from scapy.packet import Packet
 from scapy.volatile import RandBin, VolatileValue
 
-from ibwire.codec.fields import Field, NamedValue, PadCount, Padding
+from ibwire.codec.fields import Field, NamedValue, PadCount
 from ibwire.codec.forms import IPV4, IPV6, MAC, Form, LittleEndian, Octets, Unsigned, UnsignedArray, WireText
 from ibwire.codec.spec import Crc, Spec
 from ibwire.errors import EncodeError
@@ -117,9 +117,9 @@ class _BytesField(fields.StrField):
         self.declared, self.spec = declared, spec
         super().__init__(get_field_name(declared), declared.default)
 
-    def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, Any]:
+    def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, bytes]:
         size = self._find_size(pkt)
-        return s[size:], s[:size] if size or not isinstance(self.declared.role, Padding) else None
+        return s[size:], s[:size]
 
     def _find_size(self, pkt: Packet | None) -> int:
         size = (self.declared.form.bits or 0) // 8
@@ -133,7 +133,11 @@ class _BytesField(fields.StrField):
 
     def randval(self) -> Any:
         """Return random bytes of the default's length, since the size field cannot express every length."""
-        return RandBin(len(self.default)) if self.default else None
+        size, extent = len(self.default or b""), self.declared.extent
+        # A header that is only a length and its bytes would have nothing to vary.
+        if not size and extent and not self.declared.role and len(self.spec.fixed) == 1:
+            size = extent.size(4)
+        return RandBin(size) if size else None
 
 
 class _TextField(_BytesField):

@@ -22,7 +22,7 @@ from ibwire.table.summary import format_distinct_ends, summarize_group
 def decode_field(frames: FrameBytes, placed: PlacedHeader, member: Field) -> Column | None:
     """Return the column of one header field, or None if this layout of the header lacks it."""
     bits = placed.bits(member)
-    if member.may_be_none and not bits.mask:
+    if member.is_optional and not bits.mask:
         return None
     if isinstance(member.form, Unsigned):
         return Column(frames.read(bits))

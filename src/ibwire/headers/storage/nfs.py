@@ -227,8 +227,10 @@ class NFS4Opaque(StorageHeader):
 class NFS4Change(StorageHeader):
     atomic: int = decimal(32, "Nothing else changed it meanwhile", "nfs.change_info.atomic")
     # Linux makes these from the time of day.
-    before: int = decimal(64, "Its change attribute before", "nfs.changeid4.before", per_run=True)
-    after: int = decimal(64, "And after", "nfs.changeid4.after", per_run=True)
+    before: int = decimal(
+        64, "Its change attribute before", "nfs.changeid4.before", identifies=Identifier(), per_run=True
+    )
+    after: int = decimal(64, "And after", "nfs.changeid4.after", identifies=Identifier(), per_run=True)
 
 
 @_header("nfs4_seqid", "NFSv4 owner sequence", size=4, repeats=True)

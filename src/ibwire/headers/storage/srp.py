@@ -6,7 +6,7 @@ from typing import Any
 
 from construct import Bytes
 
-from ibwire.declare import Header, Identifier, bind
+from ibwire.declare import Header, Identifier, Key, bind
 from ibwire.headers.management.connection import CMReject, CMReply, CMRequest, RejectReason, is_rdma_cm
 from ibwire.headers.management.private_data import CMIPv4, CMIPv6
 from ibwire.headers.shorthand import reserved_bits, row
@@ -60,6 +60,10 @@ _REJECT_REASONS = {
 }
 
 
+# An initiator may use an address as a tag.
+_TAG: dict[str, Any] = {**TAG, "identifies": Key()}
+
+
 def explain_reject_reason(reason: int) -> str:
     return _REJECT_REASONS.get(reason, f"reason {reason:#x}")
 
@@ -69,7 +73,7 @@ def _opcode(default: SRPOpcode) -> Any:
 
 
 def _tag() -> Any:
-    return row(64, "Ties a response to its request", **TAG)
+    return row(64, "Ties a response to its request", **_TAG)
 
 
 def _notification() -> Any:
@@ -149,7 +153,7 @@ class SRPTaskManagement(StorageHeader):
     reserved3: int = reserved_bits(16)
     function: int = row(8, "What to do", default=TaskFunction.ABORT_TASK, enum=TaskFunction)
     reserved4: int = reserved_bits(8)
-    task_tag: int = row(64, "The command to abort", **TAG)
+    task_tag: int = row(64, "The command to abort", **_TAG)
     reserved5: int = reserved_bits(64)
 
     def summary(self) -> str:

@@ -235,3 +235,13 @@ def test_the_anonymiser_hides_names_and_keeps_the_structure(name, tmp_path):
 )
 def test_summaries(name, text):
     assert any(text in frame["_ws.col.info"] for frame in frames_of(name) if frame._storage)
+
+
+def test_a_reply_that_the_snap_length_cuts_is_the_same_once_anonymised():
+    anonymize = Anonymizer(b"key")
+    for result in (words(0, 0, 1, 22, 0), words(0, 1, 1) + bytes(80), words(0, 4) + b"read" + words(1, 22, 0)):
+        data = bytes(send(REPLY + result))
+        for size in range(100, len(data)):
+            cut = ibwire.decode(data[:size], wire_length=len(data), storage="nfs")
+            assert anonymize(cut)["nfs.status"] == cut["nfs.status"]
+            assert bool(anonymize(cut).nfs4_reply) == bool(cut.nfs4_reply)

@@ -112,7 +112,7 @@ def difference(name, frame, ours, theirs):
         return "tshark has these only in link type 242"
     if name == "infiniband.rwh.etype" and packet.ipoib:
         return "tshark files a native packet's IPoIB header under the RWH"
-    if name in ("infiniband.rwh.etype", "ip.version") and packet.bth and packet.payload.startswith(b"\x08\0\0\0"):
+    if name in ("infiniband.rwh.etype", "ip.version") and packet._transport_payload().startswith(b"\x08\0\0\0"):
         return "tshark takes any payload that starts with an EtherType for IPoIB"
     if name in ("ipoib.daddr.qpn", "ipoib.dgid") and any(packet.ipoib_capture.unused[:2]):
         return "tshark takes uninitialised memory for a GRH"

@@ -119,9 +119,12 @@ class FrameReader:
             if before:
                 record = record._replace(number=before + record.number)
             frame = Frame(record, first_ns, previous_ns, self.udp_ports, name, self.analysis)
-            if add_bth(frame.packet._stack) and self._find_ports(frame.packet):
+            if add_bth((packet := frame.packet)._stack) and self._find_ports(packet):
                 frame = Frame(record, first_ns, previous_ns, self.udp_ports, name, self.analysis)
-            if (layout := find_layout(frame.packet._stack)) and (storage := self._find_storage(frame.packet, layout)):
+                packet = frame.packet
+            layout = find_layout(packet._stack)
+            may_be_storage = layout and (record.data[layout.opcode.start] in FIRST_SENDS or layout.is_cm)
+            if layout and may_be_storage and (storage := self._find_storage(packet, layout)):
                 frame = Frame(record, first_ns, previous_ns, self.udp_ports, name, self.analysis, storage)
             if time_ns is not None:
                 self.own_last_ns = previous_ns = time_ns
@@ -146,8 +149,6 @@ class FrameReader:
             if is_new:
                 recognizer.feed_cm(number, packet, layout)
             return recognizer.get_cm_protocol(number)
-        if data[layout.opcode.start] not in FIRST_SENDS:
-            return None
         if not (shapes := layout.find_shapes(data)) and recognizer.is_idle and not recognizer.overrides:
             return None
         key = layout, layout.read_key(data), shapes

@@ -4,7 +4,7 @@ The new packet starts as all zeros. Fields declared safe are copied in, and addr
 """
 
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from hashlib import blake2b, shake_256
 from itertools import chain
 from typing import NamedTuple
@@ -29,7 +29,7 @@ from ibwire.codec.fields import (
 from ibwire.codec.forms import Unsigned, UnsignedArray
 from ibwire.codec.graph import LINKS
 from ibwire.codec.patcher import update_checksums
-from ibwire.codec.registry import SPECS
+from ibwire.codec.registry import SPECS, clear_on_change
 from ibwire.codec.spec import BitRange, PlacedHeader, Spec
 from ibwire.codec.stack import Stack
 from ibwire.headers import VLAN, VXLAN, Ethernet, EtherType, Geneve, ManagementClass, Method
@@ -234,10 +234,12 @@ def _list_dispatch_fields(header: PlacedHeader) -> Iterator[str]:
     yield from _list_lookahead_fields(header.spec)
 
 
-def _list_lookahead_fields(spec: Spec) -> Iterator[str]:
-    """Yield the names of a header's own fields that the decoder reads ahead to recognise it."""
+@clear_on_change
+@cache
+def _list_lookahead_fields(spec: Spec) -> list[str]:
+    """Return the names of a header's own fields that the decoder reads ahead to recognise it."""
     edges = chain(*LINKS.values(), *(parent.edges for parent in SPECS.values()))
-    return (name for edge in edges if edge.chain[:1] == (spec,) for name in edge.peek)
+    return [name for edge in edges if edge.chain[:1] == (spec,) for name in edge.peek]
 
 
 class Pseudonyms:

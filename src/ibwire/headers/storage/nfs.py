@@ -343,7 +343,7 @@ _MAX_TAG, _MAX_RESULTS = 64, 1024
 def _starts_compound_reply(data: bytes, start: int, end: int) -> bool:
     """Return whether a tag, a count and a first operation follow the status. No result of NFSv3 reads so."""
     at = start + 8 + -(-int.from_bytes(data[start + 4 : start + 8]) // 4) * 4
-    if at + 8 > min(end, len(data)):
+    if at + 12 > min(end, len(data)):
         return False
     count, opcode = struct.unpack_from(">II", data, at)
     return 0 < count <= _MAX_RESULTS and opcode in _FIRST_OPERATIONS
@@ -381,7 +381,12 @@ _bind_call(4, 1, NFS4Call, NFS4Operation)
 
 # Only a reply with a tag, which Linux never sends, has to be looked at afresh each time.
 _IS_PLAIN: dict[str, Any] = {"state": 0, "after": {"rpc_verifier.flavor": AUTH_NONE}}
-_HAS_ROOM = Heuristic(lambda _, start, end: end - start >= 20, reads_payload_end=True)
+# If the snap length cuts these bytes, the reply may be of either kind, and so stays payload.
+_LEAST = NFS4Reply._spec.size + 4 + NFS4Result._spec.size
+_HAS_ROOM = [
+    Heuristic(lambda _, start, end: end - start >= _LEAST, reads_payload_end=True),
+    Heuristic(lambda data, start, _: True, ahead=[_LEAST - 1]),
+]
 for _tests in (
     [Heuristic(_has_no_tag, ahead=range(4, 8)), Heuristic(_starts_compound_reply, ahead=range(8, 16))],
     [
@@ -390,7 +395,7 @@ for _tests in (
         Heuristic(_starts_compound_reply, ahead=None, reads_payload_end=True),
     ],
 ):
-    bind(RPCAccepted, NFS4Reply, NFS4Result, evidence=[_HAS_ROOM, *_tests], **_IS_PLAIN)
+    bind(RPCAccepted, NFS4Reply, NFS4Result, evidence=[*_HAS_ROOM, *_tests], **_IS_PLAIN)
 bind(RPCAccepted, NFSReply, **_IS_PLAIN)
 
 for _parent, _layouts, _when in ((NFS4Operation, _V4_CALLS, {}), (NFS4Result, _V4_RESULTS, {"status": 0})):

@@ -227,8 +227,10 @@ class NFS4Opaque(StorageHeader):
 class NFS4Change(StorageHeader):
     atomic: int = decimal(32, "Nothing else changed it meanwhile", "nfs.change_info.atomic")
     # Linux makes these from the time of day.
-    before: int = decimal(64, "Its change attribute before", "nfs.changeid4.before", per_run=True)
-    after: int = decimal(64, "And after", "nfs.changeid4.after", per_run=True)
+    before: int = decimal(
+        64, "Its change attribute before", "nfs.changeid4.before", identifies=Identifier(), per_run=True
+    )
+    after: int = decimal(64, "And after", "nfs.changeid4.after", identifies=Identifier(), per_run=True)
 
 
 @_header("nfs4_seqid", "NFSv4 owner sequence", size=4, repeats=True)
@@ -341,7 +343,7 @@ _MAX_TAG, _MAX_RESULTS = 64, 1024
 def _starts_compound_reply(data: bytes, start: int, end: int) -> bool:
     """Return whether a tag, a count and a first operation follow the status. No result of NFSv3 reads so."""
     at = start + 8 + -(-int.from_bytes(data[start + 4 : start + 8]) // 4) * 4
-    if at + 8 > min(end, len(data)):
+    if at + 12 > min(end, len(data)):
         return False
     count, opcode = struct.unpack_from(">II", data, at)
     return 0 < count <= _MAX_RESULTS and opcode in _FIRST_OPERATIONS
@@ -379,7 +381,12 @@ _bind_call(4, 1, NFS4Call, NFS4Operation)
 
 # Only a reply with a tag, which Linux never sends, has to be looked at afresh each time.
 _IS_PLAIN: dict[str, Any] = {"state": 0, "after": {"rpc_verifier.flavor": AUTH_NONE}}
-_HAS_ROOM = Heuristic(lambda _, start, end: end - start >= 20, reads_payload_end=True)
+# If the snap length cuts these bytes, the reply may be of either kind, and so stays payload.
+_LEAST = NFS4Reply._spec.size + 4 + NFS4Result._spec.size
+_HAS_ROOM = [
+    Heuristic(lambda _, start, end: end - start >= _LEAST, reads_payload_end=True),
+    Heuristic(lambda data, start, _: True, ahead=[_LEAST - 1]),
+]
 for _tests in (
     [Heuristic(_has_no_tag, ahead=range(4, 8)), Heuristic(_starts_compound_reply, ahead=range(8, 16))],
     [
@@ -388,7 +395,7 @@ for _tests in (
         Heuristic(_starts_compound_reply, ahead=None, reads_payload_end=True),
     ],
 ):
-    bind(RPCAccepted, NFS4Reply, NFS4Result, evidence=[_HAS_ROOM, *_tests], **_IS_PLAIN)
+    bind(RPCAccepted, NFS4Reply, NFS4Result, evidence=[*_HAS_ROOM, *_tests], **_IS_PLAIN)
 bind(RPCAccepted, NFSReply, **_IS_PLAIN)
 
 for _parent, _layouts, _when in ((NFS4Operation, _V4_CALLS, {}), (NFS4Result, _V4_RESULTS, {"status": 0})):

@@ -30,6 +30,7 @@ from support import PCAPS
 from support.conversations import (
     MS,
     SECOND,
+    US,
     A,
     B,
     Tape,
@@ -194,3 +195,24 @@ def test_pauses_alone_are_not_called_no_rdma():
 def test_a_handshake_that_takes_many_tries_is_a_fault():
     (tape := retry(REQ, times=5)).add(REP, RTU)
     says(finding(tape.analyze(), "cm.retried"), "5 tries", "REP came after", "frame 6")
+
+
+def test_a_read_that_is_answered_at_its_last_try_is_no_silence():
+    connection = pair()
+    tape = Tape().writes(connection)
+    read, later = connection.read(64, va=0x1000, r_key=7), write(connection)
+    for _ in range(8):
+        tape.add(*read, *later, later.ack(), after=20 * MS)
+    assert "peer.silent" in codes(tape.analyze())
+    del tape.records[-1]
+    tape.add(*read.response(bytes(64)), later.ack())
+    assert codes(tape.analyze()) <= {"loss.read_response", "loss.timeout"}
+
+
+def test_an_atomic_is_asked_again_when_a_later_answer_shows_that_its_own_is_missing():
+    connection = pair()
+    tape = Tape().writes(connection)
+    atomic, later = connection.fetch_add(1, va=0x1000, r_key=7), write(connection)
+    tape.add(*atomic, *later, later.ack(), *atomic, *later, gap=10 * US)
+    tape.add(*atomic.response(5), later.ack(), after=20 * US)
+    assert codes(tape.analyze()) == {"loss.read_response"}

@@ -11,6 +11,7 @@ from ibwire.transport.events import Cause, Event
 from ibwire.transport.opcodes import (
     BAD_ICRC,
     ENDS,
+    IS_ATOMIC,
     IS_NAK,
     IS_READ,
     IS_RELIABLE,
@@ -311,7 +312,7 @@ class _TimeoutJudge:
         if self._is_spurious(rounds, answer) or (not is_due and not answer and self._recovery.spurious):
             self._recovery.spurious += 1
             return Cause.SPURIOUS
-        was_read = first.flags & IS_READ and answer and answer.index < first.index
+        was_read = first.flags & (IS_READ | IS_ATOMIC) and answer and answer.index < first.index
         trip = max(0, reply.time - last.time) if reply else flow.quickest_ns
         is_overdue = flow.response and first.time - before.time >= max(
             _TIMER_ROUND_TRIPS * trip, self._limits.shortest_timer_ns
@@ -357,6 +358,9 @@ class _TimeoutJudge:
         is_stuck = flow.expected <= rounds[-1].highest
         if sum(each.index > heard for each in firsts) >= 2 and (is_stuck or flow.response):
             return True
+        # No ACK of a later PSN stands for the response to a READ or an atomic, which may have come only at the end.
+        if [_has_own_response(each) for each in rounds[-2:]] == [False, True]:
+            return False
         # Answers that pass the tap every time may never arrive, and those to no known flow may be another's.
         may_be_answered = (answer and answer.index < firsts[0].index) or self._unpaired_response
         return bool(is_stuck and len(rounds) >= _MAX_RETRIES and may_be_answered)
@@ -411,6 +415,12 @@ def _get_packets(round: Round) -> tuple[Packet, Packet, Packet]:
     assert round.last
     assert round.before
     return round.first, round.last, round.before
+
+
+def _has_own_response(round: Round) -> bool:
+    """Return whether a round starts with a READ or an atomic, and the first response after it is that one's."""
+    first, reply = _get_packets(round)[0], round.reply
+    return bool(reply and reply.psn == first.psn and reply.flags & first.flags & (IS_READ | IS_ATOMIC))
 
 
 def _is_selective(round: Round) -> bool:

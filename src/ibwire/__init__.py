@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ibwire.analysis.check.checker import check
     from ibwire.analysis.check.report import CheckReport
     from ibwire.analysis.messages import messages
+    from ibwire.analysis.monitor import Monitor
     from ibwire.analysis.read import read
     from ibwire.analysis.report import AnalysisReport
     from ibwire.analysis.scan import scan
@@ -38,6 +39,7 @@ __all__ = [
     "FilterError",
     "Finding",
     "Frame",
+    "Monitor",
     "Packet",
     "Stop",
     "UnknownNameError",
@@ -61,6 +63,7 @@ _LATE = {
     "CheckReport": "ibwire.analysis.check.report",
     "analyze": "ibwire.analysis.analyze",
     "Finding": "ibwire.findings",
+    "Monitor": "ibwire.analysis.monitor",
     "read": "ibwire.analysis.read",
     "write": "ibwire.capture.files",
     "check": "ibwire.analysis.check.checker",

@@ -15,6 +15,7 @@ import numpy as np
 from ibwire.analysis.annotations.evidence import ConnectionEvidence
 from ibwire.analysis.annotations.fields import Annotations, list_log_columns
 from ibwire.analysis.annotations.log import EVIDENCE_COLUMNS, FrameLog
+from ibwire.analysis.bench import Bench
 from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.connections.collector import Collector, Connections
 from ibwire.analysis.connections.facts import FactFinder
@@ -100,6 +101,7 @@ class Analyzer(ExitStack):
         draws: bool = False,
         hosts: HostNames | None = None,
         fields: Collection[str] = (),
+        bench: Bench | None = None,
     ) -> None:
         """`fields` are the analysis fields for which `annotate` will be called."""
         super().__init__()
@@ -109,6 +111,8 @@ class Analyzer(ExitStack):
         self._workers: Workers | None = None
         refuse_analysis_fields(self._window.filter)
         self._names, self._fields = load_host_names(hosts), fields
+        self._bench = bench or Bench()
+        self._options["is_lossless"] = self._bench.is_lossless
         self._start()
 
     def _start(self) -> None:
@@ -121,13 +125,14 @@ class Analyzer(ExitStack):
         self._merger = self.enter_context(TapMerger(self._cluster.scratch, limits)) if files.taps[1:] else None
         sink = (self._collector if self._merger is None else self._merger).feed
         self._taps = {
-            tap: TapAnalyzer(sink, self._collector.cts, self._link_rate, limits) for tap in files.taps or [None]
+            tap: TapAnalyzer(self._bench.watch(sink), self._collector.cts, self._link_rate, limits)
+            for tap in files.taps or [None]
         }
 
     @property
     def _lists_frames(self) -> bool:
         """Whether each finding's filter must list its frames, since `finding.*` is of the whole capture as one tap."""
-        is_partial = self._window.filter or self._files.taps[1:]
+        is_partial = self._window.filter or self._files.taps[1:] or self._bench.is_lossless
         return bool(is_partial and not self._fields and not self._options["keeps_messages"])
 
     @property
@@ -214,7 +219,7 @@ class Analyzer(ExitStack):
         found, duration_ns, taps, passages = self._finish_connections()
         links, gateways, at_taps = self._finish_taps(formatter, is_sampled=found.is_sampled)
         silence = SilenceExplainer(found.ends.rows, result.other)
-        facts = FactFinder(found, result.addresses, silence, is_filtered=self._window.is_selective)
+        facts = FactFinder(found, result.addresses, silence, self._bench, is_filtered=self._window.is_selective)
         cases = [*map(silence.select_faults, found.cases.values()), *Survey(found).list_cases(links, stray_cnps.count)]
         resolve = partial(resolve_frames, files=files)
         pace, jobs, in_jobs = diagnose_jobs(found, links, self._link_rate, result.addresses, duration_ns, resolve)
@@ -243,7 +248,7 @@ class Analyzer(ExitStack):
             )
         tallies = {"capture.unread": result.truncated, "ecn.stray_cnp": stray_cnps}
         detections += [tally.detect(code) for code, tally in tallies.items() if tally.count]
-        detections = tell_apart(sorted([*detections, *checker.detect(files)], key=rank_severity))
+        detections = tell_apart(sorted([*detections, *self._bench.excuse(checker.detect(files))], key=rank_severity))
         report = AnalysisReport(
             self.frames,
             duration_ns,
@@ -360,6 +365,8 @@ def analyze(
     end: float | str | None = None,
     link_rate: int | str | None = None,
     hosts: HostNames | None = None,
+    lossless: bool = False,
+    dut: str | int | None = None,
     udp_ports: Iterable[int] = (),
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -373,10 +380,13 @@ def analyze(
     `start` to `end`, which are seconds from the first frame or text such as "20ms". `link_rate` is in bits a second,
     or text such as "400G". `hosts` gives addresses names: a mapping, or a file such as /etc/hosts. `jobs` processes
     share the work, or the workers of the Dask `scheduler` at that address do; `scratch` is where temporary files go.
+    `lossless` says that the tap neither drops nor copies packets, which adds rules of the transport. With it, `dut` is
+    the address of the device under test, and what the other end does wrong is then only `info`.
     """
     files, cluster = open_files(source, taps, udp_ports), Cluster(jobs, scheduler, scratch)
     rate = parse_rate(link_rate) if isinstance(link_rate, str) else link_rate
     window = Window.parse(filter, start, end)
-    with Analyzer(files, rate, parse_terms(connection), cluster, window=window, draws=True, hosts=hosts) as analyzer:
+    terms, bench = parse_terms(connection), Bench(lossless, dut)
+    with Analyzer(files, rate, terms, cluster, window=window, draws=True, hosts=hosts, bench=bench) as analyzer:
         analyzer.read()
         return analyzer.report()

@@ -24,7 +24,7 @@ _SEPARATORS = re.compile(r"""[,;"']""")
 def load_host_names(source: HostNames | None) -> dict[int, str]:
     """Return the names by host key. If an address has several, the first counts."""
     if isinstance(source, Mapping | None):
-        return {_require_key(str(address)): name for address, name in (source or {}).items()}
+        return {parse_host_key(str(address)): name for address, name in (source or {}).items()}
     try:
         with Path(source).open("rb") as file:
             data = file.read(_MAX_FILE_SIZE + 1)
@@ -66,7 +66,8 @@ def _parse_key(text: str) -> int | None:
     return None
 
 
-def _require_key(text: str) -> int:
+def parse_host_key(text: str) -> int:
+    """Return the key of an IP address, a GID or a LID such as "lid=7"."""
     if (key := _parse_key(_LID.sub("lid=", text.strip()))) is None:
         raise UnknownNameError(f"{text!r} is no IP address, GID or LID (such as lid=7)")
     return key

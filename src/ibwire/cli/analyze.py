@@ -5,6 +5,7 @@ import sys
 import click
 
 from ibwire.analysis.analyze import Analyzer
+from ibwire.analysis.bench import Bench
 from ibwire.analysis.connections.selection import parse_terms
 from ibwire.capture import atomic_output
 from ibwire.cli import multi_file, options
@@ -27,6 +28,14 @@ from ibwire.errors import CaptureError, UnknownNameError
 @click.option(
     "--hosts", type=options.PATH, metavar="FILE", help="Give addresses the names in this file, such as /etc/hosts."
 )
+@click.option(
+    "--lossless", is_flag=True, help="The tap neither drops nor copies packets, as in a simulation. Check every rule."
+)
+@click.option(
+    "--dut",
+    metavar="ADDRESS",
+    help="With --lossless: the device under test. What the other end does wrong on purpose is then no error.",
+)
 @options.udp_ports
 @multi_file.jobs
 @multi_file.scheduler
@@ -44,6 +53,8 @@ def analyze(
     everything: bool,
     link_rate: int | None,
     hosts: str | None,
+    lossless: bool,
+    dut: str | None,
     udp_ports: tuple[int, ...],
     jobs: int | None,
     scheduler: str | None,
@@ -61,8 +72,11 @@ def analyze(
       ibwire analyze trace.pcap --connection 0x28
       ibwire analyze trace.pcap -Y 'ip.addr == 10.0.0.1' --start 0 --end 500ms
       ibwire analyze trace.pcap --link-rate 400G --html report.html
+      ibwire analyze trace.pcap --lossless
       ibwire analyze --tap sender=trace.pcap --tap receiver=later.pcap
     """
+    if dut is not None and not lossless:
+        raise click.UsageError("--dut needs --lossless")
     cluster, terms = multi_file.make_cluster(jobs, scheduler, scratch), parse_terms(endpoints)
     window = multi_file.parse_window(filter_text, start, end)
     inputs = multi_file.resolve_inputs(names, taps)
@@ -85,7 +99,10 @@ def analyze(
                 output.write(render_analysis_page(report, title).encode(errors="replace"))
         return report.ok
 
-    with Analyzer(files, link_rate, terms, cluster, window=window, draws=bool(page), hosts=hosts) as analyzer:
+    bench = Bench(lossless, dut)
+    with Analyzer(
+        files, link_rate, terms, cluster, window=window, draws=bool(page), hosts=hosts, bench=bench
+    ) as analyzer:
         try:
             with multi_file.show_progress(files):
                 analyzer.read()

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 # The names of the files, and their headings on the reference page.
 SUBJECTS = {
     "jobs": "Jobs",
+    "rules": "Rules of the transport",
     "connections": "Connections",
     "taps": "Between taps",
     "links": "Flow control",
@@ -72,7 +73,8 @@ def list_entries() -> dict[str, Entry]:
 def get_severity(detection: Detection) -> Severity:
     """Return a detection's own severity, or else the default of its code."""
     allowed = list_entries()[detection.code].severities
-    assert detection.severity in (None, *allowed), f"{detection.code} cannot be {detection.severity}"
+    # Whatever a test bench does on purpose is `info`.
+    assert detection.severity in (None, "info", *allowed), f"{detection.code} cannot be {detection.severity}"
     return detection.severity or allowed[0]
 
 

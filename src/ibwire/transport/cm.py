@@ -69,6 +69,10 @@ class Handshake(NamedTuple):
     mtu: int
     service: Service
 
+    def find_sender(self, dst: int, qp: int) -> int:
+        """Return which end sends to this address and QP."""
+        return int((dst, qp) == (self.addresses[0], self.qpns[0]))
+
 
 @dataclass(slots=True)
 class Exchange:

@@ -51,6 +51,8 @@ GOOD_ICRC = cython.declare(i32, opcodes.GOOD_ICRC)
 ECN_CAPABLE = cython.declare(i32, opcodes.ECN_CAPABLE)
 MARKED = cython.declare(i32, opcodes.MARKED)
 ACK_REQ = cython.declare(i32, opcodes.ACK_REQ)
+SOLICITED = cython.declare(i32, opcodes.SOLICITED)
+IS_RNR_NAK = cython.declare(i32, opcodes.IS_RNR_NAK)
 NO_EXTENSION = cython.declare(i32, opcodes.NO_EXTENSION)
 OPERATION_MASK = cython.declare(i32, opcodes.OPERATION_MASK)
 IS_UNUSUAL = cython.declare(i32, opcodes.BAD_ICRC | opcodes.IS_HANDSHAKE | opcodes.IS_VENDOR)
@@ -84,8 +86,8 @@ class Label:
     AFTER_GAP, LATE = 8, 16
     # It is a response, other than a NAK. It is a NAK. It is a CNP.
     ANSWER, NAK, CNP = 32, 64, 128
-    # It has a congestion mark.
-    MARKED = 256
+    # It has a congestion mark. It breaks a rule of the transport.
+    MARKED, BROKEN = 256, 512
 
 
 class Detail:
@@ -165,6 +167,14 @@ class Observer(Protocol):
     def add_gap(self, flow: Flow, psn: int, count: int, before: Packet, after: Packet, ack: Packet | None) -> None: ...
 
 
+class Rules(Protocol):
+    """Judges packets before they are counted: all of a lossless tap, else those that are not routine."""
+
+    def add_request(self, flow: Flow, request: Packet, previous: Packet | None) -> None: ...
+    def add_resend(self, flow: Flow, request: Packet, original: Packet | None) -> None: ...
+    def add_response(self, flow: Flow, response: Packet) -> None: ...
+
+
 class Subscriber(Protocol):
     """Takes each packet that adds to a message, and each retired message with its packets, in place of a row."""
 
@@ -216,6 +226,8 @@ class Packet:
     # The response that first acknowledged it, and the latest resend of it.
     ack: Packet | None = None
     resend: Packet | None = None
+    # The First of its message, if all packets since have come in order.
+    opener: Packet | None = None
     # The subscriber's.
     data: Any = None
     # Its place in the order of arrival, which across taps is not that of `frame`.
@@ -560,7 +572,10 @@ class Engine:
     # Packets in all windows, and those that were retired before their time for lack of room.
     held = cython.declare(i64, visibility="readonly")
     evicted = cython.declare(i64, visibility="readonly")
+    # The tap neither drops nor copies packets.
+    is_lossless = cython.declare(bint, visibility="readonly")
     _identity: Identity
+    _rules: Rules
     _observer: Observer
     _subscriber: Any
     _limits: Limits
@@ -573,8 +588,8 @@ class Engine:
     _is_crowded: bint
     _next_sweep: i64
 
-    def __init__(self, limits: Limits, detail: int, subscriber: Subscriber | None) -> None:
-        self._limits, self._detail = limits, detail
+    def __init__(self, limits: Limits, detail: int, subscriber: Subscriber | None, is_lossless: bool) -> None:
+        self._limits, self._detail, self.is_lossless = limits, detail, is_lossless
         self._subscriber, self._keeps_packets = subscriber, subscriber is not None
         self.flows, self.scoped_flows, self.backlog = {}, {}, deque()
         self.annotations, self.messages, self.bursts = Rows(len(ANNOTATION)), Rows(len(MESSAGE)), Rows(len(BURST))
@@ -583,8 +598,8 @@ class Engine:
         self._kept, self._next_sweep = limits.acknowledged_window, limits.packets
         self._is_crowded = False
 
-    def attach(self, identity: Identity, observer: Observer) -> None:
-        self._identity, self._observer = identity, observer
+    def attach(self, identity: Identity, observer: Observer, rules: Rules) -> None:
+        self._identity, self._observer, self._rules = identity, observer, rules
 
     def feed(self, rows: Matrix) -> None:
         """Take a matrix with a row for each packet, and a column for each of `gather.FIELDS`."""
@@ -701,8 +716,9 @@ class Engine:
         if flow.is_in_round and flow.round is not None:
             flow.round.is_followed_by_new = True
         flow.expected, flow.is_in_round = psn + 1, False
+        previous: Packet | None = flow.requests[-1] if flow.requests else None
         flow.requests.append(packet)
-        self._add_request(flow, packet, psn)
+        self._add_request(flow, packet, psn, previous)
         assert flow.first_request is not None
         stop: i64 = psn + (count_read_psns(flow, packet, 0) if packet.flags & IS_READ else 1)
         done: i64 = flow.first_request.psn if flow.ack is None else max(flow.acknowledged, flow.first_request.psn)
@@ -712,9 +728,15 @@ class Engine:
         self._trim(flow)
 
     @cython.cfunc
-    def _add_request(self, flow: Flow, packet: Packet, psn: i64) -> void:
-        """Count a request that has been put in the window."""
+    def _add_request(self, flow: Flow, packet: Packet, psn: i64, previous: Packet | None) -> void:
+        """Count a request that has been put in the window, after `previous`."""
         packet.psn = psn
+        if previous is not None and previous.psn + 1 == psn:
+            set_opener(packet, previous)
+        else:
+            previous = None
+        if self.is_lossless or not _is_routine_request(flow, packet, previous):
+            self._rules.add_request(flow, packet, previous)
         _count(flow, packet)
         flow.last_request = packet
         flow.distinct += 1
@@ -795,7 +817,7 @@ class Engine:
             flow.late.append(packet)
             flow.is_in_round = False
         flow.requests.insert(at, packet)
-        self._add_request(flow, packet, psn)
+        self._add_request(flow, packet, psn, flow.requests[at - 1] if at else None)
 
     @cython.ccall
     def resend(self, flow: Flow, packet: Packet, psn: i64, before: Packet, original: Packet | None) -> None:
@@ -822,6 +844,8 @@ class Engine:
         self._extend_round(flow, packet)
         assert flow.round is not None
         flow.round.repeats += 1
+        if self.is_lossless:
+            self._rules.add_resend(flow, packet, original)
         _count(flow, packet)
         flow.last_request = packet
         if original is not None:
@@ -878,7 +902,7 @@ class Engine:
     def _is_copy(self, flow: Flow, packet: Packet, earlier: Packet) -> bint:
         """Return whether a request is only another sighting of the `earlier` sending of its PSN."""
         limits: Limits = self._limits
-        if not _is_identical(packet, earlier):
+        if self.is_lossless or not _is_identical(packet, earlier):
             return False
         wait: i64 = packet.time - earlier.time
         if packet.ttl != earlier.ttl and not earlier.copies:
@@ -934,6 +958,8 @@ class Engine:
         if earlier is not None and self._is_response_copy(sender, flow, packet, earlier):
             self._add_copy(flow, packet, earlier)
             return
+        if self.is_lossless or not _is_routine_response(flow, sender, packet):
+            self._rules.add_response(flow, packet)
         _count(sender, packet)
         if sender.paired_by == 0:
             sender.loose += 1
@@ -992,7 +1018,7 @@ class Engine:
 
     @cython.cfunc
     def _is_response_copy(self, sender: Flow, flow: Flow, packet: Packet, earlier: Packet) -> bint:
-        if not _is_identical(packet, earlier):
+        if self.is_lossless or not _is_identical(packet, earlier):
             return False
         wait: i64 = packet.time - earlier.time
         if packet.ttl != earlier.ttl and not earlier.copies:
@@ -1390,6 +1416,57 @@ class Engine:
         rows.put(related)
         rows.put(NONE if ack is None else ack.frame)
         rows.put(trip)
+
+
+@cython.ccall
+def set_opener(request: Packet, previous: Packet) -> void:
+    if not request.flags & STARTS and not previous.flags & ENDS:
+        request.opener = previous if previous.flags & STARTS else previous.opener
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _is_routine_request(flow: Flow, request: Packet, previous: Packet | None) -> bint:
+    """Return whether a request is too plain to be worth a call of the rules, which take far longer."""
+    flags: i32 = request.flags
+    if request.qp < 2 or not request.p_key & 0x7FFF or request.number >> 31 or (flags & IS_ATOMIC and request.va & 7):
+        return False
+    if request.size > flow.mtu > 0 or (not flags & ENDS and (request.size < flow.mtu or flags & SOLICITED)):
+        return False
+    if previous is None:
+        return True
+    if request.opener is not None and request.opener.flags & HAS_LENGTH:
+        left: i64 = request.opener.number - (request.psn - request.opener.psn) * request.opener.size - request.size
+        if left < 0 or (left == 0) != (flags & ENDS != 0):
+            return False
+    if (request.opcode ^ previous.opcode) >> 5:
+        return False
+    return (
+        flags & STARTS != 0
+        if previous.flags & ENDS
+        else not (flags & STARTS or (flags ^ previous.flags) & OPERATION_MASK)
+    )
+
+
+@cython.cfunc
+def _is_routine_response(flow: Flow, sender: Flow, response: Packet) -> bint:
+    """Return the same of a response."""
+    flags: i32 = response.flags
+    if flags & IS_NAK or flow.first_request is None:
+        return True
+    if flow.response is not None and flow.response.flags & (IS_NAK | IS_RNR_NAK | IS_SEQUENCE_NAK) == IS_NAK:
+        return False
+    if not flags & (IS_READ | IS_ATOMIC):
+        return response.number >= flow.msn & PSN_MASK or flow.msn == NONE
+    if flags & IS_READ and not flags & ENDS:
+        return response.size == sender.mtu
+    at: i64 = search(flow.requests, response.psn + 1)
+    if not at:
+        return False
+    request: Packet = flow.requests[at - 1]
+    if flags & IS_ATOMIC:
+        return request.flags & IS_ATOMIC != 0 and request.ack is None
+    return request.flags & IS_READ != 0 and (response.psn - request.psn) * sender.mtu + response.size == request.number
 
 
 @cython.cfunc

@@ -23,6 +23,16 @@ class Cause(IntEnum):
     UNKNOWN = auto()
 
 
+class PairedBy(IntEnum):
+    NOTHING = 0
+    CM = 1
+    PSN = 2
+    DATAGRAM = 3
+    # A stand-in for the flow that some responses are to. One of the unpaired flows of requests may be that flow.
+    STAND_IN = 4
+    AMBIGUOUS = 5
+
+
 class PsnError(IntEnum):
     """What is wrong with a request's PSN."""
 
@@ -94,6 +104,8 @@ class Nak(NamedTuple):
     is_open: bool
     # If neither a response nor a resend followed it: for how long.
     silence: int
+    # It breaks a rule, and so is no evidence of loss.
+    is_broken: bool
 
 
 class Refusal(NamedTuple):
@@ -164,6 +176,22 @@ class WrongPsn(NamedTuple):
     other_frame: int
 
 
+class Violation(NamedTuple):
+    """A packet that breaks a rule of the transport. `rules.faults` says which, by the number `fault`."""
+
+    flow: int
+    fault: int
+    frame: int
+    opcode: int
+    psn: int
+    # The packet that shows it to be wrong.
+    other_frame: int
+    other_opcode: int
+    other_psn: int
+    found: int
+    expected: int
+
+
 class Unanswered(NamedTuple):
     """The requests that asked for an answer, got none, and were not sent again."""
 
@@ -194,4 +222,4 @@ class Replaced(NamedTuple):
     was_ambiguous: bool
 
 
-Event = Resend | Nak | Refusal | Gap | Overtaken | Copy | WrongPsn | Unanswered | Lost | Replaced
+Event = Resend | Nak | Refusal | Gap | Overtaken | Copy | WrongPsn | Violation | Unanswered | Lost | Replaced

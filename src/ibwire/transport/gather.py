@@ -7,7 +7,7 @@ A record has the `FIELDS`:
   LID and its GID.
 - `key`: a hash of those and the QP; `scope`: the VLANs and the VNI, or for LIDs the interface.
 - `flags`: those of `opcodes`, or 0 if the packet is not followed.
-- `number`: the RETH's length, the AETH's MSN or the DETH's source QP.
+- `number`: the RETH's length, the AETH's MSN or the DETH's source QP. `va`: also an atomic's original value.
 - `size`: of the payload on the wire. `icrc`, `header_crc`: as computed, of the packet and up to the end of its BTH.
 - `dscp`, `priority`: -1 if there is none. Any other field that the frame lacks is 0.
 """
@@ -51,6 +51,7 @@ IPV4_KEY = cython.declare(i64, Key.IPV4)
 NATIVE_SCOPE = cython.declare(i64, Key.NATIVE)
 VNI_SCOPE = cython.declare(i64, Key.VNI)
 ACK_REQ = cython.declare(i32, opcodes.ACK_REQ)
+SOLICITED = cython.declare(i32, opcodes.SOLICITED)
 MARKED = cython.declare(i32, opcodes.MARKED)
 ECN_CAPABLE = cython.declare(i32, opcodes.ECN_CAPABLE)
 ZERO_MAC = cython.declare(i32, opcodes.ZERO_MAC)
@@ -164,6 +165,7 @@ class Layout:
     ip_id: Bits
     src_port: Bits
     opcode: Bits
+    solicited: Bits
     p_key: Bits
     fecn: Bits
     qp: Bits
@@ -227,6 +229,7 @@ class Layout:
     def _read_flags(self, data: Bytes, start: i64) -> i32:
         ecn: i64 = self.ecn.read(data, start)
         flags: i32 = self.flags | ACK_REQ * self.ack_req.read(data, start) | MARKED * self.fecn.read(data, start)
+        flags |= SOLICITED * self.solicited.read(data, start)
         return (
             flags | ECN_CAPABLE * (ecn != NOT_ECT) | MARKED * (ecn == CE) | ZERO_MAC * (not self.mac.read(data, start))
         )

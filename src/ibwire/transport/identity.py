@@ -1,20 +1,17 @@
 """Decides which flow and which connection each packet is of: its scope, restarts, and whether to trust it at all."""
 
-import zlib
 from collections import Counter
 from collections.abc import Callable
-from enum import IntEnum
 from itertools import islice
 
 from ibwire.transport import events
 from ibwire.transport.cm import Handshake
-from ibwire.transport.engine import Engine, Flow, Limits, Packet, count_read_psns, has_same_headers, search, unwrap
-from ibwire.transport.events import PsnError
+from ibwire.transport.engine import Engine, Flow, Limits, Packet, count_read_psns, search, unwrap
+from ibwire.transport.events import PairedBy, PsnError
 from ibwire.transport.gather import compute_key
 from ibwire.transport.lookahead import Lookahead
 from ibwire.transport.opcodes import (
     BAD_ICRC,
-    EXTENSION_SIZES,
     GOOD_ICRC,
     HAS_AETH,
     IS_ATOMIC,
@@ -26,15 +23,14 @@ from ibwire.transport.opcodes import (
     IS_RESPONSE,
     IS_VENDOR,
     NO_EXTENSION,
-    TRIMMED,
 )
 from ibwire.transport.pairing import Pairing
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 from ibwire.transport.records import is_other_tenant
 from ibwire.transport.recovery import CauseFinder
+from ibwire.transport.rules.checker import LosslessRuleChecker, RuleChecker
+from ibwire.transport.sameness import RECONNECT_NS, is_resend
 
-# Connecting anew takes at least this long, and no ACK is overtaken for so long.
-_RECONNECT_NS = 10**8
 # No retry timer is set longer in practice, and no adapter lets a QP have more READs and atomics outstanding.
 _LONGEST_TIMER_NS, _MAX_OUTSTANDING_READS = 30 * 10**9, 128
 # If so many messages are answered and then all come again, it is likelier a rerun than the loss of every answer.
@@ -45,16 +41,6 @@ _MAX_BACKWARD_JUMP = 1 << 16
 _SAMPLE = 64
 
 
-class PairedBy(IntEnum):
-    NOTHING = 0
-    CM = 1
-    PSN = 2
-    DATAGRAM = 3
-    # A stand-in for the flow that some responses are to. One of the unpaired flows of requests may be that flow.
-    STAND_IN = 4
-    AMBIGUOUS = 5
-
-
 class FlowTable:
     """The engine's `Identity`. It opens, pairs and closes flows."""
 
@@ -62,6 +48,7 @@ class FlowTable:
         self._engine, self._limits, self._on_close = engine, limits, on_close
         self.lookahead = Lookahead(engine, limits.lookahead)
         self.causes = CauseFinder(engine, limits, self._find_unpaired_response)
+        self.rules = LosslessRuleChecker(self._emit, limits) if engine.is_lossless else RuleChecker(self._emit)
         self._pairing = Pairing(self.lookahead, self.find_flow)
         self.add_unpaired = self._pairing.add
         self._count = self.evicted = 0
@@ -73,11 +60,14 @@ class FlowTable:
         self._unpaired_responses: dict[tuple[int, int], list[Flow]] = {}
         self._has_good_icrc: dict[tuple[int, int], bool] = {}
 
+    def _emit(self, event: events.Event) -> None:
+        self.causes.events.append(event)
+
     # Finding a packet's flow
 
     def find_flow(self, packet: Packet) -> Flow:
         """Return the flow with this packet's key and scope, which may be new."""
-        if flow := self._look_up(packet.key, packet.scope):
+        if flow := self.look_up(packet.key, packet.scope):
             return flow
         is_known = packet.key in self._engine.flows or packet.key in self._scopes
         if is_known and (flow := self._find_in_other_scope(packet)):
@@ -91,13 +81,13 @@ class FlowTable:
             # ibdump has each direction on an interface of its own.
             key = compute_key(packet.dst, packet.src, packet.number, packet.qp)
             others = (
-                each for each in (self._look_up(key, packet.scope), self._engine.flows.get(key)) if each is not flow
+                each for each in (self.look_up(key, packet.scope), self._engine.flows.get(key)) if each is not flow
             )
             if (back := next(filter(None, others), None)) and not back.partner:
                 flow.partner, back.partner = back, flow
         return flow
 
-    def _look_up(self, key: int, scope: int) -> Flow | None:
+    def look_up(self, key: int, scope: int) -> Flow | None:
         flow: Flow | None = self._engine.flows.get(key)
         return flow if flow and flow.scope == scope else self._engine.scoped_flows.get((key, scope))
 
@@ -155,13 +145,15 @@ class FlowTable:
                 flow = self.find_flow(packet)
                 flow.damaged = dict(list((flow.damaged or {}).items())[-_SAMPLE:])
                 flow.damaged.setdefault(packet.psn, packet)
+                self.rules.add_damaged(packet)
             return False
         return self._uses_psn(packet) if packet.flags & IS_VENDOR else True
 
     def _is_damaged(self, packet: Packet) -> bool:
         """Any field of a packet with a bad ICRC may be wrong. But if none is good, the capture path spoilt them."""
-        way, flow = (packet.src, packet.dst), self._look_up(packet.key, packet.scope)
-        if self._has_good_icrc.get(way) or (flow and flow.flags & GOOD_ICRC):
+        way, flow = (packet.src, packet.dst), self.look_up(packet.key, packet.scope)
+        is_live_test = self._engine.is_lossless and not self._limits.lookahead
+        if is_live_test or self._has_good_icrc.get(way) or (flow and flow.flags & GOOD_ICRC):
             return True
         if way not in self._has_good_icrc:
             later = [each for each in self.lookahead.list_next(_SAMPLE**2) if (each.src, each.dst) == way]
@@ -176,7 +168,7 @@ class FlowTable:
 
     def _uses_psn(self, packet: Packet) -> bool:
         """Return whether a packet with a vendor's opcode has the flow's next PSN, and the next request another."""
-        flow = self._look_up(packet.key, packet.scope)
+        flow = self.look_up(packet.key, packet.scope)
         if not flow or not flow.first_request or packet.psn != flow.expected % PSN_MODULUS:
             return False
         following = self._find_next(packet, packet.key, lambda each: not each.flags & (IS_RESPONSE | IS_CNP))
@@ -221,7 +213,7 @@ class FlowTable:
         first = flow.first_request
         if psn == first.psn:
             earlier = earlier or first
-        is_other = earlier is not None and not _is_resend(request, psn, earlier, flow)
+        is_other = earlier is not None and not is_resend(request, psn, earlier, flow)
         is_leap = abs(psn - flow.expected) > self._limits.max_jump + _count_awaited(flow)
         if is_leap or psn < first.psn - _MAX_BACKWARD_JUMP:
             return self._divert_leap(flow, request, psn)
@@ -268,9 +260,9 @@ class FlowTable:
         assert first
         if not request.flags & IS_RELIABLE:
             # UC sends nothing twice.
-            return psn <= first.psn and pause >= _RECONNECT_NS
+            return psn <= first.psn and pause >= RECONNECT_NS
         is_far = psn != first.psn and abs(psn - flow.expected) > self._limits.suspect_jump
-        is_after_pause = psn < flow.acknowledged and pause >= _RECONNECT_NS
+        is_after_pause = psn < flow.acknowledged and pause >= RECONNECT_NS
         if not (is_other or is_far or is_after_pause) or not flow.partner or flow.msn < 0:
             return False
         # A READ or an atomic that is answered again has its old MSN.
@@ -314,11 +306,9 @@ class FlowTable:
         self._engine.append(flow, request, psn)
 
     def _report_wrong(self, flow: Flow, kind: PsnError, request: Packet, expected: int, other: Packet) -> None:
-        self.causes.events.append(
-            events.WrongPsn(
-                flow.id, kind, request.psn % PSN_MODULUS, expected % PSN_MODULUS, request.frame, other.frame
-            )
-        )
+        if not self.rules.add_wrong_psn(flow, kind, request, expected, other):
+            psns = request.psn % PSN_MODULUS, expected % PSN_MODULUS
+            self._emit(events.WrongPsn(flow.id, kind, *psns, request.frame, other.frame))
 
     # Pairing
 
@@ -343,7 +333,7 @@ class FlowTable:
                 # What it was sent were the partner's answers, which cannot be replayed.
                 partner.timed_from = packet.index * (stand_in.paired_by == PairedBy.AMBIGUOUS)
                 self._close(stand_in, packet.time)
-                self.causes.events.append(events.Replaced(stand_in.id, partner.id, bool(partner.timed_from)))
+                self._emit(events.Replaced(stand_in.id, partner.id, bool(partner.timed_from)))
             flow.partner, flow.paired_by = partner, paired_by
             self._pairing.discard(flow)
 
@@ -378,7 +368,7 @@ class FlowTable:
                 handshake.qpns[1 - end],
                 handshake.scopes[end],
             )
-            if old := self._look_up(key := compute_key(src, dst, qp, -1), scope):
+            if old := self.look_up(key := compute_key(src, dst, qp, -1), scope):
                 self._close_connection(old, handshake.time, is_reused=True)
             flows.append(self._open(key, src, dst, qp, scope))
             flows[-1].handshake = handshake
@@ -389,6 +379,7 @@ class FlowTable:
     def _close_connection(self, flow: Flow, end_ns: int, *, is_reused: bool = False) -> None:
         both = (flow, flow.partner) if flow.partner else (flow,)
         for each in both:
+            self.rules.close(each)
             self._close(each, end_ns)
             if is_reused and each.packets and each.qp >= 0:
                 self._reused.add(each.key)
@@ -423,21 +414,19 @@ class FlowTable:
         handshake: Handshake | None = flow.handshake
         if not handshake or not (first := flow.first_request):
             return
-        end = int(flow.qp == handshake.qpns[0] and flow.dst == handshake.addresses[0])
-        ahead = unwrap(first.psn, handshake.first_psns[end]) - handshake.first_psns[end]
+        end = handshake.find_sender(flow.dst, flow.qp)
+        announced = handshake.first_psns[end]
+        ahead = unwrap(first.psn, announced) - announced
         # The announced PSN may have been lost or missed by the capture, if the responder went on from there.
         may_be_missed = 0 < ahead < _MAX_BACKWARD_JUMP and (first.ack or not flow.response)
-        if ahead and not may_be_missed:
+        if (
+            ahead
+            and not may_be_missed
+            and not self.rules.add_wrong_psn(flow, PsnError.NOT_ANNOUNCED, first, announced, None)
+        ):
             frame = handshake.frames[1 - end]
-            self.causes.events.append(
-                events.WrongPsn(
-                    flow.id,
-                    PsnError.NOT_ANNOUNCED,
-                    first.psn % PSN_MODULUS,
-                    handshake.first_psns[end],
-                    first.frame,
-                    frame,
-                )
+            self._emit(
+                events.WrongPsn(flow.id, PsnError.NOT_ANNOUNCED, first.psn % PSN_MODULUS, announced, first.frame, frame)
             )
 
     def close_idle(self, before_ns: int, end_ns: int) -> None:
@@ -472,32 +461,3 @@ def _count_awaited(flow: Flow) -> int:
     """Return how many PSNs the flow's last request may take, if it is a READ."""
     last = flow.requests[-1] if flow.requests else None
     return count_read_psns(flow, last, PSN_MODULUS) if last and last.flags & IS_READ else 0
-
-
-def _is_resend(request: Packet, psn: int, earlier: Packet, flow: Flow) -> bool:
-    """Return whether a request says what the earlier one with its PSN did."""
-    if request.opcode != earlier.opcode:
-        return False
-    if (request.flags | earlier.flags) & (TRIMMED | NO_EXTENSION):
-        return True
-    if request.flags & IS_READ:
-        # A READ is asked again for what is left of it, or for a part of that.
-        return request.r_key == earlier.r_key and 0 <= request.va - earlier.va <= max(
-            earlier.number - request.number, 0
-        )
-    if not has_same_headers(request, earlier):
-        return False
-    # An adapter reads the payload anew for a resend, and an application may have changed it meanwhile.
-    is_going_back = bool(flow.is_in_round) or psn in (flow.wanted or ())
-    return is_going_back or not (request.icrc and earlier.icrc) or _has_same_bytes(request, earlier)
-
-
-def _has_same_bytes(one: Packet, other: Packet) -> bool:
-    """Return whether two packets have the same bytes after the BTH, whatever their IP ids and UDP ports.
-
-    A CRC is linear, so the ICRCs then differ by just what the headers' difference becomes over that many bytes.
-    """
-    if one.opcode >= len(EXTENSION_SIZES) or (not one.size and not EXTENSION_SIZES[one.opcode]):
-        return True
-    zeros = bytes(EXTENSION_SIZES[one.opcode] + one.size + -one.size % 4)
-    return one.icrc ^ other.icrc == zlib.crc32(zeros, one.header_crc) ^ zlib.crc32(zeros, other.header_crc)

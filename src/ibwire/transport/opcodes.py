@@ -22,12 +22,13 @@ IS_VENDOR = 1 << 24
 IS_UNRELIABLE = 1 << 25
 # The index of its operation in `OPERATION_NAMES`.
 _OPERATION_SHIFT = 26
-OPERATION_MASK = 0xF << _OPERATION_SHIFT
-HAS_IMMEDIATE = 1 << 30
+OPERATION_MASK = 7 << _OPERATION_SHIFT
+SOLICITED, HAS_IMMEDIATE = 1 << 29, 1 << 30
 
 # Adapters send opcodes of their own within a service. Each takes a PSN, and its bytes may not be payload.
 OTHER = "other"
 OPERATION_NAMES = (*dict.fromkeys(part.operation for part in OPCODE_INFO.values() if not part.response), OTHER)
+assert len(OPERATION_NAMES) - 1 <= OPERATION_MASK >> _OPERATION_SHIFT
 _OPCODES = range(BTH._spec.fields["opcode"].largest + 1)
 _FIRST_VENDOR_OPCODE = 0xC0
 

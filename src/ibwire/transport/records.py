@@ -28,6 +28,7 @@ _SOURCES = {
     "ip_id": "ipv4.id",
     "src_port": "udp.src_port",
     "opcode": "bth.opcode",
+    "solicited": "bth.solicited",
     "p_key": "bth.p_key",
     "fecn": "bth.fecn",
     "qp": "bth.dest_qp",
@@ -35,7 +36,7 @@ _SOURCES = {
     "psn": "bth.psn",
     "syndrome": "aeth.syndrome",
     "number": "reth.dma_length aeth.msn deth.src_qp",
-    "va": "reth.va atomiceth.va",
+    "va": "reth.va atomiceth.va atomicacketh.original_value",
     "r_key": "reth.r_key atomiceth.r_key",
     "immediate": "immdt.value",
 }

@@ -106,7 +106,7 @@ class CauseFinder:
             recovery.has_sequence_naks = True
             is_late = request and request.label & (Label.LATE | Label.RESENT) == Label.LATE and not request.resend
             nak.was_overtaken = bool(is_late)
-            if not is_late:
+            if not is_late and not packet.label & Label.BROKEN:
                 recovery.add_lost(packet.psn)
             if was_missing:
                 recovery.named_psns = recovery.named_psns or deque(maxlen=1024)
@@ -286,6 +286,7 @@ class CauseFinder:
             nak.was_overtaken,
             flow.acknowledged <= packet.psn,
             end_ns - packet.time if end_ns is not None and is_last else -1,
+            packet.label & Label.BROKEN != 0,
         )
         self.events.append(event)
 

@@ -34,7 +34,7 @@ class Tracker:
     """Follows the packets of a capture in order, with bounded state and no I/O.
 
     The result does not depend on how the packets are cut into batches. `on_close` is given one flow of each connection
-    as that ends.
+    as that ends. `is_lossless` says that the tap neither drops nor copies packets.
     """
 
     def __init__(
@@ -44,11 +44,12 @@ class Tracker:
         *,
         detail: int = Detail.NONE,
         subscriber: Subscriber | None = None,
+        is_lossless: bool = False,
     ) -> None:
         limits = limits or Limits()
-        self.engine = Engine(limits, detail, subscriber)
+        self.engine = Engine(limits, detail, subscriber, is_lossless)
         self._flows = FlowTable(self.engine, limits, on_close)
-        self.engine.attach(self._flows, self._flows.causes)
+        self.engine.attach(self._flows, self._flows.causes, self._flows.rules)
 
     @property
     def evictions(self) -> tuple[int, int]:
@@ -67,6 +68,10 @@ class Tracker:
 
     def connect(self, handshake: Handshake) -> None:
         self.engine.add(Packet(flags=IS_HANDSHAKE, data=handshake))
+
+    def find_flow(self, packet: Packet) -> Flow | None:
+        """Return the open flow that a packet is of."""
+        return self._flows.look_up(packet.key, packet.scope)
 
     def stop_waiting(self) -> None:
         """Place every packet that is waiting for more evidence, on what there is."""

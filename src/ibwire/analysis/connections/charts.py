@@ -36,7 +36,7 @@ def _classify(label: int) -> int:
     )
 
 
-_KIND_OF_LABEL = np.array(list(map(_classify, range(2 * Label.MARKED))))
+_KIND_OF_LABEL = np.array(list(map(_classify, range(2 * Label.BROKEN))))
 
 
 class ChartSampler:

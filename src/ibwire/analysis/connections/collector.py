@@ -26,8 +26,8 @@ from ibwire.transport import events
 from ibwire.transport.cm import Handshake
 from ibwire.transport.columns import Addresses
 from ibwire.transport.engine import Detail, Flow, Label
+from ibwire.transport.events import PairedBy
 from ibwire.transport.gather import Key
-from ibwire.transport.identity import PairedBy
 from ibwire.transport.opcodes import OVER_UDP
 from ibwire.transport.tracker import Tracker
 
@@ -76,9 +76,11 @@ class Collector:
         keeps_messages: bool,
         draws: bool,
         log: FrameLog | None,
+        is_lossless: bool = False,
     ) -> None:
         self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
-        self.tracker = Tracker(self._close, limits.tracker, detail=Detail.ALL if draws or log else Detail.TIMED)
+        detail = Detail.ALL if draws or log else Detail.TIMED
+        self.tracker = Tracker(self._close, limits.tracker, detail=detail, is_lossless=is_lossless)
         self.ends, self.charts, self.log = EndTable(), ChartSampler(), log
         self.symptoms = SymptomLog(drops, keeps_frames=bool(log and log.has_evidence))
         self._figures, self._ladders = FigureCounter(), LadderLog()
@@ -147,6 +149,9 @@ class Collector:
             unknown, is_covered = self._drops.explain(unknown, rows, files)
             parts = [unknown.select(is_covered, "capture.gap"), *filter(None, [cases.get("capture.gap")])]
             cases |= {"psn.gap": unknown.select(~is_covered), "capture.gap": Cases.merge(parts)}
+        if self.tracker.engine.is_lossless:
+            # What acknowledges such a gap has broken a rule.
+            cases.pop("capture.gap", None)
         has_gaps = np.zeros(len(rows), bool)
         for gaps in filter(None, map(cases.get, ("capture.gap", "psn.gap"))):
             has_gaps[gaps.direction] = True

@@ -13,7 +13,7 @@ from ibwire.headers.operations import get_service
 from ibwire.table.columns import Ints, Records
 from ibwire.transport.cm import Handshake
 from ibwire.transport.engine import Congestion, Flow
-from ibwire.transport.identity import PairedBy
+from ibwire.transport.events import PairedBy
 from ibwire.transport.opcodes import OVER_UDP
 
 # By `struct`'s format character. These are the attributes of the `Flow` that the end sends.

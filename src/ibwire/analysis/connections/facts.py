@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ibwire.analysis.arrays import NONE
+from ibwire.analysis.bench import Bench
 from ibwire.analysis.connections.cases import Case
 from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.silence import SilenceExplainer
@@ -19,8 +20,9 @@ from ibwire.headers.operations import OPERATIONS, format_opcode
 from ibwire.table.columns import Bools, Ints
 from ibwire.transport import opcodes
 from ibwire.transport.columns import Addresses, Host
-from ibwire.transport.events import PsnError
+from ibwire.transport.events import PsnError, Violation
 from ibwire.transport.records import describe_scope
+from ibwire.transport.rules import faults
 
 # The totals that say what a loss cost, and the names of their facts.
 COSTS = {"packets": "resent_packets", "bytes": "resent_bytes", "time": "time_lost_ns"}
@@ -47,8 +49,9 @@ class FactFinder:
     """Adds to a case what is known of its connection. A fact that is not known is None."""
 
     def __init__(
-        self, found: Connections, addresses: Addresses, silence: SilenceExplainer, *, is_filtered: bool
+        self, found: Connections, addresses: Addresses, silence: SilenceExplainer, bench: Bench, *, is_filtered: bool
     ) -> None:
+        self._found, self._bench = found, bench
         self._ends, self._addresses, self._silence, self._is_filtered = found.ends.rows, addresses, silence, is_filtered
         # By connection: whether the capture lacks some of its packets.
         self._has_gaps = np.zeros(len(self._ends) // 2, bool)
@@ -61,9 +64,9 @@ class FactFinder:
         self._has_tenants = len(np.unique(self._ends["scope"][self._ends["packets"] > 0])) > 1
 
     def is_doubtful(self, code: str, directions: Ints) -> Bools:
-        """Return where a finding may be the capture's doing."""
+        """Return where a finding may be the capture's doing, or is a test bench's."""
         result: Bools = self._may_lack_acks[directions] & (code == "request.unanswered")
-        return result
+        return result | self._bench.find_excused(code, directions, self._found)
 
     def get_severity(self, code: str, direction: int) -> Severity | None:
         return "info" if self.is_doubtful(code, np.array([direction]))[0] else None
@@ -72,7 +75,10 @@ class FactFinder:
         """Return the facts of one direction's finding."""
         own, other = self._ends[case.direction], self._ends[case.direction ^ 1]
         facts = self._name("requester", own, other) | self._name("responder", other, own) | _list_common_facts(case)
+        facts["is_lossless"] = self._bench.is_lossless
         match code:
+            case _ if code.startswith("rule."):
+                facts |= faults.list_facts(Violation(NONE, *map(case.first, Violation._fields[1:])))
             case "peer.silent" | "request.unanswered":
                 facts |= self._silence.explain(case.direction, case.first("size"), case.first("largest_acknowledged"))
                 facts |= {"has_responses": bool(own["has_responses"]), "requests": case.total.get("requests")}

@@ -103,7 +103,8 @@ class Results(Sequence[Connection]):
         number = int(self.numbers[case.direction // 2])
         culprits = np.array(case.each["culprit"]) if "culprit" in case.each else None
         hosts = self._facts.list_hosts(code, np.array([case.direction]), culprits)
-        detection = Detection(code, facts, case.times, tuple(case.frames), "", severity, (number,), hosts)
+        variant = facts.get("variant", "")
+        detection = Detection(code, facts, case.times, tuple(case.frames), variant, severity, (number,), hosts)
         frames = self._evidence.get(code, {}).get(number, ())
         return replace(detection, evidence=frames, narrowing=f"finding.connection == {number}")
 

@@ -17,6 +17,7 @@ from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import events, opcodes
 from ibwire.transport.events import Cause, Event, PsnError
 from ibwire.transport.recovery import RESPONSE_TIMEOUT_NS, RESPONSE_WAITS
+from ibwire.transport.rules.faults import list_faults
 
 # These are no findings, but are kept as findings are: the lost PSNs, the rounds of resends, and the NAKs.
 LOST_PSNS, RESENDS, NAKS = "lost", "resends", "naks"
@@ -144,7 +145,8 @@ def _classify(kind: type, columns: Columns, drops: Drops) -> Iterator[tuple[str,
             yield NAKS, True, {"rnr": is_rnr, "sequence": ~is_rnr}
             own = pick("psn frame sent_frame resend_frame packets bytes time was_trimmed was_damaged was_missing")
             own |= pick("is_selective") | {"was_seen": columns["sent_frame"] != NONE}
-            yield from (("loss.nak", ~is_rnr & ~is_late, own), ("reorder.nak", ~is_rnr & is_late, own))
+            is_sequence = ~is_rnr & (columns["is_broken"] == 0)
+            yield from (("loss.nak", is_sequence & ~is_late, own), ("reorder.nak", is_sequence & is_late, own))
             yield (
                 "nak.rnr",
                 is_rnr,
@@ -174,6 +176,9 @@ def _classify(kind: type, columns: Columns, drops: Drops) -> Iterator[tuple[str,
         case events.WrongPsn:
             is_announced = columns["kind"] == PsnError.NOT_ANNOUNCED
             yield from (("psn.unexpected", is_announced, columns), ("psn.wrong", ~is_announced, columns))
+        case events.Violation:
+            codes = np.array([code for code, _ in list_faults()])[columns["fault"]]
+            yield from ((code, codes == code, columns) for code in np.unique(codes).tolist())
         case events.Copy:
             yield "capture.duplicate", True, columns
         case events.Unanswered:

@@ -1,0 +1,230 @@
+"""Applies the rules to the packets that the tracker places, and follows what becomes of a bad request."""
+
+from collections.abc import Callable
+
+from ibwire.transport.engine import Flow, Label, Limits, Packet, get_mtu, set_opener, unwrap
+from ibwire.transport.events import Event, PairedBy, PsnError
+from ibwire.transport.opcodes import HAS_AETH, IS_NAK, IS_READ, IS_RELIABLE, NO_EXTENSION, TRIMMED
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+from ibwire.transport.rules import responses
+from ibwire.transport.rules.faults import Fault
+from ibwire.transport.rules.history import History
+from ibwire.transport.rules.requests import DROPPED, REFUSED, check_request
+from ibwire.transport.sameness import RECONNECT_NS, has_same_bytes
+
+# How many of a flow's bad requests are followed at a time.
+_MAX_PENDING = 64
+# Nothing more is concluded from a packet that breaks one of these: of its message, of its answer, or of loss.
+_DISCREDITS = {*DROPPED, *REFUSED, "rule.nak_psn", "rule.nak_repeated"}
+_PSN_FAULTS = {
+    PsnError.WITHIN_READ: "within_read",
+    PsnError.REUSED: "reused",
+    PsnError.LEAP: "leap",
+    PsnError.NOT_ANNOUNCED: "not_announced",
+}
+
+
+def _is_near(one: Packet, other: Packet) -> bool:
+    """Return whether two packets are too close in time for their QP to have been connected anew in between."""
+    return abs(other.time - one.time) < RECONNECT_NS
+
+
+class RuleChecker:
+    """The engine's `Rules`, for a tap that may drop, copy, reorder and cut packets. It keeps no state."""
+
+    def __init__(self, emit: Callable[[Event], object]) -> None:
+        self._emit = emit
+
+    def add_request(self, flow: Flow, request: Packet, previous: Packet | None) -> None:
+        previous = previous if previous and _is_near(previous, request) else None
+        self._report(flow, request, check_request(flow, request, previous, is_lossless=False))
+
+    def add_resend(self, flow: Flow, request: Packet, original: Packet | None) -> None:
+        pass
+
+    def add_response(self, flow: Flow, response: Packet) -> None:
+        request, before = responses.find_request(flow, response.psn), flow.response
+        if not (flow.partner and request and responses.is_sound(request) and _is_near(request, response)):
+            return
+        fault = responses.check_replay(response, request)
+        if not flow.ack or response.psn >= flow.acknowledged:
+            fault = fault or responses.check_answer(response, request, flow.partner.mtu)
+        if fault or not before or not _is_near(before, response):
+            self._report(flow, response, fault)
+        elif responses.is_fatal(before):
+            # A READ that fails half-way is refused by its first PSN.
+            if request.psn > before.psn and response.flags & HAS_AETH:
+                self._report(flow, response, responses.check_after_fatal(response, before))
+        elif flow.ack and not flow.round:
+            # The ACK for a duplicate may have an old PSN with the latest MSN.
+            self._report(flow, response, responses.check_msn_order(response, flow.ack))
+
+    def add_damaged(self, request: Packet) -> None:
+        pass
+
+    def add_wrong_psn(self, flow: Flow, kind: PsnError, request: Packet, expected: int, other: Packet | None) -> bool:
+        """Return whether a PSN that the tracker cannot place is certain to break a rule, and has been dealt with."""
+        return False
+
+    def close(self, flow: Flow) -> None:
+        pass
+
+    def _report(self, flow: Flow, packet: Packet, fault: Fault | None) -> None:
+        if fault:
+            self._emit(fault.make_event(flow.id, packet))
+            if fault.code in _DISCREDITS:
+                packet.label, packet.opener = packet.label | Label.BROKEN, None
+
+
+class LosslessRuleChecker(RuleChecker):
+    """The same for a tap that has every packet once."""
+
+    def __init__(self, emit: Callable[[Event], object], limits: Limits) -> None:
+        super().__init__(emit)
+        self._limits = limits
+        self._histories: dict[Flow, History] = {}
+        # By flow and PSN: the bad requests that have been neither accepted nor refused.
+        self._pending: dict[Flow, dict[int, tuple[Packet, Fault]]] = {}
+        # The pairs of hosts that have requests; and by its sender, the first response that is to none of them.
+        self._ways: set[tuple[int, int]] = set()
+        self._unpaired: dict[Flow, tuple[Packet, Fault]] = {}
+        self._unchecked: set[Flow] = set()
+
+    # Requests
+
+    def add_request(self, flow: Flow, request: Packet, previous: Packet | None) -> None:
+        fault = self._check_request(flow, request, previous)
+        if not request.flags & IS_RELIABLE and flow not in self._histories:
+            return
+        history = self._histories.get(flow) or self._start_history(flow, request)
+        self._report(flow, request, history.add_sending(request, is_resend=False))
+        # Only now is it known what precedes a request that came after a gap or after a long READ.
+        for each, before in history.advance():
+            if before and not each.label & Label.BROKEN and not (each is request and (previous or fault)):
+                set_opener(each, before)
+                self._check_request(flow, each, before, is_again=True)
+        for each, missing in history.take_unanswered(is_final=False):
+            self._report(flow, each, missing)
+
+    def _check_request(
+        self, flow: Flow, request: Packet, previous: Packet | None, *, is_again: bool = False
+    ) -> Fault | None:
+        fault = check_request(flow, request, previous, is_lossless=True)
+        if fault and not (is_again and fault.code not in _DISCREDITS):
+            self._report(flow, request, fault)
+            pending = self._pending.setdefault(flow, {})
+            if fault.code in _DISCREDITS and len(pending) < _MAX_PENDING:
+                pending[request.psn] = request, fault
+        return fault
+
+    def _start_history(self, flow: Flow, request: Packet) -> History:
+        self.add_damaged(request)
+        start, is_new = request.psn, False
+        if (handshake := flow.handshake) and not flow.distinct:
+            announced = unwrap(handshake.first_psns[handshake.find_sender(flow.dst, flow.qp)], request.psn)
+            if is_new := 0 <= request.psn - announced <= self._limits.suspect_jump:
+                start = announced
+        history = self._histories[flow] = History(flow, start, self._limits, is_new=is_new)
+        return history
+
+    def add_damaged(self, request: Packet) -> None:
+        if len(self._ways) < self._limits.flows:
+            self._ways.add((request.src, request.dst))
+
+    def add_resend(self, flow: Flow, request: Packet, original: Packet | None) -> None:
+        if history := self._histories.get(flow):
+            self._report(flow, request, history.add_sending(request, is_resend=True))
+        if not original or original.psn != request.psn:
+            return
+        if original.label & Label.BROKEN:
+            # The tracker has compared all else.
+            if request.p_key != original.p_key and (bad := self._pending.get(flow, {}).pop(request.psn, None)):
+                self._report_dropped(flow, *bad)
+            return
+        is_whole = request.icrc and original.icrc and not (request.flags | original.flags) & TRIMMED
+        if is_whole and not request.flags & IS_READ and not has_same_bytes(request, original):
+            self._report(flow, request, Fault("rule.resend_differs", "bytes", original))
+
+    def add_wrong_psn(self, flow: Flow, kind: PsnError, request: Packet, expected: int, other: Packet | None) -> bool:
+        # A bad request takes no PSN.
+        if not (other and other.label & Label.BROKEN):
+            fault = Fault("rule.psn_order", _PSN_FAULTS[kind], other, expected=expected % PSN_MODULUS)
+            self._report(flow, request, fault)
+        if kind != PsnError.LEAP:
+            self.close(flow)
+        elif history := self._histories.get(flow):
+            history.has_leapt = True
+        return True
+
+    # Responses
+
+    def add_response(self, flow: Flow, response: Packet) -> None:
+        if not (history := self._histories.get(flow)):
+            self._add_unpaired(flow, response)
+            return
+        if flow.partner:
+            self._unpaired.pop(flow.partner, None)
+        if response.flags & NO_EXTENSION and not response.flags & IS_READ:
+            return
+        is_nak = response.flags & IS_NAK
+        if (nak := history.fatal_nak) and not is_nak and responses.is_reconnected(response, nak):
+            self.close(flow)
+            return
+        fault, request = history.check_psn(response), responses.find_request(flow, response.psn)
+        if fault and (fault.variant == "ahead" or fault.code == "rule.nak_psn"):
+            self._report(flow, response, fault)
+            return
+        self._settle(flow, history, response)
+        if nak and not is_nak:
+            fault = fault or responses.check_after_fatal(response, nak)
+        if request and responses.is_sound(request) and not is_nak and request.index >= flow.timed_from:
+            fault = (
+                fault
+                or responses.check_replay(response, request)
+                or responses.check_answer(response, request, get_mtu(flow))
+                or history.check_opcode(response, request)
+            )
+        wrong_msn = history.add_response(response, request, is_broken=bool(fault))
+        self._report(flow, response, fault or wrong_msn)
+
+    def _add_unpaired(self, flow: Flow, response: Packet) -> None:
+        sender = flow.partner
+        if not sender or flow.first_request or (response.dst, response.src) not in self._ways:
+            return
+        if flow.paired_by == PairedBy.AMBIGUOUS:
+            self._unpaired.pop(sender, None)
+            if sender not in self._unchecked:
+                self._unchecked.add(sender)
+                self._report(flow, response, Fault("rule.unchecked", "ambiguous"))
+        elif not response.flags & (IS_NAK | NO_EXTENSION) and not sender.is_reused:
+            self._unpaired.setdefault(sender, (response, Fault("rule.ack_unsent", "unpaired")))
+
+    def _settle(self, flow: Flow, history: History, response: Packet) -> None:
+        """Report the bad requests that a response accepts or refuses."""
+        pending = self._pending.get(flow, {})
+        for psn, (request, fault) in list(pending.items()):
+            if responses.is_fatal(response) and history.is_same_message(psn, response.psn):
+                verdict = Fault("rule.refused", "nak", request, fault.number)
+            elif psn < response.psn + (not response.flags & IS_NAK):
+                verdict = Fault("rule.accepted", "dropped" if fault.code in DROPPED else "nak", request, fault.number)
+            else:
+                continue
+            del pending[psn]
+            self._report(flow, response, verdict)
+
+    def _report_dropped(self, flow: Flow, request: Packet, fault: Fault) -> None:
+        if fault.code in DROPPED:
+            self._report(flow, request, Fault("rule.refused", "dropped", None, fault.number))
+
+    def close(self, flow: Flow) -> None:
+        if history := self._histories.pop(flow, None):
+            for request, missing in history.take_unanswered(is_final=True):
+                if request.index >= flow.timed_from:
+                    self._report(flow, request, missing)
+        for bad in self._pending.pop(flow, {}).values():
+            # Without the way back, an answer would not show.
+            if flow.response:
+                self._report_dropped(flow, *bad)
+        self._unchecked.discard(flow)
+        if (unpaired := self._unpaired.pop(flow, None)) and flow.partner:
+            self._report(flow.partner, *unpaired)

@@ -62,7 +62,8 @@ class Bench:
         if code in _REFUSALS and (refused := found.cases.get("rule.refused")):
             # A request that is dropped has no other frame than its own.
             by_nak = refused.example_direction[refused.examples["other_frame"] != NONE]
-            return np.isin(directions, by_nak) & ~is_dut[directions]
+            is_right: Bools = np.isin(directions, by_nak) & ~is_dut[directions]
+            return is_right
         role = list_entries()[code].blames
         at_fault = directions ^ (role == "responder")
         result: Bools = ~is_dut[at_fault] & is_dut[at_fault ^ 1] & (role in ("requester", "responder"))

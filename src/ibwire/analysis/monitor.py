@@ -19,7 +19,7 @@ from ibwire.headers.operations import MTUS
 from ibwire.headers.rules import validate
 from ibwire.transport import engine
 from ibwire.transport.cm import RECORD_FIELDS, ConnectionManager, Handshake, find_cm_header, read_cm_message
-from ibwire.transport.columns import Addresses, Host
+from ibwire.transport.columns import Addresses
 from ibwire.transport.engine import Flow, Limits
 from ibwire.transport.events import Violation
 from ibwire.transport.gather import Key
@@ -96,7 +96,7 @@ class Monitor:
     def finish(self) -> list[Diagnosis]:
         """End every connection, and return what only that shows, such as a READ that was never answered."""
         self._tracker.finish(self._time_ns)
-        found = list(self._take_violations())
+        found = self._take_violations()
         self._findings += found
         if self._dut is not None and not self._has_seen_dut:
             raise UnknownNameError(f"no RDMA packet is from or to the device under test, {self._dut_name}")
@@ -131,23 +131,24 @@ class Monitor:
             detection = replace(problem.detection, frames=(self._count,))
             yield self._diagnose(detection, (record.src, record.dst) if record else None)
 
-    def _take_violations(self) -> Iterator[Diagnosis]:
-        for event in self._tracker.take_events():
-            if isinstance(event, Violation):
-                (flow, partner), code = self._flows[event.flow], list_faults()[event.fault][0]
-                requester, responder = (
-                    self._name(flow.src, partner.qp if partner else -1),
-                    self._name(flow.dst, flow.qp),
-                )
-                facts = list_facts(event) | {"requester": requester, "responder": responder, "occurrences": 1}
-                frames = tuple(sorted({event.frame, event.other_frame} - {-1}))
-                ends = {"requester": (flow.src, flow.dst), "responder": (flow.dst, flow.src)}
-                detection = Detection(code, facts, 1, frames, facts["variant"])
-                yield self._diagnose(detection, ends.get(list_entries()[code].blames))
+    def _take_violations(self) -> list[Diagnosis]:
+        found = [self._describe(each) for each in self._tracker.take_events() if isinstance(each, Violation)]
         self._flows.clear()
+        return found
 
-    def _name(self, key: int, qp: int) -> str:
-        return f"{Host(self._addresses.get_address(key), None)}{f' QP {qp:#x}' * (qp >= 0)}"
+    def _describe(self, event: Violation) -> Diagnosis:
+        (flow, partner), code, facts = self._flows[event.flow], list_faults()[event.fault][0], list_facts(event)
+        for role, host, qp in (
+            ("requester", flow.src, partner.qp if partner else -1),
+            ("responder", flow.dst, flow.qp),
+        ):
+            address = self._addresses.format(host)
+            facts |= {role: address if qp < 0 else f"{address} QP {qp:#x}", f"{role}_address": address}
+        frames = tuple(sorted({event.frame, event.other_frame} - {-1}))
+        ends = {"requester": (flow.src, flow.dst), "responder": (flow.dst, flow.src)}
+        return self._diagnose(
+            Detection(code, facts, 1, frames, facts["variant"]), ends.get(list_entries()[code].blames)
+        )
 
     def _diagnose(self, detection: Detection, ends: tuple[int, int] | None) -> Diagnosis:
         """`ends` are the host at fault and its peer."""

@@ -31,6 +31,7 @@ _COMMANDS = {
     "analyze": "Say what went wrong on each connection and link.",
     "messages": "List each RDMA message, with its size, latency and frames.",
     "stats": "Sum up rates, marks, pauses and resends, whole or by interval.",
+    "coverage": "Show which opcodes, lengths and syndromes a test's traces lack.",
     "export": "Write fields as columns of Parquet, CSV or JSON lines.",
     "topology": "Rebuild an InfiniBand fabric from its management traffic.",
     "rewrite": "Copy a capture: filtered, edited, converted or anonymised.",

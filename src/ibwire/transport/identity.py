@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from itertools import islice
+from itertools import chain, islice
 
 from ibwire.transport import events
 from ibwire.transport.cm import Handshake
@@ -23,6 +23,7 @@ from ibwire.transport.opcodes import (
     IS_RESPONSE,
     IS_VENDOR,
     NO_EXTENSION,
+    OVER_UDP,
 )
 from ibwire.transport.pairing import Pairing
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
@@ -48,7 +49,9 @@ class FlowTable:
         self._engine, self._limits, self._on_close = engine, limits, on_close
         self.lookahead = Lookahead(engine, limits.lookahead)
         self.causes = CauseFinder(engine, limits, self._find_unpaired_response)
-        self.rules = LosslessRuleChecker(self._emit, limits) if engine.is_lossless else RuleChecker(self._emit)
+        self.rules = (
+            LosslessRuleChecker(self._emit, limits) if engine.is_lossless else RuleChecker(self._emit, self._has_rival)
+        )
         self._pairing = Pairing(self.lookahead, self.find_flow)
         self.add_unpaired = self._pairing.add
         self._count = self.evicted = 0
@@ -145,7 +148,7 @@ class FlowTable:
                 flow = self.find_flow(packet)
                 flow.damaged = dict(list((flow.damaged or {}).items())[-_SAMPLE:])
                 flow.damaged.setdefault(packet.psn, packet)
-                self.rules.add_damaged(packet)
+                self.rules.add_unplaced(packet)
             return False
         return self._uses_psn(packet) if packet.flags & IS_VENDOR else True
 
@@ -346,6 +349,23 @@ class FlowTable:
             if old and is_awaited and other.start - max(old.end, flow.end) >= self._limits.queue_ns:
                 self._restart(flow, response)
                 return True
+        return False
+
+    def _has_rival(self, flow: Flow) -> bool:
+        """Return whether only PSNs pair a flow, and another between its hosts has been at the same ones."""
+        if flow.paired_by == PairedBy.CM or not flow.partner:
+            return False
+        port = flow.src_port if flow.flags & OVER_UDP and flow.src_port == flow.partner.src_port else None
+        recent = islice(reversed(self._engine.flows.values()), _SAMPLE**2)
+        for each in chain(recent, islice(reversed(self._engine.scoped_flows.values()), _SAMPLE**2)):
+            if each is flow or each is flow.partner or (port is not None and each.src_port != port):
+                continue
+            # The tap may have only the other's responses.
+            for other in filter(None, (each, each.partner)):
+                psn = other.expected if other.first_request else other.response.psn if other.response else None
+                is_beside = (other.src, other.dst) == (flow.src, flow.dst) and psn is not None
+                if is_beside and abs(unwrap(psn or 0, flow.expected) - flow.expected) < self._limits.suspect_jump:
+                    return True
         return False
 
     def _find_unpaired_response(self, flow: Flow) -> int:

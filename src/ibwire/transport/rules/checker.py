@@ -29,11 +29,32 @@ def _is_near(one: Packet, other: Packet) -> bool:
     return abs(other.time - one.time) < RECONNECT_NS
 
 
-class RuleChecker:
-    """The engine's `Rules`, for a tap that may drop, copy, reorder and cut packets. It keeps no state."""
+def _check_response(flow: Flow, response: Packet) -> Fault | None:
+    request, before = responses.find_request(flow, response.psn), flow.response
+    if not (flow.partner and request and responses.is_sound(request) and _is_near(request, response)):
+        return None
+    if flow.ack and response.psn < flow.acknowledged:
+        return responses.check_replay(response, request)
+    fault = responses.check_answer(response, request, flow.partner.mtu)
+    if fault or not before or not _is_near(before, response):
+        return fault
+    if responses.is_fatal(before):
+        # A READ that fails half-way is refused by its first PSN.
+        is_later = request.psn > before.psn and response.flags & HAS_AETH
+        return responses.check_after_fatal(response, before) if is_later else None
+    # The ACK for a duplicate may have an old PSN with the latest MSN.
+    return responses.check_msn_order(response, flow.ack) if flow.ack and not flow.round else None
 
-    def __init__(self, emit: Callable[[Event], object]) -> None:
-        self._emit = emit
+
+class RuleChecker:
+    """The engine's `Rules`, for a tap that may drop, copy, reorder and cut packets.
+
+    `has_rival` says whether the responses to a flow may in truth be to another.
+    """
+
+    def __init__(self, emit: Callable[[Event], object], has_rival: Callable[[Flow], bool]) -> None:
+        self._emit, self._has_rival = emit, has_rival
+        self._rivalled: dict[Flow, bool] = {}
 
     def add_request(self, flow: Flow, request: Packet, previous: Packet | None) -> None:
         previous = previous if previous and _is_near(previous, request) else None
@@ -43,31 +64,20 @@ class RuleChecker:
         pass
 
     def add_response(self, flow: Flow, response: Packet) -> None:
-        request, before = responses.find_request(flow, response.psn), flow.response
-        if not (flow.partner and request and responses.is_sound(request) and _is_near(request, response)):
-            return
-        fault = responses.check_replay(response, request)
-        if not flow.ack or response.psn >= flow.acknowledged:
-            fault = fault or responses.check_answer(response, request, flow.partner.mtu)
-        if fault or not before or not _is_near(before, response):
-            self._report(flow, response, fault)
-        elif responses.is_fatal(before):
-            # A READ that fails half-way is refused by its first PSN.
-            if request.psn > before.psn and response.flags & HAS_AETH:
-                self._report(flow, response, responses.check_after_fatal(response, before))
-        elif flow.ack and not flow.round:
-            # The ACK for a duplicate may have an old PSN with the latest MSN.
-            self._report(flow, response, responses.check_msn_order(response, flow.ack))
+        if fault := _check_response(flow, response):
+            if flow not in self._rivalled:
+                self._rivalled[flow] = self._has_rival(flow)
+            self._report(flow, response, None if self._rivalled[flow] else fault)
 
-    def add_damaged(self, request: Packet) -> None:
-        pass
+    def add_unplaced(self, request: Packet) -> None:
+        """Note a request that is in no window yet, or never will be, for its bad ICRC."""
 
     def add_wrong_psn(self, flow: Flow, kind: PsnError, request: Packet, expected: int, other: Packet | None) -> bool:
         """Return whether a PSN that the tracker cannot place is certain to break a rule, and has been dealt with."""
         return False
 
     def close(self, flow: Flow) -> None:
-        pass
+        self._rivalled.pop(flow, None)
 
     def _report(self, flow: Flow, packet: Packet, fault: Fault | None) -> None:
         if fault:
@@ -80,7 +90,7 @@ class LosslessRuleChecker(RuleChecker):
     """The same for a tap that has every packet once."""
 
     def __init__(self, emit: Callable[[Event], object], limits: Limits) -> None:
-        super().__init__(emit)
+        super().__init__(emit, has_rival=lambda flow: False)
         self._limits = limits
         self._histories: dict[Flow, History] = {}
         # By flow and PSN: the bad requests that have been neither accepted nor refused.
@@ -118,7 +128,7 @@ class LosslessRuleChecker(RuleChecker):
         return fault
 
     def _start_history(self, flow: Flow, request: Packet) -> History:
-        self.add_damaged(request)
+        self.add_unplaced(request)
         start, is_new = request.psn, False
         if (handshake := flow.handshake) and not flow.distinct:
             announced = unwrap(handshake.first_psns[handshake.find_sender(flow.dst, flow.qp)], request.psn)
@@ -127,7 +137,7 @@ class LosslessRuleChecker(RuleChecker):
         history = self._histories[flow] = History(flow, start, self._limits, is_new=is_new)
         return history
 
-    def add_damaged(self, request: Packet) -> None:
+    def add_unplaced(self, request: Packet) -> None:
         if len(self._ways) < self._limits.flows:
             self._ways.add((request.src, request.dst))
 

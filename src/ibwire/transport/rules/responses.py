@@ -12,6 +12,7 @@ from ibwire.transport.opcodes import (
     IS_RNR_NAK,
     IS_SEQUENCE_NAK,
     NO_EXTENSION,
+    STARTS,
     TRIMMED,
     get_operation,
 )
@@ -48,7 +49,8 @@ def check_answer(response: Packet, request: Packet, mtu: int) -> Fault | None:
     if not kind or (place and not request.flags & IS_READ):
         return None
     if kind != get_answer_kind(request):
-        return None if place else Fault("rule.response_opcode", "other_kind", request)
+        # A Middle or a Last may be of an earlier READ, whose PSNs the requester has used again.
+        return None if place or not response.flags & STARTS else Fault("rule.response_opcode", "other_kind", request)
     if kind == IS_ATOMIC or response.flags & TRIMMED:
         return None
     length, size = request.number if request.flags & IS_READ else 0, response.size

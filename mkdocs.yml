@@ -34,6 +34,7 @@ nav:
           - reference/check.md
           - reference/jobs.md
           - reference/connections.md
+          - reference/rules.md
           - reference/flow-control.md
           - reference/taps.md
           - reference/topology.md

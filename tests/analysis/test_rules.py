@@ -16,6 +16,7 @@ from ibwire.capture.file_sets import FileSet
 from ibwire.craft import Connection, End
 from ibwire.findings.catalogue import list_entries
 from ibwire.headers import NakCode, Opcode
+from ibwire.sim.scenarios import credits, ecn, pfc
 from ibwire.table.table import Table
 
 from support import PCAPS, SHARED, needs_shared
@@ -39,6 +40,7 @@ from support.channel import Conditions, Conversation
 from support.conversations import MEMORY, MS, A, B, changed, codes, handshake, pair
 from support.in_process import ibwire_in_process
 from support.labels import SCENES, mix_scenes, play_scenes
+from support.simulations import capture_scenario
 
 every_trace = pytest.mark.parametrize("trace", TRACES.values(), ids=TRACES)
 RXE = sorted(PCAPS.glob("rxe-*.pcap*"))
@@ -352,6 +354,14 @@ def test_a_lossy_network_fakes_no_rule_for_a_lossless_tap():
     report = ibwire.analyze((each[:2] for each in mix_scenes(play_scenes(names, 0))), lossless=True)
     assert "loss.nak" in codes(report)
     assert rule_codes(report.findings) == set()
+
+
+@pytest.mark.parametrize("scenario", [credits, ecn, pfc])
+def test_the_simulator_breaks_no_rule(scenario):
+    run = capture_scenario(scenario, duration=200_000_000)
+    for report in (run.analyze(), run.analyze(lossless=True)):
+        assert sum(each.messages for each in report.connections) > 1
+        assert rule_codes(report.findings) == set()
 
 
 def test_qps_that_a_lossy_tap_makes_hard_to_pair_fake_no_rule():

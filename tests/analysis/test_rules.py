@@ -358,7 +358,7 @@ def test_a_lossy_network_fakes_no_rule_for_a_lossless_tap():
 
 @pytest.mark.parametrize("scenario", [credits, ecn, pfc])
 def test_the_simulator_breaks_no_rule(scenario):
-    run = capture_scenario(scenario, duration=200_000_000)
+    run = capture_scenario(scenario, duration_ns=200_000)
     for report in (run.analyze(), run.analyze(lossless=True)):
         assert sum(each.messages for each in report.connections) > 1
         assert rule_codes(report.findings) == set()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from ibwire.capture.analysis_fields import list_analysis_fields
@@ -31,10 +32,12 @@ def list_findings(frame: Frame) -> list[tuple[str, str]]:
     return list(zip(frame.all("finding.code"), frame.all("finding.severity"), strict=True))
 
 
+@cache
 def _format_meaning(code: str) -> str:
+    """Return the first sentence of what a code means."""
     from ibwire.findings.catalogue import list_entries  # late, to keep start-up fast
 
-    return " ".join(list_entries()[code].meaning.replace("`", "").split())
+    return " ".join(list_entries()[code].meaning.replace("`", "").split()).partition(". ")[0].removesuffix(".")
 
 
 def mark_line(line: str, frame: Frame, style: Style) -> str:
@@ -77,7 +80,8 @@ def analysis_to_json(frame: Frame) -> dict[str, Any]:
 class Commenter:
     """Words pcapng comments. The first frame that is written of each of `findings` gets its whole message."""
 
-    def __init__(self, findings: Iterable[Finding]) -> None:
+    def __init__(self, findings: Iterable[Finding], *, names_files: bool) -> None:
+        self._names_files = names_files
         self._unsaid: dict[str, list[str]] = {}
         for each in findings:
             self._unsaid.setdefault(each.code, []).append(each.message)
@@ -90,6 +94,6 @@ class Commenter:
             notes.insert(0, ", ".join(marks) + "".join(f" of frame {each}" for each in frame.all("rdma.repeat_of")))
         if notes:
             connection = "".join(f", connection {each}" for each in frame.all("rdma.connection"))
-            notes.append(f"frame {frame.number} of the input{connection}")
+            notes.append(f"frame {frame.number} of {frame._file if self._names_files else 'the input'}{connection}")
         kept = [] if comment is None else [each for each in comment.split("\n") if not each.startswith(_COMMENT_START)]
         return "\n".join([*kept, *(_COMMENT_START + each for each in notes)]) if kept or notes else None

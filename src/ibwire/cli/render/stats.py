@@ -6,8 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from ibwire.analysis.report import AnalysisReport
-from ibwire.cli.render.analysis import format_end, orient_ends
+from ibwire.analysis.analyze import Outcome
 from ibwire.cli.render.columns import UNIT_FORMATS, align_columns
 from ibwire.findings.catalogue import format_percent
 from ibwire.style import Style
@@ -15,7 +14,13 @@ from ibwire.units import format_bytes
 
 # Columns are aligned this many rows at a time.
 _ROWS = 10_000
-_COUNT, _RATE = UNIT_FORMATS["count"], UNIT_FORMATS["b/s"]
+_COUNT = UNIT_FORMATS["count"]
+
+
+def _format_rate(rate: int | None) -> str:
+    return "-" if rate is None else UNIT_FORMATS["b/s"](rate)
+
+
 _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "start_ns": ("Time", lambda ns: f"{ns / 1e9:.6f}"),
     "host": ("Host", str),
@@ -26,9 +31,10 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "udp_port": ("UDP port", str),
     "packets": ("Packets", _COUNT),
     "bytes": ("Bytes", format_bytes),
-    "rate": ("Rate", _RATE),
-    "peak_rate": ("Peak", _RATE),
-    "received_bytes": ("Received", format_bytes),
+    "rate": ("Rate", _format_rate),
+    "peak_rate": ("Peak", _format_rate),
+    "received_rate": ("Rate in", _format_rate),
+    "received_peak_rate": ("Peak in", _format_rate),
     "ecn_marked": ("Marked", _COUNT),
     "cnps": ("CNPs", _COUNT),
     "naks": ("NAKs", _COUNT),
@@ -38,15 +44,14 @@ _COLUMNS: dict[str, tuple[str, Callable[[Any], str]]] = {
 }
 
 
-def format_stats(
-    parts: Iterable[pl.DataFrame], report: AnalysisReport, style: Style, *, by_interval: bool
-) -> Iterator[str]:
+def format_stats(parts: Iterable[pl.DataFrame], first: Outcome, style: Style, *, by_interval: bool) -> Iterator[str]:
     """Yield a line for each row, under a heading. A capture with no pause frames has no column for them."""
-    is_shown, lacks_rate = {"start_ns": by_interval, "pause_share": bool(report.links.pauses)}, False
+    is_shown, lacks_rate = {"start_ns": by_interval, "pause_share": bool(first.pauses)}, False
 
     @cache
     def name_ends(connection: int) -> dict[str, str]:
-        return dict(zip(("src", "dst"), map(format_end, orient_ends(report.connections[connection - 1])), strict=True))
+        ends = (f"{host} QP {'?' if qpn < 0 else hex(qpn)}" for host, qpn in first.find_ends(connection))
+        return dict(zip(("src", "dst"), ends, strict=True))
 
     for part in (each for whole in parts for each in whole.iter_slices(_ROWS)):
         rows = [

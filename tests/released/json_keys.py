@@ -24,6 +24,7 @@ RUNS = [
     "decode --json 0200000000020200000000010800450000",
     "fields --json bth",
     "check --json capture.pcapng",
+    "coverage --json capture.pcapng",
     "analyze --json capture.pcapng --link-rate 100G",
     "analyze --json capture.pcapng --connection 192.0.2.1",
     "analyze --json pcaps/rxe-allreduce-late.pcap.gz",

@@ -27,6 +27,10 @@ class TargetError(Error):
     """The fuzz target cannot be run, or its answers cannot be parsed."""
 
 
+class ConformanceError(Error, AssertionError):
+    """A device under test broke a rule of the transport. The message says what was due instead."""
+
+
 class SimulationError(Error):
     """A simulation's options conflict or exceed its limit, or its process was killed."""
 

@@ -16,6 +16,7 @@ from ibwire.headers import (
     BTH,
     CNP,
     DETH,
+    FETH,
     GRH,
     IETH,
     LRH,
@@ -48,7 +49,8 @@ from ibwire.transport.psn_and_opcodes import (
 
 Link = Literal["roce-v2", "roce-v1", "infiniband"]
 
-_MAX_MESSAGE_BYTES = 1 << 31
+MAX_MESSAGE_BYTES = 1 << 31
+ATOMIC_BYTES = 8
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class End:
 
 
 @dataclass(frozen=True)
-class _PacketTemplate:
+class PacketTemplate:
     """What all packets in one direction share: the headers before the BTH, and the BTH's constant fields."""
 
     headers: tuple[Header, ...]
@@ -87,7 +89,7 @@ class _PacketTemplate:
 class _Responder(NamedTuple):
     """What a request needs to know to build its responses."""
 
-    template: _PacketTemplate
+    template: PacketTemplate
     service: Service
     mtu: int
 
@@ -121,14 +123,14 @@ class Connection:
         self._service, self._mtu = _parse_service(service), mtu
         self._deth, self._xrceth = DETH(q_key=q_key), XRCETH(srq=srq)
         headers = _build_lower_headers(requester, responder, link, vlan, traffic_class)
-        outgoing = _PacketTemplate(headers, BTH(p_key=p_key, dest_qp=responder.qpn))
-        incoming = _PacketTemplate(tuple(map(swap_addresses, headers)), BTH(p_key=p_key, dest_qp=requester.qpn))
+        outgoing = PacketTemplate(headers, BTH(p_key=p_key, dest_qp=responder.qpn))
+        incoming = PacketTemplate(tuple(map(swap_addresses, headers)), BTH(p_key=p_key, dest_qp=requester.qpn))
         self.reverse = copy(self)
         self.reverse.reverse = self
         self._init_direction(requester, outgoing, incoming)
         self.reverse._init_direction(responder, incoming, outgoing)
 
-    def _init_direction(self, requester: End, outgoing: _PacketTemplate, incoming: _PacketTemplate) -> None:
+    def _init_direction(self, requester: End, outgoing: PacketTemplate, incoming: PacketTemplate) -> None:
         self.psn, self.msn = requester.psn, 0
         self._template, self._responder = outgoing, _Responder(incoming, self._service, self._mtu)
         self._deth = self._deth.replace(src_qp=requester.qpn)
@@ -179,6 +181,16 @@ class Connection:
 
     def compare_swap(self, compare: int, swap: int, *, va: int, r_key: int) -> Request:
         return self._build_read_or_atomic("COMPARE_SWAP", AtomicETH(va, r_key, swap_add=swap, compare=compare))
+
+    def atomic_write(self, data: Buffer, *, va: int, r_key: int) -> Request:
+        """Build an ATOMIC WRITE, which stores 8 bytes at once."""
+        if len(data := _check_message(data)) != ATOMIC_BYTES:
+            raise EncodeError(f"an ATOMIC WRITE has {ATOMIC_BYTES} bytes, not {len(data)}")
+        return self._build_request([(find_opcode(self._service, "ATOMIC_WRITE"), data)], [RETH(va, r_key, len(data))])
+
+    def flush(self, length: int, *, va: int, r_key: int) -> Request:
+        """Build a FLUSH, which makes earlier WRITEs to this range globally visible."""
+        return self._build_request([(find_opcode(self._service, "FLUSH"), b"")], [FETH(), RETH(va, r_key, length)])
 
     def cnp(self) -> Packet:
         """Build the responder's congestion notification packet, which tells the requester to slow down."""
@@ -237,31 +249,34 @@ class Request(Sequence[Packet]):
         if self._operation not in ("SEND", "WRITE"):
             raise EncodeError(f"a {self._operation} is answered by its response(), not by an ACK")
         psn = self._get_psn(at)
-        return self._build_ack(psn, _encode_syndrome(AckKind.ACK, credit_code), is_complete=psn == self._psns[-1])
+        return self._build_ack(psn, encode_syndrome(AckKind.ACK, credit_code), is_complete=psn == self._psns[-1])
 
     def nak(self, code: int = NakCode.PSN_SEQUENCE_ERROR, *, at: int = 0) -> Packet:
         """Build a NAK of the packet `at`. For a PSN sequence error, that is the packet that did not arrive."""
-        return self._build_ack(self._get_psn(at), _encode_syndrome(AckKind.NAK, code))
+        return self._build_ack(self._get_psn(at), encode_syndrome(AckKind.NAK, code))
 
     def rnr_nak(self, timer_code: int) -> Packet:
         """Build an RNR NAK (no receive is posted), of a SEND's first packet or the last of a WRITE with immediate."""
         if self._operation != "SEND" and self[-1].immdt is None:
             raise EncodeError(f"this {self._operation} needs no receive, so it gets no RNR NAK")
         psn = self._psns[0 if self._operation == "SEND" else -1]
-        return self._build_ack(psn, _encode_syndrome(AckKind.RNR_NAK, timer_code))
+        return self._build_ack(psn, encode_syndrome(AckKind.RNR_NAK, timer_code))
 
     def response(self, found: Buffer | int, *, credit_code: int = NO_CREDIT_INFORMATION) -> list[Packet]:
-        """Build the response to a READ or an atomic. `found` is the bytes read, or the atomic's original value."""
+        """Build the response to a READ or an atomic. `found` is the bytes read, or the atomic's original value.
+
+        A FLUSH and an ATOMIC WRITE are answered like a READ of no bytes.
+        """
         template, service, mtu = self._responder
-        aeth = AETH(_encode_syndrome(AckKind.ACK, credit_code), self._msn)
+        aeth = AETH(encode_syndrome(AckKind.ACK, credit_code), self._msn)
         if AtomicETH in self[0]:
             opcode, original = find_opcode(service, "ATOMIC_ACKNOWLEDGE"), AtomicAckETH().replace(original_value=found)
             return [template.build_packet(opcode, [aeth, original], psn=self._psns[0] % PSN_MODULUS)]
-        if self._operation != "READ":
+        if self._operation in ("SEND", "WRITE"):
             raise EncodeError(f"a {self._operation} is answered by its ack(), and has no response")
-        length = self[0][RETH].dma_length
+        length = self[0][RETH].dma_length if self._operation == "READ" else 0
         if not isinstance(found, Buffer) or len(data := bytes(found)) != length:
-            raise EncodeError(f"the response to this READ must be {length} bytes")
+            raise EncodeError(f"the response to this {self._operation} must be {length} bytes")
         segments = zip(self._psns, segment_message(service, "RDMA_READ_RESPONSE", data, mtu), strict=True)
         return [template.build_packet(opcode, [aeth], part, psn=psn % PSN_MODULUS) for psn, (opcode, part) in segments]
 
@@ -295,7 +310,7 @@ class Request(Sequence[Packet]):
 
 
 @cache
-def _encode_syndrome(ack_kind: AckKind, code: int) -> int:
+def encode_syndrome(ack_kind: AckKind, code: int) -> int:
     """Return the AETH syndrome for a kind and a code. It tries each value, so that only AETH defines the layout."""
     for aeth in map(AETH, range(1 << (AETH._spec.fields["syndrome"].form.bits or 0))):
         if (aeth.kind, aeth.code) == (ack_kind, code):
@@ -311,8 +326,8 @@ def _parse_service(wanted: str | Service) -> Service:
 
 
 def _check_length(length: int) -> None:
-    if not isinstance(length, int) or not 0 <= length <= _MAX_MESSAGE_BYTES:
-        raise EncodeError(f"a message has 0 to {_MAX_MESSAGE_BYTES} bytes, not {length!r}")
+    if not isinstance(length, int) or not 0 <= length <= MAX_MESSAGE_BYTES:
+        raise EncodeError(f"a message has 0 to {MAX_MESSAGE_BYTES} bytes, not {length!r}")
 
 
 def _check_message(data: Buffer) -> bytes:

@@ -1,13 +1,14 @@
 #!/usr/bin/env bash
-# Usage: build.sh FOLDER [SCRIPT]. Makes the guest's vmlinuz and initrd there. Debian's kernel is unpacked, never
-# installed. SCRIPT, an absolute path, is run in the guest's root to add files to it, and names to etc/modules.
+# Usage: build.sh FOLDER KERNEL [SCRIPT]. Makes the guest's vmlinuz and initrd there. The kernel of the Debian
+# metapackage KERNEL is unpacked, never installed. SCRIPT, an absolute path, is run in the guest's root to add files to
+# it, and names to etc/modules.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 here=$(dirname "$(realpath "$0")")
 mkdir -p "$1"
 cd "$1"
 
-package=$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ && !seen++ {print $2}')
+package=$(apt-cache depends "$2" | awk '/Depends: linux-image/ && !seen++ {print $2}')
 release=${package#linux-image-}
 modules=lib/modules/$release
 if [ ! -e "debs/$modules/modules.dep" ]; then
@@ -25,7 +26,7 @@ cp "$here/init" "$root"
 
 # rdma_rxe asks for its CRC by name, so modprobe does not know that it needs crc32_generic.
 echo virtio_pci virtio_net crc32_generic rdma_rxe >"$root/etc/modules"
-if [ "${2-}" ]; then (cd "$root" && "$2"); fi
+if [ "${3-}" ]; then (cd "$root" && "$3"); fi
 xargs modprobe -d debs -S "$release" --show-depends -a <"$root/etc/modules" |
   awk '$1 == "insmod" {sub(/.*debs\//, "", $2); print $2}' | sort -u | (cd debs && cpio --quiet -pd "$root")
 cp "debs/$modules"/modules.{order,builtin,builtin.modinfo} "$root/$modules"

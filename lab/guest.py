@@ -103,10 +103,10 @@ class Guest:
         return [line.partition(" ")[2] for line in lines if line.startswith("completion ")], bytes.fromhex(memory)
 
 
-def build(folder: Path, *extras: Path) -> None:
+def build(folder: Path, *extras: Path, kernel: str = "linux-image-amd64") -> None:
     if not shutil.which(QEMU):
         raise LabError(f"{QEMU} is not on the PATH; docs/reference/crafting.md lists what the lab needs")
-    subprocess.run([Path(__file__).with_name("build.sh"), folder, *extras], check=True)
+    subprocess.run([Path(__file__).with_name("build.sh"), folder, kernel, *extras], check=True)
 
 
 @contextmanager

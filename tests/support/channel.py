@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import ibwire
 from ibwire.craft import Connection, End
+from ibwire.craft.go_back_n import ReceiveWindow, SendWindow
 
 MTU = 256
 TIMEOUT_NS = 20_000_000
@@ -103,10 +104,9 @@ class Conversation:
         )
         self.slots = build_slots(tuple(work), addresses, qpns, psn, vlan)
         self.now, self.queue, self.order, self.ids = 0, [], count(), (count(1), count(1))
-        self.next = self.acknowledged = self.highest = self.covered = self.timer = self.free_at = 0
-        self.read = set()
-        self.expected, self.has_naked, self.held, self.answers_at = 0, False, set(), 0
-        self.asked_until = 0
+        self.requester, self.responder = SendWindow(), ReceiveWindow()
+        self.covered = self.timer = self.free_at = self.answers_at = 0
+        self.read, self.held = set(), set()
 
     def play(self):
         self.send_next()
@@ -162,12 +162,12 @@ class Conversation:
     def send_next(self):
         if self.free_at > self.now:
             return
-        if self.next < min(len(self.slots), self.acknowledged + self.conditions.window):
-            at, self.next = self.next, self.next + self.slots[self.next].psns_left
-            self.transmit(
-                self.now, at, "resend" if at < self.highest else "request", self.receive_request, at, self.next
-            )
-            self.highest, self.free_at = max(self.highest, self.next), self.now + SPACING_NS
+        window = self.requester
+        if window.next < min(len(self.slots), window.acked + self.conditions.window):
+            kind = "resend" if window.next < window.sent else "request"
+            at = window.take(self.slots[window.next].psns_left)
+            self.transmit(self.now, at, kind, self.receive_request, at, window.next)
+            self.free_at = self.now + SPACING_NS
             self.schedule(self.free_at, self.send_next)
             self.restart_timer()
 
@@ -176,16 +176,16 @@ class Conversation:
         self.schedule(self.now + TIMEOUT_NS, self.expire, self.timer)
 
     def expire(self, timer):
-        if timer == self.timer and self.acknowledged < len(self.slots):
+        if timer == self.timer and self.requester.acked < len(self.slots):
             self.played.events["timeout"] += 1
             if not self.conditions.selective:
-                self.next = self.acknowledged
+                self.requester.go_back()
                 self.send_next()
-            elif self.expected < self.highest:
+            elif self.responder.expected < self.requester.sent:
                 # It knows what is missing, as by a selective ACK.
-                self.resend_alone(self.expected)
+                self.resend_alone(self.responder.expected)
             else:
-                self.resend_alone(max(at for at in range(self.highest) if self.slots[at].is_last))
+                self.resend_alone(max(at for at in range(self.requester.sent) if self.slots[at].is_last))
 
     def resend_alone(self, at):
         self.transmit(self.now, at, "resend", self.receive_request, at, at + 1)
@@ -198,41 +198,38 @@ class Conversation:
             return
         self.covered = max(self.covered, at + (kind != "NAK"))
         self.advance()
-        if kind == "data" and (at == self.acknowledged or self.conditions.is_tolerant):
+        if kind == "data" and (at == self.requester.acked or self.conditions.is_tolerant):
             self.read.add(at)
             self.advance()
-        self.next = (
-            self.acknowledged if kind == "NAK" and at >= self.acknowledged else max(self.next, self.acknowledged)
-        )
+        if kind == "NAK" and at >= self.requester.acked:
+            self.requester.go_back()
         self.send_next()
 
     def advance(self):
-        while self.acknowledged < self.covered and (
-            not self.slots[self.acknowledged].is_read or self.acknowledged in self.read
-        ):
-            self.acknowledged += 1
+        while (at := self.requester.acked) < self.covered and (not self.slots[at].is_read or at in self.read):
+            self.requester.acknowledge(at + 1)
 
     # The responder
 
     def receive_request(self, at, stop):
-        if at > self.expected and (self.conditions.is_tolerant or self.conditions.selective):
-            self.held.add((at, stop))
-            # A NAK acknowledges all before it, so only the first hole can be named.
-            if self.conditions.selective == "NAK" and self.asked_until <= self.expected:
-                self.asked_until = self.expected + 1
-                self.answer("NAK", self.expected)
-        elif at > self.expected and not self.has_naked:
-            self.has_naked = True
-            self.answer("NAK", self.expected)
-        elif at <= self.expected:
-            is_new, slot = at == self.expected, self.slots[at]
-            self.expected, self.has_naked = max(self.expected, stop), self.has_naked and not is_new
+        given, window = self.conditions, self.responder
+        arrival = window.classify(at)
+        if arrival in ("gap", "discarded"):
+            if given.is_tolerant or given.selective:
+                self.held.add((at, stop))
+            # A NAK acknowledges all before it, so even selective repeat can name only the first hole.
+            if arrival == "gap" and (given.selective == "NAK" or not (given.is_tolerant or given.selective)):
+                self.answer("NAK", window.expected)
+        else:
+            slot = self.slots[at]
+            if arrival == "expected":
+                window.accept(stop - at)
             if slot.is_read:
                 for offset in range(slot.psns_left):
                     self.answer("data", at + offset)
             elif slot.is_last:
                 self.answer("ACK", at)
-            for waiting in [each for each in self.held if each[0] == self.expected]:
+            for waiting in [each for each in self.held if each[0] == self.responder.expected]:
                 self.held.discard(waiting)
                 self.receive_request(*waiting)
 

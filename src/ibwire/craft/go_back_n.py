@@ -25,13 +25,13 @@ class SendWindow:
     def __init__(self, psn: int = 0) -> None:
         self.acked = self.next = self.sent = self.posted = psn
 
-    def take(self, count: int = 1) -> bool:
-        """Move past the `count` PSNs of the next packet, and return whether it is a retransmission."""
-        is_resend = self.next < self.sent
-        self.next += count
+    def take(self, count: int = 1) -> int:
+        """Return the next PSN to send, and move past `count` PSNs."""
+        psn = self.next
+        self.next = psn + count
         if self.next > self.sent:
             self.sent = self.next
-        return is_resend
+        return psn
 
     def acknowledge(self, end: int) -> bool:
         """Acknowledge all PSNs below `end`, so that none is sent again. Return whether any was outstanding."""

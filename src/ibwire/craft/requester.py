@@ -100,7 +100,8 @@ class Requester:
                     return  # the responder would take these PSNs for duplicates
                 *packets, last = work.request.resend(at=window.next - work.start)
                 # A retransmission always asks for an ACK, or a last request that did not would never complete.
-                is_resend = window.take(work.stop - window.next)
+                is_resend = window.next < window.sent
+                window.take(work.stop - window.next)
                 yield from (*packets, last.replace({"bth.ack_req": 1}) if is_resend else last)
 
     def receive(self, packet: Packet, now_ns: int) -> None:

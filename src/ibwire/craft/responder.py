@@ -17,7 +17,7 @@ from ibwire.transport.psn_and_opcodes import MSN_MODULUS, OPCODE_INFO, PSN_MODUL
 # The most READs and atomics that a CM handshake can allow a requester to have outstanding.
 MAX_RD_ATOMIC = 255
 _WHOLE_REGION = 1  # a FLUSH's selectivity
-_REQUIRED_ACCESS = {
+REQUIRED_ACCESS = {
     "WRITE": Access.REMOTE_WRITE,
     "READ": Access.REMOTE_READ,
     "COMPARE_SWAP": Access.REMOTE_ATOMIC,
@@ -177,7 +177,7 @@ class Responder:
         # A request for no bytes needs no valid key or address.
         if not (message.length or is_whole_region):
             return
-        access = _REQUIRED_ACCESS[message.operation]
+        access = REQUIRED_ACCESS[message.operation]
         if not (region := self.regions.get(message.r_key)):
             yield deny(f"no memory region has R_Key {message.r_key:#x}")
         elif access not in region.access:

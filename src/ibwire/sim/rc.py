@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import NamedTuple, cast
 
+from ibwire.craft.go_back_n import ReceiveWindow, SendWindow
 from ibwire.sim.dcqcn import CNP_INTERVAL, DCQCN
 from ibwire.sim.network import Node, Port, SimPacket
 from ibwire.sim.packets import Ack, Cnp, ConnectionAddress, DataPacket, Nak, RCPacket, WireFormat
@@ -118,12 +119,11 @@ class Flow:
         qpns = self.source.allocate_qpn(self), sink.allocate_qpn(self)
         self.address = ConnectionAddress(self.wire, self.source.name, (self.source.number, sink.number), qpns)
         self._post_times = deque[int]()
-        # The requester: the PSNs below these are posted, handed to the port, sent at least once, and acknowledged.
-        self._posted_psn = self._next_psn = self._sent_psn = self._acked_psn = 0
+        self._requester, self._responder = SendWindow(), ReceiveWindow()
+        # The PSNs below this have left the port at least once.
+        self._departed_psn = 0
         self._ack_deadline: int | None = None
-        self._has_timer = False
-        # The responder.
-        self.expected_psn, self._has_sent_nak, self._next_cnp_time = 0, False, 0
+        self._has_timer, self._next_cnp_time = False, 0
         self.resent = self.timeouts = self.naks = self.marked = self.cnps = self.payload_bytes = 0
 
     def receive(self, packet: RCPacket) -> None:
@@ -133,7 +133,7 @@ class Flow:
         elif isinstance(packet, Ack):
             self._on_ack(packet.psn + 1)
         elif isinstance(packet, Nak):
-            self._acked_psn = max(self._acked_psn, packet.psn)
+            self._requester.acknowledge(packet.psn)
             self._go_back_n()
         elif isinstance(packet, Cnp) and self.scheduler.pacer:
             self.scheduler.pacer.on_cnp()
@@ -143,25 +143,24 @@ class Flow:
     def post(self, post_time: int) -> None:
         """Queue one WRITE, whose latency counts from `post_time`."""
         self._post_times.append(post_time)
-        self._posted_psn += len(self.wire.packet_sizes)
+        self._requester.posted += len(self.wire.packet_sizes)
         self.scheduler.activate(self)
 
     @property
     def has_data(self) -> bool:
-        return self._next_psn < self._posted_psn
+        return self._requester.next < self._requester.posted
 
     def pop_packet(self) -> DataPacket:
-        self._next_psn += 1
-        return self._create_packet(self._next_psn - 1)
+        return self._create_packet(self._requester.take())
 
     def _create_packet(self, psn: int) -> DataPacket:
         return DataPacket(self.address, psn, self.scheduler.level)
 
     def on_departure(self, packet: DataPacket) -> None:
-        if packet.psn < self._sent_psn:
+        if packet.psn < self._departed_psn:
             self.resent += 1
         else:
-            self._sent_psn = packet.psn + 1
+            self._departed_psn = packet.psn + 1
         if packet.is_last and self._ack_deadline is None:
             self._restart_timer()
         self._get_scheduler(packet).on_departure(packet)
@@ -172,15 +171,15 @@ class Flow:
 
     def _on_ack(self, end_psn: int) -> None:
         """Handle the acknowledgement of all PSNs below `end_psn`."""
-        if end_psn > self._acked_psn:
-            self._acked_psn, self._next_psn, self._ack_deadline = end_psn, max(self._next_psn, end_psn), None
+        if self._requester.acknowledge(end_psn):
+            self._ack_deadline = None
             # Only a message's last packet asks for an ACK.
-            if self._next_psn - self._acked_psn >= len(self.wire.packet_sizes):
+            if self._requester.next - end_psn >= len(self.wire.packet_sizes):
                 self._restart_timer()
 
     def _go_back_n(self) -> None:
-        """Send everything again from the first unacknowledged PSN."""
-        self._next_psn, self._ack_deadline = self._acked_psn, None
+        self._requester.go_back()
+        self._ack_deadline = None
         self.scheduler.activate(self)
 
     def _restart_timer(self) -> None:
@@ -192,34 +191,37 @@ class Flow:
     def _check_timeout(self) -> None:
         """Retransmit if the ACK is overdue, or check again when it is due. A moved deadline thus costs no event."""
         self._has_timer = False
-        if self._ack_deadline is None or self._acked_psn == self._sent_psn:
+        if self._ack_deadline is None or self._requester.acked == self._departed_psn:
             self._ack_deadline = None
         elif (remaining := self._ack_deadline - self.simulation.now) > 0:
             self._has_timer = True
             self.simulation.schedule(remaining, self._check_timeout)
         else:
             self.timeouts += 1
-            self.simulation.log("timed out", self.source.name, f"PSN {self.address.to_wire_psn(self._acked_psn)}")
+            self.simulation.log("timed out", self.source.name, f"PSN {self.address.to_wire_psn(self._requester.acked)}")
             self._go_back_n()
 
     # The responder
 
+    @property
+    def expected_psn(self) -> int:
+        return self._responder.expected
+
     def _on_data(self, packet: DataPacket) -> None:
         if packet.is_marked:
             self._on_ecn_mark()
-        if packet.psn > self.expected_psn:
-            if not self._has_sent_nak:
-                self._has_sent_nak = True
-                self.naks += 1
-                self._reply(Nak, self.expected_psn)
-            return
-        if packet.psn == self.expected_psn:
-            self.expected_psn, self._has_sent_nak = self.expected_psn + 1, False
+        arrival = self._responder.classify(packet.psn)
+        if arrival == "expected":
+            self._responder.accept()
             self.payload_bytes += self.wire.payload_sizes[packet.index]
             if packet.is_last:
                 self._on_message(self.simulation.now - self._post_times.popleft())
-        if packet.is_last:
+                self._reply(Ack, packet.psn)
+        elif arrival == "duplicate" and packet.is_last:
             self._reply(Ack, packet.psn)
+        elif arrival == "gap":
+            self.naks += 1
+            self._reply(Nak, self.expected_psn)
 
     def _reply(self, reply_type: type[Ack | Nak], psn: int) -> None:
         reply = reply_type(self.address, psn, self._reply_level, self.wire.ack_size)

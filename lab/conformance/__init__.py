@@ -1,0 +1,1 @@
+"""The conformance suite and the reference endpoint, against Soft-RoCE."""

@@ -1,0 +1,64 @@
+"""Run the conformance suite on Soft-RoCE, then every RC operation against the reference endpoint, and record it all."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import click
+
+import ibwire
+from ibwire.conformance import RULES
+from lab.conformance.deviations import list_deviations
+from lab.conformance.rxe import Rxe
+from lab.conformance.traffic import run_rxe_as_requester, run_rxe_as_responder
+from lab.guest import LabError, build, cache_option, started
+from lab.scenario import GUEST_ADDRESS, GUEST_MAC
+
+NAME = "rxe-conformance"
+
+
+def play(rxe: Rxe, seed: int) -> None:
+    deviations, surprises = list_deviations(rxe.kernel), []
+    for rule in RULES:
+        result = rule.run(rxe.connect)
+        click.echo(f"{result}{' (a known deviation)' * (rule.name in deviations)}")
+        if (result.status == "failed") != (rule.name in deviations):
+            surprises.append(rule.name)
+    click.echo(f"passed  Soft-RoCE as the responder: {run_rxe_as_responder(rxe, seed)}")
+    click.echo(f"passed  Soft-RoCE as the requester: {run_rxe_as_requester(rxe, seed)}")
+    if surprises:
+        raise LabError(f"these rules did not end as lab/conformance/deviations.py says: {', '.join(surprises)}")
+
+
+def save(rxe: Rxe, folder: Path) -> None:
+    names = [*(rule.name for rule in RULES), "responder", "requester"]
+    lines = [
+        f"{json.dumps(name)}: {json.dumps(setup._asdict())}" for name, setup in zip(names, rxe.setups, strict=False)
+    ]
+    (folder / f"{NAME}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    click.echo(f"{ibwire.write(folder / f'{NAME}.pcap.gz', rxe.recording)} packets in {folder / NAME}.pcap.gz")
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--kernel", default="linux-image-6.12-amd64", show_default=True, help="Debian's kernel metapackage.")
+@click.option("--mtu", type=click.Choice([256, 512, 1024]), default=256, show_default=True)
+@click.option("--seed", default=0, show_default=True, help="Chooses the packets that are lost.")
+@cache_option
+def main(folder: Path, kernel: str, mtu: int, seed: int, cache: Path) -> None:
+    try:
+        build(cache, Path(__file__).with_name("install.sh"), kernel=kernel)
+        with started(cache, GUEST_MAC, {"address": GUEST_ADDRESS}) as machine:
+            rxe = Rxe(machine, mtu)
+            click.echo(f"Linux {rxe.kernel}")
+            try:
+                play(rxe, seed)
+            finally:
+                # The packets are most wanted when something has failed.
+                save(rxe, folder)
+    except (LabError, OSError, subprocess.CalledProcessError, ibwire.Error) as error:
+        raise click.ClickException(str(error)) from None
+
+
+if __name__ == "__main__":
+    main()

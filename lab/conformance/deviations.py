@@ -1,0 +1,2 @@
+def list_deviations(kernel):
+    return set()

@@ -1,0 +1,83 @@
+"""The suite finds mistakes that RTL designs make. Each is planted in a copy of the endpoint's source."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+from ibwire import craft
+from ibwire.conformance import RULES
+
+from support.devices import connect_endpoint
+
+MODULES = ("go_back_n", "responder", "endpoint")
+# The rule that must find it, the text to replace, and the replacement.
+FAULTS = {
+    "PSNs are compared without their wrap": ("psn.wrap", "return near + (psn - near + half) % PSN_MODULUS - half", "return psn"),
+    "PSNs are compared in 16 bits": ("psn.window", "(psn - near + half) % PSN_MODULUS - half", "(psn - near + 0x8000) % 0x10000 - 0x8000"),
+    "each packet past a gap gets a NAK": ("gap.one_nak", "if self.has_sent_nak:", "if False:"),
+    "the NAK flag is never cleared": ("gap.again", "        self.has_sent_nak = False\n", ""),
+    "a NAK has the PSN that arrived": ("gap.nak", "_build_ack(self.window.expected, syndrome)", "_build_ack(psn, syndrome)"),
+    "an ACK has the next PSN": ("write.lengths", "[self._build_ack(psn)]", "[self._build_ack(psn + 1)]"),
+    "AckReq is seen only on a last packet": ("ack.inside_message", "if packet.bth.ack_req and not", "if packet.bth.ack_req and info.ends and not"),
+    "the MSN counts packets": ("write.lengths", "self.msn += info.ends", "self.msn += 1"),
+    "the MSN counts ACKs": ("ack.not_requested", "self.msn += info.ends", "self.msn += info.ends and packet.bth.ack_req"),
+    "a READ uses one PSN": ("read.lengths", "self.window.accept(len(responses) or 1)", "self.window.accept()"),
+    "a READ response's PSN stays the same": ("read.lengths", "part, psn=psn % PSN_MODULUS", "part, psn=first_psn % PSN_MODULUS"),
+    "a READ's address is rounded down to a word": ("read.lengths", ".read(va, message.length)", ".read(va & ~3, message.length)"),
+    "the pad is written to memory": ("write.lengths", ".write(va, payload)", ".write(va, payload + packet.pad)"),
+    "a WRITE's address does not advance": ("write.lengths", "message.va + message.received", "message.va"),
+    "an empty request has its key checked": ("write.empty", "if not (message.length or is_whole_region):", 'if message.operation == "SEND":'),
+    "the completion has the last packet's length": ("write.immediate", "byte_len=message.received", "byte_len=len(packet.payload)"),
+    "immediate data is byte-swapped": ("send.immediate", 'packet["immdt.value"]', 'packet.immdt and int.from_bytes(bytes(packet.immdt), "little")'),
+    "a SEND that fills its receive is refused": ("send.lengths", "total > (room :=", "total >= (room :="),
+    "a SEND with invalidate leaves the key valid": ("send.invalidate", "del self.regions[packet.ieth.r_key]", "pass"),
+    "the adder has 32 bits": ("atomic.fetch_add", "(original + atomic.swap_add) % (1 << 64)", "original >> 32 << 32 | (original + atomic.swap_add) % (1 << 32)"),
+    "the comparator has 32 bits": ("atomic.compare_swap", "original == atomic.compare", "(original ^ atomic.compare) % (1 << 32) == 0"),
+    "an atomic returns the new value": ("atomic.fetch_add", "        return original\n", "        return value\n"),
+    "a duplicate gets no ACK": ("duplicate.write", "] * packet.bth.ack_req", "] * 0"),
+    "a duplicate READ is ignored": ("duplicate.read", "message.length <= (self.window.expected - psn) * self.mtu", "False"),
+    "a duplicate READ overwrites the WRITE's context": ("duplicate.read_inside_message", "            message = _Message.start(packet, info.operation)\n", "            message = self._message = _Message.start(packet, info.operation)\n"),
+    "a duplicate atomic is executed again": ("duplicate.atomic", "[response for saved_psn, response in self._saved if saved_psn == psn]", "self._execute(packet, psn, _Message.start(packet, info.operation))"),
+    "one atomic's result is saved": ("duplicate.atomic_depth", "maxlen=MAX_RD_ATOMIC", "maxlen=1"),
+    "an RNR NAK advances the expected PSN": ("rnr.send", "self.window.has_sent_nak = True", "self.window.accept()"),
+    "the RNR timer is fixed": ("rnr.timer", "AckKind.RNR_NAK, min_rnr_timer)", "AckKind.RNR_NAK, 0)"),
+    "the ICRC is not checked": ("drop.icrc", '"ICRC": packet.icrc, ', ""),
+    "the QPN is compared in 16 bits": ("drop.qp", "bth.dest_qp != own.dest_qp", "(bth.dest_qp ^ own.dest_qp) & 0xFFFF"),
+    "the P_Key is not checked": ("drop.p_key", "(bth.p_key ^ own.p_key) & ~_FULL_MEMBER or ", ""),
+    "a First packet may restart a message": ("invalid.no_last", "(info.starts or info.operation != self._message.operation)", "info.starts and (setattr(self, '_message', None))"),
+    "a First packet may be short": ("invalid.short_first", "if not fits_mtu or size not in OPERATIONS[packet.bth.opcode].payload.sizes:", "if size > self.mtu:"),
+    "a WRITE may end early": ("invalid.write_too_short", "total == message.length if", "total <= message.length if"),
+    "an atomic is aligned to 4 bytes": ("invalid.misaligned_atomic", "message.va % ATOMIC_BYTES", "message.va % 4"),
+    "the region's rights are not checked": ("access.write_rights", "elif access not in region.access:", "elif False:"),
+    "the end of a region is off by one": ("write.last_byte", "region._contains(message.va, message.length)", "region._contains(message.va, message.length + 1)"),
+    "an access error has the code of an invalid request": ("access.read_key", "Fault(reason, NakCode.REMOTE_ACCESS_ERROR,", "Fault(reason, NakCode.INVALID_REQUEST,"),
+    "the QP works on after a fatal NAK": ("error.stops", "return self.error or explain_drop(", "return explain_drop("),
+}  # fmt: skip
+
+
+def plant(monkeypatch, old, new):
+    """Return the Endpoint class of a copy of the source, in which `old` is replaced with `new`."""
+    sources = {name: (Path(craft.__file__).with_name(f"{name}.py")).read_text() for name in MODULES}
+    assert sum(source.count(old) for source in sources.values()) == 1
+    for name, source in sources.items():
+        for each in MODULES:
+            source = source.replace(f"ibwire.craft.{each} ", f"faulty_{each} ")
+        monkeypatch.setitem(sys.modules, f"faulty_{name}", module := ModuleType(f"faulty_{name}"))
+        exec(source.replace(old, new), vars(module))
+    return module.Endpoint
+
+
+@pytest.mark.parametrize(("name", "old", "new"), FAULTS.values(), ids=FAULTS)
+def test_the_suite_finds(monkeypatch, name, old, new):
+    (rule,) = [each for each in RULES if each.name == name]
+    result = rule.run(partial(connect_endpoint, make=plant(monkeypatch, old, new)))
+    assert result.status == "failed"
+    print(result)
+
+
+def test_a_copy_without_a_fault_passes(monkeypatch):
+    connect = partial(connect_endpoint, make=plant(monkeypatch, "class Responder:", "class Responder:"))
+    assert {rule.run(connect).status for rule in RULES} == {"passed"}

@@ -2,28 +2,35 @@
 
 import json
 import subprocess
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
 
 import ibwire
-from ibwire.conformance import RULES
-from lab.conformance.deviations import list_deviations
+from ibwire.conformance import RULES, Rule
+from lab.conformance.deviations import FLUSH_RULES, WITH_LINUX_ICRC, list_deviations
 from lab.conformance.rxe import Rxe
 from lab.conformance.traffic import run_rxe_as_requester, run_rxe_as_responder
 from lab.guest import LabError, build, cache_option, started
 from lab.scenario import GUEST_ADDRESS, GUEST_MAC
 
-NAME = "rxe-conformance"
+
+def list_runs() -> Iterator[tuple[str, Rule, bool]]:
+    """Yield each run's name, its rule, and whether a FLUSH gets Linux's ICRC."""
+    yield from ((rule.name, rule, False) for rule in RULES)
+    yield from ((rule.name + WITH_LINUX_ICRC, rule, True) for rule in RULES if rule.name in FLUSH_RULES)
 
 
 def play(rxe: Rxe, seed: int) -> None:
     deviations, surprises = list_deviations(rxe.kernel), []
-    for rule in RULES:
-        result = rule.run(rxe.connect)
-        click.echo(f"{result}{' (a known deviation)' * (rule.name in deviations)}")
-        if (result.status == "failed") != (rule.name in deviations):
-            surprises.append(rule.name)
+    for name, rule, has_linux_icrc in list_runs():
+        result = rule.run(partial(rxe.connect, name, has_linux_icrc=has_linux_icrc))
+        click.echo(f"{replace(result, rule=name)}{' (a known deviation)' * (name in deviations)}")
+        if (result.status == "failed") != (name in deviations):
+            surprises.append(name)
     click.echo(f"passed  Soft-RoCE as the responder: {run_rxe_as_responder(rxe, seed)}")
     click.echo(f"passed  Soft-RoCE as the requester: {run_rxe_as_requester(rxe, seed)}")
     if surprises:
@@ -31,12 +38,10 @@ def play(rxe: Rxe, seed: int) -> None:
 
 
 def save(rxe: Rxe, folder: Path) -> None:
-    names = [*(rule.name for rule in RULES), "responder", "requester"]
-    lines = [
-        f"{json.dumps(name)}: {json.dumps(setup._asdict())}" for name, setup in zip(names, rxe.setups, strict=False)
-    ]
-    (folder / f"{NAME}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    click.echo(f"{ibwire.write(folder / f'{NAME}.pcap.gz', rxe.recording)} packets in {folder / NAME}.pcap.gz")
+    lines = [f"{json.dumps(name)}: {json.dumps(setup._asdict())}" for name, setup in rxe.setups.items()]
+    (folder / "setups.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    recording = folder / "recording.pcap.gz"
+    click.echo(f"{ibwire.write(recording, rxe.recording)} packets in {recording}")
 
 
 @click.command(help=__doc__)

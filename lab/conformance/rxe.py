@@ -10,6 +10,7 @@ from ibwire import Packet
 from ibwire.conformance import Device
 from ibwire.craft import Completion, Status
 from ibwire.headers import ICMP, Ethernet, IPv4
+from lab.conformance.deviations import use_linux_icrc
 from lab.conformance.setup import GUEST_PSN, Setup
 from lab.guest import LabError, Machine
 from lab.scenario import GUEST_ADDRESS, GUEST_MAC, HOST
@@ -17,7 +18,7 @@ from lab.scenario import GUEST_ADDRESS, GUEST_MAC, HOST
 _PATIENCE_S = 20
 _ACK_TIMEOUT = 16  # 268 ms
 _PING = Ethernet(src=HOST.mac, dst=GUEST_MAC) / IPv4(src=HOST.address, dst=GUEST_ADDRESS) / ICMP() / bytes(4)
-# From the verbs' `ibv_wc_opcode` and `ibv_wc_flags`.
+# From the verbs' `ibv_wc_opcode`.
 _COMPLETED = {
     0: "SEND",
     1: "WRITE",
@@ -27,7 +28,8 @@ _COMPLETED = {
     128: "RECV",
     129: "RECV_RDMA_WITH_IMM",
 }
-_WITH_IMM, _WITH_INV = 2, 8
+# Soft-RoCE hands over the kernel's flags as they are: IBV_WC_WITH_INV would be 8.
+_WITH_IMM, _WITH_INV = 2, 4
 
 
 class Rxe:
@@ -36,7 +38,7 @@ class Rxe:
         self.kernel = machine.read_until("kernel ")[1]
         # What reached the guest's port and what left it, and the queue pairs so far.
         self.recording: list[tuple[int, Packet]] = []
-        self.setups: list[Setup] = []
+        self.setups: dict[str, Setup] = {}
         self.command(
             f"/opt/ip neighbour add {HOST.address} lladdr {HOST.mac} dev eth0;"
             f" exec /opt/qp ::ffff:{GUEST_ADDRESS} ::ffff:{HOST.address}"
@@ -46,15 +48,15 @@ class Rxe:
         self._machine.enter(" ".join([word, *(f"{number:x}" for number in numbers)]))
         return self._machine.read_until("done")[0]
 
-    def connect(self, psn: int) -> Device:
+    def connect(self, name: str, psn: int, *, has_linux_icrc: bool = False) -> Device:
         """Replace the guest's queue pair with one that expects this PSN."""
         host_qpn = next(self._host_qpns)
         words = self.command("connect", host_qpn, psn, GUEST_PSN, self._mtu, _ACK_TIMEOUT)[-1].split()
         qpn, max_rd_atomic, min_rnr_timer, size, *regions = (int(word, 16) for word in words[1:])
         setup = Setup(self.kernel, self._mtu, host_qpn, psn, qpn, max_rd_atomic, min_rnr_timer, size, regions)
-        self.setups.append(setup)
+        self.setups[name] = setup
         return setup.describe(
-            self.exchange,
+            lambda packets: self.exchange(list(map(use_linux_icrc, packets)) if has_linux_icrc else packets),
             post_recv=lambda length: self.command("recv", length),
             poll=self.poll,
             read_memory=lambda va, length: bytes.fromhex(self.command("dump", va, length)[-1]),

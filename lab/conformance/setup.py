@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ibwire import Packet
 from ibwire.conformance import Device
 from ibwire.craft import Access, End, MemoryRegion
+from lab.conformance.deviations import is_at_least
 from lab.scenario import GUEST_ADDRESS, GUEST_MAC, HOST
 
 # The guest's own requests soon cross the wrap.
@@ -32,7 +33,7 @@ class Setup(NamedTuple):
             for va, r_key, options in zip(self.regions[::2], self.regions[1::2], rights, strict=True)
         ]
         operations = ["SEND", "WRITE", "READ", "COMPARE_SWAP", "FETCH_ADD", "IMMEDIATE"]
-        if tuple(map(int, self.kernel.split(".")[:2])) >= (6, 2):
+        if is_at_least(self.kernel, 6, 2):
             operations += ["ATOMIC_WRITE", "FLUSH"]
         return Device(
             exchange,

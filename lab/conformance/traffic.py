@@ -65,12 +65,10 @@ class Work(NamedTuple):
                 return connection.fetch_add(self.operand, **where)
             case "ATOMIC_WRITE":
                 return connection.atomic_write(self.data, **where)
-            case "FLUSH":
-                return connection.flush(self.length, **where)
         return connection.send(self.data, immediate=self.immediate, invalidate=self.invalidate)
 
 
-def _list_work(device: Device, extras: list[str]) -> Iterator[Work]:
+def _list_work(device: Device, *, has_atomic_write: bool) -> Iterator[Work]:
     region, _, window = device.regions
     longest = 3 * device.mtu + 2
     yield Work("WRITE", longest, region.va, region.r_key, 1)
@@ -80,7 +78,8 @@ def _list_work(device: Device, extras: list[str]) -> Iterator[Work]:
         yield Work("READ", length, region.va + turn, region.r_key, 0)
         yield Work("FETCH_ADD", 8, region.va + _COUNTER, region.r_key, 10)
         yield Work("COMPARE_SWAP", 8, region.va + _COUNTER, region.r_key, 10, 1 << 40)
-        yield from (Work(name, 8, region.va + _COUNTER - 8, region.r_key, turn) for name in extras)
+        if has_atomic_write:
+            yield Work("ATOMIC_WRITE", 8, region.va + _COUNTER - 8, region.r_key, turn)
     yield Work("SEND_INV", device.mtu + 5, 0, window.r_key, 7)
 
 
@@ -151,10 +150,11 @@ def make_model(device: Device) -> Endpoint:
 
 def run_rxe_as_responder(rxe: Rxe, seed: int) -> str:
     """The scoreboard checks each response too. A receive is posted only after an RNR NAK."""
-    device, wire = rxe.connect(_HOST_PSN), _Wire(seed)
+    device, wire = rxe.connect("responder", _HOST_PSN), _Wire(seed)
     endpoint = Endpoint(device.tester, device.end, mtu=device.mtu, max_rd_atomic=device.max_rd_atomic, timeout_ns=10**8)
     scoreboard = Scoreboard(make_model(device))
-    work = list(_list_work(device, [name for name in ("ATOMIC_WRITE", "FLUSH") if name in device.operations]))
+    # No FLUSH: Linux does not answer its duplicate, so it cannot survive the loss of its response.
+    work = list(_list_work(device, has_atomic_write="ATOMIC_WRITE" in device.operations))
     for each in work:
         endpoint.post_send(each.build(endpoint.connection))
     sent, requests = list[Completion](), list[Packet]()
@@ -178,10 +178,10 @@ def run_rxe_as_responder(rxe: Rxe, seed: int) -> str:
 
 def run_rxe_as_requester(rxe: Rxe, seed: int) -> str:
     """The endpoint has regions like the guest's. A receive is posted only after an RNR NAK."""
-    device, wire = rxe.connect(_HOST_PSN), _Wire(seed)
+    device, wire = rxe.connect("requester", _HOST_PSN), _Wire(seed)
     endpoint = Endpoint(device.tester, device.end, mtu=device.mtu)
     region, *_ = [endpoint.reg_mr(each) for each in deepcopy(device.regions)]
-    work = list(_list_work(device, []))
+    work = list(_list_work(device, has_atomic_write=False))
     for each in work:
         rxe.command("send", _POSTED[each.name], *each[1:])
     sent, responses = list[Completion](), list[Packet]()

@@ -75,7 +75,6 @@ def test_the_suite_finds(monkeypatch, name, old, new):
     (rule,) = [each for each in RULES if each.name == name]
     result = rule.run(partial(connect_endpoint, make=plant(monkeypatch, old, new)))
     assert result.status == "failed"
-    print(result)
 
 
 def test_a_copy_without_a_fault_passes(monkeypatch):

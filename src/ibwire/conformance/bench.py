@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from random import Random
 from typing import Any
 from unittest import SkipTest
@@ -12,7 +12,7 @@ from ibwire.craft.connection import Connection, End, Link, Request
 from ibwire.craft.endpoint import Endpoint, is_response
 from ibwire.craft.responder import REQUIRED_ACCESS
 from ibwire.craft.scoreboard import Scoreboard
-from ibwire.craft.verbs import Completion, MemoryRegion, Status
+from ibwire.craft.verbs import Completion, MemoryRegion
 from ibwire.errors import ConformanceError, EncodeError
 from ibwire.headers import BTH, VLAN, NakCode
 from ibwire.transport.psn_and_opcodes import OPCODE_INFO
@@ -162,10 +162,18 @@ class Bench:
 
     def check_completions(self) -> None:
         if self.device.poll:
-            found, due = (list(map(_normalize, each)) for each in (self.device.poll(), self.model.poll()))
-            self.expect(len(found) == len(due), f"the completions are {found}, not {due}")
+            found, due = list(self.device.poll()), self.model.poll()
+            self.expect(len(found) == len(due), f"the device has {len(found)} completions, not {len(due)}")
             for one, other in zip(found, due, strict=True):
-                self.expect(replace(one, data=other.data) == other, f"a completion is {one}, not {other}")
+                # Devices choose their own `wr_id`, and the status of an error.
+                if one.status or other.status:
+                    self.expect(
+                        bool(one.status and other.status), f"a completion is {one.status!r}, not {other.status!r}"
+                    )
+                    continue
+                for name, value in vars(other).items():
+                    if name not in ("data", "wr_id") and (got := getattr(one, name)) != value:
+                        raise ConformanceError(f"a completion's {name} is {got!r}, not {value!r}")
                 self.expect(
                     one.data == other.data, f"a receive of {other.byte_len} bytes holds other bytes than were sent"
                 )
@@ -176,10 +184,3 @@ class Bench:
         if found != due:
             offset = next(at for at in range(len(due)) if found[at] != due[at])
             raise ConformanceError(f"memory at {va + offset:#x} holds {found[offset]:#04x}, not {due[offset]:#04x}")
-
-
-def _normalize(completion: Completion) -> Completion:
-    """Return a completion without what devices may choose: its `wr_id`, and all about an error but that it is one."""
-    if completion.status == Status.SUCCESS:
-        return replace(completion, wr_id=0)
-    return Completion("RECV", Status.WR_FLUSH_ERR)

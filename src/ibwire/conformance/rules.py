@@ -268,6 +268,17 @@ def _(bench: Bench) -> None:
     bench.play(*adds, *adds[1:])
 
 
+@_rule("duplicate.atomic_write", "A duplicate ATOMIC WRITE is answered again, and not executed again.")
+def _(bench: Bench) -> None:
+    old = bench.connection.atomic_write(bench.make_data(8), **bench.locate())
+    bench.play(*old, *bench.write(), *old)
+
+
+@_rule("duplicate.flush", "A duplicate FLUSH is answered again.")
+def _(bench: Bench) -> None:
+    bench.play(*(flush := bench.connection.flush(8, **bench.locate())), *flush)
+
+
 # Receiver not ready
 
 

@@ -1,5 +1,6 @@
 """The suite finds mistakes that RTL designs make. Each is planted in a copy of the endpoint's source."""
 
+# ruff: noqa: E501
 import sys
 from functools import partial
 from pathlib import Path

@@ -17,6 +17,7 @@ from ibwire.declare import Header
 
 MODULES = [
     "ibwire",
+    "ibwire.conformance",
     "ibwire.craft",
     "ibwire.craft.management",
     "ibwire.crc",
@@ -36,7 +37,7 @@ MODULES = [
 # Users are handed these and do not make them, so their constructors are free to change.
 _RESULTS = re.compile(
     r"ibwire\.(\w+Report|Finding|Frame|Stop|Verdict|fabric\.\w+|craft\.(Message|Request|management\.Transfer)"
-    r"|fuzzing\.Case|declare\.Header)"
+    r"|conformance\.(Result|Rule)|fuzzing\.Case|declare\.Header)"
 )
 # What only one part of ibwire hands to another. docs/reference/stability.md names each.
 UNPROMISED = {

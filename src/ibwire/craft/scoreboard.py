@@ -39,6 +39,10 @@ class _Due:
     # What later requests stored where this READ response reads. Without a fence, the READ may see that.
     later_payloads: list[bytes] = field(default_factory=list)
 
+    def is_settled_by(self, end: int) -> bool:
+        """Return whether it can be forgotten once a response has acknowledged the PSNs below `end`."""
+        return self.psn < end if self.kind == "ACK" else not self.is_required and end > self.horizon
+
     def __str__(self) -> str:
         name = format_opcode(self.packet.bth.opcode) if self.packet else self.kind
         cause = f"{format_opcode(self.request.bth.opcode)} with PSN {self.request.bth.psn}"
@@ -103,6 +107,7 @@ class Scoreboard:
         if missing := [each for each in self._due if each.is_required]:
             more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
             raise ConformanceError(f"no {missing[0]}{more}")
+        self._due = [each for each in self._due if each.kind == "fatal NAK"]
 
     # Requests
 
@@ -162,32 +167,39 @@ class Scoreboard:
             return reason
         # Each response acknowledges what comes before it.
         end = psn + (kind == "ACK")
-        match: _Due | None = None
-        if kind != "ACK":
-            candidates = [each for each in self._due if (each.kind, each.psn) == (kind, psn)]
-            candidates.sort(key=lambda each: not each.is_required)
-            reasons = [_explain_difference(packet, each) for each in candidates]
-            if None not in reasons:
-                return reasons[0] if reasons else f"no such response is due. {self._describe_due()}"
-            match = candidates[reasons.index(None)]
-        elif end > self._responder.window.expected:
-            return f"it acknowledges a PSN that was not executed. {self._describe_due()}"
-        if skipped := next((each for each in self._due if _is_skipped(each, end, match)), None):
-            return f"it comes before the {skipped}"
-        if reason := self._explain_msn(packet, kind, psn):
+        if kind == "ACK":
+            if end > self._responder.window.expected:
+                return f"it acknowledges a PSN that was not executed. {self._describe_due()}"
+            reason = self._explain_order(end, None)
+        else:
+            reason = self._match(packet, kind, psn)
+        if reason := reason or self._explain_msn(packet, kind, psn):
             return reason
-        self._strike_off(match, end)
+        self._due = [each for each in self._due if not each.is_settled_by(end)]
         return None
 
-    def _strike_off(self, match: _Due | None, end: int) -> None:
-        def is_settled(due: _Due) -> bool:
-            return due.psn < end if due.kind == "ACK" else not due.is_required and end > due.horizon
-
-        self._due = [each for each in self._due if each is not match and not is_settled(each)]
-        if match and match.kind == "fatal NAK":
-            # Adapters repeat it when the request is repeated.
+    def _match(self, packet: Packet, kind: _Kind, psn: int) -> str | None:
+        """Strike off the due response that this one is, or return why there is none."""
+        candidates = [each for each in self._due if (each.kind, each.psn) == (kind, psn)]
+        candidates.sort(key=lambda each: not each.is_required)
+        reasons = [_explain_difference(packet, each) or self._explain_order(psn, each) for each in candidates]
+        if None not in reasons:
+            return reasons[0] if reasons else f"no such response is due. {self._describe_due()}"
+        match = candidates[reasons.index(None)]
+        # A response that fits a request and its duplicate may belong to either. Adapters repeat a fatal NAK.
+        if (kind == "data" and len(candidates) > 1) or kind == "fatal NAK":
             match.is_required = False
-            self._due.append(match)
+        else:
+            self._due.remove(match)
+        return None
+
+    def _explain_order(self, end: int, match: _Due | None) -> str | None:
+        """Return which READ or atomic response is overtaken by one that acknowledges the PSNs below `end`."""
+        for due in self._due:
+            is_ordered = due.outcome.kind == "expected" or (match is not None and match.outcome is due.outcome)
+            if due.kind == "data" and due.is_required and due.psn < end and is_ordered:
+                return f"it comes before the {due}"
+        return None
 
     def _explain_msn(self, packet: Packet, kind: _Kind, psn: int) -> str | None:
         """The MSN counts at least the messages up to the PSN, and at most those that have arrived.
@@ -228,12 +240,6 @@ def _explain_malformed(response: Packet, kind: _Kind) -> str | None:
     if (len(response.payload) + len(response.pad)) % 4:
         return "its payload is not padded to a multiple of 4 bytes"
     return None
-
-
-def _is_skipped(due: _Due, end: int, match: _Due | None) -> bool:
-    """Return whether a response that acknowledges the PSNs below `end` has overtaken `due`."""
-    is_ordered = due.outcome.kind == "expected" or (match is not None and match.outcome is due.outcome)
-    return due.kind == "data" and due.is_required and due.psn < end and is_ordered
 
 
 def _explain_difference(response: Packet, due: _Due) -> str | None:

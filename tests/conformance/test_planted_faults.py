@@ -28,7 +28,7 @@ FAULTS = {
     "a READ uses one PSN": ("read.lengths", "self.window.accept(len(responses) or 1)", "self.window.accept()"),
     "a READ response's PSN stays the same": ("read.lengths", "part, psn=psn % PSN_MODULUS", "part, psn=first_psn % PSN_MODULUS"),
     "a READ's address is rounded down to a word": ("read.lengths", ".read(va, message.length)", ".read(va & ~3, message.length)"),
-    "the pad is written to memory": ("write.lengths", ".write(va, payload)", ".write(va, payload + packet.pad)"),
+    "the pad is written to memory": ("write.lengths", "], va, payload)", "], va, payload + packet.pad)"),
     "a WRITE's address does not advance": ("write.lengths", "message.va + message.received", "message.va"),
     "an empty request has its key checked": ("write.empty", "if not (message.length or is_whole_region):", 'if message.operation == "SEND":'),
     "the completion has the last packet's length": ("write.immediate", "byte_len=message.received", "byte_len=len(packet.payload)"),

@@ -42,6 +42,8 @@ class Outcome(NamedTuple):
     psn: int
     responses: Sequence[Packet] = ()
     faults: Sequence[Fault] = ()
+    # The region and the addresses that it stored to.
+    stored: tuple[MemoryRegion, range] | None = None
 
 
 class Receive(NamedTuple):
@@ -77,6 +79,7 @@ class Responder:
         self.regions: dict[int, MemoryRegion] = {}
         self.receives = deque[Receive]()
         self._message: _Message | None = None
+        self._stored: tuple[MemoryRegion, range] | None = None
         # The PSN and response of recent requests that must not be executed again.
         self._saved = deque[tuple[int, Packet]](maxlen=MAX_RD_ATOMIC)
 
@@ -111,13 +114,14 @@ class Responder:
             return self._refuse(psn, faults)
         self._message = None if info.ends else message
         self.msn += info.ends
+        self._stored = None
         responses = self._execute(packet, psn, message)
         self.window.accept(len(responses) or 1)
         if info.ends and (info.operation == "SEND" or packet.immdt):
             self._complete_receive(packet, message)
         if packet.bth.ack_req and not responses:
             responses = [self._build_ack(psn)]
-        return Outcome("expected", psn, responses)
+        return Outcome("expected", psn, responses, stored=self._stored)
 
     def _receive_duplicate(self, packet: Packet, psn: int) -> Outcome:
         """Acknowledge a SEND or a WRITE again, execute a READ again, and repeat the saved response to the rest."""
@@ -194,7 +198,7 @@ class Responder:
         if message.operation == "SEND":
             message.data += payload
         elif payload:
-            self.regions[message.r_key].write(va, payload)
+            self._store(self.regions[message.r_key], va, payload)
         if message.operation in ("SEND", "WRITE"):
             return []
         if message.operation == "READ":
@@ -216,8 +220,12 @@ class Responder:
             value = (original + atomic.swap_add) % (1 << 64)
         else:
             value = atomic.swap_add if original == atomic.compare else original
-        region.write(message.va, value.to_bytes(ATOMIC_BYTES, region.byte_order))
+        self._store(region, message.va, value.to_bytes(ATOMIC_BYTES, region.byte_order))
         return original
+
+    def _store(self, region: MemoryRegion, va: int, data: bytes) -> None:
+        region.write(va, data)
+        self._stored = region, range(va, va + len(data))
 
     def _complete_receive(self, packet: Packet, message: _Message) -> None:
         if packet.ieth:

@@ -1,7 +1,9 @@
 """A scoreboard for an RC responder: it accepts each legal response, and explains an illegal one."""
 
+import heapq
 from bisect import bisect_right
-from collections import deque
+from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,6 +11,7 @@ from ibwire.codec.packet import Buffer, Packet
 from ibwire.craft.endpoint import Endpoint, explain_drop, is_response
 from ibwire.craft.go_back_n import unwrap_psn
 from ibwire.craft.responder import Outcome
+from ibwire.craft.verbs import MemoryRegion
 from ibwire.errors import ConformanceError
 from ibwire.headers import BTH, AckKind, NakCode, Opcode
 from ibwire.headers.extensions import format_syndrome
@@ -21,6 +24,7 @@ _RESUMED = {
     Opcode.RC_RDMA_READ_RESPONSE_ONLY: Opcode.RC_RDMA_READ_RESPONSE_LAST,
 }
 _Kind = Literal["ACK", "RNR NAK", "sequence NAK", "fatal NAK", "data"]
+_REQUESTS_TO_RESEND: tuple[_Kind, ...] = ("sequence NAK", "RNR NAK")
 
 
 @dataclass(eq=False)
@@ -36,12 +40,13 @@ class _Due:
     is_required: bool = True
     # The model's own response, for data.
     packet: Packet | None = None
+    # The packet before it in the same response.
+    previous: "_Due | None" = None
     # What later requests stored where this READ response reads. Without a fence, the READ may see that.
     later_payloads: list[bytes] = field(default_factory=list)
 
-    def is_settled_by(self, end: int) -> bool:
-        """Return whether it can be forgotten once a response has acknowledged the PSNs below `end`."""
-        return self.psn < end if self.kind == "ACK" else not self.is_required and end > self.horizon
+    def __lt__(self, other: "_Due") -> bool:
+        return self.psn < other.psn
 
     def __str__(self) -> str:
         name = format_opcode(self.packet.bth.opcode) if self.packet else self.kind
@@ -66,7 +71,13 @@ class Scoreboard:
     def __init__(self, model: Endpoint) -> None:
         self.model, self._responder = model, model._responder
         self._outgoing = model.connection._template.build_packet(BTH().opcode, [])
-        self._due: list[_Due] = []
+        self._due = defaultdict[tuple[_Kind, int], list[_Due]](list)
+        # Of those: the ACKs as a heap, the data for new requests in order, and all data by the request.
+        self._acks: list[_Due] = []
+        self._new_data = deque[_Due]()
+        self._data_by_request: list[list[_Due]] = []
+        # The device has acknowledged the PSNs below this.
+        self._acknowledged = self._responder.window.expected
         self._first_msn, self._may_nak_after_rnr = self._responder.msn, False
         # The last PSN of each message, and the first PSN of the READs and atomics that the device must remember.
         self._message_ends: list[int] = []
@@ -104,34 +115,53 @@ class Scoreboard:
 
     def finish(self) -> None:
         """Raise ConformanceError if the device, now idle, still owes a response. More requests may follow."""
-        if missing := [each for each in self._due if each.is_required]:
+        if missing := list(self._list_required()):
             more = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
             raise ConformanceError(f"no {missing[0]}{more}")
-        self._due = [each for each in self._due if each.kind == "fatal NAK"]
+        for key in [key for key in self._due if key[0] != "fatal NAK"]:
+            del self._due[key]
+        self._data_by_request.clear()
+
+    def _list_required(self) -> Iterator[_Due]:
+        return (due for dues in self._due.values() for due in dues if due.is_required)
+
+    def _is_possible(self, due: _Due) -> bool:
+        return due.is_required or self._acknowledged <= due.horizon
 
     # Requests
 
     def _relax(self, outcome: Outcome) -> None:
         """Allow for what a request changes about the responses that have not left the device yet."""
-        for due in self._due:
-            if outcome.kind == "expected" and due.kind in ("sequence NAK", "RNR NAK"):
-                due.is_required = False
-            elif outcome.kind == "duplicate" and due.kind == "data" and due.psn >= outcome.psn:
-                # The requester has gone back, so the device may abandon these.
-                due.is_required = False
-            elif outcome.kind == "expected" and due.packet and due.packet.payload:
-                reth, size = due.request.reth, len(due.packet.payload)
-                va = reth.va + (due.psn - due.outcome.psn) * self._responder.mtu
-                if (region := self._responder.regions.get(reth.r_key)) and region._contains(va, size):
-                    payload = region.read(va, size)
-                    if payload not in (due.packet.payload, *due.later_payloads):
-                        due.later_payloads.append(payload)
+        self._data_by_request = [each for each in self._data_by_request if self._is_possible(each[-1])]
+        if outcome.kind == "duplicate":
+            # The requester has gone back, so the device may abandon these.
+            for dues in self._data_by_request:
+                for due in dues[max(0, outcome.psn - dues[0].psn) :]:
+                    due.is_required = False
+        elif outcome.kind == "expected":
+            for kind in _REQUESTS_TO_RESEND:
+                for due in self._due.get((kind, outcome.psn), ()):
+                    due.is_required = False
+            if outcome.stored:
+                for dues in self._data_by_request:
+                    self._note_later_payloads(dues, *outcome.stored)
+
+    def _note_later_payloads(self, dues: list[_Due], region: MemoryRegion, stored: range) -> None:
+        """Let those packets of a READ's response that overlap a store carry the new bytes."""
+        reth, mtu = dues[0].request.reth, self._responder.mtu
+        if not reth or not region._contains(reth.va, reth.dma_length):
+            return
+        first, stop = (stored.start - reth.va) // mtu, (stored.stop - 1 - reth.va) // mtu + 1
+        for due in dues[max(0, first) : max(0, stop)]:
+            if due.packet:
+                due.later_payloads.append(region.read(reth.va + (due.psn - dues[0].psn) * mtu, len(due.packet.payload)))
 
     def _add_due(self, packet: Packet, outcome: Outcome) -> None:
         expected = self._responder.window.expected
 
-        def add(kind: _Kind, psn: int, is_required: bool = True, response: Packet | None = None) -> None:
-            self._due.append(_Due(kind, psn, packet, outcome, expected, is_required, response))
+        def add(kind: _Kind, psn: int, is_required: bool = True) -> _Due:
+            self._due[kind, psn].append(due := _Due(kind, psn, packet, outcome, expected, is_required))
+            return due
 
         if outcome.kind == "gap":
             add("sequence NAK", expected)
@@ -144,13 +174,17 @@ class Scoreboard:
         elif outcome.kind == "refused":
             add("fatal NAK", outcome.psn)
         elif outcome.responses and outcome.responses[0].bth.opcode == Opcode.RC_ACKNOWLEDGE:
-            add("ACK", outcome.psn)
+            heapq.heappush(self._acks, add("ACK", outcome.psn))
         elif outcome.responses:
             if outcome.kind == "expected":
                 self._remembered.append(outcome.psn)
             is_remembered = bool(self._remembered) and outcome.psn >= self._remembered[0]
-            for psn, response in enumerate(outcome.responses, outcome.psn):
-                add("data", psn, is_remembered, response)
+            dues = [add("data", outcome.psn + offset, is_remembered) for offset in range(len(outcome.responses))]
+            for due, response, previous in zip(dues, outcome.responses, [None, *dues], strict=False):
+                due.packet, due.previous = response, previous
+            self._data_by_request.append(dues)
+            if outcome.kind == "expected":
+                self._new_data += dues
         if outcome.kind != "duplicate":
             self._may_nak_after_rnr = outcome.kind == "not ready"
 
@@ -175,12 +209,14 @@ class Scoreboard:
             reason = self._match(packet, kind, psn)
         if reason := reason or self._explain_msn(packet, kind, psn):
             return reason
-        self._due = [each for each in self._due if not each.is_settled_by(end)]
+        self._acknowledged = max(self._acknowledged, end)
+        while self._acks and self._acks[0].psn < end:
+            self._strike_off(heapq.heappop(self._acks))
         return None
 
     def _match(self, packet: Packet, kind: _Kind, psn: int) -> str | None:
         """Strike off the due response that this one is, or return why there is none."""
-        candidates = [each for each in self._due if (each.kind, each.psn) == (kind, psn)]
+        candidates = list(filter(self._is_possible, self._due.get((kind, psn), ())))
         candidates.sort(key=lambda each: not each.is_required)
         reasons = [_explain_difference(packet, each) or self._explain_order(psn, each) for each in candidates]
         if None not in reasons:
@@ -190,14 +226,21 @@ class Scoreboard:
         if (kind == "data" and len(candidates) > 1) or kind == "fatal NAK":
             match.is_required = False
         else:
-            self._due.remove(match)
+            self._strike_off(match)
         return None
+
+    def _strike_off(self, due: _Due) -> None:
+        due.is_required, due.previous = False, None
+        self._due[key := (due.kind, due.psn)].remove(due)
+        if not self._due[key]:
+            del self._due[key]
 
     def _explain_order(self, end: int, match: _Due | None) -> str | None:
         """Return which READ or atomic response is overtaken by one that acknowledges the PSNs below `end`."""
-        for due in self._due:
-            is_ordered = due.outcome.kind == "expected" or (match is not None and match.outcome is due.outcome)
-            if due.kind == "data" and due.is_required and due.psn < end and is_ordered:
+        while self._new_data and not self._new_data[0].is_required:
+            self._new_data.popleft()
+        for due in (self._new_data[0] if self._new_data else None, match and match.previous):
+            if due and due.is_required and due.psn < end:
                 return f"it comes before the {due}"
         return None
 
@@ -216,7 +259,7 @@ class Scoreboard:
         return f"its MSN must be {allowed}, the number of messages completed"
 
     def _describe_due(self) -> str:
-        if due := next((each for each in self._due if each.is_required), None):
+        if due := next(self._list_required(), None):
             return f"Due is the {due}"
         return self._last_drop or f"The expected PSN is {self._responder.window.expected % PSN_MODULUS}"
 

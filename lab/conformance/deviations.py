@@ -15,7 +15,7 @@ def is_at_least(kernel: str, *version: int) -> bool:
 
 
 def list_deviations(kernel: str) -> set[str]:
-    always = {"invalid.opcode", "invalid.send_too_long"}
+    always = {"duplicate.read_empty", "invalid.opcode", "invalid.send_too_long"}
     if is_at_least(kernel, 6, 2):
         return always | {*FLUSH_RULES, f"duplicate.flush{WITH_LINUX_ICRC}"}
     return always | {"invalid.short_first", "invalid.over_mtu"}

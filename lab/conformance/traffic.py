@@ -10,6 +10,7 @@ from ibwire import Packet
 from ibwire.conformance import Device
 from ibwire.craft import Completion, Connection, Endpoint, MemoryRegion, Request, Scoreboard
 from ibwire.headers import AckKind
+from lab.conformance.deviations import is_at_least
 from lab.conformance.rxe import Rxe
 from lab.guest import LabError
 
@@ -68,14 +69,16 @@ class Work(NamedTuple):
         return connection.send(self.data, immediate=self.immediate, invalidate=self.invalidate)
 
 
-def _list_work(device: Device, *, has_atomic_write: bool) -> Iterator[Work]:
+def _list_work(device: Device, kernel: str, *, has_atomic_write: bool) -> Iterator[Work]:
     region, _, window = device.regions
+    # The only key with which Linux answers the duplicate of an empty READ.
+    empty_read_key = 0 if is_at_least(kernel, 6, 3) else region.r_key
     longest = 3 * device.mtu + 2
     yield Work("WRITE", longest, region.va, region.r_key, 1)
     for turn, length in enumerate((longest, 0, 2 * device.mtu, 3, device.mtu + 1, longest - 9)):
         for number, name in enumerate(("WRITE", "WRITE_IMM", "SEND", "SEND_IMM")):
             yield Work(name, length, region.va + _SECOND_HALF + 100 * turn, region.r_key, 0xCAFE00 + 4 * turn + number)
-        yield Work("READ", length, region.va + turn, region.r_key, 0)
+        yield Work("READ", length, region.va + turn, region.r_key if length else empty_read_key, 0)
         yield Work("FETCH_ADD", 8, region.va + _COUNTER, region.r_key, 10)
         yield Work("COMPARE_SWAP", 8, region.va + _COUNTER, region.r_key, 10, 1 << 40)
         if has_atomic_write:
@@ -154,7 +157,7 @@ def run_rxe_as_responder(rxe: Rxe, seed: int) -> str:
     endpoint = Endpoint(device.tester, device.end, mtu=device.mtu, max_rd_atomic=device.max_rd_atomic, timeout_ns=10**8)
     scoreboard = Scoreboard(make_model(device))
     # No FLUSH: Linux does not answer its duplicate, so it cannot survive the loss of its response.
-    work = list(_list_work(device, has_atomic_write="ATOMIC_WRITE" in device.operations))
+    work = list(_list_work(device, rxe.kernel, has_atomic_write="ATOMIC_WRITE" in device.operations))
     for each in work:
         endpoint.post_send(each.build(endpoint.connection))
     sent, requests = list[Completion](), list[Packet]()
@@ -181,7 +184,7 @@ def run_rxe_as_requester(rxe: Rxe, seed: int) -> str:
     device, wire = rxe.connect("requester", _HOST_PSN), _Wire(seed)
     endpoint = Endpoint(device.tester, device.end, mtu=device.mtu)
     region, *_ = [endpoint.reg_mr(each) for each in deepcopy(device.regions)]
-    work = list(_list_work(device, has_atomic_write=False))
+    work = list(_list_work(device, rxe.kernel, has_atomic_write=False))
     for each in work:
         rxe.command("send", _POSTED[each.name], *each[1:])
     sent, responses = list[Completion](), list[Packet]()

@@ -241,6 +241,12 @@ def _(bench: Bench) -> None:
     bench.play(*read, *bench.write(), *read, *bench.write(8, 8))
 
 
+@_rule("duplicate.read_empty", "A duplicate READ of no bytes is answered again, whatever its key.")
+def _(bench: Bench) -> None:
+    for r_key in (0, bench.region.r_key):
+        bench.play(*(read := bench.read(0, r_key=r_key)), *read)
+
+
 @_rule("duplicate.read_resumed", "A duplicate READ may ask for only the end of the response.")
 def _(bench: Bench) -> None:
     bench.fill()

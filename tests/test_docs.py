@@ -40,7 +40,7 @@ docstrings here; in a clone, `help(ibwire.craft)` shows the same text. [Connecti
 describes the attributes of a report, and [Fields](fields.md) the fields of each header."""
 API_OPTIONS = {
     "ibwire.headers": "merge_init_into_class: false",
-    "ibwire.scapy": "members: [ERF, from_scapy, install, to_scapy, uninstall]",
+    "ibwire.scapy": "members: [CNPPadding, CNP_OPCODE, ERF, cnp, from_scapy, install, opcode, to_scapy, uninstall]",
 }
 
 

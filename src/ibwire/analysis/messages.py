@@ -13,20 +13,13 @@ from ibwire.analysis.connections.selection import parse_terms
 from ibwire.analysis.report import format_address
 from ibwire.analysis.window import Window
 from ibwire.capture.file_sets import FileSet, PacketSources, Sources
-from ibwire.headers import RETH, AtomicETH, Service
-from ibwire.headers.operations import list_extension_headers
+from ibwire.headers import Service
 from ibwire.table.cluster import Cluster
 from ibwire.table.columns import Ints
 from ibwire.transport import opcodes
 from ibwire.transport.engine import Status
-from ibwire.transport.psn_and_opcodes import OPCODE_INFO, PSN_MODULUS
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
-_HAS_ADDRESS = np.array(
-    [
-        each in OPCODE_INFO and not {RETH, AtomicETH}.isdisjoint(list_extension_headers(each))
-        for each in range(len(opcodes.OPCODE_FLAGS))
-    ]
-)
 _STATUSES = ("refused", "completed", "unanswered", "unknown")
 
 
@@ -67,7 +60,7 @@ def make_message_table(analyzer: Analyzer, files: FileSet) -> pl.DataFrame:
         for at, host in enumerate(ends["address"].tolist())
     ]
     # The RETH of a frame that was cut in it is all zeros.
-    has_address = _HAS_ADDRESS[rows["opcode"]] & (status & Status.LACKS_EXTENSION == 0)
+    has_address = np.array(opcodes.HAS_ADDRESS, bool)[rows["opcode"]] & (status & Status.LACKS_EXTENSION == 0)
     outcome = np.select(
         [status & each != 0 for each in (Status.IS_REFUSED, Status.IS_ANSWERED, Status.AWAITS_ANSWER)], range(3), 3
     )

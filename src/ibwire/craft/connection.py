@@ -35,10 +35,9 @@ from ibwire.headers import (
     Service,
 )
 from ibwire.headers.extensions import NO_CREDIT_INFORMATION
-from ibwire.headers.operations import MTUS, list_extension_headers
+from ibwire.headers.operations import MTUS, OPERATIONS, list_extension_headers
 from ibwire.transport.psn_and_opcodes import (
     MSN_MODULUS,
-    OPCODE_INFO,
     PSN_MODULUS,
     SUPPORTED_SERVICES,
     count_packets,
@@ -80,7 +79,7 @@ class _PacketTemplate:
     def build_packet(self, opcode: int, available: list[Header], payload: bytes = b"", **bth: int) -> Packet:
         """Build a packet, taking from `available` the extension headers that the opcode requires."""
         by_class = {type(header): header for header in available}
-        required = [by_class[cls] for cls in list_extension_headers(opcode)]
+        required = [by_class.get(cls) or cls() for cls in list_extension_headers(opcode)]
         return Packet([*self.headers, self.bth.replace(opcode=opcode, **bth), *required], payload)
 
 
@@ -280,7 +279,7 @@ class Request(Sequence[Packet]):
     def _operation(self) -> str:
         # Reading the packet's `bth` would encode the whole packet.
         headers, _ = self[0]._as_given()
-        return next(OPCODE_INFO[header.opcode].operation for header in headers if isinstance(header, BTH))
+        return next(OPERATIONS[header.opcode].operation for header in headers if isinstance(header, BTH))
 
     def _get_psn(self, at: int) -> int:
         if not -len(self._psns) <= at < len(self._psns):

@@ -11,7 +11,7 @@ from ibwire.craft.connection import Connection, End, Link
 from ibwire.fuzzing.cases import UNMUTATED, Case, Choices
 from ibwire.fuzzing.generators import ENCAPSULATIONS, draw_payload, list_defined_values
 from ibwire.headers import AETH, BTH, GRH, LRH, RETH, VLAN, AckKind, IPv4, Opcode, Service
-from ibwire.headers.operations import MTUS, OPERATIONS
+from ibwire.headers.operations import MTUS, OPERATIONS, OpcodeInfo
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 _MAX_MESSAGES = 6
@@ -162,11 +162,11 @@ def _wrap_psns(packets: list[Packet], at: int, choices: Choices) -> str:
     return f"the PSNs wrap at packet {at + 1}"
 
 
-def _find_opcodes(packets: Sequence[Packet], suffix: str) -> list[int]:
-    return [at for at, packet in enumerate(packets) if packet.bth.opcode.name.endswith(suffix)]
+def _find_opcodes(packets: Sequence[Packet], is_wanted: Callable[[OpcodeInfo], bool]) -> list[int]:
+    return [at for at, packet in enumerate(packets) if is_wanted(OPERATIONS[packet.bth.opcode])]
 
 
-@_register("middle-without-first", lambda packets: _find_opcodes(packets, "FIRST"))
+@_register("middle-without-first", lambda packets: _find_opcodes(packets, lambda info: info.starts and not info.ends))
 def _turn_first_into_middle(packets: list[Packet], at: int, choices: Choices) -> str:
     """A message starts with a Middle packet, and no PSN is missing"""
     first = packets[at]
@@ -177,9 +177,7 @@ def _turn_first_into_middle(packets: list[Packet], at: int, choices: Choices) ->
     return f"packet {at + 1} is a Middle with no First"
 
 
-@_register(
-    "nak", lambda packets: [at for at in _find_opcodes(packets, "C_ACKNOWLEDGE") if not packets[at].atomicacketh]
-)
+@_register("nak", lambda packets: _find_opcodes(packets, lambda info: info.operation == "ACKNOWLEDGE"))
 def _insert_nak(packets: list[Packet], at: int, choices: Choices) -> str:
     """A request gets a NAK or an RNR NAK, and is sent again"""
     start = max((before + 1 for before in range(at) if OPERATIONS[packets[before].bth.opcode].response), default=0)

@@ -41,7 +41,7 @@ from ibwire.headers.management.attributes import MAD_CLASSES, SA_DATA_SIZE
 from ibwire.headers.management.codes import SMP_CLASSES
 from ibwire.headers.management.common import MAX_HOPS
 from ibwire.headers.management.notices import TRAP_DETAILS
-from ibwire.headers.operations import MTUS, OPERATIONS, Payload, get_service, list_extension_headers
+from ibwire.headers.operations import MTUS, OPERATIONS, Payload, find_service, list_extension_headers
 from ibwire.headers.routing import MANAGEMENT_VL
 
 H = TypeVar("H", bound=Header)
@@ -97,7 +97,7 @@ def parse_opcodes(opcode: OneOrMore[str | int], service: OneOrMore[str | int]) -
     wanted = [field.raw(each) for each in to_list(opcode)] or list(OPERATIONS)
     if undefined := [each for each in wanted if each not in OPERATIONS]:
         raise EncodeError(f"{undefined[0]:#04x} is no defined opcode; the mutator unknown-opcode gives those")
-    opcodes = [each for each in wanted if not services or get_service(each) in services]
+    opcodes = [each for each in wanted if not services or find_service(each) in services]
     if not opcodes:
         raise EncodeError("no defined opcode fits the opcodes and services that were asked for")
     return sorted(
@@ -199,7 +199,7 @@ def _draw_payload_size(choices: Choices, allowed: Payload) -> int:
 def draw_rdma_packet(choices: Choices, link: str, opcode: int) -> Packet:
     allowed = OPERATIONS[opcode].payload
     size, given = _draw_payload_size(choices, allowed), {"opcode": opcode}
-    if get_service(opcode) == Service.UD:
+    if find_service(opcode) == Service.UD:
         given["dest_qp"] = _draw_data_qpn(choices, "bth.dest_qp")
     transport: list[Header] = [bth := draw_valid_header(choices, BTH, given)]
     for cls in list_extension_headers(opcode):

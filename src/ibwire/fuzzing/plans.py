@@ -14,7 +14,7 @@ from ibwire.fuzzing.conversation import CONVERSATION_MUTATORS, draw_conversation
 from ibwire.fuzzing.generators import OneOrMore, draw_management_packet, list_mad_types, to_list
 from ibwire.fuzzing.mutators import MUTATORS, mutate_packet
 from ibwire.headers import Opcode, Service
-from ibwire.headers.operations import get_service
+from ibwire.headers.operations import find_service
 from ibwire.headers.rules import validate
 from ibwire.transport.psn_and_opcodes import SUPPORTED_SERVICES
 
@@ -48,7 +48,7 @@ def plan_packets(
         return lambda choices: mutate_packet(generators.draw_flow_control_packet(choices, "link"), names, choices)
     links, opcodes = generators.parse_links(link), generators.parse_opcodes(opcode, service)
     links += [name for name in links if name == _COMMON_LINK] * _EXTRA_WEIGHT
-    rc_opcodes = [each for each in opcodes if get_service(each) == Service.RC]
+    rc_opcodes = [each for each in opcodes if find_service(each) == Service.RC]
     packet_types: list[int | str] = [*opcodes, *rc_opcodes * _EXTRA_WEIGHT]
     if to_list(link) == ["ethernet"] and not to_list(opcode) and not to_list(service):
         packet_types += ["pause", "pfc"]

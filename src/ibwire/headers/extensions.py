@@ -7,7 +7,6 @@ from construct import BitsInteger, Bytes, Int8ub, Int24ub, Int32ub, Int64ub, Nib
 
 from ibwire.codec.fields import MessageLength
 from ibwire.declare import Content, Header, Key, Memory, field, header, view
-from ibwire.headers.opcodes import Opcode
 
 MANAGEMENT_Q_KEY = 0x80010000
 # The top bit marks a key as privileged.
@@ -57,9 +56,8 @@ class XRCETH(Header):
         return f"srq={self.srq:#x}"
 
 
-SINGLE_PACKET_WRITES = frozenset(
-    opcode for opcode in Opcode if "WRITE_ONLY" in opcode.name or "ATOMIC_WRITE" in opcode.name
-)
+# The opcodes whose RETH gives the size of their own payload. `operations.set_meaning` fills it.
+SINGLE_PACKET_WRITES: set[int] = set()
 
 
 @header("reth", "RDMA Extended Transport Header", size=16, safe=True, wireshark="infiniband.reth")

@@ -65,7 +65,7 @@ for ethertype, inner in ipoib.HEADERS_BY_ETHERTYPE.items():
     bind(DETH, IPoIB, after=_NATIVE | _DATAGRAM, evidence=ipoib.make_heuristics(ethertype, is_whole=True))
     if inner is not ARP:
         for opcode in (Opcode.RC_SEND_ONLY, Opcode.RC_SEND_FIRST, Opcode.UC_SEND_ONLY, Opcode.UC_SEND_FIRST):
-            evidence = ipoib.make_heuristics(ethertype, is_whole=opcode.name.endswith("ONLY"))
+            evidence = ipoib.make_heuristics(ethertype, is_whole=opcode.is_last)
             bind(BTH, IPoIB, opcode=opcode, after=_NATIVE, evidence=evidence)
 
 # A native CNP may come with the RoCE one's body or without.

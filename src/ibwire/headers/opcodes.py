@@ -1,6 +1,13 @@
 """The BTH's opcodes: three bits of service, five of operation."""
 
+from __future__ import annotations
+
 from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ibwire.declare import Header
+    from ibwire.headers.operations import OpcodeInfo
 
 
 class Service(IntEnum):
@@ -13,7 +20,7 @@ class Service(IntEnum):
 
 
 class Opcode(IntEnum):
-    """Mellanox's DC transport reuses the numbers of RD."""
+    """The standard opcodes. Mellanox's DC transport reuses the numbers of RD."""
 
     RC_SEND_FIRST = 0x00
     RC_SEND_MIDDLE = 0x01
@@ -110,3 +117,28 @@ class Opcode(IntEnum):
     XRC_SEND_ONLY_WITH_INVALIDATE = 0xB7
     XRC_FLUSH = 0xBC
     XRC_ATOMIC_WRITE = 0xBD
+
+    @property
+    def is_first(self) -> bool:
+        """Whether its packet starts a message or a response: a First, an Only, or one that has no other packets."""
+        return self._info.starts
+
+    @property
+    def is_last(self) -> bool:
+        """Whether its packet ends a message or a response."""
+        return self._info.ends
+
+    @property
+    def is_response(self) -> bool:
+        return self._info.response
+
+    @property
+    def headers(self) -> tuple[type[Header], ...]:
+        """The extension headers that follow the BTH, in wire order."""
+        return (*self._info.prefix, *self._info.headers)
+
+    @property
+    def _info(self) -> OpcodeInfo:
+        from ibwire.headers.operations import OPERATIONS  # which imports this module
+
+        return OPERATIONS[self]

@@ -1,6 +1,6 @@
-"""What each opcode means: its name, the headers after its BTH, and the payload that it may carry."""
+"""What each opcode means: its operation, its place in a message, the headers after its BTH, and its payload."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -40,43 +40,68 @@ class Payload(Enum):
         self.sizes, self.words = sizes, words
 
 
-class Operation(NamedTuple):
-    """What an opcode calls for: its name, its extension headers and its payload size."""
+class OpcodeInfo(NamedTuple):
+    """What an opcode means. The defaults are those of a vendor's opcode, of which only the headers are known."""
 
     label: str
-    headers: Sequence[type[Header]]
-    payload: Payload
+    operation: str = ""
+    headers: Sequence[type[Header]] = ()
+    payload: Payload = Payload.ANY
+    # Whether its packet starts a message, and ends one.
+    starts: bool = True
+    ends: bool = True
     response: bool = False
+    service: Service | None = None
+    # The service's own headers, which come before `headers`.
+    prefix: Sequence[type[Header]] = ()
+    # Real packets or two implementations confirm its layout. Otherwise a fault in it is only a warning.
+    is_verified: bool = False
+    is_standard: bool = False
 
 
-# By the name of the opcode after its service. The headers are those of RC.
+def _list_segments(
+    name: str, label: str, operation: str, first: Sequence[type[Header]] = (), last: Sequence[type[Header]] = ()
+) -> dict[str, OpcodeInfo]:
+    """Return an operation's First, Middle, Last and Only, given the headers that start and end its messages."""
+    only = list(dict.fromkeys([*first, *last]))
+    return {
+        f"{name}_FIRST": OpcodeInfo(f"{label} First", operation, first, Payload.MTU, ends=False),
+        f"{name}_MIDDLE": OpcodeInfo(f"{label} Middle", operation, (), Payload.MTU, starts=False, ends=False),
+        f"{name}_LAST": OpcodeInfo(f"{label} Last", operation, last, Payload.SOME, starts=False),
+        f"{name}_ONLY": OpcodeInfo(f"{label} Only", operation, only, Payload.ANY),
+    }
+
+
+def _add_to_last(segments: dict[str, OpcodeInfo], what: str, cls: type[Header]) -> dict[str, OpcodeInfo]:
+    """Return the variants of an operation's Last and Only that have one more header."""
+    return {
+        f"{name}_WITH_{what.upper()}": info._replace(label=f"{info.label} with {what}", headers=[*info.headers, cls])
+        for name, info in segments.items()
+        if info.ends
+    }
+
+
+_SENDS = _list_segments("SEND", "SEND", "SEND")
+_WRITES = _list_segments("RDMA_WRITE", "WRITE", "WRITE", [RETH])
+_RESPONSES = {
+    **_list_segments("RDMA_READ_RESPONSE", "READ Response", "READ", [AETH], [AETH]),
+    "ACKNOWLEDGE": OpcodeInfo("Acknowledge", "ACKNOWLEDGE", [AETH], Payload.NONE),
+    "ATOMIC_ACKNOWLEDGE": OpcodeInfo("Atomic Acknowledge", "ATOMIC_ACKNOWLEDGE", [AETH, AtomicAckETH], Payload.NONE),
+}
+# By the name of the opcode after its service.
 _OPERATIONS = {
-    "SEND_FIRST": Operation("SEND First", [], Payload.MTU),
-    "SEND_MIDDLE": Operation("SEND Middle", [], Payload.MTU),
-    "SEND_LAST": Operation("SEND Last", [], Payload.SOME),
-    "SEND_LAST_WITH_IMMEDIATE": Operation("SEND Last with immediate", [ImmDt], Payload.SOME),
-    "SEND_ONLY": Operation("SEND Only", [], Payload.ANY),
-    "SEND_ONLY_WITH_IMMEDIATE": Operation("SEND Only with immediate", [ImmDt], Payload.ANY),
-    "RDMA_WRITE_FIRST": Operation("WRITE First", [RETH], Payload.MTU),
-    "RDMA_WRITE_MIDDLE": Operation("WRITE Middle", [], Payload.MTU),
-    "RDMA_WRITE_LAST": Operation("WRITE Last", [], Payload.SOME),
-    "RDMA_WRITE_LAST_WITH_IMMEDIATE": Operation("WRITE Last with immediate", [ImmDt], Payload.SOME),
-    "RDMA_WRITE_ONLY": Operation("WRITE Only", [RETH], Payload.ANY),
-    "RDMA_WRITE_ONLY_WITH_IMMEDIATE": Operation("WRITE Only with immediate", [RETH, ImmDt], Payload.ANY),
-    "RDMA_READ_REQUEST": Operation("READ Request", [RETH], Payload.NONE),
-    "RDMA_READ_RESPONSE_FIRST": Operation("READ Response First", [AETH], Payload.MTU, response=True),
-    "RDMA_READ_RESPONSE_MIDDLE": Operation("READ Response Middle", [], Payload.MTU, response=True),
-    "RDMA_READ_RESPONSE_LAST": Operation("READ Response Last", [AETH], Payload.SOME, response=True),
-    "RDMA_READ_RESPONSE_ONLY": Operation("READ Response Only", [AETH], Payload.ANY, response=True),
-    "ACKNOWLEDGE": Operation("Acknowledge", [AETH], Payload.NONE, response=True),
-    "ATOMIC_ACKNOWLEDGE": Operation("Atomic Acknowledge", [AETH, AtomicAckETH], Payload.NONE, response=True),
-    "COMPARE_SWAP": Operation("Compare and Swap", [AtomicETH], Payload.NONE),
-    "FETCH_ADD": Operation("Fetch and Add", [AtomicETH], Payload.NONE),
-    "RESYNC": Operation("RESYNC", [], Payload.NONE),
-    "SEND_LAST_WITH_INVALIDATE": Operation("SEND Last with invalidate", [IETH], Payload.SOME),
-    "SEND_ONLY_WITH_INVALIDATE": Operation("SEND Only with invalidate", [IETH], Payload.ANY),
-    "FLUSH": Operation("FLUSH", [FETH, RETH], Payload.NONE),
-    "ATOMIC_WRITE": Operation("ATOMIC WRITE", [RETH], Payload.EIGHT),
+    **_SENDS,
+    **_add_to_last(_SENDS, "immediate", ImmDt),
+    **_add_to_last(_SENDS, "invalidate", IETH),
+    **_WRITES,
+    **_add_to_last(_WRITES, "immediate", ImmDt),
+    "RDMA_READ_REQUEST": OpcodeInfo("READ Request", "READ", [RETH], Payload.NONE),
+    "COMPARE_SWAP": OpcodeInfo("Compare and Swap", "COMPARE_SWAP", [AtomicETH], Payload.NONE),
+    "FETCH_ADD": OpcodeInfo("Fetch and Add", "FETCH_ADD", [AtomicETH], Payload.NONE),
+    "RESYNC": OpcodeInfo("RESYNC", "RESYNC", [], Payload.NONE),
+    "FLUSH": OpcodeInfo("FLUSH", "FLUSH", [FETH, RETH], Payload.NONE),
+    "ATOMIC_WRITE": OpcodeInfo("ATOMIC WRITE", "ATOMIC_WRITE", [RETH], Payload.EIGHT),
+    **{name: info._replace(response=True) for name, info in _RESPONSES.items()},
 }
 
 # What a service puts in front of those headers: on a request, and on a response.
@@ -86,48 +111,65 @@ _PREFIXES: dict[Service, tuple[list[type[Header]], list[type[Header]]]] = {
     Service.XRC: ([XRCETH], []),
 }
 
-_CNPS = {Opcode.NATIVE_CNP: Operation("CNP", [], Payload.NONE), Opcode.CNP: Operation("CNP", [CNP], Payload.NONE)}
-
-# `define_opcode` adds to these.
-OPERATIONS: dict[int, Operation] = {
-    opcode: _CNPS.get(opcode) or _OPERATIONS[opcode.name.partition("_")[2]] for opcode in Opcode
-}
-
-# Real packets or two implementations confirm the layout of these. A fault in any other is only a warning.
-VERIFIED_OPCODES = frozenset(
-    opcode
-    for opcode in Opcode
-    if opcode.name.startswith(("RC_", "UC_", "UD_", "CNP")) and opcode not in (Opcode.RC_FLUSH, Opcode.RC_ATOMIC_WRITE)
-)
-
-_STANDARD = frozenset(Opcode)
-_FIRST_VENDOR_OPCODE = 0xC0
+_CNP_HEADERS: dict[Opcode, list[type[Header]]] = {Opcode.NATIVE_CNP: [], Opcode.CNP: [CNP]}
+FIRST_VENDOR_OPCODE = 0xC0
 
 
 def get_service(opcode: int) -> int:
+    """Return the three bits of an opcode that name its service."""
     return opcode >> 5
+
+
+def _describe_standard(opcode: Opcode) -> OpcodeInfo:
+    service = Service(get_service(opcode))
+    if service is Service.CNP:
+        info = OpcodeInfo("CNP", "CNP", _CNP_HEADERS[opcode], Payload.NONE)
+    else:
+        info = _OPERATIONS[opcode.name.partition("_")[2]]
+    is_common = service in (Service.RC, Service.UC, Service.UD) and info.operation not in ("FLUSH", "ATOMIC_WRITE")
+    prefix = _PREFIXES.get(service, ([], []))[info.response]
+    return info._replace(
+        service=service, prefix=prefix, is_verified=is_common or opcode is Opcode.CNP, is_standard=True
+    )
+
+
+STANDARD_OPERATIONS: Mapping[int, OpcodeInfo] = {opcode: _describe_standard(opcode) for opcode in Opcode}
+# The meanings in force, which `define_opcode` changes.
+OPERATIONS: dict[int, OpcodeInfo] = {}
+
+
+def set_meaning(opcode: int, info: OpcodeInfo) -> None:
+    OPERATIONS[opcode] = info
+    SINGLE_PACKET_WRITES.discard(opcode)
+    if info.operation in ("WRITE", "ATOMIC_WRITE") and info.starts and info.ends:
+        SINGLE_PACKET_WRITES.add(opcode)
+
+
+for _opcode, _info in STANDARD_OPERATIONS.items():
+    set_meaning(_opcode, _info)
+
+
+def find_service(opcode: int) -> int:
+    """Return the service that an opcode is defined to have, or else the one that its bits name."""
+    info = OPERATIONS.get(opcode)
+    return info.service if info and info.service is not None else get_service(opcode)
 
 
 def list_extension_headers(opcode: int) -> list[type[Header]]:
     """Return the extension headers of a defined opcode, in wire order."""
-    operation = OPERATIONS[opcode]
-    if opcode not in _STANDARD:
-        return list(operation.headers)
-    prefix = _PREFIXES.get(Service(get_service(opcode)), ([], []))[operation.response]
-    return [*prefix, *operation.headers]
+    return [*OPERATIONS[opcode].prefix, *OPERATIONS[opcode].headers]
 
 
 def format_opcode(opcode: int) -> str:
     """Return any opcode's name in words. RD's read as "RD or DC", since no bit tells them apart."""
-    if opcode in OPERATIONS and opcode not in _STANDARD:
-        return OPERATIONS[opcode].label
-    if opcode >= _FIRST_VENDOR_OPCODE:
+    info = OPERATIONS.get(opcode)
+    if info and (not info.is_standard or info.service is Service.CNP):
+        return info.label
+    if opcode >= FIRST_VENDOR_OPCODE:
         return f"vendor opcode {opcode:#04x}"
     service = Service(get_service(opcode))
     name = "RD or DC" if service is Service.RD else service.name
-    if opcode not in OPERATIONS:
-        return f"{name} opcode {opcode:#04x}"
-    return OPERATIONS[opcode].label if service is Service.CNP else f"{name} {OPERATIONS[opcode].label}"
+    return f"{name} {info.label}" if info else f"{name} opcode {opcode:#04x}"
 
 
 def list_dc_headers(opcode: int) -> list[type[Header]]:

@@ -37,7 +37,6 @@ from ibwire.headers import (
     IPv6Extension,
     LinkOp,
     NakCode,
-    Opcode,
     Pause,
     Service,
 )
@@ -46,7 +45,7 @@ from ibwire.headers.extensions import SINGLE_PACKET_WRITES
 from ibwire.headers.flow_control import MAC_CONTROL_ADDRESS
 from ibwire.headers.management.codes import SMP_CLASSES
 from ibwire.headers.management.common import MAD_SIZE, MAX_HOPS
-from ibwire.headers.operations import OPERATIONS, VERIFIED_OPCODES, Payload, format_opcode
+from ibwire.headers.operations import OPERATIONS, Payload, format_opcode
 from ibwire.headers.routing import MANAGEMENT_VL, NEXT_IS_BTH
 
 
@@ -131,7 +130,8 @@ def _may_be_rdma(packet: DecodedPacket) -> bool:
 
 def _choose_layout_severity(packet: DecodedPacket) -> Severity:
     """Return the severity of a layout that does not fit the opcode: an error only if real captures prove the layout."""
-    return "error" if packet.bth.opcode in VERIFIED_OPCODES else "warning"
+    info = OPERATIONS.get(packet.bth.opcode)
+    return "error" if info and info.is_verified else "warning"
 
 
 def _read_declared_ends(packet: DecodedPacket) -> dict[str, int]:
@@ -230,7 +230,7 @@ def _check_opcode(packet: DecodedPacket) -> Iterator[Problem]:
         yield Problem("opcode.dc")
     elif opcode not in OPERATIONS and not any(edge.when.get("opcode") == opcode for edge in BTH._spec.edges):
         yield Problem("opcode.unknown", split_by=opcode, opcode=format_opcode(opcode))
-    elif packet.bth.service == Service.RD and isinstance(opcode, Opcode):
+    elif packet.bth.service == Service.RD and opcode in OPERATIONS and OPERATIONS[opcode].is_standard:
         yield Problem("opcode.rd_or_dc")
 
 

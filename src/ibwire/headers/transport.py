@@ -1,5 +1,6 @@
 """The Base Transport Header, which every RDMA packet has, and `define_opcode` for opcodes of your own."""
 
+from collections.abc import Sequence
 from functools import cache
 
 from construct import Bit, BitsInteger, Int8ub, Int16ub, Int24ub, Nibble, this
@@ -11,7 +12,14 @@ from ibwire.codec.spec import Edge
 from ibwire.declare import Header, Key, bind, field, header, view
 from ibwire.headers.crcs import ICRC
 from ibwire.headers.opcodes import Opcode, Service
-from ibwire.headers.operations import OPERATIONS, Operation, Payload, format_opcode, get_service
+from ibwire.headers.operations import (
+    OPERATIONS,
+    STANDARD_OPERATIONS,
+    OpcodeInfo,
+    format_opcode,
+    get_service,
+    set_meaning,
+)
 
 MULTICAST_QP = 0xFFFFFF
 DEFAULT_PARTITION = 0x7FFF
@@ -88,17 +96,43 @@ class BTH(Header):
         return text
 
 
-def define_opcode(number: int, name: str, *chain: type[Header]) -> int:
-    """Give an unassigned opcode a name, and the headers that follow its BTH. Returns the number."""
+def define_opcode(
+    number: int, name: str, *chain: type[Header], like: int | str | None = None, replace: bool = False
+) -> int:
+    """Give an opcode a name, and the headers that follow its BTH. Returns the number.
+
+    It has the meaning of the standard opcode `like`: its service, operation, place in a message and payload sizes,
+    and its headers unless you give some. `replace` redefines an opcode that is taken, even a standard one.
+    """
     opcode = BTH._spec.fields["opcode"]
-    if opcode.raw(number) in OPERATIONS:
-        raise TypeError(f"opcode {number:#04x} is taken: it is {format_opcode(number)}")
-    if not (name.isascii() and name.isidentifier()) or name.upper() in map(str.upper, opcode.names):
+    if opcode.raw(number) in OPERATIONS and not replace:
+        raise TypeError(f"opcode {number:#04x} is taken: it is {format_opcode(number)}. replace=True redefines it")
+    others = [other.upper() for other, value in opcode.names.items() if value != number]
+    if not (name.isascii() and name.isidentifier()) or name.upper() in others:
         raise TypeError(f"{name!r} cannot name an opcode: it must be a new identifier, such as ACME_PROBE")
-    # With no chain, this only names an opcode that may be bound already.
-    if chain or not any(edge.when.get("opcode") == number for edge in BTH._spec.edges):
-        bind(BTH, *chain, opcode=number)
-    OPERATIONS[number] = Operation(name, chain, Payload.ANY)
+    info = OpcodeInfo(name, headers=chain) if like is None else _copy_meaning(opcode.raw(like), name, chain)
+    if replace:
+        _unbind_opcode(number)
+    # With no headers, this only names an opcode that may be bound already.
+    if info.headers or not any(edge.when.get("opcode") == number for edge in BTH._spec.edges):
+        bind(BTH, *info.headers, opcode=number)
+    set_meaning(number, info)
     opcode.added_names[name] = number
     registry.notify_change()
     return number
+
+
+def _copy_meaning(like: int, name: str, chain: Sequence[type[Header]]) -> OpcodeInfo:
+    if not (info := STANDARD_OPERATIONS.get(like)):
+        raise TypeError(f"`like` must be a standard opcode, and {like:#04x} is not")
+    needed = [*info.prefix, *info.headers]
+    if missing := [cls.__name__ for cls in needed if chain and cls not in chain]:
+        raise TypeError(f"an opcode like {Opcode(like).name} needs {' and '.join(missing)} among its headers")
+    return info._replace(label=name, prefix=(), headers=chain or needed, is_verified=False, is_standard=False)
+
+
+def _unbind_opcode(number: int) -> None:
+    for edge in [edge for edge in BTH._spec.edges if edge.when.get("opcode") == number]:
+        BTH._spec.edges.remove(edge)
+        for spec in edge.chain:
+            spec.incoming.remove((BTH._spec, edge))

@@ -11,6 +11,8 @@ except ImportError as error:
 
 from ibwire.codec.registry import SPECS as _SPECS
 from ibwire.scapy.builtin_layers import BUILTIN_SPECS as _BUILTIN_SPECS
+from ibwire.scapy.contrib import CNP_OPCODE as CNP_OPCODE
+from ibwire.scapy.contrib import opcode as opcode
 from ibwire.scapy.convert import from_scapy as from_scapy
 from ibwire.scapy.convert import to_scapy as to_scapy
 from ibwire.scapy.hooks import install as install
@@ -18,7 +20,15 @@ from ibwire.scapy.hooks import uninstall as uninstall
 from ibwire.scapy.layers import ERF as ERF
 from ibwire.scapy.layers import get_layer_class as _get_layer_class
 
-_NOT_GENERATED = ("ERF", "from_scapy", "install", "to_scapy", "uninstall")
+_NOT_GENERATED = ("CNPPadding", "CNP_OPCODE", "ERF", "cnp", "from_scapy", "install", "opcode", "to_scapy", "uninstall")
+
+CNPPadding: Any = _get_layer_class(_SPECS["cnp"])
+"""The CNP layer, under its name in scapy.contrib.roce."""
+
+
+def cnp(dqpn: int) -> Any:
+    """Return the layers of a congestion notification packet to this QP, from its BTH on."""
+    return _get_layer_class(_SPECS["bth"])(opcode=CNP_OPCODE, becn=1, dest_qp=dqpn) / CNPPadding()
 
 
 def __getattr__(name: str) -> Any:

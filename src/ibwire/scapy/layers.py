@@ -19,9 +19,9 @@ from ibwire.codec.graph import LINKS, find_link_type
 from ibwire.codec.packet import Header
 from ibwire.codec.spec import PlacedHeader, Spec
 from ibwire.errors import EncodeError
-from ibwire.headers import BTH, GRH, AckKind, NakCode, Opcode, Service
-from ibwire.headers.operations import MTUS, OPERATIONS, get_service
-from ibwire.scapy import building
+from ibwire.headers import BTH, AckKind, NakCode, Service
+from ibwire.headers.operations import MTUS, OPERATIONS, find_service
+from ibwire.scapy import building, contrib
 from ibwire.scapy.builtin_layers import (
     BUILTIN_LAYERS,
     build_overload_fields,
@@ -33,33 +33,11 @@ from ibwire.scapy.fields import PAD, TrailerField, get_field_name, make_fields
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 _RELIABLE_SERVICES = (Service.RC, Service.RD, Service.XRC)
-_OPERATION_NAMES: dict[int, str] = {opcode: opcode.name.partition("_")[2] for opcode in Opcode}
 _ATOMICS = ("COMPARE_SWAP", "FETCH_ADD")
-_ANSWERED_AS_READS = ("RDMA_READ_REQUEST", "FLUSH", "ATOMIC_WRITE")
+_ANSWERED_AS_READS = ("READ", "FLUSH", "ATOMIC_WRITE")
 
 
 _ERF_TYPE_BY_LINK = {link: erf_type for erf_type, link in reversed(ERF_TYPES.items())}
-
-# The field names of scapy.contrib.roce, so that scripts written for it keep working.
-_CONTRIB_NAMES = {
-    BTH._spec: {
-        "migreq": "mig_req",
-        "padcount": "pad_count",
-        "pkey": "p_key",
-        "resv6": "reserved",
-        "dqpn": "dest_qp",
-        "ackreq": "ack_req",
-        "resv7": "reserved2",
-    },
-    GRH._spec: {
-        "ipver": "version",
-        "tclass": "traffic_class",
-        "flowlabel": "flow_label",
-        "paylen": "payload_length",
-        "nexthdr": "next_header",
-        "hoplmt": "hop_limit",
-    },
-}
 
 
 # scapy lists every layer whose name has no underscore in front.
@@ -163,7 +141,7 @@ def get_layer_class(spec: Spec) -> type[Packet]:
     """Return a header's layer class. It is generated only once, so existing packets stay instances of it."""
     if spec not in _LAYER_CLASSES:
         renamed = {name: get_field_name(field) for name, field in spec.fields.items() if get_field_name(field) != name}
-        aliases = renamed | _CONTRIB_NAMES.get(spec, {})
+        aliases = renamed | contrib.FIELD_NAMES.get(spec, {})
         namespace = {
             "__module__": __package__,
             "__doc__": spec.title,
@@ -173,7 +151,7 @@ def get_layer_class(spec: Spec) -> type[Packet]:
             "deprecated_fields": {alias: (name, "") for alias, name in aliases.items()},
         }
         metaclass: Any = type(_Layer)
-        _LAYER_CLASSES[spec] = metaclass(spec.cls.__name__, (_Layer,), namespace)
+        _LAYER_CLASSES[spec] = metaclass(spec.cls.__name__, (*contrib.MIXINS.get(spec, ()), _Layer), namespace)
     return _LAYER_CLASSES[spec]
 
 
@@ -269,13 +247,14 @@ def _copy_pad_and_crc(layer: Packet, spec: Spec, packet: DecodedPacket) -> None:
 
 def _is_response_to(response: Packet, request: Packet) -> bool:
     """Return whether one BTH layer answers another. Neither names the other's QP, so the PSN decides."""
-    service = get_service(response.opcode)
-    if service not in _RELIABLE_SERVICES or service != get_service(request.opcode):
+    service = find_service(response.opcode)
+    if service not in _RELIABLE_SERVICES or service != find_service(request.opcode):
         return False
-    if request.opcode in OPERATIONS and OPERATIONS[request.opcode].response:
+    asked, answer = OPERATIONS.get(request.opcode), OPERATIONS.get(response.opcode)
+    if (asked and asked.response) or not (answer and answer.response):
         return False
-    operation, psn_offset = _OPERATION_NAMES.get(request.opcode), (response.psn - request.psn) % PSN_MODULUS
-    match _OPERATION_NAMES.get(response.opcode):
+    operation, psn_offset = asked and asked.operation, (response.psn - request.psn) % PSN_MODULUS
+    match answer.operation:
         case "ACKNOWLEDGE" if getattr(response, "nak_code", None) == NakCode.PSN_SEQUENCE_ERROR:
             # The NAK carries the expected PSN, and the request that caused it is at or after that.
             return bool(-psn_offset % PSN_MODULUS < PSN_MODULUS // 2)
@@ -285,11 +264,11 @@ def _is_response_to(response: Packet, request: Packet) -> bool:
             return not psn_offset and operation not in (*_ATOMICS, *_ANSWERED_AS_READS)
         case "ATOMIC_ACKNOWLEDGE":
             return not psn_offset and operation in _ATOMICS
-        case "RDMA_READ_RESPONSE_FIRST" | "RDMA_READ_RESPONSE_ONLY":
+        case "READ" if answer.starts:
             return not psn_offset and operation in _ANSWERED_AS_READS
-        case "RDMA_READ_RESPONSE_MIDDLE" | "RDMA_READ_RESPONSE_LAST" as part if operation == "RDMA_READ_REQUEST":
+        case "READ" if operation == "READ":
             length = getattr(request, "dma_length", 0) or 0
-            return _fits_read_response(psn_offset, length, is_last=part.endswith("LAST"))
+            return _fits_read_response(psn_offset, length, is_last=answer.ends)
     return False
 
 

@@ -23,7 +23,7 @@ from ibwire.values import GID
 
 RECORD = np.dtype([(name, np.int64) for name in FIELDS])
 _ICRC_FLAGS = np.array([opcodes.ICRC_FLAGS.get(status, 0) for status in STATUSES])
-_IS_UNFOLLOWED = np.array([not flags or flags & opcodes.IS_VENDOR != 0 for flags in opcodes.OPCODE_FLAGS])
+_OPCODE_FLAGS = np.asarray(opcodes.OPCODE_FLAGS)
 # A fault may not show if one of these is cut.
 _NEEDED = (AETH, DETH, MAD, CMRequest, CMReply, CMReject)
 _MAX_WAYS, _MAX_ICMP_ERRORS = 1 << 18, 256
@@ -163,7 +163,8 @@ def extract_records(table: Table, origin_ns: int) -> Extract:
         if _gather(result.records, group, layout, rows, times):
             flags = result.records["flags"][rows]
             is_followed[rows] = flags != 0
-            unknown = result.records[rows[_IS_UNFOLLOWED[result.records["opcode"][rows]]]]
+            own = _OPCODE_FLAGS[result.records["opcode"][rows]]
+            unknown = result.records[rows[(own == 0) | (own & opcodes.IS_VENDOR != 0)]]
             result.unfollowed.append((unknown["frame"], unknown["opcode"]))
         _add_details(result, group, rows)
     if not is_followed.all():

@@ -1,7 +1,17 @@
 """What the tracker needs to know of each opcode and syndrome, as flags, and the flags of a packet."""
 
-from ibwire.headers import AETH, BTH, RETH, AckKind, AtomicETH, NakCode, Opcode, Service
-from ibwire.headers.operations import get_service, list_extension_headers
+from array import array
+
+from ibwire.codec.registry import on_change
+from ibwire.headers import AETH, BTH, RETH, AckKind, AtomicETH, NakCode, Service
+from ibwire.headers.operations import (
+    FIRST_VENDOR_OPCODE,
+    OPERATIONS,
+    STANDARD_OPERATIONS,
+    Payload,
+    find_service,
+    list_extension_headers,
+)
 from ibwire.transport.psn_and_opcodes import OPCODE_INFO, SUPPORTED_SERVICES
 
 # From the opcode.
@@ -27,9 +37,9 @@ HAS_IMMEDIATE = 1 << 30
 
 # Adapters send opcodes of their own within a service. Each takes a PSN, and its bytes may not be payload.
 OTHER = "other"
-OPERATION_NAMES = (*dict.fromkeys(part.operation for part in OPCODE_INFO.values() if not part.response), OTHER)
+_REQUESTS = [info for info in STANDARD_OPERATIONS.values() if info.service in SUPPORTED_SERVICES and not info.response]
+OPERATION_NAMES = (*dict.fromkeys(info.operation for info in _REQUESTS), OTHER)
 _OPCODES = range(BTH._spec.fields["opcode"].largest + 1)
-_FIRST_VENDOR_OPCODE = 0xC0
 
 
 def get_operation(opcode: int) -> str:
@@ -39,10 +49,10 @@ def get_operation(opcode: int) -> str:
 
 
 def _classify(opcode: int) -> int:
-    service = get_service(opcode)
-    if opcode in (Opcode.CNP, Opcode.NATIVE_CNP):
+    service, info = find_service(opcode), OPERATIONS.get(opcode)
+    if info and info.service is Service.CNP:
         return IS_CNP
-    if opcode >= _FIRST_VENDOR_OPCODE:
+    if opcode >= FIRST_VENDOR_OPCODE and not (info and info.operation):
         return IS_VENDOR | STARTS | ENDS
     # Not RD, whose opcodes are DC's in practice: its PSNs run over many connections.
     if service not in SUPPORTED_SERVICES:
@@ -76,11 +86,25 @@ def _classify_syndrome(aeth: AETH) -> int:
 
 
 ICRC_FLAGS = {"good": GOOD_ICRC, "bad": BAD_ICRC}
-# 0 for an opcode that is not followed.
-OPCODE_FLAGS = list(map(_classify, _OPCODES))
 SYNDROME_FLAGS = [_classify_syndrome(AETH(each)) for each in range(AETH._spec.fields["syndrome"].largest + 1)]
-HAS_PAYLOAD = [opcode in OPCODE_INFO for opcode in _OPCODES]
-OPERATION_INDEXES = [OPERATION_NAMES.index(get_operation(opcode)) for opcode in _OPCODES]
-EXTENSION_SIZES = [
-    sum(cls._spec.size for cls in list_extension_headers(opcode)) if opcode in OPCODE_INFO else 0 for opcode in _OPCODES
-]
+
+# By opcode. They change in place when a plugin defines one, so keep a view (`np.asarray`) and not a copy.
+# The flags are 0 for an opcode that is not followed.
+OPCODE_FLAGS, OPERATION_INDEXES, EXTENSION_SIZES, HAS_PAYLOAD, HAS_ADDRESS, IS_DATA = (
+    array("i", [0]) * len(_OPCODES) for _ in range(6)
+)
+
+
+def _fill_tables() -> None:
+    for opcode in _OPCODES:
+        headers = list_extension_headers(opcode) if opcode in OPCODE_INFO else []
+        OPCODE_FLAGS[opcode] = _classify(opcode)
+        OPERATION_INDEXES[opcode] = OPERATION_NAMES.index(get_operation(opcode))
+        EXTENSION_SIZES[opcode] = sum(cls._spec.size for cls in headers)
+        HAS_PAYLOAD[opcode] = opcode in OPCODE_INFO
+        HAS_ADDRESS[opcode] = RETH in headers or AtomicETH in headers
+        IS_DATA[opcode] = opcode in OPERATIONS and OPERATIONS[opcode].payload is not Payload.NONE
+
+
+_fill_tables()
+on_change(_fill_tables)

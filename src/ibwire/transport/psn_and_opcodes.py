@@ -1,19 +1,27 @@
-"""PSN arithmetic, what each opcode means, and the opcodes of a message's packets."""
+"""PSN arithmetic, the opcodes that are supported, and the opcodes of a message's packets."""
 
-import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
+from ibwire.codec.registry import on_change
 from ibwire.errors import EncodeError
 from ibwire.headers import AETH, BTH, Opcode, Service
-from ibwire.headers.operations import OPERATIONS, get_service
+from ibwire.headers.operations import OPERATIONS, OpcodeInfo
 
 PSN_MODULUS = 1 << (BTH._spec.fields["psn"].form.bits or 0)
 MSN_MODULUS = 1 << (AETH._spec.fields["msn"].form.bits or 0)
 # The transport services whose messages can be built and reassembled.
 SUPPORTED_SERVICES = (Service.RC, Service.UC, Service.UD, Service.XRC)
+# The opcodes that have a known meaning in one of those services.
+OPCODE_INFO: dict[int, OpcodeInfo] = {}
 
-_OPCODE_NAME = re.compile(r"[A-Z]+_(?:RDMA_)?(\w+?)(?:_REQUEST|_RESPONSE)?(?:_(FIRST|MIDDLE|LAST|ONLY)\w*)?")
+
+def _select_supported_opcodes() -> None:
+    OPCODE_INFO.clear()
+    OPCODE_INFO.update({opcode: info for opcode, info in OPERATIONS.items() if info.service in SUPPORTED_SERVICES})
+
+
+_select_supported_opcodes()
+on_change(_select_supported_opcodes)
 
 
 def count_packets(length: int, mtu: int) -> int:
@@ -37,26 +45,3 @@ def segment_message(
     positions = [f"ONLY{suffix}"] if count == 1 else ["FIRST", *["MIDDLE"] * (count - 2), f"LAST{suffix}"]
     for index, position in enumerate(positions):
         yield find_opcode(service, f"{operation}_{position}"), data[index * mtu : (index + 1) * mtu]
-
-
-class OpcodeInfo(NamedTuple):
-    """An opcode's service and operation, and whether its packet starts a message, ends one, or is a response."""
-
-    service: Service
-    operation: str
-    starts: bool
-    ends: bool
-    response: bool
-
-
-def _parse_opcode_name(opcode: Opcode) -> OpcodeInfo:
-    name = _OPCODE_NAME.fullmatch(opcode.name)
-    assert name
-    operation, position = name.groups("ONLY")
-    starts, ends = position in ("FIRST", "ONLY"), position in ("LAST", "ONLY")
-    return OpcodeInfo(Service(get_service(opcode)), operation, starts, ends, OPERATIONS[opcode].response)
-
-
-OPCODE_INFO: dict[int, OpcodeInfo] = {
-    opcode: _parse_opcode_name(opcode) for opcode in Opcode if get_service(opcode) in SUPPORTED_SERVICES
-}

@@ -10,7 +10,7 @@ from ibwire.capture.frames import Frame
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.packet import Packet
 from ibwire.headers import Service
-from ibwire.headers.operations import MTUS, get_service
+from ibwire.headers.operations import MTUS, find_service
 from ibwire.transport import engine
 from ibwire.transport.cm import RECORD_FIELDS, ConnectionManager, find_cm_header, read_cm_message
 from ibwire.transport.engine import Flow, Limits, count_read_psns, get_mtu, search
@@ -211,7 +211,7 @@ def _make_message(flow: Flow, packets: Sequence[engine.Packet], stop: int) -> Me
             details |= {name: getattr(header, own) for name, own in _DETAILS.get(header._spec.name, {}).items()}
     return Message(
         operation=get_operation(first.opcode),
-        service=Service(get_service(flow.opcode if first.flags & IS_VENDOR else first.opcode)).name,
+        service=Service(find_service(flow.opcode if first.flags & IS_VENDOR else first.opcode)).name,
         src=ends[bool(first.flags & IS_RESPONSE)],
         dst=ends[not first.flags & IS_RESPONSE],
         dest_qp=flow.qp if flow.qp >= 0 else None,

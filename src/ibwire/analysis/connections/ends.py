@@ -9,7 +9,7 @@ import numpy as np
 from ibwire.analysis.arrays import NONE
 from ibwire.findings.evidence import Tally
 from ibwire.headers import Service
-from ibwire.headers.operations import get_service
+from ibwire.headers.operations import find_service
 from ibwire.table.columns import Ints, Records
 from ibwire.transport.cm import Handshake
 from ibwire.transport.engine import Congestion, Flow
@@ -129,7 +129,7 @@ def _pack(flow: Flow, other: Flow, side: int) -> bytes:
     known = other if flow is _NO_FLOW else flow
     handshake: Handshake | None = known.handshake
     opcode = flow.opcode if flow.opcode != NONE else other.opcode
-    service = get_service(opcode) if opcode != NONE else handshake.service if handshake else Service.RC
+    service = find_service(opcode) if opcode != NONE else handshake.service if handshake else Service.RC
     is_paired = known.paired_by in (PairedBy.CM, PairedBy.PSN, PairedBy.DATAGRAM)
     return _PACK(
         *_GET_COPIED(flow),

@@ -16,7 +16,7 @@ from ibwire.transport.engine import Status
 # A message has at most 2**31 bytes. The first class is for empty ones, and one after the last for unknown sizes.
 _SIZES = [0, *(1 << power for power in range(32))]
 _SIZE_BITS = 6
-_OPERATIONS, _FLAGS = np.array(opcodes.OPERATION_INDEXES), np.array(opcodes.OPCODE_FLAGS)
+_OPERATIONS, _FLAGS = np.asarray(opcodes.OPERATION_INDEXES), np.asarray(opcodes.OPCODE_FLAGS)
 # A key is a flow or a direction, and then a cell of this many bits.
 _CELL_BITS = 20
 # Times are told apart by this many leading bits, so a percentile is right to 0.1%.

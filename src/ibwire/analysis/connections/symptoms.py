@@ -44,7 +44,7 @@ SOURCES = {
     "reorder.seen": ["reorder.seen", "late responses"],
     "nak.rnr_exhausted": ["nak.rnr_exhausted", "nak.rnr"],
 }
-_OPCODE_FLAGS, _SYNDROME_FLAGS = np.array(opcodes.OPCODE_FLAGS), np.array(opcodes.SYNDROME_FLAGS)
+_OPCODE_FLAGS, _SYNDROME_FLAGS = np.asarray(opcodes.OPCODE_FLAGS), np.array(opcodes.SYNDROME_FLAGS)
 _CODES = np.array([AETH(syndrome).code for syndrome in range(len(_SYNDROME_FLAGS))])
 _RNR_WAITS_NS = np.array(list(map(rnr_wait_ns, _CODES.tolist())))
 # Events are converted to arrays this many at a time.

@@ -30,7 +30,7 @@ from ibwire.codec.forms import IpAddress
 from ibwire.codec.stack import Stack
 from ibwire.headers import BTH, Opcode, Service
 from ibwire.headers.extensions import MANAGEMENT_Q_KEY, Q_KEYS
-from ibwire.headers.operations import OPERATIONS, get_service
+from ibwire.headers.operations import OPERATIONS, find_service
 from ibwire.headers.transport import MULTICAST_QP
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 from ibwire.values import GID
@@ -286,7 +286,7 @@ class FlowTable:
 def _classify_role(bth: BTH | None) -> Role:
     if bth is None:
         return "other"
-    service = get_service(bth.opcode)
+    service = find_service(bth.opcode)
     if service == Service.UD:
         return "management" if bth.dest_qp in (0, 1) else "datagram"
     if service == Service.CNP:

@@ -4,6 +4,7 @@ import threading
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ibwire.analysis.arrays import NONE, Columns
 from ibwire.analysis.links.events import WHOLE_LINK, PauseRequests, extract_pause_requests
@@ -12,7 +13,6 @@ from ibwire.codec.forms import Unsigned
 from ibwire.codec.spec import PlacedHeader
 from ibwire.filters import Filter
 from ibwire.headers import ECN
-from ibwire.headers.operations import OPERATIONS, Payload
 from ibwire.table.columns import Ints, factorize
 from ibwire.table.groups import FrameGroup
 from ibwire.table.selection import apply_filter
@@ -26,8 +26,6 @@ COUNTED = {"ecn_marked": 1, "cnps": 2, "naks": 4, "resent_packets": 8}
 NATIVE = 1 << 14
 # In `flags`: it is an RDMA packet that can carry payload, and no MAD.
 IS_DATA = 16
-_OPCODE_FLAGS = np.array([COUNTED["cnps"] * bool(each & opcodes.IS_CNP) for each in opcodes.OPCODE_FLAGS], np.uint8)
-_OPCODE_FLAGS[[opcode for opcode, each in OPERATIONS.items() if each.payload != Payload.NONE]] |= IS_DATA
 _SYNDROME_FLAGS = np.array([COUNTED["naks"] * bool(each & opcodes.IS_NAK) for each in opcodes.SYNDROME_FLAGS], np.uint8)
 
 
@@ -92,6 +90,11 @@ def reduce_table(whole: Table, by: str, display_filter: Filter | None, hosts: Ho
     return Reduced(columns, pauses, table.file or "", last, size - len(columns["time"]))
 
 
+def _flag_opcodes() -> NDArray[np.uint8]:
+    is_cnp = np.asarray(opcodes.OPCODE_FLAGS) & opcodes.IS_CNP != 0
+    return np.array(COUNTED["cnps"] * is_cnp | IS_DATA * np.asarray(opcodes.IS_DATA), np.uint8)
+
+
 def _read_group(group: FrameGroup, by: str, hosts: HostNumbers) -> Columns:
     stack, frames, columns = group.stack, group.frames, Columns()
     # The addresses are those that the listing shows.
@@ -102,7 +105,9 @@ def _read_group(group: FrameGroup, by: str, hosts: HostNumbers) -> Columns:
     wanted = {key, "opcode", "syndrome", "ecn", "fecn", "dscp", "priority"}
     own = {name: frames.read(bits) for name, bits in locate_fields(stack).items() if name in wanted}
     names = {spec.name for spec in stack.innermost}
-    flags = _OPCODE_FLAGS[own["opcode"]] if "opcode" in own and "mad" not in names else np.zeros(len(frames), np.uint8)
+    flags = (
+        _flag_opcodes()[own["opcode"]] if "opcode" in own and "mad" not in names else np.zeros(len(frames), np.uint8)
+    )
     if "syndrome" in own:
         flags |= _SYNDROME_FLAGS[own["syndrome"]]
     flags |= np.uint8(COUNTED["ecn_marked"]) * ((own.get("ecn", 0) == ECN.CE) | (own.get("fecn", 0) == 1))

@@ -73,7 +73,18 @@ _LATE = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("craft", "crc", "declare", "fabric", "filters", "flow_control", "gateway", "schemas", "values"):
+        if name in (
+            "craft",
+            "crc",
+            "declare",
+            "fabric",
+            "filters",
+            "flow_control",
+            "gateway",
+            "rtl",
+            "schemas",
+            "values",
+        ):
             return importlib.import_module(f"ibwire.{name}")
         if name not in _LATE:
             raise AttributeError(f"module 'ibwire' has no attribute {name!r}")

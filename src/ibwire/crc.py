@@ -8,8 +8,9 @@ from ibwire.codec.packet import Buffer
 from ibwire.errors import EncodeError
 from ibwire.headers import FlowControl
 from ibwire.headers.crcs import ICRC, LPCRC, VCRC
+from ibwire.headers.icrc_mistakes import IcrcInput
 
-__all__ = ["icrc", "lpcrc", "vcrc"]
+__all__ = ["icrc", "icrc_input", "lpcrc", "vcrc"]
 
 
 def icrc(data: Buffer, link: str = "ethernet") -> int:
@@ -17,13 +18,17 @@ def icrc(data: Buffer, link: str = "ethernet") -> int:
 
     `link` is as for `decode`: "infiniband" for bytes from the LRH on, "grh" or "ip" for RoCE without Ethernet.
     """
+    return ICRC.function(icrc_input(data, link), 0)
+
+
+def icrc_input(data: Buffer, link: str = "ethernet") -> bytes:
+    """Return the bytes whose CRC-32 is a frame's ICRC, with the variant fields masked. See `icrc`."""
     frame = bytes(memoryview(data)) + bytes(ICRC.size)
     packet = decode(frame, link)
     if packet.icrc is None or packet.icrc.expected is None:
         why = packet.stop or "it has no BTH after an LRH, a GRH or UDP port 4791"
         raise EncodeError(f"no ICRC can be computed for these bytes, read as {link}: {why}")
-    expected: int = packet.icrc.expected
-    return expected
+    return bytes(IcrcInput(packet))
 
 
 def vcrc(data: Buffer) -> int:

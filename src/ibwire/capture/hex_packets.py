@@ -1,9 +1,12 @@
 """Splits lines of pasted bytes into packets. A line may be a packet, or one row of a packet that was wrapped."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby
 
+from ibwire.capture import verilog
+from ibwire.capture.hexdump import MIN_PACKET_SIZE, SIZE_LIMIT, LineGrouper, clean_text, require_packets
+from ibwire.capture.verilog import ByteOrder, Value
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.headers import BTH, Ethernet
 from ibwire.headers.flow_control import SHORTEST_FRAME
@@ -13,6 +16,7 @@ from ibwire.headers.link_guessing import (
     Evidence,
     Guess,
     LinkFilter,
+    guess_link,
     is_well_formed,
     list_declared_sizes,
     score_link,
@@ -22,6 +26,10 @@ from ibwire.headers.link_guessing import (
 _MAX_PACKET_SIZE = 0xFFFF + 256
 _FCS_SIZE = 4
 _MAX_ROW_SIZE = 64
+# As written comes first, since it wins a tie.
+_BYTE_ORDERS: tuple[ByteOrder, ...] = ("big", "little")
+# More than the largest RDMA packet.
+_SAMPLE_SIZE = 5000
 
 
 def split_packets(
@@ -36,6 +44,48 @@ def split_packets(
         packets.append(splitter.join_lines(first, stop))
         first = stop
     return packets
+
+
+def read_verilog(
+    text: str, group: LineGrouper | None, byteorder: ByteOrder | None, links: Sequence[str], udp_ports: Iterable[int]
+) -> tuple[list[bytes], ByteOrder]:
+    """Return the packets in Verilog values, and their byte order: the one that decodes better, unless it is given.
+
+    With no `group`, each line is a packet.
+    """
+    values = list(verilog.read_values(clean_text(text), 8 * SIZE_LIMIT))
+    byteorder = byteorder or max(_BYTE_ORDERS, key=lambda order: _score_byte_order(values, order, links, udp_ports))
+    packets: list[bytes] = []
+    rows: list[bytes] = []
+    for _, line in groupby(values, lambda value: value.line):
+        for parts, is_end in _split_at_unused_bytes(line, byteorder):
+            rows += parts if group and min(map(len, parts)) >= MIN_PACKET_SIZE else [b"".join(parts)]
+            if is_end or not group:
+                packets += (group or list)(list(filter(None, rows)))
+                rows = []
+    return require_packets(packets + (group(rows) if group else [])), byteorder
+
+
+def _split_at_unused_bytes(values: Iterable[Value], byteorder: ByteOrder) -> Iterator[tuple[list[bytes], bool]]:
+    """Yield the bytes of runs of values, and whether a run ends in unknown bytes, which no packet goes on after."""
+    parts = []
+    for value in values:
+        parts.append(verilog.to_bytes(value, byteorder))
+        if "x" in value.bits:
+            yield parts, True
+            parts = []
+    if parts:
+        yield parts, False
+
+
+def _score_byte_order(values: Sequence[Value], order: ByteOrder, links: Sequence[str], udp_ports: Iterable[int]) -> int:
+    """Return the evidence that the first packet has this byte order. An unknown byte counts as zero."""
+    data = b""
+    for line, bits in values:
+        if len(data) > _SAMPLE_SIZE:
+            break
+        data += verilog.to_bytes(Value(line, bits.replace("x", "0")), order)
+    return guess_link(data, udp_ports, links).evidence
 
 
 def _is_certain(guess: Guess, previous: DecodedPacket) -> bool:

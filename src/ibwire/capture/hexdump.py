@@ -4,18 +4,20 @@ The input may be a dump with offsets, a Python bytes literal, C arrays or plain 
 column and a declared size must agree with the bytes, and ambiguous text is refused.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from ibwire.capture.verilog import UNKNOWN_DIGITS
 from ibwire.errors import HexError
 
 SIZE_LIMIT = 4 << 20  # characters of text, and bytes that `*` lines may expand it to
 LINE_LIMIT = 100_000  # more than a dump of that size has
 _MAX_WORDS = 64  # in one row; bounds the search for its ASCII column
 
-_MIN_PACKET_SIZE = 6  # an InfiniBand flow-control packet
+MIN_PACKET_SIZE = 6  # an InfiniBand flow-control packet
 
 # Groups lines of plain hex, given as the bytes of each line, into packets.
 LineGrouper = Callable[[Sequence[bytes]], list[bytes]]
@@ -67,6 +69,7 @@ _ARRAY = _compile(r"""
 _ESCAPES = _compile(r"\\x\h\h (([\s,]*+) \\x\h\h (?: \2 \\x\h\h)*+)? ,?")
 _DIGITS = _compile(r"(\h\h)++")
 _WORD = _compile(r"(?:0x)? (\h++)")
+_SIMULATOR_WORD = _compile(r"(?!0x) (?=\h*+[xz]) [0-9a-fxz]{8,}+")
 _HEX_WORDS = _compile(r"(?u:\s*+) (?: (?:0x)?+ \h++ (?u:\s++|$))*+")
 _EVEN_WORDS = _compile(r"(?u:\s*+) (?: (?:0x)?+ (?:\h\h)++ (?u:\s++|$))*+")
 _PREFIXED_BYTES = _compile(r"(?u:\s*+) (?: 0x\h\h? (?u:\s++|$))*+")
@@ -87,24 +90,48 @@ def format_hex(data: bytes) -> list[str]:
     return [f"{at:0{digits}x}  {row.hex(' '):47}   {_to_ascii(row)}" for at, row in rows]
 
 
+def decode_text(data: bytes) -> str:
+    """Return the text of a file in UTF-8 or UTF-16."""
+    if "\0" in (text := data.decode(json.detect_encoding(data), "replace")):
+        raise HexError("this is not text; for a capture file, use `ibwire dissect`")
+    return text
+
+
+def clean_text(text: str) -> str:
+    """Return pasted text without what mail, chat and terminals add. Its lines keep their numbers."""
+    return _join_lines(_clean_lines(text))
+
+
+def read_lines(text: str) -> list[bytes]:
+    """Return a packet for each line of plain hex."""
+    lines = enumerate(_remove_comments(clean_text(text)).split("\n"), 1)
+    return require_packets([b"".join(_read_plain(line, number)) for number, line in lines if line.strip()])
+
+
+def require_packets(packets: list[bytes]) -> list[bytes]:
+    if not packets or not all(packets):
+        raise HexError("the text holds no packet; give its bytes as hex digits, such as '02 00 ff ff'")
+    return packets
+
+
+def _remove_comments(text: str) -> str:
+    return _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), text)
+
+
 def read_hex(text: str, group: LineGrouper = lambda lines: [b"".join(lines)]) -> list[bytes]:
     """Return the packets in pasted hex: at least one, none empty. Raises `HexError` if the text is ambiguous.
 
     Where the text does not show where a packet ends, `group` decides.
     """
-    if len(text) > SIZE_LIMIT:
-        raise HexError(f"the text is over the limit of {SIZE_LIMIT >> 20} MiB; read it as a capture file")
     lines = _clean_lines(text)
     if any(_DUMP_START.match(line.text) for line in lines) or (lines and _HOST_ORDER_DUMP.match(lines[0].text)):
         packets = _read_dumps(lines)
     elif _LITERAL_START.match(_join_lines(lines).lstrip()):
         packets = group(_read_literal(_join_lines(lines)))
     else:
-        code = _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), _join_lines(lines))
+        code = _remove_comments(_join_lines(lines))
         packets = list(_read_arrays(code)) if "{" in code or "[" in code else group(_read_plain(code))
-    if not packets or not all(packets):
-        raise HexError("the text holds no packet; give its bytes as hex digits, such as '02 00 ff ff'")
-    return packets
+    return require_packets(packets)
 
 
 def _to_ascii(data: bytes) -> str:
@@ -113,6 +140,8 @@ def _to_ascii(data: bytes) -> str:
 
 def _clean_lines(text: str) -> list[_Line]:
     """Return the non-empty lines, without the quoting, prompts and escapes that mail, chat and terminals add."""
+    if len(text) > SIZE_LIMIT:
+        raise HexError(f"the text is over the limit of {SIZE_LIMIT >> 20} MiB; read it as a capture file")
     text = _ANSI_ESCAPE.sub("", text).translate(_TYPOGRAPHY).rstrip()
     if text.endswith(tuple(_QUOTES)) and text.lstrip()[0] == text[-1] and not text.endswith("```"):
         text = text[:-1].replace(text[-1], "", 1)
@@ -137,10 +166,10 @@ def _find_line(text: str, at: int) -> _Line:
     return _Line(text.count("\n", 0, at) + 1, text[at:].partition("\n")[0])
 
 
-def _read_plain(text: str) -> list[bytes]:
+def _read_plain(text: str, first_line: int = 1) -> list[bytes]:
     """Return the bytes of each line, or of each word if all are long enough to be packets."""
     bare = (line.strip().rstrip("\\ \t").strip(_QUOTES + " \t") for line in text.split("\n"))
-    lines = [_Line(number, line) for number, line in enumerate(bare, 1) if line]
+    lines = [_Line(number, line) for number, line in enumerate(bare, first_line) if line]
     if "\\x" in text:
         if bad := next((line for line in lines if not _ESCAPES.fullmatch(line.text)), None):
             raise bad.error("is not only \\xNN escapes; put a Python string that has characters in b'...'")
@@ -153,6 +182,8 @@ def _read_plain(text: str) -> list[bytes]:
         return _Line(lines[spaced.count("\n", 0, at)].number, spaced[at:].split(maxsplit=1)[0])
 
     if (at := _match_length(_HEX_WORDS, spaced)) < len(spaced):
+        if _SIMULATOR_WORD.fullmatch(word_at(at).text):
+            raise word_at(at).error(f"has {UNKNOWN_DIGITS}. If they are unused bytes of a beat, give --byte-order")
         raise word_at(at).error("is not hex; remove it, or paste the whole dump with its offsets")
     bare_digits = spaced.lower().replace("0x", "")
     digits, rows = bare_digits.split(), [row.split() for row in bare_digits.split("\n") if row.strip()]
@@ -169,7 +200,7 @@ def _read_plain(text: str) -> list[bytes]:
         _refuse_columns(lines[0], len(spaced.lstrip().partition("\n")[0].split()), words, digits)
     if any(len(run) % 2 for run in digits):
         return [bytes.fromhex("".join(digits))]
-    if all(len(run) >= 2 * _MIN_PACKET_SIZE for run in digits):
+    if all(len(run) >= 2 * MIN_PACKET_SIZE for run in digits):
         return [bytes.fromhex(run) for run in digits]
     return [bytes.fromhex("".join(row)) for row in rows]
 

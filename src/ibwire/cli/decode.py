@@ -1,28 +1,43 @@
 """`ibwire decode`"""
 
-import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
-from ibwire.capture.hex_packets import split_packets
-from ibwire.capture.hexdump import SIZE_LIMIT, LineGrouper, format_hex, read_hex
+from ibwire.capture import Record, verilog, write_records
+from ibwire.capture.hex_packets import read_verilog, split_packets
+from ibwire.capture.hexdump import (
+    SIZE_LIMIT,
+    clean_text,
+    decode_text,
+    format_hex,
+    read_hex,
+    read_lines,
+    require_packets,
+)
 from ibwire.capture.limits import MAX_FOUND_PORTS
 from ibwire.cli import options
-from ibwire.cli.console import make_style, print_json, print_lines
+from ibwire.cli.console import get_binary_stdout, make_style, print_json, print_lines
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.packet_details import format_packet_tree, packet_to_json
+from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.graph import LINKS
 from ibwire.codec.registry import SPECS
-from ibwire.errors import HexError
+from ibwire.errors import CaptureError, HexError
+from ibwire.headers.icrc_mistakes import IcrcInput
 from ibwire.headers.link_guessing import LINKS_TO_TRY, Guess, guess_link
 from ibwire.headers.udp_ports import detect_roce_port
+from ibwire.rtl import AxiStream
 from ibwire.units import counted
+
+_FRAME_GAP_NS = 1000
+# Returns the packets in a text, and the byte order if it was assumed.
+_Parser = Callable[[str], tuple[list[bytes], str | None]]
 
 
 @click.command()
@@ -34,49 +49,102 @@ from ibwire.units import counted
     help="ethernet, infiniband, flow-control, ipoib, ip, linux-sll, linux-sll2, or the header that comes first, "
     "such as grh or bth. By default, the one that decodes best.",
 )
+@click.option("--lines", is_flag=True, help="Each line is one packet, whatever its lengths say.")
+@click.option(
+    "--byte-order",
+    type=click.Choice(["big", "little"]),
+    help="The hex is Verilog values, whose first byte is on the left (big) or on the right, as in AXI-Stream (little). "
+    "By default, the order that decodes best.",
+)
+@click.option(
+    "--memh",
+    type=options.make_int_type(8),
+    metavar="BITS",
+    help="The text is a $readmemh file of {tlast, tkeep, tdata}, and tdata has this many bits.",
+)
+@click.option("--icrc-input", is_flag=True, help="Also show the bytes that the ICRC covers, with their fields masked.")
+@options.output("Write the packets to a capture, in place of showing them")
 @options.hex_dump
 @options.json_lines("packet")
 @options.udp_ports
 @options.link_rate
 @options.color
-def decode(
-    words: tuple[str, ...],
-    link: str | None,
-    hex_dump: bool,
-    as_json: bool,
-    udp_ports: tuple[int, ...],
-    link_rate: int | None,
-    color: str,
-) -> None:
+def decode(**args: Any) -> None:
     """Show every field of bytes pasted as hex.
 
-    Plain hex, with spaces, colons, 0x or \\x, or a dump from xxd, hexdump -C, tcpdump or Wireshark. Give it
-    as arguments, as the name of a text file, or on standard input.
+    Plain hex, with spaces, colons, 0x or \\x; Verilog literals; or a dump from xxd, hexdump -C, tcpdump or
+    Wireshark. Give it as arguments, as the name of a text file, or on standard input.
 
     \b
     Examples:
       ibwire decode 01 0d 52 1b f9 c9
       tcpdump -r trace.pcap -c 1 -xx | ibwire decode
+      ibwire decode --lines frames.txt -o frames.pcap
     """
-    style = make_style(color, link_rate)
-    links = [link] if link else LINKS_TO_TRY
-    packets = _read_packets(words, partial(split_packets, links=links, udp_ports=udp_ports))
-    for number, (packet, _, reason) in enumerate(_guess_links(packets, udp_ports, links), 1):
-        data = bytes(packet)
-        if as_json:
-            frame = {"number": number, "captured_length": len(data), "link": packet.link, "link_assumed": not link}
-            print_json({"schema": SCHEMA_VERSION, "frame": frame} | packet_to_json(packet))
-            continue
-        assumed = f" (assumed: {reason}; --link gives another)" if not link else ""
-        title = f"{style.paint('title', f'Packet {number}')}: {counted(len(data), 'byte')}, link {packet.link}{assumed}"
-        print_lines(
-            [
-                *[""] * (number > 1),
-                title,
-                *format_packet_tree(packet, style),
-                *(["", *format_hex(data)] if hex_dump else []),
-            ]
-        )
+    if args["output"] and (args["as_json"] or args["hex_dump"] or args["icrc_input"]):
+        raise click.UsageError("-o writes a capture and shows nothing; leave out --json, -x and --icrc-input")
+    if args["memh"] and args["lines"]:
+        raise click.UsageError("with --memh, tlast ends each packet; leave out --lines")
+    links = [args["link"]] if args["link"] else LINKS_TO_TRY
+    packets, assumed_order = _read_packets(args["words"], partial(_parse_text, args=args, links=links))
+    guesses = _guess_links(packets, args["udp_ports"], links)
+    if args["output"]:
+        _write_capture(args["output"], [guess.packet for guess in guesses], args["words"])
+        return
+    for number, guess in enumerate(guesses, 1):
+        (_print_json if args["as_json"] else _print_tree)(number, guess, assumed_order, args)
+
+
+def _parse_text(text: str, args: dict[str, Any], links: Sequence[str]) -> tuple[list[bytes], str | None]:
+    order, ports = args["byte_order"], args["udp_ports"]
+    if args["memh"]:
+        bus = AxiStream(args["memh"], byteorder=order or "little")
+        return require_packets(list(map(bytes, bus._parse_memh(clean_text(text))))), None
+    group = None if args["lines"] else partial(split_packets, links=links, udp_ports=ports)
+    if order or verilog.starts_with_literal(clean_text(text)):
+        packets, found = read_verilog(text, group, order, links, ports)
+        return packets, None if order else found
+    return read_hex(text, group) if group else read_lines(text), None
+
+
+def _write_capture(output: str, packets: Sequence[DecodedPacket], inputs: Sequence[str]) -> None:
+    records = (
+        Record(number, (number - 1) * _FRAME_GAP_NS, bytes(packet), packet.wire_length, packet.link)
+        for number, packet in enumerate(packets, 1)
+    )
+    sources = [sys.stdin.buffer] if inputs in ((), ("-",)) else inputs[:1]
+    write_records(get_binary_stdout("a capture") if output == "-" else output, records, inputs=sources)
+
+
+def _get_icrc_input(packet: DecodedPacket) -> bytes | None:
+    return bytes(IcrcInput(packet)) if packet.icrc and packet.icrc.expected is not None else None
+
+
+def _print_json(number: int, guess: Guess, assumed_order: str | None, args: dict[str, Any]) -> None:
+    packet = guess.packet
+    frame = {"number": number, "captured_length": packet.captured_length, "link": packet.link}
+    frame |= {"link_assumed": not args["link"], **({"byte_order_assumed": assumed_order} if assumed_order else {})}
+    result = {"schema": SCHEMA_VERSION, "frame": frame} | packet_to_json(packet)
+    if args["icrc_input"]:
+        result["icrc_input"] = covered.hex() if (covered := _get_icrc_input(packet)) else None
+    print_json(result)
+
+
+def _print_tree(number: int, guess: Guess, assumed_order: str | None, args: dict[str, Any]) -> None:
+    packet, style = guess.packet, make_style(args["color"], args["link_rate"])
+    title = f"{style.paint('title', f'Packet {number}')}: {counted(packet.captured_length, 'byte')}, link {packet.link}"
+    if not args["link"]:
+        title += f" (assumed: {guess.reason}; --link gives another)"
+    if assumed_order:
+        title += f", {assumed_order}-endian (assumed; --byte-order gives the other)"
+    lines = [*[""] * (number > 1), title, *format_packet_tree(packet, style)]
+    if args["hex_dump"]:
+        lines += ["", *format_hex(bytes(packet))]
+    if args["icrc_input"]:
+        covered = _get_icrc_input(packet)
+        size = counted(len(covered), "byte") if covered else "none, since its ICRC cannot be checked"
+        lines += ["", f"{style.paint('title', 'ICRC input')}: {size}", *format_hex(covered or b"")]
+    print_lines(lines)
 
 
 def _guess_links(packets: list[bytes], udp_ports: tuple[int, ...], links: Sequence[str]) -> list[Guess]:
@@ -90,35 +158,32 @@ def _guess_links(packets: list[bytes], udp_ports: tuple[int, ...], links: Sequen
     return guesses
 
 
-def _read_packets(words: tuple[str, ...], split: LineGrouper) -> list[bytes]:
+def _read_packets(words: tuple[str, ...], parse: _Parser) -> tuple[list[bytes], str | None]:
     """Return the packets in the hex given as arguments, in a named file, or on standard input."""
     if words in ((), ("-",)):
         if sys.stdin is None:
             raise click.UsageError("give the hex as arguments, or on standard input")
         if sys.stdin.isatty():
             click.echo("Paste the hex, then press Ctrl-D.", err=True)
-        return _read_hex_stream(sys.stdin.buffer, "standard input", split)
+        return _read_hex_stream(sys.stdin.buffer, "standard input", parse)
     try:
         # If every argument was quoted to keep its spaces, each is one line of a dump.
-        return read_hex(("\n" if all(" " in word for word in words) else " ").join(words), split)
+        return parse(("\n" if all(" " in word for word in words) else " ").join(words))
     except HexError:
         if len(words) > 1 or not os.path.exists(words[0]):  # noqa: PTH110  # pathlib raises for a long name
             raise
     try:
         with Path(words[0]).open("rb") as file:
-            return _read_hex_stream(file, words[0], split)
+            return _read_hex_stream(file, words[0], parse)
     except OSError as error:
         raise HexError(f"{words[0]}: cannot read: {error.strerror}") from None
 
 
-def _read_hex_stream(stream: BinaryIO, name: str, split: LineGrouper) -> list[bytes]:
+def _read_hex_stream(stream: BinaryIO, name: str, parse: _Parser) -> tuple[list[bytes], str | None]:
     data = stream.read(SIZE_LIMIT + 1)
     if len(data) > SIZE_LIMIT:
         raise HexError(f"{name}: more than {SIZE_LIMIT:,} bytes of text; for a capture file, use `ibwire dissect`")
-    text = data.decode(json.detect_encoding(data), "replace")
-    if "\0" in text:
-        raise HexError(f"{name}: this is not text; for a capture file, use `ibwire dissect`")
     try:
-        return read_hex(text, split)
-    except HexError as error:
+        return parse(decode_text(data))
+    except (HexError, CaptureError) as error:
         raise HexError(f"{name}: {error}") from None

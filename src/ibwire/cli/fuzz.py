@@ -21,12 +21,15 @@ from ibwire.codec.plugins import list_loaded
 from ibwire.errors import Error, TargetError
 from ibwire.fuzzing import plans, storage
 from ibwire.fuzzing.campaign import Budget, Campaign, Report, generate_cases
-from ibwire.fuzzing.cases import UNMUTATED
+from ibwire.fuzzing.cases import UNMUTATED, Case
 from ibwire.fuzzing.conversation import CONVERSATION_MUTATORS
+from ibwire.fuzzing.device import USUAL_MTU, Device
 from ibwire.fuzzing.generators import ENCAPSULATIONS, LINK_FAMILIES
 from ibwire.fuzzing.mutators import MUTATORS
 from ibwire.fuzzing.targets import FunctionTarget, ProgramTarget, Target, TargetOptions
 from ibwire.headers import Opcode, Service
+from ibwire.headers.operations import MTUS
+from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 from ibwire.units import parse_duration
 
 _DEFAULT_CASES = 10_000
@@ -73,6 +76,7 @@ def _make_selection_option(flag: str, words: Iterable[str], doc: str) -> options
     metavar="NAME|STATUS",
     help="An exception or exit status by which the target rejects a case. Repeat it for more.",
 )
+@click.option("--strict", is_flag=True, help="Also fail if the target accepts a bad packet, or rejects a good one.")
 @click.option(
     "--timeout", type=_DURATION, default="1s", metavar="TIME", help="When a case counts as a hang. By default, 1s."
 )
@@ -97,6 +101,21 @@ def _make_selection_option(flag: str, words: Iterable[str], doc: str) -> options
 @_make_selection_option("--opcode", Opcode.__members__, "An opcode's name or number.")
 @_make_selection_option(
     "--mutator", [UNMUTATED, *MUTATORS, *CONVERSATION_MUTATORS], "One from --list, or none. By default, all."
+)
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="FIELD=VALUE",
+    shell_complete=options.complete_fields(suffix="="),
+    help="Fix a field in every case, such as the device's address or QP. Repeat it for more.",
+)
+@click.option("--mtu", type=click.Choice(MTUS), help="The device's path MTU. By default any, or 1024 with --psn.")
+@click.option(
+    "--psn",
+    type=options.make_int_type(0, PSN_MODULUS - 1),
+    metavar="N",
+    help="Make requests whose PSNs run on from N. A bad packet uses none up.",
 )
 @click.option(
     "--list", is_flag=True, is_eager=True, expose_value=False, callback=_list_mutators, help="List the mutators."
@@ -125,14 +144,16 @@ def fuzz(**args: Any) -> int:
       ibwire fuzz -o corpus.pcapng --cases 1000 --seed 1
       ibwire fuzz --target my_parser.py:parse --allow ValueError
       ibwire fuzz --run './parser {}' --allow 1 --from trace.pcap --duration 60s
+      ibwire fuzz -o stimulus.pcapng --set ipv4.dst=192.0.2.2 --set bth.dest_qp=17 --psn 0
     """
     _check_usage(args)
     seed = int.from_bytes(os.urandom(4)) if args["seed"] is None else args["seed"]
     report = Report(None if args["replay"] else seed)
     seconds = args["duration"] and args["duration"] / _NS_PER_SECOND
     budget = Budget(args["cases"] or (None if seconds else _DEFAULT_CASES), seconds)
+    device = Device(args["assignments"], args["mtu"], args["psn"], takes_conversations=args["conversations"])
     if args["output"]:
-        cases = (case for case, _ in generate_cases(_make_plan(args), report, budget))
+        cases = _generate_corpus(_make_plan(args, device), report, budget, device)
         inputs = [resolve_source(args["capture"])] if args["capture"] else []
         storage.write_corpus(Path(args["output"]), cases, are_conversations=args["conversations"], inputs=inputs)
         return _save_and_print_report(report, args)
@@ -140,11 +161,12 @@ def fuzz(**args: Any) -> int:
         storage.require_writable(args["folder"])
     try:
         with closing(_make_target(args)) as target:
-            campaign = Campaign(target, report, args["timeout"] / _NS_PER_SECOND)
+            campaign = Campaign(target, report, args["timeout"] / _NS_PER_SECOND, device, is_strict=args["strict"])
             if args["replay"]:
-                campaign.replay(storage.load_cases(args["replay"], are_conversations=args["conversations"]))
+                for cases in storage.load_cases(args["replay"], are_conversations=args["conversations"]):
+                    campaign.replay(cases)
             else:
-                campaign.run(_make_plan(args), budget)
+                campaign.run(_make_plan(args, device), budget)
     except (KeyboardInterrupt, Error) as error:
         if report.failures or isinstance(error, KeyboardInterrupt):
             _save_and_print_report(report, args)
@@ -156,33 +178,43 @@ def fuzz(**args: Any) -> int:
     return _save_and_print_report(report, args)
 
 
+def _generate_corpus(plan: plans.Plan, report: Report, budget: Budget, device: Device) -> Iterable[Case]:
+    for case, _ in generate_cases(plan, report, budget):
+        yield case
+        device.receive(case)
+
+
 def _check_usage(args: dict[str, Any]) -> None:
     def list_given(*names: str) -> list[str]:
         return [name for name in names if args[name]]
 
     if len(list_given("output", "function", "program")) != 1:
         raise click.UsageError("choose one of -o, --target and --run")
-    if args["output"] and list_given("compare", "allowed", "replay"):
-        raise click.UsageError("--compare, --allow and --replay need a target: --target or --run")
+    if args["output"] and list_given("compare", "allowed", "strict", "replay"):
+        raise click.UsageError("--compare, --allow, --strict and --replay need a target: --target or --run")
     if args["capture"] and list_given("conversations", "links", "services", "opcodes", "replay"):
         raise click.UsageError("--from takes its packets as they are; narrow them with `ibwire rewrite -Y`")
-    if args["conversations"] and list_given("compare", "opcodes"):
-        raise click.UsageError("--compare and --opcode are for single packets, not --conversations")
+    if args["conversations"] and list_given("compare", "strict", "opcodes"):
+        raise click.UsageError("--compare, --strict and --opcode are for single packets, not --conversations")
+    if args["strict"] and not args["allowed"]:
+        raise click.UsageError("--strict needs --allow, to say how the target rejects a packet")
+    if args["replay"] and args["psn"] is not None:
+        raise click.UsageError("--replay gives the cases as they were saved, with their own PSNs; leave out --psn")
     if mismatched := [each for each in args["allowed"] if each.isdigit() != bool(args["program"])]:
         raise click.UsageError(f"--allow {mismatched[0]}: give --target an exception's name, and --run an exit status")
 
 
-def _make_plan(args: dict[str, Any]) -> plans.Plan:
+def _make_plan(args: dict[str, Any], device: Device) -> plans.Plan:
     """Return the plan for generating cases that the options describe."""
     links, services, mutators = args["links"] or "ethernet", args["services"], args["mutators"]
     if args["capture"]:
         seeds: list[DecodedPacket] = []
         with open_with_progress(args["capture"], args["udp_ports"]) as reading:
             seeds += plans.select_seed_packets(frame.packet for frame in reading.frames())
-        return plans.plan_from_seeds(seeds, mutators)
+        return plans.plan_from_seeds(seeds, mutators, device)
     if args["conversations"]:
-        return plans.plan_conversations(links, services, mutators)
-    return plans.plan_packets(links, services, [_parse_opcode(word) for word in args["opcodes"]], mutators)
+        return plans.plan_conversations(links, services, mutators, device)
+    return plans.plan_packets(links, services, [_parse_opcode(word) for word in args["opcodes"]], mutators, device)
 
 
 def _parse_opcode(word: str) -> int | str:
@@ -242,5 +274,8 @@ def _format_replay_command(args: dict[str, Any], path: Path) -> str:
     words += ["--target", args["function"]] if args["function"] else ["--run", args["program"]]
     words += [word for each in args["allowed"] for word in ("--allow", each)]
     words += ["--compare"] * args["compare"] + ["--conversations"] * args["conversations"]
+    if args["strict"]:
+        mtu = args["mtu"] or (args["psn"] is not None and USUAL_MTU)
+        words += ["--strict", *(["--mtu", str(mtu)] if mtu else [])]
     words += ["--timeout", f"{args['timeout'] / _NS_PER_SECOND:.10g}s"] * (args["timeout"] != _NS_PER_SECOND)
     return shlex.join([*words, "--replay", str(path)])

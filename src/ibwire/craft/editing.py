@@ -25,7 +25,7 @@ class FieldSetter:
     """A callable that applies `FIELD=VALUE` assignments to a packet. In a tunnel, it sets the innermost field."""
 
     def __init__(self, texts: Iterable[str]) -> None:
-        self._values = dict(map(_parse_assignment, texts))
+        self._values = dict(map(parse_assignment, texts))
         # The fields that no packet has had so far.
         self.unused = set(self._values)
         self._cached_plan = lru_cache(maxsize=1024)(self._make_plan)
@@ -92,7 +92,7 @@ def _find_tail_part(name: str) -> str | None:
     return group if group in registry.CRCS and attribute == "value" else _TAIL_PARTS.get(name)
 
 
-def _parse_assignment(text: str) -> tuple[str, Any]:
+def parse_assignment(text: str) -> tuple[str, Any]:
     name, equals, word = (part.strip() for part in text.partition("="))
     if not equals:
         raise EncodeError(f"{text!r} is not FIELD=VALUE, as in bth.psn=5")

@@ -15,8 +15,9 @@ from ibwire.codec.fields import FrameField, NamedValue
 from ibwire.codec.forms import Address, Octets, Unsigned, UnsignedArray
 from ibwire.errors import EncodeError, TargetError, UnknownNameError
 from ibwire.fuzzing.cases import Case, ChoiceRecord, Choices, RandomChoices, shrink
+from ibwire.fuzzing.device import Device
 from ibwire.fuzzing.plans import Plan, is_well_formed
-from ibwire.fuzzing.targets import Fault, Target
+from ibwire.fuzzing.targets import Fault, Outcome, Target, mask_numbers
 
 # Stops a run whose target fails on every case, each time with another message.
 MAX_FAILURES = 50
@@ -80,9 +81,13 @@ def generate_cases(plan: Plan, report: Report, budget: Budget) -> Iterator[tuple
 
 
 class Campaign:
-    """A run of cases against one target, with the results added to `report`. `timeout` is in seconds per case."""
+    """A run of cases against one target, with the results added to `report`. `timeout` is in seconds per case.
 
-    def __init__(self, target: Target, report: Report, timeout: float) -> None:
+    If `is_strict`, the target also fails by accepting what `device` must refuse, or refusing what it must accept.
+    """
+
+    def __init__(self, target: Target, report: Report, timeout: float, device: Device, *, is_strict: bool) -> None:
+        self._device, self._is_strict = device, is_strict
         self._target, self._report, self._timeout = target, report, timeout
         self._failures: dict[tuple[str, str], Failure] = {}
         self._passed_seconds, self._passed_count = 0.0, 0
@@ -95,9 +100,16 @@ class Campaign:
                 return
 
     def replay(self, cases: Iterable[Case]) -> None:
+        """Give the cases, in order, to a fresh target."""
+        self._restart()
         for case in cases:
             self._report.count_case(case)
             self._test_case(case)
+
+    def _restart(self) -> None:
+        self._target.restart()
+        if self._target.can_reset:
+            self._device.reset()
 
     def _test_case(self, case: Case) -> list[Failure]:
         """Give a case to the target, and return the failures that were not seen before."""
@@ -114,11 +126,13 @@ class Campaign:
         # Waiting the full timeout for a known hang would take most of the run, so try a shorter one first.
         hangs = {key for key in self._failures if key[0] == "hang"}
         timeout = self._timeout
-        if hangs and self._passed_count and not full_timeout:
+        # A case that has a running PSN cannot be given twice.
+        if hangs and self._passed_count and not full_timeout and self._device.psn is None:
             mean_seconds = self._passed_seconds / self._passed_count
             timeout = min(timeout, max(_MIN_TIMEOUT_SECONDS, _TIMEOUT_TO_MEAN_RATIO * mean_seconds))
         start = time.monotonic()
-        fault, fields, is_rejected = self._target.run(case, timeout)
+        outcome = self._target.run(case, timeout)
+        fault, fields, is_rejected, _ = outcome
         if not fault:
             self._passed_seconds += time.monotonic() - start
             self._passed_count += 1
@@ -126,9 +140,16 @@ class Campaign:
             return self._find_faults(case, is_counted=is_counted, full_timeout=True)
         self._report.rejected += is_counted and is_rejected
         self._report.compared += is_counted and bool(fields)
+        if not fault and self._is_strict:
+            fault = _judge_outcome(case, outcome, self._device)
+        if self._device.psn is not None and fault:
+            self._restart()  # since its next PSN is now unknown
+        elif not is_rejected:
+            self._device.receive(case)
+        faults = [fault] if fault else []
         if fields is not None and isinstance(case.packet, DecodedPacket):
-            return list(_compare_fields(case.packet, fields))
-        return [fault] if fault else []
+            faults += _compare_fields(case.packet, fields)
+        return faults
 
     def _shrink(self, failure: Failure, plan: Plan, record: ChoiceRecord) -> None:
         key, attempts = failure.fault[:2], count()
@@ -143,14 +164,27 @@ class Campaign:
             return choices.record if case and reproduce(case) else None
 
         # Use a fresh process, so that the saved case fails without the cases before it.
-        self._target.restart()
-        if not reproduce(failure.case):
+        self._restart()
+        # Drawn again, since its PSN may have changed.
+        if not (again := plan(Choices(record))) or not reproduce(again):
             failure.repeats = False
             return
-        simplest = plan(Choices(shrink(record, attempt)))
-        self._target.restart()
+        failure.case, record = again, shrink(record, attempt)
+        self._restart()
+        simplest = plan(Choices(record))
         if simplest and (fault := reproduce(simplest, full_timeout=True)):
             failure.case, failure.fault = simplest, fault
+
+
+def _judge_outcome(case: Case, outcome: Outcome, device: Device) -> Fault | None:
+    """Return a fault if a target accepted a bad packet, or refused a good one."""
+    assert isinstance(case.packet, DecodedPacket)
+    if not outcome.is_rejected:
+        code = device.find_error(case.packet)
+        return Fault("accepted", code, "the target accepted a packet that it must refuse") if code else None
+    if device.expect(case) != "accept":
+        return None
+    return Fault("refused", mask_numbers(outcome.reason), f"the target refused a good packet with {outcome.reason}")
 
 
 def _compare_fields(packet: DecodedPacket, fields: Any) -> Iterator[Fault]:

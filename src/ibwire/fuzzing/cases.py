@@ -13,6 +13,8 @@ from ibwire.codec.packet import Packet
 
 # The mutator name of a case that was left well formed.
 UNMUTATED = "none"
+# That of a packet from a capture that is not one of our corpora.
+REPLAYED = "replay"
 
 T = TypeVar("T")
 # The value chosen for each label.
@@ -39,6 +41,9 @@ class Case(NamedTuple):
 
 class Choices:
     """A source of decisions that replays `recorded` values, and otherwise gives the simplest value."""
+
+    # Set if the cases are for a device that has this MTU.
+    mtu: int | None = None
 
     def __init__(self, recorded: Mapping[str, int] | None = None) -> None:
         self._recorded = recorded or {}

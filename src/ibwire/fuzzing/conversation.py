@@ -18,15 +18,15 @@ _MAX_MESSAGES = 6
 _MAX_PACKETS_PER_MESSAGE = 4
 
 
-def draw_conversation(choices: Choices, link: str, service: Service) -> list[Packet]:
-    """Draw messages in both directions of one connection, each followed by its response."""
-    mtu = choices.pick("mtu", MTUS)
+def draw_conversation(choices: Choices, link: str, service: Service, *, is_one_way: bool = False) -> list[Packet]:
+    """Draw messages in both directions of one connection, each followed by its response; or one end's requests."""
+    mtu = choices.mtu or choices.pick("mtu", MTUS)
     forwards = _draw_connection(choices, link, service, mtu)
     packets: list[Packet] = []
     for number in range(choices.number("messages", 1, _MAX_MESSAGES)):
-        connection = choices.pick(f"{number}.direction", (forwards, forwards.reverse))
+        connection = forwards if is_one_way else choices.pick(f"{number}.direction", (forwards, forwards.reverse))
         packets += _draw_exchange(choices, str(number), connection, service, mtu)
-    return packets
+    return [packet for packet in packets if not (is_one_way and packet.bth.opcode.is_response)]
 
 
 def _draw_connection(choices: Choices, link: str, service: Service, mtu: int) -> Connection:

@@ -190,10 +190,14 @@ def find_header_classes(names: Iterable[str]) -> set[type[Header]]:
 
 
 def _draw_payload_size(choices: Choices, allowed: Payload) -> int:
+    mtus = (choices.mtu,) if choices.mtu else MTUS
     if not isinstance(sizes := allowed.sizes, range):
-        return choices.pick("payload.length", [size for size in (0, 8, *MTUS) if size in sizes])
-    most = choices.pick("payload.most", (sizes[-1], _SMALL_PAYLOAD_BYTES, _SMALL_PAYLOAD_BYTES, *MTUS[:2]))
-    return choices.number("payload.length", sizes[0], most)
+        return choices.pick("payload.length", [size for size in (0, 8, *mtus) if size in sizes])
+    most = choices.pick("payload.most", (mtus[-1], _SMALL_PAYLOAD_BYTES, _SMALL_PAYLOAD_BYTES, None))
+    if most:
+        return choices.number("payload.length", sizes[0], most)
+    # A full packet, or nearly: each pad count, and a word less.
+    return choices.pick("payload.mtu", mtus) - choices.pick("payload.short", (0, 1, 0, 1, 2, 3, 4))
 
 
 def draw_rdma_packet(choices: Choices, link: str, opcode: int) -> Packet:

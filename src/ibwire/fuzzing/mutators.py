@@ -23,7 +23,8 @@ from ibwire.headers.transport import list_opcode_edges
 from ibwire.transport.reassembly import received
 
 _WORD = 4  # bytes
-_WRONG_PAYLOAD_SIZES = (0, 4, 1, 7, 9, 16, 252, 255, 257, 260, 1020, MTUS[-1] + 1, MTUS[-1] + 4, 8000)
+_WRONG_PAYLOAD_SIZES = (0, 4, 1, 7, 9, 16, 8000)
+_NEAR_MTU = (-_WORD, -1, 0, 1, _WORD)
 
 
 class _Mutation(NamedTuple):
@@ -204,11 +205,14 @@ def _insert_header(packet: DecodedPacket, choices: Choices) -> _Mutation:
 
 @_register("payload-size", _has_fixed_layout)
 def _resize_payload(packet: DecodedPacket, choices: Choices) -> _Mutation:
-    """The payload has a size that the opcode does not allow"""
-    rule = _get_payload_rule(packet)
-    size = choices.pick("wrong.size", [size for size in _WRONG_PAYLOAD_SIZES if size not in rule.sizes])
-    description = f"it has {size} bytes of payload, but takes {rule.words}"
-    return _Mutation(packet.replace(payload=draw_payload(choices, size, "wrong")), description, "payload.size")
+    """The payload has a size that the opcode, or the MTU, does not allow"""
+    rule, mtu = _get_payload_rule(packet), choices.mtu
+    edges = [each + offset for each in ([*MTUS, *[mtu] * len(MTUS)] if mtu else MTUS) for offset in _NEAR_MTU]
+    size = choices.pick("wrong.size", [size for size in (*_WRONG_PAYLOAD_SIZES, *edges) if not rule.allows(size, mtu)])
+    new = packet.replace(payload=draw_payload(choices, size, "wrong"))
+    if size in rule.sizes:
+        return _Mutation(new, f"it has {size} bytes of payload, but the MTU is {mtu}")
+    return _Mutation(new, f"it has {size} bytes of payload, but takes {rule.words}", "payload.size")
 
 
 @_register(

@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 from ibwire.codec.decoder import DecodedPacket
+from ibwire.codec.packet import Packet
 from ibwire.codec.registry import format_unknown_name
 from ibwire.craft.editing import repair_checksums
 from ibwire.errors import EncodeError, UnknownNameError
 from ibwire.fuzzing import generators
 from ibwire.fuzzing.cases import UNMUTATED, Case, Choices
 from ibwire.fuzzing.conversation import CONVERSATION_MUTATORS, draw_conversation, mutate_conversation
+from ibwire.fuzzing.device import Device
 from ibwire.fuzzing.generators import OneOrMore, draw_management_packet, list_mad_types, to_list
 from ibwire.fuzzing.mutators import MUTATORS, mutate_packet
 from ibwire.headers import Opcode, Service
-from ibwire.headers.operations import find_service
+from ibwire.headers.operations import OPERATIONS, find_service
 from ibwire.headers.rules import validate
 from ibwire.transport.psn_and_opcodes import SUPPORTED_SERVICES
 
@@ -38,23 +40,50 @@ def parse_mutators(names: OneOrMore[str], known: Iterable[str]) -> list[str]:
     return sorted(to_list(names), key=UNMUTATED.__ne__) or [UNMUTATED] * (1 + len(known) // 4) + known
 
 
+def _select_links(link: OneOrMore[str], device: Device) -> list[str]:
+    if links := [name for name in generators.parse_links(link) if device.takes(generators.ENCAPSULATIONS[name])]:
+        return links
+    raise EncodeError(f"no packet of these links has {' and '.join(device.fields)}")
+
+
+def _aim_and_mutate(packet: Packet, names: list[str], choices: Choices, device: Device) -> Case | None:
+    case = mutate_packet(device.aim(packet), names, choices)
+    return case if case and device.keeps_aim(case) else None
+
+
+def _is_whole_request(opcode: int) -> bool:
+    """Return whether a packet is a request that may follow any other such packet, and takes a PSN."""
+    info = OPERATIONS.get(opcode)
+    return bool(info and info.service in SUPPORTED_SERVICES and info.starts and info.ends and not info.response)
+
+
 def plan_packets(
-    link: OneOrMore[str], service: OneOrMore[str | int], opcode: OneOrMore[str | int], mutator: OneOrMore[str]
+    link: OneOrMore[str],
+    service: OneOrMore[str | int],
+    opcode: OneOrMore[str | int],
+    mutator: OneOrMore[str],
+    device: Device,
 ) -> Plan:
     names = parse_mutators(mutator, MUTATORS)
     if "flow-control" in to_list(link):
-        if len(to_list(link)) > 1 or to_list(opcode) or to_list(service):
-            raise EncodeError("link packets have no opcode or service, and are fuzzed apart from other links")
+        if len(to_list(link)) > 1 or to_list(opcode) or to_list(service) or device.is_specific:
+            raise EncodeError("link packets have no opcode, service or address, and are fuzzed apart from other links")
         return lambda choices: mutate_packet(generators.draw_flow_control_packet(choices, "link"), names, choices)
-    links, opcodes = generators.parse_links(link), generators.parse_opcodes(opcode, service)
+    links, opcodes = _select_links(link, device), generators.parse_opcodes(opcode, service)
+    if device.psn is not None and not to_list(opcode):
+        # PSNs run on one QP, which has one service.
+        opcodes = generators.parse_opcodes(
+            [each for each in OPERATIONS if _is_whole_request(each)], service or Service.RC
+        )
     links += [name for name in links if name == _COMMON_LINK] * _EXTRA_WEIGHT
     rc_opcodes = [each for each in opcodes if find_service(each) == Service.RC]
     packet_types: list[int | str] = [*opcodes, *rc_opcodes * _EXTRA_WEIGHT]
-    if to_list(link) == ["ethernet"] and not to_list(opcode) and not to_list(service):
+    if to_list(link) == ["ethernet"] and not to_list(opcode) and not to_list(service) and not device.is_specific:
         packet_types += ["pause", "pfc"]
-    packet_types += [_MAD] * _EXTRA_WEIGHT * (Opcode.UD_SEND_ONLY in opcodes)
+    packet_types += [_MAD] * _EXTRA_WEIGHT * (Opcode.UD_SEND_ONLY in opcodes and not device.is_specific)
 
     def draw(choices: Choices) -> Case | None:
+        choices.mtu = device.mtu
         packet_type = choices.pick("opcode", packet_types)
         if packet_type == _MAD:
             name = choices.pick("link", links)
@@ -63,7 +92,7 @@ def plan_packets(
             packet = generators.draw_flow_control_packet(choices, packet_type)
         else:
             packet = generators.draw_rdma_packet(choices, choices.pick("link", links), packet_type)
-        return mutate_packet(packet, names, choices)
+        return _aim_and_mutate(packet, names, choices, device)
 
     return draw
 
@@ -75,13 +104,21 @@ def parse_conversation_services(service: OneOrMore[str | int]) -> list[Service]:
     return services
 
 
-def plan_conversations(link: OneOrMore[str], service: OneOrMore[str | int], mutator: OneOrMore[str]) -> Plan:
-    links, services = generators.parse_links(link), parse_conversation_services(service)
-    names = parse_mutators(mutator, CONVERSATION_MUTATORS)
+def plan_conversations(
+    link: OneOrMore[str], service: OneOrMore[str | int], mutator: OneOrMore[str], device: Device
+) -> Plan:
+    links, services = _select_links(link, device), parse_conversation_services(service)
+    # psn-wrap would move the first PSN.
+    names = parse_mutators(
+        mutator, [name for name in CONVERSATION_MUTATORS if name != "psn-wrap" or device.psn is None]
+    )
 
     def draw(choices: Choices) -> Case | None:
-        packets = draw_conversation(choices, choices.pick("link", links), choices.pick("service", services))
-        return mutate_conversation(packets, names, choices)
+        choices.mtu = device.mtu
+        link, service = choices.pick("link", links), choices.pick("service", services)
+        packets = draw_conversation(choices, link, service, is_one_way=device.is_specific)
+        aimed = [device.aim(packet, packet.bth.psn - packets[0].bth.psn) for packet in packets]
+        return mutate_conversation(aimed, names, choices)
 
     return draw
 
@@ -103,9 +140,19 @@ def select_seed_packets(packets: Iterable[DecodedPacket]) -> Iterator[DecodedPac
             yield repair_checksums(packet)
 
 
-def plan_from_seeds(seeds: Iterable[DecodedPacket], mutator: OneOrMore[str]) -> Plan:
+def plan_from_seeds(seeds: Iterable[DecodedPacket], mutator: OneOrMore[str], device: Device) -> Plan:
     """Return a plan that mutates packets taken from a capture."""
+    if device.is_specific:
+        seeds = [each for each in seeds if each.bth and not each.mad and device.takes(set(map(type, each.headers)))]
+    if device.psn is not None:
+        seeds = [each for each in seeds if _is_whole_request(each.bth.opcode)]
     names, shortest_first = parse_mutators(mutator, MUTATORS), sorted(seeds, key=lambda each: each.captured_length)
     if not shortest_first:
-        raise EncodeError("the capture has no whole, well-formed RDMA packet to start from")
-    return lambda choices: mutate_packet(choices.pick("seed", shortest_first), names, choices)
+        suitable = " that suits --set and --psn" * device.is_specific
+        raise EncodeError(f"the capture has no whole, well-formed RDMA packet{suitable} to start from")
+
+    def draw(choices: Choices) -> Case | None:
+        choices.mtu = device.mtu
+        return _aim_and_mutate(choices.pick("seed", shortest_first), names, choices, device)
+
+    return draw

@@ -14,7 +14,7 @@ from ibwire.capture.limits import MAX_RECORD_SIZE
 from ibwire.capture.writer import ProtectedFiles, report_write_errors
 from ibwire.errors import CaptureError
 from ibwire.fuzzing.campaign import Failure
-from ibwire.fuzzing.cases import Case
+from ibwire.fuzzing.cases import REPLAYED, Case
 from ibwire.fuzzing.targets import serialize_case
 from ibwire.headers.link_guessing import guess_link
 
@@ -86,21 +86,38 @@ def require_writable(folder: Path) -> None:
         raise CaptureError(f"{folder}: cannot save failures there")
 
 
-def load_cases(path: Path, *, are_conversations: bool) -> Iterator[Case]:
-    """Yield the cases in a capture, in a .bin file of one raw packet, or in a folder of either."""
+def load_cases(path: Path, *, are_conversations: bool) -> Iterator[Iterable[Case]]:
+    """Yield the cases in a capture, in a .bin file of one raw packet, or in a folder of either.
+
+    They come in runs that each start with a fresh target: a capture, or all the raw packets.
+    """
     if not (paths := _list_replay_files(path) if path.is_dir() else [path]):
         raise CaptureError(f"{path}: there is no .pcapng, .pcap or .bin in it to replay")
-    for each in paths:
-        if each.suffix == ".bin" and each.is_file():
-            yield Case((guess_link(_read_raw_packet(each)).packet,), "replay", str(each))
-        elif are_conversations:
-            # The frames of one of our cases share a comment.
-            for _, frames in groupby(read_frames(each), lambda frame: frame.comment):
-                yield Case(tuple(frame.packet for frame in frames), "replay", str(each))
+    for is_raw, files in groupby(paths, lambda each: each.suffix == ".bin" and each.is_file()):
+        if is_raw:
+            yield map(_load_raw_case, files)
         else:
-            yield from (
-                Case((frame.packet,), "replay", f"frame {frame.number} of {each}") for frame in read_frames(each)
-            )
+            yield from (_load_captured_cases(each, are_conversations) for each in files)
+
+
+def _load_raw_case(path: Path) -> Case:
+    return Case((guess_link(_read_raw_packet(path)).packet,), _find_mutator(path.name), str(path))
+
+
+def _load_captured_cases(path: Path, are_conversations: bool) -> Iterator[Case]:
+    if are_conversations:
+        # The frames of one of our cases share a comment.
+        for comment, frames in groupby(read_frames(path), lambda frame: frame.comment):
+            yield Case(tuple(frame.packet for frame in frames), _find_mutator(comment), str(path))
+    else:
+        for frame in read_frames(path):
+            yield Case((frame.packet,), _find_mutator(frame.comment), f"frame {frame.number} of {path}")
+
+
+def _find_mutator(label: str | None) -> str:
+    """Return the mutator that a saved case's comment or file name gives."""
+    found = re.match(r"case \d+, ([a-z-]+): |\d{6,}-([a-z-]+)\.bin$", label or "")
+    return found[1] or found[2] if found else REPLAYED
 
 
 def _list_replay_files(folder: Path) -> list[Path]:

@@ -33,7 +33,7 @@ _SANITIZER_REPORT = re.compile(r"SUMMARY: \w+Sanitizer|\S+:\d+:\d+: runtime erro
 class Fault(NamedTuple):
     """How a target failed on one case."""
 
-    # "exception", "crash", "hang", "exit" or "difference".
+    # "exception", "crash", "hang", "exit", "difference", "accepted" or "refused".
     kind: str
     # Faults with the same kind and place count as one bug.
     place: str
@@ -47,9 +47,14 @@ class Outcome(NamedTuple):
     # The fields that the target decoded, if they were asked for and it accepted the case.
     fields: Any = None
     is_rejected: bool = False
+    # What the target said in rejecting it.
+    reason: str = ""
 
 
 class Target(Protocol):
+    # Whether `restart` takes it back to its first state.
+    can_reset: bool
+
     def run(self, case: Case, timeout: float) -> Outcome: ...
     def restart(self) -> None: ...
     def close(self) -> None: ...
@@ -96,6 +101,8 @@ def serialize_case(case: Case, is_conversation: bool) -> bytes:
 
 class FunctionTarget:
     """A Python function, called with a case's bytes (or a list of them) in a forked process that is reused."""
+
+    can_reset = True
 
     def __init__(self, function: Callable[[Any], Any], options: TargetOptions) -> None:
         _require_unix()
@@ -158,7 +165,7 @@ class FunctionTarget:
             return Outcome(fields=_to_builtin_types(result) if self._options.wants_fields else None)
         except BaseException as error:  # the target may raise anything, SystemExit included
             if any({cls.__name__, _qualify_name(cls)} & {*self._options.allowed} for cls in type(error).__mro__[:-2]):
-                return Outcome(is_rejected=True)
+                return Outcome(is_rejected=True, reason=f"{type(error).__name__}: {error}"[:500])
             return Outcome(_describe_exception(error, timeout))
 
     def restart(self) -> None:
@@ -224,6 +231,8 @@ def _to_builtin_types(value: Any) -> Any:
 class ProgramTarget:
     """A program, started for each case. It gets the case as the file `{}` in its arguments, or on standard input."""
 
+    can_reset = False
+
     def __init__(self, argv: Sequence[str], options: TargetOptions) -> None:
         _require_unix()
         self._folder, self._options = tempfile.TemporaryDirectory(prefix="ibwire-fuzz-"), options
@@ -255,7 +264,7 @@ class ProgramTarget:
             place = re.sub(r"0x[0-9a-f]{6,}|(?<= )-?\d+", "#", reports[0])
             return Outcome(Fault("crash", place[:200], reports[0][:500]))
         if str(status) in self._options.allowed:
-            return Outcome(is_rejected=True)
+            return Outcome(is_rejected=True, reason=": ".join([_format_status(status), *lines[-1:]])[:500])
         return Outcome(_describe_exit(status, lines)) if status else Outcome(fields=self._read_fields())
 
     def _read_fields(self) -> Any:
@@ -275,8 +284,13 @@ class ProgramTarget:
         self._folder.cleanup()
 
 
+def mask_numbers(message: str) -> str:
+    """Return a message without what varies from case to case."""
+    return re.sub(r"0x[0-9a-f]+|\d+", "#", message)[:200]
+
+
 def _describe_exit(status: int, lines: Sequence[str]) -> Fault:
     # The place is a traceback's last frame, or else the last line of output with its numbers masked.
     last, frames = "".join(lines[-1:]), [line for line in lines if line.startswith('File "')]
-    place = frames[-1] if frames else re.sub(r"0x[0-9a-f]+|\d+", "#", last)[:200]
+    place = frames[-1] if frames else mask_numbers(last)
     return Fault("crash" if status < 0 else "exit", f"{_format_status(status)}: {place}".rstrip(": "), last[:500])

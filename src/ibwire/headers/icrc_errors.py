@@ -5,15 +5,14 @@ and on how far it lies from the end. Running the CRC backwards over that distanc
 """
 
 import zlib
-from collections.abc import Iterator
 from functools import cache, lru_cache
-from itertools import combinations
 from typing import Any, NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.spec import BitRange
 from ibwire.codec.stack import Stack
 from ibwire.headers.crcs import ICRC
+from ibwire.headers.icrc_mistakes import Mistake, find_mistake, locate_icrc
 from ibwire.headers.rules import Problem
 
 # What a NAT, a load balancer, a mirror or a kernel's socket layer may set after the ICRC was computed.
@@ -40,15 +39,14 @@ class Cause(NamedTuple):
     variant: str
     # Of "flipped_bit": the byte's offset in the frame, or None if it is in the ICRC.
     offset: int | None = None
-    # Of "miscomputed": the sender's errors, by their names in the catalogue, and the fields that it did not mask.
-    errors: tuple[str, ...] = ()
-    unmasked: tuple[str, ...] = ()
+    # Of "miscomputed".
+    mistake: Mistake = Mistake()
 
     def make_problem(self, packet: DecodedPacket) -> Problem:
-        variant, offset, errors, unmasked = self
         found, expected = packet.icrc
-        facts = {"found": found, "expected": expected, "offset": offset, "errors": errors, "unmasked": unmasked}
-        return Problem("icrc.bad", variant, split_by=(errors, unmasked), **facts)
+        facts = {"found": found, "expected": expected, "offset": self.offset, **self.mistake._asdict()}
+        # The widths that fit vary with a packet's length, so they do not divide a finding.
+        return Problem("icrc.bad", self.variant, split_by=(self.mistake.errors, self.mistake.unmasked), **facts)
 
 
 def diagnose(packet: DecodedPacket) -> str | None:
@@ -56,11 +54,6 @@ def diagnose(packet: DecodedPacket) -> str | None:
     if rewrite := _find_rewrite(packet):
         return Problem("icrc.bad", "changed_field", **rewrite._asdict()).message
     return cause.make_problem(packet).message if (cause := find_cause(packet)) else None
-
-
-def _locate_icrc(packet: DecodedPacket) -> int:
-    offset: int = packet._measure_extents().parts[ICRC.name].start
-    return offset
 
 
 @lru_cache(maxsize=1024)
@@ -72,7 +65,7 @@ def locate_rewritable_fields(stack: Stack) -> dict[str, BitRange]:
 
 def _find_rewrite(packet: DecodedPacket) -> Rewrite | None:
     found, expected = packet.icrc
-    if change := _find_changed_field(packet._stack, _locate_icrc(packet), found ^ expected):
+    if change := _find_changed_field(packet._stack, locate_icrc(packet), found ^ expected):
         name, flipped = change
         present = locate_rewritable_fields(packet._stack)[name].read(bytes(packet))
         return Rewrite(name, present, present ^ flipped)
@@ -94,7 +87,7 @@ def _find_changed_field(stack: Stack, icrc_offset: int, syndrome: int) -> tuple[
 
 def find_cause(packet: DecodedPacket) -> Cause | None:
     """Return what explains a bad ICRC: a constant, the FCS in its place, one flipped bit or a wrong computation."""
-    data, icrc_offset, (found, expected) = bytes(packet), _locate_icrc(packet), packet.icrc
+    data, icrc_offset, (found, expected) = bytes(packet), locate_icrc(packet), packet.icrc
     if found in (0, _ALL_ONES):
         return Cause("constant")
     if packet.link == "ethernet" and found == zlib.crc32(data[:icrc_offset]):
@@ -103,65 +96,12 @@ def find_cause(packet: DecodedPacket) -> Cause | None:
         offset = icrc_offset + ICRC.size - 1 - distance // 8
         if offset >= (packet._stack.crcs[ICRC.name].start or 0):
             return Cause("flipped_bit", offset if offset < icrc_offset else None)
-    swapped = swap_bytes(found, ICRC.size)
-    output_errors = {
-        found: (),
-        swapped: ("swapped",),
-        found ^ _ALL_ONES: ("not_inverted",),
-        swapped ^ _ALL_ONES: ("swapped_not_inverted",),
-    }
-    for value, errors, unmasked in _compute_wrong_icrcs(packet, icrc_offset, expected):
-        if value in output_errors:
-            errors += ("unmasked_fields",) if unmasked else ()
-            return Cause("miscomputed", None, errors + output_errors[value], unmasked)
-    return None
+    return Cause("miscomputed", None, mistake) if (mistake := find_mistake(packet)) else None
 
 
 def is_local_damage(packet: DecodedPacket, syndrome: int) -> bool:
     """Return whether one bit or one small field explains an ICRC's syndrome, so that it reveals nothing of the rest."""
-    return bool(_find_changed_field(packet._stack, _locate_icrc(packet), syndrome)) or syndrome in _list_bit_syndromes()
-
-
-def swap_bytes(value: int, size: int) -> int:
-    return int.from_bytes(value.to_bytes(size, "little"))
-
-
-def _compute_wrong_icrcs(
-    packet: DecodedPacket, icrc_offset: int, expected: int
-) -> Iterator[tuple[int, tuple[str, ...], tuple[str, ...]]]:
-    """Yield the ICRC that each likely error in the CRC's input gives, with the errors' names and the unmasked fields.
-
-    The simplest come first.
-    """
-    data, plan = bytes(packet), packet._stack.crcs[ICRC.name]
-    start, first = plan.start or 0, next(each.spec.name for each in packet._stack.placed if each.start == plan.start)
-    head, rest, prefix = int.from_bytes(data[start : plan.stop]), data[plan.stop : icrc_offset], ICRC.starts[first]
-
-    def crc(head: int = head | plan.mask, prefix: bytes = prefix, rest: bytes = rest) -> int:
-        return zlib.crc32(prefix + head.to_bytes(plan.stop - start) + rest)
-
-    yield expected, (), ()
-    yield crc(head), ("no_mask",), ()
-    yield crc(head & ~plan.mask), ("zero_mask",), ()
-    yield crc(rest=rest[: len(rest) - len(packet.pad)]), ("no_pad",), ()
-    prefixes: dict[tuple[str, ...], bytes] = {(): prefix}
-    if prefix:
-        prefixes |= {("no_dummy_lrh",): b"", ("zero_dummy_lrh",): bytes(len(prefix))}
-    else:
-        lrh_bits = 8 * (packet._stack.placed[0].stop - start)
-        whole_lrh = (1 << lrh_bits) - 1 << 8 * (plan.stop - start) - lrh_bits
-        yield crc(head | plan.mask | whole_lrh), ("masked_lrh",), ()
-    # By linearity, leaving several fields unmasked has the sum of their effects.
-    effects = {member.name: crc(head | plan.mask & ~mask) ^ expected for member, mask in plan.variants.items()}
-    effects = {name: effect for name, effect in effects.items() if effect}
-    for errors, wrong_prefix in prefixes.items():
-        base = crc(prefix=wrong_prefix)
-        for count in range(len(effects) + 1):
-            for names in combinations(effects, count):
-                value = base
-                for name in names:
-                    value ^= effects[name]
-                yield value, errors, names
+    return bool(_find_changed_field(packet._stack, locate_icrc(packet), syndrome)) or syndrome in _list_bit_syndromes()
 
 
 # The next two have no branches, so that they work on NumPy arrays too.

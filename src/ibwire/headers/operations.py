@@ -39,6 +39,10 @@ class Payload(Enum):
     def __init__(self, sizes: Container[int], words: str) -> None:
         self.sizes, self.words = sizes, words
 
+    def allows(self, size: int, mtu: int | None = None) -> bool:
+        """Return whether a payload of this size is legal at this MTU, or at some MTU."""
+        return size in self.sizes and (not mtu or (size == mtu if self is Payload.MTU else size <= mtu))
+
 
 class OpcodeInfo(NamedTuple):
     """What an opcode means. The defaults are those of a vendor's opcode, of which only the headers are known."""

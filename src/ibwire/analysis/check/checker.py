@@ -19,14 +19,15 @@ from ibwire.findings import Detection, Frames
 from ibwire.findings.catalogue import Formatter, rank_severity
 from ibwire.findings.evidence import Tally, tell_apart, to_frame_set
 from ibwire.headers.crcs import ICRC, LPCRC
-from ibwire.headers.icrc_errors import Cause, find_cause, swap_bytes
+from ibwire.headers.icrc_errors import Cause, find_cause
+from ibwire.headers.icrc_mistakes import swap_bytes
 from ibwire.headers.rules import Problem
 from ibwire.table.checksums import STATUSES
 from ibwire.table.cluster import Cluster
 from ibwire.table.pipeline import map_tables, read_tables
 from ibwire.table.table import Table
 
-# The search for a bad ICRC's cause takes a fraction of a millisecond, so only this many packets get it.
+# The search for a bad ICRC's cause takes up to a millisecond or two, so only this many packets get it.
 MAX_DIAGNOSED = 2000
 
 

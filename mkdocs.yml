@@ -39,6 +39,7 @@ nav:
           - reference/topology.md
       - Making traffic:
           - reference/crafting.md
+          - reference/test-benches.md
           - reference/rewrite.md
           - reference/fuzzing.md
           - reference/simulate.md

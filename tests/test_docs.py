@@ -6,6 +6,7 @@ Run as a program, this rewrites the generated reference pages, and the commands'
 import importlib
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -90,6 +91,7 @@ def run_examples(page, folder):
     """Run the page's Python, and return the page with each command's output as it is now."""
     text = page.read_text()
     (folder / "pcaps").symlink_to(PCAPS)
+    (folder / "examples").symlink_to(ROOT / "examples")
     write_files(text, folder)
     if ">>> " in text:
         # In a process of its own, since a page may declare headers or install layers.
@@ -109,6 +111,8 @@ def run_examples(page, folder):
 
 @for_each([page for page in PAGES if re.search("```(console|pycon)", page.read_text())])
 def test_examples_print_what_they_show(page, tmp_path):
+    if "$ python examples/" in page.read_text() and not shutil.which("iverilog"):
+        pytest.skip("needs iverilog on the PATH")
     assert run_examples(page, tmp_path) == page.read_text()
 
 

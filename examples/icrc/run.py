@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from xml.etree import ElementTree
@@ -13,10 +14,8 @@ with TemporaryDirectory() as folder:
     common = {"hdl_toplevel": "append_icrc", "build_dir": folder}
     runner.build(sources=[Path(__file__).with_name("append_icrc.v")], defines=dict.fromkeys(sys.argv[1:], 1), **common)
     runner.log.disabled = True
-    try:
+    with suppress(SystemExit, RuntimeError):  # the results say what failed
         runner.test("bench", seed=1, results_xml=str(results), log_file=log, **common)
-    except (SystemExit, RuntimeError):
-        pass  # the results say what failed
     tests = list(ElementTree.parse(results).iter("testcase")) if results.exists() else []
     if not tests:
         sys.exit(log.read_text())

@@ -122,9 +122,9 @@ class AxiStream:
 
     def _read_words(self, words: Iterable[tuple[str, str]]) -> Iterator[DecodedPacket]:
         """Yield the packets in words of `{tlast, tkeep, tdata}`, each with its place for a message."""
-        frame, start = bytearray(), ""
+        frame, start, idle, unwritten = bytearray(), "", "0" * self.word_width, "x" * self.word_width
         for place, word in words:
-            if not start and not word.strip("x"):
+            if word == idle or (word == unwritten and not start):
                 continue
             last, keep, data = word[0], word[1 : -self.width], word[-self.width :]
             lanes = zip(

@@ -183,7 +183,7 @@ def _read_plain(text: str, first_line: int = 1) -> list[bytes]:
 
     if (at := _match_length(_HEX_WORDS, spaced)) < len(spaced):
         if _SIMULATOR_WORD.fullmatch(word_at(at).text):
-            raise word_at(at).error(f"has {UNKNOWN_DIGITS}. If they are unused bytes of a beat, give --byte-order")
+            raise word_at(at).error(f"is not hex: it has {UNKNOWN_DIGITS}. For a beat, give --byte-order")
         raise word_at(at).error("is not hex; remove it, or paste the whole dump with its offsets")
     bare_digits = spaced.lower().replace("0x", "")
     digits, rows = bare_digits.split(), [row.split() for row in bare_digits.split("\n") if row.strip()]

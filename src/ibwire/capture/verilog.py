@@ -19,7 +19,7 @@ _BITS = {
     "h": {ord(digit): f"{int(digit, 16):04b}" for digit in "0123456789abcdefABCDEF"} | dict.fromkeys(_UNKNOWN, "xxxx"),
     "b": {ord("0"): "0", ord("1"): "1"} | dict.fromkeys(_UNKNOWN, "x"),
 }
-_COMMENT = re.compile(r"//.*|/\*[\s\S]*?(?:\*/|\Z)")
+_COMMENT = re.compile(r"//.*|/\*[\s\S]*?(?:\*/|(?P<unclosed>\Z))")
 _LITERAL = r"(?P<size>\d[\d_]{0,9})?[ \t]*+'[sS]?(?P<base>[hbdoHBDO])[ \t]*+(?P<digits>[\w?]++)"
 _TOKEN = re.compile(
     rf"""[\s,;]*+(?:
@@ -47,7 +47,8 @@ def starts_with_literal(text: str) -> bool:
 
 
 def _remove_comments(text: str) -> str:
-    return _COMMENT.sub(lambda comment: " " + "\n" * comment[0].count("\n"), text)
+    """Return the text with its line numbers intact. A comment that is not closed remains, to be refused."""
+    return _COMMENT.sub(lambda found: found[0] if found.lastgroup else " " + "\n" * found[0].count("\n"), text)
 
 
 def _parse_digits(line: int, digits: str, base: str = "h", size: int | None = None) -> Value:

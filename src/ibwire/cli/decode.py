@@ -36,6 +36,7 @@ from ibwire.rtl import AxiStream
 from ibwire.units import counted
 
 _FRAME_GAP_NS = 1000
+_MAX_BUS_WIDTH = 4096
 # Returns the packets in a text, and the byte order if it was assumed.
 _Parser = Callable[[str], tuple[list[bytes], str | None]]
 
@@ -58,7 +59,7 @@ _Parser = Callable[[str], tuple[list[bytes], str | None]]
 )
 @click.option(
     "--memh",
-    type=options.make_int_type(8),
+    type=options.make_int_type(8, _MAX_BUS_WIDTH),
     metavar="BITS",
     help="The text is a $readmemh file of {tlast, tkeep, tdata}, and tdata has this many bits.",
 )

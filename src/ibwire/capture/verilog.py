@@ -83,7 +83,7 @@ def read_values(text: str, limit: int) -> Iterator[Value]:
         if token["name"] and _SIDEBAND.search(token["name"]):
             raise HexError(f"line {line}: {token['name'].strip()!r} is not data; give the values of tdata alone")
         if token["other"] or (token["brace"] == "}" and not braces):
-            raise HexError(f"line {line}: {token[0].strip()[:48]!r} is not a Verilog literal, such as 16'h12b7")
+            raise HexError(f"line {line}: {token[token.lastgroup][:48]!r} is not a Verilog literal, such as 16'h12b7")
         if token["brace"] == "}":
             value = Value(line, "".join(parts)) if (parts := braces.pop()) else None
         elif token["brace"]:
@@ -131,5 +131,5 @@ def to_bytes(value: Value, byteorder: ByteOrder) -> bytes:
         lanes.pop()
     if "x" in (known := "".join(lanes)):
         place = f"line {line}: byte {known.index('x') // 8} of a value"
-        raise HexError(f"{place} has {UNKNOWN_DIGITS}. Only whole bytes after a packet's end may have them")
+        raise HexError(f"{place} has {UNKNOWN_DIGITS}. Only whole bytes at its end may; check the byte order")
     return int(known or "0", 2).to_bytes(len(lanes))

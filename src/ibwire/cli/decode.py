@@ -80,7 +80,7 @@ def decode(**args: Any) -> None:
     Examples:
       ibwire decode 01 0d 52 1b f9 c9
       tcpdump -r trace.pcap -c 1 -xx | ibwire decode
-      ibwire decode --lines frames.txt -o frames.pcap
+      ibwire decode "48'hc9f9_1b52_0d01"
     """
     if args["output"] and (args["as_json"] or args["hex_dump"] or args["icrc_input"]):
         raise click.UsageError("-o writes a capture and shows nothing; leave out --json, -x and --icrc-input")

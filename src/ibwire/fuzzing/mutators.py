@@ -260,13 +260,18 @@ def _is_data_field(field: Field) -> bool:
     return takes_any_value and not selects_next_header and field.form.bits != 1
 
 
+def _pick_field(
+    packet: DecodedPacket, choices: Choices, label: str, wanted: Callable[[Field], object]
+) -> tuple[PlacedHeader, Field]:
+    """Pick a field. Those of the BTH and the headers after it are picked five times as often."""
+    fields, start = _find_fields(packet, wanted), packet._stack.transport_headers[-1].start if packet.bth else 0
+    return choices.pick(label, fields[::-1] + [each for each in fields if each[0].start >= start] * 4)
+
+
 @_register("boundary", lambda packet: _find_fields(packet, _is_data_field))
 def _set_boundary_value(packet: DecodedPacket, choices: Choices) -> _Mutation:
     """A field has its least or greatest value, one next to those, or one at its sign bit"""
-    fields, start = _find_fields(packet, _is_data_field), packet._stack.transport_headers[-1].start if packet.bth else 0
-    # The BTH and the headers after it are picked five times as often.
-    weighted = fields[::-1] + [each for each in fields if each[0].start >= start] * 4
-    header, field = choices.pick("boundary.field", weighted)
+    header, field = _pick_field(packet, choices, "boundary.field", _is_data_field)
     value = choices.pick("boundary.value", list_boundary_values(0, header.bits(field).mask))
     return _Mutation(_overwrite_fields(packet, (header, field, value)), f"{field.name} is {value:#x}")
 
@@ -278,8 +283,10 @@ def _is_reserved(field: Field) -> bool:
 @_register("reserved-bits", lambda packet: _find_fields(packet, _is_reserved))
 def _set_reserved_bits(packet: DecodedPacket, choices: Choices) -> _Mutation:
     """Reserved bits are set, which a receiver must ignore"""
-    header, field = choices.pick("reserved.field", _find_fields(packet, _is_reserved))
-    value = choices.number("reserved.value", 1, header.bits(field).mask)
+    header, field = _pick_field(packet, choices, "reserved.field", _is_reserved)
+    # Often all ones, which shows any one bit that is not ignored.
+    mask = header.bits(field).mask
+    value = min(mask, choices.number("reserved.value", 1, 2 * mask))
     return _Mutation(_overwrite_fields(packet, (header, field, value)), f"{field.name} is {value:#x}")
 
 

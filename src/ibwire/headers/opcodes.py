@@ -1,22 +1,10 @@
 """The BTH's opcodes: three bits of service, five of operation."""
 
-from __future__ import annotations
-
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from ibwire.declare import Header
-    from ibwire.headers.operations import OpcodeInfo
-
-
-class Service(IntEnum):
-    RC = 0
-    UC = 1
-    RD = 2
-    UD = 3
-    CNP = 4
-    XRC = 5
+from ibwire.declare import Header
+from ibwire.headers.opcode_info import OPERATIONS
+from ibwire.headers.opcode_info import Service as Service
 
 
 class Opcode(IntEnum):
@@ -121,24 +109,18 @@ class Opcode(IntEnum):
     @property
     def is_first(self) -> bool:
         """Whether its packet starts a message or a response: a First, an Only, or one that has no other packets."""
-        return self._info.starts
+        return OPERATIONS[self].starts
 
     @property
     def is_last(self) -> bool:
         """Whether its packet ends a message or a response."""
-        return self._info.ends
+        return OPERATIONS[self].ends
 
     @property
     def is_response(self) -> bool:
-        return self._info.response
+        return OPERATIONS[self].response
 
     @property
     def headers(self) -> tuple[type[Header], ...]:
         """The extension headers that follow the BTH, in wire order."""
-        return (*self._info.prefix, *self._info.headers)
-
-    @property
-    def _info(self) -> OpcodeInfo:
-        from ibwire.headers.operations import OPERATIONS  # which imports this module
-
-        return OPERATIONS[self]
+        return (*OPERATIONS[self].prefix, *OPERATIONS[self].headers)

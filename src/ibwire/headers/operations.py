@@ -1,8 +1,6 @@
 """What each opcode means: its operation, its place in a message, the headers after its BTH, and its payload."""
 
-from collections.abc import Container, Mapping, Sequence
-from enum import Enum
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
 
 from ibwire.codec.compiler import compile_unpacker
 from ibwire.codec.spec import Evidence
@@ -22,45 +20,11 @@ from ibwire.headers.extensions import (
     AtomicETH,
     ImmDt,
 )
+from ibwire.headers.opcode_info import MTUS as MTUS
+from ibwire.headers.opcode_info import OPERATIONS as OPERATIONS
+from ibwire.headers.opcode_info import OpcodeInfo as OpcodeInfo
+from ibwire.headers.opcode_info import Payload as Payload
 from ibwire.headers.opcodes import Opcode, Service
-
-MTUS = (256, 512, 1024, 2048, 4096)
-
-
-class Payload(Enum):
-    """The payload sizes that an operation allows, in bytes without pad, with their description."""
-
-    NONE = (0,), "no payload"
-    EIGHT = (8,), "exactly 8 bytes"
-    MTU = MTUS, "exactly one MTU (256, 512, 1024, 2048 or 4096 bytes)"
-    SOME = range(1, MTUS[-1] + 1), "1 to 4096 bytes"
-    ANY = range(MTUS[-1] + 1), "at most 4096 bytes"
-
-    def __init__(self, sizes: Container[int], words: str) -> None:
-        self.sizes, self.words = sizes, words
-
-    def allows(self, size: int, mtu: int | None = None) -> bool:
-        """Return whether a payload of this size is legal at this MTU, or at some MTU."""
-        return size in self.sizes and (not mtu or (size == mtu if self is Payload.MTU else size <= mtu))
-
-
-class OpcodeInfo(NamedTuple):
-    """What an opcode means. The defaults are those of a vendor's opcode, of which only the headers are known."""
-
-    label: str
-    operation: str = ""
-    headers: Sequence[type[Header]] = ()
-    payload: Payload = Payload.ANY
-    # Whether its packet starts a message, and ends one.
-    starts: bool = True
-    ends: bool = True
-    response: bool = False
-    service: Service | None = None
-    # The service's own headers, which come before `headers`.
-    prefix: Sequence[type[Header]] = ()
-    # Real packets or two implementations confirm its layout. Otherwise a fault in it is only a warning.
-    is_verified: bool = False
-    is_standard: bool = False
 
 
 def _list_segments(
@@ -138,8 +102,6 @@ def _describe_standard(opcode: Opcode) -> OpcodeInfo:
 
 
 STANDARD_OPERATIONS: Mapping[int, OpcodeInfo] = {opcode: _describe_standard(opcode) for opcode in Opcode}
-# The meanings in force, which `define_opcode` changes.
-OPERATIONS: dict[int, OpcodeInfo] = {}
 
 
 def set_meaning(opcode: int, info: OpcodeInfo) -> None:

@@ -27,6 +27,7 @@ MODULES = [
     "ibwire.fuzzing",
     "ibwire.gateway",
     "ibwire.headers",
+    "ibwire.rtl",
     "ibwire.scapy",
     "ibwire.schemas",
     "ibwire.sim.headers",

@@ -41,6 +41,7 @@ nav:
       - Making traffic:
           - reference/crafting.md
           - reference/endpoint.md
+          - reference/test-benches.md
           - reference/rewrite.md
           - reference/fuzzing.md
           - reference/simulate.md

@@ -28,6 +28,7 @@ MODULES = [
     "ibwire.fuzzing",
     "ibwire.gateway",
     "ibwire.headers",
+    "ibwire.rtl",
     "ibwire.scapy",
     "ibwire.schemas",
     "ibwire.sim.headers",

@@ -2,18 +2,13 @@
 
 from enum import IntEnum
 
-
-class Service(IntEnum):
-    RC = 0
-    UC = 1
-    RD = 2
-    UD = 3
-    CNP = 4
-    XRC = 5
+from ibwire.declare import Header
+from ibwire.headers.opcode_info import OPERATIONS
+from ibwire.headers.opcode_info import Service as Service
 
 
 class Opcode(IntEnum):
-    """Mellanox's DC transport reuses the numbers of RD."""
+    """The standard opcodes. Mellanox's DC transport reuses the numbers of RD."""
 
     RC_SEND_FIRST = 0x00
     RC_SEND_MIDDLE = 0x01
@@ -110,3 +105,22 @@ class Opcode(IntEnum):
     XRC_SEND_ONLY_WITH_INVALIDATE = 0xB7
     XRC_FLUSH = 0xBC
     XRC_ATOMIC_WRITE = 0xBD
+
+    @property
+    def is_first(self) -> bool:
+        """Whether its packet starts a message or a response: a First, an Only, or one that has no other packets."""
+        return OPERATIONS[self].starts
+
+    @property
+    def is_last(self) -> bool:
+        """Whether its packet ends a message or a response."""
+        return OPERATIONS[self].ends
+
+    @property
+    def is_response(self) -> bool:
+        return OPERATIONS[self].response
+
+    @property
+    def headers(self) -> tuple[type[Header], ...]:
+        """The extension headers that follow the BTH, in wire order."""
+        return (*OPERATIONS[self].prefix, *OPERATIONS[self].headers)

@@ -11,8 +11,8 @@ from ibwire.craft.go_back_n import Arrival, ReceiveWindow, unwrap_psn
 from ibwire.craft.verbs import Access, Completion, MemoryRegion, QueuePair, Status
 from ibwire.headers import AETH, AckKind, AtomicAckETH, NakCode, Opcode, Service
 from ibwire.headers.extensions import NO_CREDIT_INFORMATION
-from ibwire.headers.operations import OPERATIONS, format_opcode
-from ibwire.transport.psn_and_opcodes import MSN_MODULUS, OPCODE_INFO, PSN_MODULUS, OpcodeInfo, segment_message
+from ibwire.headers.operations import OPERATIONS, OpcodeInfo, format_opcode
+from ibwire.transport.psn_and_opcodes import MSN_MODULUS, OPCODE_INFO, PSN_MODULUS, segment_message
 
 # The most READs and atomics that a CM handshake can allow a requester to have outstanding.
 MAX_RD_ATOMIC = 255

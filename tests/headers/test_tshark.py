@@ -56,11 +56,13 @@ from support.wrappers import ETHER, OVER_IPV4, OVER_IPV6, WRAPPERS
 
 pytestmark = needs_program("tshark")
 
+# test_storage_tshark.py has these.
+STORAGE_HEADERS = [name for name, spec in registry.SPECS.items() if spec.protocol]
 NAMES = sorted(
     {
         alias
         for entry in registry.iter_named_values()
-        if entry.group not in ("_ws", "data", "finding")
+        if entry.group not in ("_ws", "data", "finding", *STORAGE_HEADERS)
         for alias in entry.aliases
     }
     | {"frame.number", "frame.time_epoch", "frame.time_relative", "frame.time_delta"}
@@ -110,7 +112,7 @@ def difference(name, frame, ours, theirs):
         return "tshark has these only in link type 242"
     if name == "infiniband.rwh.etype" and packet.ipoib:
         return "tshark files a native packet's IPoIB header under the RWH"
-    if name in ("infiniband.rwh.etype", "ip.version") and packet.bth and packet.payload.startswith(b"\x08\0\0\0"):
+    if name in ("infiniband.rwh.etype", "ip.version") and packet._transport_payload().startswith(b"\x08\0\0\0"):
         return "tshark takes any payload that starts with an EtherType for IPoIB"
     if name in ("ipoib.daddr.qpn", "ipoib.dgid") and any(packet.ipoib_capture.unused[:2]):
         return "tshark takes uninitialised memory for a GRH"

@@ -54,6 +54,7 @@ from ibwire.capture.file_sets import (
     find_tap_files,
     store_packets,
 )
+from ibwire.capture.recognition import Storage
 from ibwire.findings import Detection, Diagnosis
 from ibwire.findings.catalogue import Formatter, rank_severity
 from ibwire.findings.evidence import tell_apart
@@ -384,11 +385,14 @@ def _detect_overlap(files: Sequence[CaptureFile]) -> Iterator[Detection]:
         yield Detection("capture.overlap", overlaps[0], len(overlaps))
 
 
-def open_files(source: PacketSources | None, taps: Mapping[str, Sources] | None, udp_ports: Iterable[int]) -> FileSet:
+def open_files(
+    source: PacketSources | None, taps: Mapping[str, Sources] | None, udp_ports: Iterable[int], storage: Storage = None
+) -> FileSet:
     """Return the files that the arguments of `analyze` name."""
     if (source is None) == (not taps):
         raise TypeError("give either a source or taps")
-    return FileSet(find_tap_files(taps or {}) if source is None else find_input_files(store_packets(source)), udp_ports)
+    inputs = find_tap_files(taps or {}) if source is None else find_input_files(store_packets(source))
+    return FileSet(inputs, udp_ports, storage=storage)
 
 
 def analyze(
@@ -404,6 +408,7 @@ def analyze(
     lossless: bool = False,
     dut: str | int | None = None,
     udp_ports: Iterable[int] = (),
+    storage: Storage = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     scratch: str | os.PathLike[str] | None = None,
@@ -419,7 +424,7 @@ def analyze(
     `lossless` says that the tap neither drops nor copies packets, which adds rules of the transport. With it, `dut` is
     the address of the device under test, and what the other end does wrong is then only `info`.
     """
-    files, cluster = open_files(source, taps, udp_ports), Cluster(jobs, scheduler, scratch)
+    files, cluster = open_files(source, taps, udp_ports, storage), Cluster(jobs, scheduler, scratch)
     rate = parse_rate(link_rate) if isinstance(link_rate, str) else link_rate
     window = Window.parse(filter, start, end)
     terms, bench = parse_terms(connection), Bench(lossless, dut)

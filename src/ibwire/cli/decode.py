@@ -21,6 +21,7 @@ from ibwire.capture.hexdump import (
     require_packets,
 )
 from ibwire.capture.limits import MAX_FOUND_PORTS
+from ibwire.capture.recognition import parse_overrides
 from ibwire.cli import options
 from ibwire.cli.console import get_binary_stdout, make_style, print_json, print_lines
 from ibwire.cli.render import SCHEMA_VERSION
@@ -67,6 +68,7 @@ _Parser = Callable[[str], tuple[list[bytes], str | None]]
 @options.output("Write the packets to a capture, in place of showing them")
 @options.hex_dump
 @options.json_lines("packet")
+@options.decode_as
 @options.udp_ports
 @options.link_rate
 @options.color
@@ -86,14 +88,16 @@ def decode(**args: Any) -> None:
         raise click.UsageError("-o writes a capture and shows nothing; leave out --json, -x and --icrc-input")
     if args["memh"] and args["lines"]:
         raise click.UsageError("with --memh, tlast ends each packet; leave out --lines")
-    links = [args["link"]] if args["link"] else LINKS_TO_TRY
+    links, protocols = [args["link"]] if args["link"] else LINKS_TO_TRY, parse_overrides(args["decode_as"].storage)
+    args["udp_ports"] += args["decode_as"].udp_ports
     packets, assumed_order = _read_packets(args["words"], partial(_parse_text, args=args, links=links))
     guesses = _guess_links(packets, args["udp_ports"], links)
     if args["output"]:
         _write_capture(args["output"], [guess.packet for guess in guesses], args["words"])
         return
     for number, guess in enumerate(guesses, 1):
-        (_print_json if args["as_json"] else _print_tree)(number, guess, assumed_order, args)
+        packet = guess.packet._with_storage(protocols.get(guess.packet["bth.dest_qp"], protocols.get(None)))
+        (_print_json if args["as_json"] else _print_tree)(number, guess._replace(packet=packet), assumed_order, args)
 
 
 def _parse_text(text: str, args: dict[str, Any], links: Sequence[str]) -> tuple[list[bytes], str | None]:

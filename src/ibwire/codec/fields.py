@@ -51,6 +51,10 @@ class HostName(Identity):
     """A name that people gave to a machine. Implied by `text_of`."""
 
 
+class Identifier(Identity):
+    """Opaque bytes that stand for someone or something, such as a file handle. Equal ones stay equal."""
+
+
 class Memory(Identity):
     """An address in memory. The distances between such addresses are kept."""
 
@@ -78,6 +82,10 @@ class Role:
 @dataclass(frozen=True)
 class TailSize(Role):
     """A field that sets the size of later fields of its header. Their constructs imply this role."""
+
+
+class Padding(Role):
+    """Zeros that round an earlier field up to a whole word. `Bytes(-this.count % n)` implies this role."""
 
 
 @dataclass(frozen=True)
@@ -222,7 +230,12 @@ class Field(NamedValue):
     @property
     def may_be_none(self) -> bool:
         """Whether None is allowed: the field is computed unless given, or present only when a flag is set."""
-        return self.role is not None or (self.extent is not None and self.form.bits is not None)
+        return self.role is not None or self.is_optional
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether the field is present only when a flag is set."""
+        return self.extent is not None and self.form.bits is not None
 
     def raw(self, value: Any) -> Any:
         """Return `value` as a header stores it, an int or bytes. Raises `EncodeError` if it does not fit."""
@@ -343,7 +356,7 @@ def field(
         construct=con,
         extent=extent,
         default=default,
-        role=role,
+        role=Padding() if extent and extent.modulus else role,
         variant=variant,
         identifies=identifies,
         per_run=isinstance(identifies, Host | Memory | Key) if per_run is None else per_run,

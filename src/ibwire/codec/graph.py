@@ -17,6 +17,10 @@ _Conditions = Mapping[Hashable, tuple[range, range]]
 LINKS: dict[str, list[Edge]] = {}
 # The bindings that `udp_ports` repeats on other ports: the parent, its port field, the child and the usual port.
 PORT_BINDINGS: list[tuple[Spec, Field, Spec, int]] = []
+# By upper-layer protocol: the edges into it. Only a connection tells its protocol, so the caller of `decode` names it.
+PROTOCOL_EDGES: dict[str, list[tuple[Spec, Edge]]] = {}
+# False while ibwire's own bindings are added. A test checks those, which saves a tenth of the time of the import.
+checks_edges = False
 
 
 def get_entry_edges(name: str | type) -> list[Edge]:
@@ -37,14 +41,26 @@ def find_link_type(first: Spec) -> str:
     return next(named, first.name)
 
 
-@lru_cache(maxsize=16)
-def make_port_edges(*ports: int) -> ExtraEdges:
-    """Return the edges that repeat each port binding on these ports."""
-    return tuple(
+@lru_cache(maxsize=64)
+def make_extra_edges(*ports: int, protocol: str | None = None) -> ExtraEdges:
+    """Return the edges that repeat each port binding on these ports, and those into an upper-layer protocol."""
+    on_ports = (
         (parent, Edge((child,), {field.attribute: field.raw(port)}))
         for parent, field, child, _ in PORT_BINDINGS
         for port in ports
     )
+    return *on_ports, *(PROTOCOL_EDGES[check_protocol(protocol)] if protocol else ())
+
+
+def check_protocol(name: str) -> str:
+    if name not in PROTOCOL_EDGES:
+        raise UnknownNameError(f"no storage protocol is called {name!r}: use one of {', '.join(PROTOCOL_EDGES)}")
+    return name
+
+
+def find_protocol(specs: Iterable[Spec]) -> str | None:
+    """Return the upper-layer protocol of the first of these headers that has one."""
+    return next((spec.protocol for spec in specs if spec.protocol in PROTOCOL_EDGES), None)
 
 
 def find_new_ports(specs: Sequence[Spec], values: Sequence[Values], known: Iterable[int]) -> list[int]:
@@ -62,17 +78,23 @@ def add_edges(edges: Iterable[tuple[Spec, Edge]]) -> None:
     added = []
     for parent, edge in edges:
         position = _find_position(edge, parent.edges)
-        earlier = _find_shadowing_edges(parent, edge, parent.edges[:position])
-        if earlier and all(each.chain == edge.chain for each in earlier):
-            continue  # it is in force already
-        if why := _explain_unreachable(parent, edge, earlier):
-            raise TypeError(f"this binding to {parent.cls.__name__} can never be taken: {why}")
-        added.append((parent, position, edge))
+        if not checks_edges or check_edge(parent, edge, position):
+            added.append((parent, position, edge))
     for parent, position, edge in added:
         parent.edges.insert(position, edge)
         for spec in edge.chain:
             spec.incoming.append((parent, edge))
     registry.notify_change()
+
+
+def check_edge(parent: Spec, edge: Edge, position: int) -> bool:
+    """Return whether an edge at this index is not in force already. Raises `TypeError` if it could never be taken."""
+    earlier = _find_shadowing_edges(parent, edge, parent.edges[:position])
+    if earlier and all(each.chain == edge.chain for each in earlier):
+        return False
+    if why := _explain_unreachable(parent, edge, earlier):
+        raise TypeError(f"this binding to {parent.cls.__name__} can never be taken: {why}")
+    return True
 
 
 def _find_position(edge: Edge, edges: Sequence[Edge]) -> int:
@@ -143,7 +165,7 @@ def _list_conditions(parent: Spec, edge: Edge) -> _Conditions:
     for name, allowed in edge.peek.items():
         member, (low, high) = edge.chain[0].fields[name], sorted((allowed[0], allowed[-1]))
         # Fields of different headers are the same test if they lie in the same place.
-        tests[member.offset, member.form.bits] = range(low, high + 1), range(member.largest + 1)
+        tests[member.offset, member.form] = range(low, high + 1), range(member.largest + 1)
     return tests
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ibwire.codec import graph
 from ibwire.codec.spec import Heuristic
 from ibwire.declare import Header, add_link, bind, bind_port
 from ibwire.headers import ipoib
@@ -29,6 +30,7 @@ from ibwire.headers.management.common import MAD, MAD_SIZE
 from ibwire.headers.opcodes import Opcode, Service
 from ibwire.headers.operations import get_service, list_dc_headers, list_extension_headers, make_dc_length_test
 from ibwire.headers.routing import GRH, LRH, NEXT_IS_BTH, RWH, LinkNextHeader
+from ibwire.headers.storage import iser, nfs, nvme, srp  # noqa: F401  # they register their bindings
 from ibwire.headers.transport import BTH
 from ibwire.headers.tunnels import ERSPAN1, ERSPAN2, ERSPAN3, GRE, VXLAN, Geneve, NvidiaMirror
 
@@ -153,3 +155,5 @@ bind((ERSPAN1, ERSPAN2, NvidiaMirror, VXLAN), Ethernet)
 bind(ERSPAN3, Ethernet, frame_type=0)
 bind(ERSPAN3, IPv4, frame_type=2, peek={"version": 4})
 bind(ERSPAN3, IPv6, frame_type=2, peek={"version": 6})
+
+graph.checks_edges = True

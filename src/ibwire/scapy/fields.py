@@ -8,7 +8,7 @@ from scapy.packet import Packet
 from scapy.volatile import RandBin, VolatileValue
 
 from ibwire.codec.fields import Field, NamedValue, PadCount
-from ibwire.codec.forms import IPV4, IPV6, MAC, Form, Octets, Unsigned, UnsignedArray, WireText
+from ibwire.codec.forms import IPV4, IPV6, MAC, Form, LittleEndian, Octets, Unsigned, UnsignedArray, WireText
 from ibwire.codec.spec import Crc, Spec
 from ibwire.errors import EncodeError
 
@@ -81,7 +81,9 @@ class _IntegerField(fields.BitField):
 
     def __init__(self, declared: Field) -> None:
         self.declared = declared
-        super().__init__(get_field_name(declared), declared.default, declared.form.bits or 0)
+        # To scapy, a negative size means little-endian.
+        sign = -1 if isinstance(declared.form, LittleEndian) else 1
+        super().__init__(get_field_name(declared), declared.default, sign * (declared.form.bits or 0))
 
     @property
     def s2i(self) -> dict[str, int]:
@@ -116,18 +118,26 @@ class _BytesField(fields.StrField):
         super().__init__(get_field_name(declared), declared.default)
 
     def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, bytes]:
-        size = (self.declared.form.bits or 0) // 8
-        if (extent := self.declared.extent) and not size:
-            size = max(0, extent.size(compute_size_field(self.spec.fields[extent.sizer], self.spec, pkt)))
+        size = self._find_size(pkt)
         return s[size:], s[:size]
 
+    def _find_size(self, pkt: Packet | None) -> int:
+        size = (self.declared.form.bits or 0) // 8
+        if (extent := self.declared.extent) and not size and pkt is not None:
+            size = max(0, extent.size(compute_size_field(self.spec.fields[extent.sizer], self.spec, pkt)))
+        return size
+
     def i2m(self, pkt: Packet | None, x: Any) -> bytes:
-        data = bytes((self.declared.form.bits or 0) // 8) if x is None else super().i2m(pkt, x)
+        data = bytes(self._find_size(pkt)) if x is None else super().i2m(pkt, x)
         return self.declared.raw(data)  # type: ignore[no-any-return]
 
     def randval(self) -> Any:
         """Return random bytes of the default's length, since the size field cannot express every length."""
-        return RandBin(len(self.default)) if self.default else None
+        size, extent = len(self.default or b""), self.declared.extent
+        # A header that is only a length and its bytes would have nothing to vary.
+        if not size and extent and not self.declared.role and len(self.spec.fixed) == 1:
+            size = extent.size(4)
+        return RandBin(size) if size else None
 
 
 class _TextField(_BytesField):

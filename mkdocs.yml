@@ -36,11 +36,14 @@ nav:
           - reference/jobs.md
           - reference/storage.md
           - reference/connections.md
+          - reference/rules.md
           - reference/flow-control.md
           - reference/taps.md
           - reference/topology.md
       - Making traffic:
           - reference/crafting.md
+          - reference/endpoint.md
+          - reference/test-benches.md
           - reference/rewrite.md
           - reference/fuzzing.md
           - reference/simulate.md

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from ibwire.analysis.check.checker import check
     from ibwire.analysis.check.report import CheckReport
     from ibwire.analysis.messages import messages
+    from ibwire.analysis.monitor import Monitor
     from ibwire.analysis.read import read
     from ibwire.analysis.report import AnalysisReport
     from ibwire.analysis.scan import scan
@@ -39,6 +40,7 @@ __all__ = [
     "FilterError",
     "Finding",
     "Frame",
+    "Monitor",
     "Packet",
     "Stop",
     "UnknownNameError",
@@ -63,6 +65,7 @@ _LATE = {
     "CheckReport": "ibwire.analysis.check.report",
     "analyze": "ibwire.analysis.analyze",
     "Finding": "ibwire.findings",
+    "Monitor": "ibwire.analysis.monitor",
     "read": "ibwire.analysis.read",
     "write": "ibwire.capture.files",
     "check": "ibwire.analysis.check.checker",
@@ -76,7 +79,18 @@ _LATE = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name in ("craft", "crc", "declare", "fabric", "filters", "flow_control", "gateway", "schemas", "values"):
+        if name in (
+            "craft",
+            "crc",
+            "declare",
+            "fabric",
+            "filters",
+            "flow_control",
+            "gateway",
+            "rtl",
+            "schemas",
+            "values",
+        ):
             return importlib.import_module(f"ibwire.{name}")
         if name not in _LATE:
             raise AttributeError(f"module 'ibwire' has no attribute {name!r}")

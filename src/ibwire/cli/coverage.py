@@ -4,6 +4,7 @@ import click
 
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_json, print_lines
+from ibwire.cli.tshark import DecodeAs
 from ibwire.errors import CaptureError
 from ibwire.headers.operations import MTUS
 
@@ -15,10 +16,17 @@ from ibwire.headers.operations import MTUS
 @click.option(
     "--mtu", type=click.Choice(list(map(str, MTUS))), help="The MTU of the connections whose packets do not show it."
 )
+@options.decode_as
 @options.udp_ports
 @options.color
 def coverage(
-    names: tuple[str, ...], as_json: bool, filter_text: str, mtu: str | None, udp_ports: tuple[int, ...], color: str
+    names: tuple[str, ...],
+    as_json: bool,
+    filter_text: str,
+    mtu: str | None,
+    decode_as: DecodeAs,
+    udp_ports: tuple[int, ...],
+    color: str,
 ) -> int:
     """Show which opcodes, message lengths, pads and syndromes a test's traces have, and which they lack.
 
@@ -33,7 +41,7 @@ def coverage(
     from ibwire.cli.render.functional_coverage import format_functional_coverage, functional_coverage_to_json
 
     window, counter = multi_file.parse_window(filter_text, None, None), BinCounter(int(mtu) if mtu else None)
-    files = multi_file.make_file_set(multi_file.resolve_inputs(names), udp_ports)
+    files = multi_file.make_file_set(multi_file.resolve_inputs(names), udp_ports, decode_as)
 
     def print_report() -> None:
         report, title = counter.finish(), multi_file.describe_inputs(files.inputs)

@@ -65,7 +65,9 @@ class AxiStream:
 
     def to_beats(self, packet: Packet | Buffer) -> list[Beat]:
         """Return the beats of one packet. The unused bytes of the last are zeros."""
-        if not (frame := bytes(packet if isinstance(packet, Packet) else memoryview(packet))):
+        if not isinstance(packet, Packet | Buffer):
+            raise TypeError(f"to_beats takes one packet or its bytes, not {type(packet).__name__}; loop over several")
+        if not (frame := bytes(packet)):
             raise EncodeError("a packet of no bytes has no beats")
         frame = frame.ljust(self.min_length, b"\0")
         frame = _PREAMBLE * self.preamble + (update_fcs(frame + bytes(FCS_SIZE)) if self.fcs else frame)
@@ -101,7 +103,7 @@ class AxiStream:
         """Write packets for `$readmemh`, as a word of `{tlast, tkeep, tdata}` for each beat. Returns how many words."""
         count, digits = 0, -(-self.word_width // 4)
         with atomic_output(path) as file:
-            file.write(f"// {{tlast, tkeep[{self._lanes - 1}:0], tdata[{self.width - 1}:0]}}\n".encode())
+            file.write(verilog.format_memory_header(self.width).encode())
             for packet in [packets] if isinstance(packets, Packet | bytes) else packets:
                 for data, keep, last in self.to_beats(packet):
                     file.write(f"{(last << self._lanes | keep) << self.width | data:0{digits}x}\n".encode())
@@ -118,7 +120,20 @@ class AxiStream:
             raise CaptureError(f"{os.fspath(path)}: {error}") from None
 
     def _parse_memh(self, text: str) -> Iterator[DecodedPacket]:
-        return self._read_words((f"line {line}", bits) for line, bits in verilog.read_memory(text, self.word_width))
+        has_data = has_frame = False
+
+        def read_words() -> Iterator[tuple[str, str]]:
+            nonlocal has_data
+            for line, bits in verilog.read_memory(text, self.word_width):
+                has_data |= "1" in bits
+                yield f"line {line}", bits
+
+        for packet in self._read_words(read_words()):
+            has_frame = True
+            yield packet
+        # The words of a narrower bus end below this one's tkeep.
+        if has_data and not has_frame:
+            raise CaptureError(f"no word has a bit of tkeep set; is its tdata narrower than {self.width} bits?")
 
     def _read_words(self, words: Iterable[tuple[str, str]]) -> Iterator[DecodedPacket]:
         """Yield the packets in words of `{tlast, tkeep, tdata}`, each with its place for a message."""

@@ -96,6 +96,23 @@ def test_a_memory_file_becomes_a_capture(decode, tmp_path):
     assert decode((tmp_path / "a.memh").read_text(), "--memh=32", "--byte-order=big") == FRAMES
 
 
+@pytest.mark.parametrize("byteorder", ["big", "little"])
+def test_a_memory_file_gives_its_width_and_its_byte_order_is_found(decode, byteorder, tmp_path):
+    AxiStream(64, byteorder=byteorder).write_memh(tmp_path / "a.memh", FRAMES)
+    header, words = (tmp_path / "a.memh").read_text().split("\n", 1)
+    assert decode(f"{header}\n{words}") == decode(words, "--memh=64") == FRAMES
+
+
+def test_an_array_is_read_only_in_rising_order(decode):
+    def assign(frame):
+        return [f"mem[{at}] = 64'h{beat};\n" for at, beat in enumerate(list_beats(frame, 8, "little"))]
+
+    assert decode("".join(line for frame in FRAMES for line in assign(frame))) == FRAMES
+    last = len(assign(FIRST)) - 1
+    done = ibwire_in_process("decode", "".join(reversed(assign(FIRST))))
+    assert f"line 2: index {last - 1} follows {last}" in done.stderr
+
+
 def test_the_capture_never_replaces_the_text(tmp_path):
     (path := tmp_path / "in.txt").write_text(FIRST.hex())
     assert "also the input" in ibwire_in_process("decode", path, "-o", path).stderr

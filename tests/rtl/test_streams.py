@@ -43,6 +43,13 @@ def test_recorded_frames_survive_beats_and_files(width, byteorder, tmp_path):
     assert list(map(bytes, bus.read_memh(tmp_path / "a.memh"))) == FRAMES
 
 
+@pytest.mark.parametrize(("written", "read"), [(32, 64), (56, 64), (504, 512), (64, 32)])
+def test_a_file_of_another_width_is_refused(written, read, tmp_path):
+    AxiStream(written).write_memh(tmp_path / "a.memh", FRAMES)
+    with pytest.raises(ibwire.CaptureError, match=r"narrower than|has no tlast|does not fit"):
+        list(AxiStream(read).read_memh(tmp_path / "a.memh"))
+
+
 def test_bytes_that_are_not_kept_may_be_anything_anywhere():
     beat = LogicArray("00000011" + "XXXXZZZZ" + "00000001"), LogicArray("101"), Logic("1")
     assert list(map(bytes, AxiStream(24).from_beats([beat]))) == [b"\1\3"]

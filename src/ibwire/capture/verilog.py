@@ -31,6 +31,8 @@ _TOKEN = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _SIDEBAND = re.compile(r"(keep|strb|last|valid|ready|user)\w*\s*(\[[^]]*\])?\s*$", re.IGNORECASE)
+_ELEMENT = re.compile(r"(\w+)\s*\[\s*(\d{1,9})\s*\]\s*$")
+_MEMORY_HEADER = re.compile(r"\s*// \{tlast, tkeep\[\d+:0\], tdata\[(\d{1,6}):0\]\}")
 
 
 class Value(NamedTuple):
@@ -75,6 +77,8 @@ def read_values(text: str, limit: int) -> Iterator[Value]:
     text, line, counted, total = _remove_comments(text), 1, 0, 0
     # For each brace that is open: the parts of a concatenation, or None for an array, whose items are separate.
     braces: list[list[str] | None] = []
+    # For each array that is assigned to: its first index and its latest.
+    indexes: dict[str, tuple[int, int]] = {}
     for token in _TOKEN.finditer(text):
         if not token.lastgroup:
             break
@@ -82,6 +86,12 @@ def read_values(text: str, limit: int) -> Iterator[Value]:
         value = None
         if token["name"] and _SIDEBAND.search(token["name"]):
             raise HexError(f"line {line}: {token['name'].strip()!r} is not data; give the values of tdata alone")
+        if element := _ELEMENT.search(token["name"] or ""):
+            index = int(element[2])
+            first, latest = indexes.get(element[1], (index, index))
+            if index not in (first, latest + 1):
+                raise HexError(f"line {line}: index {index} follows {latest}; give an array's words in rising order")
+            indexes[element[1]] = first, index
         if token["other"] or (token["brace"] == "}" and not braces):
             raise HexError(f"line {line}: {token[token.lastgroup][:48]!r} is not a Verilog literal, such as 16'h12b7")
         if token["brace"] == "}":
@@ -99,6 +109,16 @@ def read_values(text: str, limit: int) -> Iterator[Value]:
             yield value
     if braces:
         raise HexError(f"line {line}: a brace is not closed")
+
+
+def format_memory_header(width: int) -> str:
+    """Return the comment that starts a `$readmemh` file of AXI-Stream beats with `width` bits of data."""
+    return f"// {{tlast, tkeep[{width // 8 - 1}:0], tdata[{width - 1}:0]}}\n"
+
+
+def parse_memory_header(text: str) -> int | None:
+    """Return the bits of data in each beat, if the text starts with such a comment."""
+    return int(found[1]) + 1 if (found := _MEMORY_HEADER.match(text)) else None
 
 
 def read_memory(text: str, width: int) -> Iterator[Value]:

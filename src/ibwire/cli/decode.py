@@ -102,9 +102,12 @@ def decode(**args: Any) -> None:
 
 def _parse_text(text: str, args: dict[str, Any], links: Sequence[str]) -> tuple[list[bytes], str | None]:
     order, ports = args["byte_order"], args["udp_ports"]
-    if args["memh"]:
-        bus = AxiStream(args["memh"], byteorder=order or "little")
-        return require_packets(list(map(bytes, bus._parse_memh(clean_text(text))))), None
+    if width := args["memh"] or verilog.parse_memory_header(clean_text(text)):
+        # AXI's own order comes first, since it wins a tie.
+        buses = [AxiStream(width, byteorder=each) for each in ([order] if order else ("little", "big"))]
+        read = {bus.byteorder: require_packets(list(map(bytes, bus._parse_memh(clean_text(text))))) for bus in buses}
+        best = max(read, key=lambda each: guess_link(read[each][0], ports, links).evidence)
+        return read[best], None if order else best
     group = None if args["lines"] else partial(split_packets, links=links, udp_ports=ports)
     if order or verilog.starts_with_literal(clean_text(text)):
         packets, found = read_verilog(text, group, order, links, ports)

@@ -16,16 +16,16 @@ from ibwire.headers.operations import MTUS
 @click.option(
     "--mtu", type=click.Choice(list(map(str, MTUS))), help="The MTU of the connections whose packets do not show it."
 )
-@options.udp_ports
 @options.decode_as
+@options.udp_ports
 @options.color
 def coverage(
     names: tuple[str, ...],
     as_json: bool,
     filter_text: str,
     mtu: str | None,
-    udp_ports: tuple[int, ...],
     decode_as: DecodeAs,
+    udp_ports: tuple[int, ...],
     color: str,
 ) -> int:
     """Show which opcodes, message lengths, pads and syndromes a test's traces have, and which they lack.

@@ -10,9 +10,11 @@ from itertools import islice
 from random import Random
 from struct import pack
 
-from ibwire.capture import Record, open_capture, write_records
 from ibwire.capture.compression import COMPRESSIONS
 from ibwire.capture.limits import BATCH_LIMITS, BatchLimits
+from ibwire.capture.reader import open_capture
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.errors import CaptureError
 from targets import samples
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from random import Random
 
 import ibwire
-from ibwire.capture import Record
+from ibwire.capture.record import Record
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.graph import LINKS
 from ibwire.codec.packet import Header

@@ -11,8 +11,9 @@ import pytest
 from capture.handmade import LITTLE
 
 import ibwire
-from ibwire.capture import Record, write_records
 from ibwire.capture.files import FRAMES_BEFORE_TABLES
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.craft import Connection, End
 from ibwire.headers import BTH, TCP, UDP, VLAN, VXLAN, Ethernet, IPv4, IPv6, NakCode, Opcode
 

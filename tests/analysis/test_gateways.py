@@ -8,8 +8,8 @@ from ibwire.analysis.gateways import GatewayAnalyzer
 from ibwire.analysis.gateways.events import extract_gateway_events
 from ibwire.analysis.links import LinkAnalyzer
 from ibwire.analysis.queries import QueryAnalyzer, extract_mads
-from ibwire.capture import Record
 from ibwire.capture.batch import Batch
+from ibwire.capture.record import Record
 from ibwire.cli.render.analysis import format_link_tables
 from ibwire.craft.management import request, response, table_response
 from ibwire.findings.catalogue import Formatter

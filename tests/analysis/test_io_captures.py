@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import ibwire
-from ibwire.capture import write_records
+from ibwire.capture.writer import write_records
 from ibwire.headers import MAD
 
 from support import PCAPS, SHARED, ibwire_command, needs_program, needs_shared, run, shared_captures

@@ -16,9 +16,9 @@ from ibwire.analysis.links import LinkAnalyzer
 from ibwire.analysis.links.events import extract_link_events
 from ibwire.analysis.queries import extract_mads
 from ibwire.analysis.series import PEAK
-from ibwire.capture import Record
 from ibwire.capture.batch import Batch
 from ibwire.capture.files import open_frame_reader
+from ibwire.capture.record import Record
 from ibwire.cli.render.analysis import format_link_tables
 from ibwire.codec.packet import Packet
 from ibwire.flow_control import blocks, credit_limit, pause_frame, pfc_frame

@@ -14,9 +14,10 @@ import ibwire
 from ibwire.analysis.check.batch import classify
 from ibwire.analysis.check.checker import Checker
 from ibwire.analysis.limits import Limits
-from ibwire.capture import read_records, write_records
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
+from ibwire.capture.reader import read_records
+from ibwire.capture.writer import write_records
 from ibwire.table.table import Table
 
 from support import PCAPS

@@ -15,8 +15,8 @@ from ibwire.analysis.limits import DEFAULT_LIMITS
 from ibwire.analysis.links import pause_analyzer, traffic
 from ibwire.analysis.links.pause_timers import CurveBuilder, WorstWindow
 from ibwire.analysis.storage.log import StorageLog
-from ibwire.capture import Record
 from ibwire.capture.batch import Batch
+from ibwire.capture.record import Record
 from ibwire.flow_control import pause_frame, pause_ns, pfc_frame
 from ibwire.headers import BTH, UDP, Ethernet, IPv4, Opcode
 from ibwire.sim.scenarios import pfc

@@ -10,9 +10,10 @@ import pytest
 import ibwire
 from ibwire.analysis.analyze import Analyzer
 from ibwire.analysis.bench import Bench
-from ibwire.capture import Record, write_records
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.craft import Connection, End
 from ibwire.findings.catalogue import list_entries
 from ibwire.headers import NakCode, Opcode

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 import ibwire
-from ibwire.capture import Record
+from ibwire.capture.record import Record
 from ibwire.headers import AETH, BTH, UDP, VLAN, Ethernet, IPv4, Opcode
 
 from support import SHARED, needs_shared

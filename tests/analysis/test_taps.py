@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import ibwire
 from ibwire.analysis.limits import Limits
-from ibwire.capture import read_records
+from ibwire.capture.reader import read_records
 from ibwire.headers import VLAN, CMReject, Ethernet
 from ibwire.sim.network import Tap
 from ibwire.sim.scenarios import pfc

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from ibwire.capture import read_records
+from ibwire.capture.reader import read_records
 from ibwire.errors import CaptureError
 
 from support import run

@@ -22,9 +22,10 @@ from capture.test_damage import COMPRESSORS, DAMAGED_SECOND_FRAME
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ibwire.capture import Record, open_capture, read_records
 from ibwire.capture.batch import Batch
 from ibwire.capture.limits import BATCH_LIMITS, BatchLimits
+from ibwire.capture.reader import open_capture, read_records
+from ibwire.capture.record import Record
 from ibwire.errors import CaptureError
 
 from support import shared_captures
@@ -226,8 +227,8 @@ def test_memory_stays_flat():
 
 def test_has_more_loses_no_frame_and_imports_no_numpy():
     script = """if True:
-        import sys, ibwire.capture
-        with ibwire.capture.open_capture(sys.stdin.buffer) as capture:
+        import sys, ibwire.capture.reader
+        with ibwire.capture.reader.open_capture(sys.stdin.buffer) as capture:
             while capture.has_more() and capture.has_more():
                 print([record.number for record in capture.records(2)])
         print("numpy" in sys.modules)"""

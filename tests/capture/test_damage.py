@@ -17,7 +17,7 @@ from capture.handmade import ACK, FRAME, LITTLE, PIECES, SAMPLES, Trickle, erf, 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ibwire.capture import read_records
+from ibwire.capture.reader import read_records
 from ibwire.errors import CaptureError, TruncatedCaptureError
 
 if sys.version_info >= (3, 14):

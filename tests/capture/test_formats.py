@@ -11,7 +11,8 @@ import pytest
 from capture.handmade import ACK, BIG, FRAME, LINK_PACKET, LITTLE, SAMPLES, SECONDS, TIME, erf, pcap
 from scapy.utils import RawPcapReader, RawPcapWriter
 
-from ibwire.capture import Record, read_records
+from ibwire.capture.reader import read_records
+from ibwire.capture.record import Record
 from ibwire.errors import CaptureError
 
 from support import SHARED, needs_program, needs_shared, run
@@ -223,8 +224,8 @@ def test_a_file_compressed_twice_is_read():
 def test_no_decompressor_is_imported_for_a_plain_file():
     # On Python 3.14, construct imports them all, by way of pdb.
     script = (
-        "import sys, construct; before = set(sys.modules); import ibwire.capture;"
-        "assert len(list(ibwire.capture.read_records(sys.stdin.buffer))) == 3;"
+        "import sys, construct; before = set(sys.modules); import ibwire.capture.reader;"
+        "assert len(list(ibwire.capture.reader.read_records(sys.stdin.buffer))) == 3;"
         "print(*set(sys.modules) - before)"
     )
     done = subprocess.run([sys.executable, "-c", script], input=SAMPLES["pcap"], capture_output=True, check=True)

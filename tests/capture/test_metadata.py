@@ -10,7 +10,7 @@ import pytest
 from capture.handmade import BIG, FRAME, LITTLE, SAMPLES, SECONDS, erf, pcap
 
 import ibwire
-from ibwire.capture import open_capture, read_records
+from ibwire.capture.reader import open_capture, read_records
 from ibwire.craft import Connection, End
 from ibwire.headers import ERSPAN3, GRE, Ethernet, IPv4
 

@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from ibwire.capture import atomic_output
+from ibwire.capture.writer import atomic_output
 from ibwire.errors import CaptureError
 
 

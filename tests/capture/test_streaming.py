@@ -11,7 +11,9 @@ from itertools import repeat
 import pytest
 from capture.handmade import FRAME, PIECES, SAMPLES, TIME, pcap
 
-from ibwire.capture import Record, read_records, write_records
+from ibwire.capture.reader import read_records
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 
 
 @pytest.mark.parametrize("compressed", [False, True], ids=["plain", "gzip"])

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire.capture import Record
 from ibwire.capture.batch import Batch
+from ibwire.capture.record import Record
 from ibwire.cli.render.field_lines import FieldLayout
 from ibwire.cli.render.field_table import format_field_lines
 from ibwire.cli.render.summary import format_summary_line

@@ -7,7 +7,9 @@ from capture.handmade import ACK, FRAME, LINK_PACKET, TIME
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ibwire.capture import Record, read_records, write_records
+from ibwire.capture.reader import read_records
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.errors import CaptureError
 
 from support import needs_program, run

@@ -8,8 +8,9 @@ import subprocess
 import pytest
 
 import ibwire
-from ibwire.capture import Record, write_records
 from ibwire.capture.hexdump import format_hex
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.headers import AETH, BTH, GRH, LRH, UDP, Ethernet, IPv4, IPv6
 
 from support import IBWIRE, PCAPS, SHARED, ibwire_command, needs_program, needs_shared, run

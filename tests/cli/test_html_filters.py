@@ -6,7 +6,7 @@ import pytest
 
 import ibwire
 from ibwire.analysis.window import Window
-from ibwire.capture import write_records
+from ibwire.capture.writer import write_records
 from ibwire.cli.render.html.commands import list_commands
 from ibwire.cli.render.html.filters import Filters, join_all, select_lane
 

@@ -9,7 +9,7 @@ import pytest
 from capture.handmade import SAMPLES, pcap
 
 from ibwire import cli
-from ibwire.capture import atomic_output
+from ibwire.capture.writer import atomic_output
 from ibwire.errors import CaptureError
 
 from support import PCAPS

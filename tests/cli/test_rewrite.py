@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire.capture import Record, write_records
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.codec.fields import Key
 from ibwire.craft.anonymizer import Anonymizer, Pseudonyms
 from ibwire.craft.conversion import TARGET_LINKS, LinkConverter, decapsulate

@@ -17,8 +17,9 @@ import polars as pl
 import pytest
 
 import ibwire
-from ibwire.capture import Record, write_records
 from ibwire.capture.files import FRAMES_BEFORE_TABLES
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.cli.console import print_error, progress_bar
 from ibwire.cli.render.field_lines import FieldLayout
 from ibwire.cli.render.summary import format_summary_line

@@ -9,7 +9,8 @@ from scapy.layers import inet, inet6, l2
 from scapy.utils import rdpcap
 
 import ibwire
-from ibwire.capture import Record, write_records
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.craft import reassemble
 from ibwire.gateway import DroppedError, Translator, to_ethernet, to_ipoib
 from ibwire.headers import BTH, LRH, IPoIB, IPoIBCapture, LinuxSLL, LinuxSLL2, Service

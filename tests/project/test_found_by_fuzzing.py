@@ -3,8 +3,8 @@
 import pytest
 
 import ibwire
-from ibwire.capture import Record
 from ibwire.capture.batch import Batch
+from ibwire.capture.record import Record
 from ibwire.craft.anonymizer import Anonymizer
 from ibwire.craft.editing import FieldSetter, repair_checksums
 from ibwire.headers import BTH, DCETH, LRH, RETH, TCP, UDP, Ethernet, IPv4, IPv6, IPv6Extension, Opcode

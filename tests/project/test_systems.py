@@ -74,5 +74,5 @@ def test_running_a_fuzz_target_is_refused_with_the_systems_that_can(words, tmp_p
 
 
 def test_importing_ibwire_leaves_the_capture_readers_until_they_are_used():
-    code = "import sys, ibwire; assert 'ibwire.capture' not in sys.modules; ibwire.read, ibwire.write, ibwire.Frame"
+    code = "import sys, ibwire; assert 'ibwire.capture.reader' not in sys.modules; ibwire.read, ibwire.write"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

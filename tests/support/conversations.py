@@ -4,7 +4,8 @@ import io
 from dataclasses import replace
 
 import ibwire
-from ibwire.capture import Record, write_records
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.craft import Connection, End, management
 from ibwire.findings.catalogue import Formatter
 from ibwire.headers import UDP, CMIPv4, CMReadyToUse, CMReply, CMRequest, Ethernet, IPv4

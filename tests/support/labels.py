@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 import ibwire
-from ibwire.capture import Record
 from ibwire.capture.batch import Batch
+from ibwire.capture.record import Record
 from ibwire.table.table import Table
 from ibwire.transport.columns import extract_records
 from ibwire.transport.engine import Detail, Label

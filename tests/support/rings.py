@@ -7,8 +7,9 @@ from itertools import pairwise
 
 import ibwire
 from ibwire.analysis.analyze import Analyzer
-from ibwire.capture import read_records, write_records
 from ibwire.capture.file_sets import FileSet, find_input_files, find_tap_files
+from ibwire.capture.reader import read_records
+from ibwire.capture.writer import write_records
 from ibwire.cli.render.analysis import format_analysis_json
 from ibwire.table.cluster import Cluster
 

@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 import ibwire
 from ibwire.analysis.check.batch import classify
 from ibwire.analysis.check.checker import Checker
-from ibwire.capture import Record
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
 from ibwire.capture.files import FrameReader, open_frame_reader
-from ibwire.capture.record import Metadata
+from ibwire.capture.record import Metadata, Record
 from ibwire.cli.render.field_lines import FieldLayout
 from ibwire.cli.render.field_table import format_field_lines
 from ibwire.cli.render.summary import format_summary_line

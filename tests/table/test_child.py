@@ -12,7 +12,8 @@ import numpy as np
 import psutil
 import pytest
 
-from ibwire.capture import read_records, write_records
+from ibwire.capture.reader import read_records
+from ibwire.capture.writer import write_records
 from ibwire.table.child import _SharedSlots
 
 from support import PCAPS, run

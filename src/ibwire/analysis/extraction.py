@@ -27,8 +27,8 @@ from ibwire.analysis.storage.log import StorageLog
 from ibwire.analysis.storage.protocols import extract_capsules
 from ibwire.analysis.taps.detection import Sketches
 from ibwire.analysis.taps.store import PACKET
-from ibwire.capture import Record
 from ibwire.capture.files import FrameReader, parse_filter
+from ibwire.capture.record import Record
 from ibwire.capture.writer import report_write_errors
 from ibwire.findings.evidence import Tally
 from ibwire.headers import Service

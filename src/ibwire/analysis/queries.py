@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from ibwire.capture import Record
 from ibwire.capture.frames import Frame
+from ibwire.capture.record import Record
 from ibwire.fabric.attributes import AttributeApplier
 from ibwire.fabric.matcher import MadMatcher
 from ibwire.fabric.state import FabricState

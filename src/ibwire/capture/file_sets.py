@@ -13,11 +13,10 @@ from itertools import accumulate, chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ibwire.capture import read_records
 from ibwire.capture.analysis_fields import NO_ANALYSIS
 from ibwire.capture.errors import describe_error, get_file_name
 from ibwire.capture.files import File, FileStart, FrameReader, Recognition, Writable, open_frame_reader, write
-from ibwire.capture.reader import CAPTURE_NAME, is_capture
+from ibwire.capture.reader import CAPTURE_NAME, is_capture, read_records
 from ibwire.capture.recognition import Recognizer, Storage, parse_overrides
 from ibwire.codec.packet import Packet
 from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError

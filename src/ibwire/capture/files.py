@@ -9,12 +9,14 @@ from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
-from ibwire.capture import Reader, Record, open_capture, write_records
 from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
 from ibwire.capture.frames import Frame
 from ibwire.capture.limits import MAX_FOUND_PORTS, MAX_RECOGNIZED
+from ibwire.capture.reader import Reader, open_capture
 from ibwire.capture.recognition import Layout, Recognizer, Storage, find_layout
+from ibwire.capture.record import Record
 from ibwire.capture.stream import SecondReader
+from ibwire.capture.writer import write_records
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.packet import Header, Packet
 from ibwire.errors import CaptureError, CaptureWarning, EncodeError, TruncatedCaptureError

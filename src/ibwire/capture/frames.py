@@ -5,8 +5,8 @@ from decimal import Decimal
 from operator import attrgetter
 from typing import Any
 
-from ibwire.capture import Record
 from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
+from ibwire.capture.record import Record
 from ibwire.codec import registry
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.fields import AnalysisField, FrameField

@@ -7,7 +7,7 @@ import click
 from ibwire.analysis.analyze import Analyzer
 from ibwire.analysis.bench import Bench
 from ibwire.analysis.connections.selection import parse_terms
-from ibwire.capture import atomic_output
+from ibwire.capture.writer import atomic_output
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_lines
 from ibwire.cli.render.analysis import format_analysis, format_analysis_json

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import click
 
-from ibwire.capture import Record, verilog, write_records
+from ibwire.capture import verilog
 from ibwire.capture.hex_packets import read_verilog, split_packets
 from ibwire.capture.hexdump import (
     SIZE_LIMIT,
@@ -22,6 +22,8 @@ from ibwire.capture.hexdump import (
 )
 from ibwire.capture.limits import MAX_FOUND_PORTS
 from ibwire.capture.recognition import parse_overrides
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.cli import options
 from ibwire.cli.console import get_binary_stdout, make_style, print_json, print_lines
 from ibwire.cli.render import SCHEMA_VERSION

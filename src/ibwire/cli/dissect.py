@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ibwire.capture import Record
 from ibwire.capture.analysis_fields import list_analysis_fields, select_analysis_fields
 from ibwire.capture.file_sets import FileSet
 from ibwire.capture.files import FrameReader, list_filter_names, parse_filter
 from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
+from ibwire.capture.record import Record
 from ibwire.capture.writer import refuse_to_replace_capture
 from ibwire.cli import multi_file, options, tshark
 from ibwire.cli.console import make_style, print_lines, warn

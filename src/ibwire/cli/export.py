@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 import click
 
-from ibwire.capture import atomic_output
 from ibwire.capture.file_sets import FileSet
 from ibwire.capture.files import list_filter_names, parse_filter
+from ibwire.capture.writer import atomic_output
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import get_binary_stdout, warn
 from ibwire.cli.reading import describe_no_match

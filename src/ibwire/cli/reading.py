@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol, TypeVar
 import click
 
 from ibwire.analysis.annotations.passes import FirstPass, copy_to_disk
-from ibwire.capture import Record, write_records
 from ibwire.capture.analysis_fields import NO_ANALYSIS, select_analysis_fields
 from ibwire.capture.file_sets import FileSet, make_input
 from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader, Recognition, open_frame_reader
 from ibwire.capture.frames import Frame
 from ibwire.capture.recognition import Recognizer, Storage
-from ibwire.capture.record import Metadata
+from ibwire.capture.record import Metadata, Record
+from ibwire.capture.writer import write_records
 from ibwire.cli.console import get_binary_stdout, progress_bar, warn
 from ibwire.errors import TruncatedCaptureError
 from ibwire.units import counted, format_bytes

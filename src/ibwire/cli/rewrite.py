@@ -7,11 +7,11 @@ from functools import partial
 
 import click
 
-from ibwire.capture import Record
 from ibwire.capture.analysis_fields import list_analysis_fields
 from ibwire.capture.files import list_filter_names, parse_filter
 from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
+from ibwire.capture.record import Record
 from ibwire.capture.writer import split_suffixes
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import warn

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from ibwire.capture import atomic_output
+from ibwire.capture.writer import atomic_output
 from ibwire.cli import options
 from ibwire.cli.console import get_binary_stdout, make_style, print_json, print_lines, progress_bar
 from ibwire.cli.options import LazyGroup

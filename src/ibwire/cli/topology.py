@@ -7,8 +7,8 @@ from pathlib import PurePath
 
 import click
 
-from ibwire.capture import atomic_output
 from ibwire.capture.files import File, FrameReader, open_frame_reader
+from ibwire.capture.writer import atomic_output
 from ibwire.cli import options
 from ibwire.cli.console import format_json_line, get_binary_stdout, make_style, warn
 from ibwire.cli.reading import check_stdin_named_once, open_with_progress, resolve_source

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from ibwire.capture import Record
 from ibwire.capture.frames import Frame
-from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, HAS_FCS
+from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, HAS_FCS, Record
 from ibwire.codec import registry
 from ibwire.codec.checksums import FCS_SIZE, ChecksumPlan, CrcPlan, update_fcs
 from ibwire.codec.decoder import DecodedPacket

@@ -8,10 +8,10 @@ from contextlib import suppress
 from itertools import count, groupby
 from pathlib import Path
 
-from ibwire.capture import Record, atomic_output, write_records
 from ibwire.capture.files import read_frames
 from ibwire.capture.limits import MAX_RECORD_SIZE
-from ibwire.capture.writer import ProtectedFiles, report_write_errors
+from ibwire.capture.record import Record
+from ibwire.capture.writer import ProtectedFiles, atomic_output, report_write_errors, write_records
 from ibwire.errors import CaptureError
 from ibwire.fuzzing.campaign import Failure
 from ibwire.fuzzing.cases import REPLAYED, Case

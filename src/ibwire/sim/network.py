@@ -13,7 +13,7 @@ from functools import cache
 from random import Random
 from typing import Any, Literal
 
-from ibwire.capture import Record
+from ibwire.capture.record import Record
 from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.packet import Packet
 from ibwire.sim.simulation import NS, SECOND, Simulation, Stopwatch

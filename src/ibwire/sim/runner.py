@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePath
 from typing import IO, Protocol
 
-from ibwire.capture import Record, write_records
+from ibwire.capture.record import Record
+from ibwire.capture.writer import write_records
 from ibwire.errors import SimulationError
 from ibwire.sim.outcome import Outcome
 from ibwire.sim.settings import Settings

@@ -7,7 +7,7 @@ from itertools import count
 from random import Random
 from typing import Any, TypeVarTuple
 
-from ibwire.capture import Record
+from ibwire.capture.record import Record
 from ibwire.sim.outcome import Curve, Event
 
 NS = 1000

@@ -125,10 +125,47 @@ def test_a_partial_view_has_no_false_figure_and_no_new_alarm(name, view):
     ]
     rows = ibwire.io(as_file(records)).collect()
     both = rows.join(list_ios(name), on="start_ns", suffix="_true")
-    for column in ("latency_ns", "target_ns", "length", "rdma_bytes", "status_code"):
+    for column in ("latency_ns", "target_ns", "length", "rdma_bytes", "status_code", "failed"):
         assert both.filter(pl.col(column) != pl.col(f"{column}_true")).is_empty(), column
     assert len(rows) > 10 or view in ("snap 96", "target")
-    assert list_alarms(ibwire.analyze(as_file(records))) <= set(RECORDINGS[name][0])
+    report, (codes, failed, _) = ibwire.analyze(as_file(records)), RECORDINGS[name]
+    assert list_alarms(report) <= {*codes, *["io.unknown"] * bool(failed)}
+    if len(rows) == len(list_ios(name)):
+        assert sum(each.failed + each.unknown for each in report.storage) >= failed
+
+
+def test_a_status_that_may_be_routine_is_counted_as_unknown():
+    records = [each._record._replace(data=each._record.data[:128]) for each in frames_of("iser")]
+    report = ibwire.analyze(as_file(records))
+    assert (report.storage[0].failed, report.storage[0].unknown) == (0, 4)
+    assert "whether 4 commands failed" in finding(report, "io.unknown").message
+
+
+def test_the_mean_length_is_of_the_lengths_that_are_known():
+    whole = ibwire.analyze(path_of("nfs4")).storage[0]
+    lengths = list_ios("nfs4").filter(pl.col("length") > 0)["length"]
+    assert whole.mean_length == int(lengths.mean())
+    records = [each._record._replace(data=each._record.data[:256]) for each in frames_of("nfs4")]
+    assert ibwire.analyze(as_file(records)).storage[0].operations["READ"].mean_length is None
+
+
+@pytest.mark.parametrize("name", ["nvme-load", "nfs3", "srp"])
+@pytest.mark.parametrize("skew_ms", [3, 40, -40])
+def test_two_clocks_give_no_false_alarm(name, skew_ms):
+    def shift(frame):
+        return frame._record._replace(time_ns=frame.time_ns + skew_ms * 10**6 * (frame["ipv4.src"] == "192.0.2.1"))
+
+    report = ibwire.analyze(as_file(sorted(map(shift, frames_of(name)), key=lambda each: each.time_ns)))
+    assert list_alarms(report) <= {*RECORDINGS[name][0], "io.skew", "io.unknown"}
+    if skew_ms > 0:
+        assert "io.skew" in list_alarms(report)
+        assert max(report.storage, key=lambda each: each.commands).latency_ns is None
+
+
+def test_a_finding_in_a_window_does_not_offer_a_number_of_the_whole_capture():
+    whole, part = (finding(ibwire.analyze(path_of("nvme-errors"), start=each), "io.slow") for each in (None, 1.8))
+    assert "io.number == 38" in whole.advice
+    assert "io.number" not in part.advice
 
 
 @needs_program("tshark")

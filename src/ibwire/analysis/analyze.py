@@ -282,7 +282,8 @@ class Analyzer(ExitStack):
         resolve = partial(resolve_frames, files=files)
         storage = StorageResults(np.zeros(len(found.ends.rows), bool))
         if self._collector.storage.is_used:
-            storage = diagnose_storage(self._find_ios(found, links, duration_ns))
+            is_whole = not (self._window.filter or files.taps[1:])
+            storage = diagnose_storage(self._find_ios(found, links, duration_ns), has_numbers=is_whole)
         pace, jobs, in_jobs = diagnose_jobs(
             found, links, self._link_rate, result.addresses, duration_ns, resolve, storage.is_storage
         )

@@ -105,8 +105,11 @@ def io(
         raise damage
     if (coverage := analyzer.get_coverage()).skipped.keys() - {"filter"}:
         warn(f"not examined: {describe_skipped(coverage)}")
-    if not (maker.ios.is_storage & maker.ios.is_selected).any():
+    if not maker.ios.is_storage.any():
         warn("no NVMe-oF, NFS, iSER or SRP command over RDMA was found")
+        warn("a capture of one direction, or of under 256 bytes a packet, may need -d to name the protocol")
+    elif not (maker.ios.is_storage & maker.ios.is_selected).any():
+        warn("the capture has storage commands, but no connection that --connection selects has any")
     return multi_file.get_exit_status(files)
 
 

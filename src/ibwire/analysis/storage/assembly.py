@@ -32,6 +32,8 @@ from ibwire.transport.engine import Status
 
 _FLAGS = np.array(opcodes.OPCODE_FLAGS)
 _IS_SEND = np.array(opcodes.OPERATION_INDEXES) == opcodes.OPERATION_NAMES.index("SEND")
+# A sniffer with one clock writes few ACKs ahead of their messages.
+_EARLY_SHARE = 0.02
 _OF_COMMAND = ("operation", "unit", "offset", "inline")
 _TIMES = ("latency", "target", "transfer", "recovery", "paused", "cause", "cause_frame")
 # `queue` is the direction of its command. `order` and `closed` are the places of its first message and its completion.
@@ -50,13 +52,15 @@ class Flag(IntFlag):
     SHOWS_COMPLETION = auto()
     # The capture lacks a message of the target's during it, the end of one of its own, or a buffer of its command.
     MAY_LACK_TRANSFER = auto()
-    # It lacks a message in each direction, which may be its completion and the next command with its tag.
+    # Its completion may be that of another command with its tag, as when the capture lacks a message in each direction.
     IS_DOUBTFUL = auto()
     # It lacks the last packet of its completion.
     LACKS_END = auto()
     # Its refused transfer lay outside the buffer; or came after the completion.
     IS_OUTSIDE = auto()
     IS_STALE = auto()
+    # The two directions of its connection were timed by different clocks.
+    IS_SKEWED = auto()
 
 
 class Assembler:
@@ -72,6 +76,8 @@ class Assembler:
         self._is_timed = ~np.isin(np.arange(count), ends.directions[ends.directions != ends.message_directions])
         # By connection: whether it carries storage, its NVMe queue, and how many commands it was set up for.
         self.is_storage, (self.queue_ids, self.queue_sizes) = np.zeros(count // 2, bool), np.full((2, count // 2), NONE)
+        # By connection: its messages, those whose ACK was captured first, and its misplaced and unpaired completions.
+        self._counts = {name: np.zeros(count // 2, np.int64) for name in ("all", "early", "misplaced", "unpaired")}
         replies = ends.rows["handshake_frame"][1::2]
         setups = log.capsules.select(replies)
         self.queue_sizes[:] = take_or(setups["credits"], find_sorted(setups["frame"], replies))
@@ -81,6 +87,16 @@ class Assembler:
         """The connections of which the capture lacks a message."""
         result: Bools = self._is_lossy[::2] | self._is_lossy[1::2]
         return result
+
+    def list_skew_flags(self) -> Ints:
+        """Return for each connection the flags of all its I/Os. Call it after the last I/O."""
+        total, early, misplaced, unpaired = self._counts.values()
+        is_skewed = (early > _EARLY_SHARE * total) & (misplaced > 0)
+        result: Ints = is_skewed * (Flag.IS_SKEWED.value | (unpaired > 0) * Flag.IS_DOUBTFUL.value)
+        return result
+
+    def _count(self, name: str, directions: Ints) -> None:
+        self._counts[name] += sum_by_group(directions >> 1, len(self.is_storage))
 
     def __iter__(self) -> Iterator[Columns]:
         """Yield the I/Os, with the columns of `IO`, in no order."""
@@ -121,6 +137,8 @@ class Assembler:
         rows["is_transfer"] = (_FLAGS[opcode] & opcodes.HAS_LENGTH != 0) & (status & Status.LACKS_EXTENSION == 0)
         is_untimed = (status & Status.IS_ANSWERED != 0) & (rows.pop("latency") == NONE)
         rows["is_acked_early"] = is_untimed & (status & Status.HAS_GAP == 0) & self._is_timed[direction]
+        self._count("all", direction)
+        self._count("early", direction[rows["is_acked_early"]])
         has_start = status & (Status.HAS_START | Status.LACKS_REQUEST) == Status.HAS_START
         # A SEND that cannot be read is as good as missing.
         is_gap = is_in(rows["number"], self._log.after_gaps) | (_IS_SEND[opcode] & (rows["kind"] == NONE) & has_start)
@@ -152,6 +170,8 @@ class Assembler:
     def _join(self, messages: Columns) -> Pairs:
         """Return the I/Os, and give each message its `io`, or NONE."""
         pairs = pair(messages, self.has_gaps)
+        self._count("misplaced", messages["queue"][pairs.misplaced])
+        self._count("unpaired", messages["queue"][pairs.completion[pairs.command == NONE]])
         commands = np.flatnonzero(pairs.command != NONE)
         frames = messages["number"][pairs.command[commands]]
         order, buffers = np.argsort(frames), self._log.buffers.select(frames)

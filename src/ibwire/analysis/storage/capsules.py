@@ -51,7 +51,8 @@ class Operation(NamedTuple):
 
 class Result(NamedTuple):
     name: str
-    is_failure: bool
+    # None if that depends on something that the capture lacks.
+    is_failure: bool | None
 
 
 class Refusal(NamedTuple):

@@ -22,8 +22,8 @@ class StorageResults(NamedTuple):
     depth: tuple[Series, ...] = ()
 
 
-def diagnose_storage(maker: RowMaker) -> StorageResults:
-    summary, detector = Summary(maker), Detector(maker)
+def diagnose_storage(maker: RowMaker, *, has_numbers: bool) -> StorageResults:
+    summary, detector = Summary(maker), Detector(maker, has_numbers=has_numbers)
     for rows in maker.ios:
         summary.add(rows)
         detector.add(rows)

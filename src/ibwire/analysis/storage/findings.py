@@ -23,6 +23,7 @@ _ALWAYS_SLOW_NS, _TIMES_MEDIAN, _FLOOR_NS = 10**9, 20, 10**7
 _HELD_TIMES_MEDIAN, _HELD_FLOOR_NS = 10, 10**6
 # A healthy disk has a tail, so a target that takes less is only worth a note.
 _ALARMING_NS = 10**8
+_BLAMELESS = ("io.access_error", "io.credits", "io.unknown", "io.skew")
 _FRAMES = ("command_frame", "completion_frame", "refused_frame", "cause_frame")
 
 
@@ -51,9 +52,10 @@ def _count(*columns: Ints) -> dict[Any, int]:
 
 
 class Detector:
-    """Takes the rows of `Ios`."""
+    """Takes the rows of `Ios`. It `has_numbers` if theirs are those of the field `io.number`."""
 
-    def __init__(self, maker: RowMaker) -> None:
+    def __init__(self, maker: RowMaker, *, has_numbers: bool) -> None:
+        self._has_numbers = has_numbers
         self._maker, self._ios, self._cases = maker, maker.ios, dict[str, _Cases]()
 
     def add(self, rows: Columns) -> None:
@@ -72,6 +74,9 @@ class Detector:
             ("io.access_error", outcome == Outcome.REFUSED, equal),
             ("io.incomplete", is_incomplete & (role != Role.KEEPS_ALIVE), equal),
             ("io.failed", is_failed & (role != Role.CONNECTS) & (role != Role.KEEPS_ALIVE), equal),
+            # Success is 0 in each protocol.
+            ("io.unknown", (outcome == Outcome.UNCLEAR) & (rows["result"] != 0), rows["is_error"].astype(np.int64)),
+            ("io.skew", has(rows, Flag.IS_SKEWED), equal),
             ("io.slow", is_slow & (role != Role.WAITS), latency),
             ("io.credits", is_full, rows["depth"]),
         ):
@@ -88,9 +93,10 @@ class Detector:
             connections = tuple(dict.fromkeys(ios.numbers[np.array(queues) >> 1].tolist()))
             # Packets do not show whose fault a loss or a refused transfer is.
             is_networks = code == "io.slow" and cases.sorts["held"] == cases.tally.count
-            blamed = () if is_networks or code in ("io.access_error", "io.credits") else queues
+            blamed = () if is_networks or code in _BLAMELESS else queues
             hosts = tuple(dict.fromkeys(self._maker.get_host(each ^ 1).address for each in blamed))
             is_mild = code == "io.slow" and cases.weight < _ALARMING_NS and not cases.sorts["held"]
+            is_mild |= code == "io.unknown" and not cases.weight
             own = format_ranges("rdma.connection", list_ranges(FrameSet(connections)))
             yield replace(
                 cases.tally.detect(code, **facts, connections=len(connections)),
@@ -110,11 +116,13 @@ class Detector:
             "kinds": [(count, ios.operations[op].name, statuses[at]) for (op, at), count in cases.kinds.most_common()],
             "median_ns": int(ios.latencies_by_group[row["group"], 0]),
             "age_ns": ios.end_ns - row["start"],
+            "has_numbers": self._has_numbers,
             "credits": row["credits"],
             "refused_frame": row["refused_frame"],
             "is_command_refused": row["refused_frame"] == row["command_frame"],
             "is_transfer": row["refused_frame"] not in (row["command_frame"], row["completion_frame"]),
             "is_outside": bool(row["flags"] & Flag.IS_OUTSIDE),
+            "is_doubtful": bool(row["flags"] & Flag.IS_DOUBTFUL),
             "is_stale": bool(row["flags"] & Flag.IS_STALE),
             **cases.sorts,
         }

@@ -31,9 +31,12 @@ _PATIENCE_NS = 10**9
 
 
 class Outcome(IntEnum):
-    """How an I/O ended. Where there is no status, the name in lower case stands for one."""
+    """How an I/O ended. Where there is no status, the name in lower case stands for one.
 
-    COMPLETED, FAILED, REFUSED, INCOMPLETE, OPEN, UNKNOWN = range(6)
+    One that is `UNCLEAR` has completed, and the capture does not show whether it failed.
+    """
+
+    COMPLETED, UNCLEAR, FAILED, REFUSED, INCOMPLETE, OPEN, UNKNOWN = range(7)
 
 
 def has(rows: Columns, flag: Flag) -> Bools:
@@ -78,8 +81,11 @@ class Ios:
         self.operations: list[Operation] = list(dict.fromkeys(operations))
         self.operation_of_group = np.array(list(map(self.operations.index, operations)), np.int64)
         self._roles = np.array([each.role for each in operations], np.int64)
-        self.latencies_by_group = times.compute_percentiles(np.arange(len(groups)), len(groups))
-        self.latencies = times.compute_percentiles(self.queues >> 1, len(self.numbers))
+        self._flags = assembler.list_skew_flags()
+        is_timed = self._flags[:, None] == 0
+        by_group = times.compute_percentiles(np.arange(len(groups)), len(groups))
+        self.latencies_by_group = np.where(is_timed[self.queues >> 1], by_group, NONE)
+        self.latencies = np.where(is_timed, times.compute_percentiles(self.queues >> 1, len(self.numbers)), NONE)
         # The places of `status`, which grow as rows are read.
         self.statuses = {each.name.lower(): each.value for each in Outcome}
 
@@ -90,8 +96,11 @@ class Ios:
         for rows in starmap(self._rows.read, self._rows.list_ranges()):
             rows["io"] = np.arange(count + 1, (count := count + len(rows["order"])) + 1)
             rows["role"], rows["operation"] = self._roles[rows["group"]], self.operation_of_group[rows["group"]]
+            rows["flags"] |= self._flags[rows["queue"] >> 1]
             self._judge(rows)
             rows["depth"], outstanding = self._measure_depth(rows, outstanding)
+            is_skewed = has(rows, Flag.IS_SKEWED)
+            rows["latency"][is_skewed] = rows["depth"][is_skewed] = NONE
             rows["credits"] = np.where(rows["credits"] == NONE, self._sizes[rows["queue"] >> 1], rows["credits"])
             if self._frames:
                 self._frames.put("io_number", rows["first_frame"], rows["io"])
@@ -102,7 +111,7 @@ class Ios:
                 yield rows if is_selected.all() else take_rows(rows, np.flatnonzero(is_selected))
 
     def _judge(self, rows: Columns) -> None:
-        """Add each row's `outcome` and `status`."""
+        """Add each row's `outcome` and `status`, and whether that status `is_error` for its operation."""
         results, which = map_distinct(
             lambda at, result: describe_result(self.operations[at], result), rows["operation"], rows["result"]
         )
@@ -113,11 +122,14 @@ class Ios:
         is_open = rows["completion_frame"] == NONE
         # A tap that drops packets may have dropped the target's last, which leaves no gap.
         may_be_lost = self._may_lack_end[connection] & ~is_overtaken & has(rows, Flag.IS_DELIVERED) & is_overdue
+        rows["is_error"] = np.array([bool(each.is_failure) for each in results])[which]
+        is_unclear = np.array([each.is_failure is None for each in results])[which] | has(rows, Flag.IS_DOUBTFUL)
         outcomes = {
             Outcome.REFUSED: rows["refused_frame"] != NONE,
-            Outcome.FAILED: np.array([each.is_failure for each in results])[which],
+            Outcome.UNCLEAR: is_unclear & ~is_open,
+            Outcome.FAILED: rows["is_error"],
             Outcome.COMPLETED: ~is_open,
-            Outcome.UNKNOWN: ~has(rows, Flag.SHOWS_COMPLETION) | may_be_lost,
+            Outcome.UNKNOWN: ~has(rows, Flag.SHOWS_COMPLETION) | may_be_lost | has(rows, Flag.IS_DOUBTFUL),
             Outcome.INCOMPLETE: is_overdue,
         }
         rows["outcome"] = np.select(list(outcomes.values()), list(outcomes), Outcome.OPEN)

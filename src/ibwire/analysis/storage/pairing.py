@@ -23,7 +23,7 @@ from ibwire.analysis.arrays import (
 from ibwire.analysis.storage.capsules import Kind
 from ibwire.table.columns import Bools, Ints, factorize
 
-# How far a sniffer's two directions may be apart.
+# How far a sniffer's two directions may be apart, for its times to be used.
 SKEW_NS = 1_000_000
 # A tag that is used again this much later, with no completion between, was freed by an abort.
 _ABORT_NS = 500_000_000
@@ -36,13 +36,15 @@ class Pairs(NamedTuple):
     completion: Ints
     # The next command with its tag.
     successor: Ints
+    # Not by I/O: the completions that are more than `SKEW_NS` out of place, or have no command in mid-capture.
+    misplaced: Ints
 
 
 def pair(messages: Columns, is_lossy: Bools) -> Pairs:
     """Return the I/Os of some messages in order. `is_lossy` is by connection."""
     at = np.flatnonzero((messages["kind"] == Kind.COMMAND) | (messages["kind"] == Kind.COMPLETION))
     if not len(at):
-        return Pairs(at, at, at)
+        return Pairs(at, at, at, at)
     tags = factorize(len(at), [messages["queue"][at], messages["tag"][at]]).which
     at, tags = at[order := argsort_groups(tags)], tags[order]
     is_command, is_new_tag = messages["kind"][at] == Kind.COMMAND, find_run_starts(tags)
@@ -52,9 +54,9 @@ def pair(messages: Columns, is_lossy: Bools) -> Pairs:
 
     is_surplus = _find_surplus(is_command, starts)
     # A completion is ahead of its command if the command's ACK is too, or if no other completion follows.
-    is_close = ~starts & is_command & (waits <= SKEW_NS)
-    is_alone = shift_left(is_command | is_new_tag, True)
-    is_ahead = shift_left(is_close & (is_alone | messages["is_acked_early"][at]), False)
+    is_alone, is_early = shift_left(is_command | is_new_tag, True), messages["is_acked_early"][at]
+    is_behind = (is_alone & (waits <= SKEW_NS)) | (is_early & (waits <= _ABORT_NS))
+    is_ahead = shift_left(~starts & is_command & is_behind, False)
     is_orphan = is_surplus & ~is_ahead
 
     commands, completions = np.flatnonzero(is_command), np.flatnonzero(~is_command & ~is_orphan)
@@ -67,7 +69,11 @@ def pair(messages: Columns, is_lossy: Bools) -> Pairs:
     successor = np.where(shift_left(tags[commands]) == tags[commands], shift_left(at[commands]), NONE)
     orphans = at[np.append(np.flatnonzero(is_orphan), completions[~is_paired])]
     lacking = np.full(len(orphans), NONE)
-    return Pairs(np.append(at[commands], lacking), np.append(completion, orphans), np.append(successor, lacking))
+    sent, done, reused = (take_or(messages["start"], each) for each in (at[commands], completion, successor))
+    is_late = (successor != NONE) & (done > reused + SKEW_NS)
+    misplaced = completion[(completion != NONE) & ((done + SKEW_NS < sent) | is_late)]
+    columns = (at[commands], lacking), (completion, orphans), (successor, lacking)
+    return Pairs(*map(np.concatenate, (*columns, (misplaced, at[is_orphan & ~is_new_tag & ~is_lossy]))))
 
 
 def _find_surplus(is_command: Bools, starts: Bools) -> Bools:

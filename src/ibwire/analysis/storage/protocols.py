@@ -90,9 +90,12 @@ def describe_operation(number: int, code: int, queue_id: int) -> Operation:
 
 def describe_result(operation: Operation, code: int) -> Result:
     """Return the name of a capsule's `result`, and whether that is neither success nor routine."""
-    describe = {Protocol.NVME: nvme.describe_result, Protocol.NFS: nfs.describe_result}
-    return (
-        Result("unknown", False)
-        if code == NONE
-        else describe.get(operation.protocol, scsi.describe_result)(operation, code)
-    )
+    if code == NONE:
+        return Result("unknown", None)
+    by_protocol = {Protocol.NVME: nvme.describe_result, Protocol.NFS: nfs.describe_result}
+    describe = by_protocol.get(operation.protocol, scsi.describe_result)
+    result = describe(operation, code)
+    # What is routine for a probe is a failure for a read.
+    if operation.role == Role.UNKNOWN and not result.is_failure:
+        return result._replace(is_failure=None) if describe(operation._replace(role=Role.ORDINARY), code)[1] else result
+    return result

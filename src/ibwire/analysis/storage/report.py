@@ -58,6 +58,8 @@ class IoTotals:
     # Those of which the capture does not show how they ended.
     unknown: int
     bytes: int
+    # Of those that move data; None unless the capture shows the length of most.
+    mean_length: int | None
     max_length: int
     # Commands a second, from the connection's first to its last completion.
     iops: float | None

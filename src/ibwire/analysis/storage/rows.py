@@ -41,12 +41,14 @@ class RowMaker:
         notes = {
             "the capture lacks its command": ~has_command,
             "the capture may lack its completion": outcome == Outcome.UNKNOWN,
-            "the completion may be a later command's": has(rows, Flag.IS_DOUBTFUL),
+            "the completion may be another command's": has(rows, Flag.IS_DOUBTFUL),
+            "the two directions have different clocks": has(rows, Flag.IS_SKEWED),
             "the capture lacks the end of its completion": has(rows, Flag.LACKS_END),
             "the capture has no times": has_completion & (not ios.end_ns),
             "the completion was captured first": has_completion & (rows["latency"] == NONE),
             "the capture may lack some of its data": has(rows, Flag.MAY_LACK_TRANSFER) & has_completion,
             "the capture lacks its status": has_completion & (rows["result"] == NONE),
+            "the capture lacks what tells whether that status is routine": outcome == Outcome.UNCLEAR,
         }
         note = np.select(list(notes.values()), range(len(notes)), NONE)
         is_whole = has_command & (outcome < Outcome.OPEN) & ~has(rows, Flag.MAY_LACK_TRANSFER)
@@ -74,7 +76,7 @@ class RowMaker:
             "depth": _known(rows["depth"]),
             "status": Column(rows["status"], None, list(ios.statuses)),
             "status_code": Column(rows["result"] & (1 << STATUS_BITS) - 1, rows["result"] != NONE),
-            "failed": Column(is_failed, is_failed | (rows["result"] != NONE)),
+            "failed": Column(is_failed, is_failed | (outcome == Outcome.COMPLETED)),
             "delivered": Column(has(rows, Flag.IS_DELIVERED), has(rows, Flag.SHOWS_DELIVERY)),
             "note": _known(note)._replace(dictionary=list(notes)),
             "first_frame": Column(rows["first_frame"]),

@@ -128,7 +128,7 @@ def describe_result(operation: Operation, code: int) -> Result:
     if status != SCSIStatus.CHECK_CONDITION:
         return Result(name, status not in (SCSIStatus.GOOD, SCSIStatus.CONDITION_MET))
     if not sense & _HAS_SENSE:
-        return Result(name, not may_probe)
+        return Result(name, None if may_probe else True)
     _, key, asc, ascq = sense.to_bytes(4)
     is_routine = key in _ROUTINE_SENSE or (may_probe and key in _SENSE_OF_PROBES)
     return Result(f"{name}: {scsi.explain_sense(key, asc, ascq)}", not is_routine)

@@ -17,7 +17,7 @@ from ibwire.analysis.storage.spool import concatenate
 from ibwire.table.columns import Ints
 
 _SLOWEST = 5
-_SUMS = ("commands", "failed", "incomplete", "unknown", "bytes", "depths", "depth_sum")
+_SUMS = ("commands", "failed", "incomplete", "unknown", "bytes", "depths", "depth_sum", "lengths", "no_length")
 _MAXIMA = ("max_length", "max_depth", "end")
 
 
@@ -55,8 +55,12 @@ class Summary:
     def add(self, rows: Columns) -> None:
         group, outcome, depth, length = rows["group"], rows["outcome"], rows["depth"], np.maximum(rows["length"], 0)
         is_failed = (outcome == Outcome.FAILED) | (outcome == Outcome.REFUSED)
-        counts = 1, is_failed, outcome == Outcome.INCOMPLETE, outcome == Outcome.UNKNOWN
-        for name, values in zip(_SUMS, (*counts, length, depth != NONE, np.maximum(depth, 0)), strict=True):
+        is_unknown = (outcome == Outcome.UNKNOWN) | (outcome == Outcome.UNCLEAR)
+        counts = 1, is_failed, outcome == Outcome.INCOMPLETE, is_unknown
+        # Most NFS calls have no length.
+        lacks_length = (rows["length"] == NONE) & (rows["role"] != Role.PROBES)
+        sums = length, depth != NONE, np.maximum(depth, 0), length > 0, lacks_length
+        for name, values in zip(_SUMS, (*counts, *sums), strict=True):
             np.add.at(self._totals[name], group, np.asarray(values, np.int64))
         latency = np.where(rows["role"] == Role.WAITS, NONE, rows["latency"])
         for name, values in zip(_MAXIMA, (length, depth, rows["start"] + np.maximum(latency, 0)), strict=True):
@@ -101,8 +105,9 @@ class Summary:
     def _add_up(self, groups: list[int], span_ns: int, percentiles: Ints) -> dict[str, Any]:
         """Return the fields of `IoTotals`."""
         totals: dict[str, Any] = {name: sum(self._totals[name][groups].tolist()) for name in _SUMS}
-        depths, depth_sum = totals.pop("depths"), totals.pop("depth_sum")
+        depths, depth_sum, lengths, no_length = map(totals.pop, ("depths", "depth_sum", "lengths", "no_length"))
         return totals | {
+            "mean_length": totals["bytes"] // lengths if lengths > no_length else None,
             "max_length": max(self._totals["max_length"][groups].tolist()),
             "iops": round(totals["commands"] * 1e9 / span_ns, 3) if span_ns > 0 else None,
             "latency_ns": make_percentiles(percentiles.tolist()),

@@ -24,7 +24,7 @@ TOTAL_COLUMNS: Columns = {
     "Incomplete": (attrgetter("incomplete"), "count"),
     "Unknown": (lambda each: each.unknown or None, "count"),
     "IOPS": (lambda each: each.iops and (round(each.iops) if each.iops >= 10 else float(f"{each.iops:.2g}")), "count"),
-    "Mean size": (lambda each: each.bytes // each.commands or None, "bytes"),
+    "Mean size": (attrgetter("mean_length"), "bytes"),
     "p50": (lambda each: each.latency_ns and each.latency_ns.p50, "ns"),
     "p99": (lambda each: each.latency_ns and each.latency_ns.p99, "ns"),
     "Longest": (lambda each: each.latency_ns and each.latency_ns.max, "ns"),

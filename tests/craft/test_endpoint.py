@@ -86,6 +86,26 @@ def test_an_rnr_nak_is_waited_out_as_often_as_allowed(rnr_retry, sendings):
     assert statuses(endpoint) == [Status.RNR_RETRY_EXC_ERR] * (rnr_retry < 7)
 
 
+def test_an_rnr_nak_that_passes_a_lost_response_is_still_waited_out():
+    endpoint, wait = make(), 491_520_000
+    add, send = post(endpoint, endpoint.connection.fetch_add(1, **WHERE), endpoint.connection.send(b"x"))
+    endpoint.transmit(0)
+    assert endpoint.receive(send.rnr_nak(31), 0) == list(add)
+    assert endpoint.transmit(TIMEOUT) == list(add)
+    assert endpoint.receive(add.response(0)[0]) == endpoint.transmit(wait - 1) == []
+    assert (endpoint.deadline_ns, endpoint.transmit(wait)) == (wait, list(send))
+    endpoint.receive(send.ack())
+    assert statuses(endpoint) == [Status.SUCCESS] * 2
+
+
+def test_a_second_rnr_nak_starts_the_wait_again():
+    endpoint = make(rnr_retry=1)
+    (send,) = post(endpoint, endpoint.connection.send())
+    endpoint.transmit(0)
+    assert endpoint.receive(send.rnr_nak(1), 0) == endpoint.receive(send.rnr_nak(1), 4000) == []
+    assert (endpoint.transmit(13_999), endpoint.transmit(14_000)) == ([], list(send))
+
+
 @pytest.mark.parametrize(
     ("answer", "status"),
     [

@@ -31,6 +31,13 @@ class RequesterOptions(NamedTuple):
     max_rd_atomic: int
 
 
+class _RnrWait(NamedTuple):
+    """The unwrapped PSN that an RNR NAK refused, and when it may be sent again."""
+
+    psn: int
+    until_ns: int
+
+
 class _WorkRequest:
     """A posted request, which has the unwrapped PSNs from `start` up to `stop`."""
 
@@ -55,11 +62,16 @@ class Requester:
     def __init__(self, qp: QueuePair, psn: int, options: RequesterOptions) -> None:
         self._qp, self._options, self._window = qp, options, SendWindow(psn)
         self._queue = deque[_WorkRequest]()
-        # When the ACK timer expires, or the wait that an RNR NAK asked for ends.
-        self.deadline_ns: int | None = None
-        self._is_waiting_for_rnr = False
+        self._ack_deadline_ns: int | None = None
+        self._rnr_wait: _RnrWait | None = None
         # Since the last PSN was acknowledged.
         self._retries = self._rnr_retries = 0
+
+    @property
+    def deadline_ns(self) -> int | None:
+        """When the ACK timer expires or the wait for an RNR NAK ends, whichever comes first."""
+        deadlines = self._ack_deadline_ns, self._rnr_wait.until_ns if self._rnr_wait else None
+        return min((each for each in deadlines if each is not None), default=None)
 
     def post(self, request: Request, wr_id: int) -> None:
         psn, due = request._psns.start % PSN_MODULUS, self._window.posted % PSN_MODULUS
@@ -73,20 +85,19 @@ class Requester:
             Completion(each.operation, Status.WR_FLUSH_ERR, wr_id=each.wr_id) for each in self._queue
         ]
         self._queue.clear()
-        self.deadline_ns = None
+        self._ack_deadline_ns = self._rnr_wait = None
 
     def transmit(self, now_ns: int) -> list[Packet]:
-        if self.deadline_ns is not None and now_ns >= self.deadline_ns:
-            if self._is_waiting_for_rnr:
-                self._is_waiting_for_rnr, self.deadline_ns = False, None
-            else:
-                self._retry("no response came in time")
-        if self._is_waiting_for_rnr or self._qp.error:
+        if self._rnr_wait and now_ns >= self._rnr_wait.until_ns:
+            self._rnr_wait = None
+        if self._ack_deadline_ns is not None and now_ns >= self._ack_deadline_ns:
+            self._retry("no response came in time")
+        if self._qp.error:
             return []
         packets = list(self._take_packets())
         timeout_ns = self._options.timeout_ns
-        if self.deadline_ns is None and timeout_ns is not None and self._window.acked < self._window.sent:
-            self.deadline_ns = now_ns + timeout_ns
+        if self._ack_deadline_ns is None and timeout_ns is not None and self._window.acked < self._window.next:
+            self._ack_deadline_ns = now_ns + timeout_ns
         return packets
 
     def _take_packets(self) -> Iterator[Packet]:
@@ -94,6 +105,8 @@ class Requester:
         for work in self._queue:
             awaiting_response += work.needs_response
             if window.next == window.posted or awaiting_response > self._options.max_rd_atomic:
+                return
+            if self._rnr_wait and work.stop > self._rnr_wait.psn:
                 return
             if window.next < work.stop:
                 if work.stop - window.acked > PSN_MODULUS // 2:
@@ -115,17 +128,17 @@ class Requester:
         end = psn + is_ack
         while window.acked < end and not self._queue[0].needs_response:
             self._acknowledge(min(end, self._queue[0].stop))
+        if kind == AckKind.RNR_NAK:
+            self._wait_for_receive(_RnrWait(psn, now_ns + rnr_wait_ns(aeth.code)))
         if window.acked < end:
             # An implied NAK. The responses that are still on their way would each imply it again.
             if not self._retries:
                 self._retry("a response is missing")
-        elif kind == AckKind.RNR_NAK:
-            self._wait_for_receive(now_ns + rnr_wait_ns(aeth.code))
         elif kind == AckKind.NAK and aeth.code == NakCode.PSN_SEQUENCE_ERROR:
             self._retry("the responder reported a PSN sequence error")
         elif kind == AckKind.NAK:
             self._fail(_NAK_STATUSES.get(aeth.code, Status.BAD_RESP_ERR), f"the responder answered {aeth.summary()}")
-        elif not is_ack:
+        elif kind == AckKind.ACK and not is_ack:
             self._receive_data(packet, psn)
 
     def _receive_data(self, packet: Packet, psn: int) -> None:
@@ -145,29 +158,34 @@ class Requester:
     def _acknowledge(self, end: int) -> None:
         self._window.acknowledge(end)
         self._retries = self._rnr_retries = 0
-        self._is_waiting_for_rnr, self.deadline_ns = False, None
+        self._ack_deadline_ns = None
+        if self._rnr_wait and end > self._rnr_wait.psn:
+            self._rnr_wait = None
         if end == self._queue[0].stop:
             self._qp.completions.append(self._queue.popleft().complete())
 
     def _retry(self, cause: str) -> None:
-        if self._is_waiting_for_rnr:
+        if self._rnr_wait and self._rnr_wait.psn == self._window.acked:
             return
         if self._retries == self._options.retry_count:
             self._fail(Status.RETRY_EXC_ERR, f"{cause}, after {self._retries} retries")
         else:
             self._retries += 1
             self._window.go_back()
-            self.deadline_ns = None
+            self._ack_deadline_ns = None
 
-    def _wait_for_receive(self, until_ns: int) -> None:
-        if self._is_waiting_for_rnr:
+    def _wait_for_receive(self, wait: _RnrWait) -> None:
+        """Hold back the refused request and those after it. Earlier ones that lack a response are still resent."""
+        is_repeated = self._rnr_wait and self._rnr_wait.psn == wait.psn
+        self._rnr_wait = wait
+        self._window.next = min(self._window.next, wait.psn)
+        if is_repeated or self._window.acked < wait.psn:
             return
         if self._rnr_retries == self._options.rnr_retry != MAX_RETRIES:
             self._fail(Status.RNR_RETRY_EXC_ERR, f"the responder was not ready, after {self._rnr_retries} retries")
         else:
             self._retries, self._rnr_retries = 0, self._rnr_retries + 1
-            self._window.go_back()
-            self._is_waiting_for_rnr, self.deadline_ns = True, until_ns
+            self._ack_deadline_ns = None
 
     def _fail(self, status: Status, reason: str) -> None:
         work = self._queue.popleft()

@@ -11,7 +11,7 @@ import click
 
 import ibwire
 from ibwire.conformance import RULES, Rule
-from lab.conformance.deviations import FLUSH_RULES, WITH_LINUX_ICRC, list_deviations
+from lab.conformance.deviations import FLUSH_RULES, UNRECORDED, WITH_LINUX_ICRC, list_deviations
 from lab.conformance.rxe import Rxe
 from lab.conformance.traffic import run_rxe_as_requester, run_rxe_as_responder
 from lab.guest import LabError, build, cache_option, started
@@ -27,7 +27,10 @@ def list_runs() -> Iterator[tuple[str, Rule, bool]]:
 def play(rxe: Rxe, seed: int) -> None:
     deviations, surprises = list_deviations(rxe.kernel), []
     for name, rule, has_linux_icrc in list_runs():
+        recorded = len(rxe.recording)
         result = rule.run(partial(rxe.connect, name, has_linux_icrc=has_linux_icrc))
+        if name.startswith(UNRECORDED) and result.status != "failed":
+            del rxe.recording[recorded:], rxe.setups[name]
         click.echo(f"{replace(result, rule=name)}{' (a known deviation)' * (name in deviations)}")
         if (result.status == "failed") != (name in deviations):
             surprises.append(name)

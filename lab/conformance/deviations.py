@@ -7,6 +7,8 @@ from ibwire.headers import BTH, FETH, RETH
 
 # Run a second time, with the ICRC that Linux wants.
 FLUSH_RULES = ("flush.range", "duplicate.flush")
+# These rules use many queue pairs, and a replay has one for each rule.
+UNRECORDED = "bits."
 WITH_LINUX_ICRC = " with Linux's ICRC"
 
 

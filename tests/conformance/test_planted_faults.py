@@ -56,6 +56,23 @@ FAULTS = {
     "the end of a region is off by one": ("write.last_byte", "region._contains(message.va, message.length)", "region._contains(message.va, message.length + 1)"),
     "an access error has the code of an invalid request": ("access.read_key", "Fault(reason, NakCode.REMOTE_ACCESS_ERROR,", "Fault(reason, NakCode.INVALID_REQUEST,"),
     "the QP works on after a fatal NAK": ("error.stops", "return self.error or explain_drop(", "return explain_drop("),
+    "the R_Key's top byte is ignored": ("bits.write_key", "cls(operation, reth.va, reth.r_key,", "cls(operation, reth.va, reth.r_key & 0xFFFFFF,"),
+    "one bit of a READ's R_Key is ignored": ("bits.read_key", "cls(operation, reth.va, reth.r_key,", "cls(operation, reth.va, reth.r_key & ~(1 << 19),"),
+    "an atomic's R_Key has 31 bits": ("bits.atomic_key", "atomic.r_key,", "atomic.r_key % (1 << 31),"),
+    "an address has 48 bits": ("bits.write_address", "cls(operation, reth.va,", "cls(operation, reth.va % (1 << 48),"),
+    "one low bit of a READ's address is ignored": ("bits.read_address", ".read(va, message.length)", ".read(va & ~64, message.length)"),
+    "an atomic's address has 63 bits": ("bits.atomic_address", "atomic.va,", "atomic.va % (1 << 63),"),
+    "the range check has 16 bits of the length": ("bits.write_length", "_contains(message.va, message.length)", "_contains(message.va, message.length & 0xFFFF)"),
+    "a READ's length has 31 bits": ("bits.read_length", "reth.dma_length)", "reth.dma_length % (1 << 31))"),
+    "a duplicate READ's key is not checked": ("bits.duplicate_read_key", "            message = _Message.start(packet, info.operation)\n", "            message = _Message.start(packet, info.operation)\n            message.r_key = next(iter(self.regions))\n"),
+    "a duplicate READ's address is not checked": ("bits.duplicate_read_address", "return self._refuse(psn, faults)\n                responses", "return Outcome('duplicate', psn, self._build_read_responses(psn, bytes(8)))\n                responses"),
+    "a duplicate READ's length has 16 bits": ("bits.duplicate_read_length", "            # A duplicate may not claim", "            message.length &= 0xFFFF\n            #"),
+    "the comparator misses one bit": ("bits.compare", "original == atomic.compare", "(original ^ atomic.compare) & ~(1 << 37) == 0"),
+    "the expected PSN is matched in 16 bits": ("bits.psn", "if psn == self.expected:", "if (psn - self.expected) % 0x10000 == 0:"),
+    "one bit of the QPN is ignored": ("bits.qp", "bth.dest_qp != own.dest_qp", "(bth.dest_qp ^ own.dest_qp) & ~(1 << 12)"),
+    "the P_Key is compared in 8 bits": ("bits.p_key", "own.p_key) & ~_FULL_MEMBER", "own.p_key) & 0xFF"),
+    "the MSN has 8 bits": ("bits.msn", "self.msn % MSN_MODULUS", "self.msn % 256"),
+    "the MSN has 9 bits": ("bits.msn", "self.msn % MSN_MODULUS", "self.msn % 512"),
 }  # fmt: skip
 
 

@@ -16,13 +16,13 @@ from ibwire.headers import AckKind
 from support import PCAPS, ROOT
 
 with mock.patch.object(sys, "path", [str(ROOT), *sys.path]):
-    from lab.conformance.deviations import FLUSH_RULES, WITH_LINUX_ICRC, list_deviations, use_linux_icrc
+    from lab.conformance.deviations import FLUSH_RULES, UNRECORDED, WITH_LINUX_ICRC, list_deviations, use_linux_icrc
     from lab.conformance.setup import Setup
     from lab.conformance.traffic import RECEIVE_BYTES, make_model
 
 FOLDER = PCAPS / "rxe-conformance"
 SETUPS = {name: Setup(**values) for name, values in json.loads((FOLDER / "setups.json").read_text()).items()}
-RUNS = {rule.name: rule for rule in RULES}
+RUNS = {rule.name: rule for rule in RULES if not rule.name.startswith(UNRECORDED)}
 RUNS |= {name + WITH_LINUX_ICRC: RUNS[name] for name in FLUSH_RULES}
 
 

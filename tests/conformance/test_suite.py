@@ -17,8 +17,8 @@ from support.devices import connect_endpoint
 BY_NAME = {rule.name: rule for rule in RULES}
 
 
-def list_unpassed(connect):
-    return {result.rule: result for rule in RULES if (result := rule.run(connect)).status != "passed"}
+def list_unpassed(connect, rules=RULES):
+    return {result.rule: result for rule in rules if (result := rule.run(connect)).status != "passed"}
 
 
 def change(**changes):
@@ -36,7 +36,9 @@ def change(**changes):
     ids=["mtu-4096", "ipv6", "infiniband", "roce-v1"],
 )
 def test_the_endpoint_passes_on_each_link(options):
-    assert list_unpassed(partial(connect_endpoint, **options)) == {}
+    # These are slow, and the same on every link.
+    rules = [rule for rule in RULES if not (rule.name.startswith("bits.") and rule.name.endswith(("address", "msn")))]
+    assert list_unpassed(partial(connect_endpoint, **options), rules) == {}
 
 
 def test_a_device_may_coalesce_acks_announce_credits_and_return_padded_bytes():
@@ -54,6 +56,30 @@ def test_a_device_may_coalesce_acks_announce_credits_and_return_padded_bytes():
         return replace(device, exchange=exchange)
 
     assert list_unpassed(connect) == {}
+
+
+def test_a_forbidden_duplicate_read_may_be_dropped_as_linux_does():
+    def connect(psn):
+        device, seen = connect_endpoint(psn), {}
+
+        def exchange(packets):
+            return device.exchange([each for each in packets if seen.setdefault(each.bth.psn, each.reth) == each.reth])
+
+        return replace(device, exchange=exchange)
+
+    assert {rule.run(connect).status for rule in RULES if rule.name.startswith("bits.duplicate")} == {"passed"}
+
+
+def test_a_failure_names_the_bit():
+    def connect(psn):
+        device = connect_endpoint(psn)
+
+        def exchange(packets):
+            return device.exchange([each.replace({"reth.r_key": each.reth.r_key & 0xFFFFFF}) for each in packets])
+
+        return replace(device, exchange=exchange)
+
+    assert BY_NAME["bits.write_key"].run(connect).reason.startswith("at bit 24: ")
 
 
 def test_what_a_device_lacks_is_skipped_with_the_reason():
@@ -88,6 +114,7 @@ def test_check_raises_with_the_rule_and_the_packets():
         (change(exchange=lambda packets: None), "must return a list of packets"),
         (change(exchange=lambda packets: packets[0]), "must return a list of packets"),
         (change(exchange=lambda packets: ["00"]), "must be a Packet or bytes"),
+        (change(msn_bits=25), "msn_bits must be"),
         (change(operations=["write"]), "operations must be"),
         (change(regions=[MemoryRegion(0, 1, bytearray(100))]), "needs 1024 bytes"),
         (change(regions=[MemoryRegion(0, 1, bytearray(1024), access=Access.REMOTE_WRITE)]), "must allow REMOTE_READ"),

@@ -1,6 +1,6 @@
 """What the suite knows of a device, and the test bench that plays packets to it and to a scoreboard."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from random import Random
@@ -14,7 +14,7 @@ from ibwire.craft.responder import REQUIRED_ACCESS
 from ibwire.craft.scoreboard import Scoreboard
 from ibwire.craft.verbs import Completion, MemoryRegion
 from ibwire.errors import ConformanceError, EncodeError
-from ibwire.headers import BTH, VLAN, NakCode
+from ibwire.headers import BTH, VLAN, AckKind, NakCode
 from ibwire.transport.psn_and_opcodes import OPCODE_INFO
 
 _USUAL_OPERATIONS = ("SEND", "WRITE", "READ", "COMPARE_SWAP", "FETCH_ADD", "IMMEDIATE")
@@ -43,6 +43,7 @@ class Device:
     operations: Collection[str] = _USUAL_OPERATIONS
     max_rd_atomic: int = 1
     min_rnr_timer: int | None = None
+    msn_bits: int = 10
     post_recv: Callable[[int], object] | None = None
     poll: Callable[[], Iterable[Completion]] | None = None
     read_memory: Callable[[int, int], Buffer] | None = None
@@ -50,6 +51,8 @@ class Device:
     def __post_init__(self) -> None:
         if isinstance(self.operations, str) or not set(self.operations) <= set(_OPERATIONS):
             raise EncodeError(f"operations must be a list out of {', '.join(_OPERATIONS)}, not {self.operations!r}")
+        if self.msn_bits not in range(1, 25):
+            raise EncodeError(f"msn_bits must be 1 to 24, not {self.msn_bits!r}")
         if not self.regions or len(self.regions[0].data) < _MTUS_USED * self.mtu or self.regions[0].va % 8:
             raise EncodeError(f"the first memory region needs {_MTUS_USED * self.mtu} bytes, at a multiple of 8")
         for operation, access in REQUIRED_ACCESS.items():
@@ -60,7 +63,15 @@ class Device:
 class Bench:
     """One rule's connection to a device. A request that the device does not support skips the rule."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, connect: Callable[[], Device]) -> None:
+        self._connect = connect
+        # The bit that the rule is testing, for its failure to name.
+        self.bit: int | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        if not isinstance(device := self._connect(), Device):
+            raise EncodeError(f"connect must return a Device, not {type(device).__name__}")
         self.device, self.mtu = device, device.mtu
         options: dict[str, Any] = {"mtu": device.mtu, "link": device.link, "vlan": device.vlan, "p_key": device.p_key}
         self.connection = Connection(device.tester, device.end, **options)
@@ -69,6 +80,16 @@ class Bench:
         self.region = self.regions[0]
         self.packets: list[Packet] = []
         self._scoreboard, self._random = Scoreboard(self.model), Random(0)
+
+    def each_bit(self, width: int) -> Iterator[int]:
+        """Yield the mask of each bit of a field. The device is reset after each fatal NAK."""
+        for bit in range(width):
+            if self.model.error:
+                self.check_state()
+                self._reset()
+            self.bit = bit
+            yield 1 << bit
+        self.bit = None
 
     # Requests, at an offset into the first region
 
@@ -117,21 +138,33 @@ class Bench:
             if info and not info.response:
                 self.require(info.operation, *["IMMEDIATE"] * bool(packet.immdt))
             self._scoreboard.request(packet)
+        responses = self._exchange(packets)
+        for response in responses:
+            self._scoreboard.response(response)
+        self._scoreboard.finish()
+        return [each for each in responses if each.bth and is_response(each)]
+
+    def _exchange(self, packets: Sequence[Packet]) -> list[Packet]:
         self.packets += packets
         sent = self.device.exchange(list(packets))
         if not isinstance(sent, Iterable) or isinstance(sent, Packet | Buffer):
             raise EncodeError(f"exchange must return a list of packets, not {type(sent).__name__}")
         responses = [self.model._decode(each) for each in sent]
         self.packets += responses
-        for response in responses:
-            self._scoreboard.response(response)
-        self._scoreboard.finish()
-        return [each for each in responses if each.bth and is_response(each)]
+        return responses
 
     def refuse(self, code: NakCode, *packets: Packet) -> None:
         """Send packets, of which the last must get a NAK with this code."""
         responses = self.play(*packets)
         self.expect(bool(responses) and responses[-1]["aeth.nak_code"] == code, f"no NAK with the code {code.name}")
+
+    def refuse_or_drop(self, packet: Packet) -> None:
+        """Send a packet that must get a fatal NAK or no response. The model, which would choose one, never sees it."""
+        for response in self._exchange([packet]):
+            if response.bth and is_response(response):
+                is_fatal = response["aeth.kind"] == AckKind.NAK and response.aeth.code != NakCode.PSN_SEQUENCE_ERROR
+                self.expect(is_fatal, f"{response.bth.summary()}: the request must be dropped, or get a fatal NAK")
+                self.model._qp.error = "the device sent a fatal NAK"
 
     def require(self, *operations: str) -> None:
         for operation in operations:

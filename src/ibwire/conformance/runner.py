@@ -7,7 +7,7 @@ from unittest import SkipTest
 
 from ibwire.codec.packet import Packet
 from ibwire.conformance.bench import Bench, Device
-from ibwire.errors import ConformanceError, EncodeError
+from ibwire.errors import ConformanceError
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Rule:
     """One thing that a responder must do, and the packets that test it.
 
     Both methods take `connect(psn)`, which resets the device to expect that PSN first and returns a `Device`.
+    A rule that draws several fatal NAKs calls it again after each.
     """
 
     name: str
@@ -40,14 +41,13 @@ class Rule:
 
     def run(self, connect: Callable[[int], Device]) -> Result:
         """Test the device, and return the verdict."""
-        if not isinstance(device := connect(self._psn), Device):
-            raise EncodeError(f"connect must return a Device, not {type(device).__name__}")
-        bench = Bench(device)
+        bench = Bench(lambda: connect(self._psn))
         try:
             self._play(bench)
             bench.check_state()
         except ConformanceError as error:
-            return Result(self.name, "failed", str(error), bench.packets)
+            where = "" if bench.bit is None else f"at bit {bench.bit}: "
+            return Result(self.name, "failed", f"{where}{error}", bench.packets)
         except SkipTest as skip:
             return Result(self.name, "skipped", str(skip), bench.packets)
         return Result(self.name, "passed", "", bench.packets)

@@ -9,9 +9,12 @@ from ibwire.craft.verbs import Completion, MemoryRegion, QueuePair
 from ibwire.errors import EncodeError
 from ibwire.headers import BTH, VLAN, Service
 from ibwire.headers.operations import format_opcode, get_service
+from ibwire.headers.rules import validate
 from ibwire.transport.psn_and_opcodes import OPCODE_INFO
 
 _FULL_MEMBER = 0x8000  # in a P_Key
+# The findings for which the layers below the transport drop a packet.
+_FRAMING_ERRORS = ("version.bad", "length.mismatch", "length.short", "length.long")
 
 
 class Endpoint:
@@ -155,6 +158,9 @@ def explain_drop(packet: Packet, example: Packet) -> str | None:
             return f"its {name} is {packet[name]}, not {address}"
     if bth.version != own.version:
         return f"its transport version is {bth.version}"
+    for problem in validate(packet):
+        if problem.code in _FRAMING_ERRORS:
+            return f"it is malformed: {problem.code}"
     if bth.dest_qp != own.dest_qp:
         return f"it is for QP {bth.dest_qp:#x}, not {own.dest_qp:#x}"
     if (bth.p_key ^ own.p_key) & ~_FULL_MEMBER or not (bth.p_key | own.p_key) & _FULL_MEMBER:

@@ -161,6 +161,8 @@ class Responder:
         fits_mtu = size <= self.mtu if info.ends else size == self.mtu
         if not fits_mtu or size not in OPERATIONS[packet.bth.opcode].payload.sizes:
             yield Fault(f"{format_opcode(packet.bth.opcode)} cannot carry {size} bytes at an MTU of {self.mtu}")
+        if not len(packet.pad) == packet.bth.pad_count == -size % 4:
+            yield Fault(f"a pad count of {packet.bth.pad_count} does not round {size} bytes up to a multiple of 4")
         if info.operation == "SEND" and total > (room := self.receives[0].length):
             yield Fault(f"the SEND is longer than its receive of {room} bytes", status=Status.LOC_LEN_ERR)
         is_as_declared = total == message.length if info.ends else total < message.length

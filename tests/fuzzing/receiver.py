@@ -29,6 +29,8 @@ def receive(frame, largest=MTU):
     size, length = end - 58 - extension - (frame[43] >> 4 & 3), int.from_bytes(frame[66:70])
     require(0 <= size <= largest * has_payload, f"a payload of {size} bytes")
     require(frame[42] != 0x0A or length == size, "DMA length")
+    va, r_key = int.from_bytes(frame[54:62]), int.from_bytes(frame[62:66])
+    require(extension < 16 or not length or (r_key == 7 and 0x1000 <= va <= 0x11000 - length), "access")
     expected_psn = (expected_psn + (max(1, -(-length // MTU)) if frame[42] == 0x0C else 1)) % 2**24
 
 

@@ -25,6 +25,7 @@ from ibwire.fuzzing.cases import UNMUTATED, Case
 from ibwire.fuzzing.conversation import CONVERSATION_MUTATORS
 from ibwire.fuzzing.device import USUAL_MTU, Device
 from ibwire.fuzzing.generators import ENCAPSULATIONS, LINK_FAMILIES
+from ibwire.fuzzing.memory import Region
 from ibwire.fuzzing.mutators import MUTATORS
 from ibwire.fuzzing.targets import FunctionTarget, ProgramTarget, Target, TargetOptions
 from ibwire.headers import Opcode, Service
@@ -95,7 +96,7 @@ def _make_selection_option(flag: str, words: Iterable[str], doc: str) -> options
 @_make_selection_option(
     "--link",
     [*LINK_FAMILIES, "flow-control", *ENCAPSULATIONS],
-    "ethernet, infiniband, flow-control, or one such as roce-v2. By default, ethernet.",
+    "ethernet, infiniband, flow-control, or one such as roce-v2. By default ethernet, or one link for a device.",
 )
 @_make_selection_option("--service", Service.__members__, "RC, UC, RD, UD, XRC or CNP.")
 @_make_selection_option("--opcode", Opcode.__members__, "An opcode's name or number.")
@@ -109,6 +110,14 @@ def _make_selection_option(flag: str, words: Iterable[str], doc: str) -> options
     metavar="FIELD=VALUE",
     shell_complete=options.complete_fields(suffix="="),
     help="Fix a field in every case, such as the device's address or QP. Repeat it for more.",
+)
+@click.option(
+    "--region",
+    "regions",
+    multiple=True,
+    type=options.ParsedType(Region.parse),
+    metavar="VA,SIZE,R_KEY",
+    help="The device's memory region, which good requests stay inside. Repeat it for more.",
 )
 @click.option("--mtu", type=click.Choice(MTUS), help="The device's path MTU. By default any, or 1024 with --psn.")
 @click.option(
@@ -144,18 +153,21 @@ def fuzz(**args: Any) -> int:
       ibwire fuzz -o corpus.pcapng --cases 1000 --seed 1
       ibwire fuzz --target my_parser.py:parse --allow ValueError
       ibwire fuzz --run './parser {}' --allow 1 --from trace.pcap --duration 60s
-      ibwire fuzz -o stimulus.pcapng --set ipv4.dst=192.0.2.2 --set bth.dest_qp=17 --psn 0
+      ibwire fuzz -o stimulus.pcapng --set ipv4.dst=192.0.2.2 --set bth.dest_qp=17 --region 0x1000,64KB,7 --psn 0
     """
     _check_usage(args)
     seed = int.from_bytes(os.urandom(4)) if args["seed"] is None else args["seed"]
     report = Report(None if args["replay"] else seed)
     seconds = args["duration"] and args["duration"] / _NS_PER_SECOND
     budget = Budget(args["cases"] or (None if seconds else _DEFAULT_CASES), seconds)
-    device = Device(args["assignments"], args["mtu"], args["psn"], takes_conversations=args["conversations"])
+    device = Device(
+        args["assignments"], args["mtu"], args["psn"], args["regions"], takes_conversations=args["conversations"]
+    )
     if args["output"]:
         cases = _generate_corpus(_make_plan(args, device), report, budget, device)
         inputs = [resolve_source(args["capture"])] if args["capture"] else []
         storage.write_corpus(Path(args["output"]), cases, are_conversations=args["conversations"], inputs=inputs)
+        _warn_of_missing_region(device)
         return _save_and_print_report(report, args)
     if not args["replay"]:
         storage.require_writable(args["folder"])
@@ -171,11 +183,17 @@ def fuzz(**args: Any) -> int:
         if report.failures or isinstance(error, KeyboardInterrupt):
             _save_and_print_report(report, args)
         raise
+    _warn_of_missing_region(device)
     if report.cases and report.rejected == report.cases:
         warn("the target refused every case; does --link give it the kind of frame that it reads?")
     elif args["compare"] and not report.compared:
         warn("the target gave no fields, so nothing was compared")
     return _save_and_print_report(report, args)
+
+
+def _warn_of_missing_region(device: Device) -> None:
+    if device.lacks_region:
+        warn("without --region, no WRITE, READ or atomic that touches memory counts as good")
 
 
 def _generate_corpus(plan: plans.Plan, report: Report, budget: Budget, device: Device) -> Iterable[Case]:
@@ -206,7 +224,7 @@ def _check_usage(args: dict[str, Any]) -> None:
 
 def _make_plan(args: dict[str, Any], device: Device) -> plans.Plan:
     """Return the plan for generating cases that the options describe."""
-    links, services, mutators = args["links"] or "ethernet", args["services"], args["mutators"]
+    links, services, mutators = args["links"], args["services"], args["mutators"]
     if args["capture"]:
         seeds: list[DecodedPacket] = []
         with open_with_progress(args["capture"], args["udp_ports"]) as reading:
@@ -277,5 +295,6 @@ def _format_replay_command(args: dict[str, Any], path: Path) -> str:
     if args["strict"]:
         mtu = args["mtu"] or (args["psn"] is not None and USUAL_MTU)
         words += ["--strict", *(["--mtu", str(mtu)] if mtu else [])]
+        words += [word for each in args["regions"] for word in ("--region", str(each))]
     words += ["--timeout", f"{args['timeout'] / _NS_PER_SECOND:.10g}s"] * (args["timeout"] != _NS_PER_SECOND)
     return shlex.join([*words, "--replay", str(path)])

@@ -12,10 +12,10 @@ from ibwire.errors import EncodeError, UnknownNameError
 from ibwire.fuzzing import generators
 from ibwire.fuzzing.cases import UNMUTATED, Case, Choices
 from ibwire.fuzzing.conversation import CONVERSATION_MUTATORS, draw_conversation, mutate_conversation
-from ibwire.fuzzing.device import Device
+from ibwire.fuzzing.device import Device, is_whole_request
 from ibwire.fuzzing.generators import OneOrMore, draw_management_packet, list_mad_types, to_list
 from ibwire.fuzzing.mutators import MUTATORS, mutate_packet
-from ibwire.headers import Opcode, Service
+from ibwire.headers import IETH, Opcode, Service
 from ibwire.headers.operations import OPERATIONS, find_service
 from ibwire.headers.rules import validate
 from ibwire.transport.psn_and_opcodes import SUPPORTED_SERVICES
@@ -41,20 +41,22 @@ def parse_mutators(names: OneOrMore[str], known: Iterable[str]) -> list[str]:
 
 
 def _select_links(link: OneOrMore[str], device: Device) -> list[str]:
-    if links := [name for name in generators.parse_links(link) if device.takes(generators.ENCAPSULATIONS[name])]:
-        return links
+    """Return the links that have the device's fixed fields. By default they are Ethernet's, and a device has one."""
+    names = generators.parse_links(link or "ethernet")
+    if links := [name for name in names if device.takes(generators.ENCAPSULATIONS[name])]:
+        return links[:1] if device.is_specific and not link else links
     raise EncodeError(f"no packet of these links has {' and '.join(device.fields)}")
 
 
 def _aim_and_mutate(packet: Packet, names: list[str], choices: Choices, device: Device) -> Case | None:
-    case = mutate_packet(device.aim(packet), names, choices)
+    case = mutate_packet(device.aim(packet, choices), names, choices)
     return case if case and device.keeps_aim(case) else None
 
 
-def _is_whole_request(opcode: int) -> bool:
-    """Return whether a packet is a request that may follow any other such packet, and takes a PSN."""
-    info = OPERATIONS.get(opcode)
-    return bool(info and info.service in SUPPORTED_SERVICES and info.starts and info.ends and not info.response)
+def _is_usual_request(opcode: int) -> bool:
+    """Return whether a packet is a whole request that needs no optional operation, and revokes no key."""
+    info = OPERATIONS[opcode]
+    return is_whole_request(opcode) and info.operation not in ("FLUSH", "ATOMIC_WRITE") and IETH not in info.headers
 
 
 def plan_packets(
@@ -73,12 +75,12 @@ def plan_packets(
     if device.psn is not None and not to_list(opcode):
         # PSNs run on one QP, which has one service.
         opcodes = generators.parse_opcodes(
-            [each for each in OPERATIONS if _is_whole_request(each)], service or Service.RC
+            [each for each in OPERATIONS if _is_usual_request(each)], service or Service.RC
         )
     links += [name for name in links if name == _COMMON_LINK] * _EXTRA_WEIGHT
     rc_opcodes = [each for each in opcodes if find_service(each) == Service.RC]
     packet_types: list[int | str] = [*opcodes, *rc_opcodes * _EXTRA_WEIGHT]
-    if to_list(link) == ["ethernet"] and not to_list(opcode) and not to_list(service) and not device.is_specific:
+    if to_list(link) in ([], ["ethernet"]) and not to_list(opcode) and not to_list(service) and not device.is_specific:
         packet_types += ["pause", "pfc"]
     packet_types += [_MAD] * _EXTRA_WEIGHT * (Opcode.UD_SEND_ONLY in opcodes and not device.is_specific)
 
@@ -91,7 +93,9 @@ def plan_packets(
         elif isinstance(packet_type, str):
             packet = generators.draw_flow_control_packet(choices, packet_type)
         else:
-            packet = generators.draw_rdma_packet(choices, choices.pick("link", links), packet_type)
+            packet = device.make_deliverable(
+                generators.draw_rdma_packet(choices, choices.pick("link", links), packet_type)
+            )
         return _aim_and_mutate(packet, names, choices, device)
 
     return draw
@@ -117,8 +121,8 @@ def plan_conversations(
         choices.mtu = device.mtu
         link, service = choices.pick("link", links), choices.pick("service", services)
         packets = draw_conversation(choices, link, service, is_one_way=device.is_specific)
-        aimed = [device.aim(packet, packet.bth.psn - packets[0].bth.psn) for packet in packets]
-        return mutate_conversation(aimed, names, choices)
+        aimed = [device.aim(packet, choices, packet.bth.psn - packets[0].bth.psn) for packet in packets]
+        return None if any(map(device.denies_access, aimed)) else mutate_conversation(aimed, names, choices)
 
     return draw
 
@@ -145,7 +149,7 @@ def plan_from_seeds(seeds: Iterable[DecodedPacket], mutator: OneOrMore[str], dev
     if device.is_specific:
         seeds = [each for each in seeds if each.bth and not each.mad and device.takes(set(map(type, each.headers)))]
     if device.psn is not None:
-        seeds = [each for each in seeds if _is_whole_request(each.bth.opcode)]
+        seeds = [each for each in seeds if is_whole_request(each.bth.opcode)]
     names, shortest_first = parse_mutators(mutator, MUTATORS), sorted(seeds, key=lambda each: each.captured_length)
     if not shortest_first:
         suitable = " that suits --set and --psn" * device.is_specific

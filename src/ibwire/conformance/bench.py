@@ -144,7 +144,7 @@ class Bench:
         self._scoreboard.finish()
         return [each for each in responses if each.bth and is_response(each)]
 
-    def _exchange(self, packets: Sequence[Packet]) -> list[Packet]:
+    def _exchange(self, packets: Sequence[Packet]) -> Sequence[Packet]:
         self.packets += packets
         sent = self.device.exchange(list(packets))
         if not isinstance(sent, Iterable) or isinstance(sent, Packet | Buffer):

@@ -1,6 +1,6 @@
 """A reference RC endpoint: one queue pair's requester and responder, without I/O and without a clock of its own."""
 
-from ibwire.codec.decoder import decode
+from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.packet import Buffer, Packet
 from ibwire.craft.connection import MAX_MESSAGE_BYTES, Connection, End, Link, Request
 from ibwire.craft.requester import MAX_RETRIES, Requester, RequesterOptions
@@ -117,13 +117,13 @@ class Endpoint:
         if now_ns is not None:
             self._now_ns = now_ns
 
-    def _decode(self, packet: Packet | Buffer) -> Packet:
+    def _decode(self, packet: Packet | Buffer) -> DecodedPacket:
         """Return a packet as a receiver finds it in its bytes."""
         if not isinstance(packet, Packet | Buffer):
             raise EncodeError(f"a packet must be a Packet or bytes, not {type(packet).__name__}")
         return decode(bytes(packet), self._incoming.link)
 
-    def _explain_drop(self, packet: Packet) -> str | None:
+    def _explain_drop(self, packet: DecodedPacket) -> str | None:
         return self.error or explain_drop(packet, self._incoming)
 
     def _respond(self, packet: Packet) -> Outcome:
@@ -142,7 +142,7 @@ def is_response(packet: Packet) -> bool:
     return bool(info and info.response)
 
 
-def explain_drop(packet: Packet, example: Packet) -> str | None:
+def explain_drop(packet: DecodedPacket, example: Packet) -> str | None:
     """Return why a queue pair that takes packets like `example` drops this one without an answer, if it does."""
     bth, own = packet.bth, example.bth
     if packet.stop:

@@ -1,6 +1,6 @@
 """A reference RC endpoint: one queue pair's requester and responder, without I/O and without a clock of its own."""
 
-from ibwire.codec.decoder import decode
+from ibwire.codec.decoder import DecodedPacket, decode
 from ibwire.codec.packet import Buffer, Packet
 from ibwire.craft.connection import MAX_MESSAGE_BYTES, Connection, End, Link, Request
 from ibwire.craft.requester import MAX_RETRIES, Requester, RequesterOptions
@@ -9,9 +9,12 @@ from ibwire.craft.verbs import Completion, MemoryRegion, QueuePair
 from ibwire.errors import EncodeError
 from ibwire.headers import BTH, VLAN, Service
 from ibwire.headers.operations import format_opcode, get_service
+from ibwire.headers.rules import validate
 from ibwire.transport.psn_and_opcodes import OPCODE_INFO
 
 _FULL_MEMBER = 0x8000  # in a P_Key
+# The findings for which the layers below the transport drop a packet.
+_FRAMING_ERRORS = ("version.bad", "length.mismatch", "length.short", "length.long")
 
 
 class Endpoint:
@@ -114,13 +117,13 @@ class Endpoint:
         if now_ns is not None:
             self._now_ns = now_ns
 
-    def _decode(self, packet: Packet | Buffer) -> Packet:
+    def _decode(self, packet: Packet | Buffer) -> DecodedPacket:
         """Return a packet as a receiver finds it in its bytes."""
         if not isinstance(packet, Packet | Buffer):
             raise EncodeError(f"a packet must be a Packet or bytes, not {type(packet).__name__}")
         return decode(bytes(packet), self._incoming.link)
 
-    def _explain_drop(self, packet: Packet) -> str | None:
+    def _explain_drop(self, packet: DecodedPacket) -> str | None:
         return self.error or explain_drop(packet, self._incoming)
 
     def _respond(self, packet: Packet) -> Outcome:
@@ -139,7 +142,7 @@ def is_response(packet: Packet) -> bool:
     return bool(info and info.response)
 
 
-def explain_drop(packet: Packet, example: Packet) -> str | None:
+def explain_drop(packet: DecodedPacket, example: Packet) -> str | None:
     """Return why a queue pair that takes packets like `example` drops this one without an answer, if it does."""
     bth, own = packet.bth, example.bth
     if packet.stop:
@@ -155,6 +158,9 @@ def explain_drop(packet: Packet, example: Packet) -> str | None:
             return f"its {name} is {packet[name]}, not {address}"
     if bth.version != own.version:
         return f"its transport version is {bth.version}"
+    for problem in validate(packet):
+        if problem.code in _FRAMING_ERRORS:
+            return f"it is malformed: {problem.code}"
     if bth.dest_qp != own.dest_qp:
         return f"it is for QP {bth.dest_qp:#x}, not {own.dest_qp:#x}"
     if (bth.p_key ^ own.p_key) & ~_FULL_MEMBER or not (bth.p_key | own.p_key) & _FULL_MEMBER:

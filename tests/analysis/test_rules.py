@@ -92,7 +92,8 @@ def test_a_monitor_finds_what_analyze_does(trace):
 def test_every_rule_has_a_trace():
     tested = {code for each in TRACES.values() for code in each.culprits}
     rules = {code for code in list_entries() if code.startswith("rule.")}
-    assert rules - tested == {"rule.refused", "rule.sent_after_fatal", "rule.unchecked"}
+    at_the_end = {"rule.refused", "rule.nak_invalid", "rule.sent_after_fatal", "rule.unanswered"}
+    assert rules - tested == {*at_the_end, "rule.unchecked"}
 
 
 def test_a_monitor_reports_a_bad_request_at_once_and_its_acceptance_at_the_ack():
@@ -183,6 +184,7 @@ def test_a_negative_test_passes_only_if_the_device_is_the_end_that_refuses(is_re
     [
         ({"icrc": 1}, set()),
         ({"fields": {"bth.p_key": 0}}, {"rule.p_key", "rule.refused"}),
+        ({"fields": {"bth.version": 1}}, {"rule.version", "rule.refused"}),
         ({"fields": {"bth.opcode": Opcode.UC_SEND_ONLY}}, {"rule.service", "rule.refused"}),
     ],
 )
@@ -323,7 +325,8 @@ def test_a_request_may_be_on_its_way_when_a_fatal_nak_comes(delay_ns, expected):
 @pytest.mark.parametrize("path", RXE, ids=lambda path: path.name)
 def test_linux_breaks_no_rule(path):
     injected = {"rule.atomic_alignment", "rule.refused"} if path.name == "rxe-injected-faults.pcap" else set()
-    assert rule_codes(ibwire.analyze(path, lossless=True).findings) == injected
+    gone = {"rule.unanswered"} if path.name == "rxe-nvme-target-gone.pcap.gz" else set()
+    assert rule_codes(ibwire.analyze(path, lossless=True).findings) == injected | gone
     assert rule_codes(ibwire.analyze(path).findings) == injected - {"rule.refused"}
 
 
@@ -359,9 +362,10 @@ def test_a_lossy_network_fakes_no_rule_for_a_lossless_tap():
 @pytest.mark.parametrize("scenario", [credits, ecn, pfc])
 def test_the_simulator_breaks_no_rule(scenario):
     run = capture_scenario(scenario, duration_ns=200_000)
-    for report in (run.analyze(), run.analyze(lossless=True)):
+    # The run is cut off in mid-transfer.
+    for report, expected in ((run.analyze(), set()), (run.analyze(lossless=True), {"rule.unanswered"})):
         assert sum(each.messages for each in report.connections) > 1
-        assert rule_codes(report.findings) == set()
+        assert rule_codes(report.findings) == expected
 
 
 def test_qps_that_a_lossy_tap_makes_hard_to_pair_fake_no_rule():

@@ -166,6 +166,31 @@ def pkey_zero(c):
     return changed(good(c), "bth.p_key", 0)
 
 
+@trace("version", A, accepted=True)
+def version_1(c):
+    return edited(good(c), 0, {"bth.version": 1})
+
+
+@trace("opcode", A, accepted=True)
+def reserved_opcode(c):
+    return edited(send(c, 4), 0, {"bth.opcode": 0x1F})
+
+
+@trace("opcode", A, accepted=True)
+def read_with_payload(c):
+    return edited(read(c, 4), 0, payload=b"abcd")
+
+
+@trace("response_header", B)
+def ack_with_pkey_zero(c):
+    return edited(good(c), 1, {"bth.p_key": 0})
+
+
+@trace("ack_unsent", B)
+def ack_with_psn_zero(c):
+    return edited(good(c), 1, {"bth.psn": 0})
+
+
 @trace("service", A, by_default=True, accepted=True)
 def uc_opcode_on_rc(c):
     return edited(send(c, 4), 0, {"bth.opcode": Opcode.UC_SEND_ONLY})
@@ -310,8 +335,8 @@ def nak_in_sequence(c):
 
 @trace("atomic_replay", B, by_default=True)
 def dup_atomic_reexecuted(c):
-    packets = atomic(c)
-    return [*packets, *edited(packets, 1, {"atomicacketh.original_value": 6})]
+    before, packets = good(c, 8), atomic(c)
+    return [*before, *packets, *edited(packets, 1, {"atomicacketh.original_value": 6})]
 
 
 @trace("rnr_opcode", B)

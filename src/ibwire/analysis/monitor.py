@@ -7,8 +7,8 @@ from operator import attrgetter
 
 from ibwire.analysis.bench import parse_dut
 from ibwire.capture.frames import Frame
-from ibwire.codec.decoder import DecodedPacket
-from ibwire.codec.packet import Packet
+from ibwire.codec.decoder import DecodedPacket, decode
+from ibwire.codec.packet import Buffer, Packet
 from ibwire.craft import End
 from ibwire.errors import UnknownNameError
 from ibwire.findings import Detection, Diagnosis
@@ -78,11 +78,13 @@ class Monitor:
         self._tracker.connect(Handshake(addresses, qpns, psns, (0, 0), (-1, -1), self._time_ns, mtu, Service[name]))
         self._findings += self._take_violations()
 
-    def feed(self, packet: Packet | Frame, time_ns: int | None = None) -> list[Diagnosis]:
+    def feed(self, packet: Packet | Frame | Buffer, time_ns: int | None = None) -> list[Diagnosis]:
         """Take the next packet of either direction, and return what it shows to be wrong.
 
-        A frame has its own time. Without times, the rules about waiting are not checked.
+        Bytes are an Ethernet frame's. A `Frame` has its own time. Without times, the rules about waiting are skipped.
         """
+        if isinstance(packet, Buffer):
+            packet = decode(bytes(packet))
         decoded, frame = received(packet), packet if isinstance(packet, Frame) else None
         time_ns = frame.time_ns if time_ns is None and frame else time_ns
         self._count, self._time_ns = self._count + 1, self._time_ns if time_ns is None else int(time_ns)

@@ -18,6 +18,7 @@ from ibwire.transport.opcodes import (
     IS_CNP,
     IS_DATAGRAM,
     IS_HANDSHAKE,
+    IS_NAK,
     IS_READ,
     IS_RELIABLE,
     IS_RESPONSE,
@@ -25,11 +26,12 @@ from ibwire.transport.opcodes import (
     NO_EXTENSION,
     OVER_UDP,
 )
-from ibwire.transport.pairing import Pairing
+from ibwire.transport.pairing import Pairing, is_paired_by_ports
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 from ibwire.transport.records import is_other_tenant
 from ibwire.transport.recovery import CauseFinder
 from ibwire.transport.rules.checker import LosslessRuleChecker, RuleChecker
+from ibwire.transport.rules.responses import is_fatal
 from ibwire.transport.sameness import RECONNECT_NS, is_resend
 
 # No retry timer is set longer in practice, and no adapter lets a QP have more READs and atomics outstanding.
@@ -40,6 +42,8 @@ _MIN_RERUN_MESSAGES = 3
 _MAX_BACKWARD_JUMP = 1 << 16
 # How many packets are looked at for a good ICRC, or for copies; and how many damaged ones a flow remembers.
 _SAMPLE = 64
+# Many programs start every QP at PSN 0 or close to it, so a PSN below this one says little of whose it is.
+_MIN_DISTINCT_PSN = 1 << 16
 
 
 class FlowTable:
@@ -62,6 +66,9 @@ class FlowTable:
         # By source and destination: the latest flow of unpaired responses; and whether any ICRC was good.
         self._unpaired_responses: dict[tuple[int, int], list[Flow]] = {}
         self._has_good_icrc: dict[tuple[int, int], bool] = {}
+        # A test bench's packets are judged as they come. So a request whose PSN leaps waits here for what follows it.
+        self._is_live_test = engine.is_lossless and not limits.lookahead
+        self._leaps: dict[Flow, Packet] = {}
 
     def _emit(self, event: events.Event) -> None:
         self.causes.events.append(event)
@@ -155,11 +162,12 @@ class FlowTable:
     def _is_damaged(self, packet: Packet) -> bool:
         """Any field of a packet with a bad ICRC may be wrong. But if none is good, the capture path spoilt them."""
         way, flow = (packet.src, packet.dst), self.look_up(packet.key, packet.scope)
-        is_live_test = self._engine.is_lossless and not self._limits.lookahead
-        if is_live_test or self._has_good_icrc.get(way) or (flow and flow.flags & GOOD_ICRC):
+        if self._is_live_test or self._has_good_icrc.get(way) or (flow and flow.flags & GOOD_ICRC):
             return True
         if way not in self._has_good_icrc:
-            later = [each for each in self.lookahead.list_next(_SAMPLE**2) if (each.src, each.dst) == way]
+            # A test may have a single request, and that a damaged one.
+            ways = (way, way[::-1]) if self._engine.is_lossless and not packet.flags & IS_RESPONSE else (way,)
+            later = [each for each in self.lookahead.list_next(_SAMPLE**2) if (each.src, each.dst) in ways]
             has_good = any(each.flags & GOOD_ICRC for each in later)
             if not has_good:
                 recent = islice(reversed(self._engine.flows.values()), _SAMPLE**2)
@@ -247,14 +255,38 @@ class FlowTable:
         return True
 
     def _divert_leap(self, flow: Flow, request: Packet, psn: int) -> bool:
-        """Start a new connection where the PSN leaps, unless the next request is back among the old PSNs."""
-        following = self._find_next(request, flow.key, lambda each: not each.flags & (IS_RESPONSE | IS_CNP))
-        if following and abs(unwrap(following.psn, flow.expected) - flow.expected) < _MAX_BACKWARD_JUMP:
+        """Start a new connection where the PSN leaps, unless the requests come back among the old PSNs."""
+        if self._is_live_test:
+            if not self._follow_leap(flow, request):
+                self.rules.add_wrong_psn(flow, PsnError.LEAP, request, flow.expected, None)
+                self._leaps[flow] = request
+            return True
+        following = self._find_after_leaps(flow, request)
+        if following and _is_within(following, flow.expected, _MAX_BACKWARD_JUMP):
             self._report_wrong(flow, PsnError.LEAP, request, flow.expected, following)
             request.psn = psn
             self._engine.retire_alone(flow, request)
         else:
             self._restart(flow, request)
+        return True
+
+    def _find_after_leaps(self, flow: Flow, request: Packet) -> Packet | None:
+        """Return the next request; or, of a test that tries several far PSNs, the one that goes on in sequence."""
+        following = self._find_next(request, flow.key, lambda each: not each.flags & (IS_RESPONSE | IS_CNP))
+        if not self._engine.is_lossless or not following or _is_within(following, flow.expected, _MAX_BACKWARD_JUMP):
+            return following
+        self.lookahead.wait(_SAMPLE**2)
+        later = islice(self.lookahead.list_later(flow.key, request), _SAMPLE)
+        in_sequence = (each for each in later if not each.flags & IS_RESPONSE and _is_within(each, flow.expected, 1))
+        return next(in_sequence, following)
+
+    def _follow_leap(self, flow: Flow, packet: Packet) -> bool:
+        """Start a new connection at the flow's last leap, if a packet answers or continues that. Return true if so."""
+        leap = self._leaps.get(flow)
+        if not leap or flow.handshake or packet.psn != (leap.psn + (not packet.flags & IS_RESPONSE)) % PSN_MODULUS:
+            return False
+        self._restart(flow, leap)
+        self._engine.place(packet)
         return True
 
     def _is_restart(self, flow: Flow, request: Packet, psn: int, *, is_other: bool) -> bool:
@@ -264,7 +296,14 @@ class FlowTable:
         if not request.flags & IS_RELIABLE:
             # UC sends nothing twice.
             return psn <= first.psn and pause >= RECONNECT_NS
+        if psn == first.psn and flow.partner and flow.response and is_fatal(flow.response) and not flow.handshake:
+            # A QP in the error state answers nothing until it is reset.
+            answer = self._find_next(request, flow.partner.key, lambda each: each.flags & IS_RESPONSE)
+            if answer and not answer.flags & IS_NAK and answer.number <= 1 <= flow.response.number:
+                return True
         is_far = psn != first.psn and abs(psn - flow.expected) > self._limits.suspect_jump
+        # A connection that began as the last one did shows only from where it differs, so the next may begin before it.
+        is_far |= bool(flow.is_reused and first.ack and psn < first.psn)
         is_after_pause = psn < flow.acknowledged and pause >= RECONNECT_NS
         if not (is_other or is_far or is_after_pause) or not flow.partner or flow.msn < 0:
             return False
@@ -342,7 +381,8 @@ class FlowTable:
 
     def divert_response(self, flow: Flow, response: Packet) -> bool:
         """End a connection if one of its QPs now answers a newer flow. Return true if so."""
-        old = flow.partner
+        if (old := flow.partner) and self._follow_leap(old, response):
+            return True
         for other in self._pairing.list_candidates(response) or ():
             at = search(other.requests, psn := unwrap(response.psn, other.expected))
             is_awaited = at < len(other.requests) and other.requests[at].psn == psn
@@ -352,10 +392,15 @@ class FlowTable:
         return False
 
     def _has_rival(self, flow: Flow) -> bool:
-        """Return whether only PSNs pair a flow, and another between its hosts has been at the same ones."""
+        """Return whether only PSNs pair a flow, and another between its hosts may have been at the same ones."""
         if flow.paired_by == PairedBy.CM or not flow.partner:
             return False
-        port = flow.src_port if flow.flags & OVER_UDP and flow.src_port == flow.partner.src_port else None
+        port = flow.src_port if flow.flags & OVER_UDP and flow.src_port == flow.partner.src_port >= 0 else None
+        # A tap on one of several paths may have only this QP's requests, and only another's responses.
+        is_one_path = port is not None or not flow.flags & OVER_UDP
+        is_distinct = is_one_path and flow.expected % PSN_MODULUS >= _MIN_DISTINCT_PSN
+        if not (is_distinct or is_paired_by_ports(flow, flow.partner)):
+            return True
         recent = islice(reversed(self._engine.flows.values()), _SAMPLE**2)
         for each in chain(recent, islice(reversed(self._engine.scoped_flows.values()), _SAMPLE**2)):
             if each is flow or each is flow.partner or (port is not None and each.src_port != port):
@@ -400,6 +445,7 @@ class FlowTable:
         both = (flow, flow.partner) if flow.partner else (flow,)
         for each in both:
             self.rules.close(each)
+            self._leaps.pop(each, None)
             self._close(each, end_ns)
             if is_reused and each.packets and each.qp >= 0:
                 self._reused.add(each.key)
@@ -460,6 +506,8 @@ class FlowTable:
         flows = self._engine.list_flows()[::-1]
         while flows:
             if not (flow := flows.pop()).is_closed:
+                for each in filter(None, (flow, flow.partner)):
+                    self.rules.check_idle(each)
                 self._close_connection(flow, end_ns)
 
     def _evict(self) -> None:
@@ -475,6 +523,10 @@ class FlowTable:
                 self._close_connection(flow, flow.end)
         self._has_good_icrc.clear()
         self._reused.clear()
+
+
+def _is_within(packet: Packet, psn: int, distance: int) -> bool:
+    return abs(unwrap(packet.psn, psn) - psn) < distance
 
 
 def _count_awaited(flow: Flow) -> int:

@@ -54,6 +54,13 @@ def compute_rxe_port(qpn: int) -> int:
     return _FIRST_PORT | (qpn * 0x61C88647 & 0xFFFFFFFF) >> 18
 
 
+def is_paired_by_ports(flow: Flow, partner: Flow) -> bool:
+    """Return whether the UDP source ports of two flows are those that Linux or Soft-RoCE makes of their QPNs."""
+    by_linux = (compute_linux_port(flow.qp, partner.qp),) * 2
+    by_rxe = compute_rxe_port(partner.qp), compute_rxe_port(flow.qp)
+    return (flow.src_port, partner.src_port) in (by_linux, by_rxe)
+
+
 @dataclass(eq=False)
 class _Rival:
     """A flow of requests that may be the one answered, with its packets before and after the response."""

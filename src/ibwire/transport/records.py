@@ -34,7 +34,8 @@ _SOURCES = {
     "qp": "bth.dest_qp",
     "ack_req": "bth.ack_req",
     "psn": "bth.psn",
-    "syndrome": "aeth.syndrome",
+    # A request has no syndrome, and every version is below the syndromes of the NAKs.
+    "syndrome": "aeth.syndrome bth.version",
     "number": "reth.dma_length aeth.msn deth.src_qp",
     "va": "reth.va atomiceth.va atomicacketh.original_value",
     "r_key": "reth.r_key atomiceth.r_key",

@@ -50,6 +50,6 @@ def list_facts(event: Violation) -> dict[str, Any]:
     }
     if event.other_frame >= 0:
         facts |= {"other_opcode": format_opcode(event.other_opcode), "other_psn": event.other_psn}
-    if code in ("rule.accepted", "rule.refused"):
+    if code in ("rule.accepted", "rule.refused") or variant == "reset":
         facts["broken_rule"] = list_faults()[event.found][0]
     return facts

@@ -12,6 +12,7 @@ from ibwire.headers import AETH, rnr_wait_ns
 from ibwire.headers.operations import MTUS
 from ibwire.transport.engine import Flow, Limits, Packet, count_read_psns, get_mtu, search, unwrap
 from ibwire.transport.opcodes import (
+    ACK_REQ,
     ENDS,
     HAS_AETH,
     IS_ATOMIC,
@@ -105,7 +106,7 @@ class History:
         """Return the rule that a response's PSN breaks, for what has reached the responder."""
         psn, expected = response.psn, self._find_next_psn(response.psn + PSN_MODULUS)
         if psn < self._start:
-            return None
+            return self._check_early(response)
         if psn < expected + bool(response.flags & IS_SEQUENCE_NAK):
             return self._check_nak(response) if response.flags & IS_NAK else None
         flow, values = self._flow, (psn % PSN_MODULUS, expected % PSN_MODULUS)
@@ -128,6 +129,14 @@ class History:
             if damaged
             else Fault("rule.ack_unsent", "gap", request, *values)
         )
+
+    def _check_early(self, response: Packet) -> Fault | None:
+        """A NAK may be for a first request that was lost, and an ACK for the PSN before the first may give credits."""
+        flow, first = self._flow, self._flow.first_request
+        has_gone_back = flow.round or flow.overtaken or flow.is_reused or find_request(flow, response.psn)
+        if not first or has_gone_back or response.flags & IS_NAK or response.psn >= min(first.psn, self._start) - 1:
+            return None
+        return Fault("rule.ack_unsent", "early", first)
 
     def _check_nak(self, nak: Packet) -> Fault | None:
         if is_fatal(nak):
@@ -175,6 +184,8 @@ class History:
         stop = response.psn + (not response.flags & IS_NAK)
         if is_new := stop > self.acknowledged:
             self._ack, self.acknowledged = response, stop
+        if self._rnr_nak and self._rnr_nak.psn < stop:
+            self._rnr_nak = None
         while self._ends and self._ends[0] < stop:
             self._ends.popleft()
             self._completed += 1
@@ -201,6 +212,23 @@ class History:
     def is_same_message(self, psn: int, other: int) -> bool:
         """Return whether no message that is still unacknowledged ends between two PSNs."""
         return not any(min(psn, other) <= each < max(psn, other) for each in self._ends)
+
+    def find_owed(self, stop: float) -> tuple[Packet, Fault] | None:
+        """Return the first request before the PSN `stop` that still awaits an answer, unless a NAK has stopped all."""
+        if not self._last or self.fatal_nak or self._rnr_nak or self._sequence_nak:
+            return None
+        for request, seen in self._awaited.items():
+            if seen and request.psn + (due := self._count_responses(request)) > self.acknowledged:
+                return request, Fault("rule.unanswered", "part", None, seen, due)
+        requests = self._flow.requests
+        for request in requests[search(requests, self.acknowledged) :]:
+            if (
+                request.psn <= self._last.psn
+                and request.psn < stop
+                and (request.flags & ACK_REQ or get_answer_kind(request))
+            ):
+                return request, Fault("rule.unanswered", "none")
+        return None
 
     def take_unanswered(self, *, is_final: bool) -> Iterator[tuple[Packet, Fault]]:
         """Yield the READs and atomics that later responses have passed, once it is too late to ask for them again."""

@@ -1,7 +1,7 @@
 """The rules for a request, in the order in which a responder checks them."""
 
 from ibwire.headers import Service
-from ibwire.headers.operations import MTUS, get_service
+from ibwire.headers.operations import MTUS, OPERATIONS, Payload, get_service
 from ibwire.transport.engine import Flow, Label, Packet
 from ibwire.transport.opcodes import (
     ENDS,
@@ -9,6 +9,7 @@ from ibwire.transport.opcodes import (
     HAS_LENGTH,
     IS_ATOMIC,
     IS_READ,
+    IS_VENDOR,
     NO_EXTENSION,
     OPERATION_MASK,
     SOLICITED,
@@ -20,16 +21,20 @@ from ibwire.transport.psn_and_opcodes import OPCODE_INFO
 from ibwire.transport.rules.faults import Fault
 
 # A responder drops a request that breaks one of the first without an answer, and sends a NAK for the others.
-DROPPED = ("rule.special_qp", "rule.p_key", "rule.service")
-REFUSED = ("rule.opcode_sequence", "rule.mtu", "rule.dma_length", "rule.atomic_alignment")
+DROPPED = ("rule.version", "rule.special_qp", "rule.p_key", "rule.service")
+REFUSED = ("rule.opcode", "rule.opcode_sequence", "rule.mtu", "rule.dma_length", "rule.atomic_alignment")
 
 _MANAGEMENT_QPS, _PARTITION_MASK, _MAX_MESSAGE_BYTES, _ATOMIC_BYTES = (0, 1), 0x7FFF, 1 << 31, 8
 
 
 def check_request(flow: Flow, request: Packet, previous: Packet | None, *, is_lossless: bool) -> Fault | None:
     """Return the first rule that a request breaks. `previous` is the one just before it by PSN, if that is known."""
+    # `version.bad`, `opcode.unknown` and `payload.size` say as much. Here it matters for what the responder then does.
+    if is_lossless and (version := request.syndrome):
+        return Fault("rule.version", "unknown", found=version)
     if request.opcode not in OPCODE_INFO:
-        return None
+        is_reserved = request.opcode not in OPERATIONS and not request.flags & IS_VENDOR
+        return Fault("rule.opcode", "reserved") if is_lossless and is_reserved else None
     if previous and previous.opcode not in OPCODE_INFO:
         previous = None
     # A test bench knows what its CM agreed on. Elsewhere an application may give its QP other attributes.
@@ -37,6 +42,7 @@ def check_request(flow: Flow, request: Packet, previous: Packet | None, *, is_lo
     service = agreed.service if agreed else get_service(flow.opcode) if previous else None
     return (
         _check_destination(request, service)
+        or (_check_payload(request) if is_lossless else None)
         or (_check_sequence(request, previous) if previous else None)
         or _check_size(request, agreed.mtu if agreed and agreed.mtu else flow.mtu, is_lossless=is_lossless)
         or _check_dma_length(request, is_lossless=is_lossless)
@@ -53,6 +59,17 @@ def _check_destination(request: Packet, service: int | None) -> Fault | None:
     if service in (Service.RC, Service.UC, Service.XRC) and get_service(request.opcode) != service:
         return Fault("rule.service", "other")
     return None
+
+
+def check_response_destination(response: Packet) -> Fault | None:
+    """A response goes to a QP and a partition as a request does."""
+    fault = _check_destination(response, None)
+    return fault and fault._replace(code="rule.response_header", variant=fault.code.removeprefix("rule."))
+
+
+def _check_payload(request: Packet) -> Fault | None:
+    is_extra = request.size and OPCODE_INFO[request.opcode].payload is Payload.NONE
+    return Fault("rule.opcode", "payload", found=request.size) if is_extra else None
 
 
 def _check_sequence(request: Packet, previous: Packet) -> Fault | None:

@@ -49,6 +49,14 @@ def _is_near(flow: Flow, earlier: Packet, later: Packet) -> bool:
     return bool(answer and answer.number >= _MIN_MSN_OF_DUPLICATE)
 
 
+def _is_next(flow: Flow, previous: Packet, request: Packet) -> bool:
+    """Return whether a request follows another of its own connection. One that was answered may be of the last."""
+    if not previous.ack:
+        return True
+    is_latest = flow.last_request is not None and flow.last_request.psn == previous.psn
+    return is_latest and not (request.label | previous.label) & Label.LATE
+
+
 def _check_response(flow: Flow, response: Packet) -> Fault | None:
     request, before = responses.find_request(flow, response.psn), flow.response
     if not (flow.partner and request and responses.is_sound(request) and _is_near(flow, request, response)):
@@ -63,8 +71,8 @@ def _check_response(flow: Flow, response: Packet) -> Fault | None:
         # A READ that fails half-way is refused by its first PSN.
         is_later = request.psn > before.psn and response.flags & HAS_AETH
         return responses.check_after_fatal(response, before) if is_later else None
-    # The ACK for a duplicate may have an old PSN with the latest MSN.
-    return responses.check_msn_order(response, flow.ack) if flow.ack and not flow.round else None
+    # The ACK for a duplicate may have an old PSN with the latest MSN, and a new connection's goes back in both.
+    return responses.check_msn_order(response, before) if before is flow.ack and not flow.round else None
 
 
 def _check_refusal(response: Packet, request: Packet) -> Fault | None:
@@ -83,10 +91,7 @@ class RuleChecker:
         self._rivalled: dict[Flow, bool] = {}
 
     def add_request(self, flow: Flow, request: Packet, previous: Packet | None) -> None:
-        # A request that comes after its own answer may be a new connection's, in a gap of the old.
-        is_answered = flow.ack and min(request.psn, previous.psn if previous else 0) < flow.acknowledged
-        is_late = is_answered and (request.label | (previous.label if previous else 0)) & Label.LATE
-        if previous and (is_late or not _is_near(flow, previous, request)):
+        if previous and not (_is_next(flow, previous, request) and _is_near(flow, previous, request)):
             previous = request.opener = None
         self._report(flow, request, check_request(flow, request, previous, is_lossless=False))
 
@@ -207,9 +212,9 @@ class LosslessRuleChecker(RuleChecker):
     def add_resend(self, flow: Flow, request: Packet, original: Packet | None) -> None:
         first, answer = flow.first_request, flow.response
         # Where a handshake or a test bench has told of the connection, it would tell of the next too.
-        if first and answer and request.psn <= first.psn and not flow.handshake:
-            if flow.acknowledged > first.psn or responses.is_fatal(answer):
-                self._possible_resets[flow] = request
+        is_over = first and answer and (flow.acknowledged > first.psn or responses.is_fatal(answer))
+        if first and is_over and request.psn <= first.psn and not flow.handshake:
+            self._possible_resets[flow] = request
         if history := self._histories.get(flow):
             self._report(flow, request, history.add_sending(request, is_resend=True))
         if not original or original.psn != request.psn:

@@ -59,6 +59,25 @@ def test_a_broken_device_is_blamed(build, expected):
         assert select_rules(findings) == {f"rule.{name}": (B,) for name in expected}
 
 
+def test_a_wrong_ack_is_reported_though_nothing_pairs_it():
+    packets = change_acks(write(Connection(End(1, 0x99), End(2, 0x11))), "bth.psn", lambda psn: psn + 1)
+    assert select_rules(analyze(packets, lossless=True)) == {"rule.ack_unsent": (2,), "rule.unanswered": (2,)}
+
+
+def test_responses_that_fit_several_qps_are_said_to_be_unchecked():
+    (one, first_ack), (other, second_ack) = (good(make_pair(number, (1, 2))) for number in range(2))
+    findings = analyze([one, other, first_ack, second_ack], lossless=True)
+    assert (select_rules(findings), select_rules(findings, "warning").keys()) == ({}, {"rule.unchecked"})
+
+
+def test_a_requester_that_goes_back_before_an_rnr_nak_need_not_wait():
+    connection = connect()
+    before, first, request = good(connection), atomic(connection), connection.send(b"abcd")
+    packets = [*before, *first, *request, request.rnr_nak(31), *first, *request, request.ack()]
+    assert [select_rules(each) for each in judge(packets)] == [{}] * 3
+    assert select_rules(analyze(packets, lossless=True)) == {}
+
+
 def test_an_ack_to_qp_0_is_the_responders_fault():
     for findings in judge(change_acks(good(connect(), 4), "bth.dest_qp", lambda qpn: 0)):
         assert select_rules(findings)["rule.response_header"] == (B,)

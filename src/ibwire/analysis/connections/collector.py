@@ -165,7 +165,7 @@ class Collector:
         self._is_finishing = True
         self.tracker.finish(end_ns)
         self._take()
-        ends = self.ends.finish(self.symptoms.list_flows_with_naks())
+        ends = self.ends.finish(self.symptoms.list_flows_to_keep())
         rows, cases = ends.rows, self.symptoms.finish(ends)
         hosts = rows["address"].reshape(-1, 2)[(rows["flags"] & OVER_UDP).reshape(-1, 2).any(axis=1)]
         self._addresses.ipv4_hosts = set(np.unique(hosts[hosts & Key.IPV4 != 0]).tolist())

@@ -102,9 +102,13 @@ class SymptomLog:
             if name == "resend_frame":
                 self.rounds[code] |= frames
 
-    def list_flows_with_naks(self) -> Ints:
+    def list_flows_to_keep(self) -> Ints:
+        """Return the flows whose responses show something even if they are to no known QP: a NAK, or a broken rule."""
         self._convert()
-        return np.concatenate([np.zeros(0, np.int64), *(each.direction for each in self._cases.get(NAKS, ()))])
+        kept = (
+            each for code, parts in self._cases.items() if code == NAKS or code.startswith("rule.") for each in parts
+        )
+        return np.concatenate([np.zeros(0, np.int64), *(each.direction for each in kept)])
 
     def finish(self, ends: Ends) -> dict[str, Cases]:
         """Return the cases by code and direction, as far as they can be judged without other connections."""

@@ -89,10 +89,10 @@ class History:
             self._awaited.pop(original, None)
         if self._sequence_nak and self._sequence_nak.psn == request.psn:
             self._sequence_nak = None
-        if (nak := self._rnr_nak) and nak.psn == request.psn:
+        if (nak := self._rnr_nak) and request.psn <= nak.psn:
             self._rnr_nak, waited, due = None, request.time - nak.time, rnr_wait_ns(AETH(nak.syndrome).code)
-            # After a retry timer's time, the NAK may have been lost past the tap.
-            if 0 < waited < min(due - _CLOCK_STEP_NS, self._limits.burst_gap_ns):
+            # The NAK may have been lost past the tap, if the requester goes further back or its retry timer runs out.
+            if request.psn == nak.psn and 0 < waited < min(due - _CLOCK_STEP_NS, self._limits.burst_gap_ns):
                 return Fault("rule.rnr_timer", "early", nak, waited, due)
         if (nak := self.fatal_nak) and not is_resend:
             patience = max(self._limits.queue_ns, _REACTION_TRIPS * self._flow.quickest_ns)

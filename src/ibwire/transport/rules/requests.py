@@ -63,8 +63,9 @@ def _check_destination(request: Packet, service: int | None) -> Fault | None:
 
 def check_response_destination(response: Packet) -> Fault | None:
     """A response goes to a QP and a partition as a request does."""
-    fault = _check_destination(response, None)
-    return fault and fault._replace(code="rule.response_header", variant=fault.code.removeprefix("rule."))
+    if not (fault := _check_destination(response, None)):
+        return None
+    return Fault("rule.response_header", "p_key" if fault.code == "rule.p_key" else "special_qp", found=fault.found)
 
 
 def _check_payload(request: Packet) -> Fault | None:

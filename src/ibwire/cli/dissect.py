@@ -127,7 +127,7 @@ def dissect(
       ibwire dissect trace.pcap
       ibwire dissect -V -c 1 trace.pcap
       ibwire dissect -Y 'bth.dest_qp == 17 && aeth.kind == NAK' trace.pcap
-      ibwire dissect -Y rdma.retransmission -w resends.pcap trace.pcap
+      ibwire dissect -Y rdma.retransmission -w resends.pcapng trace.pcap
       ibwire dissect -T fields -e frame.number -e bth.psn trace.pcap
       ibwire dissect -q -z conv,ip -z expert trace.pcap
       tcpdump -i mlx5_0 -U -w - | ibwire dissect -

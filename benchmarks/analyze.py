@@ -11,7 +11,7 @@ import conversations
 from large_captures import FIELDS, LARGE, SMALL
 from processes import IBWIRE, Job, compare, in_folder
 
-ROUNDS = 3
+ROUNDS = 2
 # The arguments of `conversations.write`.
 CAPTURES = {
     "few.pcap": (SMALL, 64, 64),

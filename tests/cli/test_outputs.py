@@ -51,7 +51,12 @@ def list_outputs(command, words=()):
     for parameter in command.params:
         name = parameter.opts[0]
         is_path = isinstance(parameter.type, click.Path | click.File) or parameter.metavar in ("OUT", "FILE", "DIR")
-        writes_capture = (*words[:1], name) in (("rewrite", "output"), ("simulate", "-o"), ("dissect", "-w"))
+        writes_capture = (*words[:1], name) in (
+            ("rewrite", "output"),
+            ("simulate", "-o"),
+            ("dissect", "-w"),
+            ("decode", "-o"),
+        )
         if is_path and name not in INPUTS | DIRECTORIES and not writes_capture:
             yield pytest.param(words, name, id=" ".join([*words, name]))
     if isinstance(command, click.Group):

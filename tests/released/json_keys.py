@@ -28,6 +28,7 @@ RUNS = [
     "analyze --json capture.pcapng --link-rate 100G",
     "analyze --json capture.pcapng --connection 192.0.2.1",
     "analyze --json pcaps/rxe-allreduce-late.pcap.gz",
+    "analyze --json pcaps/rxe-nvme-errors.pcap.gz",
     "rewrite pcaps/rxe-loss.pcap.gz thinned.pcap -Y 'frame.number != 34'",
     "analyze --json --tap a=pcaps/rxe-loss.pcap.gz --tap b=thinned.pcap",
     "diff --json pcaps/rxe-remote-access-error.pcap pcaps/rxe-injected-faults.pcap",

@@ -148,6 +148,7 @@ class Analyzer(ExitStack):
             **self._options,
             log=log,
             measures=self._diagnoses,
+            reports=not self._is_listing,
             storage=storage,
         )
         self._merger = self.enter_context(TapMerger(self._cluster.scratch, limits)) if files.taps[1:] else None

@@ -66,7 +66,7 @@ class Collector:
     """Feeds one tracker. With `keeps_messages`, `messages` has the rows of all messages at the end.
 
     Unless it `draws`, the charts and excerpts stay empty, which saves a row for each packet. `log` gets those rows too.
-    Unless it `measures`, the figures and the bursts stay empty.
+    Unless it `measures`, the figures and the bursts stay empty; unless it `reports`, the figures do.
     """
 
     def __init__(
@@ -80,11 +80,12 @@ class Collector:
         draws: bool,
         log: FrameLog | None,
         measures: bool,
+        reports: bool,
         storage: StorageLog,
         is_lossless: bool = False,
     ) -> None:
         self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
-        self._measures, self.storage = measures, storage
+        self._measures, self._reports, self.storage = measures, reports, storage
         detail = Detail.ALL if draws or log else Detail.TIMED
         self.tracker = Tracker(self._close, limits.tracker, detail=detail, is_lossless=is_lossless)
         self.ends, self.charts, self.log = EndTable(), ChartSampler(), log
@@ -130,12 +131,13 @@ class Collector:
         self._pending = 0
         if self.log:
             self.log.add(annotations, resends)
-        if self._measures:
+        if self._measures and self._reports:
             self._figures.add(annotations, messages)
+            self.cts.add_messages(messages)
+        if self._measures:
             self._bursts.add(bursts)
             cnps = annotations[np.flatnonzero(annotations["label"] & Label.CNP)]
             self._cnps.add(make_points(cnps["flow"], cnps["frame"], cnps["time"]))
-            self.cts.add_messages(messages)
             self.storage.add(messages, bursts, new)
         if self._draws:
             self.charts.add(annotations, messages)

@@ -538,6 +538,8 @@ def _(bench: Bench) -> None:
 
 @_rule("bits.psn", "A PSN that is ahead or behind by any power of two is not the expected one.")
 def _(bench: Bench) -> None:
+    # Before the first request, a duplicate has nothing to acknowledge.
+    bench.play(*bench.write())
     for bit in bench.each_bit(24):
         (write,) = bench.write()
         bench.play(_shift(write, -bit), _shift(write, bit), write)

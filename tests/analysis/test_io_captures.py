@@ -222,3 +222,13 @@ def test_analyze_has_storage_in_its_json_and_on_its_page_and_needs_no_polars(tmp
     ]
     assert admin.items() >= {"protocol": "nvme", "connection": 1, "commands": 25, "failed": 0, "incomplete": 0}.items()
     assert all(each in page.read_text() for each in ("I/O latency", "Queue depth", "io.number == "))
+
+
+def test_the_ios_before_damage_are_listed_and_no_file_is_left(tmp_path):
+    whole = as_file(each._record for each in frames_of("nvme-load") if each.number <= 200).getvalue()
+    (damaged := tmp_path / "damaged.pcap").write_bytes(whole + b"\xff" * 32)
+    done = ibwire_command("io", damaged, "-o", "-")
+    assert (done.returncode, "frame 201" in done.stderr) == (2, True)
+    assert len(done.stdout.splitlines()) == 1 + len(ibwire.io(io.BytesIO(whole)).collect()) > 10
+    assert ibwire_command("io", damaged, "-o", tmp_path / "out.csv").returncode == 2
+    assert not (tmp_path / "out.csv").exists()

@@ -11,7 +11,6 @@ from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_lines, warn
 from ibwire.cli.export import open_table_output
 from ibwire.cli.tshark import DecodeAs
-from ibwire.errors import CaptureError
 from ibwire.style import Style
 
 if TYPE_CHECKING:
@@ -79,19 +78,11 @@ def io(
     )
     inputs = multi_file.resolve_inputs(names, taps)
     files = multi_file.make_file_set(inputs, udp_ports, decode_as)
-    damage = None
     with (
         open_table_output(output, output_format, files) as (file, output_format),
         Analyzer(files, link_rate, parse_terms(endpoints), cluster, window=window, lists_ios=True) as analyzer,
+        multi_file.read_until_damage(analyzer, files, output),
     ):
-        try:
-            with multi_file.show_progress(files):
-                analyzer.read()
-        except CaptureError as error:
-            # The I/Os before the damage are printed, but a file appears whole or not at all.
-            if not analyzer.frames or output not in (None, "-"):
-                raise
-            damage = error
         maker = analyzer.list_ios()
         if output_format:
             from ibwire.analysis.storage.table import make_io_table
@@ -101,8 +92,6 @@ def io(
             write_rows(file, output_format, make_io_table(maker, files).schema, parts)
         else:
             print_lines(_format(maker, make_style(color), lists=not summary, show_files=len(inputs) > 1))
-    if damage:
-        raise damage
     if (coverage := analyzer.get_coverage()).skipped.keys() - {"filter"}:
         warn(f"not examined: {describe_skipped(coverage)}")
     if not maker.ios.is_storage.any():

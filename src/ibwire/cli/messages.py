@@ -6,7 +6,6 @@ from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_lines, warn
 from ibwire.cli.export import open_table_output
 from ibwire.cli.tshark import DecodeAs
-from ibwire.errors import CaptureError
 
 
 @click.command()
@@ -62,26 +61,16 @@ def messages(
     )
     inputs = multi_file.resolve_inputs(names, taps)
     files = multi_file.make_file_set(inputs, udp_ports, decode_as)
-    damage = None
     with (
         open_table_output(output, output_format, files) as (file, output_format),
         Analyzer(files, None, parse_terms(endpoints), cluster, window=window, keeps_messages=True) as analyzer,
+        multi_file.read_until_damage(analyzer, files, output),
     ):
-        try:
-            with multi_file.show_progress(files):
-                analyzer.read()
-        except CaptureError as error:
-            # The messages before the damage are printed, but a file appears whole or not at all.
-            if not analyzer.frames or output not in (None, "-"):
-                raise
-            damage = error
         table = make_message_table(analyzer, files)
         if output_format:
             write_rows(file, output_format, table.schema, [table])
         else:
             print_lines(format_messages(table, make_style(color), show_files=len(inputs) > 1))
-    if damage:
-        raise damage
     if (coverage := analyzer.get_coverage()).skipped.keys() - {"filter"}:
         warn(f"not examined: {describe_skipped(coverage)}")
     elif table.is_empty():

@@ -15,6 +15,7 @@ from ibwire.flow_control import pause_ns
 from ibwire.headers import AETH, CNP, PFC, Ethernet, Opcode
 
 from support import NO_GUESSING, PCAPS, ibwire_command, needs_program, run, shared_captures
+from support.in_process import ibwire_in_process
 from support.packets import roce, write_only
 
 LOSS = PCAPS / "rxe-loss.pcap.gz"
@@ -224,3 +225,11 @@ def test_what_is_wrong_or_left_out_is_said(words, status, text):
 def test_two_taps_are_not_added_up():
     done = ibwire_command("stats", *PCAPS.glob("rxe-timeout-at-*.pcap.gz"))
     assert (done.returncode, "would count twice" in done.stderr) == (2, True)
+
+
+def test_the_frames_before_damage_are_summed(tmp_path):
+    whole = PCAPS / "rxe-rnr-nak.pcap"
+    (damaged := tmp_path / "damaged.pcap").write_bytes(whole.read_bytes() + b"\xff" * 32)
+    done = ibwire_in_process("stats", damaged)
+    assert (done.returncode, done.stdout) == (2, ibwire_in_process("stats", whole).stdout)
+    assert "192.0.2.1" in done.stdout

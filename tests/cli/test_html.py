@@ -1,11 +1,14 @@
 """The pages of `analyze --html` and `simulate --html`, opened from a file in Chromium."""
 
 import json
+import os
 import random
 import shutil
 import socket
 import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from selenium import webdriver
@@ -219,7 +222,8 @@ def test_the_copied_commands_write_the_packets_whatever_the_file_is_called(brows
     browser.load()
 
     def count_written(selector):
-        subprocess.run(["sh", "-c", browser.copy(selector)], cwd=tmp_path, check=True, capture_output=True)
+        installed = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        subprocess.run(["sh", "-c", browser.copy(selector)], cwd=tmp_path, env=installed, check=True)
         return len(list(ibwire.read(tmp_path / "out.pcapng")))
 
     evidence = [frame.number for frame in ibwire.read(path, filter=browser.copy(".finding .filter"))]

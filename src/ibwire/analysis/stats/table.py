@@ -93,6 +93,19 @@ class StatsTable:
         self.keyless, self.has_rows = 0, False
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
+        try:
+            yield from self._read()
+        except CaptureError:
+            # The frames before the damage count.
+            yield from self._take_rest()
+            raise
+        yield from self._take_rest()
+
+    def _take_rest(self) -> Iterator[pl.DataFrame]:
+        return map(self._finish, self._totals.take(2 * _WHOLE_NS))
+
+    def _read(self) -> Iterator[pl.DataFrame]:
+        """Add up the frames, and yield the rows of the intervals that are over."""
         work = partial(reduce_table, by=self._by, display_filter=parse_filter(self._window.filter), hosts=self._hosts)
         find_earliest, (origin, end) = self._make_lookahead(), self._bounds
         # The whole capture is one interval, even if a frame is older than the first.
@@ -108,7 +121,6 @@ class StatsTable:
                     self._pauses.forget(
                         min(until, end), max(origin, until - (until + shift) % (self._interval_ns or _WHOLE_NS))
                     )
-        yield from map(self._finish, self._totals.take(2 * _WHOLE_NS))
 
     @property
     def _bounds(self) -> tuple[int, int]:

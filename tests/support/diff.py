@@ -1,11 +1,13 @@
 """Running `diff` on lists of packets."""
 
 import io
+from contextlib import ExitStack
 
 import ibwire
 from ibwire.analysis.diff.capture import IndexedCapture
 from ibwire.analysis.diff.comparison import Comparison
-from ibwire.analysis.diff.fields import parse_ignored
+from ibwire.analysis.diff.ignored import parse_ignored
+from ibwire.capture.files import open_frame_reader
 
 
 def capture(packets):
@@ -17,9 +19,12 @@ def capture(packets):
 def differences(a, b, *ignore):
     """As (kind, frame in A, frame in B, names), for paths or lists of packets."""
     ignored = parse_ignored(ignore)
-    sources = (io.BytesIO(capture(each)) if isinstance(each, list) else each for each in (a, b))
-    sides = [IndexedCapture(ibwire.read(source), ignored, io.BytesIO()) for source in sources]
-    return [
-        (kind, a and a.number, b and b.number, [change.name for change in changes])
-        for kind, a, b, changes in Comparison(*sides, ignored)
-    ]
+    with ExitStack() as files:
+        sides = [IndexedCapture(name, ignored, files) for name in "ab"]
+        for side, source in zip(sides, (a, b), strict=True):
+            with open_frame_reader(io.BytesIO(capture(source)) if isinstance(source, list) else source) as file:
+                side.read(file, None)
+        return [
+            (kind, a and a.number, b and b.number, [change.name for change in changes])
+            for kind, a, b, changes in Comparison(*sides, ignored)
+        ]

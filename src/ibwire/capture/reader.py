@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain, count
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ibwire.capture.errors import describe_error, get_file_name, locate_errors
 from ibwire.capture.filetype import CaptureParser, decompress, starts_like_a_capture, starts_like_an_archive
@@ -23,6 +23,13 @@ File = str | os.PathLike[str] | IO[bytes]
 
 # tcpdump puts its counter after the suffix, as in trace.pcap7.
 CAPTURE_NAME = re.compile(r"\.(p?cap|pcapng|erf)\d*(\.(gz|xz|bz2|zst|lz4))?$", re.IGNORECASE)
+
+
+class FilePosition(NamedTuple):
+    """An offset in a regular file that is open."""
+
+    descriptor: int
+    offset: int
 
 
 class Reader:
@@ -44,6 +51,8 @@ class Reader:
         self._ahead: deque[Record] = deque()
         self._failure: CaptureError | None = None
         self._batches: Iterator[Batch] | None = None
+        # Where the latest batch's data lies in the file. None unless it can be read from there as it is.
+        self.batch_position: FilePosition | None = None
 
     @property
     def bytes_read(self) -> int:
@@ -108,9 +117,17 @@ class Reader:
         with locate_errors(self.name):
             for batch in chain(ahead, rest):
                 self.metadata.frame_drops.update(batch.count_drops())
+                self.batch_position = self._locate(batch, len(buffer.data))
                 yield batch
             if self._failure:
                 raise self._failure
+
+    def _locate(self, batch: "Batch", unparsed_size: int) -> FilePosition | None:
+        file = self._source.regular_file
+        # A batch whose data is `bytes` was joined from records. A view ends where the unparsed bytes start.
+        if file is None or self._is_compressed or not isinstance(batch.data, memoryview):
+            return None
+        return FilePosition(file.fileno(), file.tell() - unparsed_size - len(batch.data))
 
     def _refuse_after_batches(self) -> None:
         if self._batches is not None:

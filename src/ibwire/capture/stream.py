@@ -107,6 +107,7 @@ class ChunkReader:
         # The descriptor of a file object that decompresses says little about the bytes that come out.
         self._is_direct = isinstance(file, io.FileIO | io.BufferedReader | io.BufferedRandom)
         self._is_stored = _is_stored(file)
+        self.regular_file = file if self._is_stored and self._is_direct else None
         self.bytes_read = 0
         self.size = (
             _get_remaining_size(file) if self._is_stored and (self._is_direct or isinstance(file, io.BytesIO)) else None

@@ -1,27 +1,21 @@
 """`ibwire diff`"""
 
-from contextlib import suppress
-from tempfile import TemporaryFile
-from typing import IO
+from contextlib import ExitStack, suppress
 
 import click
 
 from ibwire.analysis.diff.capture import IndexedCapture
-from ibwire.analysis.diff.comparison import INTERRUPTED, Comparison, Unexamined, find_unexamined
-from ibwire.analysis.diff.fields import parse_ignored
+from ibwire.analysis.diff.comparison import Comparison
+from ibwire.analysis.diff.ignored import parse_ignored
+from ibwire.analysis.diff.unexamined import INTERRUPTED, Unexamined, find_unexamined
 from ibwire.capture.errors import get_file_name
 from ibwire.capture.files import list_filter_names, parse_filter
 from ibwire.cli import options
 from ibwire.cli.console import make_style, print_lines, warn
-from ibwire.cli.reading import (
-    check_stdin_named_once,
-    open_with_progress,
-    read_matching_frames,
-    resolve_source,
-    stop_at_truncation,
-)
+from ibwire.cli.reading import check_stdin_named_once, open_with_progress, resolve_source
 from ibwire.cli.render.diff import format_diff, format_diff_json
 from ibwire.cli.tshark import DecodeAs
+from ibwire.errors import TruncatedCaptureError
 
 
 @click.command()
@@ -70,15 +64,17 @@ def diff(
     names = (get_file_name(resolve_source(a)), get_file_name(resolve_source(b)))
     unexamined: list[Unexamined] = []
 
-    def index_capture(letter: str, name: str, spool: IO[bytes]) -> IndexedCapture:
-        warnings: list[str] = []
+    def index_capture(letter: str, name: str, files: ExitStack) -> IndexedCapture:
+        truncation = None
         with open_with_progress(name, ports, list_filter_names(display_filter), decode_as.storage) as reading:
-            capture = IndexedCapture(
-                stop_at_truncation(read_matching_frames(reading, display_filter), warnings), ignored, spool
-            )
-        for warning in warnings:
-            warn(warning)
-        unexamined.extend(find_unexamined(letter, capture, reading.count, truncated=bool(warnings)))
+            capture = IndexedCapture(reading.name, ignored, files)
+            try:
+                capture.read(reading, display_filter)
+            except TruncatedCaptureError as error:
+                truncation = str(error)
+        if truncation:
+            warn(truncation)
+        unexamined.extend(find_unexamined(letter, capture, reading.count, truncated=bool(truncation)))
         return capture
 
     def print_report(comparison: Comparison, unexamined: list[Unexamined]) -> None:
@@ -90,11 +86,11 @@ def diff(
                 else format_diff(names, comparison, unexamined, make_style(color), show_all=everything)
             )
 
-    with TemporaryFile() as spool_a, TemporaryFile() as spool_b:
+    with ExitStack() as files:
         try:
-            comparison = Comparison(index_capture("a", a, spool_a), index_capture("b", b, spool_b), ignored)
+            comparison = Comparison(index_capture("a", a, files), index_capture("b", b, files), ignored)
         except KeyboardInterrupt:
-            empty = IndexedCapture([], ignored, spool_a)
+            empty = IndexedCapture("", ignored, files)
             print_report(Comparison(empty, empty, ignored), [INTERRUPTED])
             raise
         print_report(comparison, unexamined)

@@ -1,17 +1,23 @@
-"""The differences between two captures, and what in them could not be compared."""
+"""The differences between two captures: counted in columns, and decoded only when they are listed."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from ibwire.analysis.diff.alignment import UNPAIRED
 from ibwire.analysis.diff.capture import IndexedCapture, NumberedPacket
-from ibwire.analysis.diff.fields import ORDER, Change, Ignored, compare_packets
-from ibwire.analysis.diff.pairing import Pairing
-from ibwire.analysis.diff.per_run import Mismatch, check_identifiers, check_memory, check_sequences
-from ibwire.codec import registry
+from ibwire.analysis.diff.changes import Change, ChangeColumns
+from ibwire.analysis.diff.gaps import mark_paired
+from ibwire.analysis.diff.ignored import ORDER, Ignored
+from ibwire.analysis.diff.mappings import check_identifiers, check_memory
+from ibwire.analysis.diff.mismatches import MismatchIndex
+from ibwire.analysis.diff.pairing import FlowPairing, Pairing
+from ibwire.analysis.diff.sequences import check_sequences
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.units import counted
+from ibwire.table.columns import Array, Bools, Ints
 
 DifferenceKind = Literal["changed", "moved", "only_a", "only_b"]
 
@@ -31,96 +37,93 @@ class Difference(NamedTuple):
 
 
 class Comparison:
-    """Counts of the differences between two captures. Iterating works them out again, in the captures' order."""
+    """Counts of the differences between two captures. Iterating decodes them, in the captures' order."""
 
     def __init__(self, a: IndexedCapture, b: IndexedCapture, ignored: Ignored) -> None:
-        self._a, self._b, self._ignored = a, b, ignored
-        self._pairing = Pairing(a, b, ignored)
-        self._mismatches = self._check_per_run_fields() if ignored.per_run else {}
+        self._a, self._b = a, b
+        self._pair(ignored)
         self.frames = (len(a), len(b))
-        self.counts = Counter[DifferenceKind]()
-        # In how many packets each field differs.
+        # In how many packets each field differs, in the order in which the fields are first listed.
         self.fields = Counter[str]()
-        for difference in self:
-            self.counts[difference.kind] += 1
-            self.fields.update(dict.fromkeys((change.name for change in difference.changes), 1))
+        is_changed = self._count_fields()
+        is_paired_a, is_paired_b = mark_paired(self._partners, len(b))
+        self._is_listed, self._only_b = is_changed | self._has_moved | ~is_paired_a, np.flatnonzero(~is_paired_b)
+        masks: dict[DifferenceKind, Bools] = {
+            "changed": is_changed & ~self._has_moved,
+            "moved": self._has_moved,
+            "only_a": ~is_paired_a,
+            "only_b": ~is_paired_b,
+        }
+        self.counts = +Counter({kind: int(np.count_nonzero(mask)) for kind, mask in masks.items()})
         self.same = len(a) - (self.counts.total() - self.counts["only_b"])
 
+    def _pair(self, ignored: Ignored) -> None:
+        pairing = (FlowPairing if "bth.psn" in ignored.names else Pairing)(self._a, self._b)
+        self._partners, self._is_out_of_order = pairing.partners, pairing.is_out_of_order
+        self._has_moved, self._mismatches = pairing.is_out_of_order, MismatchIndex([], ignored.per_run)
+        if ignored.per_run and isinstance(pairing, FlowPairing):
+            # How flows interleave depends on timing.
+            self._has_moved = pairing.has_moved_in_flow
+            checks = check_identifiers(pairing), check_sequences(pairing), check_memory(pairing)
+            self._mismatches = MismatchIndex(chain(*checks), ignored.per_run)
+        if ORDER in ignored.names:
+            self._has_moved = np.zeros_like(self._has_moved)
+
+    def _count_fields(self) -> Bools:
+        """Fill `fields`, and return whether each packet of A has changed."""
+        a, b, partners = self._a, self._b, self._partners
+        is_changed = partners != UNPAIRED
+        if is_changed.any():
+            is_changed &= a.load("content_and_verdicts") != b.load("content_and_verdicts")[partners]
+        candidates, end = np.flatnonzero(is_changed), 0
+        counts, firsts = Counter[str](), dict[str, int]()
+        for is_different, fields in a.compare(candidates, b, partners[candidates], _summarize):
+            positions = candidates[end : (end := end + len(is_different))]
+            is_changed[positions] = is_different
+            for name, (count, first) in fields.items():
+                counts[name] += count
+                firsts.setdefault(name, positions[first])
+        for name, positions in self._mismatches.group_by_name().items():
+            is_changed[positions], counts[name], firsts[name] = True, len(positions), positions[0]
+        for difference in self._describe_pairs(np.unique(np.array(list(firsts.values()), np.int64))):
+            for change in difference.changes:
+                self.fields[change.name] = counts[change.name]
+        return is_changed
+
     def __iter__(self) -> Iterator[Difference]:
-        a, b, pairing = self._a, self._b, self._pairing
-        reached = 0
-        for i in range(len(a)):
-            if (j := pairing.partners.get(i)) is None:
-                yield Difference("only_a", a[i], None, [])
-                continue
-            if i not in pairing.out_of_order:
-                yield from self._list_only_in_b(range(reached, j))
-                reached = j
-            has_moved = i in pairing.moved and ORDER not in self._ignored.names
-            if has_moved or i in self._mismatches or a.content_and_verdicts[i] != b.content_and_verdicts[j]:
-                one, other = a[i], b[j]
-                changes = [_make_change(each, one.packet, other.packet) for each in self._mismatches.get(i, ())]
-                changes += compare_packets(one.packet, other.packet, self._ignored)
-                if changes or has_moved:
-                    yield Difference("moved" if has_moved else "changed", one, other, changes)
-        yield from self._list_only_in_b(range(reached, len(b)))
+        listed = np.flatnonzero(self._is_listed)
+        is_paired = self._partners[listed] != UNPAIRED
+        sources = (
+            (Difference("only_a", packet, None, []) for packet in self._a.decode(listed[~is_paired])),
+            self._describe_pairs(listed[is_paired]),
+            (Difference("only_b", None, packet, []) for packet in self._b.decode(self._only_b)),
+        )
+        # A packet that only B has comes just before the next pair that is in order.
+        reached = np.maximum.accumulate(np.where(self._is_out_of_order, UNPAIRED, self._partners))
+        places = listed.searchsorted(reached.searchsorted(self._only_b.astype(reached.dtype)))
+        for source in np.insert(is_paired.view(np.uint8), places, 2).data:
+            yield next(sources[source])
 
-    def _list_only_in_b(self, positions: range) -> Iterator[Difference]:
-        return (Difference("only_b", None, self._b[j], []) for j in positions if j not in self._pairing.paired_in_b)
-
-    def _check_per_run_fields(self) -> dict[int, list[Mismatch]]:
-        a, b, pairing = self._a.flows, self._b.flows, self._pairing
-        partners = {i: pairing.partners[i] for i in sorted(pairing.partners)}
-        found = defaultdict[int, list[Mismatch]](list)
-        for mismatch in chain(
-            check_identifiers(a, b, partners),
-            check_sequences(a, b, pairing),
-            check_memory(a, b, partners),
+    def _describe_pairs(self, positions: Array) -> Iterator[Difference]:
+        remaining = iter(positions.data)
+        for changes, numbers_a, numbers_b in self._a.compare(
+            positions, self._b, self._partners[positions], lambda *part: part
         ):
-            if mismatch.name in self._ignored.per_run:
-                found[mismatch.position].append(mismatch)
-        return found
+            for row, position in zip(range(len(changes)), remaining, strict=False):
+                a, b, found = changes.describe(row)
+                yield Difference(
+                    "moved" if self._has_moved[position] else "changed",
+                    NumberedPacket(numbers_a.item(row), a),
+                    NumberedPacket(numbers_b.item(row), b),
+                    [*self._mismatches.describe(position, a, b), *found],
+                )
 
 
-def _make_change(mismatch: Mismatch, a: DecodedPacket, b: DecodedPacket) -> Change:
-    _, name, depth, expected = mismatch
-    group, _, attribute = name.partition(".")
-    member = registry.SPECS[group].fields[attribute]
-    if isinstance(expected, bytes) and member.form.bits:
-        # An IPv4 address is mapped as its GID.
-        expected = expected[-member.form.bits // 8 :]
-    return Change(name, depth, a.all(name)[-1 - depth], b.all(name)[-1 - depth], True, member.value(expected))
-
-
-Cause = Literal["empty", "filter", "unknown_link", "snaplen", "truncated_file", "interrupted"]
-
-
-class Unexamined(NamedTuple):
-    """Input that was not compared, or not field by field."""
-
-    cause: Cause
-    # "a", "b", or None for both.
-    capture: str | None
-    # None if it is not known how many.
-    frames: int | None
-    message: str
-
-
-INTERRUPTED = Unexamined("interrupted", None, None, "the command was interrupted")
-
-
-def find_unexamined(letter: str, capture: IndexedCapture, frames_read: int, *, truncated: bool) -> Iterator[Unexamined]:
-    """Yield what limits the comparison of capture "a" or "b", of which `frames_read` reached the filter."""
-    name = letter.upper()
-    if truncated:
-        yield Unexamined("truncated_file", letter, None, f"{name} ends in the middle of a record")
-    elif not frames_read:
-        yield Unexamined("empty", letter, 0, f"{name} is empty")
-    if frames_read and not capture:
-        message = f"the filter matched nothing in {name}'s {counted(frames_read, 'frame')}"
-        yield Unexamined("filter", letter, frames_read, message)
-    if count := capture.unknown_link_frames:
-        message = f"an unknown link type left {counted(count, 'frame')} of {name} undecoded"
-        yield Unexamined("unknown_link", letter, count, message)
-    if count := capture.cut_frames:
-        yield Unexamined("snaplen", letter, count, f"the snap length cut {counted(count, 'frame')} of {name}")
+def _summarize(changes: ChangeColumns, *_: Ints) -> tuple[Bools, dict[str, tuple[int, int]]]:
+    """Return whether each pair differs, and for each field in how many pairs it does and in which first."""
+    is_different, fields = np.zeros(len(changes), bool), {}
+    for name, differs in changes.group_by_name().items():
+        if count := int(np.count_nonzero(differs)):
+            is_different |= differs
+            fields[name] = count, int(differs.argmax())
+    return is_different, fields

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
-from ibwire.analysis.diff.comparison import INTERRUPTED, Comparison, Difference, DifferenceKind, Unexamined
-from ibwire.analysis.diff.fields import Change
+from ibwire.analysis.diff.changes import Change
+from ibwire.analysis.diff.comparison import Comparison, Difference, DifferenceKind
+from ibwire.analysis.diff.unexamined import INTERRUPTED, Unexamined
 from ibwire.capture.summary import plan_summary, summarize_packet
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.codec import registry

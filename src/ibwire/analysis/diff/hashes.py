@@ -5,6 +5,7 @@ import numpy as np
 from ibwire.analysis.arrays import mix
 from ibwire.analysis.diff.ignored import Ignored
 from ibwire.analysis.diff.packets import ABSENT, PacketColumns, read_or_absent
+from ibwire.capture.batch import LINKS
 from ibwire.table.checksums import GOOD
 from ibwire.table.columns import Array
 from ibwire.table.table import get_integers, has_field
@@ -16,7 +17,7 @@ def hash_packets(packets: PacketColumns, ignored: Ignored) -> dict[str, Array]:
     - `content`: the headers and the payload.
     - `content_and_verdicts`: the same, and each checksum and CRC that is not good.
     - `identity`: the opcode, QP and PSN, which name a packet however a switch has changed it.
-    - `kind`: the opcode, or else the innermost header.
+    - `kind`: the opcode, or else the name of the innermost header or of the link.
     - `kind_and_payload`.
     """
     table, names, nothing = packets.table, ignored.names, np.zeros(len(packets.table), np.int64)
@@ -44,7 +45,7 @@ def hash_packets(packets: PacketColumns, ignored: Ignored) -> dict[str, Array]:
     )
     has_bth = has_field(table, "bth")
     innermost = np.array([hash(placed[-1].spec.name) if placed else 0 for placed in stacks])[packets.layout]
-    kind = np.where(has_bth, opcode, np.where(innermost, innermost, -1 - packets.link.astype(np.int64)))
+    kind = np.where(has_bth, opcode, np.where(innermost, innermost, np.array(list(map(hash, LINKS)))[packets.link]))
     return {
         "content": content,
         "content_and_verdicts": content ^ faults,

@@ -20,18 +20,18 @@ class BuildWithUplot(build_py):
         super().run()
 
 
-LOOPS = Extension("ibwire.bulk._compiled", ["src/ibwire/bulk/_compiled.c"], py_limited_api=True)
-TRACKER = [
+CRCS = Extension("ibwire.bulk._crcs", ["src/ibwire/bulk/_crcs.c"], extra_compile_args=["-O3"], py_limited_api=True)
+LOOPS = [
     Extension(
-        f"ibwire.transport.{name}",
-        [f"src/ibwire/transport/{name}.py"],
+        f"ibwire.{name}",
+        [f"src/ibwire/{name.replace('.', '/')}.py"],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=["-O2", "-g0", "-fno-plt"],
         py_limited_api=True,
     )
-    for name in ("engine", "gather")
+    for name in ("bulk.loops", "transport.engine", "transport.gather")
 ]
-EXTENSIONS = [LOOPS, *cythonize(TRACKER, build_dir="build", quiet=True)]
+EXTENSIONS = [CRCS, *cythonize(LOOPS, build_dir="build", quiet=True)]
 # Without a compiler, `ibwire.bulk` and the tracker's engine run in Python.
 for extension in EXTENSIONS:
     extension.optional = True

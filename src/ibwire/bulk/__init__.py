@@ -1,31 +1,47 @@
-"""Loops over many byte ranges of one buffer that NumPy cannot vectorise: CRCs, checksums and record lengths.
+"""Loops over the frames of one buffer that NumPy cannot vectorise: records, headers, fields, checksums and CRCs.
 
-They run in C without the GIL, or in Python where the extension was not built or `IBWIRE_NO_C=1` is set. A range
+They run compiled and without the GIL, or in Python where they were not built or `IBWIRE_NO_C=1` is set. A range
 outside the buffer raises `ValueError`.
 """
 
 import os
 from contextlib import suppress
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ibwire.bulk import fallback
-from ibwire.bulk.fallback import Integers
-
-__all__ = ["IS_COMPILED", "Buffer", "Integers", "LengthField", "compute_crcs", "find_record_offsets", "sum_words"]
-
 
 Buffer = bytes | bytearray | memoryview | NDArray[np.uint8]
+Integers = NDArray[np.int64]
 _AnyIntegers = NDArray[np.integer[Any]]
 
-_loops = fallback
+# No capture can be made to collide in a hash table. It changes no result.
+_HASH_SEED = int.from_bytes(os.urandom(8))
+
+
+def interpret_loops() -> ModuleType:
+    """Return `loops` as run from its source, even if it was compiled."""
+    spec = spec_from_file_location("ibwire.bulk.loops", Path(__file__).with_name("loops.py"))
+    assert spec
+    assert spec.loader
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
+
+
+_crcs = fallback
 if os.environ.get("IBWIRE_NO_C", "") in ("", "0"):
+    _loops = import_module("ibwire.bulk.loops")
     with suppress(ImportError):
-        _loops = import_module("ibwire.bulk._compiled")
-IS_COMPILED = _loops is not fallback
+        _crcs = import_module("ibwire.bulk._crcs")
+else:
+    _loops = interpret_loops()
+IS_COMPILED = _crcs is not fallback and not str(_loops.__file__).endswith(".py")
 
 
 class LengthField(NamedTuple):
@@ -52,7 +68,7 @@ def find_record_offsets(data: Buffer, field: LengthField, limit: int) -> Integer
         raise ValueError(f"a byte order is '<' or '>', not {field.byte_order!r}")
     at, size, byte_order, uncounted, shortest, longest = field
     bounds = np.empty(limit + 1, np.int64)
-    count = _loops.walk(_as_bytes(data), bounds, at, size, byte_order == ">", uncounted, shortest, longest)
+    count = _loops.find_records(_as_bytes(data), bounds.data, at, size, byte_order == ">", uncounted, shortest, longest)
     return bounds[: count + 1]
 
 
@@ -77,15 +93,47 @@ def compute_crcs(
     if polynomial >> width or np.any(state >> width):
         raise ValueError(f"the polynomial and the state must fit in {width} bits")
     states = np.full(len(starts), state, np.uint32)
-    _loops.crcs(_as_bytes(data), _as_int64(starts), _as_int64(stops), states, polynomial, width, mask)
+    _crcs.crcs(_as_bytes(data), _as_int64(starts), _as_int64(stops), states, polynomial, width, mask)
     return states
 
 
 def sum_words(data: Buffer, starts: _AnyIntegers, stops: _AnyIntegers) -> Integers:
     """Return the sum of each range's big-endian 16-bit words, modulo 0xFFFF. An odd last byte is a high byte."""
     totals = np.empty(len(starts), np.int64)
-    _loops.sums(_as_bytes(data), _as_int64(starts), _as_int64(stops), totals)
+    _loops.sum_words(_as_bytes(data), _as_int64(starts).data, _as_int64(stops).data, totals.data)
     return totals
+
+
+def read_fields(
+    data: Buffer, starts: _AnyIntegers, kinds: _AnyIntegers, places: NDArray[np.uint64]
+) -> NDArray[np.uint64]:
+    """Return a field of each frame. For each kind, `places` has a big-endian word's offset, a shift and a mask.
+
+    Bytes outside the buffer read as 0.
+    """
+    values = np.empty(len(starts), np.uint64)
+    _loops.read_fields(_as_bytes(data), _as_int64(starts).data, _as_int64(kinds).data, places.data, values.data)
+    return values
+
+
+def number_rows(rows: NDArray[np.uint64]) -> tuple[Integers, Integers]:
+    """Number a matrix's distinct rows as they are met. Return the first row of each number, and each row's number."""
+    slots, (firsts, numbers) = np.zeros(2 << len(rows).bit_length(), np.int64), np.empty((2, len(rows)), np.int64)
+    count = _loops.number_rows(rows.data, _HASH_SEED, slots.data, numbers.data, firsts.data)
+    return firsts[:count], numbers
+
+
+def add_edge(edges: Integers, key: int, node: int) -> None:
+    """Put an edge in the hash table of `walk_frames`, unless there is no room for its key."""
+    if not edges[slot := _loops.find_edge(edges.data, key), 1]:
+        edges[slot] = key, node
+
+
+def walk_frames(data: Buffer, frames: Integers, nodes: Integers, edges: Integers) -> Integers:
+    """Return the kind of each frame by a parse graph, or `~key` of an edge that it lacks. See `loops.walk_frames`."""
+    kinds = np.empty(frames.shape[1], np.int64)
+    _loops.walk_frames(_as_bytes(data), _as_int64(frames).data, nodes.data, edges.data, kinds.data)
+    return kinds
 
 
 def _as_bytes(data: Buffer) -> memoryview:
@@ -93,4 +141,4 @@ def _as_bytes(data: Buffer) -> memoryview:
 
 
 def _as_int64(values: _AnyIntegers) -> Integers:
-    return np.require(values, np.int64, ("C_CONTIGUOUS", "ALIGNED"))
+    return np.ascontiguousarray(values, np.int64)

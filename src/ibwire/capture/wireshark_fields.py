@@ -9,7 +9,7 @@ from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.fields import FrameField, GeneratedField
 from ibwire.codec.forms import AbsoluteTime, Form, Octets, Text, Unsigned
 from ibwire.codec.packet import Packet
-from ibwire.codec.stack import Extents, Stack
+from ibwire.codec.stack import Stack
 from ibwire.dates import format_date
 from ibwire.headers import MAD, IPoIB
 from ibwire.headers.crcs import VCRC
@@ -39,11 +39,9 @@ _MALFORMED_CODES = {
 }
 
 
-def locate_data(stack: Stack, extents: Extents) -> slice:
-    """Return the place of Wireshark's `data`: the captured payload with its pad. The rest of a MAD is not data."""
-    if MAD._spec in stack.innermost or not (payload := extents.parts.get("payload")):
-        return slice(0, 0)
-    return slice(payload.start, extents.parts.get("pad", payload).stop)
+def has_data(stack: Stack) -> bool:
+    """Return whether the captured payload with its pad is Wireshark's `data`. The rest of a MAD is not."""
+    return MAD._spec not in stack.innermost
 
 
 def is_malformed(packet: DecodedPacket) -> bool:
@@ -58,7 +56,7 @@ def is_malformed(packet: DecodedPacket) -> bool:
 
 def _read_data(packet: Packet) -> bytes:
     dissection = packet._dissect()
-    return dissection.data[locate_data(dissection.stack, dissection.extents)]
+    return dissection.get_part("payload") + dissection.get_part("pad") if has_data(dissection.stack) else b""
 
 
 def _join_protocols(frame: Any) -> str | None:

@@ -14,7 +14,7 @@ from ibwire.codec.fields import FrameField, GeneratedField, Padding
 from ibwire.codec.forms import Octets, Text, Unsigned
 from ibwire.codec.graph import find_link_type, find_protocol, make_extra_edges
 from ibwire.codec.spec import Crc, Spec, Values
-from ibwire.codec.stack import Dissection, Stop
+from ibwire.codec.stack import Dissection, Stop, has_transport_payload
 from ibwire.codec.walk import get_first_step, walk
 from ibwire.errors import EncodeError, UnknownNameError
 
@@ -267,8 +267,7 @@ class Packet:
         None if there is no transport, or if one of the transport's own headers is truncated.
         """
         dissection = self._dissect()
-        stack, truncated = dissection.stack, dissection.truncated
-        if not stack.transport_headers or (truncated and not stack.add_header(truncated.spec).upper_headers):
+        if not has_transport_payload(stack := dissection.stack, dissection.truncated):
             return None
         return dissection.extents.payload_end - stack.size + stack.upper_headers_size
 

@@ -256,6 +256,10 @@ class LengthField(NamedTuple):
     floor: int
     name: str
 
+    @property
+    def bits(self) -> BitRange:
+        return BitRange(self.high, self.low + 1, 0, self.mask)
+
     def end(self, data: Data) -> int:
         """Return the byte offset at which this field says that the packet ends."""
         high, low, mask, unit, base, floor, _ = self

@@ -4,12 +4,14 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from ibwire.codec.checksums import ChecksumPlan, CrcPlan, Verdict
 from ibwire.codec.compiler import compile_unpacker
 from ibwire.codec.fields import Checksum, PadCount
 from ibwire.codec.spec import BitRange, Crc, LengthField, PlacedHeader, Spec, list_byte_offsets, make_key_getter
+
+N = TypeVar("N", bound=Any)
 
 
 class Stack:
@@ -123,6 +125,11 @@ class Stack:
         """The number of CRC bytes inside the declared length."""
         return -sum(plan.offset for plan in self.crcs.values())
 
+    @cached_property
+    def outer_crc_size(self) -> int:
+        """The number of CRC bytes after the declared length."""
+        return sum(plan.crc.size for plan in self.crcs.values() if not plan.offset)
+
 
 get_stack = lru_cache(maxsize=4096)(Stack)
 
@@ -154,6 +161,11 @@ class TruncatedHeader(NamedTuple):
     spec: Spec
     min_length: int
     refusal: str = ""
+
+
+def has_transport_payload(stack: Stack, truncated: TruncatedHeader | None) -> bool:
+    """Return whether a frame has a transport, and all of that transport's own headers."""
+    return bool(stack.transport_headers and (not truncated or stack.add_header(truncated.spec).upper_headers))
 
 
 class Extents(NamedTuple):
@@ -204,6 +216,21 @@ def measure_extents(stack: Stack, data: bytes, wire_length: int, truncated: Trun
     return extents
 
 
+def locate_parts(
+    start: N, end: N, readable: N, outside: N, pad: N, inner_crc: N, outer_crc: N, *, least: Callable[[N, N], N] = min
+) -> tuple[N, N, N, N, N]:
+    """Return whether the inner CRC has room; and where the payload, the pad, the packet and the captured parts end.
+
+    The headers end at `start`, and the length field says `end`. Bytes can be read up to `readable`, and those of the
+    outer CRC up to `outside`. The numbers are those of one frame, or arrays with NumPy's `minimum` for `least`.
+    """
+    has_room = end - inner_crc >= start
+    pad_end = end - inner_crc * has_room
+    rest = least(readable, pad_end) + (end - pad_end) * (readable >= end)
+    rest += outer_crc * ((rest == end) & (outside >= end + outer_crc))
+    return has_room, pad_end - least(pad * has_room, pad_end - start), pad_end, end + outer_crc, rest
+
+
 def _compute_extents(stack: Stack, data: bytes, wire_length: int, truncated: TruncatedHeader | None) -> Extents:
     # `readable` is the least of the captured size and every declared length; `limited_by` names that least.
     readable = outside = len(data)
@@ -216,33 +243,32 @@ def _compute_extents(stack: Stack, data: bytes, wire_length: int, truncated: Tru
     if stack.closed:
         end = start
 
-    has_room = end - stack.inner_crc_size >= start
-    body_end = end - stack.inner_crc_size if has_room else end
-    pad = stack.pad_count.read(data) if stack.pad_count and has_room else 0
-    payload_end = max(start, body_end - pad)
-    declared_end = end + sum(plan.crc.size for plan in stack.crcs.values() if not plan.offset)
+    pad = stack.pad_count.read(data) if stack.pad_count else 0
+    has_room, payload_end, pad_end, declared_end, rest = locate_parts(
+        start, end, readable, outside, pad, stack.inner_crc_size, stack.outer_crc_size
+    )
 
     stop = None
     if truncated and truncated.refusal:
         stop = Stop(truncated.spec.name, start, 0, 0, truncated.refusal)
-    elif truncated and stack.length_fields and truncated.min_length > body_end:
-        stop = Stop(truncated.spec.name, start, truncated.min_length - start, body_end - start, declared_by)
+    elif truncated and stack.length_fields and truncated.min_length > pad_end:
+        stop = Stop(truncated.spec.name, start, truncated.min_length - start, pad_end - start, declared_by)
     elif truncated:
         stop = Stop(truncated.spec.name, start, truncated.min_length - start, readable - start, limited_by)
         return Extents(payload_end, declared_end, {}, start, stop)
     elif not has_room:
         stop = Stop(next(iter(stack.crcs)), start, stack.inner_crc_size, end - start, declared_by)
 
-    parts, rest = {}, start
-    sizes = [("payload", payload_end - start), ("pad", body_end - payload_end)]
+    parts, at = {}, start
+    sizes = [("payload", payload_end - start), ("pad", pad_end - payload_end)]
     sizes += [(name, plan.crc.size) for name, plan in stack.crcs.items() if has_room or not plan.offset]
     for name, size in sizes:
-        # A CRC after the declared end is bounded only by what lies outside that length.
-        have = (outside if rest >= end else readable) - rest
-        if have < size:
-            stop = stop or Stop(name, rest, size, have, limited_by if rest < end else short)
+        if at + size > rest:
+            # A CRC after the declared end is bounded only by what lies outside that length.
+            have, limit = (readable, limited_by) if at < end else (outside, short)
+            stop = stop or Stop(name, at, size, have - at, limit)
             if name not in stack.crcs:
-                parts[name], rest = slice(rest, rest + have), rest + have
+                parts[name] = slice(at, rest)
             break
-        parts[name], rest = slice(rest, rest + size), rest + size
+        parts[name], at = slice(at, at + size), at + size
     return Extents(payload_end, declared_end, parts, rest, stop)

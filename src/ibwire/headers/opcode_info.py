@@ -1,6 +1,6 @@
 """The facts that an opcode has, and the table of them. `operations.py` states the standard's."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class Payload(Enum):
     SOME = range(1, MTUS[-1] + 1), "1 to 4096 bytes"
     ANY = range(MTUS[-1] + 1), "at most 4096 bytes"
 
-    def __init__(self, sizes: Container[int], words: str) -> None:
+    def __init__(self, sizes: Collection[int], words: str) -> None:
         self.sizes, self.words = sizes, words
 
     def allows(self, size: int, mtu: int | None = None) -> bool:

@@ -9,7 +9,7 @@ from ibwire.codec.checksums import ChecksumPlan
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.packet import Header
 from ibwire.codec.registry import on_change
-from ibwire.codec.spec import list_byte_offsets, make_key_getter
+from ibwire.codec.spec import BitRange, list_byte_offsets, make_key_getter
 from ibwire.codec.stack import Stack
 from ibwire.codec.walk import MAX_HEADERS
 from ibwire.findings import Detection, Severity
@@ -101,12 +101,17 @@ class Rule(NamedTuple):
 
 
 RULES: list[Rule] = []
+# The fields that the rules only compare with 0, 1 and the payload's size.
+COMPARED_FIELDS = ("bth.dest_qp", "reth.dma_length")
+PAYLOAD_SIZES = (*(each.sizes for each in Payload), (MAD_SIZE,))
 
 
 def _rule(*headers: type[Header], reads: str = "") -> Callable[[RuleFunction], RuleFunction]:
     """Register a rule for packets that have all of these headers.
 
-    `reads` must name every field that the rule reads, because its results are cached by the values of those fields.
+    `reads` must name every field but a length that the rule reads, because its results are cached by their values.
+    Lengths take too many values for that, so `table.rules` goes by how they compare. A problem's topic may depend on
+    the order of the packet's lengths and `COMPARED_FIELDS`, on its `stop`, and on which of `PAYLOAD_SIZES` fit.
     """
 
     def register(function: RuleFunction) -> RuleFunction:
@@ -118,7 +123,6 @@ def _rule(*headers: type[Header], reads: str = "") -> Callable[[RuleFunction], R
 
 _RDMA_HEADERS = {cls._spec for cls in (LRH, GRH, BTH, FlowControl, Pause, PFC)}
 _NON_RDMA_HEADERS = {cls._spec for cls in (ARP, TCP, ICMP, ICMPv6)}
-_LENGTH_FIELDS = "lrh.packet_length grh.payload_length ipv4.total_length ipv6.payload_length udp.length"
 _ERSPAN_BAD_FCS = 3  # a value of the BSO field
 
 
@@ -143,7 +147,7 @@ def _read_declared_ends(packet: DecodedPacket) -> dict[str, int]:
     }
 
 
-@_rule(BTH, reads=_LENGTH_FIELDS)
+@_rule(BTH)
 def _check_lengths_agree(packet: DecodedPacket) -> Iterator[Problem]:
     ends = _read_declared_ends(packet)
     if len(set(ends.values())) > 1:
@@ -153,7 +157,7 @@ def _check_lengths_agree(packet: DecodedPacket) -> Iterator[Problem]:
         yield Problem("length.mismatch", split_by=may_be_trimmed, lengths=lengths, may_be_trimmed=may_be_trimmed)
 
 
-@_rule(reads=f"bth.opcode {_LENGTH_FIELDS}")
+@_rule(reads="bth.opcode")
 def _check_complete(packet: DecodedPacket) -> Iterator[Problem]:
     stop = packet.stop
     if not stop or not _may_be_rdma(packet):
@@ -344,12 +348,12 @@ def validate(packet: DecodedPacket) -> tuple[Problem, ...]:
     return found
 
 
-def list_rule_offsets(stack: Stack) -> list[int]:
-    """Return the offsets of the bytes that the rules read in a packet with these headers."""
+@lru_cache(maxsize=4096)
+def list_rule_fields(stack: Stack) -> list[tuple[str, BitRange]]:
+    """Return the name and the place of each field that the rules read in a packet with these headers."""
     names = {name for rule in RULES if rule.applies(stack) for name in rule.reads}
     fields = ((placed, member) for placed in stack.placed for member in placed.spec.fields.values())
-    offsets = list_byte_offsets(placed.bits(member) for placed, member in fields if member.name in names)
-    return sorted({*offsets, *stack.length_offsets})
+    return [(member.name, placed.bits(member)) for placed, member in fields if member.name in names]
 
 
 def list_rule_checksums(stack: Stack) -> list[ChecksumPlan]:
@@ -362,5 +366,7 @@ def list_rule_checksums(stack: Stack) -> list[ChecksumPlan]:
 @lru_cache(maxsize=4096)
 def _make_key_function(stack: Stack) -> Callable[[bytes], Hashable]:
     """Return a function that takes from a packet's bytes all that the rules depend on."""
-    read, checksums = make_key_getter(list_rule_offsets(stack)), list_rule_checksums(stack)
+    lengths = (bound.bits for placed in stack.transport_headers if (bound := placed.length_field))
+    offsets = [*list_byte_offsets([*(bits for _, bits in list_rule_fields(stack)), *lengths]), *stack.length_offsets]
+    read, checksums = make_key_getter(offsets), list_rule_checksums(stack)
     return lambda data: (read(data), *[each.verdict(data).status for each in checksums])

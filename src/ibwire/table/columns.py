@@ -15,6 +15,15 @@ Bools = NDArray[np.bool_]
 Rows = slice | Ints
 
 
+def to_rows(is_wanted: Bools) -> Rows:
+    return slice(None) if is_wanted.all() else np.flatnonzero(is_wanted)
+
+
+def select_rows(rows: Rows, part: Rows) -> Rows:
+    """Return the rows that `part` selects from `rows`."""
+    return part if isinstance(rows, slice) else rows[part]
+
+
 class Column(NamedTuple):
     """One value per row: numbers, or indices into `dictionary`. Rows that are not `valid` hold a safe filler."""
 

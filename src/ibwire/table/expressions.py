@@ -32,6 +32,7 @@ from ibwire.filters.tree import (
     Items,
 )
 from ibwire.table.columns import Array, Column, Rows, expand_to_column, factorize
+from ibwire.table.fields import decode_occurrences
 from ibwire.table.spans import BYTE_RANGES, Spans, locate_fact
 from ibwire.table.table import Table
 
@@ -45,7 +46,7 @@ def list_columns(table: Table, expression: Expression) -> list[Column]:
         case Field(name, ()):
             return table.occurrences(name)
         case Field(name):
-            return table.decode_in_headers(registry.lookup(name), partial(find_layers, expression))
+            return decode_occurrences(table.dissections, registry.lookup(name), expression)
         case Constant(value):
             return [Column(np.zeros(len(table), np.uint8), None, [value])]
         case FrameData() | HeaderBytes():
@@ -72,7 +73,7 @@ def _locate(table: Table, expression: Expression) -> list[Spans] | None:
             starts = table.batch.starts[table.rows]
             return [Spans(starts, starts + table.batch.sizes[table.rows])]
         case Field(name) if name in BYTE_RANGES:
-            return [Spans.merge(len(table), ((group.rows, locate_fact(group, name)) for group in table.groups))]
+            return [locate_fact(table.dissections, name)]
         case HeaderBytes(header, with_payload):
             layers: dict[int, list[tuple[Rows, Spans]]] = {}
             for group in table.groups:

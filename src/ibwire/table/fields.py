@@ -1,91 +1,136 @@
-"""Decoding the columns of a group of frames: header fields, and computed fields such as payload and CRC status."""
+"""Decoding the header fields of many frames, whatever their kinds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from ibwire.capture.frames import Frame
-from ibwire.capture.summary import plan_summary
-from ibwire.codec.fields import Field, GeneratedField, ListView, View
-from ibwire.codec.forms import Unsigned, UnsignedArray
-from ibwire.codec.registry import CRCS, SPECS
-from ibwire.codec.spec import PlacedHeader
-from ibwire.style import Style
-from ibwire.table.checksums import map_by_rule_inputs, verify_checksums, verify_crcs
-from ibwire.table.columns import Column, expand_to_column, factorize
-from ibwire.table.groups import FrameBytes, FrameGroup
-from ibwire.table.spans import BYTE_RANGES, locate_fact
-from ibwire.table.summary import format_distinct_ends, summarize_group
+from ibwire import bulk
+from ibwire.codec.fields import Field, ListView, NamedValue, View
+from ibwire.codec.forms import Form, Unsigned, UnsignedArray
+from ibwire.codec.spec import BitRange, PlacedHeader, Spec
+from ibwire.filters import tree
+from ibwire.filters.layers import find_layers
+from ibwire.table.columns import Column, Ints, Rows, expand_to_column, merge_columns, to_rows
+from ibwire.table.frame_bytes import FieldPlaces, FrameBytes, gather_bytes
+from ibwire.table.groups import Dissections
+from ibwire.table.kinds import Kind, PerKind
+
+Entry = NamedValue | Spec
+_WORD_SIZE = 8
+# The longest field whose values are remembered: an address or a GID.
+_MAX_CACHED_SIZE = 16
 
 
-def decode_field(frames: FrameBytes, placed: PlacedHeader, member: Field) -> Column | None:
-    """Return the column of one header field, or None if this layout of the header lacks it."""
-    bits = placed.bits(member)
-    if member.is_optional and not bits.mask:
-        return None
-    if isinstance(member.form, Unsigned):
-        return Column(frames.read(bits))
-    firsts, which = factorize(len(frames), frames.words(bits.start, bits.stop))
-    size, data = bits.stop - bits.start, frames.octets(bits.start, bits.stop)[firsts].tobytes()
-    return Column(which, None, [member.form.value(data[at * size : (at + 1) * size]) for at in range(len(firsts))])
+class HeaderPlaces:
+    """One header of each kind of frame, or None if it lacks it. They are all of one `Spec`."""
+
+    def __init__(self, headers: list[PlacedHeader | None]) -> None:
+        self._headers, self.spec = headers, next(filter(None, headers)).spec
+        self._is_present = PerKind(map(bool, headers))
+        self._places: dict[Field, Any] = {}
+
+    def decode(self, frames: FrameBytes, which: Ints, entry: Entry) -> Column:
+        """Return the column of one of the header's fields, or 1 where the header is present."""
+        is_present = self._is_present.take(which)
+        valid = is_present if is_present.ndim else None
+        if isinstance(entry, View):
+            column = self._decode_view(frames, which, entry)
+            return column._replace(valid=column.valid if valid is None else valid & column.present)
+        if not isinstance(entry, Field):
+            return Column(np.ones(len(frames), np.uint8), valid)
+        if isinstance(entry.form, Unsigned):
+            if entry not in self._places:
+                self._places[entry] = FieldPlaces(self._locate(entry))
+            return Column(self._places[entry].read(frames, which), valid)
+        return merge_columns(len(frames), list(self._decode_by_size(frames, which, entry)))
+
+    def _locate(self, member: Field) -> list[BitRange | None]:
+        return [placed and placed.bits(member) for placed in self._headers]
+
+    def _decode_by_size(self, frames: FrameBytes, which: Ints, member: Field) -> Iterator[tuple[Rows, Column]]:
+        """Yield the rows and the column of a field that is no number, for each size that it has."""
+        if member not in self._places:
+            places = self._locate(member)
+            sizes = [bits.stop - bits.start if bits else -1 for bits in places]
+            rows_by_size = {size: PerKind(each == size for each in sizes) for size in sorted({*sizes} - {-1})}
+            self._places[member] = PerKind(bits.start if bits else 0 for bits in places), rows_by_size
+        start, rows_by_size = self._places[member]
+        starts = frames.starts + start.take(which)
+        for size, has_size in rows_by_size.items():
+            rows = to_rows(has_size.take(which))
+            words = _read_words(frames, starts[rows], size)
+            firsts, numbers = bulk.number_rows(words)
+            raws = words[firsts].astype(">u8").view(np.uint8)[:, :size].tobytes()
+            convert = _cache_values(member.form) if size <= _MAX_CACHED_SIZE else member.form.value
+            yield rows, Column(numbers, None, [convert(raws[at * size : (at + 1) * size]) for at in range(len(firsts))])
+
+    def _decode_view(self, frames: FrameBytes, which: Ints, view: View) -> Column:
+        """Return the column of a field that is derived from other fields of its header."""
+        fields: dict[str, Any] = {}
+        for name in view.reads:
+            member = self.spec.fields[name]
+            column = self.decode(frames, which, member)
+            if isinstance(view, ListView):
+                return expand_to_column([view.of({name: value}) for value in column.dictionary or ()], column.values)
+            # With the rows last, `this.array[i]` is a column too.
+            is_array = isinstance(member.form, UnsignedArray)
+            fields[name] = (np.array(column.dictionary)[column.values].T if is_array else column.values).astype(
+                np.uint64
+            )
+        return Column(view.expression(fields), view.when(fields) if view.when else None)
 
 
-def decode_view(frames: FrameBytes, placed: PlacedHeader, view: View) -> Column | None:
-    """Return the column of a field that is derived from other fields of its header."""
-    fields: dict[str, Any] = {}
-    for name in view.reads:
-        member = placed.spec.fields[name]
-        if (column := decode_field(frames, placed, member)) is None:
-            return None
-        if isinstance(view, ListView):
-            return expand_to_column([view.of({name: value}) for value in column.dictionary or ()], column.values)
-        # With the rows last, `this.array[i]` is a column too.
-        values = (
-            np.array(column.dictionary)[column.values].T if isinstance(member.form, UnsignedArray) else column.values
-        )
-        fields[name] = values.astype(np.uint64)
-    return Column(view.expression(fields), view.when(fields) if view.when else None)
+def _read_words(frames: FrameBytes, starts: Ints, size: int) -> Any:
+    """Return `size` bytes from each offset as a row of big-endian words, filled up with zeros."""
+    octets = gather_bytes(frames.batch, starts, size + -size % _WORD_SIZE or _WORD_SIZE)
+    words = octets.view(">u8").astype(np.uint64)
+    if spare := octets.shape[1] - size:
+        words[:, -1] &= np.uint64((1 << 64) - (1 << 8 * spare))
+    return words
 
 
-def decode_fact(group: FrameGroup, fact: GeneratedField, get_frame: Callable[[int], Frame]) -> Column | None:
-    """Return the column of a computed field. `get_frame` gives the frame at a row of the batch."""
-    if fact.name in BYTE_RANGES:
-        return locate_fact(group, fact.name).extract(group.frames.batch)
-    if fact.group == "_ws":
-        return _decode_listed_fact(group, fact.name, get_frame)
-    if fact.group in CRCS:
-        return _decode_crc_field(group, fact)
-    if fact.group in SPECS:
-        plan = group.stack.checksums.get(fact.group)
-        return verify_checksums(group, plan) if plan else None
-    # The rest depend only on a packet's headers and lengths.
-    rows, offsets = group.frames.rows, group.stack.length_offsets
-    values, which = group.map_distinct(fact, offsets, (), lambda at: get_frame(int(rows[at]))[fact.name])
-    return expand_to_column(values, which, as_numbers=isinstance(fact.form, Unsigned))
+@lru_cache(maxsize=32)
+def _cache_values(form: Form) -> Callable[[bytes], Any]:
+    return lru_cache(maxsize=1 << 14)(form.value)
 
 
-def _decode_listed_fact(group: FrameGroup, name: str, get_frame: Callable[[int], Frame]) -> Column:
-    """Return the column of a `_ws.*` field: a part of the line that `dissect` lists, or whether it is malformed."""
-    rows = group.frames.rows
-    match name:
-        case "_ws.malformed":
-            flags, which = map_by_rule_inputs(group, name, lambda at: get_frame(int(rows[at]))[name])
-            return expand_to_column(flags, which, as_numbers=True)
-        case "_ws.col.protocol":
-            return Column(np.zeros(len(rows), np.int64), None, [plan_summary(group.stack).protocol])
-        case "_ws.col.info":
-            words = zip(*summarize_group(group, get_frame, Style()), strict=True)
-            return Column(np.arange(len(rows)), None, ["".join(each)[1:] for each in words])
-    ends, which = format_distinct_ends(group)
-    return expand_to_column([each[name == "_ws.col.destination"] if each else None for each in ends], which)
+def decode_occurrences(
+    frames: Dissections, entries: tuple[Entry, ...], layers: tree.Field | None = None
+) -> list[Column]:
+    """Return a column for the first of these fields or headers in each frame, one for the second, and so on.
+
+    With `layers`, only the headers that it chooses count.
+    """
+    which = frames.kinds.which
+    return [
+        merge_columns(len(frames), [(slice(None), places.decode(frames.frames, which, entry)) for entry, places in own])
+        for own in frames.kinds.derive(_place_occurrences, _list_occurrences, entries, layers)
+    ]
 
 
-def _decode_crc_field(group: FrameGroup, fact: GeneratedField) -> Column | None:
-    crc = CRCS[fact.group]
-    if not (columns := verify_crcs(group, crc)):
-        return None
-    if fact.attribute == "wire":
-        return columns.value._replace(values=columns.value.values.byteswap() >> 8 * (4 - crc.size))
-    column: Column = getattr(columns, fact.attribute)
-    return column
+def _list_occurrences(
+    kind: Kind, entries: tuple[Entry, ...], layers: tree.Field | None
+) -> list[tuple[Entry, PlacedHeader]]:
+    headers = find_layers(layers, kind.stack) if layers else kind.stack.placed
+    return [(entry, placed) for placed in headers for entry in entries if _has_entry(placed, entry)]
+
+
+def _has_entry(placed: PlacedHeader, entry: Entry) -> bool:
+    if isinstance(entry, Spec) or entry.group != placed.spec.name:
+        return entry is placed.spec
+    members = [placed.spec.fields[name] for name in entry.reads] if isinstance(entry, View) else [entry]
+    return all(isinstance(each, Field) and (not each.is_optional or placed.bits(each).mask) for each in members)
+
+
+def _place_occurrences(by_kind: list[list[tuple[Entry, PlacedHeader]]]) -> list[list[tuple[Entry, HeaderPlaces]]]:
+    """Return for each occurrence the entries that it is in some kind, each with its headers."""
+    return [
+        [
+            (entry, HeaderPlaces([each[1] if each and each[0] is entry else None for each in found]))
+            for entry in dict.fromkeys(each[0] for each in found if each)
+        ]
+        for found in zip_longest(*by_kind)
+    ]

@@ -7,11 +7,14 @@ import numpy as np
 
 from ibwire.capture.limits import RECOGNITION_MESSAGES
 from ibwire.capture.recognition import PROTOCOLS, Flow, Layout, Recognizer, find_layout
+from ibwire.codec.spec import BitRange, LengthField
 from ibwire.headers.storage.common import FIRST_SENDS
 from ibwire.headers.storage.evidence import SHAPES
-from ibwire.table.checksums import read_declared_ends
 from ibwire.table.columns import Ints, Rows, factorize
-from ibwire.table.groups import FrameBytes, gather_bytes
+from ibwire.table.extents import LengthPlaces
+from ibwire.table.frame_bytes import gather_bytes
+from ibwire.table.groups import Dissections
+from ibwire.table.kinds import Kind
 from ibwire.table.table import Table
 
 # Reads on, for the recogniser alone, until the function that it is given returns true.
@@ -35,51 +38,80 @@ def _tabulate_shapes() -> tuple[Ints, Ints, dict[int, Ints]]:
     return by_size, by_captured, by_byte
 
 
-def _find_shapes(frames: FrameBytes, layout: Layout) -> Ints:
+def _find_shapes(sends: Dissections) -> Ints:
     """Return what `Layout.find_shapes` gives for each frame."""
     by_size, by_captured, by_byte = _tabulate_shapes()
-    sizes = read_declared_ends(frames, layout.length_field) - layout.crc_size - layout.start
-    shapes, first = by_size.take(sizes, mode="clip"), frames.octets(layout.start, layout.start + _QUICK_SIZE)
-    for offset in sorted(by_byte.keys() & range(_QUICK_SIZE)):
-        if shapes.any():
-            shapes &= by_byte[offset].take(first[:, offset])
-    if len(rows := np.flatnonzero(shapes)):
-        left = shapes[rows] & by_captured.take(frames.sizes[rows] - layout.start, mode="clip")
-        octets = gather_bytes(frames.batch, frames.starts[rows] + layout.start, _PATTERN_SIZE)
-        for offset in by_byte.keys() - range(_QUICK_SIZE):
-            left &= by_byte[offset].take(octets[:, offset])
-        shapes[rows] = left
+    frames, start = sends.frames, sends.kinds.look_up(_get_payload_start)
+    ends = sends.kinds.derive(LengthPlaces, _get_length_field).read_ends(frames, sends.kinds.which)
+    shapes = by_size.take(ends - sends.kinds.look_up(_get_crc_size) - start, mode="clip")
+    shapes &= by_captured.take(frames.sizes - start, mode="clip")
+    rows, starts = np.arange(len(frames)), frames.starts + start
+    for width in (_QUICK_SIZE, _PATTERN_SIZE):
+        if len(rows := rows[shapes[rows] != 0]):
+            left, octets = shapes[rows], gather_bytes(frames.batch, starts[rows], width)
+            for offset in by_byte.keys() & range(width):
+                left &= by_byte[offset].take(octets[:, offset])
+            shapes[rows] = left
     return shapes
+
+
+def _get_payload_start(kind: Kind) -> int:
+    return kind.stack.size
+
+
+def _get_length_field(kind: Kind) -> LengthField:
+    return kind.stack.length_fields[-1]
+
+
+def _get_crc_size(kind: Kind) -> int:
+    return kind.stack.inner_crc_size
+
+
+def _locate_send_opcode(kind: Kind) -> BitRange | None:
+    return layout.opcode if (layout := find_layout(kind.stack)) and not layout.is_cm else None
+
+
+def _may_be_send(kind: Kind) -> bool:
+    return bool(_locate_send_opcode(kind))
+
+
+def _list_flow_bytes(kind: Kind) -> list[BitRange]:
+    return [BitRange(offset, offset + 1, 0, 0xFF) for offset in _get_layout(kind).offsets]
+
+
+def _get_layout(kind: Kind) -> Layout:
+    layout = find_layout(kind.stack)
+    assert layout
+    return layout
 
 
 class Candidates:
     """The frames of a table that may be storage: its CM messages, and the first packets of its SENDs."""
 
     def __init__(self, table: Table) -> None:
-        self.table = table
-        self._sends: list[tuple[FrameBytes, Layout, Ints, Ints]] = []
+        frames = table.dissections
         # By row of the batch.
         self.cm: dict[int, Layout] = {}
         for group in table.groups:
-            if not (layout := find_layout(group.stack)):
-                continue
-            if layout.is_cm:
+            if (layout := find_layout(group.stack)) and layout.is_cm:
                 self.cm |= dict.fromkeys(group.frames.rows.tolist(), layout)
-            elif len(rows := np.flatnonzero(_IS_FIRST_SEND.take(group.frames.read(layout.opcode)))):
-                self._sends.append((group.frames, layout, rows, _find_shapes(group.frames, layout)[rows]))
-        self.has_shapes = any(shapes.any() for *_, shapes in self._sends)
+        is_send = _IS_FIRST_SEND.take(frames.read(_locate_send_opcode)) & frames.kinds.look_up(_may_be_send)
+        self._sends = frames.take(np.flatnonzero(is_send))
+        self._shapes = _find_shapes(self._sends) if len(self._sends) else np.zeros(0, np.uint8)
+        self.has_shapes = self._shapes.any()
 
     def sort_sends(self) -> tuple[list[Flow], Ints, Ints, Ints]:
         """Return the flows, and each SEND's row of the batch, flow and shape."""
-        flows: dict[Flow, int] = {}
-        parts = [np.zeros((3, 0), np.int64)]
-        for frames, layout, rows, shapes in self._sends:
-            sends = frames if len(rows) == len(frames) else frames.take(rows)
-            firsts, which = sends.group_by_bytes(layout.offsets)
-            numbers = [flows.setdefault(layout.read_flow(sends.data(at)), len(flows)) for at in firsts.tolist()]
-            parts.append(np.stack([sends.rows, np.array(numbers)[which], shapes], dtype=np.int64))
-        rows, which, shapes = np.hstack(parts)
-        return list(flows), rows, which, shapes
+        sends, flows = self._sends, dict[Flow, int]()
+        if not len(sends):
+            return [], sends.frames.rows, sends.frames.rows, self._shapes
+
+        def read_flow(row: int) -> Flow:
+            return _get_layout(sends.kinds.distinct[sends.kinds.which[row]]).read_flow(sends.frames.data(row))
+
+        found = sends.map_distinct(Flow, sends.read_words(_list_flow_bytes), read_flow)
+        which = found.to_array(lambda flow: flows.setdefault(flow, len(flows)))
+        return list(flows), sends.frames.rows, which, self._shapes.astype(np.int64)
 
 
 def find_storage(table: Table, recognizer: Recognizer, first_number: int, read_ahead: ReadAhead) -> Ints | None:

@@ -1,24 +1,19 @@
 """A run of bytes in each frame of a batch, such as its payload. Nothing is copied until it is read."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ibwire.capture.batch import Batch
-from ibwire.capture.wireshark_fields import locate_data
-from ibwire.codec.stack import Extents, Stack
+from ibwire.capture.wireshark_fields import has_data
 from ibwire.table.columns import Column, Ints, Rows, factorize
-from ibwire.table.groups import FrameGroup, gather_bytes
+from ibwire.table.frame_bytes import gather_bytes
+from ibwire.table.groups import Dissections
+from ibwire.table.kinds import Kind
 
-_NOTHING = slice(0, 0)
 # The fields that are a run of the frame's bytes. Each is absent where it is empty.
-BYTE_RANGES: dict[str, Callable[[Stack, Extents], slice]] = {
-    "payload.data": lambda _, extents: extents.parts.get("payload", _NOTHING),
-    "pad.data": lambda _, extents: extents.parts.get("pad", _NOTHING),
-    "trailer.data": lambda _, extents: slice(extents.rest, 1 << 32),
-    "data.data": locate_data,
-}
+BYTE_RANGES = ("payload.data", "pad.data", "trailer.data", "data.data")
 
 
 class Spans(NamedTuple):
@@ -61,9 +56,20 @@ class Spans(NamedTuple):
         return Column(which, valid, list(map(int.from_bytes, octets[firsts].view(f"V{at}")[:, 0].tolist())))
 
 
-def locate_fact(group: FrameGroup, name: str) -> Spans:
+def locate_fact(frames: Dissections, name: str) -> Spans:
     """Return the spans of one of `BYTE_RANGES`."""
-    frames, (extents, which) = group.frames, group.extents
-    places = [BYTE_RANGES[name](group.stack, each) for each in extents]
-    starts, stops = np.array([(place.start, place.stop) for place in places], np.int64).T
-    return Spans(frames.starts + starts[which], frames.starts + np.minimum(stops[which], frames.sizes))
+    extents, starts = frames.extents, frames.frames.starts
+    match name:
+        case "trailer.data":
+            return Spans(starts + extents.rest, starts + frames.frames.sizes)
+        case "payload.data":
+            start, stop = extents.start, extents.payload_end
+        case "pad.data":
+            start, stop = extents.payload_end, extents.pad_end
+        case _:
+            start, stop = extents.start, np.where(frames.kinds.look_up(_has_data), extents.pad_end, extents.start)
+    return Spans(starts + np.minimum(start, extents.rest), starts + np.minimum(stop, extents.rest))
+
+
+def _has_data(kind: Kind) -> bool:
+    return has_data(kind.stack)

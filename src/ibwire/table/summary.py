@@ -18,9 +18,11 @@ from ibwire.codec.compiler import compile_unpacker
 from ibwire.codec.packet import Header
 from ibwire.codec.spec import PlacedHeader
 from ibwire.style import Style
-from ibwire.table.checksums import map_by_rule_inputs, verify_crcs
+from ibwire.table.checksums import verify_crcs
 from ibwire.table.columns import Array, Ints, factorize
-from ibwire.table.groups import DistinctResults, FrameBytes, FrameGroup
+from ibwire.table.frame_bytes import FrameBytes
+from ibwire.table.groups import DistinctResults, FrameGroup
+from ibwire.table.rules import map_by_topics
 
 
 def expand_to_rows(texts: list[str], which: Ints) -> list[str]:
@@ -71,11 +73,12 @@ def summarize_group(group: FrameGroup, get_frame: Callable[[int], Frame], style:
         )
 
     crcs = filter(None, (verify_crcs(group, plan.crc) for plan in stack.crcs.values()))
-    endings = map_by_rule_inputs(
+    endings = map_by_topics(
         group,
         (format_status, style),
         lambda at: format_status(get_frame(int(frames.rows[at])).packet, style),
         *(found.status.values for found in crcs),
+        group.extents.payload_end,
     )
     carriers = (
         placed for placed in stack.placed[:subject_at] if placed.spec.cls._summary_tag is not Header._summary_tag

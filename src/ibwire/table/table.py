@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -13,15 +13,15 @@ from ibwire.capture.batch import LINKS, Batch
 from ibwire.capture.frames import Frame
 from ibwire.capture.recognition import PROTOCOLS
 from ibwire.codec import registry
-from ibwire.codec.fields import AnalysisField, Field, GeneratedField, NamedValue, View
-from ibwire.codec.graph import make_extra_edges
-from ibwire.codec.spec import PlacedHeader, Spec
-from ibwire.codec.stack import Stack
-from ibwire.codec.walk import get_first_step
+from ibwire.codec.fields import AnalysisField, GeneratedField, NamedValue
+from ibwire.codec.spec import Spec
 from ibwire.dates import format_date
-from ibwire.table.columns import Bools, Column, Ints, Rows, expand_to_column, factorize, merge_columns
-from ibwire.table.fields import decode_fact, decode_field, decode_view
-from ibwire.table.groups import FrameBytes, FrameGroup, group_frames, select_rows
+from ibwire.table.columns import Bools, Column, Ints, Rows, expand_to_column, merge_columns, to_rows
+from ibwire.table.facts import decode_fact
+from ibwire.table.fields import decode_occurrences
+from ibwire.table.frame_bytes import FrameBytes
+from ibwire.table.groups import Dissections, FrameGroup
+from ibwire.table.walk import get_parse_graph
 
 
 class Table:
@@ -56,6 +56,7 @@ class Table:
         self.previous_ns = self.first_ns if previous_ns is None else previous_ns
         # The batch's rows that are in the table.
         self.rows = np.arange(len(batch)) if rows is None else rows
+        self._dissections: Dissections | None = None
         self._occurrences: dict[str, list[Column]] = {}
 
     def __len__(self) -> int:
@@ -68,31 +69,27 @@ class Table:
         table = Table(self.batch, self.first_ns, self.previous_ns, self.udp_ports, self.rows[keep], self.file)
         table.found_ports, table.unknown_link_types = self.found_ports, self.unknown_link_types
         table.analysis, table.storage = self.analysis, self.storage
+        if self._dissections is not None and len(table):
+            table._dissections = self._dissections.take(to_rows(keep))
         return table
 
-    @cached_property
-    def groups(self) -> list[FrameGroup]:
-        """The frames, grouped by their header stack."""
-        if not len(self):
-            return []
-        return list(self._group(FrameBytes(self.batch, self.rows), slice(None)))
+    @property
+    def dissections(self) -> Dissections:
+        """The frames with their kinds. The table must not be empty."""
+        if self._dissections is None:
+            frames = FrameBytes(self.batch, self.rows)
+            self._dissections = Dissections(frames, get_parse_graph(self.udp_ports).find_kinds(frames, self.storage))
+        return self._dissections
 
-    def _group(self, frames: FrameBytes, rows: Rows) -> Iterator[FrameGroup]:
-        links = self.batch.links[frames.rows]
-        storage = np.zeros_like(links) if self.storage is None else self.storage[frames.rows]
-        kinds = factorize(len(frames), [links, storage])
-        for first, part in zip(kinds.first_rows, kinds.split(), strict=True):
-            extras = make_extra_edges(*self.udp_ports, protocol=PROTOCOLS[storage[first]])
-            yield from group_frames(
-                get_first_step(LINKS[links[first]], extras), frames.take(part), select_rows(rows, part)
-            )
+    @property
+    def groups(self) -> list[FrameGroup]:
+        """The frames, by their kind."""
+        return self.dissections.groups if len(self) else []
 
     def set_storage(self, storage: Ints | None) -> None:
-        """Set the frames' storage protocols, before any column is decoded, and split the groups that they change."""
+        """Set the frames' storage protocols, before any column is decoded."""
         if storage is not None:
-            old, self.groups, self.storage = self.groups, [], storage
-            for group in old:
-                self.groups += self._group(group.frames, group.rows) if storage[group.frames.rows].any() else [group]
+            self._dissections, self.storage = None, storage
 
     @cached_property
     def headers(self) -> set[str]:
@@ -136,19 +133,7 @@ class Table:
             return [column] if (column := self._decode_fact(entries[0])) else []
         if not any(entry.name.partition(".")[0] in self.headers for entry in entries):
             return []
-        return self.decode_in_headers(entries, lambda stack: stack.placed)
-
-    def decode_in_headers(
-        self, entries: tuple[NamedValue | Spec, ...], choose: Callable[[Stack], Iterable[PlacedHeader]]
-    ) -> list[Column]:
-        """Return the occurrences of some fields, as `occurrences` does, in the headers that `choose` gives."""
-        slots: list[list[tuple[Rows, Column]]] = []
-        for group in self.groups:
-            for slot, column in enumerate(_decode_group(group, choose(group.stack), entries)):
-                if slot == len(slots):
-                    slots.append([])
-                slots[slot].append((group.rows, column))
-        return [merge_columns(len(self), parts) for parts in slots]
+        return decode_occurrences(self.dissections, entries)
 
     def _decode_fact(self, fact: GeneratedField) -> Column | None:
         if fact.name == "frame.time":
@@ -156,8 +141,7 @@ class Table:
             return Column(np.arange(len(self)), self.batch.has_time[self.rows], dates)
         if fact.name in _FRAME_COLUMNS:
             return _FRAME_COLUMNS[fact.name](self).take(self.rows if len(self) < len(self.batch) else slice(None))
-        parts = [(group.rows, column) for group in self.groups if (column := decode_fact(group, fact, self.frame))]
-        return merge_columns(len(self), parts) if parts else None
+        return decode_fact(self.dissections, fact, self.frame)
 
 
 def _subtract_times(table: Table, origin_ns: Ints | int) -> Column:
@@ -187,22 +171,6 @@ _FRAME_COLUMNS: dict[str, Callable[[Table], Column]] = {
 }
 
 
-def _decode_group(
-    group: FrameGroup, headers: Iterable[PlacedHeader], entries: tuple[NamedValue | Spec, ...]
-) -> Iterator[Column]:
-    for placed in headers:
-        for entry in entries:
-            column = None
-            if entry is placed.spec:
-                column = Column(np.ones(len(group.frames), np.uint8))
-            elif isinstance(entry, Field) and entry.group == placed.spec.name:
-                column = decode_field(group.frames, placed, entry)
-            elif isinstance(entry, View) and entry.group == placed.spec.name:
-                column = decode_view(group.frames, placed, entry)
-            if column:
-                yield column
-
-
 def has_field(table: Table, name: str) -> Bools:
     """Return whether each frame has a field or header."""
     column = table.column(name)
@@ -225,7 +193,7 @@ def map_to_integers(table: Table, name: str, number: Callable[[Any], int]) -> In
     return result
 
 
-def get_frame_metadata(table: Table, selection: Bools | Ints) -> tuple[Ints, Ints, Ints]:
+def get_frame_metadata(table: Table, selection: Bools | Rows) -> tuple[Ints, Ints, Ints]:
     """Return the numbers, times in ns and interfaces of some frames. A frame with no time takes the previous one's."""
     batch, rows = table.batch, table.rows[selection]
     times = batch.times_ns if batch.has_time.all() else np.where(batch.has_time, batch.times_ns, table.previous_times)

@@ -11,13 +11,14 @@ from ibwire.codec.spec import PlacedHeader
 from ibwire.headers import AETH, DETH, GRH, LRH, MAD, CMReject, CMReply, CMRequest, IPv6
 from ibwire.headers.crcs import ICRC
 from ibwire.headers.ip import ROCE_V2_PORT
-from ibwire.table.checksums import GOOD, STATUSES, compute_crcs, verify_crcs
+from ibwire.table.checksums import GOOD, STATUSES, compute_frame_crcs, verify_crcs
 from ibwire.table.columns import Ints, Records, factorize
 from ibwire.table.groups import FrameGroup
-from ibwire.table.table import Table
+from ibwire.table.kinds import Kind
+from ibwire.table.table import Table, get_frame_metadata
 from ibwire.transport import opcodes
 from ibwire.transport.cm import RECORD_FIELDS, CmMessage, find_cm_header, read_cm_message
-from ibwire.transport.gather import FIELDS, Key, Layout
+from ibwire.transport.gather import FIELDS, GIVEN, Key
 from ibwire.transport.records import UNCUT, compute_host_key, find_layout
 from ibwire.values import GID
 
@@ -150,17 +151,17 @@ def extract_records(table: Table, origin_ns: int) -> Extract:
     """Return a table's records, with times from `origin_ns` on. It runs on any thread."""
     batch = table.batch
     result = Extract(np.empty(len(table), RECORD))
-    times = batch.times_ns if batch.has_time.all() else np.where(batch.has_time, batch.times_ns, table.previous_times)
-    # A frame may be older than the first, or come before any that has a time.
-    times = np.maximum(times, origin_ns) - origin_ns
-    is_followed = np.ones(len(table), bool)
+    if not len(table):
+        return result
+    is_followed, given = np.ones(len(table), bool), _describe_frames(table, origin_ns)
+    data, records = np.frombuffer(batch.data, np.uint8).data, _view_matrix(result.records).data
     for group in table.groups:
         rows = np.arange(len(table)) if isinstance(group.rows, slice) else group.rows
         if not (layout := find_layout(group.stack)):
             is_followed[rows] = False
             _add_other_traffic(result.other, table, group)
             continue
-        if _gather(result.records, group, layout, rows, times):
+        if layout.gather(data, rows.data, given.data, records):
             flags = result.records["flags"][rows]
             is_followed[rows] = flags != 0
             own = _OPCODE_FLAGS[result.records["opcode"][rows]]
@@ -179,37 +180,55 @@ def _view_matrix(records: Records) -> Ints:
     return records.view(np.int64).reshape(-1, len(FIELDS))
 
 
-def _gather(records: Records, group: FrameGroup, layout: Layout, rows: Ints, times: Ints) -> int:
-    """Fill in a group's records, and return what `Layout.gather` does."""
-    frames, batch, verdicts = group.frames, group.frames.batch, verify_crcs(group, ICRC)
-    assert verdicts
-    status = verdicts.status.values
-    flags = _ICRC_FLAGS[status]
-    if any(each.stop for each in group.extents.values):
-        is_short = group.extents.to_array(lambda extents: bool(extents.stop and extents.stop.limit != "snaplen"))
-        flags |= opcodes.TRIMMED * is_short * (status != GOOD)
-    sizes = frames.sizes if group.truncated else np.broadcast_to(UNCUT, len(frames))
-    data, starts = frames.copy_heads(layout.stop)
-    header_crcs = compute_crcs(data, group.stack.crcs[ICRC.name], starts, starts + layout.size)
-    given = np.stack(
-        [
-            *(rows, starts, sizes, group.extents.to_array(lambda extents: extents.payload_end), flags),
-            *(batch.first_number + frames.rows, times[frames.rows], batch.interfaces[frames.rows]),
-            *(verdicts.expected.values, header_crcs),
-        ],
-        dtype=np.int64,
-    )
-    return layout.gather(data, given.data, _view_matrix(records).data)
+def _describe_frames(table: Table, origin_ns: int) -> Ints:
+    """Return a row for each of `GIVEN`, with a column for each frame."""
+    frames, given = table.dissections, np.empty((len(GIVEN), len(table)), np.int64)
+    if not (verdicts := verify_crcs(frames, ICRC)):
+        return given
+    extents, status = frames.extents, verdicts.status.values
+    flags = _ICRC_FLAGS.take(status)
+    if (may_be_short := status != GOOD).any():
+
+        def is_short(row: int) -> bool:
+            stop = table.frame(int(table.rows[row])).packet.stop
+            return bool(stop and stop.limit != "snaplen")
+
+        flags |= opcodes.TRIMMED * frames.map_distinct(ICRC, extents.comparisons, is_short).to_array(int) * may_be_short
+    numbers, times, interfaces = get_frame_metadata(table, slice(None))
+    header_crcs = compute_frame_crcs(frames, ICRC, frames.kinds.look_up(_get_bth_end), np.ones(len(table), bool))
+    columns = {
+        "start": frames.frames.starts,
+        "readable": np.where(frames.kinds.look_up(_is_truncated), frames.frames.sizes, UNCUT),
+        "payload_end": extents.payload_end,
+        "flags": flags,
+        "frame": numbers,
+        # A frame may be older than the first, or come before any that has a time.
+        "time": np.maximum(times, origin_ns) - origin_ns,
+        "interface": interfaces,
+        "icrc": verdicts.expected.values,
+        "header_crc": header_crcs.values,
+    }
+    return np.stack([columns[name] for name in GIVEN], out=given)
+
+
+def _get_bth_end(kind: Kind) -> int:
+    return plan.stop if (plan := kind.stack.crcs.get(ICRC.name)) else 0
+
+
+def _is_truncated(kind: Kind) -> bool:
+    return bool(kind.truncated)
 
 
 def _add_details(result: Extract, group: FrameGroup, rows: Ints) -> None:
     """Add what a group has besides its records: GIDs, CM messages, and headers that were cut."""
-    frames, records = group.frames, result.records
+    records = result.records
     if network := next((each for each in group.stack.transport_headers if each.spec.cls in (GRH, IPv6)), None):
         _add_gids(result.addresses, group, network, *(records[name][rows] for name in ("key", "src", "dst")))
     if header := find_cm_header(group.stack, group.truncated):
         columns = records[rows][RECORD_FIELDS].tolist()
-        result.cm += filter(None, (read_cm_message(header, frames.data(at), *row) for at, row in enumerate(columns)))
+        result.cm += filter(
+            None, (read_cm_message(header, group.frames.data(at), *row) for at, row in enumerate(columns))
+        )
     if group.truncated and group.truncated.spec.cls in _NEEDED:
         result.cut += records["frame"][rows].tolist()
 

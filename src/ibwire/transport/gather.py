@@ -33,9 +33,9 @@ FIELDS = (
     "frame", "time", "key", "src", "dst", "scope", "qp", "psn", "opcode", "syndrome", "flags", "number", "va", "r_key",
     "size", "icrc", "header_crc", "ip_id", "src_port", "p_key", "dscp", "priority", "ttl", "interface", "immediate",
 )  # fmt: skip
-# What `Layout.gather` is told of each frame. `row` is that of its record, and `start` its offset in the buffer.
+# What `Layout.gather` is told of each frame. `start` is its offset in the buffer.
 # `readable` is how many of its bytes are there, if the capture cut a header; and `flags` are those of its ICRC.
-GIVEN = ("row", "start", "readable", "payload_end", "flags", "frame", "time", "interface", "icrc", "header_crc")
+GIVEN = ("start", "readable", "payload_end", "flags", "frame", "time", "interface", "icrc", "header_crc")
 
 
 class Key:
@@ -69,6 +69,7 @@ ODD = cython.declare(u64, 0x1E3779B97F4A7C15)
 FIRST_MULTICAST_LID = cython.declare(i32, MULTICAST_LIDS.start)
 MAPPED_PREFIX = cython.declare(i32, 0xFFFF)
 Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
+Integers: Any = cython.typedef(cython.const[cython.longlong][::1])
 Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 
 
@@ -177,24 +178,24 @@ class Layout:
     r_key: Bits
     immediate: Bits
 
-    def gather(self, data: Bytes, given: Matrix, records: Matrix) -> int:
-        """Fill in a record for each column of `given`. Return how many have a vendor's opcode or are not followed."""
+    def gather(self, data: Bytes, rows: Integers, given: Matrix, records: Matrix) -> int:
+        """Fill in some rows from those columns of `given`. Return how many are a vendor's or are not followed."""
         if (given.shape[0], records.shape[1]) != (len(GIVEN), len(FIELDS)):
             raise ValueError("the matrices have the wrong shapes")
         unusual: i64 = 0
         at: i64
         with cython.nogil:
-            for at in range(given.shape[1]):
-                row: i64 = given[0, at]
-                start: i64 = given[1, at]
-                if not (0 <= row < records.shape[0] and 0 <= start <= len(data) - self.stop):
+            for at in range(len(rows)):
+                row: i64 = rows[at]
+                start: i64 = given[0, row] if 0 <= row < min(records.shape[0], given.shape[1]) else -1
+                if not 0 <= start <= len(data) - self.stop:
                     raise ValueError("a frame is outside the data")
                 opcode: i32 = self.opcode.read(data, start) & 0xFF
                 syndrome: i32 = self.syndrome.read(data, start) & 0xFF
                 # From the opcode, since the capture may have cut the extension headers off.
                 payload: i64 = self.size + EXTENSION_SIZES[opcode]
-                flags: i32 = OPCODE_FLAGS[opcode] | SYNDROME_FLAGS[syndrome] | given[4, at]
-                flags |= self._read_flags(data, start) | NO_EXTENSION * (given[2, at] < payload)
+                flags: i32 = OPCODE_FLAGS[opcode] | SYNDROME_FLAGS[syndrome] | given[3, row]
+                flags |= self._read_flags(data, start) | NO_EXTENSION * (given[1, row] < payload)
                 # Without its DETH a datagram has no sender.
                 if not OPCODE_FLAGS[opcode] or (flags & IS_DATAGRAM and flags & NO_EXTENSION):
                     flags = 0
@@ -204,23 +205,23 @@ class Layout:
                 scope: i64 = self._read_scope(data, start)
                 if self._is_local(data, start):
                     src, dst = self.slid.read(data, start) | LID_KEY, self.dlid.read(data, start) | LID_KEY
-                    scope = given[7, at] | NATIVE_SCOPE
+                    scope = given[6, row] | NATIVE_SCOPE
                 else:
                     src, dst = self.src.read_key(data, start), self.dst.read_key(data, start)
                 qp: i64 = self.qp.read(data, start)
                 number: i64 = self.number.read(data, start)
-                records[row, 0], records[row, 1] = given[5, at], given[6, at]
+                records[row, 0], records[row, 1] = given[4, row], given[5, row]
                 records[row, 2] = compute_key(src, dst, qp, number if flags & IS_DATAGRAM else -1)
                 records[row, 3], records[row, 4], records[row, 5], records[row, 6] = src, dst, scope, qp
                 records[row, 7], records[row, 8], records[row, 9] = self.psn.read(data, start), opcode, syndrome
                 records[row, 10], records[row, 11] = flags, number
                 records[row, 12], records[row, 13] = self.va.read(data, start), self.r_key.read(data, start)
-                records[row, 14] = min(max(0, given[3, at] - payload), 0xFFFF) * HAS_PAYLOAD[opcode]
-                records[row, 15], records[row, 16] = given[8, at], given[9, at]
+                records[row, 14] = min(max(0, given[2, row] - payload), 0xFFFF) * HAS_PAYLOAD[opcode]
+                records[row, 15], records[row, 16] = given[7, row], given[8, row]
                 records[row, 17], records[row, 18] = self.ip_id.read(data, start), self.src_port.read(data, start)
                 records[row, 19], records[row, 20] = self.p_key.read(data, start), self.dscp.read(data, start)
                 records[row, 21], records[row, 22] = self.priority.read(data, start), self.ttl.read(data, start)
-                records[row, 23], records[row, 24] = given[7, at], self.immediate.read(data, start)
+                records[row, 23], records[row, 24] = given[6, row], self.immediate.read(data, start)
         return unusual
 
     @cython.cfunc

@@ -132,8 +132,8 @@ def read_packet(packet: DecodedPacket, frame: int, time_ns: int, interface: int 
     flags |= opcodes.TRIMMED * bool(stop and stop.limit != "snaplen" and verdict.status != "good")
     sizes = len(data) if packet._truncated_header else UNCUT, packet._measure_extents().payload_end
     crcs = verdict.expected or 0, stack.crcs[ICRC.name].compute(data, layout.size)
-    given, record = array("q", [0, 0, *sizes, flags, frame, time_ns, interface, *crcs]), array("q", [0] * len(FIELDS))
-    layout.gather(data, _reshape(given, len(given), 1), _reshape(record, 1, len(record)))
+    given, record = array("q", [0, *sizes, flags, frame, time_ns, interface, *crcs]), array("q", [0] * len(FIELDS))
+    layout.gather(data, array("q", [0]), _reshape(given, len(given), 1), _reshape(record, 1, len(record)))
     fields: dict[str, Any] = dict(zip(FIELDS, record, strict=True))
     return Packet(**fields) if fields["flags"] else None
 

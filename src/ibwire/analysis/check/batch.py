@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -19,11 +21,12 @@ from ibwire.table.checksums import (
     UNCHECKED,
     CrcColumns,
     find_possible_roce,
-    map_by_rule_inputs,
     verify_crcs,
 )
 from ibwire.table.columns import Array, Ints, factorize
 from ibwire.table.groups import FrameGroup
+from ibwire.table.kinds import Kind
+from ibwire.table.rules import map_by_topics
 from ibwire.table.table import Table
 
 # The problems that can hide a BTH, and their causes in `coverage.CAUSES`.
@@ -56,37 +59,65 @@ class Classified:
 def classify(table: Table) -> Classified:
     """Check the rules, CRCs and FCS of every frame in a table."""
     result = Classified(table, check_fcs(table))
-    for group in table.groups:
-        found = list(_find_problems(table, group))
-        result.problems += [*found, *_list_other_ports(table, group)]
-        _add_coverage(result, group, found)
-        for crc in CRCS:
-            if verdicts := verify_crcs(group, crc):
-                status = verdicts.status.values
-                result.statuses.append((crc, counts := np.bincount(status, minlength=len(STATUSES))))
-                if crc is ICRC and BTH._spec in group.stack.innermost:
-                    result.cut_after_bth += int(counts[UNCHECKED])
-                if len(bad := np.flatnonzero(status == BAD)):
-                    _classify_bad_crcs(result, group, crc, verdicts, bad)
+    if not len(table):
+        return result
+    frames = table.dissections
+    result.problems += _find_problems(table)
+    result.examined = int(np.broadcast_to(frames.kinds.look_up(_is_examined), len(table)).sum())
+    for code, cause in _SKIP_CAUSES.items():
+        for rows in (rows for problem, rows in result.problems if problem.code == code):
+            may_hide = np.broadcast_to(frames.kinds.look_up(_may_hide_bth), len(table))
+            if len(rows := rows[may_hide[table.rows.searchsorted(rows)]]):
+                result.skipped.append((cause, rows, frozenset()))
+    for group, kind in zip(table.groups, frames.kinds.distinct, strict=True):
+        result.problems += _list_other_ports(table, group)
+        if _may_hide_bth(kind):
+            result.skipped += _find_other_transports(group)
+        elif not group.stack.placed and not _is_examined(kind):
+            link_types = frozenset(f"link type {each}" for each in table.unknown_link_types)
+            result.skipped.append(("link", group.frames.rows, link_types))
+    for crc in CRCS:
+        if verdicts := verify_crcs(frames, crc):
+            _count_crcs(result, crc, verdicts)
     return result
 
 
-def _add_coverage(result: Classified, group: FrameGroup, found: list[tuple[Problem, Ints]]) -> None:
-    """Count a group's frames as examined, or record why they were skipped."""
-    frames, headers = group.frames, {spec.cls for spec in group.stack.innermost}
-    if BTH in headers or headers & {Pause, PFC} or (group.stack.crcs and not group.truncated):
-        result.examined += len(frames)
-    elif not headers and not group.truncated:
-        link_types = frozenset(f"link type {each}" for each in result.table.unknown_link_types)
-        result.skipped.append(("link", frames.rows, link_types))
-    elif not headers & {LLDP, LACP}:
-        result.skipped += [
-            (_SKIP_CAUSES[each.code], rows, frozenset()) for each, rows in found if each.code in _SKIP_CAUSES
-        ]
-        result.skipped.append(("iwarp", _find_iwarp(group), frozenset()))
-        if len(rows := find_possible_roce(group)):
-            ports = np.unique(frames.read(group.stack.bits("udp.dst_port"))[np.isin(frames.rows, rows)])
-            result.skipped.append(("udp_port", rows, frozenset(f"port {each}" for each in ports.tolist())))
+@lru_cache(maxsize=4096)
+def _is_examined(kind: Kind) -> bool:
+    stack, truncated = kind
+    return any(cls._spec in stack.innermost for cls in (BTH, Pause, PFC)) or bool(stack.crcs and not truncated)
+
+
+@lru_cache(maxsize=4096)
+def _may_hide_bth(kind: Kind) -> bool:
+    """Return whether frames that are not examined may be RDMA all the same."""
+    is_link_control = any(cls._spec in kind.stack.innermost for cls in (LLDP, LACP))
+    return bool(kind.stack.placed or kind.truncated) and not (is_link_control or _is_examined(kind))
+
+
+def _has_bth(kind: Kind) -> bool:
+    return BTH._spec in kind.stack.innermost
+
+
+def _find_other_transports(group: FrameGroup) -> Iterator[tuple[str, Ints, frozenset[str]]]:
+    """Yield the frames that are iWARP, and those that look like RoCE on an unknown port."""
+    frames = group.frames
+    yield "iwarp", _find_iwarp(group), frozenset()
+    if len(rows := find_possible_roce(group)):
+        ports = np.unique(frames.read(group.stack.bits("udp.dst_port"))[np.isin(frames.rows, rows)])
+        yield "udp_port", rows, frozenset(f"port {each}" for each in ports.tolist())
+
+
+def _count_crcs(result: Classified, crc: Crc, verdicts: CrcColumns) -> None:
+    frames, status = result.table.dissections, verdicts.status
+    flags = [(status.values == code) & status.present for code in range(len(STATUSES))]
+    result.statuses.append((crc, np.array(list(map(np.count_nonzero, flags)))))
+    if crc is ICRC:
+        result.cut_after_bth += int(np.count_nonzero(flags[UNCHECKED] & frames.kinds.look_up(_has_bth)))
+    if len(bad := np.flatnonzero(flags[BAD])):
+        columns = verdicts.at[bad], verdicts.value.values[bad], verdicts.expected.values[bad]
+        for group in frames.take(bad).groups:
+            _classify_bad_crcs(result, group, crc, *(each[group.rows] for each in columns))
 
 
 def _list_other_ports(table: Table, group: FrameGroup) -> Iterator[tuple[Problem, Ints]]:
@@ -98,28 +129,32 @@ def _list_other_ports(table: Table, group: FrameGroup) -> Iterator[tuple[Problem
             yield Problem("capture.other_port", split_by=port, port=port), group.frames.rows[ports == port]
 
 
-def _find_problems(table: Table, group: FrameGroup) -> Iterator[tuple[Problem, Ints]]:
+def _find_problems(table: Table) -> Iterator[tuple[Problem, Ints]]:
     """Yield for each topic of problem the problem of its first frame, and the rows of all frames that have it."""
-    rows = group.frames.rows
-    found, which = map_by_rule_inputs(group, validate, lambda at: validate(table.frame(int(rows[at])).packet))
-    by_topic: dict[Hashable, dict[int, Problem]] = defaultdict(dict)
-    for index, problems in enumerate(found):
-        for problem in problems:
-            by_topic[problem.topic][index] = problem
-    for by_index in by_topic.values():
-        affected = np.flatnonzero(np.isin(which, list(by_index), kind="table"))
-        yield by_index[which[affected[0]]], rows[affected]
+
+    def list_problems(row: int) -> tuple[Problem, ...]:
+        return validate(table.frame(int(table.rows[row])).packet)
+
+    found, which = map_by_topics(table.dissections, validate, list_problems)
+    by_topic: dict[Hashable, list[int]] = defaultdict(list)
+    for index in compress(range(len(found)), found):
+        for problem in found[index]:
+            by_topic[problem.topic].append(index)
+    for topic, indices in by_topic.items():
+        affected = np.flatnonzero(np.isin(which, indices, kind="table"))
+        yield next(each for each in list_problems(affected[0]) if each.topic == topic), table.rows[affected]
 
 
-def _classify_bad_crcs(result: Classified, group: FrameGroup, crc: Crc, verdicts: CrcColumns, bad: Ints) -> None:
+def _classify_bad_crcs(
+    result: Classified, group: FrameGroup, crc: Crc, offsets: Ints, found: Array, expected: Array
+) -> None:
     """Sort bad CRCs by cause: an ICRC by the rewritten field that explains it, another CRC by its byte order."""
-    frames, found, expected = group.frames.take(bad), verdicts.value.values[bad], verdicts.expected.values[bad]
+    frames = group.frames
     if crc is not ICRC:
         is_swapped = found.byteswap() >> 8 * (4 - crc.size) == expected
         result.bad_crcs += [(crc, rows) for rows in (frames.rows[is_swapped], frames.rows[~is_swapped]) if len(rows)]
         return
-    offsets, syndromes = verdicts.at[bad], found ^ expected
-    unexplained = np.ones(len(bad), bool)
+    syndromes, unexplained = found ^ expected, np.ones(len(frames), bool)
     for name, bits in locate_rewritable_fields(group.stack).items():
         flipped = _find_flipped_bits(bits, offsets, syndromes) * unexplained
         unexplained &= flipped == 0
@@ -153,7 +188,7 @@ def _find_iwarp(group: FrameGroup) -> Ints:
     if group.truncated or not stack.placed or stack.placed[-1].spec.cls is not TCP:
         return frames.rows[:0]
     start = frames.octets(stack.size, stack.size + len(_MPA_KEY))
-    length, captured = group.extents.to_array(lambda each: each.payload_end) - stack.size, frames.sizes - stack.size
+    length, captured = group.extents.payload_end - stack.size, frames.sizes - stack.size
     is_setup = (start == _MPA_KEY).all(axis=1) & (np.minimum(length, captured) >= len(_MPA_KEY))
     high, low, ddp, rdmap = start[:, :4].astype(np.int64).T
     padded = (high << 8 | low) + _FPDU_LENGTH_SIZE + 3 & ~3

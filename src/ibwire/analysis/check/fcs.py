@@ -12,9 +12,9 @@ from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, HAS_FCS
 from ibwire.codec.checksums import FCS_SIZE
 from ibwire.findings import Detection
 from ibwire.findings.evidence import Tally
-from ibwire.table.checksums import read_declared_ends
 from ibwire.table.columns import Ints
-from ibwire.table.groups import gather_bytes
+from ibwire.table.extents import NO_END
+from ibwire.table.frame_bytes import gather_bytes
 from ibwire.table.table import Table
 
 MIN_FRAME_SIZE = 60  # without the FCS; a shorter packet is padded
@@ -34,13 +34,15 @@ class FcsRows(NamedTuple):
 
 def check_fcs(table: Table) -> FcsRows:
     """Verify the FCS of the Ethernet frames that the file says have one, or that have four bytes after the packet."""
-    batch, has_four_extra_bytes = table.batch, np.zeros(len(table.batch), bool)
-    for group in table.groups:
-        frames, bounds = group.frames, group.stack.length_fields
-        ends = np.maximum(read_declared_ends(frames, bounds[0]), MIN_FRAME_SIZE) if bounds else MIN_FRAME_SIZE
-        has_four_extra_bytes[frames.rows] = frames.sizes == ends + FCS_SIZE
-    if not (has_four_extra_bytes.any() or batch.flags.any()):
+    batch = table.batch
+    ends: Ints = np.zeros(len(table), np.int64)  # by the outermost length field
+    for inner in table.dissections.extents.ends if len(table) else ():
+        ends = inner if inner.max() < NO_END else np.where(inner < NO_END, inner, ends)
+    extra = table.rows[batch.sizes[table.rows] == np.maximum(ends, MIN_FRAME_SIZE) + FCS_SIZE]
+    if not (len(extra) or batch.flags.any()):
         return FcsRows(*[table.rows[:0]] * len(FcsRows._fields))
+    has_four_extra_bytes = np.zeros(len(batch), bool)
+    has_four_extra_bytes[extra] = True
     is_declared = (batch.flags & FCS_LENGTH == HAS_FCS) & (batch.sizes > FCS_SIZE)
     is_whole = (batch.links == LINK_CODES["ethernet"]) & (batch.sizes == batch.wire_lengths)
     rows = table.rows[(is_whole & (is_declared | has_four_extra_bytes))[table.rows]]

@@ -11,7 +11,7 @@ import numpy as np
 from ibwire.analysis.arrays import NONE, argsort_groups, find_run_starts, mix, rank_in_run, shift_right
 from ibwire.headers import Opcode, Service
 from ibwire.table.columns import Bools, Ints, Records, factorize
-from ibwire.table.groups import gather_bytes
+from ibwire.table.frame_bytes import gather_bytes
 from ibwire.table.table import Table
 
 
@@ -51,7 +51,7 @@ def extract_cts(table: Table, records: Records) -> Records:
     """Return the WRITEs of a table that could be a CTS, once for each layout that fits. Any thread may call it."""
     found = [np.zeros(0, CTS)]
     for group in (each for each in table.groups if each.stack.placed and each.stack.placed[-1].spec.name == "reth"):
-        sizes = group.extents.to_array(lambda extents: extents.payload_end) - group.stack.size
+        sizes = group.extents.payload_end - group.stack.size
         is_write = group.frames.read(group.stack.bits("bth.opcode")) == Opcode.RC_RDMA_WRITE_ONLY
         if not len(at := np.flatnonzero(is_write & _IS_CTS_SIZE.take(sizes, mode="clip"))):
             continue

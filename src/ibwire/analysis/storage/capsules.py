@@ -10,8 +10,8 @@ from ibwire.analysis.arrays import NONE, Columns
 from ibwire.codec.fields import View
 from ibwire.codec.spec import PlacedHeader
 from ibwire.table.columns import Bools, Ints
-from ibwire.table.fields import decode_view
-from ibwire.table.groups import FrameBytes
+from ibwire.table.fields import HeaderPlaces
+from ibwire.table.frame_bytes import FrameBytes
 
 # What a capsule does not say is NONE.
 # - `operation` and `result` are the protocol's codes. The low `STATUS_BITS` of `result` are its usual status.
@@ -109,8 +109,7 @@ class Fields:
         member = header.spec.fields.get(attribute) or header.spec.views[attribute]
         if not isinstance(member, View):
             return self._frames.read(header.bits(member)).astype(np.int64)
-        column = decode_view(self._frames, header, member)
-        assert column
+        column = HeaderPlaces([header]).decode(self._frames, np.zeros(len(self._frames), np.int64), member)
         return np.where(column.present, column.values.astype(np.int64), NONE)
 
     def list_buffers(self, *headers: str) -> Sequence[tuple[Ints, Ints, Ints]]:

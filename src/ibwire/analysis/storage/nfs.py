@@ -14,7 +14,7 @@ from ibwire.headers.storage import nfs, nfs_codes, rpc
 from ibwire.headers.storage.common import name_code
 from ibwire.headers.storage.nfs_codes import OPERATIONS, PROCEDURES
 from ibwire.table.columns import Ints
-from ibwire.table.groups import FrameBytes
+from ibwire.table.frame_bytes import FrameBytes
 
 # A COMPOUND is named after its first operation that does more than prepare for another, or fetch attributes for it.
 _PREPARING = [

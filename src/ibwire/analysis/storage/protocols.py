@@ -22,7 +22,8 @@ from ibwire.analysis.storage.capsules import (
 )
 from ibwire.analysis.storage.spool import sort_rows
 from ibwire.table.columns import Ints, Records
-from ibwire.table.groups import FrameBytes, FrameGroup
+from ibwire.table.frame_bytes import FrameBytes
+from ibwire.table.groups import FrameGroup
 from ibwire.table.table import Table
 
 TITLES = {Protocol.NVME: "NVMe", Protocol.NFS: "NFS", Protocol.ISER: "iSER", Protocol.SRP: "SRP"}
@@ -73,7 +74,7 @@ def _read_bodies(group: FrameGroup) -> Iterator[tuple[Protocol, FrameBytes, Read
 
 
 def _find_ends(group: FrameGroup) -> Ints:
-    return group.extents.to_array(lambda extents: extents.payload_end)
+    return group.extents.payload_end
 
 
 def describe_operation(number: int, code: int, queue_id: int) -> Operation:

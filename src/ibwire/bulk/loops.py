@@ -1,0 +1,227 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
+"""The loops over the frames of a buffer. They know no protocol, and follow the tables that they are given.
+
+This is Python with Cython's types: it is compiled if there is a compiler, and otherwise runs as it is. Compiled, the
+loops run without the GIL and with no checks but their own, so each index from a caller is read once and then checked.
+
+A field's *place* is three numbers: the offset of a big-endian 64-bit word in the frame, a shift and a mask.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cython
+from cython import bint
+from cython import longlong as i64
+from cython import ulonglong as u64
+
+Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
+Integers: Any = cython.typedef(cython.const[cython.longlong][::1])
+Matrix: Any = cython.typedef(cython.const[cython.longlong][:, ::1])
+Words: Any = cython.typedef(cython.const[cython.ulonglong][:, ::1])
+OutIntegers: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
+OutWords: Any = cython.typedef(cython.ulonglong[::1])  # type: ignore[misc]
+
+ALL_ONES = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
+LOW_HALF = cython.declare(u64, 0xFFFFFFFF)
+# 2**64 divided by the golden ratio, for Fibonacci hashing.
+GOLDEN = cython.declare(u64, 0x9E3779B97F4A7C15)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _load_word(data: Bytes, at: u64) -> u64:
+    """Return the big-endian word at an offset. Bytes outside the data are 0."""
+    size: u64 = len(data)
+    word: u64 = 0
+    if at < size and size - at >= 8:
+        # Compilers make one load of this, but only if it goes through a pointer.
+        octets: cython.p_const_uchar = cython.address(data[at]) if cython.compiled else data[at:]
+        word = octets[0]
+        word = (((word << 8 | octets[1]) << 8 | octets[2]) << 8 | octets[3]) << 8 | octets[4]
+        word = ((word << 8 | octets[5]) << 8 | octets[6]) << 8 | octets[7]
+    else:
+        index: u64
+        for index in range(8):
+            word = word << 8 | (data[at + index] if at < size and index < size - at else 0)
+    return word
+
+
+def read_fields(data: Bytes, starts: Integers, kinds: Integers, places: Words, values: OutWords) -> None:
+    """Fill `values` with a field of each frame. `places` has its place in each kind of frame."""
+    if not len(starts) == len(kinds) == len(values) or places.shape[1] != 3:
+        raise ValueError("the arrays have the wrong shapes")
+    row: i64
+    with cython.nogil:
+        for row in range(len(starts)):
+            kind: i64 = kinds[row]
+            if not 0 <= kind < places.shape[0]:
+                raise ValueError("a kind has no place")
+            word: u64 = _load_word(data, starts[row] + places[kind, 0] & ALL_ONES)
+            values[row] = word >> (places[kind, 1] & 63) & places[kind, 2]
+
+
+def sum_words(data: Bytes, starts: Integers, stops: Integers, totals: OutIntegers) -> None:
+    """Fill `totals` with the sum of each range's big-endian 16-bit words, modulo 0xFFFF."""
+    if not len(starts) == len(stops) == len(totals):
+        raise ValueError("the arrays differ in length")
+    row: i64
+    with cython.nogil:
+        for row in range(len(starts)):
+            at: i64 = starts[row]
+            stop: i64 = stops[row]
+            if not 0 <= at <= stop <= len(data):
+                raise ValueError("a range is outside the data or too short")
+            # 0x10000 is 1 modulo 0xFFFF, so wider words have the same sum.
+            total: u64 = 0
+            while at < stop:
+                word: u64 = _load_word(data, at)
+                if stop - at < 8:
+                    word ^= word & ALL_ONES >> 8 * (stop - at)
+                total += (word >> 32) + (word & LOW_HALF)
+                at += 8
+            totals[row] = total % 0xFFFF
+
+
+def find_records(
+    data: Bytes,
+    bounds: OutIntegers,
+    at: i64,
+    size: i64,
+    is_big_endian: bint,
+    uncounted: i64,
+    shortest: i64,
+    longest: i64,
+) -> int:
+    """Fill `bounds` with 0 and the end of each record, and return the number of records. See `bulk.LengthField`."""
+    if not (size in (1, 2, 4) and size <= shortest and 0 <= at <= shortest - size and uncounted >= 0 and len(bounds)):
+        raise ValueError("no record can have this length field")
+    count: i64 = 0
+    start: i64 = 0
+    index: i64
+    bounds[0] = 0
+    with cython.nogil:
+        while count < len(bounds) - 1 and len(data) - start >= shortest:
+            length: i64 = 0
+            for index in range(size):
+                length = length << 8 | data[start + at + (index if is_big_endian else size - 1 - index)]
+            if length > len(data) - start - uncounted or not shortest <= length + uncounted <= longest:
+                break
+            count, start = count + 1, start + length + uncounted
+            bounds[count] = start
+    return count
+
+
+def number_rows(rows: Words, seed: u64, slots: OutIntegers, numbers: OutIntegers, firsts: OutIntegers) -> int:
+    """Number the distinct rows as they are met, and return their count. `firsts` gets the first row of each.
+
+    `slots` is room for a hash table: zeros, and a power of two of them that is more than there are rows.
+    """
+    last_slot: i64 = len(slots) - 1
+    if not rows.shape[0] == len(numbers) == len(firsts) <= last_slot or last_slot & last_slot + 1:
+        raise ValueError("the arrays have the wrong shapes")
+    count: i64 = 0
+    row: i64
+    column: i64
+    with cython.nogil:
+        for row in range(rows.shape[0]):
+            state: u64 = seed
+            for column in range(rows.shape[1]):
+                state = (state ^ state >> 32 ^ rows[row, column]) * GOLDEN & ALL_ONES
+            slot: i64 = ((state ^ state >> 32) * GOLDEN & ALL_ONES) >> 32 & last_slot
+            # A slot holds one more than a first row.
+            other: i64 = slots[slot] - 1
+            while 0 <= other < row and not _are_equal(rows, row, other):
+                slot = slot + 1 & last_slot
+                other = slots[slot] - 1
+            if 0 <= other < row:
+                numbers[row] = numbers[other]
+            else:
+                slots[slot], numbers[row], firsts[count] = row + 1, count, row
+                count += 1
+    return count
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _are_equal(rows: Words, row: i64, other: i64) -> bint:
+    difference: u64 = 0
+    column: i64
+    for column in range(rows.shape[1]):
+        difference |= rows[row, column] ^ rows[other, column]
+    return not difference
+
+
+# Where a node of the parse graph has the attributes of its `Step`. `table.walk` lays them out.
+MIN_LENGTH = cython.declare(i64, 0)
+SHORT_KIND = cython.declare(i64, 1)
+KIND = cython.declare(i64, 2)
+KEY_PLACE = cython.declare(i64, 3)
+LENGTH_PLACE = cython.declare(i64, 6)
+LENGTH_UNIT = cython.declare(i64, 9)
+LENGTH_BASE = cython.declare(i64, 10)
+INNER_CRC_SIZE = cython.declare(i64, 11)
+PAD_PLACE = cython.declare(i64, 12)
+NODE_SIZE = cython.declare(i64, 15)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _read_place(data: Bytes, start: i64, nodes: Matrix, node: i64, place: i64) -> i64:
+    value: i64 = _load_word(data, start + nodes[node, place]) >> nodes[node, place + 1] & nodes[node, place + 2]
+    return value
+
+
+@cython.ccall
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def find_edge(edges: Matrix, key: i64) -> i64:
+    """Return the row of a hash table that has this key, or else the free one for it. Rows are (key, node or 0)."""
+    last_slot: i64 = edges.shape[0] - 1
+    slot: i64 = (key * GOLDEN & ALL_ONES) >> 32 & last_slot
+    while edges[slot, 1] and edges[slot, 0] != key and slot < last_slot:
+        slot += 1
+    return slot
+
+
+def walk_frames(data: Bytes, frames: Matrix, nodes: Matrix, edges: Matrix, kinds: OutIntegers) -> None:
+    """Fill `kinds` with the kind of each frame, as `codec.walk.walk` finds it, or with `~key` of an unknown edge.
+
+    The rows of `frames` are the starts, captured lengths, wire lengths, and keys of the first edges. A later edge's key
+    is the node that it leaves, and under that 32 bits of the frame.
+    """
+    shapes = frames.shape[0], frames.shape[1], nodes.shape[1], edges.shape[1]
+    if shapes != (4, len(kinds), NODE_SIZE, 2) or not edges.shape[0]:
+        raise ValueError("the arrays have the wrong shapes")
+    row: i64
+    with cython.nogil:
+        for row in range(len(kinds)):
+            start: i64 = frames[0, row]
+            limit: i64 = frames[1, row]
+            end: i64 = frames[2, row]
+            key: i64 = frames[3, row]
+            while True:
+                slot: i64 = find_edge(edges, key)
+                node: i64 = edges[slot, 1]
+                if edges[slot, 0] != key or not 0 < node < nodes.shape[0]:
+                    kinds[row] = ~key
+                    break
+                if limit < nodes[node, MIN_LENGTH] or nodes[node, KIND] >= 0:
+                    kinds[row] = nodes[node, SHORT_KIND if limit < nodes[node, MIN_LENGTH] else KIND]
+                    break
+                if nodes[node, LENGTH_UNIT]:
+                    length: i64 = _read_place(data, start, nodes, node, LENGTH_PLACE)
+                    end = length * nodes[node, LENGTH_UNIT] + nodes[node, LENGTH_BASE]
+                    limit = min(limit, end)
+                elif nodes[node, INNER_CRC_SIZE]:
+                    pad: i64 = _read_place(data, start, nodes, node, PAD_PLACE)
+                    limit = min(limit, end - nodes[node, INNER_CRC_SIZE] - pad)
+                key = node << 32 | _read_place(data, start, nodes, node, KEY_PLACE)

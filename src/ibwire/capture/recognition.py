@@ -165,6 +165,8 @@ class Recognizer:
         # The protocols of new SENDs that it `ignores`, by any key of their flow and shapes. Any change empties it.
         self.answers: dict[Hashable, str | None] = {}
         self._flows = OrderedDict[Flow, _History]()
+        # The QP of each flow whose last run has not been closed. On any other flow, a SEND of no shape means nothing.
+        self.open_qps = OrderedDict[Flow, int]()
         # The latest for each direction, by `Flow` without its scope; and each REQ's protocol, by its ends and its ID.
         self._handshakes = OrderedDict[tuple[bytes, bytes, int], _Handshake]()
         self._requests = OrderedDict[tuple[bytes, bytes, int], str | None]()
@@ -175,7 +177,7 @@ class Recognizer:
     @property
     def is_idle(self) -> bool:
         """Whether SENDs of no shape mean nothing to it."""
-        return not self._flows
+        return not self.open_qps
 
     @property
     def has_candidates(self) -> bool:
@@ -287,6 +289,7 @@ class Recognizer:
         while history.runs and history.runs[0].stop < number - self._memory:
             del history.runs[0]
         history.runs.append(run := _Run(flow, shape, number))
+        _remember(self.open_qps, flow, flow.qp)
         if self._is_announced(flow, shape):
             run.has_handshake = True
             self._confirm(run, number)
@@ -297,6 +300,7 @@ class Recognizer:
         if run.has_handshake and run.misfits > 1 and self._is_open(run):
             del self._handshakes[run.flow[:3]]
         run.stop = number
+        self.open_qps.pop(run.flow, None)
         if not run.is_confirmed:
             history = self._flows[run.flow]
             history.failures[history.runs.pop().shape] += 1

@@ -1,6 +1,7 @@
 """Nullable columns of NumPy arrays, and grouping rows by their values."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,11 +74,12 @@ class Factorization(NamedTuple):
         """Yield the rows of each group."""
         if len(self.first_rows) == 1:
             yield slice(None)
-        elif len(self.first_rows) <= 16:
+        elif len(self.first_rows) <= 4:
             yield from (np.flatnonzero(self.which == group) for group in range(len(self.first_rows)))
         else:
-            order = np.argsort(self.which, kind="stable")
-            yield from np.split(order, np.cumsum(np.bincount(self.which))[:-1])
+            # NumPy sorts narrow numbers by radix.
+            order = self.which.astype(np.min_scalar_type(len(self.first_rows))).argsort(kind="stable")
+            yield from (order[start:stop] for start, stop in pairwise([0, *np.bincount(self.which).cumsum().tolist()]))
 
 
 def factorize(size: int, columns: Iterable[Array]) -> Factorization:

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property, lru_cache
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ibwire.codec.spec import BitRange
 from ibwire.codec.stack import Stack, TruncatedHeader
-from ibwire.table.columns import Array, Ints, Rows, to_rows
+from ibwire.table.columns import Array, Factorization, Ints, Rows, to_rows
 
 T = TypeVar("T")
 
@@ -57,10 +56,7 @@ class Kinds:
     @cached_property
     def rows(self) -> Sequence[Rows]:
         """The rows of each kind's frames."""
-        if len(self.distinct) == 1:
-            return [slice(None)]
-        order = self.which.astype(np.min_scalar_type(len(self.distinct))).argsort(kind="stable")
-        return [order[start:stop] for start, stop in pairwise([0, *np.bincount(self.which).cumsum().tolist()])]
+        return list(Factorization(np.arange(len(self.distinct)), self.which).split())
 
     def derive(self, combine: Callable[[list[Any]], T], function: Callable[..., Any], *args: Hashable) -> T:
         """Return `combine` of the function's results for all the kinds."""

@@ -10,11 +10,11 @@ from ibwire.capture.recognition import PROTOCOLS, Flow, Layout, Recognizer, find
 from ibwire.codec.spec import BitRange, LengthField
 from ibwire.headers.storage.common import FIRST_SENDS
 from ibwire.headers.storage.evidence import SHAPES
-from ibwire.table.columns import Ints, Rows, factorize
+from ibwire.table.columns import Ints, Rows, factorize, to_rows
 from ibwire.table.extents import LengthPlaces
 from ibwire.table.frame_bytes import gather_bytes
 from ibwire.table.groups import Dissections
-from ibwire.table.kinds import Kind
+from ibwire.table.kinds import Kind, locate_field
 from ibwire.table.table import Table
 
 # Reads on, for the recogniser alone, until the function that it is given returns true.
@@ -100,18 +100,24 @@ class Candidates:
         self._shapes = _find_shapes(self._sends) if len(self._sends) else np.zeros(0, np.uint8)
         self.has_shapes = self._shapes.any()
 
-    def sort_sends(self) -> tuple[list[Flow], Ints, Ints, Ints]:
-        """Return the flows, and each SEND's row of the batch, flow and shape."""
-        sends, flows = self._sends, dict[Flow, int]()
+    def sort_sends(self, recognizer: Recognizer) -> tuple[list[Flow], Ints, Ints, Ints]:
+        """Return the flows that may be storage, and each of their SENDs' row of the batch, flow and shape."""
+        sends, shapes, flows = self._sends, self._shapes, dict[Flow, int]()
+        if len(sends) and not recognizer.overrides.get(None):
+            qps = sends.read(locate_field, "bth.dest_qp")
+            named = [qp for qp, protocol in recognizer.overrides.items() if protocol]
+            wanted = np.concatenate([np.array([*recognizer.open_qps.values(), *named], qps.dtype), qps[shapes != 0]])
+            rows = to_rows(np.isin(qps, wanted))
+            sends, shapes = sends.take(rows), shapes[rows]
         if not len(sends):
-            return [], sends.frames.rows, sends.frames.rows, self._shapes
+            return [], sends.frames.rows, sends.frames.rows, shapes
 
         def read_flow(row: int) -> Flow:
             return _get_layout(sends.kinds.distinct[sends.kinds.which[row]]).read_flow(sends.frames.data(row))
 
         found = sends.map_distinct(Flow, sends.read_words(_list_flow_bytes), read_flow)
         which = found.to_array(lambda flow: flows.setdefault(flow, len(flows)))
-        return list(flows), sends.frames.rows, which, self._shapes.astype(np.int64)
+        return list(flows), sends.frames.rows, which, shapes.astype(np.int64)
 
 
 def find_storage(table: Table, recognizer: Recognizer, first_number: int, read_ahead: ReadAhead) -> Ints | None:
@@ -123,7 +129,7 @@ def find_storage(table: Table, recognizer: Recognizer, first_number: int, read_a
     recognizer.position = max(recognizer.position, first_number + len(table) - 1)
     if recognizer.is_idle and not (found.has_shapes or found.cm or any(recognizer.overrides.values())):
         return None
-    flows, rows, which, shapes = found.sort_sends()
+    flows, rows, which, shapes = found.sort_sends(recognizer)
     kinds = _list_kinds(flows, which, shapes)
 
     cm = {row: layout for row, layout in found.cm.items() if row > seen}

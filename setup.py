@@ -20,8 +20,8 @@ class BuildWithUplot(build_py):
         super().run()
 
 
-LOOPS = Extension("ibwire.bulk._compiled", ["src/ibwire/bulk/_compiled.c"], py_limited_api=True)
-TRACKER = [
+CRCS = Extension("ibwire.bulk._crcs", ["src/ibwire/bulk/_crcs.c"], extra_compile_args=["-O3"], py_limited_api=True)
+LOOPS = [
     Extension(
         f"ibwire.{name}",
         [f"src/ibwire/{name.replace('.', '/')}.py"],
@@ -29,9 +29,15 @@ TRACKER = [
         extra_compile_args=["-O2", "-g0", "-fno-plt"],
         py_limited_api=True,
     )
-    for name in ("transport.engine", "transport.gather", "analysis.diff.alignment", "analysis.diff.byte_ranges")
+    for name in (
+        "analysis.diff.alignment",
+        "analysis.diff.byte_ranges",
+        "bulk.loops",
+        "transport.engine",
+        "transport.gather",
+    )
 ]
-EXTENSIONS = [LOOPS, *cythonize(TRACKER, build_dir="build", quiet=True)]
+EXTENSIONS = [CRCS, *cythonize(LOOPS, build_dir="build", quiet=True)]
 # Without a compiler, `ibwire.bulk` and the tracker's engine run in Python.
 for extension in EXTENSIONS:
     extension.optional = True

@@ -88,7 +88,7 @@ def mask_fixed_part(spec: Spec, names: frozenset[str]) -> bytes:
 
 @lru_cache(maxsize=256)
 def mask_all_but_view(view: View, placed: PlacedHeader) -> bytes:
-    """Return a mask over a header that clears the bits that a derived field depends on, found by setting each in turn."""
+    """Return a mask over a header that clears the bits that a derived field depends on. Each is tried in turn."""
     view = replace(view, when=None)
     members = [placed.spec.fields[attribute] for attribute in view.reads]
 

@@ -15,12 +15,15 @@ from ibwire.codec.graph import get_entry_edges
 from ibwire.codec.spec import BitRange, PlacedHeader, Spec
 from ibwire.codec.stack import Stack
 from ibwire.table.checksums import verify_checksums, verify_crcs
-from ibwire.table.columns import Array, Bools, Ints
-from ibwire.table.fields import decode_view
-from ibwire.table.table import Table, get_integers, has_field
+from ibwire.table.columns import Array, Bools, Column, Ints
+from ibwire.table.fields import HeaderPlaces
+from ibwire.table.kinds import Kind
+from ibwire.table.table import Table
 
 # The name of a field, header, part or CRC, and how many headers of the same kind lie inside its own.
 Place = tuple[str, int]
+
+_Check = ChecksumPlan | CrcPlan
 
 ABSENT = -1
 
@@ -33,9 +36,9 @@ def place_headers(stack: Stack) -> dict[Place, PlacedHeader]:
 
 
 @lru_cache(maxsize=4096)
-def place_checks(stack: Stack) -> dict[Place, ChecksumPlan | CrcPlan]:
+def place_checks(stack: Stack) -> dict[Place, _Check]:
     """Return the plan of each checksum, and then of each CRC, by name and depth."""
-    plans: dict[Place, ChecksumPlan | CrcPlan] = {}
+    plans: dict[Place, _Check] = {}
     for at, plan in enumerate(stack.checksum_plans, 1):
         depth = [inner.name for inner in stack.checksum_plans[at:]].count(plan.name)
         plans[tuple(stack.placed[plan.position].spec.fields.values())[plan.index].name, depth] = plan
@@ -51,7 +54,7 @@ class Layout(NamedTuple):
 
 
 class Verdicts(NamedTuple):
-    """One checksum or CRC of each packet: the index of its status in `STATUSES`, and its value. Each may be `ABSENT`."""
+    """One checksum or CRC of each packet: its status as an index into `STATUSES`, and its value; or `ABSENT`."""
 
     status: Array
     value: Array
@@ -64,29 +67,31 @@ class PacketColumns:
         self.table, self._ignored, batch = table, ignored, table.batch
         self.frames = ByteRanges(batch.data, batch.starts[table.rows], batch.sizes[table.rows])
         self.wire_length, self.link = batch.wire_lengths[table.rows], batch.links[table.rows]
-        self.layouts: list[Layout] = []
-        # An index into `layouts`.
-        self.layout = np.empty(len(table), np.int64)
+        kinds, extents = table.dissections.kinds, table.dissections.extents
         # Whether the snap length took part of the packet.
-        self.is_cut = np.empty(len(table), bool)
-        # The payload's length is as declared, or `ABSENT` if a header is truncated. The others are offsets.
-        self.payload_length, header_end, payload_end, pad_end, self._rest = np.empty((5, len(table)), np.int64)
-        for group in table.groups:
-            rows, extents, size = group.rows, group.extents, group.stack.size
-            nothing = slice(size, size)
-            is_cut = extents.to_array(lambda each: bool(each.stop and each.stop.limit == "snaplen")) > 0
-            self.is_cut[rows], header_end[rows] = is_cut, size
-            self.payload_length[rows] = extents.to_array(lambda each: each.payload_end - size if each.parts else ABSENT)
-            payload_end[rows] = extents.to_array(lambda each: each.parts.get("payload", nothing).stop)
-            pad_end[rows] = extents.to_array(
-                lambda each: each.parts.get("pad", each.parts.get("payload", nothing)).stop
-            )
-            self._rest[rows] = extents.to_array(lambda each: each.rest)
-            self.layout[rows] = len(self.layouts) + (is_cut if group.truncated else 0)
-            self.layouts.append(Layout(group.stack, None))
-            if group.truncated:
-                self.layouts.append(Layout(group.stack, group.truncated.spec))
-        self.payload, self.pad = self._slice(header_end, payload_end), self._slice(payload_end, pad_end)
+        self.is_cut = self._find_cut()
+        self.layouts = [Layout(stack, None) for stack, _ in kinds.distinct]
+        # An index into `layouts`.
+        self.layout = kinds.which
+        if self.is_cut.any():
+            self.layouts += [Layout(stack, truncated and truncated.spec) for stack, truncated in kinds.distinct]
+            self.layout = kinds.which + len(kinds.distinct) * self.is_cut
+        # As declared, or `ABSENT` if a header is truncated.
+        self.payload_length = np.where(extents.is_header_cut, ABSENT, extents.payload_end - extents.start)
+        payload_end, pad_end = (np.minimum(end, extents.rest) for end in (extents.payload_end, extents.pad_end))
+        self.payload, self.pad = self._slice(extents.start, payload_end), self._slice(payload_end, pad_end)
+
+    def _find_cut(self) -> Bools:
+        table, is_short = self.table, self.frames.sizes < self.wire_length
+        if not is_short.any():
+            return is_short
+
+        def is_cut(row: int) -> bool:
+            stop = table.frame(int(table.rows[row])).packet.stop
+            return stop is not None and stop.limit == "snaplen"
+
+        frames = table.dissections
+        return frames.map_distinct("is_cut", frames.extents.comparisons, is_cut).to_array(int) > 0
 
     def _slice(self, start: Ints, stop: Ints) -> ByteRanges:
         return ByteRanges(self.frames.data, self.frames.starts + start, stop - start)
@@ -102,7 +107,8 @@ class PacketColumns:
         for view in ignored.views:
             for group in self.table.groups:
                 for placed in group.stack.placed:
-                    if placed.spec.name == view.group and (column := decode_view(group.frames, placed, view)):
+                    if placed.spec.name == view.group:
+                        column = HeaderPlaces([placed]).decode(group.frames, group.kinds.which, view)
                         mask = b"\xff" * placed.start + mask_all_but_view(view, placed)
                         _clear_bits(masked.take(np.arange(len(self.table))[group.rows][column.present]), mask)
         return masked
@@ -112,7 +118,8 @@ class PacketColumns:
         """The bytes after all that was decoded, without what follows from the rest or is ignored."""
         has_cut_header = np.array([layout.cut_header is not None for layout in self.layouts])[self.layout]
         # The start of a CRC cannot be checked.
-        trailer = self._slice(self._rest, np.where(self.is_cut & ~has_cut_header, self._rest, self.frames.sizes)).copy()
+        rest = self.table.dissections.extents.rest
+        trailer = self._slice(rest, np.where(self.is_cut & ~has_cut_header, rest, self.frames.sizes)).copy()
         for number, (_, spec) in enumerate(self.layouts):
             if spec:
                 rows = np.flatnonzero(self.layout == number)
@@ -136,19 +143,38 @@ class PacketColumns:
     @cached_property
     def verdicts(self) -> dict[Place, Verdicts]:
         """The verdicts on each checksum and CRC that some packet has."""
-        found: dict[Place, Verdicts] = {}
-        for group in self.table.groups:
-            for place, plan in place_checks(group.stack).items():
-                if place not in found:
-                    found[place] = Verdicts(*np.full((2, len(self.table)), ABSENT))
-                statuses, values = found[place]
-                if isinstance(plan, ChecksumPlan):
-                    statuses[group.rows] = verify_checksums(group, plan).values
-                    values[group.rows] = group.frames.read(BitRange(plan.at, plan.at + 2, 0, 0xFFFF))
-                elif crcs := verify_crcs(group, plan.crc):
-                    statuses[group.rows] = crcs.status.values
-                    values[group.rows] = np.where(crcs.value.present, crcs.value.values, np.int64(ABSENT))
+        frames, found = self.table.dissections, {}
+        for place, plan in frames.kinds.derive(_merge_checks, _list_checks).items():
+            if isinstance(plan, ChecksumPlan):
+                status = verify_checksums(frames, _get_checksum_plan, place)
+                found[place] = Verdicts(_fill_absent(status), frames.read(_locate_checksum, place).astype(np.int64))
+            elif crcs := verify_crcs(frames, plan.crc):
+                # That of a truncated header is unchecked, and is not compared.
+                statuses = np.where(frames.kinds.look_up(_has_check, place), _fill_absent(crcs.status), ABSENT)
+                found[place] = Verdicts(statuses, _fill_absent(crcs.value))
         return found
+
+
+def _list_checks(kind: Kind) -> dict[Place, _Check]:
+    return place_checks(kind.stack)
+
+
+def _merge_checks(by_kind: list[dict[Place, _Check]]) -> dict[Place, _Check]:
+    return {place: plan for checks in by_kind for place, plan in checks.items()}
+
+
+def _has_check(kind: Kind, place: Place) -> bool:
+    return place in place_checks(kind.stack)
+
+
+def _get_checksum_plan(kind: Kind, place: Place) -> ChecksumPlan | None:
+    plan = place_checks(kind.stack).get(place)
+    return plan if isinstance(plan, ChecksumPlan) else None
+
+
+def _locate_checksum(kind: Kind, place: Place) -> BitRange | None:
+    plan = _get_checksum_plan(kind, place)
+    return BitRange(plan.at, plan.at + 2, 0, 0xFFFF) if plan else None
 
 
 def _clear_bits(ranges: ByteRanges, mask: bytes) -> None:
@@ -158,5 +184,11 @@ def _clear_bits(ranges: ByteRanges, mask: bytes) -> None:
             ranges.data[ranges.starts[ranges.sizes > offset] + offset] &= byte
 
 
+def _fill_absent(column: Column) -> Array:
+    values = column.values.astype(np.int64)
+    return values if column.valid is None else np.where(column.valid, values, ABSENT)
+
+
 def read_or_absent(table: Table, name: str) -> Array:
-    return np.where(has_field(table, name), get_integers(table, name), ABSENT)
+    """Return a numeric field, with `ABSENT` where a packet lacks it."""
+    return _fill_absent(column) if (column := table.column(name)) else np.full(len(table), ABSENT)

@@ -23,6 +23,8 @@ File = str | os.PathLike[str] | IO[bytes]
 
 # tcpdump puts its counter after the suffix, as in trace.pcap7.
 CAPTURE_NAME = re.compile(r"\.(p?cap|pcapng|erf)\d*(\.(gz|xz|bz2|zst|lz4))?$", re.IGNORECASE)
+# More than the batches that are read before their turn.
+_MAX_POSITIONS = 8
 
 
 class FilePosition(NamedTuple):
@@ -51,8 +53,8 @@ class Reader:
         self._ahead: deque[Record] = deque()
         self._failure: CaptureError | None = None
         self._batches: Iterator[Batch] | None = None
-        # Where the latest batch's data lies in the file. None unless it can be read from there as it is.
-        self.batch_position: FilePosition | None = None
+        # Where the latest batches lie in the file, by the number of their first frame.
+        self._positions: deque[tuple[int, FilePosition]] = deque(maxlen=_MAX_POSITIONS)
 
     @property
     def bytes_read(self) -> int:
@@ -117,17 +119,20 @@ class Reader:
         with locate_errors(self.name):
             for batch in chain(ahead, rest):
                 self.metadata.frame_drops.update(batch.count_drops())
-                self.batch_position = self._locate(batch, len(buffer.data))
+                self._record_position(batch, len(buffer.data))
                 yield batch
             if self._failure:
                 raise self._failure
 
-    def _locate(self, batch: "Batch", unparsed_size: int) -> FilePosition | None:
-        file = self._source.regular_file
+    def _record_position(self, batch: "Batch", unparsed_size: int) -> None:
         # A batch whose data is `bytes` was joined from records. A view ends where the unparsed bytes start.
-        if file is None or self._is_compressed or not isinstance(batch.data, memoryview):
-            return None
-        return FilePosition(file.fileno(), file.tell() - unparsed_size - len(batch.data))
+        if (file := self._source.regular_file) and not self._is_compressed and isinstance(batch.data, memoryview):
+            offset = file.tell() - unparsed_size - len(batch.data)
+            self._positions.append((batch.first_number, FilePosition(file.fileno(), offset)))
+
+    def locate_batch(self, first_number: int) -> FilePosition | None:
+        """Return where the data of a recent batch lies in the file, or None if it cannot be read from there."""
+        return dict(self._positions).get(first_number)
 
     def _refuse_after_batches(self) -> None:
         if self._batches is not None:

@@ -9,6 +9,7 @@ the fewest insertions and deletions, which settles for its best path whenever it
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import cython
@@ -31,6 +32,8 @@ MAX_EDITS = cython.declare(i32, 64)
 MAX_CHANCE_PAIRS = 4
 MODULUS = cython.declare(i32, PSN_MODULUS)
 ODD = cython.declare(u64, 0x9E3779B97F4A7C15)
+# Random, so that no capture can be made to collide in a hash table. It changes no result.
+SEED = cython.declare(u64, int.from_bytes(os.urandom(8)))
 ALL_BITS = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
 
 
@@ -63,7 +66,8 @@ def _look_up(known: Keys, slots: Indexes, keys: Keys, found: Indexes, adds: cyth
     at: i32
     for at in range(len(keys)):
         key: u64 = keys[at]
-        slot: u64 = ((key * ODD & ALL_BITS) >> 32) * size >> 32
+        key = (key ^ SEED) * ODD & ALL_BITS
+        slot: u64 = (((key ^ key >> 32) * ODD & ALL_BITS) >> 32) * size >> 32
         while slots[slot] != NONE and known[slots[slot]] != keys[at]:
             slot = slot + 1 if slot + 1 < size else 0
         if adds and slots[slot] == NONE:
@@ -94,8 +98,6 @@ def match_in_any_order(a: Ints, b: Ints) -> Array:
 def align(a: Ints, b: Ints) -> Array:
     """Pair equal keys, rising on both sides."""
     keys_a, keys_b = find_first_equal(a, b)
-    # Only these smaller keys are needed from here on.
-    del a, b
     # A key that one side lacks cannot pair, so it need not cost the search an edit.
     is_shared = np.zeros(len(keys_a) + 1, bool)
     is_shared[keys_b] = True
@@ -135,7 +137,7 @@ def _match_around_anchors(a: Indexes, b: Indexes, key_count: i32) -> Array:
 
 
 def _match_unique_keys(a: Indexes, b: Indexes, key_count: i32) -> Array:
-    """Pair the keys that occur once on each side. Each must have an equal neighbour, since a lone one may have moved."""
+    """Pair the keys that occur once on each side and have an equal neighbour: a lone one may have moved."""
     in_a: Indexes = _locate_keys(a, key_count).data
     in_b: Indexes = _locate_keys(b, key_count).data
     found = make_unpaired(len(a))

@@ -6,6 +6,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import cython
@@ -16,7 +17,7 @@ from cython import ulonglong as u64
 from ibwire.table.columns import Array, Bools, Ints, Rows
 
 if cython.compiled:
-    from cython.cimports.libc.string import memcmp, memcpy  # type: ignore[import-not-found]
+    from cython.cimports.libc.string import memcmp, memcpy  # type: ignore[import-untyped]
 
 Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
 WritableBytes: Any = cython.typedef(cython.uchar[::1])  # type: ignore[misc]
@@ -24,6 +25,8 @@ Numbers: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
 
 ALL_BITS = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
 ODD = cython.declare(u64, 0x9E3779B97F4A7C15)
+# Random, so that no capture can be made to hide a difference in equal hashes.
+SEED = cython.declare(u64, int.from_bytes(os.urandom(8)))
 
 
 class ByteRanges:
@@ -120,7 +123,7 @@ def _hash_range(data: Bytes, at: i64, stop: i64) -> u64:
     if not cython.compiled:
         # Python's own hash is a hundred times quicker than interpreting the loop.
         return hash(bytes(data[at:stop])) & ALL_BITS
-    state: u64 = stop - at
+    state: u64 = _mix(SEED, stop - at)
     while at + 8 <= stop:
         state = _mix(state, _read_word(data, at, 8))
         at += 8

@@ -67,7 +67,7 @@ class IndexedCapture:
 
         def read_positions() -> Iterator[tuple[Table, FilePosition | None]]:
             for table in read_tables(file):
-                if position := file.reader.batch_position:
+                if position := file.reader.locate_batch(table.batch.first_number - file.start.frames):
                     self._frames.keep_open(position)
                 yield table, position
 
@@ -79,7 +79,7 @@ class IndexedCapture:
             # Unless they are ignored, PSNs tell similar packets apart by themselves.
             if "bth.psn" in self._ignored.names:
                 columns |= read_flow_columns(packets)
-            return _IndexedTable(packets, columns, FrameStore.locate(table, packets.frames), item[1])
+            return _IndexedTable(packets, columns, FrameStore.locate(table, packets.frames, columns["faults"]), item[1])
 
         for packets, columns, locations, position in filter(None, thread_map(index, read_positions())):
             self._size += len(locations)
@@ -116,6 +116,8 @@ class IndexedCapture:
                 PacketColumns(capture._frames.read(each), self._ignored)
                 for capture, each in zip((self, other), locations, strict=True)
             )
-            return work(ChangeColumns(a, b, self._ignored), locations[0]["number"], locations[1]["number"])
+            in_a, in_b = locations
+            changes = ChangeColumns(a, b, self._ignored, in_a["faults"] != in_b["faults"])
+            return work(changes, in_a["number"], in_b["number"])
 
         return thread_map(compare_part, look_up_in_parts((self._frames, own), (other._frames, others)))

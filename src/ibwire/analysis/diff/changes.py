@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,8 +11,8 @@ import numpy as np
 
 from ibwire.analysis.diff.byte_ranges import ByteRanges
 from ibwire.analysis.diff.ignored import Ignored, make_field_mask
-from ibwire.analysis.diff.packets import ABSENT, Layout, PacketColumns, Place, place_checks, place_headers
-from ibwire.codec.checksums import ChecksumPlan
+from ibwire.analysis.diff.packets import ABSENT, Layout, PacketColumns, Place, place_headers
+from ibwire.analysis.diff.verdicts import place_checks, verify_frames, verify_packet
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.fields import NextHeader
 from ibwire.codec.spec import PlacedHeader
@@ -67,7 +67,8 @@ class _Plan(NamedTuple):
 class ChangeColumns:
     """For each field, part, CRC or header, whether it differs in each pair. Row i of `a` pairs with row i of `b`."""
 
-    def __init__(self, a: PacketColumns, b: PacketColumns, ignored: Ignored) -> None:
+    def __init__(self, a: PacketColumns, b: PacketColumns, ignored: Ignored, has_other_faults: Bools) -> None:
+        """Checksums and CRCs are verified only in the pairs whose faults are known to differ."""
         self._a, self._b, self._ignored, self._size = a, b, ignored, len(a.table)
         firsts, self._which = factorize(self._size, [a.layout, b.layout])
         indexes = zip(a.layout[firsts].tolist(), b.layout[firsts].tolist(), strict=True)
@@ -78,7 +79,7 @@ class ChangeColumns:
         for place, rows in self._compare_headers(plans):
             values.setdefault(place, np.zeros(self._size, bool))[rows] = True
         values |= {(name, 0): differs for name, differs in self._compare_parts().items() if differs.any()}
-        verdicts = dict(self._compare_verdicts(list(values.values())))
+        verdicts = dict(self._compare_verdicts(np.flatnonzero(has_other_faults), list(values.values())))
         for place, is_implied in self._spread([plan.next_header_fields for plan in plans]).items():
             if place in values:
                 values[place] &= ~is_implied
@@ -114,7 +115,7 @@ class ChangeColumns:
         changes = list(_describe_headers(a, b, values))
         changes += [Change(name, 0, read(a), read(b)) for name, read in _PARTS.items() if (name, 0) in values]
         changes += [
-            Change(*place, _verify(a, place), _verify(b, place))
+            Change(*place, verify_packet(a, place), verify_packet(b, place))
             for place in place_checks(a._stack)
             if place in verdicts
         ]
@@ -167,28 +168,25 @@ class ChangeColumns:
             "frame.captured_length": (a.frames.sizes != b.frames.sizes) & is_short,
         }
 
-    def _compare_verdicts(self, other_changes: list[Bools]) -> Iterator[tuple[Place, Bools]]:
+    def _compare_verdicts(self, rows: Ints, other_changes: list[Bools]) -> Iterator[tuple[Place, Bools]]:
+        if not len(rows):
+            return
+        a, b = self._a, self._b
         # A checksum follows from what it covers, ignored or not, so its value matters only if all else is equal.
-        may_be_equal = ~(self._a.is_cut & bool(self._ignored.names))
+        is_equal = ~(a.is_cut & bool(self._ignored.names))
         for differs in other_changes:
-            may_be_equal &= ~differs
-        for place, one in self._a.verdicts.items():
+            is_equal &= ~differs
+        if is_equal[rows].any():
+            headers_a, headers_b = a.mask_headers(Ignored()), b.mask_headers(Ignored())
+            is_equal &= (headers_a.sizes == headers_b.sizes) & ~headers_a.differs(headers_b)
+        in_a, in_b = (verify_frames(side.table.dissections.take(rows)) for side in (a, b))
+        for place in in_a.keys() & in_b.keys():
+            one, other, differs = in_a[place], in_b[place], np.zeros(self._size, bool)
+            by_value = is_equal[rows] & (one.status != GOOD) & (one.value != other.value)
             # Without a counterpart its header has none either, and that is the change.
-            if other := self._b.verdicts.get(place):
-                by_value = may_be_equal & (one.status != GOOD) & (one.value != other.value)
-                if by_value.any():
-                    by_value &= self._has_equal_headers
-                yield (
-                    place,
-                    ((one.status != other.status) | by_value) & (one.status != ABSENT) & (other.status != ABSENT),
-                )
-
-    @cached_property
-    def _has_equal_headers(self) -> Bools:
-        """Whether the headers of each pair are equal but for their checksums, ignored fields included."""
-        a, b = self._a.mask_headers(Ignored()), self._b.mask_headers(Ignored())
-        equal: Bools = (a.sizes == b.sizes) & ~a.differs(b)
-        return equal
+            in_both = (one.status != ABSENT) & (other.status != ABSENT)
+            differs[rows] = in_both & ((one.status != other.status) | by_value)
+            yield place, differs
 
 
 @lru_cache(maxsize=4096)
@@ -227,7 +225,7 @@ def _compare_fields(header: _SharedHeader, a: ByteRanges, b: ByteRanges) -> dict
         return {}
     # With a row for each byte, a field's few bytes are contiguous.
     bytes_a, bytes_b = (side.copy().data.reshape(len(side.starts), -1).T.copy() for side in (a, b))
-    found = {}
+    found: dict[str, Any] = {}
     for name, in_a, in_b, mask in _list_comparable_fields(header):
         if (differs := ((bytes_a[in_a] ^ bytes_b[in_b]) & mask).any(axis=0)).any():
             found[name] = differs
@@ -257,8 +255,3 @@ def _describe_headers(a: DecodedPacket, b: DecodedPacket, changed: set[Place]) -
             for member, raw_a, raw_b in zip(one._spec.fields.values(), one._values, other._values, strict=True):
                 if (member.name, place[1]) in changed:
                     yield Change(member.name, place[1], member.value(raw_a), member.value(raw_b))
-
-
-def _verify(packet: DecodedPacket, place: Place) -> Any:
-    plan = place_checks(packet._stack)[place]
-    return plan.verdict(bytes(packet)) if isinstance(plan, ChecksumPlan) else getattr(packet, plan.name)

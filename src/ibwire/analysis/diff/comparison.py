@@ -72,9 +72,10 @@ class Comparison:
     def _count_fields(self) -> Bools:
         """Fill `fields`, and return whether each packet of A has changed."""
         a, b, partners = self._a, self._b, self._partners
-        is_changed = partners != UNPAIRED
+        is_changed: Bools = partners != UNPAIRED
         if is_changed.any():
-            is_changed &= a.load("content_and_verdicts") != b.load("content_and_verdicts")[partners]
+            one, other = (a.load(name) != b.load(name)[partners] for name in ("content", "faults"))
+            is_changed &= one | other
         candidates, end = np.flatnonzero(is_changed), 0
         counts, firsts = Counter[str](), dict[str, int]()
         for is_different, fields in a.compare(candidates, b, partners[candidates], _summarize):

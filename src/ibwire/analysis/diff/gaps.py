@@ -39,12 +39,12 @@ class Side(NamedTuple):
         count = len(self.sizes) + np.count_nonzero(is_border)
         return Side(self.positions[is_kept], np.bincount(numbers[is_kept], minlength=count))
 
-    def slice_gaps(self, count: int) -> Iterator["Side"]:
-        """Yield `count` gaps at a time."""
+    def slice_gaps(self, count: int) -> Iterator[tuple[slice, Array]]:
+        """Yield `count` gaps at a time: their part of `positions`, and their sizes."""
         end = 0
         for at in range(0, len(self.sizes), count):
             sizes = self.sizes[at : at + count]
-            yield Side(self.positions[end : (end := end + sizes.sum())], sizes)
+            yield slice(end, end := end + int(sizes.sum())), sizes
 
 
 class Gaps(NamedTuple):
@@ -92,7 +92,7 @@ def pair_in_gaps(a: IndexedCapture, b: IndexedCapture, gaps: Gaps, partners: Arr
         partners[equal.a.positions] = equal.b.positions
         _pair_by_trial(a, b, small, partners)
         if name and len(gaps.a.sizes):
-            _pair_by_hash(a.load(name), b.load(name), gaps, partners)
+            _pair_by_hash(a.load(name)[gaps.a.positions], b.load(name)[gaps.b.positions], gaps, partners)
             gaps = gaps.split(partners, partners, len(b))
 
 
@@ -106,8 +106,10 @@ def _have_equal_identities(a: IndexedCapture, b: IndexedCapture, gaps: Gaps) -> 
 
 
 def _pair_by_hash(hashes_a: Array, hashes_b: Array, gaps: Gaps, partners: Array) -> None:
-    for (in_a, _), (in_b, _) in zip(gaps.a.slice_gaps(1), gaps.b.slice_gaps(1), strict=True):
-        _record(partners, in_a, in_b, drop_coincidences(align(hashes_a[in_a], hashes_b[in_b]), len(in_b)))
+    """Align each gap by the hashes of its packets."""
+    for (i, _), (j, _) in zip(gaps.a.slice_gaps(1), gaps.b.slice_gaps(1), strict=True):
+        found = drop_coincidences(align(hashes_a[i], hashes_b[j]), j.stop - j.start)
+        _record(partners, gaps.a.positions[i], gaps.b.positions[j], found)
 
 
 def _pair_by_trial(a: IndexedCapture, b: IndexedCapture, gaps: Gaps, partners: Array) -> None:
@@ -116,15 +118,14 @@ def _pair_by_trial(a: IndexedCapture, b: IndexedCapture, gaps: Gaps, partners: A
         return
     kinds_a, identities_a = (a.load(name)[gaps.a.positions] for name in ("kind", "identity"))
     kinds_b, identities_b = (b.load(name)[gaps.b.positions] for name in ("kind", "identity"))
-    start_a = start_b = 0
-    for in_a, in_b in zip(gaps.a.slice_gaps(_GAPS_AT_ONCE), gaps.b.slice_gaps(_GAPS_AT_ONCE), strict=True):
-        i, j = _list_trials(in_a.sizes, in_b.sizes)
-        parts = a.compare(in_a.positions[i], b, in_b.positions[j], lambda changes, *_: changes.count_changes())
-        counts, i, j = np.concatenate(list(parts)), start_a + i, start_b + j
+    for (in_a, sizes_a), (in_b, sizes_b) in zip(*(side.slice_gaps(_GAPS_AT_ONCE) for side in gaps), strict=True):
+        i, j = _list_trials(sizes_a, sizes_b)
+        i, j = in_a.start + i, in_b.start + j
+        parts = a.compare(gaps.a.positions[i], b, gaps.b.positions[j], lambda changes, *_: changes.count_changes())
+        counts = np.concatenate(list(parts))
         scores = (1 + (identities_a[i] == identities_b[j])) / (1 + counts) ** 2
         scores[(counts > _MAX_CHANGES) & (kinds_a[i] != kinds_b[j])] = 0
-        _record(partners, in_a.positions, in_b.positions, match_by_scores(scores, in_a.sizes, in_b.sizes))
-        start_a, start_b = start_a + len(in_a.positions), start_b + len(in_b.positions)
+        _record(partners, gaps.a.positions[in_a], gaps.b.positions[in_b], match_by_scores(scores, sizes_a, sizes_b))
 
 
 def _list_trials(sizes_a: Array, sizes_b: Array) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ import numpy as np
 from ibwire.analysis.arrays import mix
 from ibwire.analysis.diff.ignored import Ignored
 from ibwire.analysis.diff.packets import ABSENT, PacketColumns, read_or_absent
+from ibwire.analysis.diff.verdicts import verify_frames
 from ibwire.capture.batch import LINKS
 from ibwire.table.checksums import GOOD
 from ibwire.table.columns import Array
@@ -15,7 +16,7 @@ def hash_packets(packets: PacketColumns, ignored: Ignored) -> dict[str, Array]:
     """Return these columns of hashes:
 
     - `content`: the headers and the payload.
-    - `content_and_verdicts`: the same, and each checksum and CRC that is not good.
+    - `faults`: each checksum and CRC that is not good.
     - `identity`: the opcode, QP and PSN, which name a packet however a switch has changed it.
     - `kind`: the opcode, or else the name of the innermost header or of the link.
     - `kind_and_payload`.
@@ -34,7 +35,7 @@ def hash_packets(packets: PacketColumns, ignored: Ignored) -> dict[str, Array]:
     headers = np.array(list(map(hash, stacks)))[packets.layout], packets.headers.hash()
     content = mix(*headers, payload, *(part for name, part in parts.items() if name not in names))
     faults = nothing.copy()
-    for place, (statuses, values) in packets.verdicts.items():
+    for place, (statuses, values) in verify_frames(table.dissections).items():
         if place[0] not in names:
             faults += mix(values ^ hash(place), statuses) * ((statuses != GOOD) & (statuses != ABSENT))
 
@@ -48,7 +49,7 @@ def hash_packets(packets: PacketColumns, ignored: Ignored) -> dict[str, Array]:
     kind = np.where(has_bth, opcode, np.where(innermost, innermost, np.array(list(map(hash, LINKS)))[packets.link]))
     return {
         "content": content,
-        "content_and_verdicts": content ^ faults,
+        "faults": faults,
         "identity": np.where(has_bth, mix(opcode ^ hash("identity"), qp, psn, attribute), content),
         "kind": kind,
         "kind_and_payload": mix(kind ^ hash("kind_and_payload"), attribute, payload),

@@ -1,6 +1,6 @@
-"""What is compared of each packet of a table, as columns: headers, payload, pad, trailer, lengths and verdicts."""
+"""What is compared of each packet of a table, as columns: headers, payload, pad, trailer and lengths."""
 
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,20 +10,16 @@ from ibwire.analysis.check.fcs import GOOD_RESIDUE, POLYNOMIAL
 from ibwire.analysis.diff.byte_ranges import ByteRanges
 from ibwire.analysis.diff.ignored import Ignored, mask_all_but_view, mask_compared_bits, mask_fixed_part
 from ibwire.capture.batch import LINKS
-from ibwire.codec.checksums import FCS_SIZE, ChecksumPlan, CrcPlan
+from ibwire.codec.checksums import FCS_SIZE
 from ibwire.codec.graph import get_entry_edges
-from ibwire.codec.spec import BitRange, PlacedHeader, Spec
+from ibwire.codec.spec import PlacedHeader, Spec
 from ibwire.codec.stack import Stack
-from ibwire.table.checksums import verify_checksums, verify_crcs
 from ibwire.table.columns import Array, Bools, Column, Ints
 from ibwire.table.fields import HeaderPlaces
-from ibwire.table.kinds import Kind
 from ibwire.table.table import Table
 
 # The name of a field, header, part or CRC, and how many headers of the same kind lie inside its own.
 Place = tuple[str, int]
-
-_Check = ChecksumPlan | CrcPlan
 
 ABSENT = -1
 
@@ -35,29 +31,12 @@ def place_headers(stack: Stack) -> dict[Place, PlacedHeader]:
     return {(name, names[at + 1 :].count(name)): stack.placed[at] for at, name in enumerate(names)}
 
 
-@lru_cache(maxsize=4096)
-def place_checks(stack: Stack) -> dict[Place, _Check]:
-    """Return the plan of each checksum, and then of each CRC, by name and depth."""
-    plans: dict[Place, _Check] = {}
-    for at, plan in enumerate(stack.checksum_plans, 1):
-        depth = [inner.name for inner in stack.checksum_plans[at:]].count(plan.name)
-        plans[tuple(stack.placed[plan.position].spec.fields.values())[plan.index].name, depth] = plan
-    return plans | {(name, 0): plan for name, plan in stack.crcs.items()}
-
-
 class Layout(NamedTuple):
     """The headers of a packet."""
 
     stack: Stack
     # The header that would follow them, had the snap length not cut it.
     cut_header: Spec | None
-
-
-class Verdicts(NamedTuple):
-    """One checksum or CRC of each packet: its status as an index into `STATUSES`, and its value; or `ABSENT`."""
-
-    status: Array
-    value: Array
 
 
 class PacketColumns:
@@ -80,6 +59,7 @@ class PacketColumns:
         self.payload_length = np.where(extents.is_header_cut, ABSENT, extents.payload_end - extents.start)
         payload_end, pad_end = (np.minimum(end, extents.rest) for end in (extents.payload_end, extents.pad_end))
         self.payload, self.pad = self._slice(extents.start, payload_end), self._slice(payload_end, pad_end)
+        self.headers, self.trailer = self.mask_headers(ignored), self._mask_trailers()
 
     def _find_cut(self) -> Bools:
         table, is_short = self.table, self.frames.sizes < self.wire_length
@@ -96,12 +76,8 @@ class PacketColumns:
     def _slice(self, start: Ints, stop: Ints) -> ByteRanges:
         return ByteRanges(self.frames.data, self.frames.starts + start, stop - start)
 
-    @cached_property
-    def headers(self) -> ByteRanges:
-        """The bytes of the headers, with checksums and ignored bits set to zero."""
-        return self.mask_headers(self._ignored)
-
     def mask_headers(self, ignored: Ignored) -> ByteRanges:
+        """Return the bytes of the headers, with checksums and ignored bits set to zero."""
         masks = ByteRanges.join([mask_compared_bits(layout.stack.placed, ignored.names) for layout in self.layouts])
         masked = self.frames.mask(masks.take(self.layout))
         for view in ignored.views:
@@ -113,17 +89,17 @@ class PacketColumns:
                         _clear_bits(masked.take(np.arange(len(self.table))[group.rows][column.present]), mask)
         return masked
 
-    @cached_property
-    def trailer(self) -> ByteRanges:
-        """The bytes after all that was decoded, without what follows from the rest or is ignored."""
+    def _mask_trailers(self) -> ByteRanges:
+        """Return the bytes after all that was decoded, without what follows from the rest or is ignored."""
         has_cut_header = np.array([layout.cut_header is not None for layout in self.layouts])[self.layout]
         # The start of a CRC cannot be checked.
         rest = self.table.dissections.extents.rest
         trailer = self._slice(rest, np.where(self.is_cut & ~has_cut_header, rest, self.frames.sizes)).copy()
         for number, (_, spec) in enumerate(self.layouts):
             if spec:
-                rows = np.flatnonzero(self.layout == number)
-                _clear_bits(trailer.take(rows), mask_fixed_part(spec, self._ignored.names))
+                _clear_bits(
+                    trailer.take(np.flatnonzero(self.layout == number)), mask_fixed_part(spec, self._ignored.names)
+                )
         if len(rows := self._find_good_fcs((trailer.sizes >= FCS_SIZE) & ~self.is_cut)):
             ends = (trailer.starts + trailer.sizes)[rows]
             _clear_bits(ByteRanges(trailer.data, ends - FCS_SIZE, FCS_SIZE), bytes(FCS_SIZE))
@@ -140,42 +116,6 @@ class PacketColumns:
         good: Ints = rows[crcs == GOOD_RESIDUE]
         return good
 
-    @cached_property
-    def verdicts(self) -> dict[Place, Verdicts]:
-        """The verdicts on each checksum and CRC that some packet has."""
-        frames, found = self.table.dissections, {}
-        for place, plan in frames.kinds.derive(_merge_checks, _list_checks).items():
-            if isinstance(plan, ChecksumPlan):
-                status = verify_checksums(frames, _get_checksum_plan, place)
-                found[place] = Verdicts(_fill_absent(status), frames.read(_locate_checksum, place).astype(np.int64))
-            elif crcs := verify_crcs(frames, plan.crc):
-                # That of a truncated header is unchecked, and is not compared.
-                statuses = np.where(frames.kinds.look_up(_has_check, place), _fill_absent(crcs.status), ABSENT)
-                found[place] = Verdicts(statuses, _fill_absent(crcs.value))
-        return found
-
-
-def _list_checks(kind: Kind) -> dict[Place, _Check]:
-    return place_checks(kind.stack)
-
-
-def _merge_checks(by_kind: list[dict[Place, _Check]]) -> dict[Place, _Check]:
-    return {place: plan for checks in by_kind for place, plan in checks.items()}
-
-
-def _has_check(kind: Kind, place: Place) -> bool:
-    return place in place_checks(kind.stack)
-
-
-def _get_checksum_plan(kind: Kind, place: Place) -> ChecksumPlan | None:
-    plan = place_checks(kind.stack).get(place)
-    return plan if isinstance(plan, ChecksumPlan) else None
-
-
-def _locate_checksum(kind: Kind, place: Place) -> BitRange | None:
-    plan = _get_checksum_plan(kind, place)
-    return BitRange(plan.at, plan.at + 2, 0, 0xFFFF) if plan else None
-
 
 def _clear_bits(ranges: ByteRanges, mask: bytes) -> None:
     """AND a mask into the start of each range, in place."""
@@ -184,11 +124,11 @@ def _clear_bits(ranges: ByteRanges, mask: bytes) -> None:
             ranges.data[ranges.starts[ranges.sizes > offset] + offset] &= byte
 
 
-def _fill_absent(column: Column) -> Array:
+def fill_absent(column: Column) -> Array:
     values = column.values.astype(np.int64)
     return values if column.valid is None else np.where(column.valid, values, ABSENT)
 
 
 def read_or_absent(table: Table, name: str) -> Array:
     """Return a numeric field, with `ABSENT` where a packet lacks it."""
-    return _fill_absent(column) if (column := table.column(name)) else np.full(len(table), ABSENT)
+    return fill_absent(column) if (column := table.column(name)) else np.full(len(table), ABSENT)

@@ -24,6 +24,8 @@ _LOCATION = np.dtype(
         ("number", "i8"),
         # In the temporary file if `is_copied`, and else in the capture.
         ("offset", "i8"),
+        # The hash of its faults, which is stored here to be read with the rest.
+        ("faults", "i8"),
         ("size", "u4"),
         ("wire_length", "u4"),
         # A hash of its first bytes, which shows whether the capture has been overwritten since.
@@ -88,13 +90,13 @@ class FrameStore:
         self._udp_ports: tuple[int, ...] = ()
 
     @staticmethod
-    def locate(table: Table, frames: ByteRanges) -> Records:
+    def locate(table: Table, frames: ByteRanges, faults: Array) -> Records:
         """Return what `append` needs of a table's `frames`. This may run on any thread."""
         batch, rows, locations = table.batch, table.rows, np.zeros(len(table), _LOCATION)
         locations["number"], locations["link"] = batch.first_number + rows, batch.links[rows]
         locations["size"], locations["wire_length"] = frames.sizes, batch.wire_lengths[rows]
         locations["storage"] = 0 if table.storage is None else table.storage[rows]
-        locations["hash"] = _hash_heads(frames)
+        locations["hash"], locations["faults"] = _hash_heads(frames), faults
         return locations
 
     def keep_open(self, position: FilePosition) -> None:

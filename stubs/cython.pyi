@@ -18,6 +18,7 @@ longlong: TypeAlias = builtins.int
 ulonglong: TypeAlias = builtins.int
 const: Any
 p_const_uchar: TypeAlias = Any
+p_const_longlong: TypeAlias = Any
 compiled: bool
 
 class _NoGil:

@@ -21,6 +21,8 @@ Buffer = bytes | bytearray | memoryview | NDArray[np.uint8]
 Integers = NDArray[np.int64]
 _AnyIntegers = NDArray[np.integer[Any]]
 
+# The bytes that are copied from the start of each frame: enough for RoCE v2 with a VLAN tag and a RETH.
+HEAD_SIZE = 80
 # No capture can be made to collide in a hash table. It changes no result.
 _HASH_SEED = int.from_bytes(os.urandom(8))
 
@@ -125,14 +127,16 @@ def number_rows(rows: NDArray[np.uint64]) -> tuple[Integers, Integers]:
 
 def add_edge(edges: Integers, key: int, node: int) -> None:
     """Put an edge in the hash table of `walk_frames`, unless there is no room for its key."""
-    if not edges[slot := _loops.find_edge(edges.data, key), 1]:
-        edges[slot] = key, node
+    if not edges[(at := _loops.find_edge(edges.data, key)) + 1]:
+        edges[at : at + 2] = key, node
 
 
-def walk_frames(data: Buffer, frames: Integers, nodes: Integers, edges: Integers) -> Integers:
-    """Return the kind of each frame by a parse graph, or `~key` of an edge that it lacks. See `loops.walk_frames`."""
+def walk_frames(data: Buffer, heads: Buffer, frames: Integers, nodes: Integers, edges: Integers) -> Integers:
+    """Return the kind of each frame by a parse graph, or -1, and move `frames` along it. See `loops.walk_frames`."""
     kinds = np.empty(frames.shape[1], np.int64)
-    _loops.walk_frames(_as_bytes(data), _as_int64(frames).data, nodes.data, edges.data, kinds.data)
+    _loops.walk_frames(
+        _as_bytes(data), _as_bytes(heads), HEAD_SIZE, frames.data, nodes.ravel().data, edges.data, kinds.data
+    )
     return kinds
 
 

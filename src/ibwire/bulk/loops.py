@@ -18,15 +18,15 @@ from cython import ulonglong as u64
 
 Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
 Integers: Any = cython.typedef(cython.const[cython.longlong][::1])
-Matrix: Any = cython.typedef(cython.const[cython.longlong][:, ::1])
 Words: Any = cython.typedef(cython.const[cython.ulonglong][:, ::1])
 OutIntegers: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
+OutMatrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 OutWords: Any = cython.typedef(cython.ulonglong[::1])  # type: ignore[misc]
 
+LOW_HALF = cython.declare(cython.const[u64], 0xFFFFFFFF)
 ALL_ONES = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
-LOW_HALF = cython.declare(u64, 0xFFFFFFFF)
-# 2**64 divided by the golden ratio, for Fibonacci hashing.
-GOLDEN = cython.declare(u64, 0x9E3779B97F4A7C15)
+# For Fibonacci hashing: 2**63 divided by the golden ratio, and odd.
+GOLDEN = cython.declare(cython.const[u64], 0x4F1BBCDCBFA53E0B)
 
 
 @cython.cfunc
@@ -157,71 +157,87 @@ def _are_equal(rows: Words, row: i64, other: i64) -> bint:
     return not difference
 
 
-# Where a node of the parse graph has the attributes of its `Step`. `table.walk` lays them out.
-MIN_LENGTH = cython.declare(i64, 0)
-SHORT_KIND = cython.declare(i64, 1)
-KIND = cython.declare(i64, 2)
-KEY_PLACE = cython.declare(i64, 3)
-LENGTH_PLACE = cython.declare(i64, 6)
-LENGTH_UNIT = cython.declare(i64, 9)
-LENGTH_BASE = cython.declare(i64, 10)
-INNER_CRC_SIZE = cython.declare(i64, 11)
-PAD_PLACE = cython.declare(i64, 12)
-NODE_SIZE = cython.declare(i64, 15)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _read_place(data: Bytes, start: i64, nodes: Matrix, node: i64, place: i64) -> i64:
-    value: i64 = _load_word(data, start + nodes[node, place]) >> nodes[node, place + 1] & nodes[node, place + 2]
-    return value
+# Where a node of the parse graph has the attributes of its `Step`. `table.walk` lays them out. The field at
+# `SIZE_PLACE` is a length if there is a unit, and else a pad count.
+MIN_LENGTH = cython.declare(cython.const[i64], 0)
+SHORT_KIND = cython.declare(cython.const[i64], 1)
+KIND = cython.declare(cython.const[i64], 2)
+KEY_PLACE = cython.declare(cython.const[i64], 3)
+SIZE_PLACE = cython.declare(cython.const[i64], 6)
+LENGTH_UNIT = cython.declare(cython.const[i64], 9)
+LENGTH_BASE = cython.declare(cython.const[i64], 10)
+INNER_CRC_SIZE = cython.declare(cython.const[i64], 11)
+NODE_SIZE = cython.declare(cython.const[i64], 12)
+# The rows of a matrix of frames on their way through the graph.
+START = cython.declare(cython.const[i64], 0)
+HEAD_START = cython.declare(cython.const[i64], 1)
+LIMIT = cython.declare(cython.const[i64], 2)
+END = cython.declare(cython.const[i64], 3)
+KEY = cython.declare(cython.const[i64], 4)
 
 
 @cython.ccall
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def find_edge(edges: Matrix, key: i64) -> i64:
-    """Return the row of a hash table that has this key, or else the free one for it. Rows are (key, node or 0)."""
-    last_slot: i64 = edges.shape[0] - 1
-    slot: i64 = (key * GOLDEN & ALL_ONES) >> 32 & last_slot
-    while edges[slot, 1] and edges[slot, 0] != key and slot < last_slot:
-        slot += 1
-    return slot
+def find_edge(edges: Integers, key: i64) -> i64:
+    """Return where a hash table has this key, or else room for it. It holds pairs of a key and a node, or zeros."""
+    last: i64 = len(edges) - 2
+    at: i64 = (key * GOLDEN & ALL_ONES) >> 32 & last
+    while edges[at] != key and edges[at + 1] and at + 2 <= last:
+        at += 2
+    return at
 
 
-def walk_frames(data: Bytes, frames: Matrix, nodes: Matrix, edges: Matrix, kinds: OutIntegers) -> None:
-    """Fill `kinds` with the kind of each frame, as `codec.walk.walk` finds it, or with `~key` of an unknown edge.
+def walk_frames(
+    data: Bytes, heads: Bytes, head_size: i64, frames: OutMatrix, nodes: Integers, edges: Integers, kinds: OutIntegers
+) -> None:
+    """Fill `kinds` with the kind of each frame, as `codec.walk.walk` finds it, or with -1 if an edge is not known.
 
-    The rows of `frames` are the starts, captured lengths, wire lengths, and keys of the first edges. A later edge's key
-    is the node that it leaves, and under that 32 bits of the frame.
+    `heads` has a copy of each frame's first bytes. A frame starts with its captured length for its limit, and its wire
+    length for its end. It is left with the key of its last edge: the node that this leaves, and 32 bits of the frame.
     """
-    shapes = frames.shape[0], frames.shape[1], nodes.shape[1], edges.shape[1]
-    if shapes != (4, len(kinds), NODE_SIZE, 2) or not edges.shape[0]:
+    if (frames.shape[0], frames.shape[1]) != (KEY + 1, len(kinds)) or len(edges) < 2:
         raise ValueError("the arrays have the wrong shapes")
+    count: i64 = len(nodes) // NODE_SIZE
     row: i64
     with cython.nogil:
         for row in range(len(kinds)):
-            start: i64 = frames[0, row]
-            limit: i64 = frames[1, row]
-            end: i64 = frames[2, row]
-            key: i64 = frames[3, row]
-            while True:
-                slot: i64 = find_edge(edges, key)
-                node: i64 = edges[slot, 1]
-                if edges[slot, 0] != key or not 0 < node < nodes.shape[0]:
-                    kinds[row] = ~key
+            limit: i64 = frames[LIMIT, row]
+            end: i64 = frames[END, row]
+            key: i64 = frames[KEY, row]
+            kind: i64 = -1
+            while kind < 0:
+                at: i64 = find_edge(edges, key)
+                number: i64 = edges[at + 1]
+                if edges[at] != key or not 0 < number < count:
+                    frames[LIMIT, row], frames[END, row], frames[KEY, row] = limit, end, key
                     break
-                if limit < nodes[node, MIN_LENGTH] or nodes[node, KIND] >= 0:
-                    kinds[row] = nodes[node, SHORT_KIND if limit < nodes[node, MIN_LENGTH] else KIND]
-                    break
-                if nodes[node, LENGTH_UNIT]:
-                    length: i64 = _read_place(data, start, nodes, node, LENGTH_PLACE)
-                    end = length * nodes[node, LENGTH_UNIT] + nodes[node, LENGTH_BASE]
-                    limit = min(limit, end)
-                elif nodes[node, INNER_CRC_SIZE]:
-                    pad: i64 = _read_place(data, start, nodes, node, PAD_PLACE)
-                    limit = min(limit, end - nodes[node, INNER_CRC_SIZE] - pad)
-                key = node << 32 | _read_place(data, start, nodes, node, KEY_PLACE)
+                at = number * NODE_SIZE
+                node: cython.p_const_longlong = cython.address(nodes[at]) if cython.compiled else nodes[at:]
+                kind = node[SHORT_KIND if limit < node[MIN_LENGTH] else KIND]
+                if node[LENGTH_UNIT] or node[INNER_CRC_SIZE]:
+                    size: i64 = _read_place(data, heads, head_size, frames, row, node, SIZE_PLACE)
+                    if node[LENGTH_UNIT]:
+                        end = size * node[LENGTH_UNIT] + node[LENGTH_BASE]
+                        limit = min(limit, end)
+                    else:
+                        limit = min(limit, end - node[INNER_CRC_SIZE] - size)
+                key = number << 32 | _read_place(data, heads, head_size, frames, row, node, KEY_PLACE)
+            kinds[row] = kind
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _read_place(
+    data: Bytes, heads: Bytes, head_size: i64, frames: OutMatrix, row: i64, node: cython.p_const_longlong, place: i64
+) -> i64:
+    word: u64
+    if node[place] + 8 <= head_size:
+        word = _load_word(heads, frames[HEAD_START, row] + node[place])
+    else:
+        word = _load_word(data, frames[START, row] + node[place])
+    value: i64 = word >> node[place + 1] & node[place + 2]
+    return value

@@ -71,7 +71,7 @@ def _compute_crc_columns(frames: Dissections, crc: Crc) -> CrcColumns:
 def read_crcs(batch: Batch, crc: Crc, offsets: Ints) -> Ints:
     """Return the CRCs that are stored at these offsets of the batch."""
     stored = SwappedRange(0, crc.size, 0, (1 << 8 * crc.size) - 1)
-    return FieldPlaces([stored]).read_at(batch, offsets, np.zeros(len(offsets), np.int64))
+    return FieldPlaces([stored]).read_at(batch.data, offsets, np.zeros(len(offsets), np.int64))
 
 
 def compute_frame_crcs(frames: Dissections, crc: Crc, at: Array, is_wanted: Bools) -> Column:
@@ -156,10 +156,11 @@ class _ChecksumPlans:
         is_whole = ends <= frames.sizes
         for length in self._outer_lengths:
             is_whole &= ends <= length.read_ends(frames, which)
-        data, firsts, sizes = frames.batch.data, frames.starts + start, (ends - start) * is_whole
+        data, starts = frames.locate(heads_suffice=bool(ends.max() <= bulk.HEAD_SIZE))
+        firsts, sizes = starts + start, (ends - start) * is_whole
         residues = bulk.sum_words(data, firsts, firsts + sizes)
         if (last := self._addresses[1].take(which)).any():
-            residues += bulk.sum_words(data, frames.starts + self._addresses[0].take(which), frames.starts + last)
+            residues += bulk.sum_words(data, starts + self._addresses[0].take(which), starts + last)
             residues = (residues + (self._protocol.take(which) + sizes) * (last > 0)) % 0xFFFF
         return is_whole, residues != 0
 

@@ -61,17 +61,18 @@ class FieldPlaces:
         if any(bits.stop - bits.start > _WORD_SIZE for bits in present):
             self._high = FieldPlaces([bits and _slice_bits(bits, 8, bits.mask >> 8) for bits in places])
             places = [bits and _slice_bits(bits, 0, 0xFF) for bits in places]
+        self._is_in_head = all(bits.stop <= bulk.HEAD_SIZE for bits in present)
         self._places = np.array(list(map(to_place, places)), np.uint64)
 
     def read(self, frames: "FrameBytes", kinds: Ints) -> Ints:
         """Return the field of each frame, or 0, in the narrowest unsigned type."""
-        return self.read_at(frames.batch, frames.starts, kinds)
+        return self.read_at(*frames.locate(heads_suffice=self._is_in_head), kinds)
 
-    def read_at(self, batch: Batch, starts: Ints, kinds: Ints) -> Ints:
-        """Return what `read` does for frames that start at these offsets of a batch."""
-        values = bulk.read_fields(batch.data, starts, kinds, self._places)
+    def read_at(self, data: bulk.Buffer, starts: Ints, kinds: Ints) -> Ints:
+        """Return what `read` does for frames that start at these offsets of a buffer."""
+        values = bulk.read_fields(data, starts, kinds, self._places)
         if self._high:
-            values |= self._high.read_at(batch, starts, kinds).astype(np.uint64) << np.uint64(8)
+            values |= self._high.read_at(data, starts, kinds).astype(np.uint64) << np.uint64(8)
         if self._is_swapped:
             values = values.byteswap() >> np.uint64(64 - self._width)
         return values.astype(self._dtype, copy=False)
@@ -95,12 +96,26 @@ class FrameBytes:
             batch.sizes[selection],
             batch.wire_lengths[selection],
         )
+        self._heads: tuple[bulk.Buffer, Ints] | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def take(self, rows: Rows) -> "FrameBytes":
-        return self if isinstance(rows, slice) else FrameBytes(self.batch, self.rows[rows])
+        if isinstance(rows, slice):
+            return self
+        some = FrameBytes(self.batch, self.rows[rows])
+        some._heads = self._heads and (self._heads[0], self._heads[1][rows])
+        return some
+
+    def locate(self, *, heads_suffice: bool) -> tuple[bulk.Buffer, Ints]:
+        """Return a buffer with the frames, and their offsets. A copy of their first bytes is quicker to scan."""
+        if not heads_suffice:
+            return self.batch.data, self.starts
+        if not self._heads:
+            heads = self.octets(0, bulk.HEAD_SIZE).reshape(-1)
+            self._heads = heads.data, np.arange(0, len(heads), bulk.HEAD_SIZE)
+        return self._heads
 
     def data(self, index: int) -> bytes:
         """Return the captured bytes of one frame."""

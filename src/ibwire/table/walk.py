@@ -24,6 +24,7 @@ from ibwire.table.kinds import Kind, Kinds
 # indices of the storage protocol and of the link.
 _KEY_SIZE = 4
 _NO_KIND = -1
+_NODE_SIZE = 12
 # Past this, the copy is dropped and made again, so that hostile traffic cannot fill the memory.
 _MAX_EDGES = 1 << 15
 
@@ -40,28 +41,29 @@ class ParseGraph:
         # For each node: its step, and the words of that step's key from the node's own on.
         self._steps: dict[int, tuple[Step, list[BitRange]]] = {}
         self._first_nodes: dict[Step, int] = {}
-        self._nodes = np.zeros((_MAX_EDGES + 1, 15), np.int64)
-        self._edges, self._edge_count = np.zeros((2 * _MAX_EDGES, 2), np.int64), 0
+        self._nodes = np.zeros((_MAX_EDGES + 1, _NODE_SIZE), np.int64)
+        self._edges, self._edge_count = np.zeros(4 * _MAX_EDGES, np.int64), 0
 
     def find_kinds(self, frames: FrameBytes, storage: Ints | None) -> Kinds:
         """Return the kind of each frame. `storage` has an index in `PROTOCOLS` for each row of the batch."""
-        entries = frames.batch.links if storage is None else frames.batch.links | storage.astype(np.int64) << 8
-        columns = np.stack([frames.starts, frames.sizes, frames.wire_lengths, entries[frames.rows]])
+        entries = (frames.batch.links | (0 if storage is None else storage.astype(np.int64) << 8))[frames.rows]
+        (heads, head_starts), data = frames.locate(heads_suffice=True), frames.batch.data
+        columns = np.stack([frames.starts, head_starts, frames.sizes, frames.wire_lengths, entries])
         with self._lock:
             if max(self._edge_count, len(self._kinds)) >= _MAX_EDGES:
                 self._clear()
-            kinds = bulk.walk_frames(frames.batch.data, columns, self._nodes, self._edges)
-            stopped = np.flatnonzero(kinds < 0)
-            while len(stopped):
-                keys, firsts = np.unique(~kinds[stopped], return_index=True)
-                added = [self._add_edge(*each, frames) for each in zip(keys.tolist(), stopped[firsts], strict=True)]
-                can_go_on = np.isin(~kinds[stopped], keys[added])
-                for row in stopped[~can_go_on].tolist():
-                    first = self._get_first_step(int(columns[-1, row]))
+            kinds = bulk.walk_frames(data, heads, columns, self._nodes, self._edges)
+            rows = np.arange(len(frames))
+            while len(stopped := np.flatnonzero(kinds[rows] < 0)):
+                rows, columns = rows[stopped], columns[:, stopped]
+                keys, firsts, which = np.unique(columns[-1], return_index=True, return_inverse=True)
+                edges = zip(keys.tolist(), rows[firsts].tolist(), strict=True)
+                can_go_on = np.array([self._add_edge(key, row, frames) for key, row in edges])[which]
+                for row in rows[~can_go_on].tolist():
+                    first = self._get_first_step(int(entries[row]))
                     kinds[row] = self._number(Kind(*walk(first, frames.data(row), int(frames.wire_lengths[row]))))
-                stopped = stopped[can_go_on]
-                kinds[stopped] = bulk.walk_frames(frames.batch.data, columns[:, stopped], self._nodes, self._edges)
-                stopped = stopped[kinds[stopped] < 0]
+                rows, columns = rows[can_go_on], np.ascontiguousarray(columns[:, can_go_on])
+                kinds[rows] = bulk.walk_frames(data, heads, columns, self._nodes, self._edges)
             return Kinds.select(list(self._kinds), kinds)
 
     def _get_first_step(self, entry: int) -> Step:
@@ -99,8 +101,8 @@ class ParseGraph:
             self._number(Kind(step.before, step.truncated_header)),
             _NO_KIND if step.key else self._number(Kind(step.stack, None)),
             *to_place(words[0] if words else None),
-            *(*to_place(BitRange(high, low + 1, 0, mask)), unit, base),
-            *(step.inner_crc_size, *to_place(step.pad_count)),
+            *to_place(BitRange(high, low + 1, 0, mask) if unit else step.pad_count),
+            *(unit, base, step.inner_crc_size),
         )
         return node
 

@@ -19,6 +19,7 @@ ulonglong: TypeAlias = builtins.int
 double: TypeAlias = float
 const: Any
 p_const_uchar: TypeAlias = Any
+p_const_longlong: TypeAlias = Any
 compiled: bool
 
 class _NoGil:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import random
 import subprocess
 import zlib
 from contextlib import chdir
@@ -12,8 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire.analysis.diff.alignment import align
-from ibwire.cli import diff as diff_module
+from ibwire.analysis.diff.capture import IndexedCapture
 from ibwire.codec import registry
 from ibwire.codec.fields import View
 from ibwire.headers import AETH, BTH, LRH, RETH, UDP, Ethernet, IPv4, Opcode
@@ -45,68 +43,6 @@ def diff(tmp_path):
             return ibwire_in_process("diff", "a", "b", *words)
 
     return run
-
-
-# Alignment
-
-
-def longest_common(a, b):
-    row = [0] * (len(b) + 1)
-    for key in a:
-        above, row = row, [0]
-        for j, other in enumerate(b):
-            row.append(above[j] + 1 if key == other else max(above[j + 1], row[j]))
-    return row[-1]
-
-
-def assert_aligned(a, b, pairs):
-    assert all(a[i] == b[j] for i, j in pairs)
-    for side in zip(*pairs, strict=True):
-        assert list(side) == sorted(set(side))
-
-
-@given(st.lists(st.integers(0, 3), max_size=25), st.lists(st.integers(1, 4), max_size=25))
-def test_repeated_keys_are_aligned_with_the_fewest_edits(a, b):
-    a, b = a * 2, b * 2
-    pairs = align(a, b)
-    assert_aligned(a, b, pairs)
-    assert len(pairs) == longest_common(a, b)
-
-
-@pytest.mark.parametrize("variety", [2, 20, 2000])
-def test_unrelated_keys_are_aligned_in_order(variety):
-    a, b = (random.Random(seed).choices(range(variety), k=size) for seed, size in ((1, 1500), (2, 900)))
-    pairs = align(a, b)
-    assert pairs
-    assert_aligned(a, b, pairs)
-
-
-class CountedKey(int):
-    comparisons = 0
-    __hash__ = int.__hash__
-
-    def __eq__(self, other):
-        CountedKey.comparisons += 1
-        return int(self) == int(other)
-
-
-@pytest.mark.parametrize(
-    "shape",
-    [
-        lambda n: ([0] * n, [0] * (n // 2)),
-        lambda n: (range(n), range(n, 2 * n)),
-        lambda n: (range(n), range(n)[::-1]),
-        lambda n: ([0] * n + [1] * n, [1] * n + [0] * n),
-    ],
-    ids=["identical", "disjoint", "reversed", "swapped runs"],
-)
-def test_comparisons_grow_linearly(shape):
-    counts = []
-    for size in (1000, 4000):
-        CountedKey.comparisons = 0
-        align(*([CountedKey(key) for key in keys] for keys in shape(size)))
-        counts.append(CountedKey.comparisons)
-    assert counts[1] <= 6 * counts[0]
 
 
 # Pairing
@@ -157,6 +93,13 @@ def test_resent_packets_are_extra():
     sent = [roce(psn) for psn in range(200)]
     found = differences(sent, sent[:150] + sent[50:])
     assert [kind for kind, *_ in found] == ["only_b"] * 100
+
+
+@pytest.mark.parametrize("ignore", [[], ["run"]])
+def test_a_capture_may_be_empty(ignore):
+    assert differences([], [], *ignore) == []
+    assert differences([roce()], [], *ignore) == [("only_a", 1, None, [])]
+    assert differences([], [roce()], *ignore) == [("only_b", None, 1, [])]
 
 
 @pytest.mark.parametrize("name", ["ipv4.ttl", "bth.psn", "bth.dest_qp"])
@@ -397,7 +340,7 @@ def test_ctrl_c_says_that_nothing_was_compared(diff, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(diff_module, "read_matching_frames", interrupt)
+    monkeypatch.setattr(IndexedCapture, "read", interrupt)
     done = diff([roce()], [roce()])
     assert (done.returncode, done.stdout) == (130, "Nothing was compared: the command was interrupted\n")
     assert json.loads(diff([roce()], [roce()], "--json").stdout)["unexamined"][0]["cause"] == "interrupted"

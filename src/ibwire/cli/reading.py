@@ -159,14 +159,6 @@ def describe_no_match(files: FileSet, display_filter: "Filter", count: int | Non
     return f"no frame matches the filter, of the {counted(min(frames, count or frames), 'frame')} read{hint}"
 
 
-def stop_at_truncation(items: Iterable[T], warnings: list[str]) -> Iterator[T]:
-    """Yield the items, and turn a truncated last record into a warning so that the output is still written."""
-    try:
-        yield from items
-    except TruncatedCaptureError as error:
-        warnings.append(str(error))
-
-
 def _is_stdout_a_file() -> bool:
     """Return whether standard output is a file. A pipe is not: it may lead to a pager on this terminal."""
     return not sys.stdout.isatty() and sys.stdout.seekable()

@@ -40,7 +40,7 @@ class Layout(NamedTuple):
 
 
 class PacketColumns:
-    """The packets of a table, which is not empty. Each attribute has an item for each row."""
+    """The packets of a table, which is not empty. Each array has an item for each row."""
 
     def __init__(self, table: Table, ignored: Ignored) -> None:
         self.table, self._ignored, batch = table, ignored, table.batch
@@ -92,14 +92,13 @@ class PacketColumns:
     def _mask_trailers(self) -> ByteRanges:
         """Return the bytes after all that was decoded, without what follows from the rest or is ignored."""
         has_cut_header = np.array([layout.cut_header is not None for layout in self.layouts])[self.layout]
-        # The start of a CRC cannot be checked.
         rest = self.table.dissections.extents.rest
+        # The start of a CRC cannot be checked.
         trailer = self._slice(rest, np.where(self.is_cut & ~has_cut_header, rest, self.frames.sizes)).copy()
         for number, (_, spec) in enumerate(self.layouts):
             if spec:
-                _clear_bits(
-                    trailer.take(np.flatnonzero(self.layout == number)), mask_fixed_part(spec, self._ignored.names)
-                )
+                cut_headers = trailer.take(np.flatnonzero(self.layout == number))
+                _clear_bits(cut_headers, mask_fixed_part(spec, self._ignored.names))
         if len(rows := self._find_good_fcs((trailer.sizes >= FCS_SIZE) & ~self.is_cut)):
             ends = (trailer.starts + trailer.sizes)[rows]
             _clear_bits(ByteRanges(trailer.data, ends - FCS_SIZE, FCS_SIZE), bytes(FCS_SIZE))
@@ -125,6 +124,7 @@ def _clear_bits(ranges: ByteRanges, mask: bytes) -> None:
 
 
 def fill_absent(column: Column) -> Array:
+    """Return a column of numbers, with `ABSENT` where it is null."""
     values = column.values.astype(np.int64)
     return values if column.valid is None else np.where(column.valid, values, ABSENT)
 

@@ -2,7 +2,7 @@
 
 #include <stdint.h>
 
-enum { COUNTERS = 1 << 16 }; /* more than the code has bytes, so that no blocks share one */
+enum { COUNTERS = 1 << 16 }; /* blocks that lie this far apart share one */
 
 void __sanitizer_cov_8bit_counters_init(uint8_t *start, uint8_t *stop);
 void __sanitizer_cov_pcs_init(const uintptr_t *start, const uintptr_t *stop);

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,11 +33,13 @@ class Outcome(NamedTuple):
         return _ROW.format(self.name, *figures, f"FAILED: see {self.log}" if self.has_failed else "ok")
 
 
-def fuzz(name: str, directory: Path, seconds: int, mutations: int | None, seed: int, *, blind: bool) -> Outcome:
+def fuzz(
+    name: str, directory: Path, seconds: int, mutations: int | None, seed: int, *, blind: bool, sanitize: bool
+) -> Outcome:
     directory.mkdir(parents=True, exist_ok=True)
     environment = os.environ | {"PYTHONHASHSEED": str(seed), "PYTHONOPTIMIZE": ""}  # the promises are asserts
-    if TARGETS[name].is_sanitized:
-        environment |= sanitizer.build(directory)
+    if modules := sanitizer.list_compiled() if sanitize else TARGETS[name].sanitized:
+        environment |= sanitizer.build(directory, modules)
     flags = [f"-timeout={_SECONDS_AN_INPUT}", f"-rss_limit_mb={_MEGABYTES}", "-print_final_stats=1"]
     if not mutations:
         flags.append(f"-max_total_time={seconds}")
@@ -55,8 +58,16 @@ def fuzz(name: str, directory: Path, seconds: int, mutations: int | None, seed: 
 @click.option("--jobs", type=click.IntRange(1), default=os.cpu_count() or 1, help="How many targets run at once.")
 @click.option("--work", type=Path, help="Where corpora, logs and failures are kept; by default, a new directory.")
 @click.option("--blind", is_flag=True, help="Start quickly, with no coverage of ibwire to guide the mutations.")
+@click.option("--sanitize", is_flag=True, help="Build all the compiled modules with the sanitizers, in some minutes.")
 def main(
-    names: tuple[str, ...], seconds: int, mutations: int | None, seed: int, jobs: int, work: Path | None, blind: bool
+    names: tuple[str, ...],
+    seconds: int,
+    mutations: int | None,
+    seed: int,
+    jobs: int,
+    work: Path | None,
+    blind: bool,
+    sanitize: bool,
 ) -> None:
     """Fuzz the named targets, or all. Exits 1 if any breaks its promise."""
     root = work or Path(tempfile.mkdtemp(prefix="ibwire-fuzz-"))
@@ -65,7 +76,8 @@ def main(
     has_failed = False
     chosen = dict.fromkeys(names or TARGETS)
     with ThreadPoolExecutor(jobs) as pool:
-        for outcome in pool.map(lambda name: fuzz(name, root / name, seconds, mutations, seed, blind=blind), chosen):
+        run = partial(fuzz, seconds=seconds, mutations=mutations, seed=seed, blind=blind, sanitize=sanitize)
+        for outcome in pool.map(lambda name: run(name, root / name), chosen):
             click.echo(outcome.row())
             has_failed |= outcome.has_failed
     sys.exit(has_failed)

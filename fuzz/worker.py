@@ -6,6 +6,7 @@ With 0 for MUTATIONS, only a flag ends it. With 0 for GUIDED, coverage of ibwire
 """
 
 import gc
+import os
 import sys
 from hashlib import sha1
 from importlib import import_module
@@ -32,11 +33,11 @@ def modules_in(parts: tuple[str, ...]) -> list[str]:
 def fuzz(name: str, directory: Path, seed: int, mutations: int, is_guided: int, flags: list[str]) -> None:
     gc.set_threshold(100_000)  # as the command does
     target, corpus = TARGETS[name], directory / "corpus"
-    if target.is_sanitized:
-        sanitizer.load(directory)
     # For the life of the process, because ibwire imports much of itself late.
     guides = [f"targets.{name}", *modules_in(target.guides if is_guided else ())]
     atheris.instrument_imports(include=guides, enable_loader_override=False).__enter__()
+    if "ASAN_OPTIONS" in os.environ:
+        sys.meta_path.insert(0, sanitizer.Copies(directory))
     module = import_module(f"targets.{name}")
     corpus.mkdir(exist_ok=True)
     for data in module.seeds(Random(seed)):

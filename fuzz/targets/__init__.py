@@ -7,7 +7,8 @@ class Target(NamedTuple):
     guides: tuple[str, ...]
     """The parts of ibwire whose coverage guides the search."""
     max_size: int
-    is_sanitized: bool = False
+    sanitized: tuple[str, ...] = ()
+    """The compiled modules that are always built with the sanitizers."""
 
 
 TARGETS = {
@@ -21,5 +22,5 @@ TARGETS = {
     "sweeps": Target(("fabric", "cli"), 400),
     "traffic": Target(("transport", "analysis"), 300),
     "storage": Target(("headers", "codec", "capture", "table", "craft"), 3000),
-    "loops": Target(("bulk",), 6000, is_sanitized=True),
+    "loops": Target(("bulk",), 6000, ("bulk._crcs", "bulk.loops")),
 }

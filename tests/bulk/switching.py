@@ -1,4 +1,4 @@
-"""Switches `ibwire.bulk` between its C and Python loops as a user does, with IBWIRE_NO_C."""
+"""Switches `ibwire.bulk` between its compiled and Python loops as a user does, with IBWIRE_NO_C."""
 
 import importlib
 from contextlib import contextmanager

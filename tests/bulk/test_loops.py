@@ -1,4 +1,4 @@
-"""The loops over many ranges, in C and in Python, against their definitions."""
+"""The loops over many ranges, compiled and in Python, against their definitions."""
 
 import os
 import random
@@ -24,7 +24,7 @@ NOISE = random.Random(1).randbytes(5000)
 @pytest.fixture(scope="module", params=["c", "python"], autouse=True)
 def loops(request):
     if request.param == "c":
-        pytest.importorskip("ibwire.bulk._compiled")
+        pytest.importorskip("ibwire.bulk._crcs")
     with use_loops(request.param):
         yield request.param
 
@@ -60,10 +60,10 @@ def test_the_check_values_of_well_known_crcs(polynomial, width, check):
     assert (found.dtype, found.tolist()) == (np.uint32, [check])
 
 
-@pytest.mark.parametrize("mask_size", [0, 1, 15, 48, 64, 77])
+@pytest.mark.parametrize("mask_size", [0, 1, 15, 48, 64, 77, 140])
 def test_crcs_of_every_length_are_zlibs(mask_size):
     mask = NOISE[len(NOISE) - mask_size :]
-    ranges = [(size % 7, size % 7 + size) for size in [*range(mask_size, 300), 4200]]
+    ranges = [(size % 7, size % 7 + size) for size in [*range(mask_size, 520), 4200]]
     expected = [zlib.crc32(masked(NOISE[start:stop], mask), 7) for start, stop in ranges]
     assert bulk.compute_crcs(NOISE, *columns(ranges), **ZLIB, state=7, mask=mask).tolist() == expected
 
@@ -100,16 +100,16 @@ def test_any_buffer_is_taken_as_bytes(kind):
 @pytest.mark.parametrize("bad", [(-1, 4), (5, 4), (0, 11), (11, 11), (1, -(2**63)), (-(2**63), 2**63 - 1)])
 def test_a_range_outside_the_data_is_refused(bad):
     starts, stops = columns([(0, 10), bad])
-    with pytest.raises(ValueError, match="range 1 is outside"):
+    with pytest.raises(ValueError, match="range is outside"):
         bulk.sum_words(bytes(10), starts, stops)
-    with pytest.raises(ValueError, match="range 1 is outside"):
+    with pytest.raises(ValueError, match="range is outside"):
         bulk.compute_crcs(bytes(10), starts, stops, **ZLIB, state=0)
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"mask": bytes(5)}, "range 0 .* too short"),
+        ({"mask": bytes(5)}, "too short"),
         ({"stops": np.array([4, 4])}, "differ in length"),
         ({"width": 8}, "16 or 32 bits"),
         ({"width": 16}, "fit in 16 bits"),
@@ -143,11 +143,38 @@ def test_an_impossible_length_field_is_refused(change):
         bulk.find_record_offsets(NOISE, LengthField(4, 4, "<", 0, 8, 100)._replace(**change), 10)
 
 
+PLACES = st.tuples(st.integers(0, 40), st.integers(0, 63), st.integers(0, 2**64 - 1))
+
+
+@given(st.data(), st.integers(0, 30), st.lists(PLACES, min_size=1, max_size=4))
+def test_a_field_is_read_by_its_kind_and_is_zero_outside_the_data(data, size, places):
+    frames = data.draw(st.lists(st.tuples(st.integers(0, 35), st.integers(0, len(places) - 1)), max_size=6))
+    padded, expected = NOISE[:size] + bytes(100), []
+    for start, kind in frames:
+        offset, shift, mask = places[kind]
+        expected.append(int.from_bytes(padded[start + offset :][:8]) >> shift & mask)
+    assert bulk.read_fields(NOISE[:size], *columns(frames), np.array(places, np.uint64)).tolist() == expected
+
+
+@pytest.mark.parametrize("kind", [-1, 1])
+def test_a_kind_without_a_place_is_refused(kind):
+    with pytest.raises(ValueError, match="no place"):
+        bulk.read_fields(NOISE, *columns([(0, kind)]), np.zeros((1, 3), np.uint64))
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0, 1, 2**32, 2**63, 2**64 - 1])] * 3), min_size=1, max_size=70))
+def test_distinct_rows_are_numbered_as_they_are_met(rows):
+    firsts, numbers = bulk.number_rows(np.array(rows, np.uint64))
+    distinct = list(dict.fromkeys(rows))
+    assert (firsts.tolist(), numbers.tolist()) == (list(map(rows.index, distinct)), list(map(distinct.index, rows)))
+
+
 def test_the_loops_keep_the_count_of_references_to_none():
     """Python 3.11 aborts when it reaches 0, and the headers of some later versions would let it."""
     before = sys.getrefcount(None)
     for _ in range(1000):
         bulk.sum_words(NOISE, np.array([0]), np.array([2]))
+        bulk.compute_crcs(NOISE, np.array([0]), np.array([2]), **ZLIB, state=0)
     assert sys.getrefcount(None) > before - 500
 
 

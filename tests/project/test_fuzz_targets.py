@@ -41,10 +41,10 @@ def test_coverage_of_ibwire_guides_a_run(tmp_path):
 
 
 def test_the_sanitizer_catches_a_read_of_one_byte_too_many(tmp_path):
-    source = shutil.copytree(ROOT / "src/ibwire", tmp_path / "src/ibwire") / "bulk/_compiled.c"
+    source = shutil.copytree(ROOT / "src/ibwire", tmp_path / "src/ibwire") / "bulk/_crcs.c"
     # It changes no result, so nothing but the sanitizer can notice.
-    line = "    ((int64_t *)results)[row] ="
-    source.write_text(source.read_text().replace(line, f"    (void)((const volatile uint8_t *)range)[size];\n{line}"))
+    line = "        states[row] ="
+    source.write_text(source.read_text().replace(line, f"    (void)((const volatile uint8_t *)bytes)[stop];\n{line}"))
     status, rows = fuzzed(tmp_path, "loops", "--blind", env=os.environ | {"PYTHONPATH": str(tmp_path / "src")})
     assert (status, rows["loops"][4]) == (1, "FAILED:")
     assert b"AddressSanitizer: heap-buffer-overflow" in (tmp_path / "loops/log").read_bytes()

@@ -1,18 +1,21 @@
 """The column decoder, and all that is built on it, gives what the packet decoder gives."""
 
 import io
+import random
 from collections import Counter, defaultdict
 from decimal import Decimal
 from functools import cache
 
 import numpy as np
 import pytest
+from bulk.switching import use_loops
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ibwire
+from ibwire import bulk
 from ibwire.analysis.check.batch import classify
-from ibwire.analysis.check.checker import Checker
+from ibwire.analysis.check.checker import Checker, check_tables
 from ibwire.capture.batch import Batch
 from ibwire.capture.file_sets import FileSet
 from ibwire.capture.files import FrameReader, open_frame_reader
@@ -22,15 +25,19 @@ from ibwire.cli.render.field_table import format_field_lines
 from ibwire.cli.render.summary import format_summary_line
 from ibwire.cli.render.summary_table import format_summary_lines
 from ibwire.codec import registry
+from ibwire.codec.spec import BitRange
 from ibwire.filters import Filter
 from ibwire.fuzzing.strategies import rdma_packets
+from ibwire.headers import AETH, BTH, DETH, GRH, LRH, RETH, UDP, VXLAN, Ethernet, IPv4, IPv6, Opcode
 from ibwire.headers.rules import validate
 from ibwire.style import Style
 from ibwire.table.columns import factorize
 from ibwire.table.dataframes import build_schema, is_list_column, lookup_field, to_data_frame
+from ibwire.table.frame_bytes import FrameBytes
 from ibwire.table.pipeline import read_tables
 from ibwire.table.selection import apply_filter
-from ibwire.table.table import Table
+from ibwire.table.table import Table, has_field
+from ibwire.transport.columns import extract_records
 
 from support import PCAPS, filter_table, shared_captures
 from support.damage import damaged_frames
@@ -40,6 +47,7 @@ NAMES = [entry.name for entry in registry.iter_named_values(with_analysis=False)
 SCHEMA = build_schema(NAMES)
 FILTERS = [*filter_table.FILTERS, *filter_table.OWN_FILTERS]
 parsed = cache(Filter)
+needs_compiled_loops = pytest.mark.skipif(not bulk.IS_COMPILED, reason="needs a C compiler at installation")
 
 
 class Records:
@@ -196,6 +204,114 @@ def test_tables_agree_with_the_packet_decoder_on_real_captures(path):
     assert_same_columns(*capture)
     assert_same_lines(*capture, Style())
     assert_same_report(*capture)
+
+
+def describe_tables(some_tables):
+    """All that the loops have a part in."""
+    names = names_in([frame for table in some_tables for frame in table.frames()])
+    frames = [to_data_frame(table, build_schema(names)).rows() for table in some_tables]
+    records = [extract_records(table, 0).records.tolist() for table in some_tables]
+    return frames, records, check_tables(some_tables).report(FileSet([]))
+
+
+def assert_same_when_interpreted(read):
+    compiled = describe_tables(read())
+    with use_loops("python"):
+        assert describe_tables(read()) == compiled
+
+
+@needs_compiled_loops
+@given(captures())
+def test_the_interpreted_loops_agree_with_the_compiled(capture):
+    batches, ports = [table.batch for table in capture[1]], capture[1][0].udp_ports
+    assert_same_when_interpreted(lambda: [Table(each, udp_ports=ports) for each in batches])
+
+
+@needs_compiled_loops
+@pytest.mark.parametrize("path", [*shared_captures(), *PCAPS.glob("*.pcap*")], ids=lambda path: path and path.stem)
+def test_the_interpreted_loops_agree_on_real_captures(path):
+    def read():
+        with open_frame_reader(path) as reading:
+            return list(read_tables(reading))
+
+    assert_same_when_interpreted(read)
+
+
+CARRIERS = [
+    [Ethernet(), IPv4(), UDP()],
+    [Ethernet(), IPv4(), UDP(), VXLAN(), Ethernet(), IPv6(), UDP()],
+    [Ethernet(), GRH()],
+    [LRH(vl=15)],
+    [LRH(), GRH()],
+]
+OPERATIONS = [
+    [BTH(Opcode.RC_RDMA_WRITE_ONLY), RETH()],
+    [BTH(Opcode.RC_RDMA_WRITE_FIRST), RETH()],
+    [BTH(Opcode.RC_ATOMIC_WRITE), RETH()],
+    [BTH(Opcode.RC_SEND_LAST)],
+    [BTH(Opcode.RC_ACKNOWLEDGE), AETH()],
+    [BTH(Opcode.UD_SEND_ONLY), DETH(src_qp=9)],
+]
+
+
+def vary_lengths(draw, headers):
+    """A record whose lengths are each right, or lie near another of them."""
+    size = draw.choice([0, 0, 1, 3, 4, 8, 9, 252, 256, 260, 512, 4096, 4100])
+    packet = ibwire.Packet(headers, bytes(size))
+    stack, data = ibwire.decode(bytes(packet), packet.link)._stack, bytearray(bytes(packet))
+
+    def near(number):
+        return max(0, number + draw.choice([-8, -4, -3, -2, -1, 0, 1, 2, 4, 8]))
+
+    marks = [len(data), len(data), stack.size, stack.size + size]
+    for bound in (bound for placed in stack.placed if (bound := placed.length_field) and draw.random() < 0.15):
+        bound.bits.write(data, max(0, near(draw.choice(marks)) - bound.base) // bound.unit & bound.mask)
+    if draw.random() < 0.3:
+        stack.bits("bth.pad_count").write(data, draw.randrange(4))
+    stack.bits("bth.dest_qp").write(data, draw.choice([0, 1, 2, size]))
+    if RETH in packet:
+        stack.bits("reth.dma_length").write(data, draw.choice([size, near(size)]))
+    data = bytes(data + bytes(8))[: len(data) if draw.random() < 0.5 else near(draw.choice(marks))]
+    return data, max(len(data), draw.choice([0, marks[0], near(marks[0])])), packet.link
+
+
+@pytest.mark.parametrize("carrier", CARRIERS)
+def test_frames_of_one_kind_share_a_verdict_only_if_their_lengths_compare_alike(carrier):
+    draw = random.Random(1)
+    varied = (vary_lengths(draw, [*carrier, *draw.choice(OPERATIONS)]) for _ in range(4000))
+    reader = Records([Record(number, 0, *each) for number, each in enumerate(varied, 1)], 1500)
+    frames, some_tables = list(FrameReader(reader).frames()), list(read_tables(FrameReader(reader)))
+    expected = defaultdict(list)
+    for frame in frames:
+        for problem in validate(frame.packet):
+            expected[problem.topic].append(frame.number)
+    found = defaultdict(list)
+    for table in some_tables:
+        for problem, rows in classify(table).problems:
+            found[problem.topic] += (table.batch.first_number + rows).tolist()
+    assert found == expected
+    assert len(expected) > 10
+    assert_same_columns(frames, some_tables)
+    assert_same_lines(frames, some_tables, Style())
+
+
+def test_frames_are_decoded_when_they_overflow_the_copy_of_the_parse_graph():
+    """Each UDP port is an edge."""
+    data = bytearray(bytes(write_only(b"")))
+    port, records = ibwire.decode(data)._stack.bits("udp.dst_port"), []
+    for number in range(1, 100_000):
+        port.write(data, number * 7 % 65536 if number % 3 else 4791)
+        records.append(Record(number, 0, bytes(data), len(data), "ethernet"))
+    batches = Records(records, 60_000).batches()
+    has_bth = np.concatenate([has_field(Table(batch), "bth") for batch in batches])
+    assert has_bth.tolist() == [port.read(each.data) == 4791 for each in records]
+
+
+@given(st.binary(min_size=12, max_size=12), st.integers(0, 7), st.integers(1, 64))
+def test_a_field_of_any_width_is_read_from_any_bit(data, shift, width):
+    bits = BitRange(11 - (shift + width + 7) // 8, 11, shift, (1 << width) - 1)
+    frames = FrameBytes(Batch.of([Record(1, 0, data, 12, "unknown")]), np.arange(1))
+    assert frames.read(bits).tolist() == [bits.read(data)]
 
 
 def test_check_agrees_when_many_icrcs_are_bad():

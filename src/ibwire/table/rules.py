@@ -1,6 +1,7 @@
 """Applying the rules for one packet to many frames, by running them on one of each set that they cannot tell apart."""
 
 from collections.abc import Callable, Hashable
+from itertools import chain
 
 import numpy as np
 
@@ -29,24 +30,22 @@ def map_by_topics(
     """
     extents, kinds = frames.extents, frames.kinds
     checksums = range(kinds.derive(max, _count_checksums))
-    columns = [
-        *frames.read_words(_list_read_fields),
-        *(verify_checksums(frames, _get_checksum, index).values for index in checksums),
-        *extents.comparisons,
-    ]
-    if ends := [
-        each.read_ends(frames.frames, kinds.which) for each in kinds.derive(place_lengths, _list_inner_lengths)
-    ]:
-        columns += rank_columns([frames.frames.sizes, frames.frames.wire_lengths, extents.ends[0], *ends])
+    statuses = [verify_checksums(frames, _get_checksum, index).values for index in checksums]
+    lengths = [each.read_ends(frames.frames, kinds.which) for each in kinds.derive(place_lengths, _list_inner_lengths)]
+    ranks = (
+        rank_columns([frames.frames.sizes, frames.frames.wire_lengths, extents.ends[0], *lengths]) if lengths else []
+    )
 
     start = kinds.look_up(get_transport_end)
     size, padded = extents.payload_end - start, extents.end - extents.inner_crc_size - start
-    columns += [_SIZE_CLASSES.take(size, mode="clip"), _clip(padded, -1, 4), padded.astype(np.uint8) & 3]
-    for name in COMPARED_FIELDS:
-        if kinds.derive(any, _compares, name):
-            value = frames.read(_locate_compared, name)
-            columns += [_clip(value, 0, 2), value == size, value < size]
-    return frames.map_distinct(cache_key, [*columns, *more], compute)
+    sizes = [_SIZE_CLASSES.take(size, mode="clip"), _clip(padded, -1, 4), padded.astype(np.uint8) & 3]
+    compared = [name for name in COMPARED_FIELDS if kinds.derive(any, _compares, name)]
+    for name in compared:
+        value = frames.read(_locate_compared, name)
+        sizes += [_clip(value, 0, 2), value == size, value < size]
+    parts = frames.read_words(_list_read_fields), statuses, extents.comparisons, ranks, sizes, more
+    # Tables with other kinds have other columns.
+    return frames.map_distinct((cache_key, *compared, *map(len, parts)), list(chain(*parts)), compute)
 
 
 def _clip(values: Array, least: int, most: int) -> Array:

@@ -4,6 +4,7 @@ Like the steps, the copy grows with the traffic. The loop stops a frame at an ed
 decoder then tells where that edge leads.
 """
 
+import sys
 import threading
 from functools import lru_cache
 
@@ -79,7 +80,7 @@ class ParseGraph:
         elif (step := self._steps[source][0]).key_offsets is None:
             return False
         elif words := self._steps[source][1][1:]:
-            node = self._add_node(step, words)
+            node = self._add_node(step, words, -sys.maxsize)
         else:
             node = self._find_first_node(step.find_successor(frames.data(row), int(frames.wire_lengths[row])))
         bulk.add_edge(self._edges, key, node)
@@ -89,15 +90,15 @@ class ParseGraph:
     def _find_first_node(self, step: Step) -> int:
         if step not in self._first_nodes:
             key_bytes = (BitRange(offset, offset + 1, 0, 0xFF) for offset in step.key_offsets or ())
-            self._first_nodes[step] = self._add_node(step, join_into_words(key_bytes, _KEY_SIZE))
+            self._first_nodes[step] = self._add_node(step, join_into_words(key_bytes, _KEY_SIZE), step.min_length)
         return self._first_nodes[step]
 
-    def _add_node(self, step: Step, words: list[BitRange]) -> int:
-        """Add a node that reads the first of these words. To repeat a step's tests for a later word changes nothing."""
+    def _add_node(self, step: Step, words: list[BitRange], min_length: int) -> int:
+        """Add a node that reads the first of these words of a step's key."""
         node, (high, low, mask, unit, base) = len(self._steps) + 1, step.length_field or (0, 0, 0, 0, 0)
         self._steps[node] = step, words
         self._nodes[node] = (
-            step.min_length,
+            min_length,
             self._number(Kind(step.before, step.truncated_header)),
             _NO_KIND if step.key else self._number(Kind(step.stack, None)),
             *to_place(words[0] if words else None),

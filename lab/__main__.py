@@ -1,12 +1,12 @@
 """Build a Linux guest, play the scenario to its Soft-RoCE driver, check what it does, and record the packets."""
 
-import subprocess
 from pathlib import Path
 
 import click
 
 import ibwire
-from lab.guest import Guest, LabError, booted, build, cache_option
+from lab.commands import cache_option, reporting_errors, save_capture
+from lab.guest import Guest, LabError, booted, build
 from lab.scenario import Step, steps, transport
 
 # How long an emulated guest may take to reply, and how long it must then stay quiet.
@@ -35,7 +35,7 @@ def play(guest: Guest, step: Step) -> None:
 @click.argument("recording", type=click.Path(dir_okay=False, path_type=Path))
 @cache_option
 def main(recording: Path, cache: Path) -> None:
-    try:
+    with reporting_errors():
         build(cache)
         with booted(cache) as guest:
             click.echo(f"Linux {guest.kernel}")
@@ -45,9 +45,7 @@ def main(recording: Path, cache: Path) -> None:
                     click.echo(f"ok  {step.title}")
             finally:
                 # The packets are most wanted when a step has failed.
-                click.echo(f"{ibwire.write(recording, guest.recording)} packets in {recording}")
-    except (LabError, OSError, subprocess.CalledProcessError, ibwire.Error) as error:
-        raise click.ClickException(str(error)) from None
+                save_capture(recording, guest.recording)
 
 
 if __name__ == "__main__":

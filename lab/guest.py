@@ -7,11 +7,9 @@ import struct
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-
-import click
 
 import ibwire
 from ibwire import Packet
@@ -30,14 +28,6 @@ _SETTINGS = {
     "region": REGION,
     "inbox": INBOX,
 }
-
-cache_option = click.option(
-    "--cache",
-    type=click.Path(file_okay=False, path_type=Path),
-    default=Path.home() / ".cache" / "ibwire-lab",
-    help="Where the guest is built.",
-    show_default=True,
-)
 
 
 class LabError(Exception):
@@ -133,6 +123,25 @@ def started(folder: Path, mac: str, settings: Mapping[str, object], *options: st
             finally:
                 watchdog.cancel()
                 qemu.kill()
+
+
+@contextmanager
+def relaying(machines: Iterable[Machine], relay: Callable[[Machine, bytes], None]) -> Iterator[None]:
+    """Give each frame that a machine sends to `relay`, in a thread of its own."""
+    senders, done = {machine.wire: machine for machine in machines}, threading.Event()
+
+    def run() -> None:
+        while not done.is_set():
+            for wire in select.select(list(senders), [], [], 0.1)[0]:
+                relay(senders[wire], senders[wire].receive())
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 @contextmanager

@@ -1,19 +1,15 @@
 """Record Open MPI's ring all-reduce on three Soft-RoCE guests: healthy, with a late rank, and with a stopped one."""
 
-import select
-import subprocess
 import tempfile
-import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-
 import ibwire
-from lab.guest import LabError, Machine, build, cache_option, started
+from lab.commands import make_record_command, save_capture
+from lab.guest import LabError, Machine, relaying, started
 
 ADDRESSES = ["192.0.2.1", "192.0.2.2", "192.0.2.3"]  # by rank
 MACS = ["02:00:00:00:00:01", "02:00:00:00:00:02", "02:00:00:00:00:03"]
@@ -42,27 +38,17 @@ RUNS = {
 @contextmanager
 def switched(machines: list[Machine]) -> Iterator[list[tuple[int, bytes]]]:
     """Forward frames between the machines, and list each with its time."""
-    ports = {machine.wire: machine for machine in machines}
     owners = {mac: [machine] for mac, machine in zip(MACS, machines, strict=True)}
     frames: list[tuple[int, bytes]] = []
-    done = threading.Event()
 
-    def forward() -> None:
-        while not done.is_set():
-            for wire in select.select(list(ports), [], [], 0.1)[0]:
-                frame = ports[wire].receive()
-                frames.append((time.time_ns(), frame))
-                for machine in owners.get(frame[:6].hex(":"), machines):
-                    if machine.wire is not wire:
-                        machine.send(frame)
+    def forward(sender: Machine, frame: bytes) -> None:
+        frames.append((time.time_ns(), frame))
+        for machine in owners.get(frame[:6].hex(":"), machines):
+            if machine is not sender:
+                machine.send(frame)
 
-    thread = threading.Thread(target=forward)
-    thread.start()
-    try:
+    with relaying(machines, forward):
         yield frames
-    finally:
-        done.set()
-        thread.join()
 
 
 def record(run: Run, cache: Path, stem: Path) -> None:
@@ -75,9 +61,10 @@ def record(run: Run, cache: Path, stem: Path) -> None:
                 machines.append(stack.enter_context(started(cache, mac, {"address": address}, "-object", dump)))
             frames = stack.enter_context(switched(machines))
             play(run, machines)
-        save(f"{stem}.pcap.gz", ((ns, ibwire.decode(data[:SNAP_LENGTH], wire_length=len(data))) for ns, data in frames))
+        cut = ((ns, ibwire.decode(data[:SNAP_LENGTH], wire_length=len(data))) for ns, data in frames)
+        save_capture(f"{stem}.pcap.gz", cut)
         for tap in taps if run.own_taps else ():
-            save(f"{stem}-{tap.name}.gz", ibwire.read(tap))
+            save_capture(f"{stem}-{tap.name}.gz", ibwire.read(tap))
 
 
 def play(run: Run, machines: list[Machine]) -> None:
@@ -95,22 +82,7 @@ def play(run: Run, machines: list[Machine]) -> None:
     time.sleep(AFTERMATH_S)
 
 
-def save(path: str, frames: Iterable[tuple[int, ibwire.Packet] | ibwire.Frame]) -> None:
-    click.echo(f"{ibwire.write(path, frames)} packets in {path}")
-
-
-@click.command(help=__doc__)
-@click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.argument("names", nargs=-1, type=click.Choice(list(RUNS)))
-@cache_option
-def main(out: Path, names: tuple[str, ...], cache: Path) -> None:
-    try:
-        build(cache, Path(__file__).resolve().with_name("install.sh"))
-        for name in names or RUNS:
-            record(RUNS[name], cache, out / f"rxe-allreduce-{name}")
-    except (LabError, OSError, subprocess.CalledProcessError, ibwire.Error) as error:
-        raise click.ClickException(str(error)) from None
-
+main = make_record_command(RUNS, record, Path(__file__).resolve().with_name("install.sh"), "rxe-allreduce", __doc__)
 
 if __name__ == "__main__":
     main()

@@ -1,7 +1,6 @@
 """Run the conformance suite on Soft-RoCE, then every RC operation against the reference endpoint, and record it all."""
 
 import json
-import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,12 +8,12 @@ from pathlib import Path
 
 import click
 
-import ibwire
 from ibwire.conformance import RULES, Rule
+from lab.commands import cache_option, reporting_errors, save_capture
 from lab.conformance.deviations import FLUSH_RULES, UNRECORDED, WITH_LINUX_ICRC, list_deviations
 from lab.conformance.rxe import Rxe
 from lab.conformance.traffic import run_rxe_as_requester, run_rxe_as_responder
-from lab.guest import LabError, build, cache_option, started
+from lab.guest import LabError, build, started
 from lab.scenario import GUEST_ADDRESS, GUEST_MAC
 
 
@@ -43,8 +42,7 @@ def play(rxe: Rxe, seed: int) -> None:
 def save(rxe: Rxe, folder: Path) -> None:
     lines = [f"{json.dumps(name)}: {json.dumps(setup._asdict())}" for name, setup in rxe.setups.items()]
     (folder / "setups.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
-    recording = folder / "recording.pcap.gz"
-    click.echo(f"{ibwire.write(recording, rxe.recording)} packets in {recording}")
+    save_capture(folder / "recording.pcap.gz", rxe.recording)
 
 
 @click.command(help=__doc__)
@@ -54,7 +52,7 @@ def save(rxe: Rxe, folder: Path) -> None:
 @click.option("--seed", default=0, show_default=True, help="Chooses the packets that are lost.")
 @cache_option
 def main(folder: Path, kernel: str, mtu: int, seed: int, cache: Path) -> None:
-    try:
+    with reporting_errors():
         build(cache, Path(__file__).with_name("install.sh"), kernel=kernel)
         with started(cache, GUEST_MAC, {"address": GUEST_ADDRESS}) as machine:
             rxe = Rxe(machine, mtu)
@@ -64,8 +62,6 @@ def main(folder: Path, kernel: str, mtu: int, seed: int, cache: Path) -> None:
             finally:
                 # The packets are most wanted when something has failed.
                 save(rxe, folder)
-    except (LabError, OSError, subprocess.CalledProcessError, ibwire.Error) as error:
-        raise click.ClickException(str(error)) from None
 
 
 if __name__ == "__main__":

@@ -1,19 +1,15 @@
 """Record NVMe-oF, NFS, iSER and SRP over Soft-RoCE, with what the guest's kernel counted."""
 
 import json
-import select
-import subprocess
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-
 import ibwire
-from lab.guest import LabError, Machine, build, cache_option, started
+from lab.commands import make_record_command, save_capture
+from lab.guest import LabError, Machine, relaying, started
 from lab.storage import truth
 
 _PATIENCE_S = 120
@@ -51,7 +47,7 @@ def record(run: Run, cache: Path, stem: Path) -> None:
         trace = shell(machine, "cat /sys/kernel/tracing/trace")
     facts = {"protocol": run.protocol, "kernel": kernel, "lost_frames": lost, **run.count(trace)}
     Path(f"{stem}.truth.json").write_text(json.dumps(facts, indent=2, sort_keys=True) + "\n")
-    click.echo(f"{ibwire.write(f'{stem}.pcap.gz', frames)} packets in {stem}.pcap.gz")
+    save_capture(f"{stem}.pcap.gz", frames)
 
 
 def shell(machine: Machine, command: str) -> str:
@@ -67,41 +63,22 @@ def reflected(machine: Machine, lossy: bool) -> Iterator[tuple[Frames, list[int]
     """Send the machine's frames back to it. List all RoCE frames with their times, and the numbers of the lost."""
     frames: Frames = []
     lost: list[int] = []
-    done = threading.Event()
 
-    def reflect() -> None:
-        while not done.is_set():
-            if select.select([machine.wire], [], [], 0.1)[0]:
-                frame, ns = machine.receive(), time.time_ns()
-                if (packet := ibwire.decode(frame)).bth:
-                    silence = ns - frames[-1][0] if frames else 0
-                    frames.append((ns, packet))
-                    if lossy and (len(frames) in _LOST or silence > _SILENCE_NS):
-                        lost.append(len(frames))
-                        continue
-                machine.send(frame)
+    def reflect(sender: Machine, frame: bytes) -> None:
+        ns = time.time_ns()
+        if (packet := ibwire.decode(frame)).bth:
+            silence = ns - frames[-1][0] if frames else 0
+            frames.append((ns, packet))
+            if lossy and (len(frames) in _LOST or silence > _SILENCE_NS):
+                lost.append(len(frames))
+                return
+        sender.send(frame)
 
-    thread = threading.Thread(target=reflect)
-    thread.start()
-    try:
+    with relaying([machine], reflect):
         yield frames, lost
-    finally:
-        done.set()
-        thread.join()
 
 
-@click.command(help=__doc__)
-@click.argument("out", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.argument("names", nargs=-1, type=click.Choice(list(RUNS)))
-@cache_option
-def main(out: Path, names: tuple[str, ...], cache: Path) -> None:
-    try:
-        build(cache, Path(__file__).resolve().with_name("install.sh"))
-        for name in names or RUNS:
-            record(RUNS[name], cache, out / f"rxe-{name}")
-    except (LabError, OSError, subprocess.CalledProcessError, ibwire.Error) as error:
-        raise click.ClickException(str(error)) from None
-
+main = make_record_command(RUNS, record, Path(__file__).resolve().with_name("install.sh"), "rxe", __doc__)
 
 if __name__ == "__main__":
     main()

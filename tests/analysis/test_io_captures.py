@@ -16,7 +16,7 @@ from ibwire.capture.writer import write_records
 from ibwire.headers import MAD
 
 from support import PCAPS, SHARED, ibwire_command, needs_program, needs_shared, run, shared_captures
-from support.conversations import alarms, finding, says
+from support.conversations import Tape, alarms, finding, pair, says, write
 from support.in_process import output_of
 from support.storage import frames_of, path_of
 
@@ -29,7 +29,7 @@ RECORDINGS = {
     "nfs3": ({"io.failed"}, 4, 0),
     "nfs4": ({"io.failed"}, 4, 0),
     "iser": ({"io.failed"}, 3, 0),
-    "srp": ({"io.refused", "io.failed"}, 6, 0),
+    "srp": ({"io.failed"}, 6, 0),
 }
 each_recording = pytest.mark.parametrize("name", RECORDINGS)
 # Linux's names that are not the operation's own.
@@ -88,7 +88,7 @@ def test_the_findings_are_what_the_guest_did(name):
         ("nvme-loss", "io.slow", ["2.155 s to the ACK timeout of frame 1930"]),
         ("nvme-target-gone", "io.keep_alive", ["the transport had failed first"]),
         ("nvme-target-gone", "io.incomplete", ["4 commands", "acknowledged 3 of them"]),
-        ("srp", "io.refused", ["SRP", "channel limit reached"]),
+        ("srp", "cm.reject", ["SRP", "channel limit reached"]),
     ],
 )
 def test_a_finding_says_what_happened(name, code, phrases):
@@ -212,6 +212,27 @@ def test_a_capture_without_storage_has_an_empty_table_and_a_warning():
     done = ibwire_command("io", PCAPS / "rxe-loss.pcap.gz", "-o", "-")
     assert (done.returncode, done.stdout) == (0, ",".join(list_ios("iser").columns) + "\n")
     assert "no NVMe-oF, NFS, iSER or SRP command" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("operation", "directions", "snap", "options", "has_hint"),
+    [
+        ("write", 1, 70, (), False),
+        ("send", 2, None, (), False),
+        ("send", 1, None, (), True),
+        ("send", 2, 70, (), True),
+        ("send", 1, None, ("-d", "infiniband,none"), False),
+    ],
+)
+def test_it_suggests_naming_the_protocol_only_where_that_may_help(
+    operation, directions, snap, options, has_hint, tmp_path
+):
+    tape, link = Tape(), pair()
+    for _ in range(3):
+        request = link.send(bytes(200)) if operation == "send" else write(link, 200)
+        tape.add(*[*request, request.ack()][:directions], snap=snap)
+    warnings = ibwire_command("io", tape.save(tmp_path / "a.pcap"), *options).stderr
+    assert ("no NVMe-oF" in warnings, "-d" in warnings) == (True, has_hint)
 
 
 def test_analyze_has_storage_in_its_json_and_on_its_page_and_needs_no_polars(tmp_path):

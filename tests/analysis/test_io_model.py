@@ -346,9 +346,9 @@ def test_hosts_that_serve_each_other_are_no_job():
 
 def test_an_application_that_thinks_as_long_as_a_retry_timer_is_no_stall():
     queue = Queue()
-    for _ in range(4):
+    for count in (10, 17, 12, 25):
         queue.tape.now += 4096 << 14
-        for tag in range(10):
+        for tag in range(count):
             queue.read(tag)
     assert (codes(queue.tape.analyze()), codes(queue.tape.analyze(storage="none"))) == (set(), {"flow.stall"})
 

@@ -123,11 +123,19 @@ def test_an_iscsi_login_is_refused():
     assert (found.hosts, found.frames, len(list_ios(tape))) == ((B,), (3,), 0)
 
 
-def test_an_nvme_queue_is_refused_by_the_cm():
-    reject = CMReject(remote_comm_id=1, reason=RejectReason.CONSUMER_REJECT) / struct.pack("<HH", 0, 4)
-    request = CMRequest(local_comm_id=1, service_id=0x1060000 + 4420) / CMIPv4(src=A, dst=B)
-    tape = Tape(cm(request / struct.pack("<4H", 0, 1, 128, 127)), cm(reject, B, A))
-    says(finding(tape.analyze(), "io.refused"), "NVMe", "invalid host send queue size")
+def test_a_rej_is_one_error_with_the_reason_of_its_storage_protocol():
+    tape = Tape()
+    for number, status in enumerate((4, 6, 4), 1):
+        request = CMRequest(local_comm_id=number, service_id=0x1060000 + 4420) / CMIPv4(src=A, dst=B)
+        reject = CMReject(remote_comm_id=number, reason=RejectReason.CONSUMER_REJECT) / struct.pack("<HH", 0, status)
+        tape.add(cm(request / struct.pack("<4H", 0, 1, 128, 127)), cm(reject, B, A))
+    first, second = tape.analyze().findings
+    assert [(each.code, each.frames) for each in (first, second)] == [
+        ("cm.reject", (1, 2, 5, 6)),
+        ("cm.reject", (3, 4)),
+    ]
+    says(first, "NVMe", "invalid host send queue size")
+    says(second, "NVMe", "no resources")
 
 
 @pytest.mark.parametrize(("opcode", "status", "expected"), [(0x02, 0x109, set()), (0x18, 0x019, {"io.keep_alive"})])

@@ -199,6 +199,29 @@ def test_one_hosts_view_of_healthy_open_mpi(address):
     assert alarms(ibwire.analyze(PCAPS / "rxe-allreduce-healthy.pcap.gz", filter=f"ip.addr == {address}")) == {}
 
 
+def analyze_two_ranks(pattern, fault, channels):
+    job = make_job(pattern, "2.20", fault=fault, culprit=1, amount=500 * US)
+    return analyze(replace(job, ranks=2, channels=channels))
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+@pytest.mark.parametrize("fault", ["none", "late compute"])
+def test_a_ring_of_two_ranks(fault, channels):
+    report, truth = analyze_two_ranks("ring", fault, channels)
+    (job,) = report.jobs
+    assert (job.pattern, job.channels, len(job.steps)) == ("ring", channels, 10)
+    assert all(each.is_observed for each in job.ranks)
+    assert all(each.bus_bandwidth for each in job.steps)
+    assert blames(report) == ({} if fault == "none" else {"job.straggler": (truth.culprit,)})
+
+
+@pytest.mark.parametrize(("pattern", "fault"), [("tree", "none"), ("ring", "late sends")])
+def test_two_ranks_of_which_one_only_answers_have_no_known_pattern(pattern, fault):
+    report, truth = analyze_two_ranks(pattern, fault, 1)
+    assert [job.pattern for job in report.jobs] == [None]
+    assert blames(report) == ({} if fault == "none" else {"job.straggler": (truth.culprit,)})
+
+
 def list_nccl_rows():
     if not SHARED.is_dir():
         return []

@@ -84,18 +84,40 @@ def test_idle_small_and_sharing_senders_are_not_slow():
     assert alarms(analyze(*fast, idle, small, *from_one, *to_one)) == {}
 
 
-def record_silences(lengths):
+UNEVEN = (20, 47, 12, 31, 25, 60, 18)
+
+
+def record_silences(lengths, bursts=UNEVEN, *, has_resend=False):
     tape, connection = Tape(), pair()
-    for length in lengths:
-        tape.writes(connection, 20).now += length
-    return tape.writes(connection).analyze()
+    for length, count in zip(lengths, bursts, strict=False):
+        tape.writes(connection, count).now += length
+    tape.writes(connection)
+    if has_resend:
+        request = write(connection, 3072)
+        tape.add(*request[::2], request.nak(at=1), *request.resend(at=1), request.ack())
+    return tape.analyze()
 
 
 @pytest.mark.parametrize(("length", "timeout"), [(67 * MS, 14), (1075 * MS, 18)])
-def test_silences_as_long_as_a_timeout_are_stalls(length, timeout):
-    found = finding(record_silences([length] * 4), "flow.stall")
-    assert (found.count, found.frames, found.hosts) == (4, (41, 81, 121, 161), (A,))
-    says(found, f"QP timeout {timeout}")
+def test_silences_as_long_as_a_timeout_are_stalls_on_a_path_that_loses_packets(length, timeout):
+    found = finding(record_silences([length] * 4, has_resend=True), "flow.stall")
+    assert (found.severity, found.count, found.frames, found.hosts) == ("warning", 4, (41, 135, 159, 221), (A,))
+    says(found, f"QP timeout {timeout}", "probably lost")
+
+
+def test_with_no_other_sign_of_loss_they_may_be_the_applications():
+    found = finding(record_silences([67 * MS] * 4), "flow.stall")
+    assert found.severity == "info"
+    says(found, "cannot tell")
+
+
+@pytest.mark.parametrize("has_resend", [False, True])
+@pytest.mark.parametrize("period", [34 * MS, 68 * MS, 1100 * MS])
+def test_periodic_bursts_are_no_stall(period, has_resend):
+    """The application sleeps after bursts of one size, or a timer starts bursts of any size. A WRITE takes 15 µs."""
+    sleeps = record_silences([period + 37 * US * (at % 3) for at in range(6)], [20] * 6, has_resend=has_resend)
+    ticks = record_silences([period + 400 * US - 15 * US * count for count in UNEVEN], has_resend=has_resend)
+    assert codes(sleeps) == codes(ticks) == ({"loss.nak"} if has_resend else set())
 
 
 @pytest.mark.parametrize("lengths", [[100] * 5, [67, 67], [67, 30, 67, 90, 67, 45, 120]])

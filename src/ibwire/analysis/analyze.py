@@ -40,6 +40,7 @@ from ibwire.analysis.links import Links, Pauses
 from ibwire.analysis.locations import make_formatter, resolve_frames
 from ibwire.analysis.report import AnalysisReport, Passage, Tap
 from ibwire.analysis.storage.diagnosis import StorageResults, diagnose_storage
+from ibwire.analysis.storage.findings import explain_rejects
 from ibwire.analysis.storage.ios import Ios
 from ibwire.analysis.storage.log import StorageLog
 from ibwire.analysis.storage.rows import RowMaker
@@ -295,12 +296,15 @@ class Analyzer(ExitStack):
         if len(found.ends.rows) and not len(results):
             checker.skips.add("selection", [], len(found.is_selected))
             checker.examined = 0
+        rejects = explain_rejects(self._collector.storage.refusals)
         detections = [
             *in_jobs,
             *_detect_overlap(files.files),
             *(detect_tap_problems(passages, taps) if taps[1:] else ()),
             *_drop_repeats(
-                chain(*(detect_cm_problems(each.cm, result.addresses, silence) for each in self._taps.values()))
+                chain(
+                    *(detect_cm_problems(each.cm, result.addresses, silence, rejects) for each in self._taps.values())
+                )
             ),
             *results.detect(),
             *storage.detections,

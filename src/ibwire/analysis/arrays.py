@@ -1,12 +1,14 @@
 """Operations on runs and groups in arrays."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from ibwire.table.columns import Array, Bools, Ints
+from ibwire.table.columns import Array, Bools, Ints, factorize
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
+T = TypeVar("T")
 Columns = dict[str, Ints]
 
 NONE = -1
@@ -129,3 +131,9 @@ def accumulate_max(values: Array, starts: Bools) -> Array:
 
 def take_rows(columns: Columns, rows: Array) -> Columns:
     return {name: each[rows] for name, each in columns.items()}
+
+
+def map_distinct(compute: Callable[..., T], *columns: Ints) -> tuple[list[T], Ints]:
+    """Return the result for each distinct row of some columns, and for each row the place of its result."""
+    firsts, which = factorize(len(columns[0]), columns)
+    return list(map(compute, *(each[firsts].tolist() for each in columns))), which

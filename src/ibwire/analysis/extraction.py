@@ -203,7 +203,7 @@ class TapAnalyzer:
             handshakes = list(filter(None, map(self.cm.feed, events.cm)))
             columns = events.records["frame"].searchsorted([each.frames[1] for each in handshakes])
             self._cts.add_cts(events.cts)
-            self._storage.add_capsules(events.capsules)
+            self._storage.add_capsules(events.capsules, events.records)
             self._sink(events.records, list(zip(columns.tolist(), handshakes, strict=True)))
             self.links.feed(events.links, events.records, events.first_ns)
             self.gateways.feed(events.gateways)

@@ -4,6 +4,8 @@ The SENDs to one QP are divided into *runs*: stretches of messages with the same
 handshake before it, by two distinctive messages in it, or by a message that answers one in the other direction. A frame
 is storage if its run is confirmed. That may happen after the frame, so the reader of a file reads ahead until
 `is_decided`. Every limit counts frames or messages, so the result does not depend on how far or in what steps it reads.
+
+A run of NVMe commands also has a kind of queue, from its handshake or from the first command that shows one.
 """
 
 from __future__ import annotations
@@ -27,6 +29,7 @@ from ibwire.headers.storage.evidence import (
     NVME_COMPLETION,
     SHAPES,
     Evidence,
+    find_nvme_queue,
     match_any_shape,
     recognize_request,
 )
@@ -131,10 +134,23 @@ class _Run:
     # How many SENDs of no shape have come since its last message.
     misfits: int = 0
     last: Evidence | None = None
+    # The protocol for its kind of NVMe queue, and the frame from which that holds.
+    queue: str | None = None
+    queue_since: int = _NEVER
 
     @property
     def is_confirmed(self) -> bool:
         return self.since != _NEVER
+
+    @property
+    def lacks_queue(self) -> bool:
+        return SHAPES[self.shape] is NVME_COMMAND and not self.queue
+
+    def list_spans(self) -> list[tuple[int, int, str]]:
+        """Return from which frame, up to which and as what it is storage."""
+        change = max(self.since, min(self.queue_since, self.stop))
+        before = self.since, change, SHAPES[self.shape].protocol
+        return [before, (change, self.stop, self.queue)] if self.queue else [before]
 
 
 @dataclass(slots=True)
@@ -150,6 +166,7 @@ class _Handshake(NamedTuple):
     number: int
     comm_id: int
     protocol: str | None
+    queue: str | None
 
 
 class Recognizer:
@@ -165,9 +182,9 @@ class Recognizer:
         # The protocols of new SENDs that it `ignores`, by any key of their flow and shapes. Any change empties it.
         self.answers: dict[Hashable, str | None] = {}
         self._flows = OrderedDict[Flow, _History]()
-        # The latest for each direction, by `Flow` without its scope; and each REQ's protocol, by its ends and its ID.
+        # The latest for each direction, by `Flow` without its scope; and what each REQ asks for, by its ends and ID.
         self._handshakes = OrderedDict[tuple[bytes, bytes, int], _Handshake]()
-        self._requests = OrderedDict[tuple[bytes, bytes, int], str | None]()
+        self._requests = OrderedDict[tuple[bytes, bytes, int], tuple[str | None, str | None]]()
         self._cm_frames = OrderedDict[int, str]()
         # The runs that have had a tag: by source, destination, protocol, tag, and whether it was in a reply.
         self._tags = OrderedDict[tuple[bytes, bytes, str, int, bool], list[_Run]]()
@@ -191,14 +208,15 @@ class Recognizer:
         src, dst, *_ = layout.read_flow(bytes(packet))
         if message := packet.cm_req:
             protocol = self.overrides.get(message.local_qpn, self.overrides.get(None, recognize_request(packet)))
-            _remember(self._requests, (src, dst, message.local_comm_id), protocol)
+            queue: str | None = find_nvme_queue(packet) if protocol == "nvme" else None
+            _remember(self._requests, (src, dst, message.local_comm_id), (protocol, queue))
         else:
             message = packet.cm_rep or packet.cm_rej
-            protocol = self._requests.get((dst, src, message.remote_comm_id))
+            protocol, queue = self._requests.get((dst, src, message.remote_comm_id), (None, None))
         if protocol:
             _remember(self._cm_frames, number, protocol)
         if not isinstance(message, CMReject):
-            key, handshake = (dst, src, message.local_qpn), _Handshake(number, message.local_comm_id, protocol)
+            key, handshake = (dst, src, message.local_qpn), _Handshake(number, message.local_comm_id, protocol, queue)
             # A message that is sent again, or that the capture has twice, begins nothing.
             if self._handshakes.get(key, ())[1:] != handshake[1:]:
                 _remember(self._handshakes, key, handshake)
@@ -240,7 +258,9 @@ class Recognizer:
     def is_decided(self, flow: Flow, number: int) -> bool:
         """Return whether no later frame can change the protocol of a flow's frames up to this one."""
         run = self._get_open_run(flow)
-        return not run or run.is_confirmed or number < run.first or self.position >= run.deadline
+        if not run or (run.is_confirmed and not run.lacks_queue):
+            return True
+        return number < run.first or self.position >= run.deadline
 
     def get_cm_protocol(self, number: int) -> str | None:
         return self._cm_frames.get(number)
@@ -251,7 +271,7 @@ class Recognizer:
             protocol = self.overrides.get(flow.qp, self.overrides.get(None))
             return [(0, _NEVER, protocol)] if protocol else []
         runs = history.runs if (history := self._flows.get(flow)) else ()
-        return [(run.since, run.stop, SHAPES[run.shape].protocol) for run in runs if run.shape & shapes]
+        return [span for run in runs if run.shape & shapes for span in run.list_spans()]
 
     def _is_overridden(self, flow: Flow) -> bool:
         return flow.qp in self.overrides or None in self.overrides
@@ -289,6 +309,8 @@ class Recognizer:
         history.runs.append(run := _Run(flow, shape, number))
         if self._is_announced(flow, shape):
             run.has_handshake = True
+            if run.lacks_queue:
+                run.queue, run.queue_since = self._handshakes[flow[:3]].queue, number
             self._confirm(run, number)
         return run
 
@@ -308,12 +330,14 @@ class Recognizer:
             run.first = number
             run.deadline = number + (_COMPLETION_FRAMES if shape is NVME_COMPLETION else RECOGNITION_FRAMES)
         # A resend and a mirror's copy have the same tag.
-        elif last.tag != found.tag and last.queue == found.queue:
+        elif last.tag != found.tag and last.sqid == found.sqid:
             if last.is_distinctive and found.is_distinctive:
                 self._confirm(run, number)
             elif shape is NVME_COMPLETION:
                 # With deep queues, the commands of the first completions came before the capture began.
                 self._match(run, _ANY_TAG, True, number)
+        if found.queue and run.lacks_queue:
+            run.queue, run.queue_since = found.queue, run.first if number <= run.deadline else number
         if found.is_reply is not None:
             self._match(run, found.tag, found.is_reply, number)
 

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import click
 
@@ -19,9 +18,6 @@ from ibwire.cli.tshark import DecodeAs
 from ibwire.errors import CaptureError, FilterError, TruncatedCaptureError
 from ibwire.table.cluster import Cluster
 from ibwire.units import counted
-
-if TYPE_CHECKING:
-    from ibwire.analysis.analyze import Analyzer
 
 jobs = click.option(
     "--jobs",
@@ -113,22 +109,6 @@ def show_progress(files: FileSet, *, prints: bool = False) -> Iterator[None]:
             yield
         finally:
             files.before_wait = None
-
-
-@contextmanager
-def read_until_damage(analyzer: "Analyzer", files: FileSet, output: str | None) -> Iterator[None]:
-    """Read the files for a listing. Damage is raised after the block has printed the rows before it.
-
-    An `output` file appears whole or not at all, so for one it is raised at once.
-    """
-    try:
-        with show_progress(files):
-            analyzer.read()
-    except CaptureError:
-        if any(each.frames for each in files.files) and output in (None, "-"):
-            yield
-        raise
-    yield
 
 
 def run_first_pass(

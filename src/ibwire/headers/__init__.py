@@ -176,7 +176,6 @@ from ibwire.headers.storage.nfs import (
     NFSReply,
 )
 from ibwire.headers.storage.nvme import (
-    FabricsType,
     NVMeCMReject,
     NVMeCMReply,
     NVMeCMRequest,
@@ -186,12 +185,14 @@ from ibwire.headers.storage.nvme import (
     NVMeConnectData,
     NVMeDwords,
     NVMeFabrics,
+    NVMeIODwords,
     NVMeKeyedSGL,
     NVMeNamespace,
     NVMeProperty,
     NVMeReadWrite,
     NVMeSGL,
 )
+from ibwire.headers.storage.nvme_codes import FabricsType
 from ibwire.headers.storage.rpc import (
     RPC,
     AcceptState,
@@ -386,6 +387,7 @@ __all__ = [
     "NVMeConnectData",
     "NVMeDwords",
     "NVMeFabrics",
+    "NVMeIODwords",
     "NVMeKeyedSGL",
     "NVMeNamespace",
     "NVMeProperty",

@@ -1,6 +1,7 @@
 """The facts of each finding about a connection, under the names that findings/connections.toml uses."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from statistics import median_low
 from typing import Any
 
@@ -12,6 +13,7 @@ from ibwire.analysis.connections.cases import Case
 from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.silence import SilenceExplainer
 from ibwire.analysis.connections.symptoms import RELIABLE
+from ibwire.analysis.senders.stalls import find_signs_of_loss
 from ibwire.findings import Severity
 from ibwire.findings.catalogue import list_entries
 from ibwire.headers import RETH, AtomicETH, rnr_wait_ns
@@ -66,7 +68,13 @@ class FactFinder:
     def is_doubtful(self, code: str, directions: Ints) -> Bools:
         """Return where a finding may be the capture's doing, or is a test bench's."""
         result: Bools = self._may_lack_acks[directions] & (code == "request.unanswered")
+        if code == "flow.stall":
+            result = ~self._shows_loss[directions]
         return result | self._bench.find_excused(code, directions, self._found)
+
+    @cached_property
+    def _shows_loss(self) -> Bools:
+        return find_signs_of_loss(self._found.traffic)
 
     def get_severity(self, code: str, direction: int) -> Severity | None:
         return "info" if self.is_doubtful(code, np.array([direction]))[0] else None
@@ -84,6 +92,8 @@ class FactFinder:
                 facts |= {"has_responses": bool(own["has_responses"]), "requests": case.total.get("requests")}
             case "flow.slow":
                 facts["culprit"] = str(self._get_host(case.first("culprit")))
+            case "flow.stall":
+                facts["shows_loss"] = bool(self._shows_loss[case.direction])
             case "reorder.seen":
                 facts["has_gaps"] = bool(self._has_gaps[case.direction // 2])
             case "mtu.mismatch":

@@ -1,7 +1,7 @@
 """The findings of the connection manager's exchanges."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ibwire.analysis.connections.silence import SilenceExplainer
@@ -12,28 +12,31 @@ from ibwire.headers.management.connection import explain_reject_reason, explain_
 from ibwire.transport.cm import CmMessage, ConnectionManager, Exchange
 from ibwire.transport.columns import Addresses
 
+# A storage protocol, and the reason that it gives in a REJ's private data.
+_StorageReason = tuple[str, str]
+
 _USUAL_TRIES = 3
 _REASON_NAMES = {each.value: each.name for each in RejectReason}
 
 
 def detect_cm_problems(
-    manager: ConnectionManager, addresses: Addresses, silence: SilenceExplainer
+    manager: ConnectionManager, addresses: Addresses, silence: SilenceExplainer, storage: Mapping[int, _StorageReason]
 ) -> Iterator[Detection]:
-    """Yield a detection for each kind of failure, with the facts of its first exchange."""
-    rejects: dict[int, list[tuple[Exchange | None, CmMessage]]] = defaultdict(list)
+    """Yield a detection for each kind of failure, with the facts of its first exchange. `storage` is by frame."""
+    rejects: dict[tuple[int, _StorageReason | None], list[tuple[Exchange | None, CmMessage]]] = defaultdict(list)
     others: dict[tuple[str, str], list[Exchange]] = defaultdict(list)
     for each in manager.list_unusual():
         # A server whose REP gets no RTU gives up with a REJ as if its application had refused.
         if each.reject and each.reply and each.reply.tries > 1 and each.reject.src == each.message.dst:
             each.reject = None
         if each.reject and not each.has_timed_out:
-            rejects[each.reject.fields["reason"]].append((each, each.reject))
+            rejects[each.reject.fields["reason"], storage.get(each.reject.frame)].append((each, each.reject))
         elif code := _classify(each):
             others[code, each.message.name].append(each)
     for reject in manager.stray_rejects:
-        rejects[reject.fields["reason"]].append((None, reject))
-    for reason, some in rejects.items():
-        yield _detect_rejected(reason, some, addresses)
+        rejects[reject.fields["reason"], storage.get(reject.frame)].append((None, reject))
+    for reasons, some in rejects.items():
+        yield _detect_rejected(*reasons, some, addresses)
     for (code, _), exchanges in others.items():
         tally, first = Tally(), exchanges[0]
         for each in exchanges:
@@ -79,7 +82,10 @@ def _list_facts(exchange: Exchange, addresses: Addresses) -> dict[str, Any]:
 
 
 def _detect_rejected(
-    reason: int, rejects: Sequence[tuple[Exchange | None, CmMessage]], addresses: Addresses
+    reason: int,
+    storage: _StorageReason | None,
+    rejects: Sequence[tuple[Exchange | None, CmMessage]],
+    addresses: Addresses,
 ) -> Detection:
     tally = Tally()
     for exchange, reject in rejects:
@@ -93,5 +99,6 @@ def _detect_rejected(
         reason=reason,
         reason_name=_REASON_NAMES.get(reason),
         reason_text=explain_reject_reason(reason),
+        storage=storage,
         others=len(rejects) - 1,
     )

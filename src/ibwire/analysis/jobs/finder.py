@@ -1,7 +1,8 @@
 """Finds the jobs among the connections, and gathers each one's bursts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise, permutations
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from ibwire.analysis.senders.traffic import Traffic
 from ibwire.headers import Service
 from ibwire.table.columns import Bools, Ints, factorize
 from ibwire.transport.engine import Burst
+
+_STEPS_FOR_PATTERN = 16
 
 
 @dataclass
@@ -123,7 +126,29 @@ def find_jobs(traffic: Traffic, offers: Offers, is_storage: Bools) -> list[JobTr
             groups, _split(job, len(groups)), _split(job[traffic.direction], len(groups)), strict=True
         )
     ]
-    return sorted(found, key=lambda each: -size[each.directions[each.is_data]].sum())
+    return sorted(map(_tell_ring_from_tree, found), key=lambda each: -size[each.directions[each.is_data]].sum())
+
+
+def _tell_ring_from_tree(job: JobTraffic) -> JobTraffic:
+    """Return the job with its pattern corrected if it has two ranks, whose ring has the same edges as their tree."""
+    if len(job.group.hosts) != 2 or job.group.pattern != "tree":
+        return job
+    if _both_lead(job):
+        return replace(job, group=job.group._replace(pattern="ring", boundary=set()))
+    # A rank of a ring that is always late only answers too. Other numbers show that the job has more ranks.
+    return replace(job, group=job.group._replace(pattern=None)) if set(job.tags) == {0, 1} else job
+
+
+def _both_lead(job: JobTraffic) -> bool:
+    """Return whether each of two ranks sends ahead of the other in most of the last steps. A parent only answers."""
+    rows, votes = job.steps.job, []
+    for first, stop in list(pairwise([*job.steps.firsts.tolist(), len(rows.actor)]))[-_STEPS_FOR_PATTERN:]:
+        at = first + np.flatnonzero(rows.is_data[first:stop] & (rows["messages"][first:stop] > 0))
+        sent = [at[rows.actor[at] == rank] for rank in (0, 1)]
+        count = min(map(len, sent))
+        leads = ((rows["start"][own[:count]] < rows["done"][other[:count]]).any() for own, other in permutations(sent))
+        votes.append(all(leads))
+    return 2 * sum(votes) > len(votes)
 
 
 def _split(numbers: Ints, count: int) -> list[Ints]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE, shift_right, sum_by_group
+from ibwire.analysis.arrays import NONE, argsort_groups, shift_right, sum_by_group
 from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.senders.traffic import Traffic
 from ibwire.headers import Service
@@ -25,6 +25,35 @@ def match_timeouts(silences: Ints) -> Ints:
     return np.where((ratios >= _EARLY) & (ratios <= _LATE) & np.isin(exponents, _EXPONENTS), exponents, NONE)
 
 
+def find_signs_of_loss(traffic: Traffic) -> Bools:
+    """Return the directions that have a resend, or a timeout's silence within a message.
+
+    In the others, a stall looks the same as an application that sleeps for that long.
+    """
+    is_sign, within = traffic.has(Burst.IS_RESENT), np.flatnonzero(~traffic.has(Burst.STARTS))
+    is_sign[within] |= match_timeouts(traffic.silences[within]) != NONE
+    result: Bools = traffic.sum(is_sign) > 0
+    return result
+
+
+def _find_periodic(traffic: Traffic, at: Ints, groups: Ints) -> Bools:
+    """Return which of the silences before these rows are in a group that recurs regularly, as losses do not.
+
+    Either the same number of messages comes between them, or they end at a steady rate although their lengths vary.
+    """
+    order = argsort_groups(groups)
+    at, own = at[order], groups[order]
+    messages = traffic.rows["messages"]
+    count_changes, period_changes = (
+        np.abs(np.diff(each[at], 2)) for each in (np.cumsum(messages) - messages, traffic.rows["start"])
+    )
+    is_regular = (count_changes == 0) | (2 * period_changes < np.abs(np.diff(traffic.silences[at]))[1:])
+    is_compared = own[2:] == own[:-2]
+    regular, compared = (sum_by_group(own[2:], len(at), each) for each in (is_regular & is_compared, is_compared))
+    result: Bools = (2 * regular > compared)[groups]
+    return result
+
+
 def find_stalls(traffic: Traffic, may_idle: Bools) -> Cases:
     """Return the cases. `may_idle` are the directions whose silences between messages a job or storage explains."""
     rows, silences = traffic.rows, traffic.silences
@@ -44,7 +73,8 @@ def find_stalls(traffic: Traffic, may_idle: Bools) -> Cases:
         counts = sum_by_group(groups, len(at))[groups]
         is_usual = (counts >= _MIN_SILENCES) & (2 * counts > traffic.sum(is_long)[direction])
         is_rare = traffic.sum(rows["bursts"])[direction] >= _MIN_BURSTS_BETWEEN * counts
-        keep = is_usual & ((is_rare & ~may_idle[direction]) | is_within)
+        is_idle = may_idle[direction] | _find_periodic(traffic, at, groups)
+        keep = is_usual & ((is_rare & ~is_idle) | is_within)
         # In the middle of a message one of a usual timeout is enough, unless that sender is often silent there.
         keep |= (
             is_within

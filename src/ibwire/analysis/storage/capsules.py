@@ -25,6 +25,8 @@ CAPSULE = (
 )  # fmt: skip
 BUFFER = ("frame", "r_key", "va", "length")
 STATUS_BITS = 32
+# The name of an operation that the capture lacks.
+UNNAMED = "?"
 
 
 class Protocol(IntEnum):
@@ -59,10 +61,15 @@ class Refusal(NamedTuple):
     """A REJ or a login response, with its reason. The hosts are by their keys."""
 
     frame: int
-    protocol: str
+    protocol: Protocol
     reason: str
     initiator: int
     target: int
+
+    @property
+    def is_reject(self) -> bool:
+        """Whether it is a REJ. Only iSER logs in after the CM has connected it."""
+        return self.protocol != Protocol.ISER
 
 
 class Capsules(NamedTuple):
@@ -104,6 +111,12 @@ class Fields:
         """Return each occurrence of a field."""
         header, _, attribute = name.partition(".")
         return [self._read(each, attribute) for each in self._headers if each.spec.name == header]
+
+    def explain(self, name: str) -> list[str]:
+        """Return what a field's value means in each frame, or nothing if the frames lack the field."""
+        header, _, attribute = name.partition(".")
+        members = (each.spec.fields[attribute] for each in self._headers if each.spec.name == header)
+        return [member.explain(value) for member in members for value in self.get(name).tolist()]
 
     def _read(self, header: PlacedHeader, attribute: str) -> Ints:
         member = header.spec.fields.get(attribute) or header.spec.views[attribute]

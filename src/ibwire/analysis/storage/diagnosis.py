@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ibwire.analysis.series import Series
-from ibwire.analysis.storage.findings import Detector, detect_refusals
+from ibwire.analysis.storage.findings import Detector, detect_refused_logins
 from ibwire.analysis.storage.report import StorageQueue
 from ibwire.analysis.storage.rows import RowMaker
 from ibwire.analysis.storage.summary import Summary
@@ -28,5 +28,5 @@ def diagnose_storage(maker: RowMaker, *, has_numbers: bool) -> StorageResults:
         summary.add(rows)
         detector.add(rows)
     charts = summary.latency.list_series("longest"), summary.depth.list_series("deepest")
-    detections = *detect_refusals(maker.ios.refusals, maker.addresses), *detector.detect()
+    detections = *detect_refused_logins(maker.ios.refusals, maker.addresses), *detector.detect()
     return StorageResults(maker.ios.is_storage.repeat(2), summary.list_queues(), detections, *charts)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE, Columns, take_rows
+from ibwire.analysis.arrays import NONE, Columns, map_distinct, take_rows
 from ibwire.analysis.storage.assembly import Flag
 from ibwire.analysis.storage.capsules import Refusal, Role
-from ibwire.analysis.storage.ios import Outcome, has, map_distinct
+from ibwire.analysis.storage.ios import Outcome, has
+from ibwire.analysis.storage.protocols import TITLES
 from ibwire.analysis.storage.rows import RowMaker
 from ibwire.findings import Detection
 from ibwire.findings.evidence import FrameSet, Tally, format_ranges, list_ranges
@@ -128,13 +129,18 @@ class Detector:
         }
 
 
-def detect_refusals(refusals: Sequence[Refusal], addresses: Addresses) -> Iterator[Detection]:
-    """Yield io.refused for each reason that a REJ or a login response gives."""
+def explain_rejects(refusals: Sequence[Refusal]) -> dict[int, tuple[str, str]]:
+    """Return the storage protocol of each REJ and the reason in its private data, by frame, for cm.reject."""
+    return {each.frame: (TITLES[each.protocol], each.reason) for each in refusals if each.is_reject}
+
+
+def detect_refused_logins(refusals: Sequence[Refusal], addresses: Addresses) -> Iterator[Detection]:
+    """Yield io.refused for each reason that an iSCSI login response gives."""
     by_reason: dict[str, list[Refusal]] = {}
-    for each in refusals:
+    for each in (each for each in refusals if not each.is_reject):
         by_reason.setdefault(each.reason, []).append(each)
     for reason, (first, *others) in by_reason.items():
         names = {"initiator": addresses.format(first.initiator), "target": addresses.format(first.target)}
         tally = Tally.of([each.frame for each in (first, *others)])
         hosts = tuple(dict.fromkeys(addresses.get_address(each.target) for each in (first, *others)))
-        yield replace(tally.detect("io.refused", "login", **names, protocol=first.protocol, reason=reason), hosts=hosts)
+        yield replace(tally.detect("io.refused", "login", **names, reason=reason), hosts=hosts)

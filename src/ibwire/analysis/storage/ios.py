@@ -1,14 +1,14 @@
 """All the I/Os of a capture in order, each with its number, its queue's depth and how it ended."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from itertools import starmap
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ibwire.analysis.annotations.log import FrameLog
-from ibwire.analysis.arrays import NONE, Columns, argsort_groups, take_rows
+from ibwire.analysis.arrays import NONE, Columns, argsort_groups, map_distinct, take_rows
 from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.figures import Times
 from ibwire.analysis.connections.results import number_connections
@@ -19,10 +19,8 @@ from ibwire.analysis.storage.log import StorageLog
 from ibwire.analysis.storage.protocols import describe_operation, describe_result
 from ibwire.analysis.storage.spool import Spool
 from ibwire.analysis.storage.timing import Timer
-from ibwire.table.columns import Bools, Ints, factorize
+from ibwire.table.columns import Bools, Ints
 from ibwire.transport.recovery import RESPONSE_TIMEOUT_NS, RESPONSE_WAITS
-
-T = TypeVar("T")
 
 COLUMNS = (*IO, "group", "io", "role", "outcome", "status", "depth")
 _TOP = np.iinfo(np.int64).max
@@ -44,12 +42,6 @@ def has(rows: Columns, flag: Flag) -> Bools:
     return result
 
 
-def map_distinct(compute: Callable[..., T], *columns: Ints) -> tuple[list[T], Ints]:
-    """Return the result for each distinct row of some columns, and for each row the place of its result."""
-    firsts, which = factorize(len(columns[0]), columns)
-    return list(map(compute, *(each[firsts].tolist() for each in columns))), which
-
-
 class Ios:
     """It may be read several times. A *group* is the I/Os of one operation in one direction of a connection."""
 
@@ -59,6 +51,9 @@ class Ios:
         """`frames` is given the I/O of each message."""
         self.ends, self.is_selected, self.end_ns, self._frames = found.ends.rows, found.is_selected, end_ns, frames
         self.numbers, self.refusals = number_connections(self.ends)[0], log.refusals
+        is_one_way = (self.ends["has_requests"] > self.ends["has_responses"]).any()
+        # Whether it has SENDs, and lacks some of what a storage protocol is recognised by.
+        self.may_need_protocol = bool(log.has_cut_sends or (log.has_sends and is_one_way))
         assembler = Assembler(log, found.ends, Timer(log, found.ends.directions, found.traffic, pauses), frames)
         self._rows, groups, times = Spool((*IO, "group"), log.size, log.scratch), dict[Any, int](), Times()
         # By connection: when its last command that completed was sent.

@@ -8,8 +8,9 @@ from ibwire.analysis.annotations.log import Scratch
 from ibwire.analysis.storage.capsules import BUFFER, CAPSULE, Capsules, Kind, Refusal
 from ibwire.analysis.storage.spool import Spool
 from ibwire.findings.evidence import FrameSet
+from ibwire.headers import Opcode
 from ibwire.table.columns import Records
-from ibwire.transport import events
+from ibwire.transport import events, opcodes
 from ibwire.transport.engine import Burst, Flow
 from ibwire.transport.events import Cause
 
@@ -18,6 +19,8 @@ _COPIED = ("flow", "number", "opcode", "psn", "length", "last_frame", "start", "
 MESSAGE = ("order", *_COPIED, "end", "done", "is_resent")
 _ROUND = ("at", "flow", "cause", "wait", "time", "frame")
 _MAX_REFUSALS = 1 << 16
+_KIND = opcodes.OPERATION_MASK | opcodes.STARTS | opcodes.IS_RELIABLE | opcodes.IS_RESPONSE
+_FIRST_SEND = opcodes.OPCODE_FLAGS[Opcode.RC_SEND_FIRST] & _KIND
 
 
 class StorageLog:
@@ -32,12 +35,18 @@ class StorageLog:
         # The frames that follow PSNs which the capture lacks; and the flows whose last PSNs it lacks.
         self.after_gaps, self.cut_flows = FrameSet(), list[int]()
         self.refusals: list[Refusal] = []
+        # Of the RC SENDs before the first capsule, which may be storage that was not recognised.
+        self.has_sends = self.has_cut_sends = False
 
     @property
     def is_used(self) -> bool:
         return bool(self.capsules.count or self.refusals)
 
-    def add_capsules(self, found: Capsules | None) -> None:
+    def add_capsules(self, found: Capsules | None, records: Records) -> None:
+        """Add those of a batch, whose packets are `records`."""
+        if not self.capsules.count and len(sends := records["flags"][records["flags"] & _KIND == _FIRST_SEND]):
+            self.has_sends = True
+            self.has_cut_sends |= not (sends & (opcodes.GOOD_ICRC | opcodes.BAD_ICRC)).all()
         # Any WRITE may look like the body of a reply.
         if found and (self.is_used or found.refusals or (found.capsules["kind"] != Kind.BODY).any()):
             self.capsules.add(found.capsules)

@@ -1,13 +1,12 @@
 """The capsules of NVMe over Fabrics."""
 
-from enum import IntEnum
-
 import numpy as np
 
-from ibwire.analysis.arrays import NONE
-from ibwire.analysis.storage.capsules import Fields, Kind, Operation, Protocol, Reading, Result, Role
-from ibwire.headers.storage import nvme
-from ibwire.headers.storage.nvme import FABRICS, FabricsType, NVMeCompletion
+from ibwire.analysis.arrays import NONE, map_distinct
+from ibwire.analysis.storage.capsules import UNNAMED, Fields, Kind, Operation, Protocol, Reading, Result, Role
+from ibwire.headers.storage import nvme_codes
+from ibwire.headers.storage.nvme import NVMeCompletion
+from ibwire.headers.storage.nvme_codes import ADMIN_COMMANDS, FABRICS, IO_COMMANDS, FabricsType, Queue
 from ibwire.table.columns import Ints
 
 _ROLES = {"Connect": Role.CONNECTS, "Keep Alive": Role.KEEPS_ALIVE, "Async Event Request": Role.WAITS}
@@ -17,89 +16,72 @@ _ROUTINE = ("Success", "Compare Failure")
 _ENDS_WAIT = ("Abort Requested", "Aborted by SQ Deletion")
 # A Fabrics command's type is above its opcode.
 _TYPE_SHIFT = 8
+# What a capsule shows of its queue. The greatest holds, and I/O queue n is `_IO + n`.
+_ADMIN, _IO = 0, 1
+_EVIDENCE = {None: NONE, Queue.ADMIN: _ADMIN, Queue.IO: _IO}
 
 
-class _Queue(IntEnum):
-    """The evidence of which queue a connection is, the weakest first. Queue n is `IO + n`.
-
-    An SQID of 0 proves nothing, since a target may leave that field empty.
-    """
-
-    MAY_BE_ADMIN, MAY_BE_IO, ADMIN, IO = range(4)
-
-
-def _judge_opcode(opcode: int) -> int:
-    is_admin, is_io = opcode in nvme.ADMIN_COMMANDS, opcode in nvme.IO_COMMANDS
-    return _Queue.MAY_BE_IO if is_admin and is_io else _Queue.ADMIN if is_admin else _Queue.IO if is_io else NONE
-
-
-_QUEUE_BY_OPCODE = np.array(list(map(_judge_opcode, range(1 << _TYPE_SHIFT))))
-
-
-def _rank(numbers: Ints, if_zero: _Queue) -> Ints:
-    return np.where(numbers > 0, numbers + _Queue.IO.value, if_zero.value)
+def _read_queue(fields: Fields) -> Ints | int:
+    """Return what a command shows of its queue."""
+    if "nvme_connect" in fields:
+        qid = fields.get("nvme_connect.qid")
+        return np.where(qid > 0, _IO + qid, _ADMIN)
+    if "nvme_property" in fields:
+        return _ADMIN
+    if "nvme_rw" in fields or "nvme_io_dwords" in fields:
+        return _IO
+    opcode = fields.get("nvme_cmd.opcode")
+    if "nvme_dwords" in fields:
+        return np.where(np.isin(opcode, [*ADMIN_COMMANDS, *IO_COMMANDS]), _ADMIN, NONE)
+    nsid = fields.get("nvme_namespace.nsid")
+    queues, which = map_distinct(nvme_codes.infer_queue, opcode, *[nsid] * ("nvme_namespace" in fields))
+    result: Ints = np.array([_EVIDENCE[each] for each in queues])[which]
+    return result
 
 
 def read(fields: Fields) -> Reading:
     if "nvme_cqe" in fields:
-        result, queue = (
-            fields.get("nvme_cqe.status_field") >> 1,
-            _rank(fields.get("nvme_cqe.sqid"), _Queue.MAY_BE_ADMIN),
-        )
-        return Reading(
-            {"kind": Kind.COMPLETION, "tag": fields.get("nvme_cqe.cid"), "result": result, "queue_id": queue}
-        )
+        tag, status_field, sqid = (fields.get(f"nvme_cqe.{name}") for name in ("cid", "status_field", "sqid"))
+        # An SQID of 0 proves nothing, since a target may leave that field empty.
+        queue = np.where(sqid > 0, _IO + sqid, NONE)
+        return Reading({"kind": Kind.COMPLETION, "tag": tag, "result": status_field >> 1, "queue_id": queue})
     if "nvme_cmd" not in fields:
-        return Reading(
-            {},
-            refusals=[
-                nvme.explain_reject_status(each)
-                for own in fields.list_all("nvme_cm_rej.status")
-                for each in own.tolist()
-            ],
-        )
-    opcode, unit = fields.get("nvme_cmd.opcode"), fields.get("nvme_namespace.nsid")
-    queue = _QUEUE_BY_OPCODE[opcode]
-    if "nvme_connect" in fields:
-        queue = _rank(fields.get("nvme_connect.qid"), _Queue.ADMIN)
-    elif "nvme_property" in fields:
-        queue = np.full_like(queue, _Queue.ADMIN)
-    elif "nvme_rw" not in fields:
-        # The opcodes that both kinds of queue have say little, unless they come with a range of blocks.
-        queue[queue == _Queue.MAY_BE_IO] = _Queue.MAY_BE_ADMIN
+        return Reading({}, refusals=fields.explain("nvme_cm_rej.status"))
     size = fields.get("nvme_keyed_sgl.length", "nvme_sgl.length")
     columns: dict[str, Ints | int] = {
         "kind": Kind.COMMAND,
         "tag": fields.get("nvme_cmd.cid"),
-        "operation": opcode | fields.get("nvme_fabrics.type") + 1 << _TYPE_SHIFT,
-        "unit": unit,
+        "operation": fields.get("nvme_cmd.opcode") | fields.get("nvme_fabrics.type") + 1 << _TYPE_SHIFT,
+        "unit": fields.get("nvme_namespace.nsid"),
         "offset": fields.get("nvme_rw.slba"),
         "size": size,
         "inline": 0 if "nvme_keyed_sgl" in fields else size,
         "lacks_buffers": "nvme_keyed_sgl" not in fields and "nvme_sgl" not in fields,
         # A queue has one entry more than can be used.
         "credits": fields.get("nvme_connect.sq_size"),
-        "queue_id": queue,
+        "queue_id": _read_queue(fields),
     }
     return Reading(columns, fields.list_buffers("nvme_keyed_sgl"))
 
 
 def find_queue(evidence: int) -> int | None:
     """Return the number of a connection's queue from its greatest `queue_id`, if that gives it."""
-    is_admin = evidence in (_Queue.MAY_BE_ADMIN, _Queue.ADMIN)
-    return 0 if is_admin else evidence - _Queue.IO if evidence > _Queue.IO else None
+    return 0 if evidence == _ADMIN else evidence - _IO if evidence > _IO else None
 
 
 def describe_operation(code: int, evidence: int) -> Operation:
-    (above, opcode), is_admin = divmod(code, 1 << _TYPE_SHIFT), find_queue(evidence) == 0
-    name = nvme.name_command(opcode, is_admin=is_admin, fabrics_type=above - 1)
-    return Operation(name, Protocol.NVME, _ROLES.get(name, Role.PROBES if is_admin else Role.ORDINARY))
+    above, opcode = divmod(code, 1 << _TYPE_SHIFT)
+    queue = None if evidence == NONE else Queue.ADMIN if evidence == _ADMIN else Queue.IO
+    name = nvme_codes.name_fabrics_command(above - 1) if opcode == FABRICS else nvme_codes.name_command(opcode, queue)
+    role = Role.PROBES if queue == Queue.ADMIN else Role.ORDINARY if queue or opcode == FABRICS else Role.UNKNOWN
+    # One that may be an Async Event Request may rightly never complete.
+    return Operation(name, Protocol.NVME, _ROLES.get(name.partition(" or ")[0], role))
 
 
 def describe_result(operation: Operation, code: int) -> Result:
     is_fabrics = operation.name.upper().replace(" ", "_") in FabricsType.__members__
-    opcode = None if operation.role == Role.UNKNOWN else FABRICS if is_fabrics else 0
-    name = nvme.name_status(NVMeCompletion(status_field=code << 1).status, opcode)
+    status = NVMeCompletion(status_field=code << 1).status
+    name = nvme_codes.name_status(status, is_fabrics=None if operation.name == UNNAMED else is_fabrics)
     is_routine = operation.role in (Role.PROBES, Role.UNKNOWN) and name in _UNSUPPORTED
     is_routine |= operation.role in (Role.WAITS, Role.UNKNOWN) and name in _ENDS_WAIT
     return Result(name, not is_routine and name not in _ROUTINE)

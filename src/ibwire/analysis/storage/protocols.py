@@ -10,6 +10,7 @@ from ibwire.analysis.storage import nfs, nvme, scsi
 from ibwire.analysis.storage.capsules import (
     BUFFER,
     CAPSULE,
+    UNNAMED,
     Capsules,
     Fields,
     Kind,
@@ -47,7 +48,7 @@ def extract_capsules(table: Table, records: Records) -> Capsules | None:
             buffers.append(take_rows(dict(zip(BUFFER, (frames, *each), strict=True)), offered))
         for at, reason in enumerate(reading.refusals):
             record = records[records["frame"].searchsorted(frames[at])]
-            refusal = Refusal(int(frames[at]), TITLES[protocol], reason, int(record["dst"]), int(record["src"]))
+            refusal = Refusal(int(frames[at]), protocol, reason, int(record["dst"]), int(record["src"]))
             refusals += [refusal] * bool(reason)
     return Capsules(sort_rows(CAPSULE, capsules), sort_rows(BUFFER, buffers), sorted(refusals)) if capsules else None
 
@@ -80,7 +81,7 @@ def describe_operation(number: int, code: int, queue_id: int) -> Operation:
     """Return what a capsule's `protocol` and `operation` stand for, on a connection with this greatest `queue_id`."""
     match protocol := Protocol(number):
         case _ if code == NONE:
-            return Operation("?", protocol, Role.UNKNOWN)
+            return Operation(UNNAMED, protocol, Role.UNKNOWN)
         case Protocol.NVME:
             return nvme.describe_operation(code, queue_id)
         case Protocol.NFS:

@@ -7,7 +7,7 @@ import numpy as np
 from ibwire.analysis.arrays import NONE, Columns
 from ibwire.analysis.report import format_address
 from ibwire.analysis.storage.assembly import Flag
-from ibwire.analysis.storage.capsules import STATUS_BITS, Protocol, Role
+from ibwire.analysis.storage.capsules import STATUS_BITS, UNNAMED, Protocol
 from ibwire.analysis.storage.ios import Ios, Outcome, has
 from ibwire.analysis.storage.report import Io
 from ibwire.analysis.storage.timing import CAUSES
@@ -54,7 +54,7 @@ class RowMaker:
         is_whole = has_command & (outcome < Outcome.OPEN) & ~has(rows, Flag.MAY_LACK_TRANSFER)
         is_divided = is_whole & (rows["latency"] != NONE)
         is_failed = np.isin(outcome, (Outcome.FAILED, Outcome.REFUSED))
-        is_named = np.array([each.role != Role.UNKNOWN for each in ios.operations], bool)[rows["operation"]]
+        is_named = np.array([each.name != UNNAMED for each in ios.operations], bool)[rows["operation"]]
         return {
             "io": Column(rows["io"]),
             "connection": Column(ios.numbers[queue >> 1]),

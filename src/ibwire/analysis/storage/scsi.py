@@ -6,7 +6,7 @@ import numpy as np
 
 from ibwire.analysis.arrays import NONE
 from ibwire.analysis.storage.capsules import STATUS_BITS, Fields, Kind, Operation, Protocol, Reading, Result, Role
-from ibwire.headers.storage import scsi, srp
+from ibwire.headers.storage import scsi
 from ibwire.headers.storage.iser import ISCSIOpcode
 from ibwire.headers.storage.scsi import SCSIOpcode, SCSIStatus, SenseKey
 from ibwire.table.columns import Bools, Ints
@@ -99,8 +99,7 @@ def read_srp(fields: Fields) -> Reading:
         # One is kept for task management.
         return Reading({"kind": Kind.OTHER, "credits": fields.get("srp_login_rsp.credits") - 1})
     if "srp_cmd" not in fields and "srp_task" not in fields:
-        reasons = (each for own in fields.list_all("srp_login_rej.reason") for each in own.tolist())
-        return Reading({}, refusals=list(map(srp.explain_reject_reason, reasons)))
+        return Reading({}, refusals=fields.explain("srp_login_rej.reason"))
     buffers, inline = fields.list_buffers("srp_buffer"), fields.get("srp_immediate.length", default=0)
     has_data = fields.get("srp_cmd.out_format", default=0) | fields.get("srp_cmd.in_format", default=0) != 0
     size = fields.get("srp_indirect.length", "srp_buffer.length", "srp_immediate.length", default=NONE * has_data)

@@ -19,7 +19,8 @@ _JSON_NAMES = {"from_rank": "from", "to_rank": "to"}
 
 def describe_job(job: Job) -> str:
     """Return what a job is and how fast it runs, in one line."""
-    kind = " ".join(filter(None, [job.library and f"NCCL {job.version}", job.pattern])) or "no known pattern"
+    library = f"NCCL {job.version}{' ' if job.pattern else ', '}" if job.library else ""
+    kind = library + (job.pattern or "no known pattern")
     is_partial = not all(each.is_observed for each in job.ranks)
     facts = [kind, counted(len(job.ranks), "rank") + " in sight" * is_partial]
     facts += [counted(job.channels, "channel")] if job.channels else []

@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.headers.storage import iser, nvme, rpc, srp
+from ibwire.headers.storage import iser, nvme, nvme_codes, rpc, srp
 from ibwire.headers.storage.iser import ISCSIOpcode
 from ibwire.headers.storage.scsi import SCSIStatus
 from ibwire.headers.storage.srp import SRPOpcode
@@ -24,7 +24,9 @@ class Evidence(NamedTuple):
     # Other traffic is unlikely to look like it, so two with different tags are proof.
     is_distinctive: bool = True
     # What all the messages of one direction have in common.
-    queue: int = 0
+    sqid: int = 0
+    # The kind of NVMe queue that it shows.
+    queue: nvme_codes.Queue | None = None
 
 
 class Pattern:
@@ -56,8 +58,17 @@ class Shape(NamedTuple):
 
 
 def _examine_nvme_command(packet: DecodedPacket) -> Evidence | None:
-    sgl = packet.nvme_keyed_sgl or packet.nvme_sgl
-    return Evidence(packet.nvme_cmd.cid, False, bool(sgl.type or sgl.subtype)) if sgl else None
+    if not (sgl := packet.nvme_keyed_sgl or packet.nvme_sgl):
+        return None
+    # An opcode that ibwire does not know is decoded like an admin command's.
+    is_unknown = packet.nvme_dwords and packet.nvme_cmd.opcode not in nvme_codes.ADMIN_COMMANDS
+    queue = None if is_unknown else find_nvme_queue(packet)
+    return Evidence(packet.nvme_cmd.cid, False, bool(sgl.type or sgl.subtype), queue=queue)
+
+
+def find_nvme_queue(packet: DecodedPacket) -> nvme_codes.Queue | None:
+    """Return the kind of NVMe queue that a SEND or a CM REQ shows."""
+    return nvme.find_queue([each for each in packet._with_storage("nvme").headers if each._spec.protocol])
 
 
 def _examine_nvme_completion(packet: DecodedPacket) -> Evidence | None:

@@ -1,13 +1,15 @@
-"""NVMe over Fabrics on RDMA. It is little-endian. A command is four headers, of which the third is its SGL."""
+"""NVMe over Fabrics on RDMA. It is little-endian. A command is four headers, of which the third is its SGL.
 
-from collections.abc import Sequence
-from enum import IntEnum
+The fourth shows the kind of queue, which decides what the opcode means. Where that is not known, it stays payload.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from construct import Bytes, this
 
 from ibwire.codec.spec import Heuristic
-from ibwire.declare import Header, Identifier, bind, text_of, view
+from ibwire.declare import Header, Identifier, bind, part, text_of, view
 from ibwire.headers.management.connection import CMReject, CMReply, RejectReason
 from ibwire.headers.management.private_data import CMIPv4, CMIPv6
 from ibwire.headers.shorthand import reserved_bits, row
@@ -26,156 +28,25 @@ from ibwire.headers.storage.common import (
     little,
     make_declarer,
 )
+from ibwire.headers.storage.nvme_codes import (
+    ADMIN_COMMANDS,
+    BLOCK_COMMANDS,
+    FABRICS,
+    GET_LOG_PAGE,
+    FabricsType,
+    Queue,
+    explain_reject_status,
+    infer_queue,
+    name_command,
+    name_fabrics_command,
+    name_status,
+    names_one_namespace,
+)
 
 COMMAND_SIZE = 64
-FABRICS = 0x7F
-_ALL_NAMESPACES = 0xFFFFFFFF
 _KEYED, _OFFSET = 4, 1
-
-
-class FabricsType(IntEnum):
-    PROPERTY_SET = 0
-    CONNECT = 1
-    PROPERTY_GET = 4
-    AUTHENTICATION_SEND = 5
-    AUTHENTICATION_RECEIVE = 6
-    DISCONNECT = 8
-
-
-ADMIN_COMMANDS = {
-    0x02: "Get Log Page",
-    0x06: "Identify",
-    0x08: "Abort",
-    0x09: "Set Features",
-    0x0A: "Get Features",
-    0x0C: "Async Event Request",
-    0x0D: "Namespace Management",
-    0x10: "Firmware Commit",
-    0x11: "Firmware Image Download",
-    0x14: "Device Self-test",
-    0x15: "Namespace Attachment",
-    0x18: "Keep Alive",
-    0x21: "Discovery Information Management",
-    0x80: "Format NVM",
-    0x81: "Security Send",
-    0x82: "Security Receive",
-    0x84: "Sanitize",
-}
-IO_COMMANDS = {
-    0x00: "Flush",
-    0x01: "Write",
-    0x02: "Read",
-    0x04: "Write Uncorrectable",
-    0x05: "Compare",
-    0x08: "Write Zeroes",
-    0x09: "Dataset Management",
-    0x0C: "Verify",
-    0x0D: "Reservation Register",
-    0x0E: "Reservation Report",
-    0x11: "Reservation Acquire",
-    0x15: "Reservation Release",
-    0x19: "Copy",
-    0x79: "Zone Management Send",
-    0x7A: "Zone Management Receive",
-    0x7D: "Zone Append",
-}
-# The I/O commands that name a range of blocks.
-_BLOCK_COMMANDS = (0x01, 0x02, 0x04, 0x05, 0x08, 0x0C, 0x7D)
-
-# By the status code's type and the code.
-_STATUSES = {
-    0x000: "Success",
-    0x001: "Invalid Opcode",
-    0x002: "Invalid Field",
-    0x003: "Command ID Conflict",
-    0x004: "Data Transfer Error",
-    0x005: "Aborted by Power Loss",
-    0x006: "Internal Error",
-    0x007: "Abort Requested",
-    0x008: "Aborted by SQ Deletion",
-    0x009: "Aborted by Failed Fused Command",
-    0x00A: "Aborted by Missing Fused Command",
-    0x00B: "Invalid Namespace or Format",
-    0x00C: "Command Sequence Error",
-    0x00F: "Invalid SGL Length",
-    0x011: "Invalid SGL Type",
-    0x016: "Invalid SGL Offset",
-    0x018: "Inconsistent Host Identifier",
-    0x019: "Keep Alive Timer Expired",
-    0x01A: "Invalid Keep Alive Timeout",
-    0x020: "Namespace Write Protected",
-    0x021: "Command Interrupted",
-    0x022: "Transient Transport Error",
-    0x080: "LBA Out of Range",
-    0x081: "Capacity Exceeded",
-    0x082: "Namespace Not Ready",
-    0x083: "Reservation Conflict",
-    0x105: "Async Event Limit Exceeded",
-    0x109: "Invalid Log Page",
-    0x10A: "Invalid Format",
-    0x280: "Write Fault",
-    0x281: "Unrecovered Read Error",
-    0x282: "Guard Check Error",
-    0x283: "Application Tag Check Error",
-    0x284: "Reference Tag Check Error",
-    0x285: "Compare Failure",
-    0x286: "Access Denied",
-    0x287: "Unwritten Block",
-    0x300: "Internal Path Error",
-    0x301: "ANA Persistent Loss",
-    0x302: "ANA Inaccessible",
-    0x303: "ANA Transition",
-    0x360: "Controller Path Error",
-    0x370: "Host Path Error",
-    0x371: "Aborted by Host",
-}
-# The same codes mean one thing for a Fabrics command, and another for an I/O command.
-_FABRICS_STATUSES = {
-    0x180: "Incompatible Format",
-    0x181: "Controller Busy",
-    0x182: "Connect Invalid Parameters",
-    0x183: "Connect Restart Discovery",
-    0x184: "Connect Invalid Host",
-    0x190: "Discover Restart",
-    0x191: "Authentication Required",
-}
-_IO_STATUSES = {0x180: "Conflicting Attributes", 0x181: "Invalid Protection Information", 0x182: "Read-only Range"}
-_REJECT_STATUSES = {
-    1: "invalid private data length",
-    2: "invalid record format",
-    3: "invalid queue ID",
-    4: "invalid host send queue size",
-    5: "invalid host receive queue size",
-    6: "no resources",
-    7: "invalid IRD",
-    8: "invalid ORD",
-    9: "invalid controller ID",
-}
-
-
-def name_command(opcode: int, *, is_admin: bool, fabrics_type: int | None = None) -> str:
-    """Return a command's name. An opcode that only the other kind of queue has is named as there."""
-    if opcode == FABRICS:
-        known = fabrics_type in FabricsType._value2member_map_
-        return FabricsType(fabrics_type or 0).name.replace("_", " ").title() if known else "Fabrics"
-    first, second = (ADMIN_COMMANDS, IO_COMMANDS) if is_admin else (IO_COMMANDS, ADMIN_COMMANDS)
-    return first.get(opcode) or second.get(opcode) or f"opcode {opcode:#04x}"
-
-
-def name_status(status: int, opcode: int | None = None) -> str:
-    """Return the name of a completion's `status`. Some have one only if the command's opcode is known."""
-    specific = {} if opcode is None else _FABRICS_STATUSES if opcode == FABRICS else _IO_STATUSES
-    return _STATUSES.get(status) or specific.get(status) or f"status {status:#05x}"
-
-
-def explain_reject_status(status: int) -> str:
-    return _REJECT_STATUSES.get(status, f"status {status}")
-
-
-def names_one_namespace(nsid: int) -> bool:
-    """Return whether an I/O command could have this NSID. Most admin commands that share its opcode have not."""
-    return nsid not in (0, _ALL_NAMESPACES)
-
+# Of the count of dwords in a Get Log Page, from the end of its SGL.
+_NUMD_OFFSET = 2
 
 _header = make_declarer("nvme")
 
@@ -195,11 +66,9 @@ class NVMeCommand(StorageHeader):
     def _summary_with(self, following: Sequence[Header]) -> str:
         match following:
             case [NVMeFabrics() as fabrics, *_]:
-                name = name_command(self.opcode, is_admin=False, fabrics_type=fabrics.type)
-            case [NVMeNamespace() as namespace, *_]:
-                name = name_command(self.opcode, is_admin=not names_one_namespace(namespace.nsid))
+                name = name_fabrics_command(fabrics.type)
             case _:
-                name = f"opcode {self.opcode:#04x}"
+                name = name_command(self.opcode, find_queue([self, *following]))
         # The SGL says less than the header after it.
         ordered = [*following[:1], *following[2:3], *following[1:2], *following[3:]]
         return f"NVMe {name} cid={self.cid:#x} {join_summaries(ordered)}".rstrip()
@@ -275,8 +144,8 @@ def _dword(number: int) -> Any:
     return hexadecimal(little(32), "Its meaning depends on the opcode", f"nvme.cmd.dword{number}", hex=True)
 
 
-@_header("nvme_dwords", "NVMe command dwords", size=24)
-class NVMeDwords(StorageHeader):
+@part
+class _Dwords(StorageHeader):
     dword10: int = _dword(10)
     dword11: int = _dword(11)
     dword12: int = _dword(12)
@@ -286,6 +155,16 @@ class NVMeDwords(StorageHeader):
 
     def summary(self) -> str:
         return f"dword10={self.dword10:#x}" * bool(self.dword10)
+
+
+@_header("nvme_dwords", "NVMe command dwords", size=24)
+class NVMeDwords(_Dwords):
+    """The end of an admin command, or of one that ibwire does not know."""
+
+
+@_header("nvme_io_dwords", "NVMe I/O command dwords", size=24)
+class NVMeIODwords(_Dwords):
+    """The end of an I/O command that names no range of blocks."""
 
 
 @_header("nvme_connect", "NVMe Connect", size=24)
@@ -330,13 +209,24 @@ class NVMeProperty(StorageHeader):
         return f"offset={self.offset:#x}" + f" value={self.value:#x}" * bool(self.value)
 
 
+def _explain_status_field(status_field: int) -> str:
+    completion = NVMeCompletion(status_field=status_field)
+    return name_status(completion.status) + ", do not retry" * completion.do_not_retry
+
+
 @_header("nvme_cqe", "NVMe completion", size=16, wireshark="nvme nvme-rdma")
 class NVMeCompletion(StorageHeader):
     result: int = row(little(64), "Its meaning depends on the command", hex=True)
     sq_head: int = hexadecimal(little(16), "How far the target has read the queue", "nvme.cqe.sqhd")
     sqid: int = hexadecimal(little(16), "The queue; 0 is the admin queue", "nvme.cqe.sqid")
     cid: int = hexadecimal(little(16), "The command's ID", "nvme.cqe.cid", **TAG)
-    status_field: int = hexadecimal(little(16), "The status, its flags and the phase bit", "nvme.cqe.status", hex=True)
+    status_field: int = hexadecimal(
+        little(16),
+        "The status, its flags and the phase bit",
+        "nvme.cqe.status",
+        hex=True,
+        meaning=_explain_status_field,
+    )
 
     status = bit_view(this.status_field, 1, 11, "The code with its type above it; 0 is success", hex=True)
     code = bit_view(this.status_field, 1, 8, "Status code", "nvme.cqe.status.sc:#06x", hex=True)
@@ -381,15 +271,32 @@ class NVMeCMReject(StorageHeader):
         return f"(NVMe: {explain_reject_status(self.status)})"
 
 
-def _has_size(test: Any) -> list[Heuristic]:
+def find_queue(headers: Sequence[Header]) -> Queue | None:
+    """Return the kind of queue that the headers of a command or of a queue request show, if they show one."""
+    match headers:
+        case [NVMeCMRequest(qid=qid)] | [_, _, _, NVMeConnect(qid=qid), *_]:
+            return Queue.IO if qid else Queue.ADMIN
+        case [*_, NVMeReadWrite() | NVMeIODwords()]:
+            return Queue.IO
+        case [*_, NVMeProperty()] | [_, NVMeNamespace(), _, NVMeDwords()]:
+            return Queue.ADMIN
+        case [NVMeCommand(opcode=opcode), NVMeNamespace(nsid=nsid), *_]:
+            return infer_queue(opcode, nsid)
+        case [NVMeCommand(opcode=opcode)]:
+            return infer_queue(opcode)
+    return None
+
+
+def _has_size(test: Callable[[int], bool]) -> list[Heuristic]:
     return [Heuristic(lambda _, start, end: test(end - start), reads_payload_end=True)]
 
 
-bind((CMIPv4, CMIPv6), NVMeCMRequest, _protocol="nvme")
-bind(CMReply, NVMeCMReply, _protocol="nvme")
-bind(CMReject, NVMeCMReject, reason=RejectReason.CONSUMER_REJECT, _protocol="nvme")
-bind_sends("nvme", NVMeCompletion, evidence=_has_size(NVMeCompletion._spec.size.__eq__))
-bind_sends("nvme", NVMeCommand, evidence=_has_size(COMMAND_SIZE.__le__))
+for _name in ("nvme", *(each.value for each in Queue)):
+    bind((CMIPv4, CMIPv6), NVMeCMRequest, _protocol=_name)
+    bind(CMReply, NVMeCMReply, _protocol=_name)
+    bind(CMReject, NVMeCMReject, reason=RejectReason.CONSUMER_REJECT, _protocol=_name)
+    bind_sends(_name, NVMeCompletion, evidence=_has_size(NVMeCompletion._spec.size.__eq__))
+    bind_sends(_name, NVMeCommand, evidence=_has_size(COMMAND_SIZE.__le__))
 
 bind(NVMeCommand, NVMeFabrics, opcode=FABRICS)
 bind(NVMeCommand, NVMeNamespace)
@@ -399,7 +306,39 @@ _SGLS = (NVMeKeyedSGL, NVMeSGL)
 bind(_SGLS, NVMeConnect, after={"nvme_fabrics.type": FabricsType.CONNECT})
 for _type in (FabricsType.PROPERTY_SET, FabricsType.PROPERTY_GET):
     bind(_SGLS, NVMeProperty, after={"nvme_fabrics.type": _type})
-_IS_BLOCK_COMMAND = if_fields(_BLOCK_COMMANDS.__contains__, "nvme_cmd.opcode")
-bind(_SGLS, NVMeReadWrite, evidence=[_IS_BLOCK_COMMAND, if_fields(names_one_namespace, "nvme_namespace.nsid")])
-bind(_SGLS, NVMeDwords)
 bind(NVMeConnect, NVMeConnectData, after={"nvme_sgl.subtype": _OFFSET, "nvme_sgl.offset": 0})
+
+# Where the connection has told the queue.
+_IS_BLOCK_COMMAND = if_fields(BLOCK_COMMANDS.__contains__, "nvme_cmd.opcode")
+_IS_NOT_FABRICS = if_fields(FABRICS.__ne__, "nvme_cmd.opcode")
+bind(_SGLS, NVMeDwords, evidence=[_IS_NOT_FABRICS], _protocol=Queue.ADMIN.value)
+bind(_SGLS, NVMeReadWrite, evidence=[_IS_BLOCK_COMMAND], _protocol=Queue.IO.value)
+bind(_SGLS, NVMeIODwords, evidence=[_IS_NOT_FABRICS], _protocol=Queue.IO.value)
+
+
+def _bind_by_own_bytes(sgl: type[Header]) -> None:
+    """Declare what follows this kind of SGL where only the command can tell its queue."""
+    length_field = f"{sgl._spec.name}.length"
+
+    def if_queue(*queues: Queue | None) -> Heuristic:
+        fields = "nvme_cmd.opcode", "nvme_namespace.nsid", length_field
+        return if_fields(lambda *values: infer_queue(*values) in queues, *fields)
+
+    # A Get Log Page counts its dwords, less one, where a Read has its first block. That is compared a byte at a
+    # time, since the decoder keeps a decision for each value that a heuristic reads.
+    def if_count_has_byte(index: int) -> Heuristic:
+        def test(data: bytes, start: int, _end: int, length: int) -> bool:
+            return data[start + _NUMD_OFFSET + index] == (length // 4 - 1) >> 8 * index & 0xFF
+
+        return Heuristic(test, [length_field], [_NUMD_OFFSET + index])
+
+    is_log_or_read = if_fields(GET_LOG_PAGE.__eq__, "nvme_cmd.opcode")
+    bind(sgl, evidence=[is_log_or_read, if_queue(None), *map(if_count_has_byte, range(4))])
+    bind(sgl, NVMeReadWrite, evidence=[_IS_BLOCK_COMMAND, if_queue(Queue.IO, None)])
+    bind(sgl, NVMeIODwords, evidence=[if_queue(Queue.IO)])
+    bind(sgl, evidence=[if_fields(ADMIN_COMMANDS.__contains__, "nvme_cmd.opcode"), if_queue(None)])
+    bind(sgl, NVMeDwords)
+
+
+for _sgl in _SGLS:
+    _bind_by_own_bytes(_sgl)

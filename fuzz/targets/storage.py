@@ -70,7 +70,9 @@ def _check_columns(packets: list[DecodedPacket], share: int) -> None:
 def seeds(draw: Random) -> Iterator[bytes]:
     """Each kind of message in the recordings, with the two that follow it."""
     for which, protocol in enumerate(_PROTOCOLS):
-        frames = (frame for path in samples.PCAPS if protocol in path.name for frame in ibwire.read(path))
+        frames = (
+            frame for path in samples.PCAPS if protocol.partition("-")[0] in path.name for frame in ibwire.read(path)
+        )
         sends = [frame for frame in frames if frame._storage and not frame.packet.mad]
         for at in {frame["frame.headers"]: at for at, frame in enumerate(sends)}.values():
             messages = (frame.packet._transport_payload()[:900] for frame in sends[at : at + 3])

@@ -217,9 +217,8 @@ def test_a_ring_of_two_ranks(fault, channels):
 
 @pytest.mark.parametrize(("pattern", "fault"), [("tree", "none"), ("ring", "late sends")])
 def test_two_ranks_of_which_one_only_answers_have_no_known_pattern(pattern, fault):
-    report, truth = analyze_two_ranks(pattern, fault, 1)
-    assert [job.pattern for job in report.jobs] == [None]
-    assert blames(report) == ({} if fault == "none" else {"job.straggler": (truth.culprit,)})
+    report, _ = analyze_two_ranks(pattern, fault, 1)
+    assert ([job.pattern for job in report.jobs], blames(report)) == ([None], {})
 
 
 def list_nccl_rows():

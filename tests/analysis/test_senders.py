@@ -8,6 +8,7 @@ import ibwire
 from ibwire.craft import Connection, End
 from ibwire.flow_control import pfc_frame
 
+from support.channel import Conditions, Conversation
 from support.conversations import MEMORY, MS, SECOND, US, A, B, Tape, alarms, codes, finding, only, pair, says, write
 
 
@@ -82,6 +83,17 @@ def test_idle_small_and_sharing_senders_are_not_slow():
     from_one = [stream(connect(8, 8 + at, 8 + at), [300] * 20, start=100 * at) for at in range(3)]
     to_one = [stream(connect(20 + at, 20, 20 + at), [200] * 20, start=100 * at) for at in range(2)]
     assert alarms(analyze(*fast, idle, small, *from_one, *to_one)) == {}
+
+
+@pytest.mark.parametrize("place", [0, 0.5, 1])
+def test_a_sender_whose_window_runs_out_in_every_message_is_not_slow(place):
+    """The window has 12 packets, and the first path has a round trip of 800 µs."""
+    operations = "WRITE READ READ WRITE WRITE WRITE READ WRITE WRITE READ SEND WRITE"
+    work = list(zip(operations.split(), (0, 1500, 700, 1500, 0, 1500, 256, 700, 1500, 256, 256, 1500), strict=True))
+    paths = [Conditions(place=place, delay_ns=delay) for delay in (400 * US, US, US, US)]
+    captures = [Conversation(work, each, 0, host=at).play().capture for at, each in enumerate(paths)]
+    restarted = [(2 * SECOND + time, packet) for time, packet in captures[0]]
+    assert codes(analyze(*captures, restarted)) == {"qp.reused"}
 
 
 UNEVEN = (20, 47, 12, 31, 25, 60, 18)

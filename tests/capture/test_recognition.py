@@ -23,6 +23,11 @@ from support.storage import RECORDINGS, command, completion, frames_of, path_of,
 OTHER = send(b"some other message, long enough to be any of them" * 2)
 
 
+def without_queue(protocol):
+    """Return "nvme" for "nvme-admin" and "nvme-io"."""
+    return protocol and protocol.partition("-")[0]
+
+
 def list_protocols(reader):
     for table in read_tables(reader):
         yield from (PROTOCOLS[code] for code in (bytes(len(table)) if table.storage is None else table.storage))
@@ -58,7 +63,7 @@ def recognize(tmp_path):
         assert read_in_batches(path, 1 << 15) == read_in_batches(path, size) == read_in_batches(path, size, 2) == found
         ring = write_ring(folder, packets, 2 * size + 1)
         assert read_in_batches(ring, size) == read_in_batches(ring, size, len(packets)) == found
-        return found
+        return list(map(without_queue, found))
 
     return read
 
@@ -85,7 +90,7 @@ def test_no_other_reference_capture_is_taken_for_storage():
     paths = [*PCAPS.glob("*.pcap*"), *SHARED.glob("*/*.pcap")]
     for path in paths:
         with open_frame_reader(path) as reader:
-            found = set(list_protocols(reader)) - {None}
+            found = set(map(without_queue, list_protocols(reader))) - {None}
         assert found == {name for name in PROTOCOLS[1:] if name in path.name}, path
 
 
@@ -151,12 +156,14 @@ def test_any_mixture_reads_alike_in_every_way(seed, recognize, monkeypatch):
     handshake = packets_of("nvme-errors", with_handshake=True)[:2]
     makers = [
         lambda qp: command(draw.randrange(3), qp),
+        lambda qp: command(draw.randrange(3), qp).replace({"nvme_rw.slba": 0x7F0002}),
+        lambda qp: command(draw.randrange(3), qp).replace({"nvme_namespace.nsid": 0}),
         lambda qp: completion(draw.randrange(3), qp),
         lambda qp: send(draw.randbytes(80), qp, is_reply=draw.random() < 0.5),
         lambda _: draw.choice(handshake),
     ]
     while len(packets) < 400:
-        make, qp = draw.choices(makers, (4, 4, 4, 1))[0], draw.randrange(0x11, 0x14)
+        make, qp = draw.choices(makers, (2, 2, 1, 4, 4, 1))[0], draw.randrange(0x11, 0x14)
         packets += [make(qp) for _ in range(draw.choice([1, 1, 1, 2, 45]))]
     assert {"nvme", None} == set(recognize(packets, 37))
 
@@ -172,9 +179,8 @@ def test_state_is_bounded(monkeypatch):
 def test_a_child_and_workers_know_the_connections_of_earlier_files(tmp_path):
     packets = [command(1), write_only(), completion(1), write_only(), command(2), write_only(), completion(9)]
     ring = write_ring(tmp_path / "ring", packets, 2)
-    assert list(map_files_in_child(FileSet(find_input_files(ring)), list_protocols, None)) == ["nvme", None] * 3 + [
-        "nvme"
-    ]
+    found = map_files_in_child(FileSet(find_input_files(ring)), list_protocols, None)
+    assert list(found) == ["nvme-io", None, "nvme", None, "nvme-io", None, "nvme"]
     done = ibwire_command(
         "export", ring, "--jobs", 1, "-e", "nvme_cmd.cid", "-e", "nvme_cqe.cid", "-o", tmp_path / "a.csv"
     )
@@ -190,7 +196,7 @@ def test_a_pipe_is_recognised_as_it_goes():
 
 @pytest.mark.parametrize(
     ("storage", "expected"),
-    [("none", [None] * 4), ("nvme", ["nvme"] * 4), ({5: "nvme", 0x21: "none"}, ["nvme", "nvme", None, "nvme"])],
+    [("none", [None] * 4), ("nvme", ["nvme"] * 4), ({5: "nvme", 0x21: "none"}, ["nvme", "nvme-io", None, "nvme-io"])],
 )
 def test_the_keyword_overrides_it(storage, expected, tmp_path):
     ibwire.write(path := tmp_path / "a.pcap", [command(1, qp=5), command(2), completion(2), command(3)])

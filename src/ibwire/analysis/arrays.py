@@ -12,6 +12,7 @@ T = TypeVar("T")
 Columns = dict[str, Ints]
 
 NONE = -1
+INT64_MAX = np.iinfo(np.int64).max
 _INDEX_BITS = 32
 
 

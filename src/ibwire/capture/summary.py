@@ -45,7 +45,7 @@ def plan_summary(stack: Stack) -> SummaryLayout:
     protocol = "RoCEv2" if carrier is UDP else "IB" if LRH in classes else "RoCEv1" if carrier is GRH else "BTH"
     if MAD in classes:
         return SummaryLayout(protocol, address_at, joint_at, joint_at)
-    storage = _STORAGE_NAMES.get(find_protocol(stack.innermost) or "")
+    storage = _STORAGE_NAMES.get((find_protocol(stack.innermost) or "").partition("-")[0])
     return SummaryLayout(storage or ("IPoIB" if IPoIB in classes else protocol), address_at, subject_at, joint_at)
 
 

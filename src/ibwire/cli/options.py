@@ -166,7 +166,7 @@ decode_as = click.option(
     metavar="RULE",
     callback=lambda context, option, rules: DecodeAs.merge(rules),
     help="Decode as: udp.port==4792,infiniband; or infiniband,nvme for all SENDs and qp==0x11,nvme for those to one "
-    "QP, with nvme, nfs, iser, srp or none. Repeat it for more.",
+    "QP, with nvme, nvme-admin, nvme-io, nfs, iser, srp or none. Repeat it for more.",
 )
 link_rate = click.option(
     "--link-rate",

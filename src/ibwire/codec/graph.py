@@ -59,8 +59,8 @@ def check_protocol(name: str) -> str:
 
 
 def find_protocol(specs: Iterable[Spec]) -> str | None:
-    """Return the upper-layer protocol of the first of these headers that has one."""
-    return next((spec.protocol for spec in specs if spec.protocol in PROTOCOL_EDGES), None)
+    """Return the upper-layer protocol of the last of these headers that has one, which is the most specific."""
+    return next((spec.protocol for spec in reversed([*specs]) if spec.protocol in PROTOCOL_EDGES), None)
 
 
 def find_new_ports(specs: Sequence[Spec], values: Sequence[Values], known: Iterable[int]) -> list[int]:

@@ -45,7 +45,7 @@ def build_comparison(left: Operand, symbol: Token, right: Operand, *, every: boo
         every = quantifier == "all" if quantifier else relation == "ne"
     if relation in _SEARCHES:
         return Holds(_build_search(left, relation, symbol, right), every)
-    if _rank(right) > _rank(left):
+    if _rank_as_subject(right) > _rank_as_subject(left):
         left, relation, right = right, _MIRRORED.get(relation, relation), left
     term = _build_subject(left, right)
     if term.number and (to := _parse_constant_range(term, right)):
@@ -73,7 +73,7 @@ def build_membership_test(operand: Operand, members: Sequence[Member], *, every:
     return Or(tuple(tests)) if tests[1:] else tests[0]
 
 
-def _rank(operand: Operand) -> int:
+def _rank_as_subject(operand: Operand) -> int:
     """Return how sure it is that an operand reads a frame. The surer side gives its type to the other."""
     return has_field(operand) * (1 + (not isinstance(operand, Token) or registry.is_registered(operand)))
 

@@ -34,7 +34,7 @@ from ibwire.filters.tree import (
 )
 
 # Each operator multiplies the occurrences of its operands, so a short filter could otherwise run for years.
-MAX_COMBINATIONS = 10_000
+_MAX_COMBINATIONS = 10_000
 
 T = TypeVar("T")
 
@@ -92,7 +92,7 @@ def _list_values(expression: Expression, frame: HasFields) -> list[Any]:
             return [value]
         case Call(function, operands):
             arguments: Iterable[tuple[Any, ...]] = combine(
-                [_list_values(each, frame) for each in operands], MAX_COMBINATIONS
+                [_list_values(each, frame) for each in operands], _MAX_COMBINATIONS
             )
             if isinstance(expression, Division):
                 arguments = (each for each in arguments if each[1])

@@ -42,13 +42,13 @@ def parse_range(term: Term, word: Token) -> Range:
     try:
         match term.form:
             case IpAddress() as form:
-                return _parse_subnet(form, get_text(word))
+                return _parse_subnet(form, _get_text(word))
             case MacAddress() as form:
-                return (int.from_bytes(form.raw(_parse_hex(get_text(word)))),) * 2
+                return (int.from_bytes(form.raw(_parse_hex(_get_text(word)))),) * 2
             case Octets():
                 return (_parse_slice_value(term, word),) * 2
             case AbsoluteTime():
-                return (parse_date(get_text(word)),) * 2
+                return (parse_date(_get_text(word)),) * 2
             case Seconds():
                 number = _parse_seconds_as_ns(word)
             case _:
@@ -67,11 +67,11 @@ def parse_value(term: Term, word: Token) -> Any:
     form = term.form
     try:
         if isinstance(form, UnsignedArray):
-            numbers = tuple(map(parse_integer, get_text(word).replace(",", " ").split()))
+            numbers = tuple(map(parse_integer, _get_text(word).replace(",", " ").split()))
             return form.value(form.raw(numbers)) if form.bits else numbers
         if term.choices:
             return _lookup_named_value(term, word, {choice: choice for choice in term.choices()})
-        return get_text(word) if isinstance(form, Text) else form.raw(parse_text_or_bytes(term, word))
+        return _get_text(word) if isinstance(form, Text) else form.raw(parse_text_or_bytes(term, word))
     except ValueError:
         raise _bad_value_error(term, word) from None
 
@@ -79,7 +79,7 @@ def parse_value(term: Term, word: Token) -> Any:
 def parse_text_or_bytes(term: Term, word: Token) -> bytes | str:
     """Parse a literal of any length: as text if the term is text, and otherwise as bytes."""
     if isinstance(term.form, Text):
-        return get_text(word)
+        return _get_text(word)
     try:
         return unquote(word) if word.type == "STRING" else _parse_hex(word)
     except ValueError:
@@ -115,7 +115,7 @@ def _parse_slice_value(term: Term, word: Token) -> int:
 
 
 def _parse_number(term: Term, word: Token) -> int:
-    text, bits = get_text(word), term.form.bits or 0
+    text, bits = _get_text(word), term.form.bits or 0
     if term.is_bytes_in_wireshark and not text.lower().startswith("0x"):
         if not _BYTES.fullmatch(text) or len(_parse_hex(text)) != bits // 8:
             cause = f"{term.label} is {bits // 8} bytes, as in Wireshark; write them all, or a number that starts 0x"
@@ -134,7 +134,7 @@ def parse_integer(text: str) -> int:
 
 
 def _parse_seconds_as_ns(word: Token) -> int:
-    if not _SECONDS.fullmatch(text := get_text(word)):
+    if not _SECONDS.fullmatch(text := _get_text(word)):
         raise ValueError
     nanoseconds = Fraction(text) * 10**9
     if nanoseconds.denominator != 1:
@@ -159,12 +159,12 @@ def _parse_hex(text: str) -> bytes:
 
 def _lookup_named_value(term: Term, word: Token, values: Mapping[str, T]) -> T:
     """Return the value that a word names, ignoring case."""
-    names, typed = {name.lower(): name for name in values}, get_text(word).lower()
+    names, typed = {name.lower(): name for name in values}, _get_text(word).lower()
     if typed in names:
         return values[names[typed]]
     near = [name for name in names if name.endswith(f"_{typed}")][:3]
     near = near or difflib.get_close_matches(typed[:100], names, n=1)
-    cause = f"{term.label} has no value called {quote(get_text(word))}"
+    cause = f"{term.label} has no value called {quote(_get_text(word))}"
     if near:
         cause += f"; did you mean {' or '.join(names[name] for name in near)}?"
     elif len(values) <= _MAX_LISTED_VALUES:
@@ -172,7 +172,7 @@ def _lookup_named_value(term: Term, word: Token, values: Mapping[str, T]) -> T:
     raise ParseError(cause, word)
 
 
-def get_text(word: Token) -> str:
+def _get_text(word: Token) -> str:
     return unquote(word).decode(errors="replace") if word.type == "STRING" else str(word)
 
 

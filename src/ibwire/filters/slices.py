@@ -13,7 +13,7 @@ from ibwire.filters.ranges import Range
 from ibwire.filters.terms import Term, call
 from ibwire.filters.tree import FixedSlice
 
-MAX_PARTS = 16
+_MAX_PARTS = 16
 # A slice of up to this many bytes is read as a number, which the column path does for all frames at once.
 _MAX_NUMBER_SIZE = 64
 _PART = re.compile(r"(?P<first>-?\w{1,10})?(?:(?P<colon>:)(?P<size>-?\w{1,10})?|-(?P<last>-?\w{1,10}))?", re.ASCII)
@@ -70,8 +70,8 @@ def _cut(whole: S, parts: Sequence[_Part]) -> S | None:
 
 def _parse_parts(text: str, token: Token) -> list[_Part]:
     texts = text.strip().removeprefix("[").removesuffix("]").split(",")
-    if len(texts) > MAX_PARTS:
-        raise ParseError(f"there are too many ranges: the limit is {MAX_PARTS}", token)
+    if len(texts) > _MAX_PARTS:
+        raise ParseError(f"there are too many ranges: the limit is {_MAX_PARTS}", token)
     return [_parse_part(re.sub(r" ?([-:]) ?", r"\1", " ".join(each.split())), token) for each in texts]
 
 

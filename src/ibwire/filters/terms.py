@@ -114,7 +114,7 @@ def resolve_name(word: Token, layers: tuple[Range, ...] = ()) -> Term:
     """Return the term for a field, or for the bytes of a header, the frame or a part of it such as `data`."""
     if word == "frame" and not layers:
         return Term("frame", Octets(), FrameData())
-    name = f"{word}.data" if _find_first_fact(word) and registry.is_registered(f"{word}.data") else str(word)
+    name = f"{word}.data" if _find_first_generated_field(word) and registry.is_registered(f"{word}.data") else str(word)
     field = resolve_presence(word.update(value=name), layers)
     if field.name != name:
         raise ParseError(f"{name} is a group of fields; name one, such as {field.name}", word)
@@ -135,7 +135,7 @@ def resolve_presence(word: Token, layers: tuple[Range, ...] = ()) -> Field:
     """Return what a presence test looks up: the word or, for a group like `icrc`, its first field."""
     if word.type == "STRING" or not (word[0].isalpha() or word[0] == "_"):
         raise ParseError(f"a field is needed here, and {quote(word)} is a value", word)
-    name = _find_first_fact(word) or word[:100]
+    name = _find_first_generated_field(word) or word[:100]
     try:
         entry = registry.lookup(name)[0]
     except UnknownNameError as error:
@@ -145,7 +145,7 @@ def resolve_presence(word: Token, layers: tuple[Range, ...] = ()) -> Field:
     return Field(name, layers)
 
 
-def _find_first_fact(group: str) -> str | None:
+def _find_first_generated_field(group: str) -> str | None:
     if group in registry.SPECS:
         return None
-    return next((fact.name for fact in registry.GENERATED_FIELDS.values() if fact.group == group), None)
+    return next((each.name for each in registry.GENERATED_FIELDS.values() if each.group == group), None)

@@ -136,7 +136,7 @@ def _tell_ring_from_tree(job: JobTraffic) -> JobTraffic:
     if _both_lead(job):
         return replace(job, group=job.group._replace(pattern="ring", boundary=set()))
     # A rank of a ring that is always late only answers too. Other numbers show that the job has more ranks.
-    return replace(job, group=job.group._replace(pattern=None)) if set(job.tags) == {0, 1} else job
+    return replace(job, group=job.group._replace(is_pattern_known=False)) if set(job.tags) == {0, 1} else job
 
 
 def _both_lead(job: JobTraffic) -> bool:

@@ -43,6 +43,8 @@ class Group(NamedTuple):
     pattern: Pattern | None
     # The hosts that may have peers which the capture lacks.
     boundary: set[int]
+    # False if the capture does not prove the pattern. It is then not reported, but the delays are judged by it.
+    is_pattern_known: bool = True
 
 
 def find_groups(edges: Edges) -> Iterator[Group]:

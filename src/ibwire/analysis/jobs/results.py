@@ -12,7 +12,7 @@ from ibwire.analysis.arrays import NONE, sum_by_group, take_rows
 from ibwire.analysis.jobs.finder import JobTraffic
 from ibwire.analysis.jobs.hangs import Hang, find_hang
 from ibwire.analysis.jobs.network import Bottleneck
-from ibwire.analysis.jobs.report import Edge, Job, JobStep, Rank
+from ibwire.analysis.jobs.report import Edge, Job, JobStep, Pattern, Rank
 from ibwire.analysis.jobs.stragglers import Straggler, find_latest_ranks, find_straggler, may_be_server_or_pipeline
 from ibwire.analysis.jobs.timeline import make_timeline
 from ibwire.analysis.senders.stalls import match_timeouts
@@ -80,7 +80,7 @@ class JobResults:
             "nccl" if is_nccl else None,
             job.offers.get_versions(job.directions[job.is_cts]) if is_nccl else None,
             self._count_channels() if is_nccl else None,
-            job.group.pattern,
+            self._pattern,
             tuple(ranks),
             tuple(self._list_edges(order)),
             tuple(
@@ -92,6 +92,10 @@ class JobResults:
             self._ranks is self._tags,
             job.since_ns,
         )
+
+    @property
+    def _pattern(self) -> Pattern | None:
+        return self._job.group.pattern if self._job.group.is_pattern_known else None
 
     def _count_channels(self) -> int:
         """A rank has one connection to each of its peers for each channel. In a ring, it has one peer in each."""
@@ -156,7 +160,7 @@ class JobResults:
             "culprit": self._label(rank),
             "host": str(self._hosts[rank]),
             "ranks": self._count,
-            "pattern": job.group.pattern,
+            "pattern": self._pattern,
             "is_partial": bool(self._boundary),
             "is_boundary": rank in self._boundary,
             "job_ns": max(1, int(steps.end.max() - steps.start[0])),

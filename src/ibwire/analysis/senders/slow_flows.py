@@ -5,7 +5,7 @@ The rate is that of all that the host sends at the time, so a flow that shares i
 
 import numpy as np
 
-from ibwire.analysis.arrays import sum_by_group
+from ibwire.analysis.arrays import shift_right, sum_by_group
 from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.senders.traffic import Traffic, join_spans
 from ibwire.table.columns import Bools, Floats, Ints, factorize
@@ -51,7 +51,7 @@ class _Rates:
         size = np.bincount(period, rows["bytes"]) - rows["bytes"][first] / np.maximum(rows["packets"][first], 1)
         return (np.maximum(size, 1) / np.maximum(stop - begin[first], 1))[period], period
 
-    def _sum(self, values: Ints | Floats) -> Floats:
+    def _sum(self, values: Ints | Floats | Bools) -> Floats:
         return np.bincount(self._flow, values, self._count).astype(float, copy=False)
 
     def compare(self, is_counted: Bools, is_explained: Bools) -> Cases:
@@ -72,6 +72,7 @@ class _Rates:
         slow = np.flatnonzero(is_slow & ~is_explained)
         if len(slow):
             slow = slow[2 * self._sum(rows["bytes"] * is_counted * self._find_held(usual))[slow] < size[slow]]
+            slow = slow[~self._find_bursty(is_counted, np.maximum(_SLOW * usual, 2 * rate))[slow]]
         # The figures are of all its slow bursts, in whatever part of the capture.
         is_lagging, frames = self.is_clean & (self._sent < _SLOW * usual[self._flow]), np.zeros(self._count, np.int64)
         frames[self._flow[is_lagging][::-1]] = rows["frame"][is_lagging][::-1]
@@ -86,6 +87,19 @@ class _Rates:
             time=self._sum((self._traffic.stop - self._traffic.begin) * is_lagging)[slow] * (1 - rate / usual[slow]),
             culprit=_blame(slow, flows, hosts),
         )
+
+    def _find_bursty(self, is_counted: Bools, limits: Floats) -> Bools:
+        """Return the flows in which a third of the bursts follow the packet before at more than the flow's limit.
+
+        A slow link cannot do that. Such a flow waits within its messages, as when its window runs out.
+        """
+        traffic, size, is_single = self._traffic, self._rows["bytes"], self._rows["bursts"] == 1
+        mtu, gaps = np.maximum(traffic.ends["mtu"][self._flow], 1), traffic.begin - shift_right(self._rows["end"])
+        # A sniffer may take the time at either end of a packet, so the shorter of the two counts.
+        shorter = np.minimum(shift_right(np.minimum((size - 1) % mtu + 1, size) * is_single), size)
+        is_fast = (gaps > 0) & (shorter > gaps * limits[self._flow]) & (self._flow == shift_right(self._flow))
+        result: Bools = 3 * self._sum(is_counted & is_single & is_fast) > self._sum(is_counted & is_single)
+        return result
 
     def _find_held(self, usual: Floats) -> Bools:
         """Return the bursts that share a full port at their receiver with others that are as slow."""

@@ -19,12 +19,12 @@ from ibwire.analysis.arrays import (
     take_rows,
 )
 from ibwire.analysis.connections.ends import Ends
-from ibwire.analysis.storage.capsules import CAPSULE, Kind, Protocol
+from ibwire.analysis.storage.capsules import CAPSULE_COLUMNS, Kind, Protocol
 from ibwire.analysis.storage.log import StorageLog
-from ibwire.analysis.storage.pairing import SKEW_NS, Pairs, pair
+from ibwire.analysis.storage.pairing import SKEW_NS, Pairs, pair_commands
 from ibwire.analysis.storage.spool import concatenate
-from ibwire.analysis.storage.timing import Timer
-from ibwire.analysis.storage.transfers import tie_transfers
+from ibwire.analysis.storage.timing import TimeDivider
+from ibwire.analysis.storage.transfers import assign_transfers
 from ibwire.table.columns import Bools, Ints
 from ibwire.table.pipeline import thread_map
 from ibwire.transport import opcodes
@@ -37,7 +37,7 @@ _EARLY_SHARE = 0.02
 _OF_COMMAND = ("operation", "unit", "offset", "inline")
 _TIMES = ("latency", "target", "transfer", "recovery", "paused", "cause", "cause_frame")
 # `queue` is the direction of its command. `order` and `closed` are the places of its first message and its completion.
-IO = (
+IO_COLUMNS = (
     "order", "closed", "queue", "protocol", "tag", *_OF_COMMAND, "length", "result", "credits", "start", *_TIMES,
     "transfers", "moved", "flags", "command_frame", "completion_frame", "first_frame", "last_frame", "refused_frame",
 )  # fmt: skip
@@ -66,8 +66,8 @@ class Flag(IntFlag):
 class Assembler:
     """Reads a log once. With `frame_log`, it writes there the first frame of the I/O of each message."""
 
-    def __init__(self, log: StorageLog, ends: Ends, timer: Timer, frame_log: FrameLog | None) -> None:
-        self._log, self._ends, self._timer, self._frame_log = log, ends, timer, frame_log
+    def __init__(self, log: StorageLog, ends: Ends, divider: TimeDivider, frame_log: FrameLog | None) -> None:
+        self._log, self._ends, self._divider, self._frame_log = log, ends, divider, frame_log
         count = len(ends.rows)
         # By direction: whether the capture lacks its last messages, or any; and how many gaps it has had so far.
         self._is_cut = np.isin(ends.rows["id"], log.cut_flows) | (ends.rows["packets"] == 0)
@@ -99,7 +99,7 @@ class Assembler:
         self._counts[name] += sum_by_group(directions >> 1, len(self.is_storage))
 
     def __iter__(self) -> Iterator[Columns]:
-        """Yield the I/Os, with the columns of `IO`, in no order."""
+        """Yield the I/Os, with the columns of `IO_COLUMNS`, in no order."""
         waiting: list[Columns] = []
         # Reading goes on in other threads, and takes as long as the rest.
         for part in thread_map(self._read, self._log.messages.list_ranges()):
@@ -121,7 +121,7 @@ class Assembler:
         rows["direction"] = self._ends.message_directions[rows.pop("flow")]
         capsules = self._log.capsules.select(rows["number"])
         at = find_sorted(capsules["frame"], rows["number"])
-        return rows | {name: np.append(capsules[name], NONE)[at] for name in CAPSULE[1:]}
+        return rows | {name: np.append(capsules[name], NONE)[at] for name in CAPSULE_COLUMNS[1:]}
 
     def _admit(self, rows: Columns) -> Columns:
         """Return those of the next messages that are of storage connections, with their queues and the gaps so far."""
@@ -169,14 +169,14 @@ class Assembler:
 
     def _join(self, messages: Columns) -> Pairs:
         """Return the I/Os, and give each message its `io`, or NONE."""
-        pairs = pair(messages, self.has_gaps)
+        pairs = pair_commands(messages, self.has_gaps)
         self._count("misplaced", messages["queue"][pairs.misplaced])
         self._count("unpaired", messages["queue"][pairs.completion[pairs.command == NONE]])
         commands = np.flatnonzero(pairs.command != NONE)
         frames = messages["number"][pairs.command[commands]]
         order, buffers = np.argsort(frames), self._log.buffers.select(frames)
         buffers["io"] = commands[order[frames[order].searchsorted(buffers["frame"])]]
-        io, outside = tie_transfers(messages, pairs, buffers)
+        io, outside = assign_transfers(messages, pairs, buffers)
         for rows in pairs[:2]:
             io[rows[rows != NONE]] = np.flatnonzero(rows != NONE)
         reused_at = take_or(take_or(messages["start"], pairs.successor), io)
@@ -228,7 +228,7 @@ class Assembler:
         refusal[io[refused]] = refused
         rows["refused_frame"] = take_or(messages["number"], refusal)
         rows["flags"] = self._list_flags(messages, pairs, rows, refusal, is_over)
-        rows |= self._timer.divide(messages, pairs)
+        rows |= self._divider.divide(messages, pairs)
         rows["latency"][rows["flags"] & (Flag.IS_DOUBTFUL | Flag.LACKS_END).value != 0] = NONE
         if self._frame_log:
             self._frame_log.put("io", messages["number"][own], rows["first_frame"][io[own]])

@@ -19,11 +19,11 @@ from ibwire.table.groups import FrameBytes
 # - `lacks_buffers` is 1 if the command offers buffers that the packet does not show.
 # - `credits` is how many commands may be outstanding, or 0 if no more may be.
 # - `queue_id` is what it shows of its NVMe queue. The greatest of a connection's holds.
-CAPSULE = (
+CAPSULE_COLUMNS = (
     "frame", "protocol", "kind", "tag", "operation", "unit", "offset", "size", "inline", "lacks_buffers", "result",
     "credits", "queue_id",
 )  # fmt: skip
-BUFFER = ("frame", "r_key", "va", "length")
+BUFFER_COLUMNS = ("frame", "r_key", "va", "length")
 STATUS_BITS = 32
 # The name of an operation that the capture lacks.
 UNNAMED = "?"
@@ -81,9 +81,10 @@ class Capsules(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What some frames with the same headers say: columns of `CAPSULE`; keys, addresses and lengths; and refusals."""
+    """What some frames with the same headers say: some `CAPSULE_COLUMNS`, their buffers, and refusals."""
 
     columns: dict[str, Ints | int]
+    # Each is keys, addresses and lengths.
     buffers: Sequence[tuple[Ints, Ints, Ints]] = ()
     # The reason for each frame, or "".
     refusals: Sequence[str] = ()

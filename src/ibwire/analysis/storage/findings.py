@@ -10,7 +10,7 @@ import numpy as np
 from ibwire.analysis.arrays import NONE, Columns, map_distinct, take_rows
 from ibwire.analysis.storage.assembly import Flag
 from ibwire.analysis.storage.capsules import Refusal, Role
-from ibwire.analysis.storage.ios import Outcome, has
+from ibwire.analysis.storage.ios import Outcome, has_flag
 from ibwire.analysis.storage.protocols import TITLES
 from ibwire.analysis.storage.rows import RowMaker
 from ibwire.findings import Detection
@@ -77,12 +77,12 @@ class Detector:
             ("io.failed", is_failed & (role != Role.CONNECTS) & (role != Role.KEEPS_ALIVE), equal),
             # Success is 0 in each protocol.
             ("io.unknown", (outcome == Outcome.UNCLEAR) & (rows["result"] != 0), rows["is_error"].astype(np.int64)),
-            ("io.skew", has(rows, Flag.IS_SKEWED), equal),
+            ("io.skew", has_flag(rows, Flag.IS_SKEWED), equal),
             ("io.slow", is_slow & (role != Role.WAITS), latency),
             ("io.credits", is_full, rows["depth"]),
         ):
             if len(at := np.flatnonzero(is_case)):
-                sorts = {"held": is_held, "delivered": has(rows, Flag.IS_DELIVERED)}
+                sorts = {"held": is_held, "delivered": has_flag(rows, Flag.IS_DELIVERED)}
                 self._cases.setdefault(code, _Cases()).add(rows, at, weights, **sorts)
 
     def detect(self) -> Iterator[Detection]:

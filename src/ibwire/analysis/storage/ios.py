@@ -8,22 +8,21 @@ from typing import Any
 import numpy as np
 
 from ibwire.analysis.annotations.log import FrameLog
-from ibwire.analysis.arrays import NONE, Columns, argsort_groups, map_distinct, take_rows
+from ibwire.analysis.arrays import INT64_MAX, NONE, Columns, argsort_groups, map_distinct, take_rows
 from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.figures import Times
 from ibwire.analysis.connections.results import number_connections
 from ibwire.analysis.links import PauseCurve
-from ibwire.analysis.storage.assembly import IO, Assembler, Flag
+from ibwire.analysis.storage.assembly import IO_COLUMNS, Assembler, Flag
 from ibwire.analysis.storage.capsules import Operation, Role
 from ibwire.analysis.storage.log import StorageLog
 from ibwire.analysis.storage.protocols import describe_operation, describe_result
 from ibwire.analysis.storage.spool import Spool
-from ibwire.analysis.storage.timing import Timer
+from ibwire.analysis.storage.timing import TimeDivider
 from ibwire.table.columns import Bools, Ints
 from ibwire.transport.recovery import RESPONSE_TIMEOUT_NS, RESPONSE_WAITS
 
-COLUMNS = (*IO, "group", "io", "role", "outcome", "status", "depth")
-_TOP = np.iinfo(np.int64).max
+COLUMNS = (*IO_COLUMNS, "group", "io", "role", "outcome", "status", "depth")
 # A command is overdue after so long, besides its queue's usual wait; or sooner, if later commands have completed.
 _PATIENCE_NS = 10**9
 
@@ -37,7 +36,7 @@ class Outcome(IntEnum):
     COMPLETED, UNCLEAR, FAILED, REFUSED, INCOMPLETE, OPEN, UNKNOWN = range(7)
 
 
-def has(rows: Columns, flag: Flag) -> Bools:
+def has_flag(rows: Columns, flag: Flag) -> Bools:
     result: Bools = rows["flags"] & flag.value != 0
     return result
 
@@ -54,8 +53,8 @@ class Ios:
         is_one_way = (self.ends["has_requests"] > self.ends["has_responses"]).any()
         # Whether it has SENDs, and lacks some of what a storage protocol is recognised by.
         self.may_need_protocol = bool(log.has_cut_sends or (log.has_sends and is_one_way))
-        assembler = Assembler(log, found.ends, Timer(log, found.ends.directions, found.traffic, pauses), frames)
-        self._rows, groups, times = Spool((*IO, "group"), log.size, log.scratch), dict[Any, int](), Times()
+        assembler = Assembler(log, found.ends, TimeDivider(log, found.ends.directions, found.traffic, pauses), frames)
+        self._rows, groups, times = Spool((*IO_COLUMNS, "group"), log.size, log.scratch), dict[Any, int](), Times()
         # By connection: when its last command that completed was sent.
         self._last_served = np.full(len(self.numbers), NONE)
         for rows in assembler:
@@ -94,7 +93,7 @@ class Ios:
             rows["flags"] |= self._flags[rows["queue"] >> 1]
             self._judge(rows)
             rows["depth"], outstanding = self._measure_depth(rows, outstanding)
-            is_skewed = has(rows, Flag.IS_SKEWED)
+            is_skewed = has_flag(rows, Flag.IS_SKEWED)
             rows["latency"][is_skewed] = rows["depth"][is_skewed] = NONE
             rows["credits"] = np.where(rows["credits"] == NONE, self._sizes[rows["queue"] >> 1], rows["credits"])
             if self._frames:
@@ -116,15 +115,15 @@ class Ios:
         is_overdue = (is_overtaken | (self.end_ns - start > _PATIENCE_NS + usual)) & (rows["role"] != Role.WAITS)
         is_open = rows["completion_frame"] == NONE
         # A tap that drops packets may have dropped the target's last, which leaves no gap.
-        may_be_lost = self._may_lack_end[connection] & ~is_overtaken & has(rows, Flag.IS_DELIVERED) & is_overdue
+        may_be_lost = self._may_lack_end[connection] & ~is_overtaken & has_flag(rows, Flag.IS_DELIVERED) & is_overdue
         rows["is_error"] = np.array([bool(each.is_failure) for each in results])[which]
-        is_unclear = np.array([each.is_failure is None for each in results])[which] | has(rows, Flag.IS_DOUBTFUL)
+        is_unclear = np.array([each.is_failure is None for each in results])[which] | has_flag(rows, Flag.IS_DOUBTFUL)
         outcomes = {
             Outcome.REFUSED: rows["refused_frame"] != NONE,
             Outcome.UNCLEAR: is_unclear & ~is_open,
             Outcome.FAILED: rows["is_error"],
             Outcome.COMPLETED: ~is_open,
-            Outcome.UNKNOWN: ~has(rows, Flag.SHOWS_COMPLETION) | may_be_lost | has(rows, Flag.IS_DOUBTFUL),
+            Outcome.UNKNOWN: ~has_flag(rows, Flag.SHOWS_COMPLETION) | may_be_lost | has_flag(rows, Flag.IS_DOUBTFUL),
             Outcome.INCOMPLETE: is_overdue,
         }
         rows["outcome"] = np.select(list(outcomes.values()), list(outcomes), Outcome.OPEN)
@@ -135,7 +134,7 @@ class Ios:
         """Return each row's depth. `outstanding` has the queues and the ends of those still open, before and after."""
         queue, count = rows["queue"], len(rows["queue"])
         is_pending = np.isin(rows["outcome"], (Outcome.OPEN, Outcome.INCOMPLETE))
-        closed = np.where(rows["role"] == Role.WAITS, NONE, np.where(is_pending, _TOP, rows["closed"]))
+        closed = np.where(rows["role"] == Role.WAITS, NONE, np.where(is_pending, INT64_MAX, rows["closed"]))
         spans = np.hstack([outstanding, [queue, closed]])
         starts = np.append(np.zeros(outstanding.shape[1], np.int64), np.arange(1, count + 1))
         stops = np.maximum(rows["order"].searchsorted(spans[1]), starts) + 1

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ibwire.analysis.annotations.log import Scratch
-from ibwire.analysis.storage.capsules import BUFFER, CAPSULE, Capsules, Kind, Refusal
+from ibwire.analysis.storage.capsules import BUFFER_COLUMNS, CAPSULE_COLUMNS, Capsules, Kind, Refusal
 from ibwire.analysis.storage.spool import Spool
 from ibwire.findings.evidence import FrameSet
 from ibwire.headers import Opcode
@@ -16,8 +16,8 @@ from ibwire.transport.events import Cause
 
 _COPIED = ("flow", "number", "opcode", "psn", "length", "last_frame", "start", "latency", "status", "va", "r_key")
 # `order` is its place in the capture. `end` is the time of its last packet; `done` that of its ACK, if it was resent.
-MESSAGE = ("order", *_COPIED, "end", "done", "is_resent")
-_ROUND = ("at", "flow", "cause", "wait", "time", "frame")
+_MESSAGE_COLUMNS = ("order", *_COPIED, "end", "done", "is_resent")
+_ROUND_COLUMNS = ("at", "flow", "cause", "wait", "time", "frame")
 _MAX_REFUSALS = 1 << 16
 _KIND = opcodes.OPERATION_MASK | opcodes.STARTS | opcodes.IS_RELIABLE | opcodes.IS_RESPONSE
 _FIRST_SEND = opcodes.OPCODE_FLAGS[Opcode.RC_SEND_FIRST] & _KIND
@@ -30,7 +30,8 @@ class StorageLog:
         """About `size` rows of each kind are in memory. With several taps, frames are not in order of time."""
         self.size, self.scratch, self._order = size, scratch, "start" if has_taps else "number"
         self.capsules, self.buffers, self.messages, self.rounds, self.naks = (
-            Spool(names, size, scratch) for names in (CAPSULE, BUFFER, MESSAGE, _ROUND, ("resend_frame", "frame"))
+            Spool(names, size, scratch)
+            for names in (CAPSULE_COLUMNS, BUFFER_COLUMNS, _MESSAGE_COLUMNS, _ROUND_COLUMNS, ("resend_frame", "frame"))
         )
         # The frames that follow PSNs which the capture lacks; and the flows whose last PSNs it lacks.
         self.after_gaps, self.cut_flows = FrameSet(), list[int]()

@@ -28,7 +28,7 @@ _ROUTINE = """OK NOENT EXIST NOTEMPTY NOTDIR ISDIR XDEV NAMETOOLONG NOXATTR NOTS
 # These too, but for moving data.
 _REFUSING = ("PERM", "ACCESS", "PROG_UNAVAIL", "PROG_MISMATCH")
 # An operation's code is its program, its version and its procedure; or for NFSv4, `_IS_V4` and its opcode.
-_IS_V4, _PART = 1 << 62, 1 << 12
+_IS_V4, _CODE_BASE = 1 << 62, 1 << 12
 
 _BODY = [each._spec for each in (rpc.RPC, rpc.RPCReply, rpc.RPCVerifier, rpc.RPCAccepted, nfs.NFSReply)]
 
@@ -49,7 +49,7 @@ def read(fields: Fields) -> Reading:
     is_reply = (fields.get("rpc.type") == rpc.REPLY) | (is_nomsg & has_lists) | ("rpcordma_error" in fields)
     operation = _read_operation(fields)
     size = fields.get("nfs3_range.count", "nfs4_data.length", "nfs4_data_length.length", "nfs4_range.count")
-    is_commit = (operation == _pack(rpc.NFS_PROGRAM, 3, PROCEDURES["COMMIT"])) | (
+    is_commit = (operation == _pack_operation(rpc.NFS_PROGRAM, 3, PROCEDURES["COMMIT"])) | (
         operation == _IS_V4 | OPERATIONS["COMMIT"]
     )
     size = np.where(is_commit, NONE, size)
@@ -67,15 +67,19 @@ def read(fields: Fields) -> Reading:
     return Reading(columns, fields.list_buffers("rpcordma_read", "rpcordma_write", "rpcordma_reply"))
 
 
-def _pack(program: Ints | int, version: Ints | int, procedure: Ints | int) -> Ints:
-    result: Ints = (program * _PART + np.minimum(version, _PART - 1)) * _PART + np.minimum(procedure, _PART - 1)
+def _pack_operation(program: Ints | int, version: Ints | int, procedure: Ints | int) -> Ints:
+    result: Ints = (program * _CODE_BASE + np.minimum(version, _CODE_BASE - 1)) * _CODE_BASE + np.minimum(
+        procedure, _CODE_BASE - 1
+    )
     return result
 
 
 def _read_operation(fields: Fields) -> Ints:
     if "rpc_call" not in fields:
         return fields.get()
-    procedure = _pack(*(fields.get(f"rpc_call.{name}") for name in ("program", "program_version", "procedure")))
+    procedure = _pack_operation(
+        *(fields.get(f"rpc_call.{name}") for name in ("program", "program_version", "procedure"))
+    )
     if not (steps := fields.list_all("nfs4_op.opcode")):
         return procedure
     weights = np.select([np.isin(steps, _PREPARING), np.equal(steps, OPERATIONS["GETATTR"])], [0, 1], 2)
@@ -120,11 +124,11 @@ def read_body(fields: Fields) -> Reading:
 
 
 def describe_operation(code: int) -> Operation:
-    above, procedure = divmod(code, _PART)
+    above, procedure = divmod(code, _CODE_BASE)
     name = (
         nfs_codes.name_operation(code ^ _IS_V4)
         if code & _IS_V4
-        else nfs_codes.name_procedure(*divmod(above, _PART), procedure)
+        else nfs_codes.name_procedure(*divmod(above, _CODE_BASE), procedure)
     )
     return Operation(name, Protocol.NFS, Role.ORDINARY if name in _MOVING else Role.PROBES)
 

@@ -64,7 +64,7 @@ def read(fields: Fields) -> Reading:
     return Reading(columns, fields.list_buffers("nvme_keyed_sgl"))
 
 
-def find_queue(evidence: int) -> int | None:
+def get_queue_number(evidence: int) -> int | None:
     """Return the number of a connection's queue from its greatest `queue_id`, if that gives it."""
     return 0 if evidence == _ADMIN else evidence - _IO if evidence > _IO else None
 

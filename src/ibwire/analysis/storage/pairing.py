@@ -40,7 +40,7 @@ class Pairs(NamedTuple):
     misplaced: Ints
 
 
-def pair(messages: Columns, is_lossy: Bools) -> Pairs:
+def pair_commands(messages: Columns, is_lossy: Bools) -> Pairs:
     """Return the I/Os of some messages in order. `is_lossy` is by connection."""
     at = np.flatnonzero((messages["kind"] == Kind.COMMAND) | (messages["kind"] == Kind.COMPLETION))
     if not len(at):

@@ -8,8 +8,8 @@ import numpy as np
 from ibwire.analysis.arrays import NONE, Columns, take_rows
 from ibwire.analysis.storage import nfs, nvme, scsi
 from ibwire.analysis.storage.capsules import (
-    BUFFER,
-    CAPSULE,
+    BUFFER_COLUMNS,
+    CAPSULE_COLUMNS,
     UNNAMED,
     Capsules,
     Fields,
@@ -41,16 +41,20 @@ def extract_capsules(table: Table, records: Records) -> Capsules | None:
     for protocol, packets, reading in _read_groups(table):
         frames = table.batch.first_number + packets.rows
         columns: dict[str, Ints | int] = {"frame": frames, "protocol": protocol, **reading.columns}
-        own = {name: np.broadcast_to(columns.get(name, NONE), len(frames)) for name in CAPSULE}
+        own = {name: np.broadcast_to(columns.get(name, NONE), len(frames)) for name in CAPSULE_COLUMNS}
         capsules.append(own if (is_read := own["kind"] != NONE).all() else take_rows(own, np.flatnonzero(is_read)))
         for each in reading.buffers:
             offered = np.flatnonzero((own["kind"] == Kind.COMMAND) & (each[-1] > 0))
-            buffers.append(take_rows(dict(zip(BUFFER, (frames, *each), strict=True)), offered))
+            buffers.append(take_rows(dict(zip(BUFFER_COLUMNS, (frames, *each), strict=True)), offered))
         for at, reason in enumerate(reading.refusals):
             record = records[records["frame"].searchsorted(frames[at])]
             refusal = Refusal(int(frames[at]), protocol, reason, int(record["dst"]), int(record["src"]))
             refusals += [refusal] * bool(reason)
-    return Capsules(sort_rows(CAPSULE, capsules), sort_rows(BUFFER, buffers), sorted(refusals)) if capsules else None
+    return (
+        Capsules(sort_rows(CAPSULE_COLUMNS, capsules), sort_rows(BUFFER_COLUMNS, buffers), sorted(refusals))
+        if capsules
+        else None
+    )
 
 
 def _read_groups(table: Table) -> Iterator[tuple[Protocol, FrameBytes, Reading]]:

@@ -8,7 +8,7 @@ from ibwire.analysis.arrays import NONE, Columns
 from ibwire.analysis.report import format_address
 from ibwire.analysis.storage.assembly import Flag
 from ibwire.analysis.storage.capsules import STATUS_BITS, UNNAMED, Protocol
-from ibwire.analysis.storage.ios import Ios, Outcome, has
+from ibwire.analysis.storage.ios import Ios, Outcome, has_flag
 from ibwire.analysis.storage.report import Io
 from ibwire.analysis.storage.timing import CAUSES
 from ibwire.table.columns import Bools, Column, Ints
@@ -41,17 +41,17 @@ class RowMaker:
         notes = {
             "the capture lacks its command": ~has_command,
             "the capture may lack its completion": outcome == Outcome.UNKNOWN,
-            "the completion may be another command's": has(rows, Flag.IS_DOUBTFUL),
-            "the two directions have different clocks": has(rows, Flag.IS_SKEWED),
-            "the capture lacks the end of its completion": has(rows, Flag.LACKS_END),
+            "the completion may be another command's": has_flag(rows, Flag.IS_DOUBTFUL),
+            "the two directions have different clocks": has_flag(rows, Flag.IS_SKEWED),
+            "the capture lacks the end of its completion": has_flag(rows, Flag.LACKS_END),
             "the capture has no times": has_completion & (not ios.end_ns),
             "the completion was captured first": has_completion & (rows["latency"] == NONE),
-            "the capture may lack some of its data": has(rows, Flag.MAY_LACK_TRANSFER) & has_completion,
+            "the capture may lack some of its data": has_flag(rows, Flag.MAY_LACK_TRANSFER) & has_completion,
             "the capture lacks its status": has_completion & (rows["result"] == NONE),
             "the capture lacks what tells whether that status is routine": outcome == Outcome.UNCLEAR,
         }
         note = np.select(list(notes.values()), range(len(notes)), NONE)
-        is_whole = has_command & (outcome < Outcome.OPEN) & ~has(rows, Flag.MAY_LACK_TRANSFER)
+        is_whole = has_command & (outcome < Outcome.OPEN) & ~has_flag(rows, Flag.MAY_LACK_TRANSFER)
         is_divided = is_whole & (rows["latency"] != NONE)
         is_failed = np.isin(outcome, (Outcome.FAILED, Outcome.REFUSED))
         is_named = np.array([each.name != UNNAMED for each in ios.operations], bool)[rows["operation"]]
@@ -77,7 +77,7 @@ class RowMaker:
             "status": Column(rows["status"], None, list(ios.statuses)),
             "status_code": Column(rows["result"] & (1 << STATUS_BITS) - 1, rows["result"] != NONE),
             "failed": Column(is_failed, is_failed | (outcome == Outcome.COMPLETED)),
-            "delivered": Column(has(rows, Flag.IS_DELIVERED), has(rows, Flag.SHOWS_DELIVERY)),
+            "delivered": Column(has_flag(rows, Flag.IS_DELIVERED), has_flag(rows, Flag.SHOWS_DELIVERY)),
             "note": _known(note)._replace(dictionary=list(notes)),
             "first_frame": Column(rows["first_frame"]),
             "last_frame": Column(rows["last_frame"]),

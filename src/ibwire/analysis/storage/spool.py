@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ibwire.analysis.annotations.log import Scratch
-from ibwire.analysis.arrays import NONE, Columns, find_sorted, take_rows
+from ibwire.analysis.arrays import INT64_MAX, NONE, Columns, find_sorted, take_rows
 from ibwire.capture.writer import report_write_errors
 from ibwire.table.columns import Ints
 
 _IN_MEMORY = 4 << 20
 _SAMPLES = 32
-_TOP = np.iinfo(np.int64).max
 
 
 def concatenate(parts: Sequence[Columns]) -> Columns:
@@ -121,4 +120,4 @@ class Spool:
         """Return the arguments by which `read` gives all the rows, some at a time."""
         self._flush()
         samples = np.sort(np.concatenate([np.zeros(0, np.int64), *(each.samples[:-1] for each in self._runs)]))
-        return list(pairwise([*np.unique(samples[::_SAMPLES]).tolist(), _TOP]))
+        return list(pairwise([*np.unique(samples[::_SAMPLES]).tolist(), INT64_MAX]))

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE, Columns, find_run_starts, rank_in_run, take_rows
+from ibwire.analysis.arrays import INT64_MAX, NONE, Columns, find_run_starts, rank_in_run, take_rows
 from ibwire.analysis.connections.figures import make_percentiles
 from ibwire.analysis.series import Series, TimeBins
 from ibwire.analysis.storage.capsules import Protocol, Role
 from ibwire.analysis.storage.ios import Outcome
-from ibwire.analysis.storage.nvme import find_queue
+from ibwire.analysis.storage.nvme import get_queue_number
 from ibwire.analysis.storage.report import Io, IoTotals, StorageQueue
 from ibwire.analysis.storage.rows import RowMaker
 from ibwire.analysis.storage.spool import concatenate
@@ -47,7 +47,7 @@ class Summary:
     def __init__(self, maker: RowMaker) -> None:
         self._maker, self._ios, count = maker, maker.ios, len(maker.ios.queues)
         self._totals = {name: np.zeros(count, np.int64) for name in (*_SUMS, *_MAXIMA)}
-        self._first = np.full(count, np.iinfo(np.int64).max)
+        self._first = np.full(count, INT64_MAX)
         self.latency, self.depth = _Chart(self._ios.end_ns), _Chart(self._ios.end_ns)
         # The slowest so far, by connection; and what it takes to be among them.
         self._slowest, self._to_beat = list[Columns](), np.full(len(self._ios.numbers), NONE)
@@ -91,7 +91,7 @@ class Summary:
             direction, queue = int(ios.queues[own[0]]), int(ios.queue_ids[connection])
             facts: dict[str, Any] = self._add_up(own, span, ios.latencies[connection])
             facts |= {"protocol": Protocol(ios.protocols[own[0]]).name.lower(), "connection": number}
-            facts |= {"initiator": self._maker.get_host(direction).address, "queue": find_queue(queue)}
+            facts |= {"initiator": self._maker.get_host(direction).address, "queue": get_queue_number(queue)}
             facts |= {"target": self._maker.get_host(direction ^ 1).address, "slowest": tuple(slowest[number])}
             operations = {
                 ios.operations[ios.operation_of_group[each]].name: IoTotals(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.arrays import (
+    INT64_MAX,
     NONE,
     Columns,
     argsort_groups,
@@ -29,9 +30,9 @@ from ibwire.table.columns import Bools, Ints
 from ibwire.transport.engine import Status
 from ibwire.transport.events import Cause
 
-PAUSE = 0
+_PAUSE = 0
 CAUSES = {
-    PAUSE: "pause",
+    _PAUSE: "pause",
     Cause.SEQUENCE_NAK: "sequence NAK",
     Cause.RNR_NAK: "RNR NAK",
     Cause.FATAL_NAK: "fatal NAK",
@@ -40,7 +41,6 @@ CAUSES = {
     Cause.MISSING_RESPONSE: "lost READ response",
     Cause.UNKNOWN: "resend",
 }
-_TOP = np.iinfo(np.int64).max
 # No round of resends lasts longer.
 _LONGEST_ROUND_NS = 10**9
 # The queues that were paused longest are looked at. A message waited for a pause if it follows within this share of it.
@@ -66,7 +66,7 @@ class _Pauses(NamedTuple):
     is_obeyed: Bools
 
 
-class Timer:
+class TimeDivider:
     """Knows the capture's resends and pauses. `directions` are by flow."""
 
     def __init__(self, log: StorageLog, directions: Ints, traffic: Traffic, curves: Sequence[PauseCurve]) -> None:
@@ -82,7 +82,7 @@ class Timer:
         held = self._find_holds(messages, arrival)
         arrived = held.rows[~is_unanswered[held.rows]]
         stop[arrived] = np.maximum(stop[arrived], arrival[arrived])
-        begin, end = take_or(start, pairs.command), take_or(stop, pairs.completion, _TOP)
+        begin, end = take_or(start, pairs.command), take_or(stop, pairs.completion, INT64_MAX)
 
         def measure(rows: Ints, since: Ints, until: Ints, curve: PauseCurve | None = None) -> Ints:
             """Return for each I/O the time that some spans cover of it, or the paused part of that."""
@@ -102,7 +102,7 @@ class Timer:
             paused = np.maximum(paused, measure(rows, waiting, stop[rows], pauses.curve))
         rows = np.flatnonzero(stop > since)
         busy, recovery = measure(rows, since[rows], stop[rows]), measure(held.rows, held.since, held.until)
-        recovery = np.minimum(recovery, np.where(end == _TOP, _TOP, busy))
+        recovery = np.minimum(recovery, np.where(end == INT64_MAX, INT64_MAX, busy))
         paused = np.clip(busy - recovery, 0, paused)
 
         lengths = held.until - np.maximum(held.since, begin[io[held.rows]])
@@ -111,8 +111,8 @@ class Timer:
         owners = io[held.rows[is_longest]]
         cause[owners], cause_frame[owners] = held.cause[is_longest], held.frame[is_longest]
         cause[recovery == 0] = cause_frame[paused >= recovery] = NONE
-        cause[paused > recovery] = PAUSE
-        latency = np.where((begin != NONE) & (end != _TOP) & (end >= begin), end - begin, NONE)
+        cause[paused > recovery] = _PAUSE
+        latency = np.where((begin != NONE) & (end != INT64_MAX) & (end >= begin), end - begin, NONE)
         times = {"target": latency - busy, "transfer": busy - recovery - paused, "recovery": recovery, "paused": paused}
         return times | {"latency": latency, "cause": cause, "cause_frame": cause_frame}
 
@@ -120,8 +120,8 @@ class Timer:
         """A round holds each message of its sender that has not arrived yet, from the sending before the round."""
         start, direction = messages["start"], messages["direction"]
         rows = np.flatnonzero((messages["io"] != NONE) & ((messages["is_resent"] == 1) | (arrival > start)))
-        earliest, latest = start[rows].min(initial=_TOP), arrival[rows].max(initial=NONE)
-        rounds = self._log.rounds.read(earliest - _LONGEST_ROUND_NS, min(latest, _TOP - 1) + 1)
+        earliest, latest = start[rows].min(initial=INT64_MAX), arrival[rows].max(initial=NONE)
+        rounds = self._log.rounds.read(earliest - _LONGEST_ROUND_NS, min(latest, INT64_MAX - 1) + 1)
         if not len(rounds["at"]):
             return _Holds(*[rounds["at"]] * 5)
         owners = self._directions[rounds["flow"]]
@@ -148,7 +148,7 @@ class Timer:
 
 def _find_arrivals(messages: Columns, pairs: Pairs, is_unanswered: Bools) -> Ints:
     """Return for each message a time by which it had arrived. If its ACK was lost, the peer's next step shows that."""
-    arrival, io = np.where(is_unanswered & (messages["is_resent"] == 1), _TOP, messages["done"]), messages["io"]
+    arrival, io = np.where(is_unanswered & (messages["is_resent"] == 1), INT64_MAX, messages["done"]), messages["io"]
     by_target = (messages["direction"] != messages["queue"]) & (io != NONE)
     reactions = min_by_group(io[by_target], len(pairs.command), messages["start"][by_target])
     for rows, times in ((pairs.command, reactions), (pairs.completion, messages["reused_at"][pairs.completion])):

@@ -1,8 +1,8 @@
-"""Ties each RDMA WRITE and READ to the command that offered its buffer."""
+"""Assigns each RDMA WRITE and READ to the command that offered its buffer."""
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE, Columns, argsort_groups, mix, take_or, take_rows
+from ibwire.analysis.arrays import INT64_MAX, NONE, Columns, argsort_groups, mix, take_or, take_rows
 from ibwire.analysis.storage.pairing import Pairs
 from ibwire.table.columns import Bools, Ints, factorize
 from ibwire.transport.engine import Status
@@ -11,7 +11,7 @@ from ibwire.transport.engine import Status
 _MAX_BUFFERS = 1 << 10
 
 
-def tie_transfers(messages: Columns, pairs: Pairs, buffers: Columns) -> tuple[Ints, Bools]:
+def assign_transfers(messages: Columns, pairs: Pairs, buffers: Columns) -> tuple[Ints, Bools]:
     """Return for each message the I/O whose data it moves, or NONE; and whether it leaves that buffer.
 
     `buffers` has each one's `io`. A transfer that the initiator refused is of the last command with its R_Key, whatever
@@ -20,7 +20,7 @@ def tie_transfers(messages: Columns, pairs: Pairs, buffers: Columns) -> tuple[In
     result, command = np.full(len(messages["queue"]), NONE), pairs.command[buffers["io"]]
     is_outside = np.zeros(len(result), bool)
     # The target sends the transfers and then the completion, so PSNs give their order even if a packet came late.
-    closed_at = take_or(messages["psn"], pairs.completion[buffers["io"]], np.iinfo(np.int64).max)
+    closed_at = take_or(messages["psn"], pairs.completion[buffers["io"]], INT64_MAX)
     offers = buffers | {"queue": messages["queue"][command], "row": command, "closed_at": closed_at}
     offers = take_rows(offers, argsort_groups(command))
     is_refused = messages["status"] & Status.IS_REFUSED != 0

@@ -1,11 +1,12 @@
 """iSER (RFC 7145), and the iSCSI PDUs that it carries (RFC 7143). The text of a login is payload."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Any
 
 from construct import this
 
-from ibwire.declare import bind, view
+from ibwire.declare import Header, bind, view
 from ibwire.headers.management.connection import CMReply
 from ibwire.headers.management.private_data import CMIPv4, CMIPv6
 from ibwire.headers.shorthand import reserved_bits, row
@@ -24,7 +25,7 @@ from ibwire.headers.storage.common import (
 )
 from ibwire.headers.storage.scsi import SCSICommand, SCSIStatus, bind_sense, format_lun, name_status
 
-ISCSI_CONTROL = 1
+_ISCSI_CONTROL = 1
 # It is set in the opcodes of a target.
 FROM_TARGET = 0x20
 
@@ -55,7 +56,7 @@ _header = make_declarer("iser")
 
 @_header("iser", "iSER", size=28)
 class ISER(StorageHeader):
-    opcode: int = hexadecimal(4, "1 carries an iSCSI PDU", "iser.flags.opcode", default=ISCSI_CONTROL)
+    opcode: int = hexadecimal(4, "1 carries an iSCSI PDU", "iser.flags.opcode", default=_ISCSI_CONTROL)
     write_valid: int = decimal(1, "The write key and address are given", "iser.flags.wsv")
     read_valid: int = decimal(1, "The read key and address are given", "iser.flags.rsv")
     reserved: int = reserved_bits(26)
@@ -71,7 +72,7 @@ class ISER(StorageHeader):
         hex=True,
     )
 
-    def _summary_with(self, following: Any) -> str:
+    def _summary_with(self, following: Sequence[Header]) -> str:
         buffers = [(self.write_address, self.write_stag)] * self.write_valid
         buffers += [(self.read_address, self.read_stag)] * self.read_valid
         # A command's name is in its CDB, which comes last.
@@ -172,7 +173,7 @@ class ISERCM(StorageHeader):
 
 
 bind((CMIPv4, CMIPv6, CMReply), ISERCM, _protocol="iser")
-bind_sends("iser", ISER, ISCSI, peek={"opcode": ISCSI_CONTROL})
+bind_sends("iser", ISER, ISCSI, peek={"opcode": _ISCSI_CONTROL})
 bind(ISCSI, ISCSICommand, SCSICommand, opcode=ISCSIOpcode.SCSI_COMMAND)
 bind(ISCSI, ISCSIResponse, evidence=[if_fields(FROM_TARGET.__and__, "iscsi.opcode")])
 bind(ISCSI, ISCSIRequest)

@@ -380,12 +380,12 @@ for _names, _chain in _V3_CALLS.items():
 _bind_call(4, 1, NFS4Call, NFS4Operation)
 
 # Only a reply with a tag, which Linux never sends, has to be looked at afresh each time.
-_IS_PLAIN: dict[str, Any] = {"state": 0, "after": {"rpc_verifier.flavor": AUTH_NONE}}
+_IS_PLAIN_SUCCESS: dict[str, Any] = {"state": 0, "after": {"rpc_verifier.flavor": AUTH_NONE}}
 # If the snap length cuts these bytes, the reply may be of either kind, and so stays payload.
-_LEAST = NFS4Reply._spec.size + 4 + NFS4Result._spec.size
+_MIN_COMPOUND_REPLY = NFS4Reply._spec.size + 4 + NFS4Result._spec.size
 _HAS_ROOM = [
-    Heuristic(lambda _, start, end: end - start >= _LEAST, reads_payload_end=True),
-    Heuristic(lambda data, start, _: True, ahead=[_LEAST - 1]),
+    Heuristic(lambda _, start, end: end - start >= _MIN_COMPOUND_REPLY, reads_payload_end=True),
+    Heuristic(lambda data, start, _: True, ahead=[_MIN_COMPOUND_REPLY - 1]),
 ]
 for _tests in (
     [Heuristic(_has_no_tag, ahead=range(4, 8)), Heuristic(_starts_compound_reply, ahead=range(8, 16))],
@@ -395,8 +395,8 @@ for _tests in (
         Heuristic(_starts_compound_reply, ahead=None, reads_payload_end=True),
     ],
 ):
-    bind(RPCAccepted, NFS4Reply, NFS4Result, evidence=[*_HAS_ROOM, *_tests], **_IS_PLAIN)
-bind(RPCAccepted, NFSReply, **_IS_PLAIN)
+    bind(RPCAccepted, NFS4Reply, NFS4Result, evidence=[*_HAS_ROOM, *_tests], **_IS_PLAIN_SUCCESS)
+bind(RPCAccepted, NFSReply, **_IS_PLAIN_SUCCESS)
 
 for _parent, _layouts, _when in ((NFS4Operation, _V4_CALLS, {}), (NFS4Result, _V4_RESULTS, {"status": 0})):
     for _names, _chain in _layouts.items():
@@ -426,9 +426,9 @@ for _type, _chain in enumerate(((NFSName,), (NFS4Word,), (NFS4StateID, NFSName),
 bind(NFS4Result, NFS4StateID, NFS4Change, NFS4Word, NFS4Bitmap, NFS4Delegation, opcode=OPERATIONS["OPEN"], status=0)
 bind(NFS4Delegation, NFS4Result, type=0)
 # Its state ID, whether it is recalled, a limit for writing, and an access control entry.
-_ENTRY = (*(NFS4Word,) * 3, NFS4Opaque)
-bind(NFS4Delegation, NFS4StateID, NFS4Word, *_ENTRY, NFS4Result, type=1)
-bind(NFS4Delegation, NFS4StateID, *(NFS4Word,) * 4, *_ENTRY, NFS4Result, type=2)
+_ACCESS_CONTROL_ENTRY = (*(NFS4Word,) * 3, NFS4Opaque)
+bind(NFS4Delegation, NFS4StateID, NFS4Word, *_ACCESS_CONTROL_ENTRY, NFS4Result, type=1)
+bind(NFS4Delegation, NFS4StateID, *(NFS4Word,) * 4, *_ACCESS_CONTROL_ENTRY, NFS4Result, type=2)
 # Why there is none. Two reasons have a flag after them.
 bind(NFS4Delegation, NFS4Word, NFS4Word, NFS4Result, type=3, peek={"value": range(1, 3)})
 bind(NFS4Delegation, NFS4Word, NFS4Result, type=3)

@@ -3,8 +3,8 @@
 from ibwire.headers.storage.rpc import NFS_PROGRAM, NFSACL_PROGRAM
 
 
-def _number(*runs: tuple[int, str]) -> dict[str, int]:
-    """Return names by number, from runs that each give the first number and the names from there on."""
+def _number_names(*runs: tuple[int, str]) -> dict[str, int]:
+    """Return the number of each name, from runs that each give the first number and the names from there on."""
     return {name: number for first, names in runs for number, name in enumerate(names.split(), first)}
 
 
@@ -25,7 +25,7 @@ _LATER_STATUSES = """BADHANDLE NOT_SYNC BAD_COOKIE NOTSUPP TOOSMALL SERVERFAULT 
     COMPLETE_ALREADY CONN_NOT_BOUND_TO_SESSION DELEG_ALREADY_WANTED BACK_CHAN_BUSY LAYOUTTRYLATER LAYOUTUNAVAILABLE
     NOMATCHING_LAYOUT RECALLCONFLICT UNKNOWN_LAYOUTTYPE SEQ_MISORDERED SEQUENCE_POS REQ_TOO_BIG REP_TOO_BIG
     REP_TOO_BIG_TO_CACHE RETRY_UNCACHED_REP UNSAFE_COMPOUND TOO_MANY_OPS OP_NOT_IN_SESSION HASH_ALG_UNSUPP"""
-_STATUSES = _number(
+_STATUSES = _number_names(
     (0, "OK PERM NOENT"),
     (5, "IO NXIO"),
     (13, "ACCESS"),
@@ -41,7 +41,7 @@ _STATUSES = _number(
 )
 
 # Tables and not enums, which would take a millisecond each to make at import.
-PROCEDURES, OPERATIONS = _number((0, _PROCEDURES)), _number((3, _OPERATIONS), (10044, "ILLEGAL"))
+PROCEDURES, OPERATIONS = _number_names((0, _PROCEDURES)), _number_names((3, _OPERATIONS), (10044, "ILLEGAL"))
 _PROCEDURE_NAMES = {
     (NFS_PROGRAM, 3): list(PROCEDURES),
     (NFS_PROGRAM, 4): ["NULL", "COMPOUND"],

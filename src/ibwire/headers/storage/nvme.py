@@ -123,7 +123,7 @@ class NVMeSGL(StorageHeader):
         return f"in-capsule={self.length}" * bool(self.length)
 
 
-@_header("nvme_rw", "NVMe block range", size=24)
+@_header("nvme_rw", "NVMe block range", size=24, _protocol=Queue.IO.value)
 class NVMeReadWrite(StorageHeader):
     slba: int = hexadecimal(little(64), "The first logical block", "nvme.cmd.slba")
     nlb: int = row(little(16), "The number of blocks, less one")
@@ -157,12 +157,12 @@ class _Dwords(StorageHeader):
         return f"dword10={self.dword10:#x}" * bool(self.dword10)
 
 
-@_header("nvme_dwords", "NVMe command dwords", size=24)
+@_header("nvme_dwords", "NVMe command dwords", size=24, _protocol=Queue.ADMIN.value)
 class NVMeDwords(_Dwords):
     """The end of an admin command, or of one that ibwire does not know."""
 
 
-@_header("nvme_io_dwords", "NVMe I/O command dwords", size=24)
+@_header("nvme_io_dwords", "NVMe I/O command dwords", size=24, _protocol=Queue.IO.value)
 class NVMeIODwords(_Dwords):
     """The end of an I/O command that names no range of blocks."""
 
@@ -211,7 +211,7 @@ class NVMeProperty(StorageHeader):
 
 def _explain_status_field(status_field: int) -> str:
     completion = NVMeCompletion(status_field=status_field)
-    return name_status(completion.status) + ", do not retry" * completion.do_not_retry
+    return name_status(completion.status) + ", do not retry" * bool(completion.do_not_retry)
 
 
 @_header("nvme_cqe", "NVMe completion", size=16, wireshark="nvme nvme-rdma")

@@ -207,8 +207,10 @@ def infer_queue(opcode: int, nsid: int | None = None, length: int | None = None)
         return Queue.IO if opcode in IO_COMMANDS else None
     if opcode not in IO_COMMANDS and opcode < _FIRST_VENDOR_OPCODE:
         return Queue.ADMIN
-    if nsid is None or not names_one_namespace(nsid):
-        return None if nsid is None else Queue.ADMIN
+    if nsid is None:
+        return None
+    if not names_one_namespace(nsid):
+        return Queue.ADMIN
     match IO_COMMANDS.get(opcode), length:
         # The admin commands with these opcodes name no namespace.
         case "Write Zeroes" | "Verify" | "Reservation Acquire", _:

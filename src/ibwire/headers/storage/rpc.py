@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from construct import Bytes, this
 
-from ibwire.declare import Header, Key, bind, text_of, view
+from ibwire.declare import Header, Key, bind, part, text_of, view
 from ibwire.headers.management.connection import CMReply
 from ibwire.headers.management.private_data import CMIPv4, CMIPv6
 from ibwire.headers.shorthand import reserved_bits, row
@@ -85,70 +85,68 @@ def _follows(default: int) -> Any:
     return row(32, "1 before each item of a list, and 0 at its end", default=default)
 
 
-def _handle() -> Any:
-    return hexadecimal(32, "The R_Key of the requester's buffer", "rpcordma.rdma_handle", **R_KEY)
+@part
+class _Segment(StorageHeader):
+    key: int = hexadecimal(32, "The R_Key of the requester's buffer", "rpcordma.rdma_handle", **R_KEY)
+    length: int = decimal(32, "Its size in bytes. In a reply: the bytes written", "rpcordma.rdma_length")
+    address: int = hexadecimal(64, "Its address", "rpcordma.rdma_offset", **ADDRESS)
 
 
-def _length() -> Any:
-    return decimal(32, "Its size in bytes. In a reply: the bytes written", "rpcordma.rdma_length")
+@part
+class _ReadPosition(StorageHeader):
+    follows: int = _follows(1)
+    position: int = decimal(32, "Where its data belongs in the RPC message", "rpcordma.position")
 
 
-def _offset() -> Any:
-    return hexadecimal(64, "Its address", "rpcordma.rdma_offset", **ADDRESS)
+@part
+class _ChunkStart(StorageHeader):
+    follows: int = _follows(1)
+    count: int = decimal(32, "Segments in the chunk", "rpcordma.segment_count", default=1)
 
 
-def _segment_count() -> Any:
-    return decimal(32, "Segments in the chunk", "rpcordma.segment_count", default=1)
+@part
+class _ListEnd(StorageHeader):
+    follows: int = _follows(0)
 
 
 @_header("rpcordma_read", "Read segment", size=24, repeats=True)
-class ReadSegment(StorageHeader):
-    follows: int = _follows(1)
-    position: int = decimal(32, "Where its data belongs in the RPC message", "rpcordma.position")
-    key: int = _handle()
-    length: int = _length()
-    address: int = _offset()
+class ReadSegment(_ReadPosition, _Segment):
+    """A buffer from which the responder READs a part of the message."""
 
 
 @_header("rpcordma_reads_end", "End of the read list", size=4)
-class ReadListEnd(StorageHeader):
-    follows: int = _follows(0)
+class ReadListEnd(_ListEnd):
+    """It follows the last read segment."""
 
 
 @_header("rpcordma_write_chunk", "Write chunk", size=8, repeats=True)
-class WriteChunk(StorageHeader):
-    follows: int = _follows(1)
-    count: int = _segment_count()
+class WriteChunk(_ChunkStart):
+    """The start of the segments for one result."""
 
 
 @_header("rpcordma_write", "Write segment", size=16, repeats=True)
-class WriteSegment(StorageHeader):
-    key: int = _handle()
-    length: int = _length()
-    address: int = _offset()
+class WriteSegment(_Segment):
+    """A buffer into which the responder WRITEs a result."""
 
 
 @_header("rpcordma_writes_end", "End of the write list", size=4)
-class WriteListEnd(StorageHeader):
-    follows: int = _follows(0)
+class WriteListEnd(_ListEnd):
+    """It follows the last write chunk."""
 
 
 @_header("rpcordma_reply_chunk", "Reply chunk", size=8)
-class ReplyChunk(StorageHeader):
-    follows: int = _follows(1)
-    count: int = _segment_count()
+class ReplyChunk(_ChunkStart):
+    """The start of the segments for a long reply."""
 
 
 @_header("rpcordma_reply", "Reply segment", size=16, repeats=True)
-class ReplySegment(StorageHeader):
-    key: int = _handle()
-    length: int = _length()
-    address: int = _offset()
+class ReplySegment(_Segment):
+    """A buffer into which the responder WRITEs the reply."""
 
 
 @_header("rpcordma_no_reply", "No reply chunk", size=4)
-class NoReplyChunk(StorageHeader):
-    follows: int = _follows(0)
+class NoReplyChunk(_ListEnd):
+    """It stands in place of a reply chunk."""
 
 
 _CHUNK_NAMES: dict[type[ReadSegment | WriteSegment | ReplySegment], str] = {
@@ -220,12 +218,17 @@ def _flavor(default: int = AUTH_NONE) -> Any:
     return decimal(32, "0 is none, 1 AUTH_SYS and 6 RPCSEC_GSS", "rpc.auth.flavor", default=default)
 
 
-@_header("rpc_credential", "RPC credential", size=8)
-class RPCCredential(StorageHeader):
+@part
+class _OpaqueAuth(StorageHeader):
     flavor: int = _flavor()
     length: int | None = xdr_length("rpc.auth.length")
     body: bytes = row(Bytes(this.length), "Its format depends on the flavor", quiet=True)
     padding: bytes | None = xdr_padding()
+
+
+@_header("rpc_credential", "RPC credential", size=8)
+class RPCCredential(_OpaqueAuth):
+    """A credential of any flavor but AUTH_SYS."""
 
 
 @_header("rpc_auth_sys", "RPC AUTH_SYS credential", size=16)
@@ -251,11 +254,8 @@ class RPCGroup(StorageHeader):
 
 
 @_header("rpc_verifier", "RPC verifier", size=8)
-class RPCVerifier(StorageHeader):
-    flavor: int = _flavor()
-    length: int | None = xdr_length("rpc.auth.length")
-    body: bytes = row(Bytes(this.length), "Its format depends on the flavor", quiet=True)
-    padding: bytes | None = xdr_padding()
+class RPCVerifier(_OpaqueAuth):
+    """It follows the credential of a call, and starts an accepted reply."""
 
 
 @_header("rpc_reply", "RPC reply", size=4)

@@ -177,6 +177,14 @@ def _sense_key() -> Any:
     return hexadecimal(4, "The kind of error", "scsi.sns.key", enum=SenseKey)
 
 
+def _sense_code() -> Any:
+    return hexadecimal(8, "Additional sense code", "scsi.sns.asc", hex=True)
+
+
+def _sense_qualifier() -> Any:
+    return hexadecimal(8, "Its qualifier", "scsi.sns.ascq", hex=True)
+
+
 @_header("scsi_sense", "SCSI sense data", size=14, wireshark="scsi")
 class SCSISense(StorageHeader):
     valid: int = row(1, "`information` is valid")
@@ -187,8 +195,8 @@ class SCSISense(StorageHeader):
     information: int = hexadecimal(32, "Usually the block at fault", "scsi.sns.info")
     additional_length: int = decimal(8, "Bytes after this one", "scsi.sns.addlen", default=10)
     command_information: int = row(32, "Its meaning depends on the command", quiet=True)
-    asc: int = hexadecimal(8, "Additional sense code", "scsi.sns.asc", hex=True)
-    ascq: int = hexadecimal(8, "Its qualifier", "scsi.sns.ascq", hex=True)
+    asc: int = _sense_code()
+    ascq: int = _sense_qualifier()
 
     def summary(self) -> str:
         return explain_sense(self.key, self.asc, self.ascq)
@@ -200,8 +208,8 @@ class SCSIDescriptorSense(StorageHeader):
     response_code: int = _response_code(0x72)
     reserved2: int = reserved_bits(4)
     key: int = _sense_key()
-    asc: int = hexadecimal(8, "Additional sense code", "scsi.sns.asc", hex=True)
-    ascq: int = hexadecimal(8, "Its qualifier", "scsi.sns.ascq", hex=True)
+    asc: int = _sense_code()
+    ascq: int = _sense_qualifier()
 
     def summary(self) -> str:
         return explain_sense(self.key, self.asc, self.ascq)

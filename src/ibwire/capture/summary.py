@@ -15,7 +15,7 @@ from ibwire.style import Style, escape_unprintable
 from ibwire.units import format_duration, format_rate
 
 _PLAIN = Style()
-_STORAGE_NAMES = {"nvme": "NVMe", "nfs": "NFS", "iser": "iSER", "srp": "SRP"}
+_STORAGE_NAMES = {"nvme": "NVMe", "nvme-admin": "NVMe", "nvme-io": "NVMe", "nfs": "NFS", "iser": "iSER", "srp": "SRP"}
 
 
 class SummaryLayout(NamedTuple):
@@ -45,7 +45,7 @@ def plan_summary(stack: Stack) -> SummaryLayout:
     protocol = "RoCEv2" if carrier is UDP else "IB" if LRH in classes else "RoCEv1" if carrier is GRH else "BTH"
     if MAD in classes:
         return SummaryLayout(protocol, address_at, joint_at, joint_at)
-    storage = _STORAGE_NAMES.get((find_protocol(stack.innermost) or "").partition("-")[0])
+    storage = _STORAGE_NAMES.get(find_protocol(stack.innermost) or "")
     return SummaryLayout(storage or ("IPoIB" if IPoIB in classes else protocol), address_at, subject_at, joint_at)
 
 

@@ -155,7 +155,7 @@ class JobResults:
             yield self._detect_bottleneck(bottleneck)
 
     def _make_detection(self, code: str, rank: int, frames: Ints, directions: Ints, **facts: Any) -> Detection:
-        steps, job = self._steps, self._job
+        steps = self._steps
         facts |= {
             "culprit": self._label(rank),
             "host": str(self._hosts[rank]),

@@ -48,6 +48,33 @@ def argsort_groups(groups: Array) -> Array:
     return keys
 
 
+def sort_pairs(majors: Ints, minors: Ints) -> tuple[Ints, Ints]:
+    """Return two columns sorted by the first and then by the second. No value may be negative."""
+    bits = int(minors.max(initial=0)).bit_length()
+    if int(majors.max(initial=0)) << bits >> 63:
+        order = np.lexsort((minors, majors))
+        return majors[order], minors[order]
+    keys = majors << bits
+    keys |= minors
+    keys.sort()
+    return keys >> bits, keys & (1 << bits) - 1
+
+
+class Runs:
+    """Runs of rows that are each to become one. `is_first` is where they start, when the rows are in that `order`."""
+
+    def __init__(self, order: Ints, is_first: Bools) -> None:
+        later = np.flatnonzero(~is_first)
+        self.firsts, self._later_rows = order.compress(is_first), order[later]
+        self._later_runs = later - np.arange(1, len(later) + 1)
+
+    def reduce(self, reducer: np.ufunc, values: Ints) -> Ints:
+        """Return each run's values combined. For short runs this is several times faster than `reduceat`."""
+        result = values.take(self.firsts)
+        reducer.at(result, self._later_runs, values.take(self._later_rows))
+        return result
+
+
 def find_sorted(haystack: Array, needles: Array) -> Array:
     """Return where each needle is in the sorted haystack, or NONE."""
     at = np.searchsorted(haystack, needles)

@@ -4,7 +4,7 @@ from typing import get_args
 
 import click
 
-from ibwire.analysis.stats import FIELDS, By
+from ibwire.analysis.stats import By, list_fields
 from ibwire.capture.files import list_filter_names, parse_filter
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import make_style, print_lines, warn
@@ -62,7 +62,7 @@ def stats(
     files = multi_file.make_file_set(multi_file.resolve_inputs(names), udp_ports, decode_as)
     with open_table_output(output, output_format, files) as (file, output_format):
         first = multi_file.run_first_pass(
-            files, [*FIELDS, *list_filter_names(parse_filter(filter_text))], cluster, link_rate
+            files, [*list_fields(by), *list_filter_names(parse_filter(filter_text))], cluster, link_rate
         )
         assert first
 

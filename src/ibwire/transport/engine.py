@@ -1,3 +1,4 @@
+# cython: auto_pickle=False, binding=False, initializedcheck=False
 """The tracker's loop over packets: flow lookup, the PSN window, acknowledgements and message boundaries.
 
 This file is typed for Cython, and runs the same whether or not it was compiled. What happens once for each event
@@ -7,8 +8,8 @@ A *flow* is all that one address sends to one QP. A BTH has no source QP, so a f
 also its responses to the requests of its *partner*, the flow in the other direction. A flow's *window* has the first
 sighting of each PSN. A packet leaves the window late, when it is *retired*, so that what follows it can explain it.
 
-In the stable ABI each change of a reference count is a call, and those are most of the time. So the functions that
-every packet passes through return `void`, and follow attributes where a local variable would be shorter.
+With many connections the windows do not fit in the CPU's cache, and waiting for memory would be most of the time. So the
+compiled loop prefetches what the next few packets will need, with the functions of `engine.pxd`.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from operator import attrgetter
 from typing import Any, Protocol
 
 import cython
-from cython import bint, void
+from cython import bint
 from cython import int as i32
 from cython import longlong as i64
 from cython import schar as Flag  # noqa: N812
@@ -58,8 +59,17 @@ OPERATION_MASK = cython.declare(i32, opcodes.OPERATION_MASK)
 IS_UNUSUAL = cython.declare(i32, opcodes.BAD_ICRC | opcodes.IS_HANDSHAKE | opcodes.IS_VENDOR)
 PSN_MASK = cython.declare(i64, PSN_MODULUS - 1)
 NONE = cython.declare(i64, -1)
+OPERATION_SHIFT = cython.declare(i32, opcodes.OPERATION_SHIFT)
+EMPTY_READ_OPERATIONS = cython.declare(i32, opcodes.EMPTY_READ_OPERATIONS)
+SMALLEST_MTU = cython.declare(i64, MTUS[0])
+LARGEST_MTU = cython.declare(i64, MTUS[-1])
+CACHED_FLOWS = cython.declare(i64, 1 << 16)
 Vector: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
 Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
+
+if not cython.compiled:
+    prefetch: Any = None
+    prefetch_slot = prefetch_items = prefetch
 
 # A message's `number` is the frame of its lowest PSN. `related` is the frame that a packet repeats or answers.
 ANNOTATION = ("frame", "time", "flow", "psn", "label", "size", "message", "related", "acked_in", "ack_rtt")
@@ -91,9 +101,12 @@ class Label:
 
 
 class Detail:
-    """Which packets get an annotation. `TIMED` is the CNPs, and the requests whose round trip is known."""
+    """Which packets get an annotation.
 
-    NONE, TIMED, ALL = range(3)
+    `TIMED` is the CNPs, and the requests whose round trip is known. `LABELLED` is those with any label but `ANSWER`.
+    """
+
+    NONE, TIMED, LABELLED, ALL = range(4)
 
 
 class Burst:
@@ -118,6 +131,7 @@ class Status:
 
 
 TIMED = cython.declare(i32, Detail.TIMED)
+LABELLED = cython.declare(i32, Detail.LABELLED)
 RESENT = cython.declare(i32, Label.RESENT)
 OVERTAKEN = cython.declare(i32, Label.OVERTAKEN)
 COPY = cython.declare(i32, Label.COPY)
@@ -125,10 +139,14 @@ AFTER_GAP = cython.declare(i32, Label.AFTER_GAP)
 LATE = cython.declare(i32, Label.LATE)
 ANSWER = cython.declare(i32, Label.ANSWER)
 NAK = cython.declare(i32, Label.NAK)
+CNP = cython.declare(i32, Label.CNP)
+LABEL_MARKED = cython.declare(i32, Label.MARKED)
 UNANSWERED = cython.declare(i32, Label.UNANSWERED)
 BURST_STARTS = cython.declare(i32, Burst.STARTS)
 BURST_IS_READ = cython.declare(i32, Burst.IS_READ)
 BURST_HAS_IMMEDIATE = cython.declare(i32, Burst.HAS_IMMEDIATE)
+BURST_HAS_GAP = cython.declare(i32, Burst.HAS_GAP)
+IS_UNANSWERED = cython.declare(i32, Burst.IS_UNANSWERED)
 IS_RESENT = cython.declare(i32, Burst.IS_RESENT)
 HAS_START = cython.declare(i32, Status.HAS_START)
 HAS_END = cython.declare(i32, Status.HAS_END)
@@ -139,6 +157,7 @@ IS_REFUSED = cython.declare(i32, Status.IS_REFUSED)
 IS_ONE_WAY = cython.declare(i32, Status.IS_ONE_WAY)
 OVERRUNS = cython.declare(i32, Status.OVERRUNS)
 LACKS_REQUEST = cython.declare(i32, Status.LACKS_REQUEST)
+LACKS_EXTENSION = cython.declare(i32, Status.LACKS_EXTENSION)
 
 
 class NeedsLookaheadError(Exception):
@@ -183,6 +202,7 @@ class Subscriber(Protocol):
     def add_message(self, flow: Flow, message: Message) -> None: ...
 
 
+@cython.auto_pickle(True)
 @cython.final
 @cython.cclass
 @dataclass
@@ -217,51 +237,56 @@ class Limits:
     max_jump: i64 = 1 << 20
 
 
+@cython.freelist(256)
 @cython.no_gc
 @cython.final
 @cython.cclass
 @dataclass(eq=False, repr=False)
 class Packet:
-    """One frame with a BTH. `gather` describes those of its fields that are in `FIELDS`. The widest come first."""
+    """One frame with a BTH. `gather` describes those of its fields that are in `FIELDS`.
 
-    # The response that first acknowledged it, and the latest resend of it.
-    ack: Packet | None = None
-    resend: Packet | None = None
-    # The First of its message, if all packets since have come in order.
-    opener: Packet | None = None
-    # The subscriber's.
-    data: Any = None
-    # Its place in the order of arrival, which across taps is not that of `frame`.
-    index: i64 = 0
+    Those that later packets look at come first, so that they are in its first 64 bytes. None leaves padding.
+    """
+
     # As on the wire until the packet is placed, and then counted on past the wrap.
     psn: i64 = 0
-    frame: i64 = 0
     time: i64 = 0
+    flags: i32 = 0
+    size: u16 = 0
+    label: u16 = 0
+    # The response that first acknowledged it.
+    ack: Packet | None = None
+    # The First of its message, if all packets since have come in order.
+    opener: Packet | None = None
+    number: u32 = 0
+    opcode: u8 = 0
+    syndrome: u8 = 0
+    ttl: u8 = 0
+    # How often the capture has repeated this sending.
+    copies: u8 = 0
+    # Its place in the order of arrival, which across taps is not that of `frame`.
+    index: i64 = 0
+    frame: i64 = 0
+    # The latest resend of it.
+    resend: Packet | None = None
+    # The subscriber's.
+    data: Any = None
+    va: i64 = 0
+    r_key: u32 = 0
+    immediate: u32 = 0
     key: i64 = 0
     src: i64 = 0
     dst: i64 = 0
     scope: i64 = 0
-    va: i64 = 0
-    immediate: u32 = 0
     qp: i32 = 0
-    flags: i32 = 0
-    number: u32 = 0
-    r_key: u32 = 0
     icrc: u32 = 0
     header_crc: u32 = 0
     interface: i32 = 0
-    size: u16 = 0
     ip_id: u16 = 0
     src_port: u16 = 0
     p_key: u16 = 0
-    label: u16 = 0
-    opcode: u8 = 0
-    syndrome: u8 = 0
-    ttl: u8 = 0
     dscp: i8 = 0
     priority: i8 = 0
-    # How often the capture has repeated this sending.
-    copies: u8 = 0
 
 
 @cython.no_gc
@@ -290,6 +315,7 @@ class Round:
     is_followed_by_new: bint = False
 
 
+@cython.freelist(8)
 @cython.no_gc
 @cython.final
 @cython.cclass
@@ -450,38 +476,39 @@ class Flow:
 class Rows:
     """Rows of integers, each started and then appended one value at a time."""
 
-    _full: list[bytearray]
     _buffer: bytearray
     _view: Vector
     _at: i64
     _size: i64
 
     def __init__(self, width: int) -> None:
-        self._size, self._full = width << 9, []
-        self._renew()
+        self._buffer, self._at = bytearray(8 * width), 0
+        self._grow()
 
     @cython.cfunc
-    def _renew(self) -> None:
-        self._buffer, self._at = bytearray(8 * self._size), 0
+    def _grow(self) -> None:
+        self._buffer = self._buffer * 2
         self._view = memoryview(self._buffer).cast("q")
+        self._size = len(self._view)
 
     @cython.cfunc
-    def start_row(self) -> void:
+    @cython.inline
+    def start_row(self) -> None:
         if self._at == self._size:
-            self._full.append(self._buffer)
-            self._renew()
+            self._grow()
 
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
-    def put(self, value: i64) -> void:
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    def put(self, value: i64) -> cython.void:
         self._view[self._at] = value
         self._at += 1
 
     def take(self) -> bytes:
         """Return the rows so far, and forget them."""
-        rows = b"".join([*self._full, memoryview(self._buffer)[: 8 * self._at]])
-        self._full, self._at = [], 0
+        rows, self._at = bytes(memoryview(self._buffer)[: 8 * self._at]), 0
         return rows
 
 
@@ -501,7 +528,82 @@ def _read_row(rows: Matrix, at: i64) -> Packet:
     return new
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _get_slot(key: i64, scope: i64) -> i64:
+    """Return a flow's place in the engine's cache."""
+    return (key ^ key >> 32 ^ scope) & CACHED_FLOWS - 1
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_window(flow: Flow, step: i32, is_response: bint) -> cython.void:
+    """Prefetch what placing a packet reads of its flow of requests. Each step follows the pointers of the one before.
+
+    It is `nogil` only so that Cython counts no references, which would wait for that very memory.
+    """
+    if step == 0:
+        prefetch(flow.requests, 32)
+        prefetch(flow.first_request, 24)
+        prefetch(flow.last_request, 64)
+        if is_response:
+            prefetch(flow.round, 64)
+            prefetch(flow.responses, 32)
+            prefetch(flow.response, 104)
+            prefetch(flow.ack, 104)
+        elif flow.flags & IS_READ:
+            prefetch(flow.partner, 192)
+    elif step == 1:
+        prefetch_slot(flow.requests, -1)
+        if is_response:
+            prefetch_slot(flow.requests, -8)
+            prefetch_slot(flow.responses, -1)
+        elif flow.last_request is not None:
+            prefetch(flow.last_request.opener, 64)
+    elif is_response:
+        awaited: i64 = min(max(flow.expected - flow.acknowledged, 0) + 1, 12)
+        prefetch_items(flow.requests, -awaited, awaited, 48)
+        prefetch_items(flow.responses, -1, 1, 24)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_from(sender: Flow, step: i32, is_response: bint) -> cython.void:
+    if not is_response:
+        _prefetch_window(sender, step, False)
+    elif step < 0:
+        prefetch(sender.partner, cython.sizeof(Flow))
+    elif sender.partner is not None:
+        _prefetch_window(sender.partner, step, True)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_oldest(flow: Flow, count: i64) -> cython.void:
+    """Prefetch what retiring some packets reads."""
+    prefetch(flow.retired, cython.sizeof(Packet))
+    prefetch(flow.message, cython.sizeof(Message))
+    prefetch_slot(flow.responses, 0)
+    prefetch_items(flow.requests, 0, count, cython.sizeof(Packet))
+    prefetch_items(flow.responses, 0, count >> 1, cython.sizeof(Packet))
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_ack(packet: Packet) -> cython.void:
+    prefetch(packet.ack, cython.sizeof(Packet))
+
+
 @cython.ccall
+@cython.exceptval(check=False)
 def unwrap(psn: i64, near: i64) -> i64:
     """Return the number closest to `near` that is `psn` on the wire."""
     return near + (psn - near + (PSN_MASK >> 1) + 1 & PSN_MASK) - (PSN_MASK >> 1) - 1
@@ -533,6 +635,7 @@ def search(window: list[Packet], psn: i64) -> i64:
 
 
 @cython.ccall
+@cython.exceptval(-2, check=False)
 def get_mtu(flow: Flow) -> i64:
     """Return the MTU of the responses to a flow's READs, or -1."""
     if flow.partner is not None and flow.partner.mtu > 0:
@@ -550,9 +653,9 @@ def count_read_psns(flow: Flow, read: Packet, step: i64) -> i64:
     length: i64 = read.number
     mtu: i64 = get_mtu(flow)
     if mtu <= 0:
-        for mtu in MTUS:
-            if (length + mtu - 1) // mtu <= step:
-                break
+        mtu = SMALLEST_MTU
+        while mtu < LARGEST_MTU and (length + mtu - 1) // mtu > step:
+            mtu *= 2
     return max(1, (length + mtu - 1) // mtu)
 
 
@@ -575,6 +678,8 @@ class Engine:
     evicted = cython.declare(i64, visibility="readonly")
     # The tap neither drops nor copies packets.
     is_lossless = cython.declare(bint, visibility="readonly")
+    # Some of the open flows, by `_get_slot`. It saves a dictionary's boxed key, and can be prefetched.
+    _cached_flows: list[Flow | None]
     _identity: Identity
     _rules: Rules
     _observer: Observer
@@ -582,6 +687,8 @@ class Engine:
     _limits: Limits
     _detail: i32
     _keeps_packets: bint
+    _writes_messages: bint
+    _writes_bursts: bint
     _arrivals: i64
     _waiting: i64
     _next_retry: i64
@@ -589,10 +696,14 @@ class Engine:
     _is_crowded: bint
     _next_sweep: i64
 
-    def __init__(self, limits: Limits, detail: int, subscriber: Subscriber | None, is_lossless: bool) -> None:
+    def __init__(
+        self, limits: Limits, detail: int, subscriber: Subscriber | None, is_lossless: bool, writes_messages: bool
+    ) -> None:
         self._limits, self._detail, self.is_lossless = limits, detail, is_lossless
         self._subscriber, self._keeps_packets = subscriber, subscriber is not None
+        self._writes_messages, self._writes_bursts = writes_messages, writes_messages and detail >= TIMED
         self.flows, self.scoped_flows, self.backlog = {}, {}, deque()
+        self._cached_flows = [None] * CACHED_FLOWS
         self.annotations, self.messages, self.bursts = Rows(len(ANNOTATION)), Rows(len(MESSAGE)), Rows(len(BURST))
         self.resends = Rows(len(RESEND))
         self.held = self.evicted = self._arrivals = self._waiting = self._next_retry = 0
@@ -605,15 +716,35 @@ class Engine:
     def feed(self, rows: Matrix) -> None:
         """Take a matrix with a row for each packet, and a column for each of `gather.FIELDS`."""
         at: i64 = 0
+        is_large: bint = len(self.flows) > 256
         while at < len(rows):
             # Outside the loop over packets, since entering it takes a tenth of the time.
             try:
                 while at < len(rows):
+                    if cython.compiled and is_large and at + 8 < len(rows):
+                        self._prefetch(rows, at)
                     new: Packet = _read_row(rows, at)
                     at += 1
                     self._arrive(new)
             except NeedsLookaheadError:
                 self._hold(new)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    def _prefetch(self, rows: Matrix, at: i64) -> None:
+        """Take a step towards each of the next packets' windows: from its slot, to its flow, to that one's partner."""
+        prefetch_slot(self._cached_flows, _get_slot(rows[at + 8, 2], rows[at + 8, 5]))
+        prefetch_items(self._cached_flows, _get_slot(rows[at + 6, 2], rows[at + 6, 5]), 1, cython.sizeof(Flow))
+        ahead: i32
+        for ahead in range(1, 5):
+            is_response: bint = rows[at + ahead, 10] & IS_RESPONSE != 0
+            if not is_response and (ahead == 1 or ahead == 4):
+                continue
+            flow: Flow | None = self._cached_flows[_get_slot(rows[at + ahead, 2], rows[at + ahead, 5])]
+            if flow is not None:
+                _prefetch_from(flow, 3 - ahead, is_response)
 
     @cython.ccall
     def add(self, packet: Packet) -> None:
@@ -624,7 +755,8 @@ class Engine:
             self._hold(packet)
 
     @cython.cfunc
-    def _arrive(self, packet: Packet) -> void:
+    @cython.inline
+    def _arrive(self, packet: Packet) -> None:
         self._arrivals += 1
         packet.index = self._arrivals
         if self._waiting:
@@ -653,20 +785,18 @@ class Engine:
             self._next_retry = min(2 * self._waiting, self._limits.lookahead)
 
     @cython.ccall
-    def place(self, packet: Packet) -> void:
+    def place(self, packet: Packet) -> None:
         if packet.flags & IS_UNUSUAL and not self._identity.admit(packet):
             return
-        flow: Flow | None = self.flows.get(packet.key)
-        if flow is not None and flow.scope != packet.scope:
-            flow = self.scoped_flows.get((packet.key, packet.scope))
-        if flow is None:
-            flow = self._identity.find_flow(packet)
+        flow: Flow | None = self._cached_flows[_get_slot(packet.key, packet.scope)]
+        if flow is None or flow.key != packet.key or flow.scope != packet.scope:
+            flow = self._find_flow(packet)
         if packet.flags & IS_CNP:
             congestion: Congestion = _get_congestion(flow)
             congestion.cnps += 1
             if congestion.cnp_frame == NONE:
                 congestion.cnp_frame = packet.frame
-            packet.label = Label.CNP
+            packet.label = CNP
             self.annotate(flow, packet, NONE, NONE)
         elif packet.flags & IS_DATAGRAM:
             _count(flow, packet)
@@ -680,10 +810,24 @@ class Engine:
         if self.held > self._next_sweep:
             self._sweep()
 
+    @cython.cfunc
+    def _find_flow(self, packet: Packet) -> Flow:
+        flow: Flow | None = self.flows.get(packet.key)
+        if flow is not None and flow.scope != packet.scope:
+            flow = self.scoped_flows.get((packet.key, packet.scope))
+        if flow is None:
+            flow = self._identity.find_flow(packet)
+        self._cached_flows[_get_slot(flow.key, flow.scope)] = flow
+        return flow
+
+    def forget(self, flow: Flow) -> None:
+        """Drop a flow that has been closed from the cache."""
+        self._cached_flows[_get_slot(flow.key, flow.scope)] = None
+
     # Requests
 
     @cython.cfunc
-    def _place_request(self, flow: Flow, packet: Packet) -> void:
+    def _place_request(self, flow: Flow, packet: Packet) -> None:
         if flow.first_request is None:
             psn: i64 = unwrap(packet.psn, flow.response.psn) if flow.response is not None else packet.psn
             if self._identity.divert(flow, packet, psn, None):
@@ -710,7 +854,7 @@ class Engine:
         self.append(flow, packet, psn)
 
     @cython.ccall
-    def append(self, flow: Flow, packet: Packet, psn: i64) -> void:
+    def append(self, flow: Flow, packet: Packet, psn: i64) -> None:
         """Add a request whose PSN is the highest so far."""
         if flow.late is not None:
             self._end_late_run(flow)
@@ -729,7 +873,7 @@ class Engine:
         self._trim(flow)
 
     @cython.cfunc
-    def _add_request(self, flow: Flow, packet: Packet, psn: i64, previous: Packet | None) -> void:
+    def _add_request(self, flow: Flow, packet: Packet, psn: i64, previous: Packet | None) -> None:
         """Count a request that has been put in the window, after `previous`."""
         packet.psn = psn
         if previous is not None and previous.psn + 1 == psn:
@@ -940,7 +1084,7 @@ class Engine:
     # Responses
 
     @cython.cfunc
-    def _place_response(self, sender: Flow, packet: Packet) -> void:
+    def _place_response(self, sender: Flow, packet: Packet) -> None:
         flow: Flow | None = sender.partner
         assert flow is not None
         psn: i64 = packet.psn
@@ -990,7 +1134,7 @@ class Engine:
             self._subscriber.add_data(flow, packet)
 
     @cython.cfunc
-    def _place_data(self, flow: Flow, packet: Packet, at: i64) -> void:
+    def _place_data(self, flow: Flow, packet: Packet, at: i64) -> None:
         """Place a packet of a READ's response."""
         if flow.responses is None:
             flow.responses = []
@@ -1016,7 +1160,10 @@ class Engine:
         elif at and not packet.flags & STARTS and flow.responses[at - 1].psn + 1 < packet.psn:
             packet.label |= AFTER_GAP
         packet.ack = None
-        flow.responses.insert(at, packet)
+        if original is None:
+            flow.responses.append(packet)
+        else:
+            flow.responses.insert(at, packet)
         flow.held += 1
         self.held += 1
         if self._keeps_packets:
@@ -1073,7 +1220,7 @@ class Engine:
     # Retiring packets into messages
 
     @cython.cfunc
-    def _trim(self, flow: Flow) -> void:
+    def _trim(self, flow: Flow) -> None:
         kept: i64 = (
             self._kept if flow.copies or flow.responses is not None else min(self._kept, self._limits.recent_window)
         )
@@ -1115,6 +1262,12 @@ class Engine:
         left: i64 = flow.held
         if left > kept and (flow.late is not None and left > most):
             self._end_late_run(flow)
+        if cython.compiled:
+            count: i64 = min(left - kept, 32)
+            _prefetch_oldest(flow, count)
+            for asked in range(min(count, all_asked)):
+                _prefetch_ack(requests[asked])
+            asked = 0
         while left > kept:
             packet: Packet | None = requests[asked] if asked < all_asked else None
             if answered < all_answered:
@@ -1161,7 +1314,7 @@ class Engine:
         flow.message = message
 
     @cython.cfunc
-    def _retire_packet(self, flow: Flow, packet: Packet) -> void:
+    def _retire_packet(self, flow: Flow, packet: Packet) -> None:
         is_data: bint = packet.flags & IS_RESPONSE != 0
         joins: bint = (is_data and _is_within_read(flow, packet.psn)) or _continues_message(flow, packet)
         if not joins and flow.message is not None:
@@ -1213,14 +1366,14 @@ class Engine:
             self._observer.add_gap(flow, flow.retired_psn, gap, previous, packet, ack)
 
     @cython.cfunc
-    def _start_message(self, flow: Flow, packet: Packet) -> void:
+    def _start_message(self, flow: Flow, packet: Packet) -> None:
         message: Message = Message.__new__(Message)
         message.first, message.number, message.first_frame = packet, packet.frame, packet.frame
         message.status = (HAS_START if packet.flags & STARTS else 0) | (
             LACKS_REQUEST if packet.flags & IS_RESPONSE else 0
         )
         if packet.flags & NO_EXTENSION:
-            message.status |= Status.LACKS_EXTENSION
+            message.status |= LACKS_EXTENSION
         message.length = packet.number if packet.flags & HAS_LENGTH and not packet.flags & NO_EXTENSION else NONE
         message.stop, message.is_read = packet.psn + 1, packet.flags & (IS_READ | IS_RESPONSE) == IS_READ
         message.burst_flags = BURST_STARTS if packet.flags & STARTS and not packet.flags & IS_RESPONSE else 0
@@ -1229,10 +1382,11 @@ class Engine:
         flow.message = message
 
     @cython.cfunc
-    def _add_to_message(self, flow: Flow, packet: Packet) -> void:
+    def _add_to_message(self, flow: Flow, packet: Packet) -> None:
         assert flow.message is not None
         is_data: bint = packet.flags & IS_RESPONSE != 0
-        self._add_to_burst(flow, packet)
+        if self._writes_bursts:
+            self._add_to_burst(flow, packet)
         flow.message.last = packet
         flow.message.stop = packet.psn + 1
         flow.message.first_frame = min(flow.message.first_frame, packet.frame)
@@ -1252,7 +1406,7 @@ class Engine:
         )
 
     @cython.cfunc
-    def _add_to_burst(self, flow: Flow, packet: Packet) -> void:
+    def _add_to_burst(self, flow: Flow, packet: Packet) -> None:
         assert flow.message is not None
         is_apart: bint = packet.time - flow.message.burst_end >= self._limits.burst_gap_ns
         if flow.message.burst_packets >= self._limits.burst_packets or (is_apart and flow.message.burst_packets):
@@ -1268,41 +1422,40 @@ class Engine:
             flow.message.burst_flags |= IS_RESENT
 
     @cython.cfunc
-    def _write_burst(self, flow: Flow, message: Message, done: i64, messages: i32) -> void:
+    def _write_burst(self, flow: Flow, message: Message, done: i64, messages: i32) -> None:
         assert message.first is not None
-        if self._detail >= TIMED:
-            rows: Rows = self.bursts
-            rows.start_row()
-            rows.put(flow.id)
-            rows.put(message.burst_frame)
-            rows.put(message.burst_start)
-            rows.put(message.burst_end)
-            rows.put(max(done, message.burst_end))
-            rows.put(message.burst_flags | BURST_IS_READ * (message.first.flags & IS_READ != 0))
-            rows.put(message.burst_bytes)
-            rows.put(message.burst_packets)
-            rows.put(message.marked)
-            rows.put(messages)
-            rows.put(message.active_bytes)
-            rows.put(message.active_ns)
+        rows: Rows = self.bursts
+        rows.start_row()
+        rows.put(flow.id)
+        rows.put(message.burst_frame)
+        rows.put(message.burst_start)
+        rows.put(message.burst_end)
+        rows.put(max(done, message.burst_end))
+        rows.put(message.burst_flags | BURST_IS_READ * (message.first.flags & IS_READ != 0))
+        rows.put(message.burst_bytes)
+        rows.put(message.burst_packets)
+        rows.put(message.marked)
+        rows.put(messages)
+        rows.put(message.active_bytes)
+        rows.put(message.active_ns)
         message.burst_flags = message.burst_bytes = message.burst_packets = message.marked = 0
         message.active_bytes = message.active_ns = 0
 
     @cython.cfunc
-    def _end_burst(self, flow: Flow, message: Message, last: Packet, answer: Packet | None) -> void:
+    def _end_burst(self, flow: Flow, message: Message, last: Packet, answer: Packet | None) -> None:
         done: i64 = 0
         # An ACK that also covers later messages has waited for those.
         if answer is not None and (answer.psn == last.psn or message.burst_flags & IS_RESENT):
             done = answer.time
         if message.status & (AWAITS_ANSWER | IS_ANSWERED) == AWAITS_ANSWER:
-            message.burst_flags |= Burst.IS_UNANSWERED
+            message.burst_flags |= IS_UNANSWERED
         if message.status & (HAS_START | HAS_END | HAS_GAP) != HAS_START | HAS_END:
-            message.burst_flags |= Burst.HAS_GAP
+            message.burst_flags |= BURST_HAS_GAP
         message.burst_flags |= BURST_HAS_IMMEDIATE * (last.flags & HAS_IMMEDIATE != 0)
         self._write_burst(flow, message, done, 1)
 
     @cython.cfunc
-    def _end_message(self, flow: Flow, successor: Packet | None) -> void:
+    def _end_message(self, flow: Flow, successor: Packet | None) -> None:
         message: Message | None = flow.message
         if message is None:
             return
@@ -1355,7 +1508,7 @@ class Engine:
             )
 
     @cython.cfunc
-    def _write_message(self, flow: Flow, message: Message, first: Packet, last: Packet) -> void:
+    def _write_message(self, flow: Flow, message: Message, first: Packet, last: Packet) -> None:
         answer: Packet | None = message.completion if last.flags & IS_RESPONSE else last.ack
         latency: i64 = NONE
         is_passed: bint = flow.ack is not None and flow.acknowledged >= message.stop
@@ -1375,9 +1528,11 @@ class Engine:
                 flow.slowest_ns = max(flow.slowest_ns, latency)
         elif flow.recovery is not None and first.psn <= flow.recovery.refused_psn < message.stop:
             message.status |= IS_REFUSED
-        self._end_burst(flow, message, last, answer)
+        if self._writes_bursts:
+            self._end_burst(flow, message, last, answer)
         if self._keeps_packets:
             self._subscriber.add_message(flow, message)
+        if self._keeps_packets or not self._writes_messages:
             return
         rows: Rows = self.messages
         rows.start_row()
@@ -1399,17 +1554,19 @@ class Engine:
         rows.put(last.immediate if last.flags & HAS_IMMEDIATE else NONE)
 
     @cython.cfunc
-    def _annotate_response(self, flow: Flow, packet: Packet) -> void:
-        if self._detail > TIMED:
+    def _annotate_response(self, flow: Flow, packet: Packet) -> None:
+        if self._detail > LABELLED or (self._detail == LABELLED and packet.label != ANSWER):
             at: i64 = search(flow.requests, packet.psn)
             request: Packet | None = flow.requests[at] if at < len(flow.requests) else None
             self.annotate(flow, packet, NONE, NONE if request is None or request.psn != packet.psn else request.frame)
 
     @cython.ccall
-    def annotate(self, flow: Flow, packet: Packet, message: i64, related: i64) -> void:
+    def annotate(self, flow: Flow, packet: Packet, message: i64, related: i64) -> None:
         """Write a packet's row. `flow` is that of the requests, even for a response."""
+        if self._detail < TIMED or (self._detail == LABELLED and not packet.label & ~ANSWER):
+            return
         trip: i64 = _measure_round_trip(packet)
-        if self._detail < TIMED or (self._detail == TIMED and trip == NONE and not packet.flags & IS_CNP):
+        if self._detail == TIMED and trip == NONE and not packet.flags & IS_CNP:
             return
         ack: Packet | None = None if packet.flags & IS_RESPONSE else packet.ack
         rows: Rows = self.annotations
@@ -1418,7 +1575,7 @@ class Engine:
         rows.put(packet.time)
         rows.put(flow.id)
         rows.put(packet.psn)
-        rows.put(packet.label | (Label.MARKED if packet.flags & MARKED else 0))
+        rows.put(packet.label | (LABEL_MARKED if packet.flags & MARKED else 0))
         rows.put(packet.size)
         rows.put(message)
         rows.put(related)
@@ -1427,7 +1584,7 @@ class Engine:
 
 
 @cython.ccall
-def set_opener(request: Packet, previous: Packet) -> void:
+def set_opener(request: Packet, previous: Packet) -> None:
     if not request.flags & STARTS and not previous.flags & ENDS:
         request.opener = previous if previous.flags & STARTS else previous.opener
 
@@ -1474,10 +1631,13 @@ def _is_routine_response(flow: Flow, sender: Flow, response: Packet) -> bint:
     request: Packet = flow.requests[at - 1]
     if flags & IS_ATOMIC:
         return request.flags & IS_ATOMIC != 0 and request.ack is None
+    if EMPTY_READ_OPERATIONS >> ((request.flags & OPERATION_MASK) >> OPERATION_SHIFT) & 1:
+        return response.size == 0
     return request.flags & IS_READ != 0 and (response.psn - request.psn) * sender.mtu + response.size == request.number
 
 
 @cython.cfunc
+@cython.exceptval(check=False)
 def _measure_round_trip(packet: Packet) -> i64:
     """Return the time from a request that asks for an answer to that very answer, or -1."""
     if not packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) or packet.flags & IS_RESPONSE or packet.ack is None:
@@ -1493,14 +1653,14 @@ def _measure_round_trip(packet: Packet) -> i64:
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _retire_psns(flow: Flow, stop: i64) -> void:
+def _retire_psns(flow: Flow, stop: i64) -> cython.void:
     if stop > flow.retired_psn:
         flow.span += stop - flow.retired_psn
         flow.retired_psn = stop
 
 
-@cython.ccall
-def _count(flow: Flow, packet: Packet) -> void:
+@cython.cfunc
+def _count(flow: Flow, packet: Packet) -> None:
     """Add a packet to the figures of the flow that sent it."""
     if not flow.packets:
         flow.first_frame, flow.start, flow.end = packet.frame, packet.time, packet.time
@@ -1623,7 +1783,7 @@ def _is_within_read(flow: Flow, psn: i64) -> bint:
         # Nothing shows its length in packets, but its Last does end it.
         is_open: bint = message.last is first or not message.last.flags & ENDS
         return is_open and psn - first.psn < (
-            PSN_MASK if message.length == NONE else max(1, (message.length - 1) // MTUS[0] + 1)
+            PSN_MASK if message.length == NONE else max(1, (message.length - 1) // SMALLEST_MTU + 1)
         )
     return psn < first.psn + count_read_psns(flow, first, 0)
 

@@ -466,6 +466,7 @@ class FlowTable:
             self._remove(flow)
 
     def _remove(self, flow: Flow) -> None:
+        self._engine.forget(flow)
         if self._engine.flows.get(flow.key) is flow:
             del self._engine.flows[flow.key]
         if not (scopes := self._scopes.get(flow.key)):

@@ -31,15 +31,17 @@ IS_VENDOR = 1 << 24
 # So that no opcode which is followed has the flags 0.
 IS_UNRELIABLE = 1 << 25
 # The index of its operation in `OPERATION_NAMES`.
-_OPERATION_SHIFT = 26
-OPERATION_MASK = 7 << _OPERATION_SHIFT
+OPERATION_SHIFT = 26
+OPERATION_MASK = 7 << OPERATION_SHIFT
 SOLICITED, HAS_IMMEDIATE = 1 << 29, 1 << 30
 
 # Adapters send opcodes of their own within a service. Each takes a PSN, and its bytes may not be payload.
 OTHER = "other"
 _REQUESTS = [info for info in STANDARD_OPERATIONS.values() if info.service in SUPPORTED_SERVICES and not info.response]
 OPERATION_NAMES = (*dict.fromkeys(info.operation for info in _REQUESTS), OTHER)
-assert len(OPERATION_NAMES) - 1 <= OPERATION_MASK >> _OPERATION_SHIFT
+assert len(OPERATION_NAMES) - 1 <= OPERATION_MASK >> OPERATION_SHIFT
+# A bit, by that index, for each operation that is answered by an empty READ response.
+EMPTY_READ_OPERATIONS = sum(1 << OPERATION_NAMES.index(name) for name in ("FLUSH", "ATOMIC_WRITE"))
 _OPCODES = range(BTH._spec.fields["opcode"].largest + 1)
 
 
@@ -66,7 +68,7 @@ def _classify(opcode: int) -> int:
     headers = list_extension_headers(opcode)
     return (
         flags
-        | OPERATION_NAMES.index(get_operation(opcode)) << _OPERATION_SHIFT
+        | OPERATION_NAMES.index(get_operation(opcode)) << OPERATION_SHIFT
         | IS_RESPONSE * part.response
         | STARTS * part.starts
         | ENDS * part.ends

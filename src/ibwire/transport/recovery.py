@@ -141,10 +141,10 @@ class CauseFinder:
         elif flow.wanted and recovery.naks:
             # A requester that goes back further than a NAK asks never got it.
             flow.wanted.discard(recovery.naks[-1].packet.psn)
-        flow.round = Round(packet, packet, before, original, recovery.fatal or nak, highest=flow.expected)
-        flow.round.answer = flow.ack if packet.psn < flow.acknowledged else None
-        flow.round.is_refused = bool(flow.response and flow.response.flags & IS_NAK)
-        recovery.rounds.append(flow.round)
+        flow.round = new = Round(packet, packet, before, original, recovery.fatal or nak)
+        new.highest, new.answer = flow.expected, flow.ack if packet.psn < flow.acknowledged else None
+        new.is_refused = bool(flow.response and flow.response.flags & IS_NAK)
+        recovery.rounds.append(new)
         if len(recovery.rounds) > 2 * _OPEN:
             self._report(flow, None)
 

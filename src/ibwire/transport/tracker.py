@@ -34,7 +34,8 @@ class Tracker:
     """Follows the packets of a capture in order, with bounded state and no I/O.
 
     The result does not depend on how the packets are cut into batches. `on_close` is given one flow of each connection
-    as that ends. `is_lossless` says that the tap neither drops nor copies packets.
+    as that ends. `is_lossless` says that the tap neither drops nor copies packets. Unless it `writes_messages`,
+    its output has neither messages nor bursts.
     """
 
     def __init__(
@@ -45,9 +46,10 @@ class Tracker:
         detail: int = Detail.NONE,
         subscriber: Subscriber | None = None,
         is_lossless: bool = False,
+        writes_messages: bool = True,
     ) -> None:
         limits = limits or Limits()
-        self.engine = Engine(limits, detail, subscriber, is_lossless)
+        self.engine = Engine(limits, detail, subscriber, is_lossless, writes_messages)
         self._flows = FlowTable(self.engine, limits, on_close)
         self.engine.attach(self._flows, self._flows.causes, self._flows.rules)
 

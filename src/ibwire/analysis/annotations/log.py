@@ -71,6 +71,7 @@ class FrameLog:
     def __init__(self, columns: Iterable[str], scratch: Scratch) -> None:
         self._columns = {name: _DiskColumn(_TYPES[name], scratch) for name in columns}
         self.has_evidence = self._columns.keys() >= EVIDENCE_COLUMNS
+        self.has_only_labels = self._columns.keys() == {"label"}
         self.last_frame = 0
 
     def add(self, annotations: Records, resends: Records) -> None:

@@ -66,7 +66,7 @@ class Collector:
     """Feeds one tracker. With `keeps_messages`, `messages` has the rows of all messages at the end.
 
     Unless it `draws`, the charts and excerpts stay empty, which saves a row for each packet. `log` gets those rows too.
-    Unless it `measures`, the figures and the bursts stay empty; unless it `reports`, the figures do.
+    Unless it `measures`, there are no messages, bursts or figures; unless it `reports`, no figures.
     """
 
     def __init__(
@@ -87,7 +87,11 @@ class Collector:
         self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
         self._measures, self._reports, self.storage = measures, reports, storage
         detail = Detail.ALL if draws or log else Detail.TIMED
-        self.tracker = Tracker(self._close, limits.tracker, detail=detail, is_lossless=is_lossless)
+        if log and log.has_only_labels and not (draws or measures):
+            detail = Detail.LABELLED
+        self.tracker = Tracker(
+            self._close, limits.tracker, detail=detail, is_lossless=is_lossless, writes_messages=measures
+        )
         self.ends, self.charts, self.log = EndTable(), ChartSampler(), log
         self.symptoms = SymptomLog(drops, keeps_frames=bool(log and log.has_evidence))
         self._figures, self._ladders = FigureCounter(), LadderLog()

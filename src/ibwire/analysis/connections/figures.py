@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE, find_run_starts, sum_by_group
+from ibwire.analysis.arrays import NONE, Runs, find_run_starts, shift_left, sort_pairs, sum_by_group
 from ibwire.analysis.connections.ends import Ends
 from ibwire.analysis.percentiles import Percentiles
 from ibwire.analysis.report import Amount
@@ -22,6 +22,8 @@ _OPERATIONS, _FLAGS = np.asarray(opcodes.OPERATION_INDEXES), np.asarray(opcodes.
 _CELL_BITS = 20
 # Times are told apart by this many leading bits, so a percentile is right to 0.1%.
 _TIME_BITS = 11
+# So many rows wait to be added up. More times wait: about as many as the flows have bins, up to the second number.
+_WAITING, _MAX_WAITING_TIMES = 1 << 17, 1 << 21
 
 
 class Sums:
@@ -29,34 +31,38 @@ class Sums:
 
     def __init__(self, *reducers: np.ufunc) -> None:
         self._reducers = reducers
-        self._parts: list[Sequence[Ints]] = [[np.zeros(0, np.int64)] * (1 + len(reducers))]
+        # The first is reduced. Each has keys and columns.
+        self._parts: list[Sequence[Ints | Bools]] = [[np.zeros(0, np.int64)] * (1 + len(reducers))]
         self._pending = 0
 
     def add(self, owners: Ints, cells: Ints, *columns: Ints | Bools) -> None:
-        self._parts.append(self._reduce([owners << _CELL_BITS | cells, *(each.astype(np.int64) for each in columns)]))
-        self._pending += len(self._parts[-1][0]) + 100
-        if self._pending > len(self._parts[0][0]) // 2 + (1 << 16):
+        """Add some rows. The columns are kept for a while, so none should be a view of a larger array."""
+        self._parts.append([owners << _CELL_BITS | cells, *columns])
+        self._pending += len(owners) + 100
+        if self._pending > len(self._parts[0][0]) // 2 + _WAITING:
             self._compact()
 
-    def _compact(self) -> None:
-        columns, self._parts = [np.concatenate(each) for each in zip(*self._parts, strict=True)], []
-        self._parts, self._pending = [self._reduce(columns)], 0
-
-    def _reduce(self, columns: list[Ints]) -> list[Ints]:
-        if len(columns[0]):
-            order = np.argsort(columns[0])
-            starts = np.flatnonzero(find_run_starts(columns[0][order]))
-            for at, reducer in enumerate((np.maximum, *self._reducers)):
-                columns[at] = reducer.reduceat(columns[at][order], starts)
+    def _compact(self) -> list[Ints]:
+        columns = [np.concatenate(each, dtype=np.int64) for each in zip(*self._parts, strict=True)]
+        self._parts, self._pending = [columns], 0
+        if (columns[0][1:] <= columns[0][:-1]).any():
+            columns[0], order = sort_pairs(columns[0], np.arange(len(columns[0])))
+            runs = Runs(order, is_first := find_run_starts(columns[0]))
+            columns[0] = columns[0].compress(is_first)
+            for at, reducer in enumerate(self._reducers, 1):
+                columns[at] = runs.reduce(reducer, columns[at])
         return columns
 
-    def finish(self, mapping: Ints) -> list[Ints]:
-        """Return the owners as `mapping` renames them, the cells and the columns, in order. NONE drops an owner."""
-        self._compact()
-        keys, *columns = self._parts[0]
+    def rename(self, mapping: Ints) -> None:
+        """Give each owner so far the number that `mapping` has for it. NONE drops an owner."""
+        keys, *columns = self._compact()
         owners = mapping[keys >> _CELL_BITS]
         keys = owners << _CELL_BITS | keys & (1 << _CELL_BITS) - 1
-        keys, *columns = self._reduce([each[owners != NONE] for each in (keys, *columns)])
+        self._parts = [[each[owners != NONE] for each in (keys, *columns)]]
+
+    def finish(self) -> list[Ints]:
+        """Return the owners, the cells and the columns, in order."""
+        keys, *columns = self._compact()
         return [keys >> _CELL_BITS, keys & (1 << _CELL_BITS) - 1, *columns]
 
 
@@ -65,20 +71,40 @@ class Times:
 
     def __init__(self) -> None:
         self._sums = Sums(np.add, np.maximum)
+        # Flows and times. Few share a bin until there are many, and they sort faster than the bins would.
+        self._waiting: list[tuple[Ints, Ints]] = []
+        self._count = self._last_flow = 0
 
     def add(self, flows: Ints, times_ns: Ints) -> None:
         """Add the times that are not NONE."""
         rows = np.flatnonzero(times_ns != NONE)
-        times_ns = times_ns[rows]
+        self._waiting.append((flows[rows], times_ns[rows]))
+        self._count += len(rows) + 100
+        self._last_flow = int(self._waiting[-1][0].max(initial=self._last_flow))
+        if self._count >= min(_WAITING + (self._last_flow << _TIME_BITS - 1), _MAX_WAITING_TIMES):
+            self._put_in_bins(*self._take_waiting())
+
+    def _take_waiting(self) -> list[Ints]:
+        parts, self._waiting, self._count = self._waiting, [], 0
+        return [np.concatenate([np.zeros(0, np.int64), *(each[at] for each in parts)]) for at in (0, 1)]
+
+    def _put_in_bins(self, owners: Ints, times_ns: Ints) -> None:
+        owners, times_ns = sort_pairs(owners, times_ns)
         shift = np.maximum(np.frexp(times_ns)[1] - _TIME_BITS, 0).astype(np.int64)
-        self._sums.add(flows[rows], shift << _TIME_BITS | times_ns >> shift, np.ones(len(rows), bool), times_ns)
+        cells = shift << _TIME_BITS | times_ns >> shift
+        lasts = np.flatnonzero(shift_left(find_run_starts(owners) | find_run_starts(cells), True))
+        self._sums.add(owners[lasts], cells[lasts], np.diff(lasts, prepend=-1), times_ns[lasts])
 
     def compute_percentiles(self, owners: Ints, count: int) -> Ints:
         """Return a row of `Percentiles` for each of `count` owners, by the nearest rank; or of NONE.
 
         `owners` is by flow.
         """
-        connections, _, counts, longest = self._sums.finish(owners)
+        self._sums.rename(owners)
+        flows, times_ns = self._take_waiting()
+        is_kept = (own := owners[flows]) != NONE
+        self._put_in_bins(own[is_kept], times_ns[is_kept])
+        connections, _, counts, longest = self._sums.finish()
         if not len(counts):
             return np.broadcast_to(NONE, (count, len(Percentiles._fields)))
         totals = sum_by_group(connections, count, counts)[:, None]
@@ -132,9 +158,9 @@ class FigureCounter:
 
     def add(self, annotations: Records, messages: Records) -> None:
         self._round_trips.add(annotations["flow"], annotations["ack_rtt"])
-        flow, length, status, opcode = (messages[name] for name in ("flow", "length", "status", "opcode"))
+        flow, length, status, opcode = (messages[name].copy() for name in ("flow", "length", "status", "opcode"))
         self._latencies.add(flow, messages["latency"])
-        size_class = np.where(length == NONE, len(_SIZES), np.minimum(np.searchsorted(_SIZES, length), len(_SIZES) - 1))
+        size_class = np.where(length == NONE, len(_SIZES), _classify_sizes(length))
         is_read = _FLAGS[opcode] & (opcodes.IS_READ | opcodes.IS_RESPONSE) == opcodes.IS_READ
         # Without the way back, a READ's request stands for its response.
         is_blind = is_read & (status & Status.IS_ONE_WAY != 0)
@@ -142,7 +168,7 @@ class FigureCounter:
             flow,
             _OPERATIONS[opcode] << _SIZE_BITS | size_class,
             np.ones(len(flow), bool),
-            messages["bytes"],
+            messages["bytes"].copy(),
             (status & Status.HAS_END != 0) | is_blind,
             np.where(is_blind, messages["packets"], messages["seen"]),
         )
@@ -153,12 +179,14 @@ class FigureCounter:
     def finish(self, ends: Ends, has_gaps: Bools, traffic: Traffic) -> Figures:
         """Return the figures. `has_gaps` are the directions in which the capture lacks packets that were sent."""
         rows, count = ends.rows, len(ends.rows)
-        direction, cell, *columns = self._amounts.finish(ends.message_directions)
+        for sums in (self._amounts, self._gaps):
+            sums.rename(ends.message_directions)
+        direction, cell, *columns = self._amounts.finish()
         messages, size, finished, seen = (sum_by_group(direction, count, each) for each in columns)
         read = sum_by_group(
             direction, count, columns[1] * (cell >> _SIZE_BITS == opcodes.OPERATION_NAMES.index("READ"))
         )
-        holed, _, unseen = self._gaps.finish(ends.message_directions)
+        holed, _, unseen = self._gaps.finish()
         at = np.flatnonzero(has_gaps)
         guessed, missing = _estimate(rows[at], size[at], finished[at], np.maximum(seen[at], 1))
         messages[at], read_share = (
@@ -180,6 +208,12 @@ class FigureCounter:
             cell,
             *columns[:2],
         )
+
+
+def _classify_sizes(sizes: Ints) -> Ints:
+    """Return the place of the first of `_SIZES` that each size does not exceed, or of the last."""
+    result: Ints = np.minimum(np.frexp(2 * sizes - 1)[1], len(_SIZES) - 1) * (sizes > 0)
+    return result
 
 
 def _estimate(ends: Records, size: Ints, finished: Ints, seen: Ints) -> tuple[Ints, Ints]:

@@ -6,7 +6,7 @@ waits, which matter least. If that is not enough, the longer waits go too, in al
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE, Columns, accumulate_max, argsort_groups, find_run_starts, shift_right
+from ibwire.analysis.arrays import NONE, Columns, Runs, accumulate_max, argsort_groups, find_run_starts, shift_right
 from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport.engine import BURST, Burst
 
@@ -62,30 +62,20 @@ class BurstLog:
                 self._columns[name] = np.empty(min(8 * count, self._room), np.int64)
                 self._columns[name][: self._count] = column[: self._count]
 
-    def _sort(self) -> Columns:
-        """Put the rows in the order of their flows, without those of NONE."""
-        flows = self._view()["flow"]
-        if (flows[1:] < flows[:-1]).any() or NONE in flows[:1]:
-            order = argsort_groups(flows + 1)[np.count_nonzero(flows == NONE) :]
-            self._count = len(order)
-            for column in self._columns.values():
-                column[: len(order)] = column[order]
-        return self._view()
-
     def _merge(self) -> None:
-        rows = self._sort()
-        is_first = find_run_starts(rows["flow"])
-        gaps = rows["start"] - shift_right(accumulate_max(rows["done"], is_first))
+        rows = self._view()
+        order = argsort_groups(rows["flow"])
+        is_first, starts = find_run_starts(rows["flow"].take(order)), rows["start"].take(order)
+        gaps = starts - shift_right(accumulate_max(rows["done"].take(order), is_first))
         self._room = self._limit + _ROWS_PER_FLOW * int(np.count_nonzero(is_first))
-        is_first = self._choose_gaps(is_first, gaps, rows["start"])
-        rows["idle_ns"] += np.maximum(gaps, 0) * ~is_first
-        rows["flags"] &= ~(_NEW_READ * ~is_first)
-        starts = np.flatnonzero(is_first)
-        for name in _COLUMNS:
-            column = rows.pop(name)
-            merged = column[starts] if name in _OF_FIRST else _REDUCERS.get(name, np.add).reduceat(column, starts)
-            self._columns[name][: len(starts)] = merged
-        self._count = len(starts)
+        is_first = self._choose_gaps(is_first, gaps, starts)
+        joined, runs = np.flatnonzero(~is_first), Runs(order, is_first)
+        rows["idle_ns"][order[joined]] += np.maximum(gaps[joined], 0)
+        rows["flags"][order[joined]] &= ~_NEW_READ
+        self._count = len(runs.firsts)
+        for name, column in rows.items():
+            reducer = _REDUCERS.get(name, np.add)
+            column[: self._count] = column.take(runs.firsts) if name in _OF_FIRST else runs.reduce(reducer, column)
 
     def _choose_gaps(self, is_first: Bools, gaps: Ints, times: Ints) -> Bools:
         """Return the rows that are not joined to the one before. At least a quarter of the room is then free."""
@@ -106,7 +96,12 @@ class BurstLog:
         """Return the rows with a direction in place of each flow's id, in the order of those and then of PSN."""
         flows = self._view()["flow"]
         flows[:] = directions[flows]
-        return self._sort()
+        if (flows[1:] < flows[:-1]).any() or NONE in flows[:1]:
+            order = argsort_groups(flows + 1)[np.count_nonzero(flows == NONE) :]
+            self._count = len(order)
+            for column in self._columns.values():
+                column[: len(order)] = column.take(order)
+        return self._view()
 
 
 def _find_threshold(values: Ints, count: int) -> int:

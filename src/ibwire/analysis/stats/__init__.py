@@ -8,5 +8,7 @@ from typing import Literal
 
 By = Literal["host", "pair", "connection", "dscp", "udp-port", "total"]
 
-# The analysis fields that it reads.
-FIELDS = ("rdma.connection", "rdma.retransmission")
+
+def list_fields(by: str) -> list[str]:
+    """Return the analysis fields that it reads."""
+    return ["rdma.retransmission", *["rdma.connection"] * (by == "connection")]

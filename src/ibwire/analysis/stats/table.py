@@ -12,7 +12,7 @@ import polars as pl
 
 from ibwire.analysis.analyze import Outcome
 from ibwire.analysis.annotations.passes import FirstPass, copy_to_disk
-from ibwire.analysis.stats import FIELDS, By
+from ibwire.analysis.stats import By, list_fields
 from ibwire.analysis.stats.frames import COUNTED, HostNumbers, reduce_table
 from ibwire.analysis.stats.pauses import PauseShares
 from ibwire.analysis.stats.totals import Totals
@@ -56,7 +56,7 @@ def stats(
     files = FileSet(
         [copy_to_disk(each, scratch) for each in find_input_files(store_packets(source))], udp_ports, storage=storage
     )
-    fields = select_analysis_fields([*FIELDS, *list_filter_names(parse_filter(window.filter))])
+    fields = select_analysis_fields([*list_fields(by), *list_filter_names(parse_filter(window.filter))])
     files.analysis = first = FirstPass(files.inputs, files.udp_ports, fields, Cluster(scratch=scratch), rate, storage)
     table = StatsTable(files, first.run(), by, interval_ns, window, rate)
     return pl.concat([pl.DataFrame(schema=table.schema), *table]).lazy()

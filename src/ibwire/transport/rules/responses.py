@@ -4,6 +4,7 @@ from ibwire.headers import Service
 from ibwire.headers.operations import MTUS, get_service
 from ibwire.transport.engine import Flow, Label, Packet, search, unwrap
 from ibwire.transport.opcodes import (
+    EMPTY_READ_OPERATIONS,
     ENDS,
     HAS_AETH,
     IS_ATOMIC,
@@ -12,9 +13,9 @@ from ibwire.transport.opcodes import (
     IS_RNR_NAK,
     IS_SEQUENCE_NAK,
     NO_EXTENSION,
+    OPERATION_INDEXES,
     STARTS,
     TRIMMED,
-    get_operation,
 )
 from ibwire.transport.psn_and_opcodes import OPCODE_INFO, count_packets
 from ibwire.transport.rules.faults import Fault
@@ -30,7 +31,7 @@ def find_request(flow: Flow, psn: int) -> Packet | None:
 
 def get_answer_kind(request: Packet) -> int:
     """Return the flag of the response that a request calls for: `IS_READ`, `IS_ATOMIC`, or 0 for an ACK."""
-    is_empty_read = get_operation(request.opcode) in ("FLUSH", "ATOMIC_WRITE")
+    is_empty_read = EMPTY_READ_OPERATIONS >> OPERATION_INDEXES[request.opcode] & 1
     return IS_READ if is_empty_read else request.flags & (IS_READ | IS_ATOMIC)
 
 

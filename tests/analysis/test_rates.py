@@ -10,7 +10,7 @@ from ibwire.analysis.connections import rates
 from ibwire.analysis.connections.rates import WINDOW_NS, RateCounter
 from ibwire.analysis.series import SpanBins
 from ibwire.craft import Connection, End
-from ibwire.transport.engine import Label
+from ibwire.transport.rows import Label
 
 
 def count(times, size=1024, label=0, batch=10**9, duration_ns=None):

@@ -18,7 +18,7 @@ from ibwire.capture.batch import Batch
 from ibwire.capture.record import Record
 from ibwire.table.table import Table
 from ibwire.transport.columns import extract_records
-from ibwire.transport.engine import Detail, Label
+from ibwire.transport.rows import Detail, Label
 from ibwire.transport.tracker import Tracker
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

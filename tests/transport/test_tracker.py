@@ -12,9 +12,10 @@ from ibwire.capture.batch import Batch
 from ibwire.table.table import Table
 from ibwire.transport import events
 from ibwire.transport.columns import extract_records
-from ibwire.transport.engine import Label, Limits
+from ibwire.transport.engine import Limits
 from ibwire.transport.gather import FIELDS
 from ibwire.transport.records import read_packet
+from ibwire.transport.rows import Label
 from ibwire.transport.tracker import IS_COMPILED, Tracker
 
 from support import PCAPS, ROOT

@@ -22,9 +22,10 @@ from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table, get_integers, has_field
 from ibwire.transport.cm import ConnectionManager
 from ibwire.transport.columns import extract_records
-from ibwire.transport.engine import Flow, Status
+from ibwire.transport.engine import Flow
 from ibwire.transport.opcodes import get_operation
 from ibwire.transport.psn_and_opcodes import OPCODE_INFO
+from ibwire.transport.rows import Status
 from ibwire.transport.tracker import Tracker
 
 _OPERATIONS = ("SEND", "WRITE", "READ")

@@ -17,8 +17,8 @@ from ibwire.headers import Service
 from ibwire.table.cluster import Cluster
 from ibwire.table.columns import Ints
 from ibwire.transport import opcodes
-from ibwire.transport.engine import Status
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+from ibwire.transport.rows import Status
 
 _STATUSES = ("refused", "completed", "unanswered", "unknown")
 

@@ -8,8 +8,8 @@ A *flow* is all that one address sends to one QP. A BTH has no source QP, so a f
 also its responses to the requests of its *partner*, the flow in the other direction. A flow's *window* has the first
 sighting of each PSN. A packet leaves the window late, when it is *retired*, so that what follows it can explain it.
 
-With many connections the windows do not fit in the CPU's cache, and waiting for memory would be most of the time. So the
-compiled loop prefetches what the next few packets will need, with the functions of `engine.pxd`.
+With many connections the windows do not fit in the CPU's cache, and waiting for memory would be most of the time. So
+the compiled loop prefetches what the next few packets will need, with the functions of `engine.pxd`.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ from cython import ushort as u16
 from ibwire.headers.operations import MTUS
 from ibwire.transport import opcodes
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+from ibwire.transport.rows import ANNOTATION, BURST, MESSAGE, RESEND, Burst, Detail, Label, Status
 
 # Declared again, so that they are C variables when compiled.
 IS_RESPONSE = cython.declare(i32, opcodes.IS_RESPONSE)
@@ -69,66 +70,7 @@ Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 
 if not cython.compiled:
     prefetch: Any = None
-    prefetch_slot = prefetch_items = prefetch
-
-# A message's `number` is the frame of its lowest PSN. `related` is the frame that a packet repeats or answers.
-ANNOTATION = ("frame", "time", "flow", "psn", "label", "size", "message", "related", "acked_in", "ack_rtt")
-# A request or a response that was sent again, and the first frame of its round.
-RESEND = ("frame", "round")
-MESSAGE = (
-    "flow", "number", "opcode", "psn", "packets", "seen", "length", "bytes", "first_frame", "last_frame", "start",
-    "latency", "status", "va", "r_key", "immediate",
-)  # fmt: skip
-# Some packets of one message, in a row. `done` is when their own ACK came, or else `end`; `messages` is 1 if they end
-# the message. `active_bytes` and `active_ns` add up each packet's payload and the time since the one before, if that
-# was of the same message or was still outstanding.
-BURST = (
-    "flow", "frame", "start", "end", "done", "flags", "bytes", "packets", "marked", "messages", "active_bytes",
-    "active_ns",
-)  # fmt: skip
-
-
-class Label:
-    """The bits of a packet's `label`."""
-
-    RESENT, OVERTAKEN, COPY = 1, 2, 4
-    # The PSN before it had not been seen when it came. It fills such a gap.
-    AFTER_GAP, LATE = 8, 16
-    # It is a response, other than a NAK. It is a NAK. It is a CNP.
-    ANSWER, NAK, CNP = 32, 64, 128
-    # It has a congestion mark. It asks for an answer, and the capture has none. It breaks a rule of the transport.
-    MARKED, UNANSWERED, BROKEN = 256, 512, 1024
-
-
-class Detail:
-    """Which packets get an annotation.
-
-    `TIMED` is the CNPs, and the requests whose round trip is known. `LABELLED` is those with any label but `ANSWER`.
-    """
-
-    NONE, TIMED, LABELLED, ALL = range(4)
-
-
-class Burst:
-    """The bits of a burst's `flags`."""
-
-    # It begins its message. That is a READ, so its payload comes from the partner; or ends with immediate data.
-    STARTS, IS_READ, HAS_IMMEDIATE = 1, 2, 4
-    # The capture has responses to its flow, and none to it. Some of it was sent again, or is missing.
-    IS_UNANSWERED, IS_RESENT, HAS_GAP = 8, 16, 32
-
-
-class Status:
-    """The bits of a message's `status`."""
-
-    HAS_START, HAS_END, HAS_GAP = 1, 2, 4
-    # The capture has responses to its flow, and none is past it. One completed it. One refused it.
-    AWAITS_ANSWER, IS_ANSWERED, IS_REFUSED = 8, 16, 32
-    # It is longer than its RETH says. It is a READ that shows only by its response.
-    OVERRUNS, LACKS_REQUEST = 64, 128
-    # Its first frame is cut before the end of its extension headers. The capture has no response to its flow.
-    LACKS_EXTENSION, IS_ONE_WAY = 256, 512
-
+    prefetch_row = prefetch_slot = prefetch_items = prefetch
 
 TIMED = cython.declare(i32, Detail.TIMED)
 LABELLED = cython.declare(i32, Detail.LABELLED)
@@ -370,105 +312,119 @@ class Congestion:
 class Flow:
     """All that one address sends to one QP, for as long as that is one connection. -1 is unknown.
 
-    The fields leave no padding, since Python gives the memory of objects back only if they have at most 512 bytes.
+    The fields are in the order of how often they are used, which `SENDER_BYTES` and `WINDOW_BYTES` divide. They leave
+    little padding, since Python gives the memory of objects back only if they have at most 512 bytes.
     """
 
-    id: i32 = 0
-    # -1 in a stand-in for a partner that is not known.
-    qp: i32 = 0
-    src: i64 = 0
-    dst: i64 = 0
-    scope: i64 = 0
     key: i64 = 0
+    scope: i64 = 0
     partner: Flow | None = None
-    # How it was set up and paired. `src_qp` is a datagram's.
-    handshake: Any = None
-    src_qp: i32 = -1
-    paired_by: u8 = 0
-    is_reused: Flag = False
-    is_closed: Flag = False
-    # 1 if the capture has most of its packets twice, 0 if not.
-    mirrored: i8 = -1
-    # Its responses while it has no partner, how many of those prompt the next try to find one, and where it is indexed.
-    loose: i32 = 0
-    next_try: i32 = 0
-    bucket: i16 = -1
 
     # What its sender sent, without copies. `flags` are those of any packet.
-    opcode: i16 = -1
-    flags: i32 = 0
     packets: i64 = 0
-    first_frame: i64 = -1
     last_frame: i64 = -1
     last_index: i64 = -1
     start: i64 = -1
     end: i64 = -1
+    ecn_capable: i64 = 0
+    flags: i32 = 0
     # The payload of a First or Middle packet, and of the largest.
     mtu: i32 = -1
     largest: i32 = 0
     src_port: i32 = -1
-    p_key: i32 = -1
     ip_id: u16 = 0
-    dscp: i8 = -1
-    priority: i8 = -1
     has_data: Flag = False
     numbers_packets: Flag = False
+    paired_by: u8 = 0
     has_gaps: Flag = False
     is_in_round: Flag = False
-    ecn_capable: i64 = 0
-    congestion: Congestion | None = None
+    # No response has followed its last round of resends.
+    awaits_reply: Flag = False
 
     # Its requests, and the responses to its READs, in order of PSN.
     requests: list[Packet] = field(default_factory=list)
     responses: list[Packet] | None = None
     first_request: Packet | None = None
     last_request: Packet | None = None
-    # The PSN after the highest that was sent; that was acknowledged; and that was retired.
+    # The PSN of its first request; and that after the highest that was sent, and that was acknowledged.
+    first_psn: i64 = 0
     expected: i64 = 0
     acknowledged: i64 = 0
-    retired_psn: i64 = 0
-    retired: Packet | None = None
-    message: Message | None = None
     # The last response to its requests, and the last that acknowledged anything new.
     response: Packet | None = None
     ack: Packet | None = None
-    # The index of the last response that was cut before its AETH, and so may be an ACK or a NAK.
-    unreadable_index: i64 = 0
-    # Packets before this index may have had answers that were not tied to this flow.
-    timed_from: i64 = 0
-    # Its NAKs and rounds of resends, and the last round.
-    recovery: Any = None
-    round: Round | None = None
-    # The PSNs that NAKs have asked for and that have not come since.
-    wanted: set[int] | None = None
     # Requests with a bad ICRC, by their PSN on the wire.
     damaged: dict[int, Packet] | None = None
     # The late packets that came last, one after another.
     late: list[Packet] | None = None
-
+    # Its last round of resends.
+    round: Round | None = None
     distinct: i64 = 0
-    resent: i64 = 0
     copies: i64 = 0
-    overtaken: i64 = 0
-    # The PSNs that have been retired; and those that were never seen, outside any message whose length is known.
-    span: i64 = 0
-    missing: i64 = 0
+    id: i32 = 0
     held: i32 = 0
     open_messages: i32 = 0
     outstanding_packets: i32 = 0
     outstanding_messages: i32 = 0
-    # The MSN of the last acknowledgement, counted on past the wrap, and its PSN. The same of the first.
+    # The largest payload that was acknowledged, and the shortest round trip.
+    largest_acknowledged: i32 = -1
+    quickest_ns: i64 = -1
+    # The MSN of the last acknowledgement, counted on past the wrap, and its PSN.
     msn: i64 = -1
     msn_psn: i64 = 0
+    # The oldest request that asked for an ACK and has had none.
+    unanswered: Packet | None = None
+    # The last packet that was retired, and the PSN after it.
+    retired: Packet | None = None
+    retired_psn: i64 = 0
+
+    # Its NAKs and rounds of resends.
+    recovery: Any = None
+    message: Message | None = None
+    # The PSNs that have been retired; and those that were never seen, outside any message whose length is known.
+    span: i64 = 0
+    missing: i64 = 0
+    # The longest that a message took.
+    slowest_ns: i64 = 0
+    # Packets before this index may have had answers that were not tied to this flow.
+    timed_from: i64 = 0
+    # How it was set up.
+    handshake: Any = None
+    congestion: Congestion | None = None
+    # The PSNs that NAKs have asked for and that have not come since.
+    wanted: set[int] | None = None
+    resent: i64 = 0
+    overtaken: i64 = 0
+    # The index of the last response that was cut before its AETH, and so may be an ACK or a NAK.
+    unreadable_index: i64 = 0
+    first_frame: i64 = -1
+    src: i64 = 0
+    dst: i64 = 0
+    # `qp` is -1 in a stand-in for a partner that is not known. `src_qp` is a datagram's.
+    qp: i32 = 0
+    src_qp: i32 = -1
+    p_key: i32 = -1
+    # How many requests asked for an ACK and have had none.
+    unanswered_count: i32 = 0
+    # The MSN and the PSN of the first acknowledgement.
     first_msn: i32 = -1
     first_msn_psn: i32 = 0
-    # The longest that a message took, the shortest round trip, and the largest payload that was acknowledged.
-    slowest_ns: i64 = 0
-    quickest_ns: i64 = -1
-    largest_acknowledged: i32 = -1
-    # How many requests asked for an ACK and have had none, and the oldest.
-    unanswered_count: i32 = 0
-    unanswered: Packet | None = None
+    # Its responses while it has no partner, how many of those prompt the next try to find one, and where it is indexed.
+    loose: i32 = 0
+    next_try: i32 = 0
+    bucket: i16 = -1
+    opcode: i16 = -1
+    dscp: i8 = -1
+    priority: i8 = -1
+    is_reused: Flag = False
+    is_closed: Flag = False
+    # 1 if the capture has most of its packets twice, 0 if not.
+    mirrored: i8 = -1
+
+
+# How much of a flow is used to count a packet that it sends; and also to place one among its requests.
+SENDER_BYTES = cython.declare(i32, 120)
+WINDOW_BYTES = cython.declare(i32, 304)
 
 
 @cython.final
@@ -496,6 +452,8 @@ class Rows:
     def start_row(self) -> None:
         if self._at == self._size:
             self._grow()
+        if cython.compiled and self._at + 64 < self._size:
+            prefetch_row(cython.address(self._view[self._at + 64]), 128)
 
     @cython.cfunc
     @cython.inline
@@ -546,23 +504,29 @@ def _prefetch_window(flow: Flow, step: i32, is_response: bint) -> cython.void:
     It is `nogil` only so that Cython counts no references, which would wait for that very memory.
     """
     if step == 0:
+        prefetch(flow, WINDOW_BYTES)
+    elif step == 1:
         prefetch(flow.requests, 32)
-        prefetch(flow.first_request, 24)
         prefetch(flow.last_request, 64)
         if is_response:
-            prefetch(flow.round, 64)
             prefetch(flow.responses, 32)
-            prefetch(flow.response, 104)
-            prefetch(flow.ack, 104)
+            prefetch(flow.response, 40)
+            prefetch(flow.retired, 40)
         elif flow.flags & IS_READ:
-            prefetch(flow.partner, 192)
-    elif step == 1:
+            prefetch(flow.partner, SENDER_BYTES)
+    elif step == 2:
         prefetch_slot(flow.requests, -1)
         if is_response:
             prefetch_slot(flow.requests, -8)
             prefetch_slot(flow.responses, -1)
         elif flow.last_request is not None:
             prefetch(flow.last_request.opener, 64)
+        # It may be trimmed next.
+        if flow.held & 15 == 15:
+            prefetch(flow, cython.sizeof(Flow))
+            prefetch_slot(flow.requests, 0)
+            prefetch_slot(flow.requests, 8)
+            prefetch_slot(flow.responses, 0)
     elif is_response:
         awaited: i64 = min(max(flow.expected - flow.acknowledged, 0) + 1, 12)
         prefetch_items(flow.requests, -awaited, awaited, 48)
@@ -576,8 +540,6 @@ def _prefetch_window(flow: Flow, step: i32, is_response: bint) -> cython.void:
 def _prefetch_from(sender: Flow, step: i32, is_response: bint) -> cython.void:
     if not is_response:
         _prefetch_window(sender, step, False)
-    elif step < 0:
-        prefetch(sender.partner, cython.sizeof(Flow))
     elif sender.partner is not None:
         _prefetch_window(sender.partner, step, True)
 
@@ -589,7 +551,6 @@ def _prefetch_oldest(flow: Flow, count: i64) -> cython.void:
     """Prefetch what retiring some packets reads."""
     prefetch(flow.retired, cython.sizeof(Packet))
     prefetch(flow.message, cython.sizeof(Message))
-    prefetch_slot(flow.responses, 0)
     prefetch_items(flow.requests, 0, count, cython.sizeof(Packet))
     prefetch_items(flow.responses, 0, count >> 1, cython.sizeof(Packet))
 
@@ -721,7 +682,7 @@ class Engine:
             # Outside the loop over packets, since entering it takes a tenth of the time.
             try:
                 while at < len(rows):
-                    if cython.compiled and is_large and at + 8 < len(rows):
+                    if cython.compiled and is_large and at + 12 < len(rows):
                         self._prefetch(rows, at)
                     new: Packet = _read_row(rows, at)
                     at += 1
@@ -735,16 +696,15 @@ class Engine:
     @cython.wraparound(False)
     def _prefetch(self, rows: Matrix, at: i64) -> None:
         """Take a step towards each of the next packets' windows: from its slot, to its flow, to that one's partner."""
+        prefetch_row(cython.address(rows[at + 12, 0]), 200)
         prefetch_slot(self._cached_flows, _get_slot(rows[at + 8, 2], rows[at + 8, 5]))
-        prefetch_items(self._cached_flows, _get_slot(rows[at + 6, 2], rows[at + 6, 5]), 1, cython.sizeof(Flow))
+        prefetch_items(self._cached_flows, _get_slot(rows[at + 6, 2], rows[at + 6, 5]), 1, SENDER_BYTES)
         ahead: i32
         for ahead in range(1, 5):
             is_response: bint = rows[at + ahead, 10] & IS_RESPONSE != 0
-            if not is_response and (ahead == 1 or ahead == 4):
-                continue
             flow: Flow | None = self._cached_flows[_get_slot(rows[at + ahead, 2], rows[at + ahead, 5])]
             if flow is not None:
-                _prefetch_from(flow, 3 - ahead, is_response)
+                _prefetch_from(flow, 4 - ahead, is_response)
 
     @cython.ccall
     def add(self, packet: Packet) -> None:
@@ -832,7 +792,7 @@ class Engine:
             psn: i64 = unwrap(packet.psn, flow.response.psn) if flow.response is not None else packet.psn
             if self._identity.divert(flow, packet, psn, None):
                 return
-            flow.first_request, flow.expected = packet, psn
+            flow.first_request, flow.first_psn, flow.expected = packet, psn, psn
         psn = unwrap(packet.psn, flow.expected)
         if psn < flow.expected:
             self._place_late_request(flow, packet, psn)
@@ -864,9 +824,8 @@ class Engine:
         previous: Packet | None = flow.requests[-1] if flow.requests else None
         flow.requests.append(packet)
         self._add_request(flow, packet, psn, previous)
-        assert flow.first_request is not None
         stop: i64 = psn + (count_read_psns(flow, packet, 0) if packet.flags & IS_READ else 1)
-        done: i64 = flow.first_request.psn if flow.ack is None else max(flow.acknowledged, flow.first_request.psn)
+        done: i64 = flow.first_psn if flow.ack is None else max(flow.acknowledged, flow.first_psn)
         flow.outstanding_packets = max(flow.outstanding_packets, min(stop - done, PSN_MASK))
         if flow.paired_by == 0 and packet.flags & IS_RELIABLE and (psn & PSN_MASK) >> 14 != flow.bucket:
             self._identity.add_unpaired(flow, psn & PSN_MASK)
@@ -917,14 +876,13 @@ class Engine:
             is_within: bint = psn < previous.psn + count_read_psns(flow, previous, step)
             if is_within or (packet.flags & IS_READ and _is_rest_of_read(flow, packet, psn, previous)):
                 original, before = previous, previous if previous.resend is None else previous.resend
-        assert flow.first_request is not None
         is_going_back: bint = flow.is_in_round or (flow.wanted is not None and psn in flow.wanted)
         is_same: bint = (
             original is not None
             and has_same_headers(original, packet)
             and (is_going_back or original.icrc == packet.icrc)
         )
-        is_suspect: bint = psn <= flow.first_request.psn or (original is not None and not is_same)
+        is_suspect: bint = psn <= flow.first_psn or (original is not None and not is_same)
         is_suspect |= original is None and psn < flow.retired_psn and not is_going_back
         is_suspect |= flow.expected - psn > self._limits.max_jump or flow.damaged is not None
         if is_suspect and self._identity.divert(flow, packet, psn, original):
@@ -1091,9 +1049,7 @@ class Engine:
         if flow.first_request is not None:
             psn = unwrap(psn, flow.expected)
             is_stale: bint = flow.ack is not None and psn < flow.acknowledged - 1 and flow.round is None
-            is_suspect: bint = (
-                is_stale or psn < flow.first_request.psn or psn - flow.expected > self._limits.suspect_jump
-            )
+            is_suspect: bint = is_stale or psn < flow.first_psn or psn - flow.expected > self._limits.suspect_jump
             if is_suspect and packet.flags & STARTS and self._identity.divert_response(sender, packet):
                 return
         elif flow.response is not None:
@@ -1119,8 +1075,8 @@ class Engine:
             self._annotate_response(flow, packet)
             return
         flow.response = packet
-        if flow.round is not None and flow.round.reply is None:
-            flow.round.reply = packet
+        if flow.awaits_reply and flow.round is not None:
+            flow.round.reply, flow.awaits_reply = packet, False
         if packet.flags & IS_NAK:
             self._acknowledge(flow, packet, psn)
             self._observer.add_nak(flow, packet)
@@ -1139,7 +1095,9 @@ class Engine:
         if flow.responses is None:
             flow.responses = []
         original: Packet | None = flow.responses[at] if at < len(flow.responses) else None
-        last_resend: i64 = 0 if flow.round is None or flow.round.last is None else flow.round.last.index
+        last_resend: i64 = 0
+        if original is not None and flow.round is not None and flow.round.last is not None:
+            last_resend = flow.round.last.index
         if original is not None and original.psn == packet.psn:
             # If the READ was asked again after the first had passed, that one never arrived.
             if original.index < last_resend:

@@ -136,7 +136,7 @@ class FlowTable:
 
     def _create(self, src: int, dst: int, qp: int, scope: int) -> Flow:
         self._count += 1
-        return Flow(self._count - 1, qp, src, dst, scope)
+        return Flow(id=self._count - 1, qp=qp, src=src, dst=dst, scope=scope)
 
     def _enter(self, flow: Flow, scope: int) -> None:
         if scope != flow.scope or self._engine.flows.setdefault(flow.key, flow) is not flow:
@@ -249,7 +249,8 @@ class FlowTable:
             return False
         for name in ("flags", "number", "va", "r_key", "size", "icrc", "header_crc", "data"):
             setattr(earlier, name, getattr(request, name))
-        flow.first_request = flow.first_request or earlier
+        if not flow.first_request:
+            flow.first_request, flow.first_psn = earlier, psn
         self._engine.append(flow, earlier, psn)
         self._engine.resend(flow, request, psn, earlier, earlier)
         return True

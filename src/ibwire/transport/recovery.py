@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from ibwire.transport import events
-from ibwire.transport.engine import Engine, Flow, Label, Limits, Packet, Round, search
+from ibwire.transport.engine import Engine, Flow, Limits, Packet, Round, search
 from ibwire.transport.events import Cause, Event
 from ibwire.transport.opcodes import (
     BAD_ICRC,
@@ -23,6 +23,7 @@ from ibwire.transport.opcodes import (
     TRIMMED,
 )
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+from ibwire.transport.rows import Label
 
 # A retry timer is at least this many round trips, and a QP retries at most this often (IBTA 9.7.6.1.3).
 _TIMER_ROUND_TRIPS, _MAX_RETRIES = 3, 7
@@ -144,6 +145,7 @@ class CauseFinder:
         flow.round = new = Round(packet, packet, before, original, recovery.fatal or nak)
         new.highest, new.answer = flow.expected, flow.ack if packet.psn < flow.acknowledged else None
         new.is_refused = bool(flow.response and flow.response.flags & IS_NAK)
+        flow.awaits_reply = True
         recovery.rounds.append(new)
         if len(recovery.rounds) > 2 * _OPEN:
             self._report(flow, None)

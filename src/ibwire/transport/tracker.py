@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ibwire.transport import engine
 from ibwire.transport.cm import Handshake
-from ibwire.transport.engine import Detail, Engine, Flow, Limits, Packet, Rows, Subscriber
+from ibwire.transport.engine import Engine, Flow, Limits, Packet, Rows, Subscriber
 from ibwire.transport.events import Event
 from ibwire.transport.gather import FIELDS
 from ibwire.transport.identity import FlowTable
 from ibwire.transport.opcodes import IS_HANDSHAKE
+from ibwire.transport.rows import ANNOTATION, BURST, MESSAGE, RESEND, Detail
 
 if TYPE_CHECKING:
     from ibwire.table.columns import Records
@@ -22,7 +23,7 @@ IS_COMPILED = not engine.__file__.endswith(".py")
 class Output(NamedTuple):
     """What has become final. A packet's row may come long after the packet, and so out of order."""
 
-    # With the fields of `engine.ANNOTATION`, `RESEND`, `MESSAGE` and `BURST`.
+    # With the fields of `ANNOTATION`, `RESEND`, `MESSAGE` and `BURST`.
     annotations: Records
     resends: Records
     messages: Records
@@ -103,9 +104,9 @@ class Tracker:
             return np.frombuffer(rows.take(), [(name, np.int64) for name in names])
 
         return Output(
-            read(self.engine.annotations, engine.ANNOTATION),
-            read(self.engine.resends, engine.RESEND),
-            read(self.engine.messages, engine.MESSAGE),
-            read(self.engine.bursts, engine.BURST),
+            read(self.engine.annotations, ANNOTATION),
+            read(self.engine.resends, RESEND),
+            read(self.engine.messages, MESSAGE),
+            read(self.engine.bursts, BURST),
             self.take_events(),
         )

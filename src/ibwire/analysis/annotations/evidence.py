@@ -16,7 +16,7 @@ from ibwire.analysis.connections.symptoms import SOURCES, SymptomLog
 from ibwire.findings.catalogue import list_entries
 from ibwire.findings.evidence import FrameSet, to_frame_set, unite
 from ibwire.table.columns import Bools, Ints, factorize
-from ibwire.transport.engine import Label
+from ibwire.transport.rows import Label
 
 # On a connection that has one of these codes, a packet is evidence if its label has all the bits of one of the values.
 _LABELS = {

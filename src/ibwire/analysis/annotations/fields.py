@@ -21,7 +21,7 @@ from ibwire.findings.catalogue import get_severity
 from ibwire.findings.evidence import collect_frames
 from ibwire.style import to_valid_text
 from ibwire.table.columns import Column, Ints
-from ibwire.transport.engine import Label
+from ibwire.transport.rows import Label
 
 # For each flag: the bits of a label that matter, and what they must be.
 _FLAGS = {
@@ -144,16 +144,18 @@ class Annotations(Analysis):
         return result
 
     def _find_messages(self, frames: Ints) -> Ints:
-        messages, rows = self._log.take("message", frames), np.arange(len(frames))
+        found = messages = self._log.take("message", frames)
+        rows = np.arange(len(frames))
         for _ in range(_MAX_STEPS):
-            is_open = (messages[rows] == NONE) & (frames != NONE)
-            rows, frames = rows[is_open], self._log.take("related", frames[is_open])
-            messages[rows] = self._log.take("message", frames)
+            if not len(still_open := np.flatnonzero((found == NONE) & (frames != NONE))):
+                break
+            rows, frames = rows[still_open], self._log.take("related", frames[still_open])
+            messages[rows] = found = self._log.take("message", frames)
         return messages
 
     @cached_property
     def _message_numbers(self) -> MessageNumbers:
-        firsts = (frames[self._log.take("message", frames) == frames] for frames in self._log.split())
+        firsts = (frames.compress(self._log.take("message", frames) == frames) for frames in self._log.split())
         counted = (frames[self._message_directions[self._log.take("flow", frames)] != NONE] for frames in firsts)
         return MessageNumbers(counted, self._log.last_frame)
 

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ibwire.analysis.arrays import NONE
 from ibwire.capture.writer import report_write_errors
 from ibwire.table.columns import Ints, Records
 
@@ -20,18 +19,20 @@ _TYPES = {"flow": "i4", "label": "i2"} | dict.fromkeys(("message", "related", "a
 _TYPES |= {"io": "i8", "io_latency": "i8", "io_number": "i8", "io_protocol": "i1"}
 # The columns that it takes to find all the frames of a finding.
 EVIDENCE_COLUMNS = frozenset(("flow", "label", "round"))
-_RECENT, _STEP = 1 << 18, 1 << 16
+# So many frames stay in memory, a power of two; an eighth of them is written at a time.
+_RECENT, _STEP = 1 << 19, 1 << 16
 
 
 class _DiskColumn:
     """A number for each frame, or NONE. The file is mapped only during a call, so its pages do not stay resident.
 
-    Most numbers come for recent frames, which stay in memory until they can be appended to the file.
+    Most numbers come for recent frames, which stay in a ring until they can be appended to the file. They are kept
+    inverted, so that NONE is 0 and a small capture leaves most of the ring untouched.
     """
 
     def __init__(self, dtype: str, scratch: Scratch) -> None:
         self._name, self._stored = f"a temporary file in {scratch or tempfile.gettempdir()}", 0
-        self._recent = np.full(_RECENT + 1, NONE, dtype)  # the last is for frames past them
+        self._recent = np.zeros(_RECENT, dtype)
         with report_write_errors(self._name):
             self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -41,32 +42,33 @@ class _DiskColumn:
 
     def put(self, frames: Ints, values: Ints, first: int, last: int) -> None:
         """Set the numbers of some frames, which are from `first` to `last`."""
-        recent, half = self._recent[:-1], _RECENT // 2
         while last >= self._stored + _RECENT:
+            oldest = self._recent[self._stored % _RECENT :][: _RECENT // 8]
             with report_write_errors(self._name):
-                self._file.write(recent[:half].data)
+                self._file.write(oldest.data)
                 self._file.flush()
-            recent[:half], recent[half:], self._stored = recent[half:], NONE, self._stored + half
+            oldest[:], self._stored = 0, self._stored + len(oldest)
+        values = np.invert(values, dtype=self._recent.dtype, casting="unsafe")
         if first < self._stored:
             is_old = frames < self._stored
             self._map()[frames[is_old]] = values[is_old]
             frames, values = frames[~is_old], values[~is_old]
-        recent[frames - self._stored] = values
+        self._recent[frames & _RECENT - 1] = values
 
     def take(self, frames: Ints) -> Ints:
         """Return the numbers of some frames. Frame NONE has NONE."""
         # No frame has number 0.
         frames, last = np.maximum(frames, 0), frames.max(initial=0)
         if last < self._stored:
-            return self._map()[frames].astype(np.int64, copy=False)
-        values = self._recent[np.clip(frames - self._stored, 0, _RECENT)].astype(np.int64)
+            return np.invert(self._map().take(frames), dtype=np.int64)
+        values = self._recent.take(frames & _RECENT - 1) * (frames < self._stored + _RECENT)
         if (is_old := frames < self._stored).any():
             values[is_old] = self._map()[frames[is_old]]
-        return values
+        return np.invert(values, dtype=np.int64)
 
 
 class FrameLog:
-    """Keeps some columns of `engine.ANNOTATION` and `engine.RESEND` by frame number."""
+    """Keeps some columns of `rows.ANNOTATION` and `rows.RESEND` by frame number."""
 
     def __init__(self, columns: Iterable[str], scratch: Scratch) -> None:
         self._columns = {name: _DiskColumn(_TYPES[name], scratch) for name in columns}

@@ -8,8 +8,8 @@ from ibwire.analysis.connections.rates import RateCounter
 from ibwire.analysis.report import PsnTrace, Timelines
 from ibwire.analysis.series import Series, TimeBins
 from ibwire.table.columns import Bools, Ints, Records
-from ibwire.transport.engine import Label
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+from ibwire.transport.rows import Label
 
 _TRACES = 6
 _KINDS = ("requests", "acknowledgements", "resends", "NAKs")

@@ -27,10 +27,11 @@ from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import events
 from ibwire.transport.cm import Handshake
 from ibwire.transport.columns import Addresses
-from ibwire.transport.engine import Detail, Flow, Label
+from ibwire.transport.engine import Flow
 from ibwire.transport.events import PairedBy
 from ibwire.transport.gather import Key
 from ibwire.transport.opcodes import OVER_UDP
+from ibwire.transport.rows import Detail, Label
 from ibwire.transport.tracker import Tracker
 
 # The tracker's output is taken after so many packets, or closed connections, whatever the size of a batch.

@@ -46,7 +46,7 @@ _PACK = struct.Struct(
 ).pack
 _GET_COPIED = attrgetter(*_COPIED_NAMES)
 _GET_CONGESTION = attrgetter(*_CONGESTION["q"].split())
-_NO_FLOW, _NO_CONGESTION = Flow(NONE, qp=NONE), _GET_CONGESTION(Congestion())
+_NO_FLOW, _NO_CONGESTION = Flow(id=NONE, qp=NONE), _GET_CONGESTION(Congestion())
 
 
 class Ends(NamedTuple):

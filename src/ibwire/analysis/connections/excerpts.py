@@ -10,8 +10,8 @@ from ibwire.analysis.connections.ends import Ends
 from ibwire.analysis.connections.ladders import Trouble, describe_event, describe_message, sort_steps
 from ibwire.analysis.report import Excerpt
 from ibwire.table.columns import Bools, Ints, Records
-from ibwire.transport.engine import ANNOTATION, MESSAGE, Label
 from ibwire.transport.events import Lost, Replaced
+from ibwire.transport.rows import ANNOTATION, MESSAGE, Label
 from ibwire.transport.tracker import Output
 
 # An excerpt has so many steps on either side of so many of a finding's frames.

@@ -12,7 +12,7 @@ from ibwire.analysis.report import Amount
 from ibwire.analysis.senders.traffic import Traffic
 from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import opcodes
-from ibwire.transport.engine import Status
+from ibwire.transport.rows import Status
 
 # A message has at most 2**31 bytes. The first class is for empty ones, and one after the last for unknown sizes.
 _SIZES = [0, *(1 << power for power in range(32))]
@@ -53,12 +53,13 @@ class Sums:
                 columns[at] = runs.reduce(reducer, columns[at])
         return columns
 
-    def rename(self, mapping: Ints) -> None:
-        """Give each owner so far the number that `mapping` has for it. NONE drops an owner."""
-        keys, *columns = self._compact()
+    def rename(self, mapping: Ints) -> "Sums":
+        """Return the sums with the numbers that `mapping` has for their owners. NONE drops an owner."""
+        (keys, *columns), renamed = self._compact(), Sums(*self._reducers)
         owners = mapping[keys >> _CELL_BITS]
         keys = owners << _CELL_BITS | keys & (1 << _CELL_BITS) - 1
-        self._parts = [[each[owners != NONE] for each in (keys, *columns)]]
+        renamed._parts = [[each[owners != NONE] for each in (keys, *columns)]]
+        return renamed
 
     def finish(self) -> list[Ints]:
         """Return the owners, the cells and the columns, in order."""
@@ -82,34 +83,35 @@ class Times:
         self._count += len(rows) + 100
         self._last_flow = int(self._waiting[-1][0].max(initial=self._last_flow))
         if self._count >= min(_WAITING + (self._last_flow << _TIME_BITS - 1), _MAX_WAITING_TIMES):
-            self._put_in_bins(*self._take_waiting())
+            self._sums.add(*_put_in_bins(*self._join_waiting()))
+            self._waiting, self._count = [], 0
 
-    def _take_waiting(self) -> list[Ints]:
-        parts, self._waiting, self._count = self._waiting, [], 0
-        return [np.concatenate([np.zeros(0, np.int64), *(each[at] for each in parts)]) for at in (0, 1)]
-
-    def _put_in_bins(self, owners: Ints, times_ns: Ints) -> None:
-        owners, times_ns = sort_pairs(owners, times_ns)
-        shift = np.maximum(np.frexp(times_ns)[1] - _TIME_BITS, 0).astype(np.int64)
-        cells = shift << _TIME_BITS | times_ns >> shift
-        lasts = np.flatnonzero(shift_left(find_run_starts(owners) | find_run_starts(cells), True))
-        self._sums.add(owners[lasts], cells[lasts], np.diff(lasts, prepend=-1), times_ns[lasts])
+    def _join_waiting(self) -> list[Ints]:
+        return [np.concatenate([np.zeros(0, np.int64), *(each[at] for each in self._waiting)]) for at in (0, 1)]
 
     def compute_percentiles(self, owners: Ints, count: int) -> Ints:
         """Return a row of `Percentiles` for each of `count` owners, by the nearest rank; or of NONE.
 
         `owners` is by flow.
         """
-        self._sums.rename(owners)
-        flows, times_ns = self._take_waiting()
+        sums, (flows, times_ns) = self._sums.rename(owners), self._join_waiting()
         is_kept = (own := owners[flows]) != NONE
-        self._put_in_bins(own[is_kept], times_ns[is_kept])
-        connections, _, counts, longest = self._sums.finish()
+        sums.add(*_put_in_bins(own[is_kept], times_ns[is_kept]))
+        connections, _, counts, longest = sums.finish()
         if not len(counts):
             return np.broadcast_to(NONE, (count, len(Percentiles._fields)))
         totals = sum_by_group(connections, count, counts)[:, None]
         ranks = np.cumsum(totals)[:, None] - totals + -(-totals * np.array([50, 90, 99, 100]) // 100)
         return np.where(totals > 0, np.append(longest, NONE)[np.searchsorted(np.cumsum(counts), ranks)], NONE)
+
+
+def _put_in_bins(owners: Ints, times_ns: Ints) -> tuple[Ints, Ints, Ints, Ints]:
+    """Return the owner, the cell, the count and the longest time of each bin that is used."""
+    owners, times_ns = sort_pairs(owners, times_ns)
+    shift = np.maximum(np.frexp(times_ns)[1] - _TIME_BITS, 0).astype(np.int64)
+    cells = shift << _TIME_BITS | times_ns >> shift
+    lasts = np.flatnonzero(shift_left(find_run_starts(owners) | find_run_starts(cells), True))
+    return owners[lasts], cells[lasts], np.diff(lasts, prepend=-1), times_ns[lasts]
 
 
 class Figures(NamedTuple):
@@ -179,14 +181,12 @@ class FigureCounter:
     def finish(self, ends: Ends, has_gaps: Bools, traffic: Traffic) -> Figures:
         """Return the figures. `has_gaps` are the directions in which the capture lacks packets that were sent."""
         rows, count = ends.rows, len(ends.rows)
-        for sums in (self._amounts, self._gaps):
-            sums.rename(ends.message_directions)
-        direction, cell, *columns = self._amounts.finish()
+        direction, cell, *columns = self._amounts.rename(ends.message_directions).finish()
         messages, size, finished, seen = (sum_by_group(direction, count, each) for each in columns)
         read = sum_by_group(
             direction, count, columns[1] * (cell >> _SIZE_BITS == opcodes.OPERATION_NAMES.index("READ"))
         )
-        holed, _, unseen = self._gaps.finish()
+        holed, _, unseen = self._gaps.rename(ends.message_directions).finish()
         at = np.flatnonzero(has_gaps)
         guessed, missing = _estimate(rows[at], size[at], finished[at], np.maximum(seen[at], 1))
         messages[at], read_share = (

@@ -12,10 +12,10 @@ from ibwire.headers import AETH
 from ibwire.headers.extensions import format_syndrome
 from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import events
-from ibwire.transport.engine import Status
 from ibwire.transport.events import Cause, Event
 from ibwire.transport.opcodes import get_operation
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+from ibwire.transport.rows import Status
 
 MAX_LADDERS = 4
 # Of messages, and again of what went wrong.

@@ -4,7 +4,7 @@ import numpy as np
 
 from ibwire.analysis.series import PEAK, Series, TimeBins
 from ibwire.table.columns import Ints, Records
-from ibwire.transport.engine import Label
+from ibwire.transport.rows import Label
 
 # Every rate is taken over at least this time. A burst that fills a switch's queue is longer.
 WINDOW_NS = 20_000

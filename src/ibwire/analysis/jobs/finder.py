@@ -12,7 +12,7 @@ from ibwire.analysis.jobs.steps import Activity, Steps, find_steps
 from ibwire.analysis.senders.traffic import Traffic
 from ibwire.headers import Service
 from ibwire.table.columns import Bools, Ints, factorize
-from ibwire.transport.engine import Burst
+from ibwire.transport.rows import Burst
 
 
 @dataclass

@@ -14,7 +14,7 @@ from ibwire.analysis.arrays import NONE, argsort_groups, find_run_starts, max_by
 from ibwire.analysis.jobs.finder import JobTraffic
 from ibwire.analysis.jobs.steps import Activity, Steps
 from ibwire.table.columns import Bools, Ints, factorize
-from ibwire.transport.engine import Burst
+from ibwire.transport.rows import Burst
 
 # The capture must go on for this long, and for so many times the job's longest silence.
 _SHORTEST_HANG_NS, _SILENCES = 500_000_000, 5

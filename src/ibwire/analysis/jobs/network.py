@@ -14,7 +14,7 @@ from ibwire.analysis.report import SenderTime
 from ibwire.analysis.senders.pace import Pace
 from ibwire.analysis.senders.traffic import measure_busy_time
 from ibwire.table.columns import Ints
-from ibwire.transport.engine import Burst
+from ibwire.transport.rows import Burst
 
 # One host's connections have at least this share of all the time that was lost in that way.
 _CONCENTRATED = 0.9

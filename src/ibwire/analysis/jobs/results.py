@@ -20,7 +20,7 @@ from ibwire.findings import EVIDENCE, Detection
 from ibwire.findings.evidence import to_frame_set
 from ibwire.table.columns import Bools, Ints
 from ibwire.transport.columns import Addresses, Host
-from ibwire.transport.engine import Burst
+from ibwire.transport.rows import Burst
 
 # A rank at the edge of the capture may wait for ranks beyond it, which takes about as long as the rest of a step.
 _BOUNDARY_FACTOR = 2

@@ -26,7 +26,7 @@ from ibwire.analysis.arrays import (
 )
 from ibwire.analysis.jobs.report import Pattern
 from ibwire.table.columns import Bools, Ints, factorize
-from ibwire.transport.engine import Burst
+from ibwire.transport.rows import Burst
 
 # In the job's usual delays, which take at least this long: a rank's own delay, and a silence between steps.
 _OWN_DELAY, _GAP, _SHORTEST_DELAY_NS = 3, 8, 300

@@ -8,7 +8,7 @@ import numpy as np
 
 from ibwire.analysis.arrays import NONE, Columns, Runs, accumulate_max, argsort_groups, find_run_starts, shift_right
 from ibwire.table.columns import Bools, Ints, Records
-from ibwire.transport.engine import BURST, Burst
+from ibwire.transport.rows import BURST, Burst
 
 # Beside the columns of a burst, `bursts` is how many the row stands for, and `immediates` how many of their messages
 # have immediate data. From `start` to `done`, packets went out for `sending_ns`, and none was in flight for `idle_ns`.

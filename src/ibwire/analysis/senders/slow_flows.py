@@ -9,7 +9,7 @@ from ibwire.analysis.arrays import sum_by_group
 from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.senders.traffic import Traffic, join_spans
 from ibwire.table.columns import Bools, Floats, Ints, factorize
-from ibwire.transport.engine import Burst
+from ibwire.transport.rows import Burst
 
 # A flow's rate is measured on so many packets, in so many bursts. So many flows make a median.
 _MIN_PACKETS, _MIN_BURSTS, _MIN_FLOWS = 16, 3, 3

@@ -7,7 +7,7 @@ from ibwire.analysis.connections.cases import Cases
 from ibwire.analysis.senders.traffic import Traffic
 from ibwire.headers import Service
 from ibwire.table.columns import Bools, Ints, factorize
-from ibwire.transport.engine import Burst
+from ibwire.transport.rows import Burst
 
 # A QP's timeout is this times a power of two (IBTA 9.7.6.1.3). Those under 8 ms are rare, and too like other waits.
 _TIMEOUT_UNIT_NS, _EXPONENTS = 4096, range(11, 27)

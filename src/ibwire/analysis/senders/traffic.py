@@ -19,8 +19,8 @@ from ibwire.analysis.arrays import (
 )
 from ibwire.headers import Service
 from ibwire.table.columns import Bools, Floats, Ints, Records, factorize
-from ibwire.transport.engine import Burst
 from ibwire.transport.gather import Key
+from ibwire.transport.rows import Burst
 
 _DENSE = 0.95
 

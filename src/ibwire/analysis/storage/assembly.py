@@ -28,7 +28,7 @@ from ibwire.analysis.storage.transfers import tie_transfers
 from ibwire.table.columns import Bools, Ints
 from ibwire.table.pipeline import thread_map
 from ibwire.transport import opcodes
-from ibwire.transport.engine import Status
+from ibwire.transport.rows import Status
 
 _FLAGS = np.array(opcodes.OPCODE_FLAGS)
 _IS_SEND = np.array(opcodes.OPERATION_INDEXES) == opcodes.OPERATION_NAMES.index("SEND")

@@ -10,8 +10,9 @@ from ibwire.analysis.storage.spool import Spool
 from ibwire.findings.evidence import FrameSet
 from ibwire.table.columns import Records
 from ibwire.transport import events
-from ibwire.transport.engine import Burst, Flow
+from ibwire.transport.engine import Flow
 from ibwire.transport.events import Cause
+from ibwire.transport.rows import Burst
 
 _COPIED = ("flow", "number", "opcode", "psn", "length", "last_frame", "start", "latency", "status", "va", "r_key")
 # `order` is its place in the capture. `end` is the time of its last packet; `done` that of its ACK, if it was resent.

@@ -26,8 +26,8 @@ from ibwire.analysis.senders.traffic import Traffic, join_spans
 from ibwire.analysis.storage.log import StorageLog
 from ibwire.analysis.storage.pairing import Pairs
 from ibwire.table.columns import Bools, Ints
-from ibwire.transport.engine import Status
 from ibwire.transport.events import Cause
+from ibwire.transport.rows import Status
 
 PAUSE = 0
 CAUSES = {

@@ -5,7 +5,7 @@ import numpy as np
 from ibwire.analysis.arrays import NONE, Columns, argsort_groups, mix, take_or, take_rows
 from ibwire.analysis.storage.pairing import Pairs
 from ibwire.table.columns import Bools, Ints, factorize
-from ibwire.transport.engine import Status
+from ibwire.transport.rows import Status
 
 # Where all commands use one R_Key, so many of the last buffers are tried.
 _MAX_BUFFERS = 1 << 10

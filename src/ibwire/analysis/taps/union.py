@@ -19,8 +19,8 @@ from ibwire.table.columns import Bools, Ints, Records, factorize
 from ibwire.table.pipeline import thread_map
 from ibwire.transport.cm import Handshake
 from ibwire.transport.columns import RECORD
-from ibwire.transport.engine import Detail, Label
 from ibwire.transport.opcodes import IS_CNP, MARKED, NO_EXTENSION
+from ibwire.transport.rows import Detail, Label
 from ibwire.transport.tracker import Tracker
 
 # Half of the frames are copies where each packet is seen twice, and fewer if the sniffer drops some.

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from math import inf
 
 from ibwire.headers import AETH, NakCode
-from ibwire.transport.engine import Flow, Label, Limits, Packet, get_mtu, set_opener, unwrap
+from ibwire.transport.engine import Flow, Limits, Packet, get_mtu, set_opener, unwrap
 from ibwire.transport.events import Event, PairedBy, PsnError
 from ibwire.transport.opcodes import BAD_ICRC, HAS_AETH, IS_NAK, IS_READ, IS_RELIABLE, NO_EXTENSION, TRIMMED
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+from ibwire.transport.rows import Label
 from ibwire.transport.rules import responses
 from ibwire.transport.rules.faults import Fault
 from ibwire.transport.rules.history import History

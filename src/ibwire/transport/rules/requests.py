@@ -2,7 +2,7 @@
 
 from ibwire.headers import Service
 from ibwire.headers.operations import MTUS, OPERATIONS, Payload, get_service
-from ibwire.transport.engine import Flow, Label, Packet
+from ibwire.transport.engine import Flow, Packet
 from ibwire.transport.opcodes import (
     ENDS,
     HAS_IMMEDIATE,
@@ -18,6 +18,7 @@ from ibwire.transport.opcodes import (
     get_operation,
 )
 from ibwire.transport.psn_and_opcodes import OPCODE_INFO
+from ibwire.transport.rows import Label
 from ibwire.transport.rules.faults import Fault
 
 # A responder drops a request that breaks one of the first without an answer, and sends a NAK for the others.

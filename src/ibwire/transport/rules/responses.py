@@ -2,7 +2,7 @@
 
 from ibwire.headers import Service
 from ibwire.headers.operations import MTUS, get_service
-from ibwire.transport.engine import Flow, Label, Packet, search, unwrap
+from ibwire.transport.engine import Flow, Packet, search, unwrap
 from ibwire.transport.opcodes import (
     EMPTY_READ_OPERATIONS,
     ENDS,
@@ -18,6 +18,7 @@ from ibwire.transport.opcodes import (
     TRIMMED,
 )
 from ibwire.transport.psn_and_opcodes import OPCODE_INFO, count_packets
+from ibwire.transport.rows import Label
 from ibwire.transport.rules.faults import Fault
 
 

@@ -1,10 +1,11 @@
 """Operations on runs and groups in arrays."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ibwire.table.columns import Array, Bools, Ints
+from ibwire.table.columns import Array, Bools, Ints, factorize
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 
 Columns = dict[str, Ints]
@@ -58,6 +59,24 @@ def sort_pairs(majors: Ints, minors: Ints) -> tuple[Ints, Ints]:
     keys |= minors
     keys.sort()
     return keys >> bits, keys & (1 << bits) - 1
+
+
+def sort_rows(columns: Sequence[Ints]) -> tuple[Ints, Bools]:
+    """Return the order of the rows by some columns, and where in it each run of equal rows starts."""
+    count = len(columns[0])
+    keys, span = np.zeros(count, np.int64), 1
+    for column in columns if count else ():
+        low = int(column.min())
+        base = int(column.max()) - low + 1
+        if span * base << count.bit_length() >> 63:
+            keys, span = factorize(count, [keys, column]).which, count
+        elif base > 1:
+            keys *= base
+            keys += column
+            keys -= low
+            span *= base
+    keys, order = sort_pairs(keys, np.arange(count))
+    return order, find_run_starts(keys)
 
 
 class Runs:
@@ -154,5 +173,5 @@ def accumulate_max(values: Array, starts: Bools) -> Array:
     return result
 
 
-def take_rows(columns: Columns, rows: Array) -> Columns:
+def take_rows(columns: Columns, rows: Array | slice) -> Columns:
     return {name: each[rows] for name, each in columns.items()}

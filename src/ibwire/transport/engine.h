@@ -1,5 +1,8 @@
 /* Makes the compiled engine faster, and changes nothing that it does: hints for the cache, and inline reference counts. */
 
+#include <stdint.h>
+#include <string.h>
+
 #ifdef __GNUC__
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 

@@ -1,7 +1,7 @@
 """`stats`: rates, marks, CNPs, pauses and resends, by host, pair, connection, DSCP or UDP port.
 
-It is a second pass. `frames` reduces each table to a few columns, `totals` adds those up by interval, and `pauses`
-times the pause frames. `tshark` has the tables of `dissect -z`.
+It is a second pass. `frames` reduces each table to a few columns, `hosts` numbers its addresses, `totals` adds the
+columns up by interval, and `pauses` times the pause frames. `tshark` has the tables of `dissect -z`.
 """
 
 from typing import Literal

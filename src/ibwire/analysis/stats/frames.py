@@ -1,6 +1,5 @@
 """Reduces a table to the few columns that `stats` adds up, on any thread."""
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +7,12 @@ from numpy.typing import NDArray
 
 from ibwire.analysis.arrays import NONE, Columns
 from ibwire.analysis.links.events import WHOLE_LINK, PauseRequests, extract_pause_requests
-from ibwire.analysis.report import format_address
-from ibwire.codec.forms import Unsigned
-from ibwire.codec.spec import PlacedHeader
+from ibwire.analysis.stats.hosts import HostNumbers
+from ibwire.codec.spec import BitRange, PlacedHeader
 from ibwire.filters import Filter
 from ibwire.headers import ECN
-from ibwire.table.columns import Ints, factorize
-from ibwire.table.groups import FrameGroup
+from ibwire.table.groups import Dissections
+from ibwire.table.kinds import Kind, locate_field
 from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table, get_frame_metadata, has_field
 from ibwire.transport import opcodes
@@ -27,29 +25,8 @@ NATIVE = 1 << 14
 # In `flags`: it is an RDMA packet that can carry payload, and no MAD.
 IS_DATA = 16
 _SYNDROME_FLAGS = np.array([COUNTED["naks"] * bool(each & opcodes.IS_NAK) for each in opcodes.SYNDROME_FLAGS], np.uint8)
-
-
-class HostNumbers:
-    """Numbers addresses as they are met, in any order."""
-
-    def __init__(self) -> None:
-        self.names: list[str] = []
-        self._numbers: dict[tuple[str, bytes], int] = {}
-        self._by_name: dict[str, int] = {}
-        self._lock = threading.Lock()
-
-    def number(self, group: FrameGroup, placed: PlacedHeader, name: str) -> Ints:
-        """Return the number of each frame's address in one field."""
-        frames, member = group.frames, placed.spec.fields[name]
-        start, stop = placed.bits(member)[:2]
-        firsts, which = factorize(len(frames), frames.words(start, stop))
-        raws = np.ascontiguousarray(frames.octets(start, stop)[firsts]).view(f"V{stop - start}")[:, 0].tolist()
-        with self._lock:
-            for raw in (raw for raw in raws if (member.name, raw) not in self._numbers):
-                text = format_address(int.from_bytes(raw) if isinstance(member.form, Unsigned) else member.value(raw))
-                self._numbers[member.name, raw] = self._by_name.setdefault(text, len(self.names))
-                self.names += [text] * (len(self._by_name) > len(self.names))
-            return np.array([self._numbers[member.name, raw] for raw in raws], np.int32)[which]
+_KEY_FIELDS = {"dscp": "dscp", "udp-port": "src_port"}
+_NO_FRAMES: Columns = dict.fromkeys(("src", "dst", "key", "flags", "priorities"), np.zeros(0, np.uint8))
 
 
 class Reduced(NamedTuple):
@@ -72,16 +49,10 @@ def reduce_table(whole: Table, by: str, display_filter: Filter | None, hosts: Ho
         pauses = (pauses := extract_pause_requests(whole))._replace(times=pauses.times - first_ns)
     table = apply_filter(whole, display_filter)
     size, batch = len(table), table.batch
-    columns: Columns = {name: np.full(size, NONE, np.int32) for name in ("src", "dst", "key")}
-    columns |= {"flags": COUNTED["resent_packets"] * has_field(table, "rdma.retransmission").view(np.uint8)}
-    columns |= {"priorities": np.zeros(size, np.int16), "bytes": batch.wire_lengths[table.rows]}
-    columns |= {"time": get_frame_metadata(table, np.arange(size))[1] - first_ns}
-    for group in table.groups:
-        for name, values in _read_group(group, by, hosts).items():
-            if name == "flags":
-                columns[name][group.rows] |= values
-            else:
-                columns[name][group.rows] = values
+    columns = _read_headers(table.dissections, by, hosts) if size else _NO_FRAMES.copy()
+    is_resent = has_field(table, "rdma.retransmission")
+    columns["flags"] = columns["flags"] | np.uint8(COUNTED["resent_packets"]) * is_resent
+    columns |= {"bytes": batch.wire_lengths[table.rows], "time": get_frame_metadata(table, slice(None))[1] - first_ns}
     if by == "connection" and (numbers := table.column("rdma.connection")):
         columns["key"] = np.where(numbers.present, numbers.values, NONE).astype(np.int32)
     if by != "total" and not (has_key := columns["src" if by in ("host", "pair") else "key"] != NONE).all():
@@ -95,29 +66,50 @@ def _flag_opcodes() -> NDArray[np.uint8]:
     return np.array(COUNTED["cnps"] * is_cnp | IS_DATA * np.asarray(opcodes.IS_DATA), np.uint8)
 
 
-def _read_group(group: FrameGroup, by: str, hosts: HostNumbers) -> Columns:
-    stack, frames, columns = group.stack, group.frames, Columns()
-    # The addresses are those that the listing shows.
-    if placed := next((each for each in reversed(stack.placed) if each.spec.ends), None):
-        for name, member in zip(("src", "dst"), placed.spec.ends or (), strict=True):
-            columns[name] = hosts.number(group, placed, member)
-    key = {"dscp": "dscp", "udp-port": "src_port"}.get(by, "")
-    wanted = {key, "opcode", "syndrome", "ecn", "fecn", "dscp", "priority"}
-    own = {name: frames.read(bits) for name, bits in locate_fields(stack).items() if name in wanted}
-    names = {spec.name for spec in stack.innermost}
-    flags = (
-        _flag_opcodes()[own["opcode"]] if "opcode" in own and "mad" not in names else np.zeros(len(frames), np.uint8)
-    )
-    if "syndrome" in own:
-        flags |= _SYNDROME_FLAGS[own["syndrome"]]
-    flags |= np.uint8(COUNTED["ecn_marked"]) * ((own.get("ecn", 0) == ECN.CE) | (own.get("fecn", 0) == 1))
-    if key in own:
-        columns["key"] = own[key]
-    if "priority" in own or "dscp" in own:
-        # A switch that trusts DSCP takes its top three bits.
-        columns["priorities"] = np.int16(1) << (own["priority"] if "priority" in own else own["dscp"] >> 3)
-    if "pfc" in names:
-        columns["priorities"] = frames.read(stack.bits("pfc.enable")) & (1 << WHOLE_LINK) - 1
-    if "lrh" in names or "flow_control" in names:
-        columns["priorities"] = np.full(len(frames), NATIVE)
-    return columns | {"flags": flags}
+def _read_headers(frames: Dissections, by: str, hosts: HostNumbers) -> Columns:
+    """Return the columns that do not depend on the tracker or on the time."""
+    kinds, key = frames.kinds, _KEY_FIELDS.get(by, "")
+    src, dst = hosts.number(frames, _choose_addresses)
+    keys = np.full(len(frames), NONE, np.int32)
+    if key:
+        np.copyto(keys, frames.read(_locate, key), where=kinds.look_up(_has, key))
+    flags = _flag_opcodes().take(frames.read(_locate, "opcode")) * kinds.look_up(_has_counted_opcode)
+    flags |= _SYNDROME_FLAGS.take(frames.read(_locate, "syndrome"))
+    is_marked = (frames.read(_locate, "ecn") == ECN.CE) | (frames.read(_locate, "fecn") == 1)
+    flags |= np.uint8(COUNTED["ecn_marked"]) * is_marked
+    priorities = kinds.look_up(_has_priority).astype(np.int16) << frames.read(_locate_priority)
+    if (is_pfc := kinds.look_up(_has_header, "pfc")).any():
+        np.copyto(priorities, frames.read(locate_field, "pfc.enable") & (1 << WHOLE_LINK) - 1, "unsafe", is_pfc)
+    np.copyto(priorities, NATIVE, where=kinds.look_up(_has_header, "lrh", "flow_control"))
+    return {"src": src, "dst": dst, "key": keys, "flags": flags, "priorities": priorities}
+
+
+def _choose_addresses(kind: Kind) -> PlacedHeader | None:
+    """Return the header whose addresses the listing shows."""
+    return next((each for each in reversed(kind.stack.placed) if each.spec.ends), None)
+
+
+def _locate(kind: Kind, name: str) -> BitRange | None:
+    return locate_fields(kind.stack).get(name)
+
+
+def _locate_priority(kind: Kind) -> BitRange | None:
+    # A switch that trusts DSCP takes its top three bits.
+    dscp = _locate(kind, "dscp")
+    return _locate(kind, "priority") or (dscp._replace(shift=dscp.shift + 3, mask=dscp.mask >> 3) if dscp else None)
+
+
+def _has(kind: Kind, name: str) -> bool:
+    return name in locate_fields(kind.stack)
+
+
+def _has_priority(kind: Kind) -> bool:
+    return _locate_priority(kind) is not None
+
+
+def _has_header(kind: Kind, *names: str) -> bool:
+    return any(spec.name in names for spec in kind.stack.innermost)
+
+
+def _has_counted_opcode(kind: Kind) -> bool:
+    return _has(kind, "opcode") and not _has_header(kind, "mad")

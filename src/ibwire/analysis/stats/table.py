@@ -13,7 +13,8 @@ import polars as pl
 from ibwire.analysis.analyze import Outcome
 from ibwire.analysis.annotations.passes import FirstPass, copy_to_disk
 from ibwire.analysis.stats import By, list_fields
-from ibwire.analysis.stats.frames import COUNTED, HostNumbers, reduce_table
+from ibwire.analysis.stats.frames import COUNTED, reduce_table
+from ibwire.analysis.stats.hosts import HostNumbers
 from ibwire.analysis.stats.pauses import PauseShares
 from ibwire.analysis.stats.totals import Totals
 from ibwire.analysis.window import Window

@@ -6,9 +6,10 @@ from math import gcd
 import numpy as np
 import polars as pl
 
-from ibwire.analysis.arrays import Columns
+from ibwire.analysis.arrays import Columns, find_run_starts, sort_rows, sum_by_group, take_rows
 from ibwire.analysis.connections.rates import WINDOW_NS
 from ibwire.analysis.stats.frames import COUNTED, IS_DATA
+from ibwire.table.columns import Ints
 
 # Frames are added up this many at a time, or more.
 _AT_ONCE = 1 << 18
@@ -21,16 +22,20 @@ class _Held:
 
     def __init__(self, keys: Sequence[str], *aggregations: pl.Expr) -> None:
         self.keys, self._aggregations = keys, aggregations
-        self.parts: list[pl.DataFrame] = []
+        self._rows = pl.DataFrame()
 
-    def merge(self, rows: pl.LazyFrame) -> pl.LazyFrame:
-        return rows.group_by(self.keys).agg(self._aggregations)
+    def __len__(self) -> int:
+        return len(self._rows)
 
-    def take(self, open_interval: int) -> pl.DataFrame:
-        """Return the rows of the intervals before one, and forget them."""
-        merged = self.merge(pl.concat(self.parts).lazy()).collect() if self.parts[1:] else self.parts[0]
-        self.parts = [merged.filter(pl.col("interval") >= open_interval)]
-        return merged.filter(pl.col("interval") < open_interval)
+    def take(self, new: Columns, open_interval: int) -> pl.DataFrame:
+        """Add some rows with distinct keys. Return the rows of the intervals before one, and forget them."""
+        rows, interval = pl.DataFrame(new), pl.col("interval")
+        if len(self):
+            is_known = interval <= self._rows["interval"].max()
+            merged = pl.concat([self._rows, rows.filter(is_known)]).group_by(self.keys).agg(self._aggregations)
+            rows = pl.concat([merged, rows.filter(~is_known)])
+        self._rows = rows.filter(interval >= open_interval)
+        return rows.filter(interval < open_interval)
 
 
 class Totals:
@@ -60,31 +65,19 @@ class Totals:
         frames = {name: np.concatenate([each[name] for each in self._frames]) for name in self._frames[0]}
         open_interval, offset = divmod(until_ns, self._interval_ns)
         is_late = frames["time"] >= until_ns - offset % self.window_ns
-        late = np.flatnonzero(is_late)
-        self._frames, self._count = [{name: each[late] for name, each in frames.items()}], len(late)
-        self._add_up(pl.LazyFrame(frames).filter(pl.Series(~is_late)))
-        sums, *peaks = (each.take(open_interval) for each in (self._sums, *self._peaks))
+        late = take_rows(frames, np.flatnonzero(is_late))
+        self._frames, self._count = [late], len(late["time"])
+        # Frames are mostly in order of time.
+        count = len(is_late) - self._count
+        frames = take_rows(frames, slice(count) if is_late[count:].all() else np.flatnonzero(~is_late))
+        frames["interval"] = frames["time"] // self._interval_ns
+        frames["window"] = (frames["time"] - frames["interval"] * self._interval_ns) // self.window_ns
+        sums = self._sums.take(_add_up(frames, self._sums.keys), open_interval)
+        peaks = [each.take(_find_peaks(frames, each.keys), open_interval) for each in self._peaks]
         # So that what stays is not worked through too often.
-        self._due = 2 * self._count + max(_AT_ONCE, len(self._sums.parts[0]))
+        self._due = 2 * self._count + max(_AT_ONCE, len(self._sums))
         if len(sums):
             yield self._make_rows(sums, *peaks)
-
-    def _add_up(self, frames: pl.LazyFrame) -> None:
-        time, flags, size = pl.col("time"), pl.col("flags"), pl.col("bytes").sum()
-        timed = frames.with_columns(
-            interval=time // self._interval_ns, window=time % self._interval_ns // self.window_ns
-        )
-        # Few frames differ in their flags, so those are taken apart afterwards.
-        alike = timed.group_by(*self._sums.keys, "flags", "priorities").agg(size, packets=pl.len().cast(pl.Int64))
-        sums = alike.with_columns(
-            *((pl.col("packets") * (flags & bit != 0)).alias(name) for name, bit in COUNTED.items()),
-            is_data=flags & IS_DATA != 0,
-        )
-        peaks = (each.merge(timed.group_by(*each.keys, "window").agg(peak=size)) for each in self._peaks)
-        for held, rows in zip(
-            (self._sums, *self._peaks), pl.collect_all([self._sums.merge(sums), *peaks]), strict=True
-        ):
-            held.parts.append(rows)
 
     def _make_rows(self, sums: pl.DataFrame, peaks: pl.DataFrame, received: pl.DataFrame | None = None) -> pl.DataFrame:
         receiver = ["interval", "dst"]
@@ -102,3 +95,33 @@ class Totals:
         received = amounts.join(received, receiver).rename({"dst": "src", "peak": "received_peak"})
         sent = sums.group_by(self._keys).agg(_ADDED).join(peaks, self._keys)
         return sent.join(received, self._keys, "full", coalesce=True).fill_null(0)
+
+
+def _add_up(frames: Columns, keys: Sequence[str]) -> Columns:
+    """Return a row of sums for each value of the keys."""
+    order, is_first = sort_rows([frames[name] for name in keys])
+    starts, flags = np.flatnonzero(is_first), frames["flags"].take(order)
+    sums = {name: frames[name].take(order[starts]) for name in keys}
+    sums |= {"packets": np.diff(starts, append=len(order)), "bytes": _sum_runs(frames["bytes"].take(order), starts)}
+    groups = np.cumsum(is_first) - 1
+    sums |= {name: sum_by_group(groups.compress(flags & bit != 0), len(starts)) for name, bit in COUNTED.items()}
+    return sums | {
+        "priorities": np.bitwise_or.reduceat(frames["priorities"].take(order), starts),
+        "is_data": np.bitwise_or.reduceat(flags, starts) & IS_DATA != 0,
+    }
+
+
+def _find_peaks(frames: Columns, keys: Sequence[str]) -> Columns:
+    """Return a row with the bytes of the busiest window for each value of the keys."""
+    order, is_first = sort_rows([frames[name] for name in (*keys, "window")])
+    starts = np.flatnonzero(is_first)
+    sizes, rows = _sum_runs(frames["bytes"].take(order), starts), order.take(starts)
+    values = {name: frames[name].take(rows) for name in keys}
+    starts = np.flatnonzero(np.any([find_run_starts(each) for each in values.values()], axis=0))
+    return take_rows(values, starts) | {"peak": np.maximum.reduceat(sizes, starts)}
+
+
+def _sum_runs(values: Ints, starts: Ints) -> Ints:
+    totals = np.zeros(len(values) + 1, np.int64)
+    np.cumsum(values, out=totals[1:])
+    return np.diff(totals.take(starts), append=totals[-1])

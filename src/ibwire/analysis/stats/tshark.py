@@ -8,9 +8,11 @@ import numpy as np
 import polars as pl
 
 from ibwire.analysis.arrays import NONE, Columns, sum_by_group
-from ibwire.analysis.stats.frames import HostNumbers
+from ibwire.analysis.stats.hosts import HostNumbers
+from ibwire.codec.spec import PlacedHeader
 from ibwire.filters import Filter
 from ibwire.table.columns import Ints
+from ibwire.table.kinds import Kind
 from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table, get_frame_metadata
 
@@ -65,11 +67,16 @@ def _list_ends(table: Table, header: str, hosts: HostNumbers) -> Iterator[pl.Dat
                 continue
             numbers, times, _ = get_frame_metadata(table, np.arange(len(table))[group.rows])
             columns, times = Columns(frames=np.ones(len(frames), np.int64)), times - (table.first_ns or 0)
-            for end, member in zip(("src", "dst"), addressed.spec.ends or (), strict=True):
-                columns[end], port = hosts.number(group, addressed, member), placed.spec.fields.get(f"{end}_port")
+            ends = hosts.number(group, _get_header, group.stack.placed.index(addressed))
+            for end, addresses in zip(("src", "dst"), ends, strict=True):
+                columns[end], port = addresses, placed.spec.fields.get(f"{end}_port")
                 columns[f"{end}_port"] = frames.read(placed.bits(port)) if port else np.full(len(frames), NONE)
             columns |= {"bytes": frames.wire_lengths, "first": numbers, "start": times, "end": times}
             yield pl.DataFrame(columns).cast(pl.Int64).select(*_ENDS, "frames", "bytes", "first", "start", "end")
+
+
+def _get_header(kind: Kind, place: int) -> PlacedHeader:
+    return kind.stack.placed[place]
 
 
 class IoCounts(NamedTuple):

@@ -63,8 +63,8 @@ def sort_pairs(majors: Ints, minors: Ints) -> tuple[Ints, Ints]:
 
 def sort_rows(columns: Sequence[Ints]) -> tuple[Ints, Bools]:
     """Return the order of the rows by some columns, and where in it each run of equal rows starts."""
-    count = len(columns[0])
-    keys, span = np.zeros(count, np.int64), 1
+    count, span = len(columns[0]), 1
+    keys: Ints = np.zeros(count, np.int64)
     for column in columns if count else ():
         low = int(column.min())
         base = int(column.max()) - low + 1

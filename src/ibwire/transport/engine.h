@@ -1,4 +1,4 @@
-/* Makes the compiled engine faster, and changes nothing that it does: hints for the cache, and inline reference counts. */
+/* Hints for the cache, and inline reference counts. They make the compiled engine faster, and change no result. */
 
 #include <stdint.h>
 #include <string.h>
@@ -37,22 +37,22 @@ ALWAYS_INLINE void prefetch_items(PyObject *list, Py_ssize_t at, Py_ssize_t coun
         prefetch(PyList_GetItem(list, at++), size);
 }
 
-#if SIZEOF_VOID_P == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ && !defined(Py_GIL_DISABLED)
+#if SIZEOF_VOID_P == 8 && !defined(Py_GIL_DISABLED) && !defined(Py_REF_DEBUG)
 /* For the stable ABI of 3.11, Cython changes each count by a call, since a later Python may have made the object
    immortal. The low 32 bits of its count are then negative (PEP 683). */
-typedef int32_t __attribute__((may_alias)) low_count;
+typedef int64_t __attribute__((may_alias)) reference_count;
 
 ALWAYS_INLINE void add_reference(void *object) {
-    low_count *count = object;
-    if (*count >= 0)
+    reference_count *count = object;
+    if ((int32_t)*count >= 0)
         ++*count;
 }
 
 ALWAYS_INLINE void drop_reference(void *object) {
-    low_count *count = object;
-    if (__builtin_expect(*count > 1, 1))
+    reference_count *count = object;
+    if (__builtin_expect((int32_t)*count > 1, 1))
         --*count;
-    else if (*count >= 0)
+    else if ((int32_t)*count >= 0)
         Py_DecRef(object);
 }
 

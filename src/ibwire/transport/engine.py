@@ -32,6 +32,7 @@ from cython import ushort as u16
 
 from ibwire.headers.operations import MTUS
 from ibwire.transport import opcodes
+from ibwire.transport.gather import FIELDS
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 from ibwire.transport.rows import ANNOTATION, BURST, MESSAGE, RESEND, Burst, Detail, Label, Status
 
@@ -65,12 +66,20 @@ EMPTY_READ_OPERATIONS = cython.declare(i32, opcodes.EMPTY_READ_OPERATIONS)
 SMALLEST_MTU = cython.declare(i64, MTUS[0])
 LARGEST_MTU = cython.declare(i64, MTUS[-1])
 CACHED_FLOWS = cython.declare(i64, 1 << 16)
+# The windows of so few flows stay in the CPU's cache.
+FEW_FLOWS = cython.declare(i64, 256)
+PREFETCHED_ROWS = cython.declare(i64, 12)
+ROW_BYTES = cython.declare(i64, 8 * len(FIELDS))
+KEY = cython.declare(i64, FIELDS.index("key"))
+SCOPE = cython.declare(i64, FIELDS.index("scope"))
+FLAGS = cython.declare(i64, FIELDS.index("flags"))
 Vector: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
 Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 
 if not cython.compiled:
+    # Only the compiled code has these, and calls them.
     prefetch: Any = None
-    prefetch_row = prefetch_slot = prefetch_items = prefetch
+    prefetch_bytes = prefetch_slot = prefetch_items = prefetch
 
 TIMED = cython.declare(i32, Detail.TIMED)
 LABELLED = cython.declare(i32, Detail.LABELLED)
@@ -453,7 +462,7 @@ class Rows:
         if self._at == self._size:
             self._grow()
         if cython.compiled and self._at + 64 < self._size:
-            prefetch_row(cython.address(self._view[self._at + 64]), 128)
+            prefetch_bytes(cython.address(self._view[self._at + 64]), 128)
 
     @cython.cfunc
     @cython.inline
@@ -492,75 +501,6 @@ def _read_row(rows: Matrix, at: i64) -> Packet:
 def _get_slot(key: i64, scope: i64) -> i64:
     """Return a flow's place in the engine's cache."""
     return (key ^ key >> 32 ^ scope) & CACHED_FLOWS - 1
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _prefetch_window(flow: Flow, step: i32, is_response: bint) -> cython.void:
-    """Prefetch what placing a packet reads of its flow of requests. Each step follows the pointers of the one before.
-
-    It is `nogil` only so that Cython counts no references, which would wait for that very memory.
-    """
-    if step == 0:
-        prefetch(flow, WINDOW_BYTES)
-    elif step == 1:
-        prefetch(flow.requests, 32)
-        prefetch(flow.last_request, 64)
-        if is_response:
-            prefetch(flow.responses, 32)
-            prefetch(flow.response, 40)
-            prefetch(flow.retired, 40)
-        elif flow.flags & IS_READ:
-            prefetch(flow.partner, SENDER_BYTES)
-    elif step == 2:
-        prefetch_slot(flow.requests, -1)
-        if is_response:
-            prefetch_slot(flow.requests, -8)
-            prefetch_slot(flow.responses, -1)
-        elif flow.last_request is not None:
-            prefetch(flow.last_request.opener, 64)
-        # It may be trimmed next.
-        if flow.held & 15 == 15:
-            prefetch(flow, cython.sizeof(Flow))
-            prefetch_slot(flow.requests, 0)
-            prefetch_slot(flow.requests, 8)
-            prefetch_slot(flow.responses, 0)
-    elif is_response:
-        awaited: i64 = min(max(flow.expected - flow.acknowledged, 0) + 1, 12)
-        prefetch_items(flow.requests, -awaited, awaited, 48)
-        prefetch_items(flow.responses, -1, 1, 24)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _prefetch_from(sender: Flow, step: i32, is_response: bint) -> cython.void:
-    if not is_response:
-        _prefetch_window(sender, step, False)
-    elif sender.partner is not None:
-        _prefetch_window(sender.partner, step, True)
-
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _prefetch_oldest(flow: Flow, count: i64) -> cython.void:
-    """Prefetch what retiring some packets reads."""
-    prefetch(flow.retired, cython.sizeof(Packet))
-    prefetch(flow.message, cython.sizeof(Message))
-    prefetch_items(flow.requests, 0, count, cython.sizeof(Packet))
-    prefetch_items(flow.responses, 0, count >> 1, cython.sizeof(Packet))
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _prefetch_ack(packet: Packet) -> cython.void:
-    prefetch(packet.ack, cython.sizeof(Packet))
 
 
 @cython.ccall
@@ -650,6 +590,7 @@ class Engine:
     _keeps_packets: bint
     _writes_messages: bint
     _writes_bursts: bint
+    _prefetches: bint
     _arrivals: i64
     _waiting: i64
     _next_retry: i64
@@ -669,42 +610,28 @@ class Engine:
         self.resends = Rows(len(RESEND))
         self.held = self.evicted = self._arrivals = self._waiting = self._next_retry = 0
         self._kept, self._next_sweep = limits.acknowledged_window, limits.packets
-        self._is_crowded = False
+        self._is_crowded = self._prefetches = False
 
     def attach(self, identity: Identity, observer: Observer, rules: Rules) -> None:
         self._identity, self._observer, self._rules = identity, observer, rules
 
     def feed(self, rows: Matrix) -> None:
         """Take a matrix with a row for each packet, and a column for each of `gather.FIELDS`."""
+        if len(rows) and rows.shape[1] != len(FIELDS):
+            raise ValueError("the rows are no records")
         at: i64 = 0
-        is_large: bint = len(self.flows) > 256
+        self._prefetches = len(self.flows) > FEW_FLOWS
         while at < len(rows):
             # Outside the loop over packets, since entering it takes a tenth of the time.
             try:
                 while at < len(rows):
-                    if cython.compiled and is_large and at + 12 < len(rows):
-                        self._prefetch(rows, at)
+                    if cython.compiled and self._prefetches and at + PREFETCHED_ROWS < len(rows):
+                        _prefetch_ahead(self._cached_flows, rows, at)
                     new: Packet = _read_row(rows, at)
                     at += 1
                     self._arrive(new)
             except NeedsLookaheadError:
                 self._hold(new)
-
-    @cython.cfunc
-    @cython.inline
-    @cython.boundscheck(False)
-    @cython.wraparound(False)
-    def _prefetch(self, rows: Matrix, at: i64) -> None:
-        """Take a step towards each of the next packets' windows: from its slot, to its flow, to that one's partner."""
-        prefetch_row(cython.address(rows[at + 12, 0]), 200)
-        prefetch_slot(self._cached_flows, _get_slot(rows[at + 8, 2], rows[at + 8, 5]))
-        prefetch_items(self._cached_flows, _get_slot(rows[at + 6, 2], rows[at + 6, 5]), 1, SENDER_BYTES)
-        ahead: i32
-        for ahead in range(1, 5):
-            is_response: bint = rows[at + ahead, 10] & IS_RESPONSE != 0
-            flow: Flow | None = self._cached_flows[_get_slot(rows[at + ahead, 2], rows[at + ahead, 5])]
-            if flow is not None:
-                _prefetch_from(flow, 4 - ahead, is_response)
 
     @cython.ccall
     def add(self, packet: Packet) -> None:
@@ -1220,12 +1147,8 @@ class Engine:
         left: i64 = flow.held
         if left > kept and (flow.late is not None and left > most):
             self._end_late_run(flow)
-        if cython.compiled:
-            count: i64 = min(left - kept, 32)
-            _prefetch_oldest(flow, count)
-            for asked in range(min(count, all_asked)):
-                _prefetch_ack(requests[asked])
-            asked = 0
+        if cython.compiled and self._prefetches:
+            _prefetch_oldest(flow, min(left - kept, 32))
         while left > kept:
             packet: Packet | None = requests[asked] if asked < all_asked else None
             if answered < all_answered:
@@ -1705,9 +1628,11 @@ def _find_same_response(flow: Flow, psn: i64, is_data: bint, at: i64) -> Packet 
             return data if data.resend is None else data.resend
     if flow.response.psn == psn:
         return flow.response
+    if is_data:
+        return None
     at = search(flow.requests, psn)
     request: Packet | None = flow.requests[at] if at < len(flow.requests) else None
-    if not is_data and request is not None and request.ack is not None and request.ack.psn == psn:
+    if request is not None and request.ack is not None and request.ack.psn == psn:
         return request.ack
     return None
 
@@ -1758,3 +1683,110 @@ def _continues_message(flow: Flow, packet: Packet) -> bint:
         return packet.psn < flow.message.first.psn + (flow.message.length + flow.mtu - 1) // flow.mtu
     # One missing packet can only be a Middle. Two could be a Last and a First.
     return gap <= 1
+
+
+# Prefetching. A function is `nogil` only so that Cython counts no references, which would wait for that very memory.
+# The sizes reach to the last field that is read.
+
+
+@cython.cfunc
+@cython.inline
+@cython.boundscheck(False)
+@cython.wraparound(False)
+def _prefetch_ahead(cached_flows: list[Flow | None], rows: Matrix, at: i64) -> None:
+    """Follow one more pointer for each of the next `PREFETCHED_ROWS`, so that the nearest has all that it needs."""
+    prefetch_bytes(cython.address(rows[at + PREFETCHED_ROWS, 0]), ROW_BYTES)
+    prefetch_slot(cached_flows, _get_slot(rows[at + 8, KEY], rows[at + 8, SCOPE]))
+    prefetch_items(cached_flows, _get_slot(rows[at + 6, KEY], rows[at + 6, SCOPE]), 1, SENDER_BYTES)
+    step: i32
+    for step in range(4):
+        row: i64 = at + 4 - step
+        if rows[row, FLAGS] & IS_RESPONSE:
+            _prefetch_for_response(cached_flows[_get_slot(rows[row, KEY], rows[row, SCOPE])], step)
+        elif step < 3:
+            _prefetch_for_request(cached_flows[_get_slot(rows[row, KEY], rows[row, SCOPE])], step, rows[row, FLAGS])
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_for_request(flow: Flow | None, step: i32, flags: i64) -> cython.void:
+    if flow is None:
+        return
+    if step == 0:
+        prefetch(flow, WINDOW_BYTES)
+    elif step == 1:
+        prefetch(flow.requests, 32)
+        prefetch(flow.last_request, 64)
+    else:
+        prefetch_slot(flow.requests, -1)
+        _prefetch_for_trim(flow)
+        if flow.last_request is not None:
+            prefetch(flow.last_request.opener, 64)
+            if flow.partner is not None and (flags | flow.last_request.flags) & IS_READ:
+                prefetch_bytes(cython.address(flow.partner.mtu), 1)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_for_response(sender: Flow | None, step: i32) -> cython.void:
+    if sender is None or sender.partner is None:
+        return
+    if step == 0:
+        prefetch(sender.partner, WINDOW_BYTES)
+    elif step == 1:
+        prefetch(sender.partner.requests, 32)
+        prefetch(sender.partner.responses, 32)
+        prefetch(sender.partner.response, 40)
+    elif step == 2:
+        prefetch_slot(sender.partner.requests, -1)
+        prefetch_slot(sender.partner.requests, -8)
+        prefetch_slot(sender.partner.responses, -1)
+        _prefetch_for_trim(sender.partner)
+    else:
+        awaited: i64 = min(max(sender.partner.expected - sender.partner.acknowledged, 0) + 1, 12)
+        prefetch_items(sender.partner.requests, -awaited, awaited, 48)
+        prefetch_items(sender.partner.responses, -1, 1, 24)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_for_trim(flow: Flow) -> cython.void:
+    if flow.held & 15 == 15:
+        prefetch(flow, cython.sizeof(Flow))
+        prefetch_slot(flow.requests, 0)
+        prefetch_slot(flow.requests, 8)
+        prefetch_slot(flow.responses, 0)
+
+
+@cython.cfunc
+def _prefetch_oldest(flow: Flow, count: i64) -> None:
+    """Prefetch the packets that may be retired next, and then their ACKs."""
+    _prefetch_packets(flow, count)
+    at: i64
+    for at in range(min(count, len(flow.requests))):
+        _prefetch_ack(flow.requests[at])
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_packets(flow: Flow, count: i64) -> cython.void:
+    prefetch(flow.retired, cython.sizeof(Packet))
+    prefetch(flow.message, cython.sizeof(Message))
+    prefetch_items(flow.requests, 0, count, cython.sizeof(Packet))
+    prefetch_items(flow.responses, 0, count >> 1, cython.sizeof(Packet))
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_ack(packet: Packet) -> cython.void:
+    prefetch(packet.ack, cython.sizeof(Packet))

@@ -61,7 +61,7 @@ class _DiskColumn:
         frames, last = np.maximum(frames, 0), frames.max(initial=0)
         if last < self._stored:
             return np.invert(self._map().take(frames), dtype=np.int64)
-        values = self._recent.take(frames & _RECENT - 1) * (frames < self._stored + _RECENT)
+        values: Ints = self._recent.take(frames & _RECENT - 1) * (frames < self._stored + _RECENT)
         if (is_old := frames < self._stored).any():
             values[is_old] = self._map()[frames[is_old]]
         return np.invert(values, dtype=np.int64)

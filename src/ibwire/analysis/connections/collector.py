@@ -87,9 +87,9 @@ class Collector:
     ) -> None:
         self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
         self._measures, self._reports, self.storage = measures, reports, storage
-        detail = Detail.ALL if draws or log else Detail.TIMED
-        if log and log.has_only_labels and not (draws or measures):
-            detail = Detail.LABELLED
+        # A frame's flags take neither the causes of resends nor the numbers of the connections.
+        self._keeps_events = not (log and log.has_only_labels) or draws or measures
+        detail = (Detail.ALL if draws or log else Detail.TIMED) if self._keeps_events else Detail.LABELLED
         self.tracker = Tracker(
             self._close, limits.tracker, detail=detail, is_lossless=is_lossless, writes_messages=measures
         )
@@ -147,7 +147,8 @@ class Collector:
         if self._draws:
             self.charts.add(annotations, messages)
             self.excerpts.add(output)
-        self.symptoms.add(new)
+        if self._keeps_events:
+            self.symptoms.add(new)
         self.ends.replaced += [each for each in new if type(each) is events.Replaced]
         if self._terms:
             self._ladders.add(messages, new)

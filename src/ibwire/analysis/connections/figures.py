@@ -43,7 +43,7 @@ class Sums:
             self._compact()
 
     def _compact(self) -> list[Ints]:
-        columns = [np.concatenate(each, dtype=np.int64) for each in zip(*self._parts, strict=True)]
+        columns: list[Ints] = [np.concatenate(each, dtype=np.int64) for each in zip(*self._parts, strict=True)]
         self._parts, self._pending = [columns], 0
         if (columns[0][1:] <= columns[0][:-1]).any():
             columns[0], order = sort_pairs(columns[0], np.arange(len(columns[0])))

@@ -9,8 +9,9 @@ import numpy as np
 from ibwire import bulk
 from ibwire.analysis.arrays import NONE
 from ibwire.analysis.report import format_address
+from ibwire.codec.fields import Field
 from ibwire.codec.forms import Unsigned
-from ibwire.codec.spec import BitRange, Field, PlacedHeader
+from ibwire.codec.spec import BitRange, PlacedHeader
 from ibwire.table.columns import Ints
 from ibwire.table.groups import Dissections
 from ibwire.table.kinds import Kind

@@ -15,6 +15,7 @@ ushort: TypeAlias = builtins.int
 int: TypeAlias = builtins.int
 uint: TypeAlias = builtins.int
 longlong: TypeAlias = builtins.int
+Py_ssize_t: TypeAlias = builtins.int
 ulonglong: TypeAlias = builtins.int
 const: Any
 p_const_uchar: TypeAlias = Any

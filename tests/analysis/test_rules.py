@@ -80,6 +80,15 @@ def test_by_default_only_what_no_tap_can_fake_is_reported(trace):
     assert rule_codes(monitor(trace.list_timed(), lossless=False).findings) == trace.by_default
 
 
+@pytest.mark.parametrize(("operation", "argument"), [("flush", 64), ("atomic_write", bytes(8))])
+def test_the_answer_to_a_flush_or_an_atomic_write_must_be_empty(operation, argument):
+    before = good(connection := connect(), 2)
+    packets = [*before, *acked(getattr(connection, operation)(argument, **MEMORY))]
+    assert packets[-1].bth.opcode == Opcode.RC_RDMA_READ_RESPONSE_ONLY
+    assert not list_rules(packets)
+    assert list_rules(edited(packets, -1, payload=b"more")).keys() == {"rule.read_response"}
+
+
 @every_trace
 def test_a_monitor_finds_what_analyze_does(trace):
     own = [each for each in monitor(trace.list_timed()).findings if each.code.startswith("rule.")]

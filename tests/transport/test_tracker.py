@@ -15,7 +15,7 @@ from ibwire.transport.columns import extract_records
 from ibwire.transport.engine import Limits
 from ibwire.transport.gather import FIELDS
 from ibwire.transport.records import read_packet
-from ibwire.transport.rows import Label
+from ibwire.transport.rows import Detail, Label
 from ibwire.transport.tracker import IS_COMPILED, Tracker
 
 from support import PCAPS, ROOT
@@ -69,6 +69,23 @@ def test_the_comparison_notices_a_label_that_is_missing(label):
 def test_the_size_of_a_batch_changes_no_annotation(size):
     frames = get_frames()[:1500] if size == 1 else get_frames()
     assert np.array_equal(annotate(frames, size), annotate(frames, len(frames)))
+
+
+def test_prefetching_changes_no_annotation():
+    # It begins with the batch after that in which the flows have become many.
+    frames, counts = mix_scenes(play_scenes([*SCENES] * 25, 0)), []
+    tracker = Tracker(lambda flow: counts.append(len(tracker.engine.flows)), detail=Detail.ALL)
+    assert np.array_equal(annotate(frames, 100, tracker), annotate(frames, len(frames)))
+    assert max(counts) > 400
+
+
+def test_a_lean_tracker_gives_the_same_labels_and_nothing_else():
+    whole, lean = annotate(get_frames(), 1000), Tracker(detail=Detail.LABELLED, writes_messages=False)
+    labelled = whole[whole["label"] & ~(Label.ANSWER | Label.MARKED) != 0]
+    assert 0 < len(labelled) < len(whole)
+    assert np.array_equal(annotate(get_frames(), 1000, lean), labelled)
+    feed(lean := Tracker(detail=Detail.ALL, writes_messages=False), Tape().writes(pair(), 600))
+    assert [bool(len(each)) for each in lean.take()[:4]] == [True, False, False, False]
 
 
 @pytest.mark.skipif(not IS_COMPILED, reason="needs a C compiler when ibwire is installed")

@@ -386,7 +386,8 @@ class Analyzer(ExitStack):
             all_links.append(replace(links, findings=tuple(map(formatter.make_diagnosis, on_links))))
             all_gateways.append(replace(gateways, findings=tuple(map(formatter.make_diagnosis, on_gateways))))
             prefix = "at_tap" if len(self._taps) > 1 else ""
-            own = (*on_links, *on_gateways, *analyzer.queries.detect(is_sampled=is_sampled))
+            of_queries = analyzer.queries.detect(is_sampled=is_sampled) if self._diagnoses else ()
+            own = (*on_links, *on_gateways, *of_queries)
             detections += [replace(each, facts={**each.facts, "tap": tap}, prefix=prefix) for each in own]
         links = max(all_links, key=lambda each: bool(each.credits or each.pauses or each.dcbx))
         gateways = max(all_gateways, key=lambda each: bool(each.gateways or each.unanswered))

@@ -68,6 +68,7 @@ LARGEST_MTU = cython.declare(i64, MTUS[-1])
 CACHED_FLOWS = cython.declare(i64, 1 << 16)
 # The windows of so few flows stay in the CPU's cache.
 FEW_FLOWS = cython.declare(i64, 256)
+RETIRED_AT_ONCE = cython.declare(i64, 16)
 PREFETCHED_ROWS = cython.declare(i64, 12)
 ROW_BYTES = cython.declare(i64, 8 * len(FIELDS))
 KEY = cython.declare(i64, FIELDS.index("key"))
@@ -443,8 +444,9 @@ class Rows:
 
     _buffer: bytearray
     _view: Vector
-    _at: i64
-    _size: i64
+    # Of another type than the values, so that the C compiler can keep them in registers.
+    _at: cython.Py_ssize_t
+    _size: cython.Py_ssize_t
 
     def __init__(self, width: int) -> None:
         self._buffer, self._at = bytearray(8 * width), 0
@@ -1147,9 +1149,9 @@ class Engine:
         left: i64 = flow.held
         if left > kept and (flow.late is not None and left > most):
             self._end_late_run(flow)
-        if cython.compiled and self._prefetches:
-            _prefetch_oldest(flow, min(left - kept, 32))
         while left > kept:
+            if cython.compiled and self._prefetches and (asked + answered) % RETIRED_AT_ONCE == 0:
+                _prefetch_oldest(flow, asked, answered, min(left - kept, RETIRED_AT_ONCE))
             packet: Packet | None = requests[asked] if asked < all_asked else None
             if answered < all_answered:
                 data: Packet = responses[answered]
@@ -1765,11 +1767,11 @@ def _prefetch_for_trim(flow: Flow) -> cython.void:
 
 
 @cython.cfunc
-def _prefetch_oldest(flow: Flow, count: i64) -> None:
-    """Prefetch the packets that may be retired next, and then their ACKs."""
-    _prefetch_packets(flow, count)
+def _prefetch_oldest(flow: Flow, asked: i64, answered: i64, count: i64) -> None:
+    """Prefetch the packets that may be retired next, from these places in the window, and then their ACKs."""
+    _prefetch_packets(flow, asked, answered, count)
     at: i64
-    for at in range(min(count, len(flow.requests))):
+    for at in range(asked, min(asked + count, len(flow.requests))):
         _prefetch_ack(flow.requests[at])
 
 
@@ -1777,11 +1779,11 @@ def _prefetch_oldest(flow: Flow, count: i64) -> None:
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _prefetch_packets(flow: Flow, count: i64) -> cython.void:
+def _prefetch_packets(flow: Flow, asked: i64, answered: i64, count: i64) -> cython.void:
     prefetch(flow.retired, cython.sizeof(Packet))
     prefetch(flow.message, cython.sizeof(Message))
-    prefetch_items(flow.requests, 0, count, cython.sizeof(Packet))
-    prefetch_items(flow.responses, 0, count >> 1, cython.sizeof(Packet))
+    prefetch_items(flow.requests, asked, count, cython.sizeof(Packet))
+    prefetch_items(flow.responses, answered, count >> 1, cython.sizeof(Packet))
 
 
 @cython.cfunc

@@ -83,7 +83,8 @@ def test_by_default_only_what_no_tap_can_fake_is_reported(trace):
 @pytest.mark.parametrize(("operation", "argument"), [("flush", 64), ("atomic_write", bytes(8))])
 def test_the_answer_to_a_flush_or_an_atomic_write_must_be_empty(operation, argument):
     before = good(connection := connect(), 2)
-    packets = [*before, *acked(getattr(connection, operation)(argument, **MEMORY))]
+    request = getattr(connection, operation)(argument, **MEMORY)
+    packets = [*before, *request, *request.response(b"")]
     assert packets[-1].bth.opcode == Opcode.RC_RDMA_READ_RESPONSE_ONLY
     assert not list_rules(packets)
     assert list_rules(edited(packets, -1, payload=b"more")).keys() == {"rule.read_response"}

@@ -65,7 +65,9 @@ OPERATION_SHIFT = cython.declare(i32, opcodes.OPERATION_SHIFT)
 EMPTY_READ_OPERATIONS = cython.declare(i32, opcodes.EMPTY_READ_OPERATIONS)
 SMALLEST_MTU = cython.declare(i64, MTUS[0])
 LARGEST_MTU = cython.declare(i64, MTUS[-1])
-CACHED_FLOWS = cython.declare(i64, 1 << 16)
+# The cache of flows has so many slots for each, up to a limit that is a power of two.
+SLOTS_PER_FLOW = cython.declare(i64, 16)
+MAX_SLOTS = cython.declare(i64, 1 << 18)
 # The windows of so few flows stay in the CPU's cache.
 FEW_FLOWS = cython.declare(i64, 256)
 RETIRED_AT_ONCE = cython.declare(i64, 16)
@@ -500,9 +502,9 @@ def _read_row(rows: Matrix, at: i64) -> Packet:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _get_slot(key: i64, scope: i64) -> i64:
+def _get_slot(key: i64, scope: i64, slots: i64) -> i64:
     """Return a flow's place in the engine's cache."""
-    return (key ^ key >> 32 ^ scope) & CACHED_FLOWS - 1
+    return (key ^ key >> 32 ^ scope) & slots - 1
 
 
 @cython.ccall
@@ -583,6 +585,7 @@ class Engine:
     is_lossless = cython.declare(bint, visibility="readonly")
     # Some of the open flows, by `_get_slot`. It saves a dictionary's boxed key, and can be prefetched.
     _cached_flows: list[Flow | None]
+    _slots: i64
     _identity: Identity
     _rules: Rules
     _observer: Observer
@@ -607,7 +610,7 @@ class Engine:
         self._subscriber, self._keeps_packets = subscriber, subscriber is not None
         self._writes_messages, self._writes_bursts = writes_messages, writes_messages and detail >= TIMED
         self.flows, self.scoped_flows, self.backlog = {}, {}, deque()
-        self._cached_flows = [None] * CACHED_FLOWS
+        self._cached_flows, self._slots = [None], 1
         self.annotations, self.messages, self.bursts = Rows(len(ANNOTATION)), Rows(len(MESSAGE)), Rows(len(BURST))
         self.resends = Rows(len(RESEND))
         self.held = self.evicted = self._arrivals = self._waiting = self._next_retry = 0
@@ -628,7 +631,7 @@ class Engine:
             try:
                 while at < len(rows):
                     if cython.compiled and self._prefetches and at + PREFETCHED_ROWS < len(rows):
-                        _prefetch_ahead(self._cached_flows, rows, at)
+                        _prefetch_ahead(self._cached_flows, self._slots, rows, at)
                     new: Packet = _read_row(rows, at)
                     at += 1
                     self._arrive(new)
@@ -677,7 +680,7 @@ class Engine:
     def place(self, packet: Packet) -> None:
         if packet.flags & IS_UNUSUAL and not self._identity.admit(packet):
             return
-        flow: Flow | None = self._cached_flows[_get_slot(packet.key, packet.scope)]
+        flow: Flow | None = self._cached_flows[_get_slot(packet.key, packet.scope, self._slots)]
         if flow is None or flow.key != packet.key or flow.scope != packet.scope:
             flow = self._find_flow(packet)
         if packet.flags & IS_CNP:
@@ -706,12 +709,15 @@ class Engine:
             flow = self.scoped_flows.get((packet.key, packet.scope))
         if flow is None:
             flow = self._identity.find_flow(packet)
-        self._cached_flows[_get_slot(flow.key, flow.scope)] = flow
+        if self._slots < min(SLOTS_PER_FLOW * (len(self.flows) + len(self.scoped_flows)), MAX_SLOTS):
+            self._slots *= 2
+            self._cached_flows = [None] * self._slots
+        self._cached_flows[_get_slot(flow.key, flow.scope, self._slots)] = flow
         return flow
 
     def forget(self, flow: Flow) -> None:
         """Drop a flow that has been closed from the cache."""
-        self._cached_flows[_get_slot(flow.key, flow.scope)] = None
+        self._cached_flows[_get_slot(flow.key, flow.scope, self._slots)] = None
 
     # Requests
 
@@ -1695,18 +1701,19 @@ def _continues_message(flow: Flow, packet: Packet) -> bint:
 @cython.inline
 @cython.boundscheck(False)
 @cython.wraparound(False)
-def _prefetch_ahead(cached_flows: list[Flow | None], rows: Matrix, at: i64) -> None:
+def _prefetch_ahead(cached_flows: list[Flow | None], slots: i64, rows: Matrix, at: i64) -> None:
     """Follow one more pointer for each of the next `PREFETCHED_ROWS`, so that the nearest has all that it needs."""
     prefetch_bytes(cython.address(rows[at + PREFETCHED_ROWS, 0]), ROW_BYTES)
-    prefetch_slot(cached_flows, _get_slot(rows[at + 8, KEY], rows[at + 8, SCOPE]))
-    prefetch_items(cached_flows, _get_slot(rows[at + 6, KEY], rows[at + 6, SCOPE]), 1, SENDER_BYTES)
+    prefetch_slot(cached_flows, _get_slot(rows[at + 8, KEY], rows[at + 8, SCOPE], slots))
+    prefetch_items(cached_flows, _get_slot(rows[at + 6, KEY], rows[at + 6, SCOPE], slots), 1, SENDER_BYTES)
     step: i32
     for step in range(4):
         row: i64 = at + 4 - step
+        slot: i64 = _get_slot(rows[row, KEY], rows[row, SCOPE], slots)
         if rows[row, FLAGS] & IS_RESPONSE:
-            _prefetch_for_response(cached_flows[_get_slot(rows[row, KEY], rows[row, SCOPE])], step)
+            _prefetch_for_response(cached_flows[slot], step)
         elif step < 3:
-            _prefetch_for_request(cached_flows[_get_slot(rows[row, KEY], rows[row, SCOPE])], step, rows[row, FLAGS])
+            _prefetch_for_request(cached_flows[slot], step, rows[row, FLAGS])
 
 
 @cython.cfunc

@@ -23,13 +23,13 @@ class BuildWithUplot(build_py):
 LOOPS = Extension("ibwire.bulk._compiled", ["src/ibwire/bulk/_compiled.c"], py_limited_api=True)
 TRACKER = [
     Extension(
-        f"ibwire.transport.{name}",
-        [f"src/ibwire/transport/{name}.py"],
+        f"ibwire.{name}",
+        [f"src/ibwire/{name.replace('.', '/')}.py"],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],
         extra_compile_args=["-O2", "-g0", "-fno-plt"],
         py_limited_api=True,
     )
-    for name in ("engine", "gather")
+    for name in ("transport.engine", "transport.gather", "capture.copying")
 ]
 EXTENSIONS = [LOOPS, *cythonize(TRACKER, build_dir="build", quiet=True)]
 # Without a compiler, `ibwire.bulk` and the tracker's engine run in Python.

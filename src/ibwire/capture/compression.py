@@ -27,7 +27,7 @@ class Decompressor(Protocol):
 
 
 class Compressor(Protocol):
-    def compress(self, data: bytes, /) -> bytes: ...
+    def compress(self, data: bytes | memoryview, /) -> bytes: ...
     def flush(self) -> bytes: ...
 
 
@@ -47,7 +47,7 @@ class Compression(NamedTuple):
     magic: tuple[bytes, ...]
     load: Callable[[], Library]
 
-    def compress(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def compress(self, chunks: Iterable[bytes | memoryview]) -> Iterator[bytes]:
         compressor = self._load_library().compressor()
         yield from map(compressor.compress, chunks)
         yield compressor.flush()

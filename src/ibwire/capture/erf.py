@@ -17,7 +17,7 @@ from ibwire.errors import CaptureError
 if TYPE_CHECKING:
     from ibwire.bulk import Integers
 
-# The timestamp functions also take int64 arrays, so no intermediate value may exceed 63 bits.
+# The functions of a `Number` also take int64 arrays, so no intermediate value may exceed 63 bits.
 Number = TypeVar("Number", int, "Integers")
 
 TIMESTAMP = Struct("<Q")  # seconds, in fixed point with 32 bits of fraction
@@ -142,18 +142,28 @@ def unwrap(data: bytes, start: int, stop: int) -> tuple[int, bytes, int, str, in
 def wrap(record: Record, wire_length: int) -> tuple[bytes, int]:
     """Return a native InfiniBand packet as an ERF record, and that record's length before any truncation."""
     packet = record.data
-    if record.link == FLOW_CONTROL and len(packet) == wire_length == LINK_PACKET_SIZE:
+    if record.link == FLOW_CONTROL and is_whole_link_packet(len(packet), wire_length):
         packet += LINK_PACKET_FILLER
         wire_length = len(packet)
     if HEADER_SIZE + wire_length > MAX_LENGTH:
         limit = MAX_LENGTH - HEADER_SIZE
         raise CaptureError(f"a packet of {wire_length} bytes is past ERF's limit of {limit}")
-    flags = VARYING_LENGTH | record.interface & PORT_MASK | (RX_ERROR if record.flags & CRC_ERROR else 0)
-    drops = min(record.drops, MAX_LOSS_COUNT)
+    flags, drops = make_flags(record.interface, record.flags), min(record.drops, MAX_LOSS_COUNT)
     header = bytearray(HEADER_SIZE)
     FIELDS.pack_into(header, 0, WRITTEN_AS_ERF[record.link], flags, HEADER_SIZE + len(packet), drops, wire_length)
     TIMESTAMP.pack_into(header, 0, from_ns(record.time_ns or 0))
     return bytes(header) + packet, HEADER_SIZE + wire_length
+
+
+def is_whole_link_packet(size: Number, wire_length: Number) -> Any:
+    """Return whether a flow-control packet of this size gets the filler when it is written."""
+    return (size == LINK_PACKET_SIZE) & (wire_length == LINK_PACKET_SIZE)
+
+
+def make_flags(interface: Number, record_flags: Number) -> Number:
+    """Return the flags of the ERF header that is written for a record."""
+    flags: Number = VARYING_LENGTH | interface & PORT_MASK | RX_ERROR * (record_flags & CRC_ERROR != 0)
+    return flags
 
 
 def to_ns(timestamp: Number) -> Number:
@@ -166,9 +176,11 @@ def to_ns(timestamp: Number) -> Number:
     return time_ns
 
 
-def from_ns(time_ns: int) -> int:
+def from_ns(time_ns: Number) -> Number:
     """Convert nanoseconds to the nearest ERF timestamp. It wraps in 2106, unlike pcapng's own timestamp."""
-    return ((time_ns << 32) + NS_PER_SECOND // 2) // NS_PER_SECOND % (1 << 64)
+    fraction = ((time_ns % NS_PER_SECOND << 32) + NS_PER_SECOND // 2) // NS_PER_SECOND
+    timestamp: Number = (time_ns // NS_PER_SECOND & _LOW_HALF) << 32 | fraction
+    return timestamp
 
 
 def is_more_accurate(timestamp: Number, pcap_time_ns: Number) -> Any:

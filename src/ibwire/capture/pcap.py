@@ -94,15 +94,15 @@ class PcapEncoder:
 
     def __init__(self, metadata: Metadata) -> None:
         self._metadata, self._written_drops = metadata, 0
-        self._link: str | None = None
+        self.link: str | None = None
         self.omitted: set[str] = set()
 
     def encode(self, record: Record) -> bytes:
         prefix = b""
-        if self._link is None:
+        if self.link is None:
             prefix = self._encode_file_header(record.link)
-        elif record.link != self._link and get_link_type(record.link) != get_link_type(self._link):
-            raise CaptureError(f"one pcap cannot hold both {self._link} and {record.link} packets; use pcapng")
+        elif record.link != self.link and get_link_type(record.link) != get_link_type(self.link):
+            raise CaptureError(f"one pcap cannot hold both {self.link} and {record.link} packets; use pcapng")
         seconds, ticks = divmod(record.time_ns or 0, NS_PER_SECOND)
         if seconds >> 32:
             raise CaptureError(f"a time of {record.time_ns} ns is outside pcap's years, 1970 to 2106")
@@ -120,8 +120,8 @@ class PcapEncoder:
             self.omitted.add("comments")
         if (self._metadata.drops or 0) > self._written_drops:
             self.omitted.add("drop counts")
-        return b"" if self._link else self._encode_file_header("ethernet")
+        return b"" if self.link else self._encode_file_header("ethernet")
 
     def _encode_file_header(self, link: str) -> bytes:
-        self._link = link
+        self.link = link
         return self._file_header.pack(_WRITTEN_MAGIC, *VERSION, MAX_WRITTEN_PACKET_SIZE, get_link_type(link))

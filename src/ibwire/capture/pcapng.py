@@ -5,6 +5,7 @@ type:32  length:32  fixed fields  packet, if any, padded to 4 bytes  options  le
 """
 
 import re
+from typing import Any
 
 MAGIC = b"\n\r\r\n"  # the type of a section header, the same in both byte orders
 BYTE_ORDERS = {b"\x4d\x3c\x2b\x1a": "<", b"\x1a\x2b\x3c\x4d": ">"}
@@ -56,6 +57,6 @@ EXTRA_INTERFACE = b"ibwire: more of interface %d"
 EXTRA_INTERFACE_PATTERN = re.compile(EXTRA_INTERFACE.replace(b"%d", rb"(\d{1,5})"))
 
 
-def split_time(time_ns: int) -> tuple[int, int]:
-    """Return the high and low words of a timestamp."""
+def split_time(time_ns: Any) -> tuple[Any, Any]:
+    """Return the high and low words of a timestamp, or of an array of them."""
     return time_ns >> 32 & 0xFFFFFFFF, time_ns & 0xFFFFFFFF

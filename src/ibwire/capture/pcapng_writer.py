@@ -26,16 +26,16 @@ class PcapngEncoder:
         self._written_drops = Counter[int]()
         self._last_ns = 0
         self.omitted: set[str] = set()
-        self._indexes: dict[tuple[int, int], int] = {}  # by the record's interface and link type
+        self.indexes: dict[tuple[int, int], int] = {}  # by the record's interface and link type
 
     def encode(self, record: Record) -> bytes:
         key = record.interface, get_link_type(record.link)
-        prefix = b"" if key in self._indexes else self._describe_interface(*key)
+        prefix = b"" if key in self.indexes else self._describe_interface(*key)
         time_ns = self._last_ns = record.time_ns or 0
         if time_ns >> 64:
             raise CaptureError(f"a time of {time_ns} ns is outside pcapng's years, 1970 to 2554")
         data, wire_length = encode_packet_data(record)
-        fields = self._indexes[key], *pcapng.split_time(time_ns), len(data), wire_length
+        fields = self.indexes[key], *pcapng.split_time(time_ns), len(data), wire_length
         options = [] if record.comment is None else [(COMMENT, _encode_comment(record.comment))]
         if record.flags:
             options.append((pcapng.EPB_FLAGS, pack("<I", record.flags)))
@@ -49,13 +49,13 @@ class PcapngEncoder:
         if metadata.size > MAX_METADATA_SIZE:
             self.omitted.add(f"comments and names past the first {MAX_METADATA_SIZE >> 20} MiB")
         # libpcap refuses a file without an interface, or with several link types.
-        link_type = next(iter(self._indexes))[1] if self._indexes else get_link_type("ethernet")
-        indexes = {interface: index for (interface, _), index in reversed(self._indexes.items())}
+        link_type = next(iter(self.indexes))[1] if self.indexes else get_link_type("ethernet")
+        indexes = {interface: index for (interface, _), index in reversed(self.indexes.items())}
         statistics = dict(self._list_statistics())
         for interface in sorted({0, *statistics, *metadata.interfaces} - indexes.keys()):
-            if (interface, link_type) not in self._indexes:
+            if (interface, link_type) not in self.indexes:
                 blocks.append(self._describe_interface(interface, link_type))
-            indexes[interface] = self._indexes[interface, link_type]
+            indexes[interface] = self.indexes[interface, link_type]
         for interface, (time_ns, _, options) in statistics.items():
             fields = indexes[interface], *pcapng.split_time(time_ns)
             blocks.append(_encode_block(pcapng.INTERFACE_STATISTICS, fields, _encode_options(options)))
@@ -73,7 +73,7 @@ class PcapngEncoder:
 
     def _describe_interface(self, interface: int, link_type: int) -> bytes:
         """Return the header blocks that must precede the first packet of this link type on this interface."""
-        described = len(self._indexes)
+        described = len(self.indexes)
         if interface < 0:
             raise CaptureError(f"interface {interface} is negative")
         if max(interface, described) >= MAX_INTERFACES:
@@ -84,11 +84,11 @@ class PcapngEncoder:
             blocks.append(_encode_section_header([*sections[0], *_list_comments(sections[1:])] if sections else []))
             self._written_sections = len(sections)
         if interface < described:
-            self._indexes[interface, link_type] = described
+            self.indexes[interface, link_type] = described
             blocks.append(_encode_interface(link_type, [(pcapng.IF_DESCRIPTION, pcapng.EXTRA_INTERFACE % interface)]))
         # An interface's number is its place in the file, so those below it are described too.
         for index in range(described, interface + 1):
-            self._indexes[index, link_type] = index
+            self.indexes[index, link_type] = index
             blocks.append(_encode_interface(link_type, self._metadata.interfaces.get(index, [])))
         return b"".join(blocks)
 

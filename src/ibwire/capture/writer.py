@@ -5,14 +5,18 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePath
-from typing import IO, BinaryIO, Protocol
+from typing import IO, TYPE_CHECKING, BinaryIO, Protocol
 
 from ibwire.capture import pcap, pcapng_writer
 from ibwire.capture.compression import COMPRESSIONS, Compression
 from ibwire.capture.errors import add_location, describe_error, get_file_name
+from ibwire.capture.overwriting import Origin, is_earlier_output, mark_output, require_same_start
 from ibwire.capture.reader import CAPTURE_NAME, is_capture, is_compressed_or_archive
 from ibwire.capture.record import Metadata, Record
 from ibwire.errors import CaptureError
+
+if TYPE_CHECKING:
+    from ibwire.capture.batch_writer import EncodedRecords, RecordBatch
 
 # Input files, which an output must never overwrite.
 ProtectedFiles = Iterable[str | os.PathLike[str] | IO[bytes]]
@@ -22,9 +26,7 @@ ProtectedFiles = Iterable[str | os.PathLike[str] | IO[bytes]]
 def atomic_output(
     path: str | os.PathLike[str],
     *,
-    inputs:
-    # Input files, which an output must never overwrite.
-    ProtectedFiles = (),
+    inputs: ProtectedFiles = (),
     writes_capture: bool = False,
 ) -> Iterator[BinaryIO]:
     """Open a temporary binary file that replaces `path` if the block ends without an exception.
@@ -137,20 +139,21 @@ def split_suffixes(target: object) -> tuple[str, Compression | None]:
 
 def write_records(
     target: str | os.PathLike[str] | IO[bytes],
-    records: Iterable[Record],
+    records: Iterable["Record | RecordBatch"],
     *,
     format: str | None = None,
-    inputs:
-    # Input files, which an output must never overwrite.
-    ProtectedFiles = (),
+    inputs: ProtectedFiles = (),
     metadata: Metadata | None = None,
     warn: Callable[[str], object] = lambda message: None,
+    origin: Origin | None = None,
+    overwrites: bool = True,
 ) -> int:
     """Write records as "pcap" or "pcapng", and return how many there were.
 
     A path's suffixes choose the compression and the default format, as in `out.pcapng.zst`;
     it is written through `atomic_output`. A file object is flushed and left open.
     `metadata` may still be filled while the records are read. `warn` is told what the format could not store.
+    Unless it `overwrites`, it refuses to lose a file that is not an earlier output of the same `origin`.
     Raises `CaptureError` for a record that the format cannot hold, or if writing fails.
     """
     suffix, compression = split_suffixes(target)
@@ -159,9 +162,13 @@ def write_records(
         raise CaptureError(f"{get_file_name(target)}: cannot write format {format!r}, only {' or '.join(_ENCODERS)}")
     count = 0
 
-    def encode_all(encoder: Encoder) -> Iterator[bytes]:
+    def encode_all(encoder: Encoder) -> Iterator[bytes | memoryview]:
         nonlocal count
-        for record in records:
+        for record in _encode_batches(encoder, records):
+            if not isinstance(record, Record):
+                count += record.number
+                yield record.data
+                continue
             count += 1
             try:
                 yield encoder.encode(record)
@@ -175,10 +182,39 @@ def write_records(
 
     chunks = encode_all(_ENCODERS[format](metadata or Metadata()))
     if isinstance(target, str | os.PathLike):
-        with atomic_output(target, inputs=inputs, writes_capture=True) as file:
-            file.writelines(compression.compress(chunks) if compression else chunks)
+        _write_file(target, compression.compress(chunks) if compression else chunks, inputs, origin, overwrites)
     else:
         with report_write_errors(target):
             target.writelines(chunks)
             target.flush()
     return count
+
+
+def _encode_batches(encoder: Encoder, records: Iterable["Record | RecordBatch"]) -> Iterator["Record | EncodedRecords"]:
+    for each in records:
+        if isinstance(each, Record):
+            yield each
+        else:
+            from ibwire.capture.batch_writer import encode_batch
+
+            yield from encode_batch(encoder, each)
+
+
+def _write_file(
+    name: str | os.PathLike[str],
+    chunks: Iterable[bytes | memoryview],
+    inputs: ProtectedFiles,
+    origin: Origin | None,
+    overwrites: bool,
+) -> None:
+    path = Path(name)
+    with atomic_output(name, inputs=inputs, writes_capture=True) as file:
+        may_lose_file = not overwrites and _is_replaced(path) and not (origin and is_earlier_output(path, origin))
+        file.writelines(require_same_start(path, chunks) if may_lose_file else chunks)
+    if origin and _is_replaced(path):
+        mark_output(path, origin)
+
+
+def _is_replaced(path: Path) -> bool:
+    """Return whether there is a file that `atomic_output` would replace, and not write to directly."""
+    return path.is_file() and _find_descriptor(path) is None

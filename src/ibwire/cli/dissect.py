@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
-from pathlib import PurePath
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -14,15 +13,16 @@ from ibwire.capture.file_sets import FileSet
 from ibwire.capture.files import FrameReader, list_filter_names, parse_filter
 from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
+from ibwire.capture.overwriting import Origin
 from ibwire.capture.record import Record
-from ibwire.capture.writer import refuse_to_replace_capture
 from ibwire.cli import multi_file, options, tshark
 from ibwire.cli.console import make_style, print_lines, warn
 from ibwire.cli.options import ParsedType
-from ibwire.cli.reading import describe_no_match, map_first_frames, read_matching_frames, write_selected
+from ibwire.cli.reading import describe_no_match, map_first_frames, read_matching_frames
 from ibwire.cli.render import listing
 from ibwire.cli.render.field_lines import FieldLayout
 from ibwire.cli.render.times import TimeColumn
+from ibwire.cli.writing import Output, copy_table, write_matching
 from ibwire.table.cluster import Cluster
 from ibwire.units import counted
 
@@ -74,6 +74,7 @@ if TYPE_CHECKING:
 @click.option(
     "-F", "file_format", type=click.Choice(["pcap", "pcapng"]), help="The format of OUT; by default, by its name."
 )
+@options.overwrite
 @click.option("-P", "prints", is_flag=True, help="With -w, list the frames too.")
 @click.option("-q", "is_quiet", is_flag=True, help="List no frames.")
 @click.option(
@@ -107,6 +108,7 @@ def dissect(
     as_json: bool,
     output: str | None,
     file_format: str | None,
+    overwrites: bool,
     prints: bool,
     is_quiet: bool,
     statistics: tuple[tshark.Statistic, ...],
@@ -144,9 +146,9 @@ def dissect(
     prints = not is_quiet and (not output or prints or tree or hex_dump or as_json or bool(fields or output_format))
     if output == "-" and (prints or statistics):
         raise click.UsageError("-w - takes standard output, so nothing can be printed there")
-    # As from `-w *.pcap`, where the name of the output was forgotten.
-    if output and names and all(output < each and PurePath(output).parent == PurePath(each).parent for each in names):
-        refuse_to_replace_capture(output)
+    # With -r there is one input, so OUT is not the first name of a glob that was meant for the inputs.
+    origin, overwrites = Origin((read,) if read else names), overwrites or bool(read)
+    capture = Output(output, file_format, origin, overwrites) if output else None
     try:
         layout = FieldLayout.parse(layout_options)
     except ValueError as error:
@@ -180,7 +182,7 @@ def dissect(
     if prints or output or not statistics:
         printer = _Printer(formatter if prints else None, flushes=flushes)
         with multi_file.show_progress(files, prints=True):
-            _list_frames(files, display_filter, count, printer, output, file_format)
+            _list_frames(files, display_filter, count, printer, capture)
     for statistic in statistics:
         print_lines(_make_table(statistic, files, count, first_pass))
     return multi_file.finish_reading(files)
@@ -191,6 +193,7 @@ class _Printer:
 
     def __init__(self, formatter: listing.Formatter | None, *, flushes: bool) -> None:
         self.formatter, self._flushes = formatter or listing.Formatter(lambda frame: ""), flushes
+        self.is_silent = formatter is None
         self._has_started = self._has_frames = False
 
     def start(self) -> None:
@@ -210,15 +213,10 @@ class _Printer:
 
 
 def _list_frames(
-    files: FileSet,
-    display_filter: Filter | None,
-    count: int | None,
-    printer: _Printer,
-    output: str | None,
-    file_format: str | None,
+    files: FileSet, display_filter: Filter | None, count: int | None, printer: _Printer, output: Output | None
 ) -> None:
     """Print the frames that match the filter among the first `count`, and write them to `output` if there is one."""
-    formatter, unwritable = printer.formatter, 0
+    formatter, written, unwritable = printer.formatter, 0, 0
 
     def select(reading: FrameReader) -> Iterator[Frame]:
         # Fail before the heading is printed if the file is not a capture.
@@ -233,21 +231,23 @@ def _list_frames(
         printer.start()
         return filter(None, listing.format_in_batches(reading, formatter, display_filter))
 
-    def to_records(frames: Iterable[Frame]) -> Iterator[Record]:
+    def make_record(frame: Frame) -> Record | None:
         nonlocal unwritable
-        for frame in frames:
-            printer.print(formatter.format_frame(frame))
-            unwritable += frame.link == UNKNOWN
-            yield from [frame._record] * (frame.link != UNKNOWN)
+        printer.start()
+        printer.print(formatter.format_frame(frame))
+        unwritable += frame.link == UNKNOWN
+        return None if frame.link == UNKNOWN else frame._record
 
     try:
         if output:
-            write_selected(files, select, count, to_records, output, file_format)
+            edit_table = copy_table if printer.is_silent else None
+            written = write_matching(files, display_filter, count, output, make_record, edit_table)
+            printer.start()
         else:
             for text in map_first_frames(files, count, format_file):
                 printer.print(text)
     finally:
-        has_matched = printer.finish()
+        has_matched = printer.finish() or written > 0
     if unwritable:
         warn(f"left out {counted(unwritable, 'frame')} of a link that ibwire cannot write")
     if display_filter and not has_matched and any(each.frames for each in files.files):

@@ -141,6 +141,9 @@ html = click.option(
     callback=_refuse_capture_path,
     help="Also write one offline page, with charts.",
 )
+overwrite = click.option(
+    "--overwrite", "overwrites", is_flag=True, help="Replace OUT even if it is not an earlier output of the same input."
+)
 everything = click.option("-V", "everything", is_flag=True, help="Show the whole report, however long it is.")
 field_names = click.option(
     "-e",

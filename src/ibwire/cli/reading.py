@@ -14,9 +14,7 @@ from ibwire.capture.file_sets import FileSet, make_input
 from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader, Recognition, open_frame_reader
 from ibwire.capture.frames import Frame
 from ibwire.capture.recognition import Recognizer, Storage
-from ibwire.capture.record import Metadata, Record
-from ibwire.capture.writer import write_records
-from ibwire.cli.console import get_binary_stdout, progress_bar, warn
+from ibwire.cli.console import progress_bar, warn
 from ibwire.errors import TruncatedCaptureError
 from ibwire.units import counted, format_bytes
 
@@ -119,38 +117,6 @@ def map_first_frames(files: FileSet, count: int | None, work: Callable[[FrameRea
             left = None if left is None else left - reader.count
 
     return files.map_files(limit, numbered=False)
-
-
-def write_selected(
-    files: FileSet,
-    frames: Callable[[FrameReader], Iterable[Frame]],
-    count: int | None,
-    to_records: Callable[[Iterator[Frame]], Iterable[Record]],
-    output: str,
-    output_format: str | None,
-    *,
-    keeps_metadata: bool = True,
-) -> int:
-    """Write the `frames` of each file as one capture, and return how many records that has."""
-    found: list[Metadata] = []
-
-    def read(reader: FrameReader) -> Iterator[Frame | None]:
-        found.append(reader.reader.metadata)
-        try:
-            yield None
-            yield from frames(reader)
-        finally:
-            if found[1:]:
-                found[0].merge(found.pop())
-
-    destination, items = (
-        get_binary_stdout("a capture") if output == "-" else output,
-        map_first_frames(files, count, read),
-    )
-    next(items, None)  # opens the first file
-    metadata, inputs = found[0] if found and keeps_metadata else None, [each.source for each in files.inputs]
-    records = to_records(filter(None, items))
-    return write_records(destination, records, format=output_format, inputs=inputs, metadata=metadata, warn=warn)
 
 
 def describe_no_match(files: FileSet, display_filter: "Filter", count: int | None = None) -> str:

@@ -2,8 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,17 +12,15 @@ from ibwire.capture.analysis_fields import list_analysis_fields
 from ibwire.capture.files import list_filter_names, parse_filter
 from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
+from ibwire.capture.overwriting import Origin
 from ibwire.capture.record import Record
 from ibwire.capture.writer import split_suffixes
 from ibwire.cli import multi_file, options
 from ibwire.cli.console import warn
-from ibwire.cli.reading import (
-    describe_no_match,
-    read_matching_frames,
-    write_selected,
-)
+from ibwire.cli.reading import describe_no_match
 from ibwire.cli.render.annotations import Commenter
 from ibwire.cli.tshark import DecodeAs
+from ibwire.cli.writing import Output, write_matching
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.craft import conversion, editing
 from ibwire.craft.anonymizer import Anonymizer
@@ -31,6 +30,9 @@ from ibwire.craft.gateway.datagrams import DROP_REASON_TEXT
 from ibwire.errors import EncodeError
 from ibwire.table.cluster import Cluster
 from ibwire.units import counted, parse_size
+
+if TYPE_CHECKING:
+    from ibwire.craft.table_editing import TableEditor
 
 Step = Callable[[DecodedPacket], DecodedPacket | None]
 
@@ -69,6 +71,7 @@ Step = Callable[[DecodedPacket], DecodedPacket | None]
 )
 @click.option("--annotate", is_flag=True, help="Add findings and resends as pcapng comments, for Wireshark to show.")
 @options.output_format(["pcap", "pcapng"], stdout_format="pcap")
+@options.overwrite
 @options.decode_as
 @options.udp_ports
 @multi_file.scratch
@@ -87,6 +90,7 @@ def rewrite(
     key: str | None,
     annotate: bool,
     output_format: str | None,
+    overwrites: bool,
     decode_as: DecodeAs,
     udp_ports: tuple[int, ...],
     scratch: str | None,
@@ -115,12 +119,13 @@ def rewrite(
         raise click.UsageError("--mtu and --decrement-ttl go with --to ethernet or --to ipoib")
     display_filter, assign = parse_filter(filter_text), editing.FieldSetter(assignment_texts)
     warnings, dropped = list[str](), Counter[str]()
+    anonymizer = Anonymizer(os.fsencode(key) if key else os.urandom(32), map_vlans=target == "ethernet")
     all_steps: list[tuple[object, Step]] = [
         (unwrap, conversion.decapsulate),
         (target, translator or _count_dropped(conversion.LinkConverter(target or ""), dropped)),
         (assignment_texts, assign),
         (repair, editing.repair_checksums),
-        (anonymize, Anonymizer(os.fsencode(key) if key else os.urandom(32), map_vlans=target == "ethernet")),
+        (anonymize, anonymizer),
     ]
     if annotate and (output_format or split_suffixes(output)[0].lstrip(".")) in ("pcap", "cap"):
         raise click.UsageError("--annotate writes comments, which only pcapng can hold: name the output .pcapng")
@@ -136,17 +141,23 @@ def rewrite(
             () if anonymize else first_pass.list_findings(), names_files=bool(files.inputs[1:]) and not anonymize
         )
 
-    def to_records(frames: Iterable[Frame]) -> Iterator[Record]:
-        for frame, built in _rewrite_frames(frames, steps, dropped, builder):
-            record = strip_record(built) if anonymize else built
-            yield record._replace(comment=commenter.make_comment(frame, record.comment)) if commenter else record
+    def make_record(frame: Frame) -> Record | None:
+        if not (built := _rewrite_frame(frame, steps, dropped, builder)):
+            return None
+        record = strip_record(built) if anonymize else built
+        return record._replace(comment=commenter.make_comment(frame, record.comment)) if commenter else record
 
-    select, output_format = (
-        partial(read_matching_frames, display_filter=display_filter),
-        "pcapng" if annotate else output_format,
-    )
+    @cache
+    def get_table_editor() -> "TableEditor":
+        from ibwire.craft.table_editing import TableEditor
+
+        return TableEditor(assign if assignment_texts else None, anonymizer if anonymize else None, repairs=repair)
+
+    # Only edits that move no byte and add no comment are made to whole tables.
+    edit_table = None if unwrap or target or annotate else lambda table: get_table_editor()(table)
+    capture = Output(output, "pcapng" if annotate else output_format, Origin((file,), anonymize), overwrites)
     with multi_file.show_progress(files, prints=output == "-"):
-        written = write_selected(files, select, count, to_records, output, output_format, keeps_metadata=not anonymize)
+        written = write_matching(files, display_filter, count, capture, make_record, edit_table)
     if display_filter and not written and not dropped:
         warnings.append(describe_no_match(files, display_filter))
     if translator:
@@ -169,22 +180,17 @@ def _count_dropped(convert: Step, dropped: Counter[str]) -> Step:
     return step
 
 
-def _rewrite_frames(
-    frames: Iterable[Frame], steps: Sequence[Step], dropped: Counter[str], builder: RecordBuilder
-) -> Iterator[tuple[Frame, Record]]:
-    """Yield each frame with its record after all the steps. A step drops a packet by returning None."""
-    for frame in frames:
-        if frame.link == UNKNOWN:
-            dropped["of a link that ibwire cannot write"] += 1
-            continue
-        if not steps:
-            yield frame, frame._record
-            continue
-        packet: DecodedPacket | None = frame.packet
-        try:
-            for step in steps:
-                packet = packet and step(packet)
-        except EncodeError as error:
-            raise EncodeError(f"{frame._file}: frame {frame.number}: {error}") from None
-        if packet is not None:
-            yield frame, builder.build(frame, packet)
+def _rewrite_frame(frame: Frame, steps: Sequence[Step], dropped: Counter[str], builder: RecordBuilder) -> Record | None:
+    """Return a frame's record after all the steps, or None if a step drops its packet by returning None."""
+    if frame.link == UNKNOWN:
+        dropped["of a link that ibwire cannot write"] += 1
+        return None
+    if not steps:
+        return frame._record
+    packet: DecodedPacket | None = frame.packet
+    try:
+        for step in steps:
+            packet = packet and step(packet)
+    except EncodeError as error:
+        raise EncodeError(f"{frame._file}: frame {frame.number}: {error}") from None
+    return None if packet is None else builder.build(frame, packet)

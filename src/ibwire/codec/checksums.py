@@ -29,6 +29,7 @@ class Verdict(NamedTuple):
 
 
 FCS_SIZE = 4
+FCS_POLYNOMIAL = 0x04C11DB7  # that of `zlib.crc32`
 
 _from_bytes = int.from_bytes
 
@@ -87,6 +88,7 @@ class ChecksumPlan:
         ]
         self.length_field, self.outer_bounds = bounds[-1][0] if bounds else None, bounds[:-1]
         self.addresses = _find_ip_addresses(headers) if role.protocol is not None else None
+        self.lacks_addresses = role.protocol is not None and not self.addresses
 
     def end(self, data: Data) -> int:
         """Return the offset at which the covered bytes end."""
@@ -134,8 +136,7 @@ class ChecksumPlan:
 
     def verdict(self, data: Data) -> Verdict:
         found = self.read_stored(data)
-        lacks_addresses = self.role.protocol is not None and not self.addresses
-        if self.end(data) > len(data) or lacks_addresses or not self.is_maintained(data):
+        if self.end(data) > len(data) or self.lacks_addresses or not self.is_maintained(data):
             return Verdict(found, None)
         return Verdict(found, self.compute_checksum(data) if self.residue(data) else found)
 

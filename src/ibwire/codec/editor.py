@@ -105,10 +105,13 @@ def _convert_to_units(member: Field, size: int, unit: int) -> int:
     return size // unit
 
 
+def may_have_fcs(link: str) -> bool:
+    return any(edge.chain[0].has_fcs for edge in get_entry_edges(link))
+
+
 def ends_in_good_fcs(frame: Dissection, link: str) -> bool:
     has_room = len(frame.data) - frame.extents.rest >= FCS_SIZE
-    may_have_fcs = has_room and any(edge.chain[0].has_fcs for edge in get_entry_edges(link))
-    return may_have_fcs and update_fcs(frame.data) == frame.data
+    return has_room and may_have_fcs(link) and update_fcs(frame.data) == frame.data
 
 
 def restore_fcs(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache, partial
 from hashlib import blake2b, shake_256
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ibwire.codec.checksums import ChecksumPlan, CrcPlan
 from ibwire.codec.decoder import DecodedPacket
@@ -18,6 +18,7 @@ from ibwire.codec.fields import (
     Host,
     HostName,
     Identifier,
+    Identity,
     Key,
     Memory,
     NonIdentifying,
@@ -32,7 +33,7 @@ from ibwire.codec.patcher import update_checksums
 from ibwire.codec.registry import SPECS, clear_on_change
 from ibwire.codec.spec import BitRange, PlacedHeader, Spec
 from ibwire.codec.stack import Stack
-from ibwire.headers import VLAN, VXLAN, Ethernet, EtherType, Geneve, ManagementClass, Method
+from ibwire.headers import MAD, VLAN, VXLAN, Ethernet, EtherType, Geneve, ManagementClass, Method
 from ibwire.headers.crcs import ICRC
 from ibwire.headers.icrc_errors import is_local_damage
 from ibwire.headers.management.attributes import MAD_CLASSES
@@ -41,7 +42,7 @@ from ibwire.headers.management.connection import is_well_known
 from ibwire.headers.management.notices import TRAP_DETAILS
 
 # A bad CRC or checksum is made wrong by this much, since its real error may be a checksum of the removed data.
-_FAKE_CHECKSUM_ERROR = 0x5A5A
+FAKE_CHECKSUM_ERROR = 0x5A5A
 _MAD_ATTRIBUTE_SPECS = {
     cls._spec for each in MAD_CLASSES.values() for cls in (*each.attributes.values(), *TRAP_DETAILS)
 }
@@ -49,7 +50,7 @@ _FIELDS_USED_BY_GET = {ManagementClass.PERFORMANCE: ("port", "counter_select")}
 
 _FEISTEL_ROUNDS = 10
 _PAGE_SIZE = 4096
-_REGION_BITS = 40
+REGION_BITS = 40
 _IEEE_RESERVED_MACS = 0x0180C2000000  # the first of sixteen, which include those of PAUSE and LLDP
 _MAC_GROUP_BIT, _MAC_LOCAL_BIT = 1 << 40, 1 << 41
 _IPV4_MAPPED_PREFIX = 0xFFFF
@@ -78,8 +79,25 @@ class _SplitNumber(NamedTuple):
             value >>= part.mask.bit_length()
 
 
-# Where a value is stored, and the function that gives its pseudonym.
-_MappedField = tuple[BitRange | _SplitNumber, Callable[[int], int]]
+class MappedField(NamedTuple):
+    """Where a value is stored, the function that gives its pseudonym, and what it reveals."""
+
+    bits: BitRange | _SplitNumber
+    map_value: Callable[[int], int]
+    identifies: Identity | None
+
+
+# Yields the fields of a packet to zero, which depend on its values.
+_Rule = Callable[[DecodedPacket], Iterator[BitRange]]
+
+
+class _Plan(NamedTuple):
+    """How to anonymize the packets that have one stack of headers."""
+
+    # The header bits to copy.
+    keep_mask: int
+    mapped_fields: list[MappedField]
+    rules: set[_Rule]
 
 
 class Anonymizer:
@@ -88,19 +106,20 @@ class Anonymizer:
     def __init__(self, key: bytes, *, map_vlans: bool = False) -> None:
         """Set `map_vlans` for frames from the gateway, whose VLAN IDs are derived from P_Keys."""
         self._map_vlans = map_vlans
-        self._pseudonyms = Pseudonyms(key)
-        self._cached_plan = lru_cache(maxsize=1024)(self._make_plan)
+        self.pseudonyms = Pseudonyms(key)
+        self.get_plan = lru_cache(maxsize=1024)(self._make_plan)
+        self._get_mapping = cache(self._choose_mapping)
 
     def __call__(self, packet: DecodedPacket) -> DecodedPacket:
         data, size = bytes(packet), packet._stack.size
-        keep_mask, mapped_fields = self._cached_plan(packet._stack)
+        keep_mask, mapped_fields, rules = self.get_plan(packet._stack)
         new = bytearray((int.from_bytes(data[:size]) & keep_mask).to_bytes(size).ljust(len(data), b"\0"))
-        for bits, map_value in mapped_fields:
+        for bits, map_value, _ in mapped_fields:
             bits.write(new, map_value(bits.read(data)))
         if is_not_rdma(packet):
             start = packet._stack.transport_headers[-1].start
             new[start:size] = bytes(size - start)
-        for bits in chain(_find_unused_mad_fields(packet), _find_doubtful_tunnel_fields(packet)):
+        for bits in chain.from_iterable(rule(packet) for rule in rules):
             bits.write(new, 0)
         for checksum in packet._stack.checksum_plans:
             # Keep only whether there is a checksum: its value depends on the removed data.
@@ -111,56 +130,64 @@ class Anonymizer:
                 bits.write(new, bits.read(data))
 
         def hide_error(checksum: ChecksumPlan | CrcPlan, error: int) -> int:
-            is_harmless = isinstance(checksum, CrcPlan) and checksum.crc is ICRC and is_local_damage(packet, error)
-            return error if is_harmless else _FAKE_CHECKSUM_ERROR
+            return error if may_keep_error(checksum) and is_local_damage(packet, error) else FAKE_CHECKSUM_ERROR
 
         return packet._with_bytes(update_checksums(packet, new, hide_error))
 
-    def _make_plan(self, stack: Stack) -> tuple[int, list[_MappedField]]:
-        """Return a mask of the header bits to copy, and the fields that get pseudonyms."""
+    def _make_plan(self, stack: Stack) -> _Plan:
         keep_mask = 0
-        mapped_fields: list[_MappedField] = []
+        mapped_fields: list[MappedField] = []
         for header in stack.placed:
             fields = header.spec.fields.values()
             if parts := [header.bits(field) for field in fields if isinstance(field.identifies, ServiceId)]:
-                mapped_fields.append((_SplitNumber(parts), self._pseudonyms.map_service_id))
+                mapped_fields.append(MappedField(_SplitNumber(parts), self.pseudonyms.map_service_id, ServiceId()))
             for field in fields:
                 bits = header.bits(field)
                 width = field.form.width if isinstance(field.form, UnsignedArray) else bits.mask.bit_length()
-                if map_value := self._choose_mapping(field, width):
-                    mapped_fields += [(item, map_value) for item in bits.items(width)]
+                if map_value := self._get_mapping(field, width):
+                    mapped_fields += [MappedField(item, map_value, field.identifies) for item in bits.items(width)]
                 elif _is_safe_to_keep(header, field):
                     keep_mask |= bits.mask << bits.shift + 8 * (stack.size - bits.stop)
-        return keep_mask, mapped_fields
+        return _Plan(keep_mask, mapped_fields, {_RULES[spec.cls] for spec in stack.innermost if spec.cls in _RULES})
 
     def _choose_mapping(self, field: Field, bits: int) -> Callable[[int], int] | None:
         if self._map_vlans and field is VLAN._spec.fields["id"]:
-            return self._pseudonyms.map_vlan
+            return self.pseudonyms.map_vlan
         match field.identifies if bits else None:
             case HardwareAddress():
-                return partial(self._pseudonyms.map_hardware_address, bits=bits)
+                return partial(self.pseudonyms.map_hardware_address, bits=bits)
             case Host():
-                return lambda address: self._pseudonyms.map_address(address, bits)
+                return lambda address: self.pseudonyms.map_address(address, bits)
             case TransactionId():
-                return self._pseudonyms.map_transaction_id
+                return self.pseudonyms.map_transaction_id
             case Subnet():
-                return self._pseudonyms.map_subnet_prefix
+                return self.pseudonyms.map_subnet_prefix
             case HostName():
-                return partial(self._pseudonyms.map_name, bits=bits)
+                return partial(self.pseudonyms.map_name, bits=bits)
             case Identifier():
-                return partial(self._pseudonyms.map_identifier, bits=bits)
+                return partial(self.pseudonyms.map_identifier, bits=bits)
             case Memory():
-                return partial(self._pseudonyms.memory, bits=bits)
+                return partial(self.pseudonyms.memory, bits=bits)
             case Key() as key_type:
-                return lambda value: self._pseudonyms.key(value, bits, key_type)
+                return lambda value: self.pseudonyms.key(value, bits, key_type)
         return None
 
 
 def is_not_rdma(packet: DecodedPacket) -> bool:
     """Return whether the BTH is likely other data sent to RoCE's port, which must not be kept as a QPN and a PSN."""
-    # One reserved field alone proves nothing: adaptive routing sets a bit in the second.
     bth = packet.bth
-    return bool(bth and (bth.version or (bth.reserved and bth.reserved2))) and packet.icrc.status != "good"
+    return bool(bth and is_unlike_bth(partial(getattr, bth))) and packet.icrc.status != "good"
+
+
+def is_unlike_bth(read: Callable[[str], Any]) -> Any:
+    """Return whether a BTH has values that no device sends. `read` gives a field of one BTH, or of many."""
+    # One reserved field alone proves nothing: adaptive routing sets a bit in the second.
+    return (read("version") != 0) | (read("reserved") != 0) & (read("reserved2") != 0)
+
+
+def may_keep_error(checksum: ChecksumPlan | CrcPlan) -> bool:
+    """Return whether some errors of this checksum can be shown to reveal nothing."""
+    return isinstance(checksum, CrcPlan) and checksum.crc is ICRC
 
 
 def _find_doubtful_tunnel_fields(packet: DecodedPacket) -> Iterator[BitRange]:
@@ -181,9 +208,7 @@ def _find_doubtful_tunnel_fields(packet: DecodedPacket) -> Iterator[BitRange]:
 
 def _find_unused_mad_fields(packet: DecodedPacket) -> Iterator[BitRange]:
     """Yield the fields that a MAD does not use. Tools reuse their buffers, so these may hold any earlier data."""
-    if not (mad := packet.mad):
-        return
-    stack = packet._stack
+    mad, stack = packet.mad, packet._stack
     if packet.rmpp and not packet.rmpp.flags & RMPP_ACTIVE:
         yield from map(stack.bits, ("rmpp.segment", "rmpp.length"))
     if packet.directed_path:
@@ -203,6 +228,14 @@ def _find_unused_mad_fields(packet: DecodedPacket) -> Iterator[BitRange]:
 def _find_unused_hops(path: BitRange, hop_count: int) -> Iterator[BitRange]:
     if (start := path.start + hop_count + 1) < path.stop:
         yield BitRange(start, path.stop, 0, (1 << 8 * (path.stop - start)) - 1)
+
+
+# By the header that brings them. `table_anonymizer` leaves the packets that have a rule to this module.
+_RULES: dict[type, _Rule] = {
+    MAD: _find_unused_mad_fields,
+    VXLAN: _find_doubtful_tunnel_fields,
+    Geneve: _find_doubtful_tunnel_fields,
+}
 
 
 def _is_safe_to_keep(header: PlacedHeader, field: Field) -> bool:
@@ -242,12 +275,17 @@ def _list_lookahead_fields(spec: Spec) -> list[str]:
     return [name for edge in edges if edge.chain[:1] == (spec,) for name in edge.peek]
 
 
+def move_address(address: Any, offset: Any, bits: int) -> Any:
+    """Return a virtual address, or an array of them, moved by its region's offset. Zero is kept."""
+    return (address + offset) * (address != 0) & (1 << bits) - 1
+
+
 class Pseudonyms:
     """Consistent replacements for addresses and keys, which cannot be reversed without the secret key."""
 
     def __init__(self, key: bytes) -> None:
         self._hash_key = blake2b(key, person=b"ibwire").digest()
-        self._region_offset = lru_cache(maxsize=1024)(self._compute_region_offset)
+        self.region_offset = lru_cache(maxsize=1024)(self._compute_region_offset)
         self.map_address = lru_cache(maxsize=1 << 16)(self._map_address)
         self.map_vlan = lru_cache(maxsize=1 << _VLAN_BITS)(self._map_vlan)
         self.key = lru_cache(maxsize=1 << 16)(self._map_key)
@@ -257,7 +295,8 @@ class Pseudonyms:
 
         Guessing one real address reveals only that region.
         """
-        return address and (address + self._region_offset(address >> _REGION_BITS)) % (1 << bits)
+        moved: int = move_address(address, self.region_offset(address >> REGION_BITS), bits)
+        return moved
 
     def map_subnet_prefix(self, prefix: int) -> int:
         """Map a subnet prefix to a unique local one, in fd00::/8. Zero and the default prefix are kept."""

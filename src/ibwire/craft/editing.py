@@ -18,6 +18,8 @@ from ibwire.errors import EncodeError
 from ibwire.values import GUID
 
 _TAIL_PARTS = {"payload.data": "payload", "pad.data": "pad", "trailer.data": "trailer"}
+# The flags of a record that an anonymised capture keeps.
+FLAGS_TO_PUBLISH = CRC_ERROR
 
 
 class FieldSetter:
@@ -27,10 +29,10 @@ class FieldSetter:
         self._values = dict(map(parse_assignment, texts))
         # The fields that no packet has had so far.
         self.unused = set(self._values)
-        self._cached_plan = lru_cache(maxsize=1024)(self._make_plan)
+        self.get_plan = lru_cache(maxsize=1024)(self._make_plan)
 
     def __call__(self, packet: DecodedPacket) -> DecodedPacket:
-        changes, writes = self._cached_plan(packet._stack)
+        changes, writes = self.get_plan(packet._stack)
         if not changes:
             return packet
         if writes is None:
@@ -42,7 +44,7 @@ class FieldSetter:
             bits.write(data, value)
         return _replace_bytes(packet, bytes(data))
 
-    def _make_plan(self, stack: Stack) -> tuple[dict[str, Any], list[tuple[BitRange, int]] | None]:
+    def _make_plan(self, stack: Stack) -> tuple[dict[str, Any], tuple[tuple[BitRange, int], ...] | None]:
         """Return the assignments that apply to these headers, and the same as bit writes if those are enough."""
         changes, writes, is_in_place = {}, [], True
         for name, value in self._values.items():
@@ -59,7 +61,7 @@ class FieldSetter:
                     is_in_place = is_in_place and not any(field.role or field.extent for field in fields)
                     writes += [(header.bits(field), _to_int(field.raw(value) or 0)) for field in fields]
                     break
-        return changes, writes if is_in_place else None
+        return changes, tuple(writes) if is_in_place else None
 
 
 def repair_checksums(packet: DecodedPacket) -> DecodedPacket:
@@ -166,4 +168,4 @@ class RecordBuilder:
 
 def strip_record(record: Record) -> Record:
     """Return the record without its comment and drop count, and with no flag but that of a CRC error."""
-    return record._replace(comment=None, drops=0, flags=record.flags & CRC_ERROR)
+    return record._replace(comment=None, drops=0, flags=record.flags & FLAGS_TO_PUBLISH)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -44,6 +45,8 @@ class Reader:
         self._ahead: deque[Record] = deque()
         self._failure: CaptureError | None = None
         self._batches: Iterator[Batch] | None = None
+        # The number of the frame at which batches end, so that `metadata` tells of no later frame.
+        self.last: int | None = None
 
     @property
     def bytes_read(self) -> int:
@@ -104,9 +107,14 @@ class Reader:
         feed = self._stream if self._is_compressed else self._source
         ahead = [Batch.of(self._ahead)] if self._ahead else []
         buffer = ReadBuffer(self._stream.take_buffered(), feed, limits.buffer_size)
-        rest = () if self._failure else read_batches(self._files, buffer, limits)
+
+        def read_next() -> Batch | None:
+            left = (sys.maxsize if self.last is None else self.last) + 1 - self._files.parser.number
+            own_limits = limits._replace(max_frames=min(limits.max_frames, left))
+            return next(read_batches(self._files, buffer, own_limits), None) if left > 0 else None
+
         with locate_errors(self.name):
-            for batch in chain(ahead, rest):
+            for batch in chain(ahead, () if self._failure else iter(read_next, None)):
                 self.metadata.frame_drops.update(batch.count_drops())
                 yield batch
             if self._failure:

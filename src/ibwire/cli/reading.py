@@ -111,6 +111,7 @@ def map_first_frames(files: FileSet, count: int | None, work: Callable[[FrameRea
     def limit(reader: FrameReader) -> Iterator[T]:
         nonlocal left
         reader.last = min((each for each in (left, reader.last) if each is not None), default=None)
+        reader.reader.last = reader.last
         try:
             yield from work(reader) if left != 0 else ()
         finally:

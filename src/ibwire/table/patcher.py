@@ -1,7 +1,7 @@
 """Changes bytes in place in all the frames of a table, and updates their checksums, as `codec.patcher` does for one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
@@ -19,7 +19,7 @@ from ibwire.table.columns import Array, Bools, Ints
 from ibwire.table.groups import FrameGroup, gather_bytes
 from ibwire.table.table import Table
 
-K = TypeVar("K", bound=Hashable)
+K = TypeVar("K")
 
 # Takes a checksum or CRC, some rows, their errors, and whether each can be verified. Returns the errors to give them.
 AdjustErrors = Callable[[ChecksumPlan | CrcPlan, Ints, Ints, Bools], Ints]
@@ -46,7 +46,8 @@ class Patcher:
 
     def read(self, rows: Ints, offsets: Ints | int, dtype: str) -> Array:
         """Return the old item of this type at an offset of each row."""
-        return _view_at_every_byte(self._old, dtype)[self._batch.starts[rows] + offsets]
+        items: Array = _view_at_every_byte(self._old, dtype)[self._batch.starts[rows] + offsets]
+        return items
 
     def write(self, rows: Ints, offsets: Ints | int, dtype: str, values: Array) -> None:
         _view_at_every_byte(self._new, dtype)[self._batch.starts[rows] + offsets] = values
@@ -112,10 +113,9 @@ class Patcher:
         words[at] = np.where(checksums, checksums, plan.zero)
 
     def _read_ends(self, rows: Ints, bound: LengthField) -> Ints:
-        counts = (
-            self.read(rows, bound.high, "u1").astype(np.int64) << 8 | self.read(rows, bound.low, "u1")
-        ) & bound.mask
-        return np.maximum(counts * bound.unit + bound.base, bound.floor)
+        counts = self.read(rows, bound.high, "u1").astype(np.int64) << 8 | self.read(rows, bound.low, "u1")
+        ends: Ints = np.maximum((counts & bound.mask) * bound.unit + bound.base, bound.floor)
+        return ends
 
     def _compute_residues(self, data: Array, plan: ChecksumPlan, rows: Ints, ends: Ints) -> Ints:
         starts, stops = self._batch.starts[rows], np.maximum(np.minimum(ends, self._batch.sizes[rows]), plan.start)

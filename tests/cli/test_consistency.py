@@ -113,7 +113,7 @@ def test_the_examples_work(words, tmp_path, monkeypatch):
     (tmp_path / "parser").symlink_to(shutil.which("true"))
     source = {"topology": "ibsim-irregular-diags.pcap.gz", "analyze": "rxe-remote-access-error.pcap"}
     for _, name, *rest in examples:
-        for word in rest:
+        for word in rest[:1] if name == "rewrite" else rest:
             if word.endswith(".pcap"):
                 shutil.copy(PCAPS / source.get(name, CAPTURE.name), word.rpartition("=")[2])
         if name == "simulate":

@@ -64,6 +64,17 @@ def test_a_glob_over_directories_or_other_files():
     assert_kept("notes.txt", "rewrite", "a.pcap", "notes.txt")
 
 
+@pytest.mark.parametrize("command", ["topology", "decode"])
+def test_a_text_input_after_o_is_kept(command):
+    text = output_of("topology", PCAPS / "ibsim-irregular-diags.pcap.gz", "--format", "ibnetdiscover")
+    for name in "a.txt", "b.txt":
+        Path(name).write_text(text if command == "topology" else "01 0d 52 1b f9 c9")
+    assert_kept("a.txt", command, "-o", "a.txt", "b.txt")
+    for words in ["--overwrite"], []:
+        output_of(command, "-o", "a.txt", "b.txt", *words)
+    assert Path("a.txt").read_bytes() != Path("b.txt").read_bytes()
+
+
 @pytest.mark.parametrize("command", [["rewrite", "a.pcap"], ["dissect", "a.pcap", "-w"]])
 def test_an_earlier_output_of_the_same_input_is_replaced(attributes, command):
     for count in 3, 2, 1:

@@ -6,9 +6,9 @@ file starts with all of the old one's bytes. An extended attribute tells the fir
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from ibwire.errors import CaptureError
@@ -21,6 +21,11 @@ class Origin(NamedTuple):
 
     inputs: tuple[str, ...]
     is_anonymized: bool = False
+
+
+def is_named_like_inputs(output: str, inputs: Sequence[str]) -> bool:
+    """Return whether a glob such as `*.txt` may have given the output and all the inputs."""
+    return {PurePath(name).suffix for name in inputs if name != "-"} == {PurePath(output).suffix}
 
 
 def mark_output(path: Path, origin: Origin) -> None:

@@ -151,9 +151,8 @@ def write_records(
     """Write records as "pcap" or "pcapng", and return how many there were.
 
     A path's suffixes choose the compression and the default format, as in `out.pcapng.zst`;
-    it is written through `atomic_output`. A file object is flushed and left open.
+    it is written by `write_file`. A file object is flushed and left open.
     `metadata` may still be filled while the records are read. `warn` is told what the format could not store.
-    Unless it `overwrites`, it refuses to lose a file that is not an earlier output of the same `origin`.
     Raises `CaptureError` for a record that the format cannot hold, or if writing fails.
     """
     suffix, compression = split_suffixes(target)
@@ -182,7 +181,8 @@ def write_records(
 
     chunks = encode_all(_ENCODERS[format](metadata or Metadata()))
     if isinstance(target, str | os.PathLike):
-        _write_file(target, compression.compress(chunks) if compression else chunks, inputs, origin, overwrites)
+        chunks = compression.compress(chunks) if compression else chunks
+        write_file(target, chunks, inputs=inputs, writes_capture=True, origin=origin, overwrites=overwrites)
     else:
         with report_write_errors(target):
             target.writelines(chunks)
@@ -200,15 +200,18 @@ def _encode_batches(encoder: Encoder, records: Iterable["Record | RecordBatch"])
             yield from encode_batch(encoder, each)
 
 
-def _write_file(
+def write_file(
     name: str | os.PathLike[str],
     chunks: Iterable[bytes | memoryview],
+    *,
     inputs: ProtectedFiles,
+    writes_capture: bool,
     origin: Origin | None,
     overwrites: bool,
 ) -> None:
+    """Write through `atomic_output`. Unless it `overwrites`, lose no file but an earlier output of this `origin`."""
     path = Path(name)
-    with atomic_output(name, inputs=inputs, writes_capture=True) as file:
+    with atomic_output(name, inputs=inputs, writes_capture=writes_capture) as file:
         may_lose_file = not overwrites and _is_replaced(path) and not (origin and is_earlier_output(path, origin))
         file.writelines(require_same_start(path, chunks) if may_lose_file else chunks)
     if origin and _is_replaced(path):

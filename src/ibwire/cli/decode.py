@@ -21,6 +21,7 @@ from ibwire.capture.hexdump import (
     require_packets,
 )
 from ibwire.capture.limits import MAX_FOUND_PORTS
+from ibwire.capture.overwriting import Origin, is_named_like_inputs
 from ibwire.capture.recognition import parse_overrides
 from ibwire.capture.record import Record
 from ibwire.capture.writer import write_records
@@ -68,6 +69,7 @@ _Parser = Callable[[str], tuple[list[bytes], str | None]]
 )
 @click.option("--icrc-input", is_flag=True, help="Also show the bytes that the ICRC covers, with their fields masked.")
 @options.output("Write the packets to a capture, in place of showing them")
+@options.overwrite
 @options.hex_dump
 @options.json_lines("packet")
 @options.decode_as
@@ -95,7 +97,7 @@ def decode(**args: Any) -> None:
     packets, assumed_order = _read_packets(args["words"], partial(_parse_text, args=args, links=links))
     guesses = _guess_links(packets, args["udp_ports"], links)
     if args["output"]:
-        _write_capture(args["output"], [guess.packet for guess in guesses], args["words"])
+        _write_capture(args["output"], [guess.packet for guess in guesses], args["words"], args["overwrites"])
         return
     for number, guess in enumerate(guesses, 1):
         packet = guess.packet._with_storage(protocols.get(guess.packet["bth.dest_qp"], protocols.get(None)))
@@ -117,13 +119,20 @@ def _parse_text(text: str, args: dict[str, Any], links: Sequence[str]) -> tuple[
     return read_hex(text, group) if group else read_lines(text), None
 
 
-def _write_capture(output: str, packets: Sequence[DecodedPacket], inputs: Sequence[str]) -> None:
+def _write_capture(output: str, packets: Sequence[DecodedPacket], inputs: Sequence[str], overwrites: bool) -> None:
     records = (
         Record(number, (number - 1) * _FRAME_GAP_NS, bytes(packet), packet.wire_length, packet.link)
         for number, packet in enumerate(packets, 1)
     )
     sources = [sys.stdin.buffer] if inputs in ((), ("-",)) else inputs[:1]
-    write_records(get_binary_stdout("a capture") if output == "-" else output, records, inputs=sources)
+    files = tuple(filter(os.path.isfile, inputs[:1]))
+    write_records(
+        get_binary_stdout("a capture") if output == "-" else output,
+        records,
+        inputs=sources,
+        origin=Origin(files),
+        overwrites=overwrites or not is_named_like_inputs(output, files),
+    )
 
 
 def _get_icrc_input(packet: DecodedPacket) -> bytes | None:

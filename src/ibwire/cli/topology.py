@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from pathlib import PurePath
 
 import click
 
 from ibwire.capture.files import File, FrameReader, open_frame_reader
-from ibwire.capture.writer import atomic_output
+from ibwire.capture.overwriting import Origin, is_named_like_inputs
+from ibwire.capture.writer import write_file
 from ibwire.cli import options
 from ibwire.cli.console import format_json_line, get_binary_stdout, make_style, warn
 from ibwire.cli.reading import check_stdin_named_once, open_with_progress, resolve_source
@@ -49,6 +50,7 @@ _FORMAT_BY_SUFFIX = {f".{output_format}": output_format for output_format in _FO
 )
 @options.output("Write to this file, such as fabric.svg", default="-")
 @options.output_format(_FORMATS, stdout_format="text")
+@options.overwrite
 @options.as_json
 @options.everything
 @options.color
@@ -57,6 +59,7 @@ def topology(
     as_json: bool,
     output_format: str | None,
     output: str,
+    overwrites: bool,
     lids: tuple[LID, LID] | None,
     everything: bool,
     color: str,
@@ -102,7 +105,7 @@ def topology(
             content = format_fabric(fabric, style, names_files=len(sources) > 1, everything=everything)
         else:
             content = _render_fabric(fabric, output_format, everything)
-        _write_output(content, output, sources)
+        _write_output(content, output, sources, Origin(files), overwrites or not is_named_like_inputs(output, files))
         faults = sum(finding.severity != "info" for finding in fabric.findings)
         if faults and output_format not in ("text", "json"):
             warn(f"the fabric has {counted(faults, 'finding')} above info, which the text and the JSON list")
@@ -160,9 +163,11 @@ def _render_fabric(fabric: Fabric, output_format: str, everything: bool) -> Iter
     )
 
 
-def _write_output(content: Iterable[str] | bytes, output: str, sources: Iterable[File]) -> None:
-    with nullcontext(sys.stdout.buffer) if output == "-" else atomic_output(output, inputs=sources) as stream:
-        if isinstance(content, bytes):
-            stream.write(content)
-        else:
-            stream.writelines(f"{line}\n".encode(errors="replace") for line in content)
+def _write_output(
+    content: Iterable[str] | bytes, output: str, sources: Iterable[File], origin: Origin, overwrites: bool
+) -> None:
+    chunks = [content] if isinstance(content, bytes) else (f"{line}\n".encode(errors="replace") for line in content)
+    if output == "-":
+        sys.stdout.buffer.writelines(chunks)
+    else:
+        write_file(output, chunks, inputs=sources, writes_capture=False, origin=origin, overwrites=overwrites)

@@ -101,7 +101,7 @@ def _edit_matching(
 
     def edit(whole: Table) -> _EditedTable:
         table = apply_filter(whole, display_filter)
-        batch, is_left = edit_table(table)
+        batch, is_left = edit_table(table) if len(table) else copy_table(table)
         is_left = is_left | (batch.links == LINK_CODES[UNKNOWN])
         return _EditedTable(table, batch, table.rows[is_left[table.rows]].tolist())
 

@@ -280,11 +280,19 @@ def move_address(address: Any, offset: Any, bits: int) -> Any:
     return (address + offset) * (address != 0) & (1 << bits) - 1
 
 
+@cache
+def _list_feistel_rounds(purpose: str, bits: int) -> list[tuple[str, int]]:
+    """Return the purpose of each round's hash, and how many low bits it takes."""
+    return [(f"{purpose} {bits} {number}", (bits + number % 2) // 2) for number in range(_FEISTEL_ROUNDS)]
+
+
 class Pseudonyms:
     """Consistent replacements for addresses and keys, which cannot be reversed without the secret key."""
 
     def __init__(self, key: bytes) -> None:
         self._hash_key = blake2b(key, person=b"ibwire").digest()
+        # Hashing the key takes as long as hashing a value, so it is done once.
+        self._get_hash_state = cache(self._start_hash)
         self.region_offset = lru_cache(maxsize=1024)(self._compute_region_offset)
         self.map_address = lru_cache(maxsize=1 << 16)(self._map_address)
         self.map_vlan = lru_cache(maxsize=1 << _VLAN_BITS)(self._map_vlan)
@@ -383,15 +391,18 @@ class Pseudonyms:
         return self._hash("guid", guid, 64)
 
     def _hash(self, purpose: str, value: int, bits: int) -> int:
-        digest = blake2b(f"{purpose} {value}".encode(), key=self._hash_key, digest_size=16).digest()
-        return int.from_bytes(digest) % (1 << bits)
+        state = self._get_hash_state(purpose).copy()
+        state.update(b"%d" % value)
+        return int.from_bytes(state.digest()) % (1 << bits)
+
+    def _start_hash(self, purpose: str) -> blake2b:
+        return blake2b(f"{purpose} ".encode(), key=self._hash_key, digest_size=16)
 
     def _permute(self, purpose: str, value: int, bits: int, is_allowed: Callable[[int], bool]) -> int:
         """Map a short value one to one, where hashes would collide: a Feistel network, repeated until `is_allowed`."""
         while True:
-            for number in range(_FEISTEL_ROUNDS):
-                low_bits = (bits + number % 2) // 2
+            for name, low_bits in _list_feistel_rounds(purpose, bits):
                 high, low = divmod(value, 1 << low_bits)
-                value = low << bits - low_bits | high ^ self._hash(f"{purpose} {bits} {number}", low, bits - low_bits)
+                value = low << bits - low_bits | high ^ self._hash(name, low, bits - low_bits)
             if is_allowed(value):
                 return value

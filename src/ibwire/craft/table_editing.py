@@ -17,7 +17,7 @@ from ibwire.craft.anonymizer import Anonymizer
 from ibwire.craft.editing import FLAGS_TO_PUBLISH, FieldSetter
 from ibwire.craft.table_anonymizer import TableAnonymizer
 from ibwire.table.columns import Bools
-from ibwire.table.groups import gather_bytes
+from ibwire.table.frame_bytes import gather_bytes
 from ibwire.table.patcher import Patcher, Trailers, collect_rows, measure_trailers, read_fcs
 from ibwire.table.table import Table
 

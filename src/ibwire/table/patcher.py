@@ -16,7 +16,8 @@ from ibwire.codec.spec import Crc, LengthField
 from ibwire.codec.stack import Stack, get_stack
 from ibwire.table.checksums import compute_crcs, verify_crcs
 from ibwire.table.columns import Array, Bools, Ints
-from ibwire.table.groups import FrameGroup, gather_bytes
+from ibwire.table.frame_bytes import gather_bytes
+from ibwire.table.groups import FrameGroup
 from ibwire.table.table import Table
 
 K = TypeVar("K")
@@ -64,23 +65,20 @@ class Patcher:
 
     def update_checksums(self, groups: list[FrameGroup], adjust: AdjustErrors | None = None) -> None:
         """Make each checksum and CRC of these groups as right or as wrong as it was."""
-        crcs = {crc: self._find_crcs(groups, crc) for crc in {p.crc for g in groups for p in g.stack.crcs.values()}}
         plans = collect_rows(groups, list_shared_plans)
         for (_, plan), rows in sorted(plans.items(), key=lambda item: -item[0][0]):
             if isinstance(plan, ChecksumPlan):
                 self._update_checksum(plan, rows, adjust)
             elif plan.start is not None:
-                offsets, errors = crcs[plan.crc]
+                offsets, errors = self._find_crcs(plan.crc)
                 rows = rows[offsets[rows] >= 0]
                 self._update_crc(plan, rows, offsets[rows], errors[rows], adjust)
 
-    def _find_crcs(self, groups: list[FrameGroup], crc: Crc) -> tuple[Ints, Ints]:
+    def _find_crcs(self, crc: Crc) -> tuple[Ints, Ints]:
         """Return for each row the offset of a CRC, or -1 if it was not captured, and its error."""
         offsets, errors = np.full(len(self._batch), -1), np.zeros(len(self._batch), np.uint32)
-        for group in groups:
-            if found := verify_crcs(group, crc):
-                offsets[group.frames.rows] = found.at
-                errors[group.frames.rows] = found.value.values ^ found.expected.values
+        if found := verify_crcs(self.table.dissections, crc):
+            offsets[self.table.rows], errors[self.table.rows] = found.at, found.value.values ^ found.expected.values
         return offsets, errors
 
     def _update_crc(self, plan: CrcPlan, rows: Ints, offsets: Ints, errors: Ints, adjust: AdjustErrors | None) -> None:
@@ -175,8 +173,7 @@ def list_shared_plans(stack: Stack) -> list[tuple[int, ChecksumPlan | CrcPlan]]:
 def measure_trailers(table: Table) -> Ints:
     """Return for each row of the batch how many bytes follow its packet, or 0 if the row is not in the table."""
     sizes = np.zeros(len(table.batch), np.int64)
-    for group in table.groups:
-        sizes[group.frames.rows] = group.frames.sizes - group.extents.to_array(lambda extents: extents.rest)
+    sizes[table.rows] = table.dissections.frames.sizes - table.dissections.extents.rest
     return sizes
 
 

@@ -1,13 +1,16 @@
 """A capture that a glob puts in the place of the output is kept, and a command's own earlier output is replaced."""
 
 import os
+import resource
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 
 import ibwire
+from ibwire.capture.writer import write_file
 
 from support import IBWIRE, PCAPS, run
 from support.in_process import ibwire_in_process, output_of
@@ -111,6 +114,26 @@ def test_without_attributes_a_file_is_replaced_if_no_byte_is_lost(name):
         output_of("rewrite", "a.pcap", name, "-c", 5)
         assert_kept(name, "rewrite", "a.pcap", name, "-c", 4)
     assert count_frames(name) == 5
+
+
+def test_a_large_output_is_whole_or_absent():
+    chunks = [bytes([number]) * size for number, size in enumerate([9, 1 << 20, 9, 1 << 20, 1 << 20, 9, 9])]
+    options = {"inputs": (), "writes_capture": False, "origin": None, "overwrites": True}
+    write_file("out", chunks, **options)
+    assert Path("out").read_bytes() == b"".join(chunks)
+    with pytest.raises(ibwire.CaptureError, match="cannot write"), limit_file_size(5 << 19):
+        write_file("full", chunks, **options)
+    assert sorted(each.name for each in Path().iterdir()) == ["B.pcap", "a.pcap", "out"]
+
+
+@contextmanager
+def limit_file_size(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_what_no_glob_gives_needs_no_option():

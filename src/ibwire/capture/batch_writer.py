@@ -57,9 +57,9 @@ def encode_batch(encoder: object, records: RecordBatch) -> Iterator[Record | Enc
     # From the first, the encoder learns the link and the interface; from the last, the latest time.
     yield from map(get_record, rows[:1].tolist())
     if len(middle := rows[1:-1]):
-        is_rare = _find_rare_rows(batch)
-        is_rare[[*replaced, *batch.comments]] = True
-        data, sizes = _VECTORISED_ENCODERS[type(encoder)](encoder, _take_rows(batch, middle), ~is_rare[middle])
+        selected = _take_rows(batch, middle)
+        is_common = ~(_find_rare_rows(selected) | np.isin(middle, [*replaced, *batch.comments]))
+        data, sizes = _VECTORISED_ENCODERS[type(encoder)](encoder, selected, is_common)
         rare, bounds, done = np.flatnonzero(sizes == 0), np.append(0, sizes.cumsum()), 0
         for at in [*rare.tolist(), len(middle)]:
             if at > done:

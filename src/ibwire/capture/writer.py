@@ -18,6 +18,8 @@ from ibwire.errors import CaptureError
 if TYPE_CHECKING:
     from ibwire.capture.batch_writer import EncodedRecords, RecordBatch
 
+_LARGE_CHUNK = 256 << 10
+
 # Input files, which an output must never overwrite.
 ProtectedFiles = Iterable[str | os.PathLike[str] | IO[bytes]]
 
@@ -212,12 +214,37 @@ def write_file(
     """Write through `atomic_output`. Unless it `overwrites`, lose no file but an earlier output of this `origin`."""
     path = Path(name)
     with atomic_output(name, inputs=inputs, writes_capture=writes_capture) as file:
-        may_lose_file = not overwrites and _is_replaced(path) and not (origin and is_earlier_output(path, origin))
-        file.writelines(require_same_start(path, chunks) if may_lose_file else chunks)
-    if origin and _is_replaced(path):
+        if _is_written_directly(path):
+            file.writelines(chunks)
+            return
+        may_lose_file = not overwrites and path.exists() and not (origin and is_earlier_output(path, origin))
+        _write_chunks(file, require_same_start(path, chunks) if may_lose_file else chunks)
+    if origin:
         mark_output(path, origin)
 
 
-def _is_replaced(path: Path) -> bool:
-    """Return whether there is a file that `atomic_output` would replace, and not write to directly."""
-    return path.is_file() and _find_descriptor(path) is None
+def _write_chunks(file: BinaryIO, chunks: Iterable[bytes | memoryview]) -> None:
+    """Write the chunks. Once they are large, a thread writes them while the next are made."""
+    chunks = iter(chunks)
+    for chunk in chunks:
+        file.write(chunk)
+        if len(chunk) >= _LARGE_CHUNK:
+            break
+    else:
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        pending, gathered, size = pool.submit(file.flush), list[bytes | memoryview](), 0
+        for chunk in chunks:
+            gathered.append(chunk)
+            if (size := size + len(chunk)) >= _LARGE_CHUNK:
+                pending.result()
+                pending, gathered, size = pool.submit(file.writelines, gathered), [], 0
+        pending.result()
+    file.writelines(gathered)
+
+
+def _is_written_directly(path: Path) -> bool:
+    """Return whether a path is a device, a FIFO or an open descriptor, which `atomic_output` does not replace."""
+    return path.exists() and (not path.is_file() or _find_descriptor(path) is not None)

@@ -16,7 +16,8 @@ from ibwire.codec.spec import Crc, LengthField
 from ibwire.codec.stack import Stack, get_stack
 from ibwire.table.checksums import compute_crcs, verify_crcs
 from ibwire.table.columns import Array, Bools, Ints
-from ibwire.table.frame_bytes import gather_bytes
+from ibwire.table.extents import LengthPlaces
+from ibwire.table.frame_bytes import FrameBytes, gather_bytes
 from ibwire.table.groups import FrameGroup
 from ibwire.table.table import Table
 
@@ -70,9 +71,7 @@ class Patcher:
             if isinstance(plan, ChecksumPlan):
                 self._update_checksum(plan, rows, adjust)
             elif plan.start is not None:
-                offsets, errors = self._find_crcs(plan.crc)
-                rows = rows[offsets[rows] >= 0]
-                self._update_crc(plan, rows, offsets[rows], errors[rows], adjust)
+                self._update_crc(plan, rows, adjust)
 
     def _find_crcs(self, crc: Crc) -> tuple[Ints, Ints]:
         """Return for each row the offset of a CRC, or -1 if it was not captured, and its error."""
@@ -81,17 +80,19 @@ class Patcher:
             offsets[self.table.rows], errors[self.table.rows] = found.at, found.value.values ^ found.expected.values
         return offsets, errors
 
-    def _update_crc(self, plan: CrcPlan, rows: Ints, offsets: Ints, errors: Ints, adjust: AdjustErrors | None) -> None:
-        if len(rows):
-            starts = self._batch.starts[rows]
-            errors = adjust(plan, rows, errors, np.ones(len(rows), bool)) if adjust else errors
-            self.write(
-                rows, offsets, f"<u{plan.crc.size}", compute_crcs(self._new, plan, starts, starts + offsets) ^ errors
-            )
+    def _update_crc(self, plan: CrcPlan, rows: Ints, adjust: AdjustErrors | None) -> None:
+        offsets, errors = self._find_crcs(plan.crc)
+        rows = rows[offsets[rows] >= 0]
+        starts, offsets, errors = self._batch.starts[rows], offsets[rows], errors[rows]
+        if adjust:
+            errors = adjust(plan, rows, errors, np.ones(len(rows), bool))
+        crcs = compute_crcs(self._new, plan, starts, starts + offsets)
+        self.write(rows, offsets, f"<u{plan.crc.size}", crcs ^ errors)
 
     def _update_checksum(self, plan: ChecksumPlan, rows: Ints, adjust: AdjustErrors | None) -> None:
         if plan.role.optional:
             rows = rows[self.read(rows, plan.at, "u2") != 0]
+        rows = np.sort(rows)  # as `FrameBytes` takes them
         sizes = self._batch.sizes[rows]
         if plan.length_field:
             ends = self._read_ends(rows, plan.length_field)
@@ -111,9 +112,7 @@ class Patcher:
         words[at] = np.where(checksums, checksums, plan.zero)
 
     def _read_ends(self, rows: Ints, bound: LengthField) -> Ints:
-        counts = self.read(rows, bound.high, "u1").astype(np.int64) << 8 | self.read(rows, bound.low, "u1")
-        ends: Ints = np.maximum((counts & bound.mask) * bound.unit + bound.base, bound.floor)
-        return ends
+        return LengthPlaces([bound]).read_ends(FrameBytes(self._batch, rows), np.zeros_like(rows))
 
     def _compute_residues(self, data: Array, plan: ChecksumPlan, rows: Ints, ends: Ints) -> Ints:
         starts, stops = self._batch.starts[rows], np.maximum(np.minimum(ends, self._batch.sizes[rows]), plan.start)

@@ -7,7 +7,7 @@ import zlib
 from unittest.mock import patch
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import ibwire
@@ -80,11 +80,12 @@ def make_plain_packets(number):
 
 
 _WHOLE = st.sampled_from([*SEEDS, *((each.link, bytes(each)) for at in range(3) for each in make_plain_packets(at))])
+_FRAMES = damaged_frames() | _WHOLE
 
 
 @st.composite
 def records(draw):
-    link, data = draw(damaged_frames() | _WHOLE)
+    link, data = draw(_FRAMES)
     data = draw(st.sampled_from([data, data, add_fcs(data), add_fcs(data + bytes(2)), data + bytes(6), data + b"tail"]))
     wire_length = len(data) + draw(st.sampled_from([0, 0, 0, 50]))
     interface, comment = draw(st.integers(0, 1)), draw(st.sampled_from([None, None, None, "", "a host's name"]))
@@ -94,7 +95,9 @@ def records(draw):
 
 
 @pytest.mark.parametrize("words", EDITS)
-@settings(max_examples=settings.default.max_examples // 4, suppress_health_check=list(HealthCheck))
+@settings(
+    max_examples=settings.default.max_examples // 4, suppress_health_check=list(HealthCheck), phases=[Phase.generate]
+)  # shrinking takes minutes
 @given(st.lists(records(), min_size=12, max_size=24))
 def test_damaged_frames(tmp_path, words, some):
     write_records(tmp_path / "in.pcapng", some * 2)

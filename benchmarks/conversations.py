@@ -2,7 +2,7 @@
 
 import io
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import count, cycle, islice
 from pathlib import Path
 from random import Random
@@ -96,21 +96,13 @@ def stamp(
 
 def write(path: Path, number: int, connections: int, host_pairs: int, loss: float = 0, packets: int = 8) -> None:
     """`number` packets, of messages that take `packets` each."""
-    rotate([path], number, connections, host_pairs, loss, packets)
-
-
-def rotate(
-    paths: Sequence[Path], each: int, connections: int, host_pairs: int, loss: float = 0, packets: int = 8
-) -> None:
-    """One capture, with `each` packets in each file."""
     models, plan = _models(packets), schedule(connections, loss, packets)
     ibwire.write(empty := io.BytesIO(), [(1, models[0])], format="pcap")
-    for place, path in enumerate(paths):
-        with path.open("wb") as file:
-            file.write(empty.getvalue()[: -_RECORD.size - models[0].captured_length])
-            for done in range(0, each, _AT_ONCE):
-                steps = np.array(list(islice(plan, min(_AT_ONCE, each - done))))
-                file.write(_records(models, steps, place * each + done, host_pairs))
+    with path.open("wb") as file:
+        file.write(empty.getvalue()[: -_RECORD.size - models[0].captured_length])
+        for done in range(0, number, _AT_ONCE):
+            steps = np.array(list(islice(plan, min(_AT_ONCE, number - done))))
+            file.write(_records(models, steps, done, host_pairs))
 
 
 def _records(models: list[ibwire.Packet], steps: np.ndarray, done: int, host_pairs: int) -> bytes:

@@ -1,45 +1,58 @@
-"""50 million packets in 20 files, against the first 5 million: `python benchmarks/many_files.py [FOLDER]`.
+"""The cost of `--jobs` and of many files, against one process on one file: `python benchmarks/many_files.py [FOLDER]`.
 
-The files take 16 GB and some minutes to make, and are kept in FOLDER if one is given. `--jobs` needs 6 GB in TMPDIR.
+The files hold the mixed traffic of `large_captures.py`, whose FOLDER they may share, and take 5 GB.
 """
 
-import sys
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
 
-import conversations
-from large_captures import FIELDS, SMALL
-from processes import IBWIRE, Job, compare, in_folder
+import traffic
+from large_captures import FIELDS, LARGE, write_mixed
+from processes import IBWIRE, OPTIONS, Job, choose, in_folder, make, measure, print_table
 
-FILES, EACH = 20, 2_500_000
-# All between two hosts, so that the analysis must divide them by connection; and with 1% loss.
-TRAFFIC = (64, 1, 0.01)
+ROUNDS, RING, SMALL_FILES = 2, 20, 3000
+COMMANDS = {
+    "check": ["check"],
+    "analyze": ["analyze"],
+    "export": ["export", "-o", "out.parquet", *FIELDS],
+}
 
 
-def make() -> None:
-    if not Path("ring").exists():
-        print("making the files", file=sys.stderr)
-        (part := Path("ring.part")).mkdir(exist_ok=True)
-        conversations.write(Path("ring-sample.pcap"), SMALL, *TRAFFIC)
-        conversations.rotate([part / f"trace.pcap{number}" for number in range(FILES)], EACH, *TRAFFIC)
-        part.rename("ring")
+def write_ring(folder: Path, packets: int, files: int) -> None:
+    folder.mkdir(exist_ok=True)
+    traffic.write((folder / f"trace.pcap{number}" for number in range(files)), traffic.mixed(), packets // files)
+
+
+def list_jobs(large: int, small: int) -> Iterator[Job]:
+    for name, words in COMMANDS.items():
+        command, one = [IBWIRE, *words], f"{name}, one file"
+        yield Job(one, large, [*command, "large.pcap"], one)
+        yield Job(f"{one}, --jobs 2", large, [*command, "large.pcap", "--jobs=2"], one)
+        yield Job(f"{name}, {RING} files", large, [*command, "ring"], one)
+        yield Job(f"{name}, {RING} files, --jobs 2", large, [*command, "ring", "--jobs=2"], one)
+        yield Job(one := f"{name}, one small file", small, [*command, "small.pcap"], one)
+        yield Job(f"{name}, {SMALL_FILES:,} small files", small - small % SMALL_FILES, [*command, "crowd"], one)
 
 
 def main() -> None:
-    # In another process, since a child's peak memory starts from its parent's.
-    with ProcessPoolExecutor(1) as pool:
-        pool.submit(make).result()
-    print(f"{sum(path.stat().st_size for path in Path('ring').iterdir()) / 1e9:.1f} GB")
-    jobs = [
-        Job("tshark -n -T fields", SMALL, ["tshark", "-n", "-r", "ring-sample.pcap", "-T", "fields", *FIELDS]),
-        Job("analyze, 2 files", 2 * EACH, [IBWIRE, "analyze", "ring/trace.pcap0", "ring/trace.pcap1"]),
-        Job("analyze, 20 files", FILES * EACH, [IBWIRE, "analyze", "ring"]),
-        Job("analyze, 20 files, --jobs 2", FILES * EACH, [IBWIRE, "analyze", "ring", "--jobs", "2"]),
-        Job("check, 20 files", FILES * EACH, [IBWIRE, "check", "ring"]),
-        Job("check, 20 files, --jobs 2", FILES * EACH, [IBWIRE, "check", "ring", "--jobs", "2"]),
-    ]
-    compare(jobs, "tshark", rounds=1)
+    large, small = OPTIONS.packets, OPTIONS.packets // 10
+    make("large.pcap", write_mixed, large)
+    make("small.pcap", write_mixed, small)
+    make("ring", write_ring, large, RING)
+    make("crowd", write_ring, small, SMALL_FILES)
+    results, _ = measure(jobs := choose(list(list_jobs(large, small))), ROUNDS)
+    print_table(
+        {
+            "Job": job.title,
+            "Packets": f"{job.packets:,}",
+            "Seconds": f"{results[job.title].seconds:.2f}",
+            "CPU seconds": f"{results[job.title].cpu_seconds:.2f}",
+            "Times the CPU for one file": f"{results[job.title].cpu_seconds / results[job.peer].cpu_seconds:.2f}",
+            "Peak MB": f"{results[job.title].megabytes:.0f}",
+        }
+        for job in jobs
+    )
 
 
 if __name__ == "__main__":
-    in_folder(main)
+    in_folder(main, packets=LARGE)

@@ -5,14 +5,12 @@ The capture takes 1 GB, and is kept in FOLDER if one is given.
 
 import io
 import struct
-import sys
-from concurrent.futures import ProcessPoolExecutor
 from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 from conversations import stamp
-from processes import IBWIRE, Job, compare, in_folder
+from processes import IBWIRE, Job, compare, in_folder, make
 from traffic import START_NS
 
 import ibwire
@@ -87,17 +85,9 @@ def write(path: Path, count: int) -> None:
             file.write(_make_records(_list_models(), np.arange(done, min(count, done + _AT_ONCE))))
 
 
-def make(name: str) -> None:
-    if not Path(name).exists():
-        print(f"making {name}", file=sys.stderr)
-        write(part := Path(f"{name}.part"), CAPTURES[name])
-        part.rename(name)
-
-
 def main() -> None:
-    # In other processes, since a child's peak memory starts from its parent's.
-    with ProcessPoolExecutor() as pool:
-        list(pool.map(make, CAPTURES))
+    for name, number in CAPTURES.items():
+        make(name, write, number)
     few, all_ = (PACKETS_PER_IO * each for each in CAPTURES.values())
     fields = [word for each in FIELDS.split() for word in ("-e", each)]
     jobs = [
@@ -106,7 +96,7 @@ def main() -> None:
         Job("io --summary", all_, [IBWIRE, "io", "ios.pcap", "--summary"]),
         Job("analyze", all_, [IBWIRE, "analyze", "ios.pcap"]),
     ]
-    compare(jobs, "tshark", ROUNDS)
+    compare(jobs, ROUNDS)
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ class SimulationError(Error):
 
 
 class ClusterError(Error):
-    """Dask's scheduler or its workers cannot be started, reached or used."""
+    """The workers, or Dask's scheduler, cannot be started, reached or used."""
 
 
 class HexError(Error, ValueError):
@@ -60,7 +60,7 @@ class MissingExtraError(Error, ModuleNotFoundError):
 
 
 def missing_extra(extra: str, purpose: str) -> Error:
-    """Return the error to raise when `purpose`, such as "--jobs", cannot import what the extra installs."""
+    """Return the error to raise when `purpose`, such as "--scheduler", cannot import what the extra installs."""
     import shlex
 
     # The pip of this very Python finds ibwire installed, wherever it came from, and fetches only what is missing.

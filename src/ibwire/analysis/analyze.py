@@ -65,7 +65,8 @@ from ibwire.findings.evidence import tell_apart
 from ibwire.table.child import can_use_child, map_files_in_child
 from ibwire.table.cluster import Cluster
 from ibwire.table.columns import Ints, Records
-from ibwire.table.pipeline import map_tables, read_tables
+from ibwire.table.joining import read_files
+from ibwire.table.pipeline import map_tables
 from ibwire.table.table import Table
 from ibwire.transport.columns import Addresses, Host
 from ibwire.units import parse_rate
@@ -192,7 +193,7 @@ class Analyzer(ExitStack):
 
     def _read_here(self, tap: str | None) -> None:
         # Closing counts the open file, so that the report after Ctrl-C has it.
-        with closing(self._files.map_files(read_tables, tap)) as tables:
+        with closing(read_files(self._files, tap)) as tables:
             self.feed(tables, tap)
 
     def _read_in_child(self, tap: str | None) -> None:
@@ -202,17 +203,11 @@ class Analyzer(ExitStack):
 
     def _read_on_workers(self) -> None:
         self._workers = workers = self._workers or self.enter_context(self._cluster.start())
-        folder, counted = workers.scratch, workers.count(self._files)
-        task = partial(
-            extract_on_worker,
-            folder=folder,
-            work=self._extract,
-            has_link_packets="flow-control" in counted.links,
-            compares_files=bool(self._result.sketches),
-        )
-        for file, done in workers.map_files(counted, task):
+        compares_files = bool(self._result.sketches)
+        task = partial(extract_on_worker, folder=workers.scratch, work=self._extract, compares_files=compares_files)
+        for tap, done in workers.map_files(self._files, task):
             self._result.merge(done.result)
-            self._taps[file.tap].feed(done.load_events())
+            self._taps[tap].feed(done.load_events())
 
     def feed(self, source: Iterable[Table], tap: str | None = None) -> None:
         """Add the tables of one tap, in frame order."""

@@ -4,6 +4,7 @@ A `PartialResult` can be built for each file or table apart, and merged. `Ordere
 the `TapAnalyzer` of their tap.
 """
 
+import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from math import gcd
@@ -26,7 +27,6 @@ from ibwire.analysis.storage.capsules import Capsules
 from ibwire.analysis.storage.log import StorageLog
 from ibwire.analysis.storage.protocols import extract_capsules
 from ibwire.analysis.taps.detection import Sketches
-from ibwire.analysis.taps.store import PACKET
 from ibwire.capture.files import FrameReader, parse_filter
 from ibwire.capture.record import Record
 from ibwire.capture.writer import report_write_errors
@@ -34,11 +34,12 @@ from ibwire.findings.evidence import Tally
 from ibwire.headers import Service
 from ibwire.headers.operations import get_service
 from ibwire.table.columns import Records
+from ibwire.table.joining import list_files
 from ibwire.table.pipeline import read_tables
 from ibwire.table.selection import apply_filter
 from ibwire.table.table import Table
 from ibwire.transport.cm import CmMessage, ConnectionManager, Handshake
-from ibwire.transport.columns import RECORD, Addresses, Extract, OtherTraffic, extract_records
+from ibwire.transport.columns import Addresses, Extract, OtherTraffic, extract_records
 
 _TICK_SAMPLE = 64
 
@@ -100,14 +101,15 @@ class PartialResult:
             self.checker.skips.add("filter", [], len(table.batch) - len(table))
             self.addresses.update(transport.addresses)
             self.other.update(transport.other)
-            self.drops.add(table.batch, table.file or "")
+            files, bounds = list_files(table)
+            self.drops.add(table.batch, files, bounds)
             self.truncated.add(transport.cut)
             batch = table.batch
             earliest = int(batch.times_ns.min(initial=events.last_ns, where=batch.has_time)) - events.first_ns
             self.earliest.append((batch.first_number + len(batch) - 1, earliest))
             self.tick_ns = int(np.gcd.reduce(batch.times_ns[:_TICK_SAMPLE], initial=self.tick_ns))
             if self.sketches is not None:
-                self.sketches.add(table.file or "", transport.records)
+                self.sketches.add(files, batch.first_number + bounds, transport.records)
             for frames, opcodes in transport.unfollowed:
                 is_dc = np.equal(get_service(opcodes), Service.RD)  # type: ignore[arg-type]
                 for cause, own in (("dc", frames[is_dc]), ("opcode", frames[~is_dc])):
@@ -145,40 +147,31 @@ def extract_in_child(
 
 
 class WorkerResult(NamedTuple):
-    """What a worker made of one file. The records are in a temporary file, and not in the events."""
+    """What a worker made of one part of a capture. The events of its batches are in a temporary file."""
 
     result: PartialResult
     path: str
-    batches: list[tuple[int, OrderedEvents]]
 
     def load_events(self) -> Iterator[OrderedEvents]:
-        """Yield the events with their records, and then delete the file."""
+        """Yield the events, and then delete the file."""
         with Path(self.path).open("rb") as file:
-            for count, events in self.batches:
-                yield events._replace(records=np.frombuffer(file.read(count * PACKET.itemsize), PACKET).astype(RECORD))
+            while file.peek(1):
+                yield pickle.load(file)
         Path(self.path).unlink()
 
 
 def extract_on_worker(
-    tables: Iterable[Table],
-    folder: str,
-    work: Callable[[Table], Extracted],
-    *,
-    has_link_packets: bool,
-    compares_files: bool,
+    tables: Iterable[Table], folder: str, work: Callable[[Table], Extracted], *, compares_files: bool
 ) -> WorkerResult:
-    """Read one file, and write its records to a file in `folder`."""
-    result, batches = PartialResult(Checker(), compares_files=compares_files), []
+    """Read one part of a capture, and write its events to a file in `folder`."""
+    result = PartialResult(Checker(), compares_files=compares_files)
     with (
         report_write_errors(f"a temporary file in {folder}"),
         tempfile.NamedTemporaryFile(dir=folder, delete=False) as file,
     ):
         for events in result.add(map(work, tables)):
-            file.write(events.records.astype(PACKET).data)
-            # Credit needs a record of every native packet, which is not worth sending back without link packets.
-            links = events.links._replace(lanes=None) if events.links and not has_link_packets else events.links
-            batches.append((len(events.records), events._replace(records=events.records[:0].copy(), links=links)))
-    return WorkerResult(result, file.name, batches)
+            pickle.dump(events, file, pickle.HIGHEST_PROTOCOL)
+    return WorkerResult(result, file.name)
 
 
 class TapAnalyzer:

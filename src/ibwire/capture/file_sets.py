@@ -6,8 +6,9 @@ import os
 import re
 import warnings
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain, groupby, islice
 from pathlib import Path
@@ -221,6 +222,18 @@ def _warn(error: CaptureError) -> None:
     warnings.warn(str(error), CaptureWarning, stacklevel=2)
 
 
+@dataclass(frozen=True)
+class _LaterFiles:
+    """The files of a tap that follow one of the inputs. A list for each would take quadratic time."""
+
+    inputs: Sequence[InputFile]
+    index: int
+
+    def __iter__(self) -> Iterator[File]:
+        tap = self.inputs[self.index].tap
+        return (each.source for each in islice(self.inputs, self.index + 1, None) if each.tap == tap)
+
+
 class FileSet:
     """The files of one capture, read in turn. Damage in one file does not stop the others.
 
@@ -256,30 +269,39 @@ class FileSet:
         self.files: list[CaptureFile] = []
         self._start, self._bytes_before = FileStart(), 0
         self._last_numbers: list[int] = []
+        self._tap_frames = Counter[str | None]()
         self.recognizers = {tap: Recognizer(self.storage) for tap in self.taps}
 
     def map_files(
-        self, work: Callable[[FrameReader], Iterable[T]], tap: str | None = None, *, numbered: bool = True
+        self,
+        work: Callable[[FrameReader], Iterable[T]],
+        tap: str | None = None,
+        *,
+        numbered: bool = True,
+        only: range | None = None,
     ) -> Generator[T, None, None]:
-        """Yield from `work(reader)` for each file of a tap. Unless `numbered`, each file's frames start at 1."""
-        for each, recognition in self.iter_files(tap):
-            start = self.get_start(each) if numbered else self.get_start(each)._replace(frames=0)
-            with (
-                self.count_file(each),
-                open_frame_reader(
-                    each.source, self.udp_ports, self.before_wait, name=each.name, start=start, recognition=recognition
-                ) as self._open_file,
-            ):
-                self._open_file.analysis, self._open_file.last = self.analysis, self.analysis.find_last_frame(each)
+        """Yield from `work(reader)` for each file of a tap, or for the inputs with `only` these indices.
+
+        Unless `numbered`, each file's frames start at 1.
+        """
+        for index in only or self.list_indices(tap):
+            with self.count_file(self.inputs[index]), self.open(index, numbered=numbered) as self._open_file:
+                self._open_file.analysis = self.analysis
+                self._open_file.last = self.analysis.find_last_frame(self.inputs[index])
                 yield from work(self._open_file)
 
-    def iter_files(self, tap: str | None) -> Iterator[tuple[InputFile, Recognition]]:
-        """Yield each file of a tap with its place in the recognition. Each is to be read before the next is taken."""
-        inputs, before = [each for each in self.inputs if each.tap == tap], 0
-        sources = [each.source for each in inputs]
-        for at, each in enumerate(inputs, 1):
-            yield each, Recognition(self.recognizers[tap], before, sources[at:])
-            before += self.files[-1].frames
+    def list_indices(self, tap: str | None) -> list[int]:
+        return [index for index, each in enumerate(self.inputs) if each.tap == tap]
+
+    def open(self, index: int, *, numbered: bool = True) -> AbstractContextManager[FrameReader]:
+        """Open the input with this index. Those before it must have been read."""
+        source = self.inputs[index]
+        start = self.get_start(source) if numbered else self.get_start(source)._replace(frames=0)
+        later = _LaterFiles(self.inputs, index)
+        recognition = Recognition(self.recognizers[source.tap], self._tap_frames[source.tap], later)
+        return open_frame_reader(
+            source.source, self.udp_ports, self.before_wait, name=source.name, start=start, recognition=recognition
+        )
 
     @contextmanager
     def count_file(self, source: InputFile) -> Iterator[None]:
@@ -307,6 +329,7 @@ class FileSet:
         frames, first_ns, previous_ns = self.get_start(source)
         first_ns, previous_ns = _coalesce(first_ns, file.first_ns), _coalesce(file.last_ns, previous_ns)
         self._start = FileStart(frames + file.frames, first_ns, previous_ns)
+        self._tap_frames[source.tap] += file.frames
         self.files.append(file)
 
     def count_bytes(self, finished: InputFile) -> None:
@@ -314,10 +337,17 @@ class FileSet:
         self._bytes_before += finished.size or 0
 
     def set_progress(self, summary: CaptureFile, bytes_read: int) -> None:
-        """Note how far a child process has read the open file, and call `before_wait`."""
+        """Note how far another process has read the open file, and call `before_wait`."""
         self._in_child = summary, bytes_read
         if self.before_wait:
             self.before_wait()
+
+    def end_progress(self, damage: CaptureError | None = None) -> None:
+        """Count the file of the last `set_progress` as read, unless that has been done."""
+        if self._in_child:
+            with self.count_file(self.inputs[len(self.files)]):
+                if damage:
+                    raise damage
 
     def report_damage(self, damage: CaptureError) -> None:
         """Pass the last added file's damage to `on_damage`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
@@ -65,7 +65,7 @@ class Recognition(NamedTuple):
     # The frames in the tap's earlier files.
     before: int = 0
     # The tap's later files, into which it may have to read ahead.
-    later: Sequence[File] = ()
+    later: Iterable[File] = ()
     # False if the recogniser is to answer from what it has seen.
     reads_ahead: bool = True
 

@@ -12,12 +12,13 @@ from typing import IO, TYPE_CHECKING
 from ibwire.capture.errors import describe_error, get_file_name, locate_errors
 from ibwire.capture.filetype import CaptureParser, decompress, starts_like_a_capture, starts_like_an_archive
 from ibwire.capture.limits import BATCH_LIMITS, BatchLimits
-from ibwire.capture.record import Record
+from ibwire.capture.record import Metadata, Record
 from ibwire.capture.stream import ChunkReader, Stream
 from ibwire.errors import CaptureError
 
 if TYPE_CHECKING:
     from ibwire.capture.batch import Batch
+    from ibwire.capture.batch.reader import ReadBuffer
 
 File = str | os.PathLike[str] | IO[bytes]
 
@@ -37,13 +38,18 @@ class Reader:
         raw = Stream(source.chunks())
         self._stream = decompress(raw)
         self._is_compressed = self._stream is not raw
-        self._files = CaptureParser(self._stream)
-        self.metadata = self._files.metadata
-        self._records = self._files.read(self._stream)
+        self.parser = CaptureParser(self._stream)
+        # The offset from which the parser goes on.
+        self.header_size = self._stream.position
+        self._records = self.parser.read(self._stream)
         # What `peek` has read ahead, and the damage that stopped it.
         self._ahead: deque[Record] = deque()
         self._failure: CaptureError | None = None
         self._batches: Iterator[Batch] | None = None
+
+    @property
+    def metadata(self) -> Metadata:
+        return self.parser.metadata
 
     @property
     def bytes_read(self) -> int:
@@ -96,15 +102,36 @@ class Reader:
             self._batches = self._read_batches(limits)
         return self._batches
 
+    def set_batches(self, batches: Iterator["Batch"]) -> None:
+        """Make `batches` yield these, which have been read already."""
+        self._batches = batches
+
+    def set_buffer(self, data: memoryview, then: int | None) -> "ReadBuffer":
+        """Make `batches` parse these bytes of an uncompressed file, and `then` the file from that offset, if any.
+
+        Return the buffer, which is left with what is no whole record.
+        """
+        from ibwire.capture.batch.reader import ReadBuffer
+
+        if then is not None:
+            self._source.seek(then)
+        buffer = ReadBuffer(data, Stream(iter(())) if then is None else self._source, BATCH_LIMITS.buffer_size)
+        self._batches = self._parse(buffer, BATCH_LIMITS)
+        return buffer
+
     def _read_batches(self, limits: BatchLimits) -> Iterator["Batch"]:
-        from ibwire.capture.batch import Batch
-        from ibwire.capture.batch.reader import ReadBuffer, read_batches
+        from ibwire.capture.batch.reader import ReadBuffer
 
         self._source.widen_pipe()
         feed = self._stream if self._is_compressed else self._source
+        yield from self._parse(ReadBuffer(self._stream.take_buffered(), feed, limits.buffer_size), limits)
+
+    def _parse(self, buffer: "ReadBuffer", limits: BatchLimits) -> Iterator["Batch"]:
+        from ibwire.capture.batch import Batch
+        from ibwire.capture.batch.reader import read_batches
+
         ahead = [Batch.of(self._ahead)] if self._ahead else []
-        buffer = ReadBuffer(self._stream.take_buffered(), feed, limits.buffer_size)
-        rest = () if self._failure else read_batches(self._files, buffer, limits)
+        rest = () if self._failure else read_batches(self.parser, buffer, limits)
         with locate_errors(self.name):
             for batch in chain(ahead, rest):
                 self.metadata.frame_drops.update(batch.count_drops())
@@ -136,6 +163,24 @@ def read_records(source: File, *, before_wait: Callable[[], object] | None = Non
     """Yield each record of a capture. A path is not opened until the first record is requested."""
     with open_capture(source, before_wait=before_wait) as capture:
         yield from capture.records()
+
+
+def read_content(source: File) -> Iterator[bytes]:
+    """Yield a file's bytes in chunks, after decompression."""
+    with _open_binary(source) as file:
+        yield from decompress(Stream(ChunkReader(file, None).chunks())).drain()
+
+
+def read_range(source: File, start: int, stop: int) -> memoryview:
+    """Return the bytes of a regular file between two offsets, or those that it has."""
+    import numpy as np
+
+    data, size = np.empty(max(stop - start, 0), np.uint8).data, 0
+    with _open_binary(source) as file:
+        (reader := ChunkReader(file, None)).seek(start)
+        while size < len(data) and (count := reader.read_into(data[size:], wait=True)):
+            size += count
+    return data[:size]
 
 
 def is_capture(path: str | os.PathLike[str]) -> bool:

@@ -137,6 +137,11 @@ class ChunkReader:
         buffer[: len(chunk)] = chunk
         return len(chunk)
 
+    def seek(self, offset: int) -> None:
+        with _report_read_errors():
+            self._file.seek(offset)
+        self.bytes_read, self._has_ended = offset, False
+
     def widen_pipe(self) -> None:
         widen_pipe(self._file)
 

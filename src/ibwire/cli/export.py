@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import PurePath
 from typing import BinaryIO
@@ -83,24 +83,25 @@ def export(
     is_one_file = files == ("-",) or files == (inputs[0].name,)
     capture = multi_file.make_file_set(inputs, udp_ports, decode_as)
     with open_table_output(output, output_format, capture) as (file, chosen_format):
-        # Before Polars starts its threads, after which no child process may read the files.
+        # Before Polars starts its threads, after which no process may be forked.
         first_pass = multi_file.run_first_pass(capture, [*columns, *list_filter_names(display_filter)], cluster)
+        with cluster.start() if cluster.uses_workers and not first_pass else nullcontext() as workers:
+            from ibwire.cli.render.export import Exporter, list_default_columns
+            from ibwire.table.joining import read_files
+            from ibwire.table.pipeline import limit_rows, read_tables
 
-        from ibwire.cli.render.export import Exporter, list_default_columns
-        from ibwire.table.pipeline import limit_rows, read_tables
-
-        exporter = Exporter(
-            chosen_format or "", columns or list_default_columns(show_files=not is_one_file), filter_text
-        )
-        with multi_file.show_progress(capture, prints=output == "-"):
-            if cluster.uses_workers and not first_pass:
-                with cluster.start() as workers:
+            exporter = Exporter(
+                chosen_format or "", columns or list_default_columns(show_files=not is_one_file), filter_text
+            )
+            with multi_file.show_progress(capture, prints=output == "-"):
+                if workers:
                     work = partial(exporter.write_part, folder=workers.scratch)
-                    parts = workers.map_files(workers.count(capture), work, numbered=False)
+                    parts = workers.map_files(capture, work, numbered=False)
                     written = exporter.join(file, (part for _, part in parts))
-            else:
-                rows = capture.map_files(read_tables, numbered=False)
-                written = exporter.write(file, limit_rows(rows, count) if count else rows)
+                elif count:
+                    written = exporter.write(file, limit_rows(capture.map_files(read_tables, numbered=False), count))
+                else:
+                    written = exporter.write(file, read_files(capture, numbered=False))
     if display_filter and not written:
         warn(describe_no_match(capture, display_filter, count))
     return multi_file.finish_reading(capture)

@@ -27,12 +27,13 @@ jobs = click.option(
     "--jobs",
     type=options.make_int_type(1, 256),
     metavar="N",
-    help="Share the files out among N processes. It needs the cluster extra.",
+    help="Share the reading out among N processes.",
 )
 scheduler = click.option(
     "--scheduler",
     metavar="ADDRESS",
-    help="Share them out among the workers of this Dask scheduler, which see the same paths.",
+    help="Share the files out among the workers of this Dask scheduler, which see the same paths. It needs the "
+    "cluster extra.",
 )
 scratch = click.option(
     "--scratch",

@@ -13,8 +13,8 @@ from typing import IO, Any, NoReturn, TypeVar
 
 import numpy as np
 
-from ibwire.capture.file_sets import CaptureFile, FileSet, InputFile, summarize_file
-from ibwire.capture.files import FrameReader, Recognition, open_frame_reader
+from ibwire.capture.file_sets import CaptureFile, FileSet, summarize_file
+from ibwire.capture.files import FrameReader
 from ibwire.capture.recognition import Recognizer
 from ibwire.capture.stream import widen_pipe
 from ibwire.errors import CaptureError
@@ -28,12 +28,16 @@ _SLOTS, _SLOT_SIZE, _WAIT_SECONDS = 8, 8 << 20, 0.2
 _FREE, _SENT, _LOADED = range(3)
 
 
-def can_use_child(files: FileSet) -> bool:
-    """Return whether a child would be faster, and is safe: a fork copies the locks that other threads hold."""
+def can_fork() -> bool:
+    """Return whether a fork is safe. It copies the locks that other threads hold."""
     with suppress(OSError):
-        is_large = (files.size or 0) >= MIN_FILE_SIZE * len(files.inputs)
-        return is_large and sys.platform == "linux" and count_cores() > 1 and len(os.listdir("/proc/self/task")) == 1  # noqa: PTH208
+        return sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1  # noqa: PTH208
     return False
+
+
+def can_use_child(files: FileSet) -> bool:
+    """Return whether a child would be faster, and is safe."""
+    return count_cores() > 1 and can_fork() and (files.size or 0) >= MIN_FILE_SIZE * len(files.inputs)
 
 
 def map_files_in_child(
@@ -41,21 +45,20 @@ def map_files_in_child(
 ) -> Generator[T, None, None]:
     """Yield from `work(reader)` for each file of a tap, as `FileSet.map_files` does, but from a child process."""
 
-    def read(source: InputFile, place: Recognition) -> Iterator[tuple[list[T], CaptureFile, int, Recognizer | None]]:
-        start = files.get_start(source)
-        with open_frame_reader(
-            source.source, files.udp_ports, name=source.name, start=start, recognition=place
-        ) as file:
+    def read(index: int) -> Iterator[tuple[list[T], CaptureFile, int, Recognizer | None]]:
+        source, files.before_wait = files.inputs[index], None
+        with files.open(index) as file:
             try:
                 for item in work(file):
                     yield [item], summarize_file(source, file, None), file.reader.bytes_read, None
             finally:  # drop counts may follow the last frame
-                recognizer = place.recognizer if place.later else None
+                recognizer = file.recognition.recognizer if any(file.recognition.later) else None
                 yield [], summarize_file(source, file, None), file.reader.bytes_read, recognizer
 
     keep_freed_memory()
-    for each, recognition in files.iter_files(tap):
-        with files.count_file(each), closing(_iterate_in_child(read(each, recognition), each.name)) as steps:
+    for index in files.list_indices(tap):
+        source = files.inputs[index]
+        with files.count_file(source), closing(_iterate_in_child(read(index), source.name)) as steps:
             for items, summary, bytes_read, recognizer in steps:
                 files.recognizers[tap] = recognizer or files.recognizers[tap]
                 files.set_progress(summary, bytes_read)

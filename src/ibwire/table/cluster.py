@@ -1,4 +1,4 @@
-"""The options that choose between this process and Dask workers. Only `workers` imports Dask, an optional extra."""
+"""The options that choose between this process and workers. Only `scheduler` imports Dask, an optional extra."""
 
 from __future__ import annotations
 
@@ -36,8 +36,12 @@ class Cluster:
 
     def start(self) -> AbstractContextManager[Workers]:
         """Return a context manager that starts or connects to the workers, and releases them on exit."""
+        if not self.scheduler:
+            from ibwire.table.pool import start_pool
+
+            return start_pool(self.jobs or 1, self.scratch)
         try:
-            from ibwire.table.workers import start_workers
+            from ibwire.table.scheduler import connect
         except ModuleNotFoundError as error:
-            raise missing_extra("cluster", "--scheduler" if self.scheduler else "--jobs") from error
-        return start_workers(self.jobs, self.scheduler, self.scratch, self.connect_seconds)
+            raise missing_extra("cluster", "--scheduler") from error
+        return connect(self.scheduler, self.scratch, self.connect_seconds)

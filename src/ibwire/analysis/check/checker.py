@@ -24,7 +24,8 @@ from ibwire.headers.icrc_mistakes import swap_bytes
 from ibwire.headers.rules import Problem
 from ibwire.table.checksums import STATUSES
 from ibwire.table.cluster import Cluster
-from ibwire.table.pipeline import map_tables, read_tables
+from ibwire.table.joining import read_files
+from ibwire.table.pipeline import map_tables
 from ibwire.table.table import Table
 
 # The search for a bad ICRC's cause takes up to a millisecond or two, so only this many packets get it.
@@ -162,11 +163,11 @@ def check(
 def check_files(checker: Checker, files: FileSet, cluster: Cluster) -> None:
     """Feed every frame of these files to a checker. After an exception, it has the frames that came before."""
     if not cluster.uses_workers:
-        for classified in map_tables(classify, files.map_files(read_tables)):
+        for classified in map_tables(classify, read_files(files)):
             checker.add(classified)
         return
     with cluster.start() as workers:
-        for _, part in workers.map_files(workers.count(files), check_tables):
+        for _, part in workers.map_files(files, check_tables):
             checker.merge(part)
 
 

@@ -20,8 +20,11 @@ class Drops:
         # By file: its lowest and its highest interface.
         self._interfaces: dict[str, set[int]] = {}
 
-    def add(self, batch: Batch, file: str) -> None:
-        self._interfaces.setdefault(file, set()).update((batch.interfaces.min(), batch.interfaces.max()))
+    def add(self, batch: Batch, files: Sequence[str], bounds: Ints) -> None:
+        """Count a batch, in which the files begin at these rows."""
+        extremes = (each.reduceat(batch.interfaces, bounds[:-1]).tolist() for each in (np.minimum, np.maximum))
+        for file, *interfaces in zip(files, *extremes, strict=True):
+            self._interfaces.setdefault(file, set()).update(interfaces)
         if len(rows := np.flatnonzero(batch.drops)):
             self._parts.append(np.stack([batch.first_number + rows, batch.drops[rows]]))
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -24,9 +24,12 @@ class Sketches:
     def __init__(self) -> None:
         self._hashes: dict[str, Ints] = {}
 
-    def add(self, file: str, records: Records) -> None:
+    def add(self, files: Sequence[str], bounds: Ints, records: Records) -> None:
+        """Add the records of some files, which begin at these frames."""
         key, psn, opcode, ip_id, number = (records[name] for name in ("key", "psn", "opcode", "ip_id", "number"))
-        self._add_hashes(file, mix(key, psn << 32 | ip_id << 8 | opcode, number))
+        hashes, rows = mix(key, psn << 32 | ip_id << 8 | opcode, number), records["frame"].searchsorted(bounds)
+        for file, (start, stop) in zip(files, pairwise(rows), strict=True):
+            self._add_hashes(file, hashes[start:stop])
 
     def _add_hashes(self, file: str, hashes: Ints) -> None:
         hashes = np.sort(np.concatenate([self._hashes.get(file, hashes[:0]), hashes]))
@@ -52,9 +55,12 @@ class Sketches:
     def _find_rivals(self) -> dict[str, set[str]]:
         """Return for each file the others that have much of its packets."""
         holders, rivals = defaultdict[int, list[str]](list), defaultdict[str, set[str]](set)
-        for file, hashes in self._hashes.items():
-            for each in hashes.tolist():
-                holders[each].append(file)
+        names, sketches = list(self._hashes), [np.zeros(0, np.int64), *self._hashes.values()]
+        hashes, owners = np.concatenate(sketches), np.arange(len(names)).repeat(list(map(len, sketches[1:])))
+        ordered = np.sort(hashes)
+        is_repeated = np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])
+        for each, owner in zip(hashes[is_repeated].tolist(), owners[is_repeated].tolist(), strict=True):
+            holders[each].append(names[owner])
         shared = Counter(
             pair for files in holders.values() if len(files) <= _MAX_FILES for pair in combinations(files, 2)
         )

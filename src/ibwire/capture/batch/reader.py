@@ -33,7 +33,7 @@ class ByteSource(Protocol):
 class ReadBuffer:
     """The bytes read but not yet parsed, in large reusable buffers. A view from `data` never changes."""
 
-    def __init__(self, first: bytes, feed: ByteSource, buffer_size: int) -> None:
+    def __init__(self, first: bytes | memoryview, feed: ByteSource, buffer_size: int) -> None:
         self._feed, self._buffer_size = feed, buffer_size
         self._failure: CaptureError | None = None
         self._spares: deque[NDArray[np.uint8]] = deque(maxlen=_MAX_SPARE_BUFFERS)

@@ -1,6 +1,7 @@
 """Tables as Parquet, CSV or JSON lines. Every number is written exactly."""
 
 import io
+import pickle
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -122,49 +123,59 @@ class Exporter(NamedTuple):
     def write(self, file: BinaryIO, tables: Iterable[Table]) -> int:
         """Write the tables to the file, and return the number of rows written."""
         self._write_header(file)
-        return self._write_rows(file, tables, map_tables)
+        counts: list[int] = []
+        converted = map_tables(self._make_converter(counts), tables)
+        if self.output_format == "parquet":
+            write_parquet(file, build_schema(self.names), converted)
+        else:
+            file.writelines(converted)
+        return sum(counts)
 
     def write_part(self, tables: Iterable[Table], folder: str) -> tuple[str, int]:
         """Write a worker's tables to a new file in `folder`. Return its name and row count, for `join`."""
+        counts: list[int] = []
         with report_write_errors(folder), tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
-            return file.name, self._write_rows(cast(BinaryIO, file), tables, map)
+            for rows in map(self._make_converter(counts), tables):
+                file.write(pickle.dumps(rows) if self.output_format == "parquet" else rows)
+        return file.name, sum(counts)
 
     def join(self, file: BinaryIO, parts: Iterable[tuple[str, int]]) -> int:
         """Concatenate the workers' files into one, delete them, and return the number of rows."""
         counts = []
 
-        def paths() -> Iterator[Path]:
+        def open_parts() -> Iterator[io.BufferedReader]:
             for name, count in parts:
                 counts.append(count)
-                yield Path(name)
+                with Path(name).open("rb") as part:
+                    yield part
                 Path(name).unlink()
+
+        def load_frames() -> Iterator[pl.DataFrame]:
+            for part in open_parts():
+                while part.peek(1):
+                    yield pickle.load(part)
 
         self._write_header(file)
         if self.output_format == "parquet":
-            frames = (frame for path in paths() for frame in pl.scan_parquet(path, glob=False).collect_batches())
-            write_parquet(file, build_schema(self.names), frames)
+            write_parquet(file, build_schema(self.names), load_frames())
         else:
-            for path in paths():
-                with path.open("rb") as rows:
-                    shutil.copyfileobj(rows, file)
+            for part in open_parts():
+                shutil.copyfileobj(part, file)
         return sum(counts)
 
     def _write_header(self, file: BinaryIO) -> None:
         if self.output_format == "csv":
             file.write(",".join(self.names).encode() + b"\n")
 
-    def _write_rows(self, file: BinaryIO, tables: Iterable[Table], mapper: Callable[..., Iterator[Any]]) -> int:
-        schema, display_filter, counts = build_schema(self.names), parse_filter(self.filter), []
+    def _make_converter(self, counts: list[int]) -> Callable[[Table], Any]:
+        """Return a function that gives a table's matching rows as a DataFrame or as text, and adds to `counts`."""
+        schema, display_filter = build_schema(self.names), parse_filter(self.filter)
 
         def convert(table: Table) -> pl.DataFrame | memoryview:
             counts.append(len(table := apply_filter(table, display_filter)))
             return to_data_frame(table, schema) if self.output_format == "parquet" else self._format_rows(table)
 
-        if self.output_format == "parquet":
-            write_parquet(file, schema, mapper(convert, tables))
-        else:
-            file.writelines(mapper(convert, tables))
-        return sum(counts)
+        return convert
 
     def _format_rows(self, table: Table) -> memoryview:
         frame, text = (

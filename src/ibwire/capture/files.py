@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+import sys
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
 from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
 from ibwire.capture.frames import Frame
 from ibwire.capture.limits import MAX_FOUND_PORTS, MAX_RECOGNIZED
-from ibwire.capture.reader import Reader, open_capture
+from ibwire.capture.reader import Bookmark, Reader, open_capture
 from ibwire.capture.recognition import Layout, Recognizer, Storage, find_layout
 from ibwire.capture.record import Record
 from ibwire.capture.stream import SecondReader
@@ -87,6 +89,8 @@ class FrameReader:
         self._again = again if self.recognition.reads_ahead else None
         # By the function that reads a file: a second reading of this file and the later ones, for the recogniser.
         self._readings: dict[object, Generator[bool, None, None]] = {}
+        # The frames of the tap that a second reading has passed.
+        self._read_twice = 0
         self.found_ports: tuple[int, ...] = ()
         self.analysis = NO_ANALYSIS
         # The number of the frame after which to stop, if not the file's last.
@@ -174,23 +178,37 @@ class FrameReader:
 
     def read_ahead(self, read: Callable[[FrameReader], Iterable[object]], is_done: Callable[[], bool]) -> None:
         """Let the recogniser see later frames, by `read`, until `is_done`. A pipe cannot be read ahead."""
-        if self._again and not is_done():
-            if read not in self._readings:
-                self._readings[read] = self._read_again(read, [self._again(), *self.recognition.later])
-            while next(self._readings[read], False) and not is_done():
-                pass
+        if not self._again or is_done():
+            return
+        source, (recognizer, before, later, _) = self._again(), self.recognition
+        # A second reading that is behind this one skips to it, unless the recogniser has yet to see frames on the way.
+        bookmark = self.reader.mark() if isinstance(source, str | os.PathLike) and self.reader.is_in_batches else None
+        if bookmark and self._read_twice < before + bookmark.frames <= recognizer.position:
+            self.close()
+            self._readings = {read: self._read_again(read, chain([source], later), bookmark)}
+        elif read not in self._readings:
+            self._readings[read] = self._read_again(read, chain([source], later), None)
+        while next(self._readings[read], False) and not is_done():
+            pass
 
     def _read_again(
-        self, read: Callable[[FrameReader], Iterable[object]], sources: Iterable[File]
+        self, read: Callable[[FrameReader], Iterable[object]], sources: Iterable[File], bookmark: Bookmark | None
     ) -> Generator[bool, None, None]:
         place = self.recognition._replace(reads_ahead=False)
         for source in sources:
             # The first reading reports any damage when it gets there.
             with suppress(CaptureError), open_frame_reader(source, self.udp_ports, recognition=place) as file:
                 try:
-                    yield from (True for _ in read(file))
+                    if bookmark:
+                        file.count = bookmark.frames
+                        file.reader.resume(bookmark)
+                    for _ in read(file):
+                        self._read_twice = place.before + file.count
+                        yield True
                 finally:
                     place = place._replace(before=place.before + file.count)
+            bookmark = None
+        self._read_twice = sys.maxsize
 
     def close(self) -> None:
         for reading in self._readings.values():

@@ -1,13 +1,17 @@
 """Opening a capture, and reading it as records or batches. The format is detected from the content."""
 
+import copyreg
+import io
 import os
+import pickle
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain, count
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from struct import Struct
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ibwire.capture.errors import describe_error, get_file_name, locate_errors
 from ibwire.capture.filetype import CaptureParser, decompress, starts_like_a_capture, starts_like_an_archive
@@ -26,6 +30,19 @@ File = str | os.PathLike[str] | IO[bytes]
 CAPTURE_NAME = re.compile(r"\.(p?cap|pcapng|erf)\d*(\.(gz|xz|bz2|zst|lz4))?$", re.IGNORECASE)
 
 
+class Bookmark(NamedTuple):
+    """A place between two records of an uncompressed file, from which another reader of that file can go on."""
+
+    offset: int
+    # The frames before it, and the pickled parser that has read them.
+    frames: int
+    parser: bytes
+
+
+class _ParserPickler(pickle.Pickler):
+    dispatch_table = copyreg.dispatch_table | {Struct: lambda each: (Struct, (each.format,))}
+
+
 class Reader:
     """Reads a capture once: record by record and then, optionally, the rest in batches.
 
@@ -38,18 +55,17 @@ class Reader:
         raw = Stream(source.chunks())
         self._stream = decompress(raw)
         self._is_compressed = self._stream is not raw
-        self.parser = CaptureParser(self._stream)
-        # The offset from which the parser goes on.
-        self.header_size = self._stream.position
-        self._records = self.parser.read(self._stream)
+        self._files = CaptureParser(self._stream)
+        self._records = self._files.read(self._stream)
         # What `peek` has read ahead, and the damage that stopped it.
         self._ahead: deque[Record] = deque()
         self._failure: CaptureError | None = None
         self._batches: Iterator[Batch] | None = None
+        self._buffer: ReadBuffer | None = None
 
     @property
     def metadata(self) -> Metadata:
-        return self.parser.metadata
+        return self._files.metadata
 
     @property
     def bytes_read(self) -> int:
@@ -60,6 +76,10 @@ class Reader:
     def size(self) -> int | None:
         """The file's size in bytes when it was opened, before decompression; None for a pipe."""
         return self._source.size
+
+    @property
+    def is_in_batches(self) -> bool:
+        return self._buffer is not None
 
     def records(self, limit: int | None = None) -> Iterator[Record]:
         """Yield the next `limit` records, or all the rest, each as soon as its bytes have arrived."""
@@ -106,18 +126,21 @@ class Reader:
         """Make `batches` yield these, which have been read already."""
         self._batches = batches
 
-    def set_buffer(self, data: memoryview, then: int | None) -> "ReadBuffer":
-        """Make `batches` parse these bytes of an uncompressed file, and `then` the file from that offset, if any.
+    def mark(self) -> Bookmark | None:
+        """Return the place after the last record that was parsed, or None if the file is compressed."""
+        if self._is_compressed:
+            return None
+        offset = self.bytes_read - len(self._buffer.data) if self._buffer else self._stream.position
+        _ParserPickler(parser := io.BytesIO()).dump(self._files)
+        return Bookmark(offset, self._files.parser.number - 1, parser.getvalue())
 
-        Return the buffer, which is left with what is no whole record.
-        """
+    def resume(self, bookmark: Bookmark, loaded: bytes | memoryview = b"", *, reads_on: bool = True) -> None:
+        """Make `batches` start at a bookmark. `loaded` are the file's next bytes, and its last unless it `reads_on`."""
         from ibwire.capture.batch.reader import ReadBuffer
 
-        if then is not None:
-            self._source.seek(then)
-        buffer = ReadBuffer(data, Stream(iter(())) if then is None else self._source, BATCH_LIMITS.buffer_size)
-        self._batches = self._parse(buffer, BATCH_LIMITS)
-        return buffer
+        self._source.seek(bookmark.offset + len(loaded))
+        self._files, feed = pickle.loads(bookmark.parser), self._source if reads_on else Stream(iter(()))
+        self._batches = self._parse(ReadBuffer(loaded, feed, BATCH_LIMITS.buffer_size), BATCH_LIMITS)
 
     def _read_batches(self, limits: BatchLimits) -> Iterator["Batch"]:
         from ibwire.capture.batch.reader import ReadBuffer
@@ -130,8 +153,9 @@ class Reader:
         from ibwire.capture.batch import Batch
         from ibwire.capture.batch.reader import read_batches
 
+        self._buffer = buffer
         ahead = [Batch.of(self._ahead)] if self._ahead else []
-        rest = () if self._failure else read_batches(self.parser, buffer, limits)
+        rest = () if self._failure else read_batches(self._files, buffer, limits)
         with locate_errors(self.name):
             for batch in chain(ahead, rest):
                 self.metadata.frame_drops.update(batch.count_drops())

@@ -5,8 +5,6 @@ and the storage connections. None of that is guessed. A process loads its part's
 brings all that the earlier parts have changed. It makes its tables, and passes the turn on before it works on them.
 """
 
-import copyreg
-import io
 import pickle
 import tempfile
 from collections import deque
@@ -15,14 +13,12 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
-from struct import Struct
 from typing import NamedTuple
 
 from ibwire.capture.errors import locate_errors
 from ibwire.capture.file_sets import CaptureFile, FileSet, InputFile, summarize_file
 from ibwire.capture.files import FrameReader
-from ibwire.capture.filetype import CaptureParser
-from ibwire.capture.reader import is_compressed_or_archive, read_content, read_range
+from ibwire.capture.reader import Bookmark, is_compressed_or_archive, read_content, read_range
 from ibwire.capture.recognition import Flow, Layout, Recognizer, Storage, find_layout
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.errors import CaptureError, TruncatedCaptureError
@@ -88,29 +84,18 @@ class Progress:
     unfinished: CaptureFile | None = None
 
 
-class _Bookmark(NamedTuple):
-    """What else is needed to go on with an unfinished file."""
-
-    found_ports: tuple[int, ...]
-    parser: CaptureParser
-    # Of the next record.
-    offset: int
-
-
 @dataclass
 class _Changes:
     """What reading one part has changed."""
 
     tap: str | None
     progress: Progress = field(default_factory=Progress)
-    bookmark: _Bookmark | None = None
+    # Of an unfinished file.
+    bookmark: Bookmark | None = None
+    found_ports: tuple[int, ...] = ()
     # What the recogniser was given: a frame's number and packet, and a SEND's flow and shapes.
     fed: list[tuple[int, DecodedPacket, tuple[Flow, int] | None]] = field(default_factory=list)
     position: int = 0
-
-
-class _Pickler(pickle.Pickler):
-    dispatch_table = copyreg.dispatch_table | {Struct: lambda each: (Struct, (each.format,))}  # parsers have them
 
 
 class _FileSetCopy(FileSet):
@@ -214,8 +199,7 @@ class PartReader(ExitStack):
         yield latest
         if at + 1 < len(parts):
             own.position = files.recognizers[own.tap].position
-            _Pickler(pickled := io.BytesIO()).dump(own)
-            self._ring.after.send([*others, pickled.getvalue()][1 - self._ring.size :])
+            self._ring.after.send([*others, pickle.dumps(own)][1 - self._ring.size :])
 
     def _read_range(self, part: Part, loaded: memoryview | None, before: _Changes) -> Iterator[Table]:
         if self._has_ended(index := part.files.start):  # at damage in an earlier range
@@ -223,36 +207,36 @@ class PartReader(ExitStack):
         assert part.span
         source, stop, file, damage = self._inputs[index], part.span.stop, None, None
         try:
-            file, offset = self._resume(index, before)
-            if loaded is None or offset < (start := max(part.span.start - _OVERLAP, 0)):
+            file = self._open_after(index, before)
+            if not (bookmark := before.bookmark or file.reader.mark()):
+                raise CaptureError(f"{source.name}: it changed while it was being read")
+            if loaded is None or bookmark.offset < (start := max(part.span.start - _OVERLAP, 0)):
                 with locate_errors(source.name):
-                    loaded, start = read_range(source.source, offset, stop), offset
+                    loaded, start = read_range(source.source, bookmark.offset, stop), bookmark.offset
             # The file may have shrunk, or grown.
             is_last = part.is_last or start + len(loaded) < stop
-            buffer = file.reader.set_buffer(loaded[offset - start :], start + len(loaded) if is_last else None)
+            file.reader.resume(bookmark, loaded[bookmark.offset - start :], reads_on=is_last)
             with nullcontext() if is_last else suppress(TruncatedCaptureError):
                 yield from read_tables(file)
             if not is_last:
-                self.progress.unfinished, offset = summarize_file(source, file, None), stop - len(buffer.data)
-                self._files.changes.bookmark = _Bookmark(file.found_ports, file.reader.parser, offset)
+                own, self.progress.unfinished = self._files.changes, summarize_file(source, file, None)
+                own.bookmark, own.found_ports = file.reader.mark(), file.found_ports
                 return
         except CaptureError as error:
             damage = error
         self._files.set_progress((not file and before.progress.unfinished) or summarize_file(source, file, None), 0)
         self._files.end_progress(damage)
 
-    def _resume(self, index: int, before: _Changes) -> tuple[FrameReader, int]:
-        """Return a file's reader as the range before has left it, and the offset of the next record."""
+    def _open_after(self, index: int, before: _Changes) -> FrameReader:
+        """Return a file's reader, with the counts and the ports of its earlier ranges."""
         if index not in self._open:
             self.close()
             self._open = {index: self.enter_context(self._files.open(index, numbered=self._plan.numbered))}
-        file, summary = self._open[index], before.progress.unfinished
-        if not (summary and before.bookmark):
-            return file, file.reader.header_size
-        file.found_ports, file.reader.parser, offset = before.bookmark
-        file.count, file.own_first_ns, file.own_last_ns = summary.frames, summary.first_ns, summary.last_ns
-        file.udp_ports = self._files.udp_ports + file.found_ports
-        return file, offset
+        file = self._open[index]
+        if summary := before.progress.unfinished:
+            file.count, file.own_first_ns, file.own_last_ns = summary.frames, summary.first_ns, summary.last_ns
+            file.found_ports, file.udp_ports = before.found_ports, self._files.udp_ports + before.found_ports
+        return file
 
 
 def _decompress(source: InputFile, scratch: str, stack: ExitStack) -> InputFile:

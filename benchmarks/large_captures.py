@@ -117,7 +117,9 @@ def list_jobs(captures: dict[str, tuple[object, int]]) -> Iterator[Job]:
         ours("dissect, against the listing", "dissect", "large.pcap", peer=LISTING),
         ours("stats --by host", "stats", "large.pcap", "--by", "host"),
         ours("export of rdma fields", "export", "large.pcap", "-o", "out.parquet", *RDMA_FIELDS),
-        ours("diff, by the packets of one capture", "diff", "large.pcap", "large-b.pcap"),
+        ours(
+            "diff, by the packets of one capture", "diff", "large.pcap", "large-b.pcap", "--ignore", "ethernet,ipv4.ttl"
+        ),
     ):
         yield each._replace(tenth=[IBWIRE, *(word.replace("large", "small") for word in each.command[1:])])
     yield ours("check, without compiled code", "check", "small.pcap")._replace(without_c=True)

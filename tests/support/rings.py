@@ -11,7 +11,10 @@ from ibwire.capture.file_sets import FileSet, find_input_files, find_tap_files
 from ibwire.capture.reader import read_records
 from ibwire.capture.writer import write_records
 from ibwire.cli.render.analysis import format_analysis_json
+from ibwire.errors import CaptureError
 from ibwire.table.cluster import Cluster
+from ibwire.table.dataframes import build_schema, to_data_frame
+from ibwire.table.pipeline import read_tables
 
 from support import PCAPS
 
@@ -40,6 +43,23 @@ def split(records, folder, cuts, suffixes=(".pcap", ".pcapng", ".pcap.gz")):
 def as_file(records):
     write_records(file := io.BytesIO(), records, format="pcapng")
     return io.BytesIO(file.getvalue())
+
+
+def read_each_file(files, tap, *, numbered):
+    return files.map_files(read_tables, tap, numbered=numbered)
+
+
+def describe_reading(inputs, read=read_each_file, *, numbered=False):
+    """Return what depends on how files are read: some columns of each frame, each file's summary, and the damage."""
+    facts = ["file", "number", "time_relative", "time_delta", "interface", "comment", "drop_count", "protocols"]
+    schema, rows, damage = build_schema([*(f"frame.{name}" for name in facts), "bth.psn", "icrc.status"]), [], []
+    files = FileSet(inputs, on_damage=damage.append)
+    try:
+        for table in (table for tap in files.taps for table in read(files, tap, numbered=numbered)):
+            rows += to_data_frame(table, schema).rows()
+    except CaptureError as error:
+        damage.append(error)
+    return rows, files.files, [(type(each), str(each)) for each in damage]
 
 
 def as_json(report):

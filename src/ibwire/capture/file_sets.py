@@ -4,20 +4,23 @@ import glob
 import io
 import os
 import re
+import stat
 import warnings
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import accumulate, chain, groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from ibwire.capture.analysis_fields import NO_ANALYSIS
 from ibwire.capture.errors import describe_error, get_file_name
 from ibwire.capture.files import File, FileStart, FrameReader, Recognition, Writable, open_frame_reader, write
-from ibwire.capture.reader import CAPTURE_NAME, is_capture, read_records
+from ibwire.capture.reader import CAPTURE_NAME, is_capture, read_first_time, read_records
 from ibwire.capture.recognition import Recognizer, Storage, parse_overrides
 from ibwire.codec.packet import Packet
 from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
@@ -44,25 +47,27 @@ class InputFile(NamedTuple):
     @property
     def is_on_disk(self) -> bool:
         """Whether this is a regular file, which can be read twice and by another process."""
-        path = Path(self.source) if isinstance(self.source, os.PathLike) else None
-        return path is not None and not (path.exists() and not path.is_file())
+        return self.size is not None
 
     @property
     def size(self) -> int | None:
-        """In bytes; None for a pipe."""
+        """In bytes; None for a pipe, and 0 for a file that cannot be found."""
+        if not isinstance(self.source, os.PathLike):
+            return None
         try:
-            return (
-                Path(self.source).stat().st_size if isinstance(self.source, os.PathLike) and self.is_on_disk else None
-            )
+            status = os.stat(self.source)  # noqa: PTH116  # pathlib takes several times as long
         except (OSError, ValueError):
             return 0
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 def make_input(source: File, tap: str | None = None) -> InputFile:
     """Return the input for one path or stream."""
-    return InputFile(
-        get_file_name(source), Path(source).absolute() if isinstance(source, str | os.PathLike) else source, tap
-    )
+    name = get_file_name(source)
+    if isinstance(source, str | os.PathLike):
+        # `Path.absolute` takes three times as long.
+        source = Path(source) if os.path.isabs(source) else Path(os.getcwd(), source)  # noqa: PTH109, PTH117
+    return InputFile(name, source, tap)
 
 
 def store_packets(source: PacketSources) -> Sources:
@@ -99,7 +104,8 @@ def find_input_files(
         )
     paths = [path for each in reversed(named) for path in _expand_path(os.fsdecode(each), also)]
     folders = dict.fromkeys(filter(os.path.isdir, paths))
-    by_path = {_resolve_path(name): name for name in paths if name not in folders}
+    names = [name for name in paths if name not in folders]
+    by_path = dict(zip(_resolve_paths(names), names, strict=True))
     found = [make_input(name, tap) for name in sorted(by_path.values(), key=_natural_sort_key)]
     if not found:
         raise CaptureError("no capture was named")
@@ -138,6 +144,14 @@ def _resolve_path(name: str) -> str:
     return name
 
 
+def _resolve_paths(names: Iterable[str]) -> Iterator[str]:
+    """Yield each name without symbolic links. Each directory is resolved once."""
+    resolve_folder = cache(_resolve_path)
+    for name in names:
+        folder, base = os.path.split(name)
+        yield _resolve_path(name) if os.path.islink(name) else f"{resolve_folder(folder).rstrip(os.sep)}{os.sep}{base}"  # noqa: PTH114
+
+
 def _expand_path(name: str, also: Callable[[str], bool]) -> Iterator[str]:
     """Yield the files and subdirectories that a path or glob names. An existing path is never taken as a glob."""
     if os.path.isdir(name):  # noqa: PTH112  # pathlib raises for a name that is too long
@@ -159,8 +173,11 @@ def _list_directory(folder: str, also: Callable[[str], bool]) -> list[str]:
     A file with a capture's suffix is always included, so that its damage is reported.
     """
     try:
-        paths = [path for path in Path(folder).iterdir() if not path.name.startswith(".")]
-        files, folders = [str(path) for path in paths if path.is_file()], [str(path) for path in paths if path.is_dir()]
+        with os.scandir(Path(folder)) as listing:
+            entries = [each for each in listing if not each.name.startswith(".")]
+        # As pathlib would name them, which takes it much longer.
+        paths = [each.path.removeprefix(f".{os.sep}") for each in entries]
+        files, folders = (list(filter(test, paths)) for test in (os.path.isfile, os.path.isdir))
     except OSError as error:
         raise CaptureError(f"{folder}: cannot read: {describe_error(error)}") from error
     if captures := [name for name in files if CAPTURE_NAME.search(name) or is_capture(name) or also(name)]:
@@ -184,11 +201,11 @@ def _natural_sort_key(name: str) -> list[str | int]:
 
 def _sort_by_time(files: list[InputFile]) -> list[InputFile]:
     """Sort files by the time of their first frame. Names only break ties, as a ring buffer reuses them."""
-    starts = {each: next(_read_times(each), _NO_TIME) for each in files}
+    starts = [(read_first_time(each.source) or next(_read_times(each), _NO_TIME), each) for each in files]
     ordered = []
-    for start, together in groupby(sorted(files, key=starts.__getitem__), starts.__getitem__):
+    for start, together in groupby(sorted(starts, key=itemgetter(0)), itemgetter(0)):
         # With a coarse clock, a short file may begin and end in the tick in which the next begins.
-        tied = list(together)
+        tied = [each for _, each in together]
         ordered += sorted(tied, key=lambda each: any(time > start for time in _read_times(each))) if tied[1:] else tied
     return ordered
 
@@ -278,7 +295,7 @@ class FileSet:
         tap: str | None = None,
         *,
         numbered: bool = True,
-        only: range | None = None,
+        only: Sequence[int] | None = None,
     ) -> Generator[T, None, None]:
         """Yield from `work(reader)` for each file of a tap, or for the inputs with `only` these indices.
 

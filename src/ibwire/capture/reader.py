@@ -9,16 +9,16 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain, count
-from pathlib import Path
 from struct import Struct
 from typing import IO, TYPE_CHECKING, NamedTuple
 
+from ibwire.capture import pcap, pcapng
 from ibwire.capture.errors import describe_error, get_file_name, locate_errors
 from ibwire.capture.filetype import CaptureParser, decompress, starts_like_a_capture, starts_like_an_archive
 from ibwire.capture.limits import BATCH_LIMITS, BatchLimits
 from ibwire.capture.record import Metadata, Record
 from ibwire.capture.stream import ChunkReader, Stream
-from ibwire.errors import CaptureError
+from ibwire.errors import CaptureError, TruncatedCaptureError
 
 if TYPE_CHECKING:
     from ibwire.capture.batch import Batch
@@ -28,6 +28,7 @@ File = str | os.PathLike[str] | IO[bytes]
 
 # tcpdump puts its counter after the suffix, as in trace.pcap7.
 CAPTURE_NAME = re.compile(r"\.(p?cap|pcapng|erf)\d*(\.(gz|xz|bz2|zst|lz4))?$", re.IGNORECASE)
+_START_SIZE = 16 << 10
 
 
 class Bookmark(NamedTuple):
@@ -54,7 +55,7 @@ class Reader:
         self._source, self.name = source, name
         raw = Stream(source.chunks())
         self._stream = decompress(raw)
-        self._is_compressed = self._stream is not raw
+        self.is_compressed = self._stream is not raw
         self._files = CaptureParser(self._stream)
         self._records = self._files.read(self._stream)
         # What `peek` has read ahead, and the damage that stopped it.
@@ -128,25 +129,29 @@ class Reader:
 
     def mark(self) -> Bookmark | None:
         """Return the place after the last record that was parsed, or None if the file is compressed."""
-        if self._is_compressed:
+        if self.is_compressed:
             return None
         offset = self.bytes_read - len(self._buffer.data) if self._buffer else self._stream.position
         _ParserPickler(parser := io.BytesIO()).dump(self._files)
         return Bookmark(offset, self._files.parser.number - 1, parser.getvalue())
 
     def resume(self, bookmark: Bookmark, loaded: bytes | memoryview = b"", *, reads_on: bool = True) -> None:
-        """Make `batches` start at a bookmark. `loaded` are the file's next bytes, and its last unless it `reads_on`."""
+        """Make `batches` start at a bookmark. `loaded` are the file's next bytes.
+
+        Unless it `reads_on`, they end with the last whole record in those bytes.
+        """
         from ibwire.capture.batch.reader import ReadBuffer
 
         self._source.seek(bookmark.offset + len(loaded))
         self._files, feed = pickle.loads(bookmark.parser), self._source if reads_on else Stream(iter(()))
-        self._batches = self._parse(ReadBuffer(loaded, feed, BATCH_LIMITS.buffer_size), BATCH_LIMITS)
+        batches = self._parse(ReadBuffer(loaded, feed, BATCH_LIMITS.buffer_size), BATCH_LIMITS)
+        self._batches = batches if reads_on else _stop_at_cut_record(batches)
 
     def _read_batches(self, limits: BatchLimits) -> Iterator["Batch"]:
         from ibwire.capture.batch.reader import ReadBuffer
 
         self._source.widen_pipe()
-        feed = self._stream if self._is_compressed else self._source
+        feed = self._stream if self.is_compressed else self._source
         yield from self._parse(ReadBuffer(self._stream.take_buffered(), feed, limits.buffer_size), limits)
 
     def _parse(self, buffer: "ReadBuffer", limits: BatchLimits) -> Iterator["Batch"]:
@@ -168,6 +173,14 @@ class Reader:
             raise RuntimeError("a capture that is being read in batches cannot go back to records")
 
 
+def _stop_at_cut_record(batches: Iterator["Batch"]) -> Iterator["Batch"]:
+    try:
+        yield from batches
+    except TruncatedCaptureError as error:
+        # Its traceback would keep the buffer until the next garbage collection.
+        error.with_traceback(None)
+
+
 @contextmanager
 def open_capture(
     source: File, *, before_wait: Callable[[], object] | None = None, name: str | None = None
@@ -187,6 +200,22 @@ def read_records(source: File, *, before_wait: Callable[[], object] | None = Non
     """Yield each record of a capture. A path is not opened until the first record is requested."""
     with open_capture(source, before_wait=before_wait) as capture:
         yield from capture.records()
+
+
+def read_start(source: File, size: int) -> bytes:
+    """Return up to `size` bytes of a regular file as they are stored, or none if it cannot be read."""
+    with suppress(CaptureError, OSError), _open_binary(source) as file:
+        return file.read(size)
+    return b""
+
+
+def read_first_time(source: File) -> int | None:
+    """Return the time of the first frame of a plain pcap or pcapng; or None, if its first bytes do not tell."""
+    start = read_start(source, _START_SIZE)
+    if start.startswith((*pcap.MAGIC, pcapng.MAGIC)):
+        with suppress(CaptureError, StopIteration):
+            return next(CaptureParser(stream := Stream(iter([start]))).read(stream)).time_ns
+    return None
 
 
 def read_content(source: File) -> Iterator[bytes]:
@@ -225,6 +254,6 @@ def _open_binary(source: File) -> AbstractContextManager[IO[bytes]]:
     if not isinstance(source, str | os.PathLike):
         return nullcontext(source)
     try:
-        return Path(source).open("rb", buffering=0)
+        return io.FileIO(source)
     except (OSError, ValueError) as error:
         raise CaptureError(f"cannot read: {describe_error(error)}") from error

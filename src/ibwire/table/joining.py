@@ -1,97 +1,130 @@
 """Reading the files of a capture as tables. Small files share a table, since each table has a cost of its own."""
 
-from collections.abc import Generator, Iterator, Sequence
-from copy import copy
+from collections.abc import Generator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import accumulate, chain
+from itertools import accumulate, takewhile
+from typing import NamedTuple
 
 import numpy as np
 
+from ibwire.capture import pcap
 from ibwire.capture.analysis_fields import NO_ANALYSIS
 from ibwire.capture.batch import COLUMNS, Batch
-from ibwire.capture.file_sets import FileSet
-from ibwire.capture.files import FrameReader
+from ibwire.capture.batch.formats import parse_pcap
+from ibwire.capture.file_sets import CaptureFile, FileSet, InputFile
 from ibwire.capture.frames import Frame
 from ibwire.capture.limits import BATCH_LIMITS
+from ibwire.capture.reader import open_capture, read_start
+from ibwire.capture.stream import Stream
 from ibwire.codec import registry
+from ibwire.errors import CaptureError
+from ibwire.style import to_valid_text
 from ibwire.table.checksums import detect_roce_ports
 from ibwire.table.columns import Bools, Column, Ints
 from ibwire.table.pipeline import read_tables
 from ibwire.table.table import Table
 
-# The most bytes, after decompression, of a file that may share a table.
-SMALL_FILE_SIZE = 2 << 20
+# The most bytes of a file that may share a table, and the most files in one.
+SMALL_FILE_SIZE, _MAX_FILES = 2 << 20, 500
+# A generous guess, since a file that turns out to be large is decompressed again.
+_COMPRESSION_RATIO = 8
+
+
+class _Joined(NamedTuple):
+    """The frames of several whole files."""
+
+    batch: Batch
+    # 0, and then the row after each file.
+    bounds: Ints
+    # See `CaptureFile`.
+    dropped: list[int | None]
 
 
 def read_files(
-    files: FileSet, tap: str | None = None, *, numbered: bool = True, only: range | None = None
+    files: FileSet, tap: str | None = None, *, numbered: bool = True, only: Sequence[int] | None = None
 ) -> Generator[Table, None, None]:
     """Yield the tables of a tap's files. The arguments are those of `FileSet.map_files`."""
-    # An analysis has its fields file by file.
-    if len(files.inputs) == 1 or files.analysis is not NO_ANALYSIS:
-        yield from files.map_files(read_tables, tap, numbered=numbered, only=only)
-    else:
-        joiner = _Joiner(numbered=numbered)
-        yield from files.map_files(joiner.read, tap, numbered=numbered, only=only)
-        yield from joiner.flush()
-
-
-class _Joiner:
-    """Holds the batches of small files back until they fill a table."""
-
-    def __init__(self, *, numbered: bool) -> None:
-        self._numbered = numbered
-        # Each file's reader, as it was before its first frame, and its batches.
-        self._held: list[tuple[FrameReader, list[Batch]]] = []
-        self._size = self._frames = 0
-
-    def read(self, file: FrameReader) -> Iterator[Table]:
-        if self._size >= BATCH_LIMITS.buffer_size or self._frames >= BATCH_LIMITS.max_frames:
-            yield from self.flush()
-        rest, batches, size, is_small = file.reader.batches(), [], 0, True
-        try:
-            while is_small and (batch := next(rest, None)):
-                batches.append(batch)
-                size += len(batch.data)
-                # Frames without a time, and unknown links, are described by what their own file says.
-                is_usual = bool(batch.has_time.all()) and not file.reader.metadata.unknown_link_types
-                is_small = is_usual and size <= SMALL_FILE_SIZE
-        finally:  # the frames before any damage are delivered
-            if is_small and batches:
-                self._hold(file, batches, size)
-        if not is_small:
-            yield from self.flush()
-            file.reader.set_batches(chain(batches, rest))
-            yield from read_tables(file)
-
-    def _hold(self, file: FrameReader, batches: list[Batch], size: int) -> None:
-        self._held.append((copy(file), batches))
-        file.count = sum(map(len, batches))
-        file.own_first_ns, file.own_last_ns = int(batches[0].times_ns[0]), int(batches[-1].times_ns[-1])
-        self._size, self._frames = self._size + size, self._frames + file.count
-
-    def flush(self) -> Iterator[Table]:
-        """Yield the tables of the files that were held back."""
-        held, self._held, self._size, self._frames = self._held, [], 0, 0
-        if not held:
-            return
-        first, joined = held[0][0], _join([batch for _, batches in held for batch in batches])
+    indices, at = only or files.list_indices(tap), 0
+    while at < len(indices):
+        sources, joined = [files.inputs[index] for index in indices[at : at + _MAX_FILES]], None
+        # An analysis has its fields file by file.
+        if sources[1:] and files.analysis is NO_ANALYSIS:
+            joined = _join_pcaps(sources) or _join_captures(sources)
+        own = indices[at : at + (len(joined.dropped) if joined else 1)]
         # A detected port holds for its own file alone.
-        if detect_roce_ports(Table(joined, udp_ports=first.udp_ports).groups):
-            for file, batches in held:
-                yield from _read_held(file, batches)
+        if joined and not detect_roce_ports(Table(joined.batch, udp_ports=files.udp_ports).groups):
+            yield _make_table(files, own, joined, numbered=numbered)
         else:
-            names, counts = [file.name for file, _ in held], [sum(map(len, batches)) for _, batches in held]
-            bounds = np.cumsum([0, *counts])
-            yield from (JoinedTable(each, names, bounds, self._numbered) for each in _read_held(first, [joined]))
+            yield from files.map_files(read_tables, numbered=numbered, only=own)
+        at += len(own)
 
 
-def _read_held(file: FrameReader, batches: list[Batch]) -> Iterator[Table]:
-    file.reader.set_batches(iter(batches))
-    try:
-        yield from read_tables(file)
-    finally:
-        file.close()
+def _make_table(files: FileSet, indices: Sequence[int], joined: _Joined, *, numbered: bool) -> Table:
+    """Return the table of some files, and count them as read."""
+    (batch, bounds, dropped), sources = joined, [files.inputs[index] for index in indices]
+    with files.open(indices[0], numbered=numbered) as file:
+        file.reader.set_batches(iter([batch]))
+        (table,) = read_tables(file)
+    extents = np.stack([np.diff(bounds), batch.times_ns[bounds[:-1]], batch.times_ns[bounds[1:] - 1]], axis=1).tolist()
+    for source, (frames, first_ns, last_ns), drops in zip(sources, extents, dropped, strict=True):
+        files.add_file(source, CaptureFile(source.name, source.tap, frames, first_ns, last_ns, None, drops))
+        files.count_bytes(source)
+    return JoinedTable(table, [to_valid_text(each.name) for each in sources], bounds, numbered)
+
+
+def _join_pcaps(sources: Sequence[InputFile]) -> _Joined | None:
+    """Join the first files, if they are small pcaps with the same header. Their records are parsed all at once."""
+    header, bodies, total = b"", list[memoryview](), 0
+    for each in sources:
+        content = read_start(each.source, size + 1) if 0 < (size := each.size or 0) <= SMALL_FILE_SIZE else b""
+        header = header or content[: pcap.FILE_HEADER_SIZE]
+        if header[:4] not in pcap.MAGIC or not content.startswith(header) or not len(header) < len(content) == size:
+            break
+        bodies.append(memoryview(content)[len(header) :])
+        if (total := total + size) >= BATCH_LIMITS.buffer_size:
+            break
+    with suppress(CaptureError):
+        data = memoryview(b"".join(bodies))
+        if bodies[1:] and (parsed := parse_pcap(pcap.PcapParser(Stream(iter([header]))), data, BATCH_LIMITS)):
+            ends, is_odd = np.cumsum(list(map(len, bodies))), parsed.is_rare | (parsed.rows.drops > 0)
+            rows = parsed.bounds.searchsorted(ends).clip(max=len(is_odd))
+            # A file that ends inside a record would make nonsense of those after it.
+            is_good = (parsed.bounds[rows] == ends) & (is_odd.cumsum()[rows - 1] == 0)
+            if (count := int(np.logical_and.accumulate(is_good).sum())) > 1:
+                return _Joined(parsed.rows.head(int(rows[count - 1])), np.r_[0, rows[:count]], [None] * count)
+    return None
+
+
+def _join_captures(sources: Sequence[InputFile]) -> _Joined | None:
+    """Join the first files, of any format, if they are small and undamaged."""
+    batches, bounds, dropped, size = list[Batch](), [0], list[int | None](), 0
+    for own, drops in takewhile(lambda loaded: loaded[0], map(_load_small, sources)):
+        batches += own
+        bounds.append(bounds[-1] + sum(map(len, own)))
+        dropped.append(drops)
+        size += sum(len(each.data) for each in own)
+        if size >= BATCH_LIMITS.buffer_size or bounds[-1] >= BATCH_LIMITS.max_frames:
+            break
+    return _Joined(_join(batches), np.array(bounds), dropped) if dropped[1:] else None
+
+
+def _load_small(source: InputFile) -> tuple[list[Batch], int | None]:
+    """Return a file's batches and its drops; or no batches, if it is to be read alone."""
+    if (stored := source.size or 0) > SMALL_FILE_SIZE:
+        return [], None
+    batches, size = list[Batch](), 0
+    with suppress(CaptureError), open_capture(source.source) as reader:
+        if reader.is_compressed and stored * _COMPRESSION_RATIO > SMALL_FILE_SIZE:
+            return [], None
+        for batch in reader.batches(BATCH_LIMITS._replace(buffer_size=SMALL_FILE_SIZE)):
+            batches.append(batch)
+            size += len(batch.data)
+            # What is said of frames without a time, and of unknown links, depends on their file.
+            if size > SMALL_FILE_SIZE or reader.metadata.unknown_link_types or not batch.has_time.all():
+                return [], None
+        return batches, reader.metadata.drops
+    return [], None
 
 
 def _join(batches: Sequence[Batch]) -> Batch:

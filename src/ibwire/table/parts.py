@@ -9,7 +9,7 @@ import pickle
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -21,12 +21,12 @@ from ibwire.capture.files import FrameReader
 from ibwire.capture.reader import Bookmark, is_compressed_or_archive, read_content, read_range
 from ibwire.capture.recognition import Flow, Layout, Recognizer, Storage, find_layout
 from ibwire.codec.decoder import DecodedPacket
-from ibwire.errors import CaptureError, TruncatedCaptureError
+from ibwire.errors import CaptureError
 from ibwire.table.joining import SMALL_FILE_SIZE, read_files
 from ibwire.table.pipeline import read_tables
 from ibwire.table.table import Table
 
-PART_SIZE = 16 << 20
+PART_SIZE = 8 << 20
 # Loaded from before a range, for the record that the range before it ends in.
 _OVERLAP = 16 << 10
 # Tables that a part may hold, so that it can pass the turn on first.
@@ -82,6 +82,14 @@ class Progress:
     # By the place in that list.
     damage: dict[int, CaptureError] = field(default_factory=dict)
     unfinished: CaptureFile | None = None
+
+    def add_to(self, files: FileSet, bytes_read: int) -> None:
+        """Count the files, and report their damage. `bytes_read` are of the unfinished one."""
+        for place, summary in enumerate(self.ended):
+            files.set_progress(summary, 0)
+            files.end_progress(self.damage.get(place))
+        if self.unfinished:
+            files.set_progress(self.unfinished, bytes_read)
 
 
 @dataclass
@@ -216,8 +224,7 @@ class PartReader(ExitStack):
             # The file may have shrunk, or grown.
             is_last = part.is_last or start + len(loaded) < stop
             file.reader.resume(bookmark, loaded[bookmark.offset - start :], reads_on=is_last)
-            with nullcontext() if is_last else suppress(TruncatedCaptureError):
-                yield from read_tables(file)
+            yield from read_tables(file)
             if not is_last:
                 own, self.progress.unfinished = self._files.changes, summarize_file(source, file, None)
                 own.bookmark, own.found_ports = file.reader.mark(), file.found_ports

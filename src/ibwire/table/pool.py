@@ -68,13 +68,9 @@ class Pool(Workers):
         for at, part in enumerate(parts):
             (result, progress), failure = self._receive(self._pipes[at % len(self._pipes)], files), None
             try:
-                for place, summary in enumerate(progress.ended):
-                    files.set_progress(summary, 0)
-                    files.end_progress(progress.damage.get(place))
+                progress.add_to(files, part.span.stop if part.span else 0)
             except CaptureError as error:  # it is raised after the frames before it
                 failure = error
-            if progress.unfinished and part.span:
-                files.set_progress(progress.unfinished, part.span.stop)
             yield files.inputs[part.files.start].tap, result
             if failure:
                 raise failure

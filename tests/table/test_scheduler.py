@@ -1,6 +1,5 @@
-"""On Dask: with --jobs, and on a scheduler of this test's own, on this machine."""
+"""On Dask, with a scheduler of this test's own, on this machine."""
 
-import json
 import os
 import socket
 import sys
@@ -9,23 +8,21 @@ import polars as pl
 import pytest
 from distributed import Client, LocalCluster
 
-import ibwire
-import ibwire.sim.headers  # its columns are exported, so the workers must declare them too
 from ibwire.errors import ClusterError
 from ibwire.table.cluster import Cluster
 
-from support import PCAPS, ibwire_command
+from support import PCAPS
 from support.in_process import ibwire_in_process
-from support.rings import analysed, as_file, as_if_whole, mixture, split
+from support.rings import analysed, as_file, mixture, split
 
 RECORDS = mixture()
 # The first worker to load this for its second task dies, by then having done part of the work.
 KILL_A_WORKER = """
 import os, signal
 from pathlib import Path
-from ibwire.table import workers
+from ibwire.table import scheduler
 
-def read_tables(file, last=None, real=workers.read_tables, calls=[], **options):
+def read_tables(file, last=None, real=scheduler.read_tables, calls=[], **options):
     if last is not None:  # the pass that only counts frames gives no `last`
         calls.append(file)
     if len(calls) == 2:
@@ -36,7 +33,7 @@ def read_tables(file, last=None, real=workers.read_tables, calls=[], **options):
         os.kill(os.getpid(), signal.SIGKILL)
     return real(file, last, **options)
 
-workers.read_tables = read_tables
+scheduler.read_tables = read_tables
 """
 
 
@@ -44,13 +41,6 @@ workers.read_tables = read_tables
 def ring(tmp_path):
     split(RECORDS, tmp_path / "ring", [1, 33, 55, 133, 133, 200, 360, 400])
     return tmp_path / "ring"
-
-
-def test_two_jobs_give_the_report_of_the_whole(ring, tmp_path):
-    (scratch := tmp_path / "scratch").mkdir()
-    done = ibwire_command("analyze", ring, "--jobs", 2, "--scratch", scratch, "--json", "--connection", "192.0.2.1")
-    assert as_if_whole(json.loads(done.stdout)) == analysed(as_file(RECORDS), connection="192.0.2.1")
-    assert (done.stderr, list(scratch.iterdir())) == ("", [])
 
 
 def test_a_scheduler_gives_the_same_results_even_if_a_worker_is_killed(ring, tmp_path):
@@ -103,11 +93,10 @@ def test_an_invalid_scheduler_address_is_refused_at_once(ring):
     assert (done.returncode, "cannot reach the scheduler at banana://x" in done.stderr) == (2, True)
 
 
-def test_without_dask_one_process_works_and_jobs_names_the_extra(ring, monkeypatch):
+def test_without_dask_a_scheduler_names_the_extra(ring, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    monkeypatch.delitem(sys.modules, "ibwire.table.workers", raising=False)
-    assert ibwire.analyze(ring, jobs=1).frames == len(RECORDS)
-    done = ibwire_in_process("analyze", ring, "--jobs", 2)
+    monkeypatch.delitem(sys.modules, "ibwire.table.scheduler", raising=False)
+    done = ibwire_in_process("analyze", ring, "--scheduler", "tcp://127.0.0.1:1")
     assert done.returncode == 2
-    assert "--jobs needs the cluster extra" in done.stderr
+    assert "--scheduler needs the cluster extra" in done.stderr
     assert "pip install 'ibwire[cluster]'" in done.stderr

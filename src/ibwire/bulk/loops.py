@@ -25,6 +25,9 @@ OutWords: Any = cython.typedef(cython.ulonglong[::1])  # type: ignore[misc]
 
 LOW_HALF = cython.declare(cython.const[u64], 0xFFFFFFFF)
 ALL_ONES = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
+CACHE_LINE_SIZE = cython.declare(cython.const[i64], 64)
+SMALL_RECORD_SIZE = cython.declare(cython.const[i64], 2048)
+PREFETCH_SIZE = cython.declare(cython.const[i64], 4096)
 # For Fibonacci hashing: 2**63 divided by the golden ratio, and odd.
 GOLDEN = cython.declare(cython.const[u64], 0x4F1BBCDCBFA53E0B)
 
@@ -101,6 +104,7 @@ def find_records(
         raise ValueError("no record can have this length field")
     count: i64 = 0
     start: i64 = 0
+    fetched: i64 = 0
     index: i64
     bounds[0] = 0
     with cython.nogil:
@@ -112,6 +116,13 @@ def find_records(
                 break
             count, start = count + 1, start + length + uncounted
             bounds[count] = start
+            if cython.compiled:
+                # Each step would wait for memory. Among small records it is quicker to fetch every byte ahead.
+                if length > SMALL_RECORD_SIZE or len(data) - start < PREFETCH_SIZE:
+                    fetched = start + PREFETCH_SIZE
+                while fetched < start + PREFETCH_SIZE:
+                    prefetch(cython.address(data[fetched]))  # type: ignore[name-defined]  # noqa: F821
+                    fetched += CACHE_LINE_SIZE
     return count
 
 

@@ -63,7 +63,7 @@ def to_series(
         return _make_null_series(dtype, size)
     result = pl.Series(column.values)
     if column.valid is not None and not column.valid.all():
-        result = result.zip_with(pl.Series(column.valid), pl.Series([None], dtype=result.dtype))
+        result = result.zip_with(pl.Series(column.valid), _make_null_series(result.dtype, 1))
     if column.dictionary is not None:
         values = [value if value is None or not convert else convert(value) for value in column.dictionary]
         return pl.Series(values, dtype=dtype).gather(result)

@@ -14,12 +14,11 @@ from ibwire.codec.spec import BitRange, PlacedHeader, Spec
 from ibwire.filters import tree
 from ibwire.filters.layers import find_layers
 from ibwire.table.columns import Column, Ints, Rows, expand_to_column, merge_columns, to_rows
-from ibwire.table.frame_bytes import FieldPlaces, FrameBytes, gather_bytes
+from ibwire.table.frame_bytes import FieldPlaces, FrameBytes, join_into_words
 from ibwire.table.groups import Dissections
 from ibwire.table.kinds import Kind, PerKind
 
 Entry = NamedValue | Spec
-_WORD_SIZE = 8
 # The longest field whose values are remembered: an address or a GID.
 _MAX_CACHED_SIZE = 16
 
@@ -53,19 +52,15 @@ class HeaderPlaces:
     def _decode_by_size(self, frames: FrameBytes, which: Ints, member: Field) -> Iterator[tuple[Rows, Column]]:
         """Yield the rows and the column of a field that is no number, for each size that it has."""
         if member not in self._places:
-            places = self._locate(member)
-            sizes = [bits.stop - bits.start if bits else -1 for bits in places]
-            rows_by_size = {size: PerKind(each == size for each in sizes) for size in sorted({*sizes} - {-1})}
-            self._places[member] = PerKind(bits.start if bits else 0 for bits in places), rows_by_size
-        start, rows_by_size = self._places[member]
-        starts = frames.starts + start.take(which)
-        for size, has_size in rows_by_size.items():
+            self._places[member] = list(_place_by_size(self._locate(member)))
+        for size, has_size, words in self._places[member]:
             rows = to_rows(has_size.take(which))
-            words = _read_words(frames, starts[rows], size)
-            firsts, numbers = bulk.number_rows(words)
-            raws = words[firsts].astype(">u8").view(np.uint8)[:, :size].tobytes()
+            some = frames.take(rows)
+            matrix = np.stack([each.read(some, which[rows]) for each in words], axis=1, dtype=np.uint64)
+            firsts, numbers = bulk.number_rows(matrix)
+            raws = np.ascontiguousarray(matrix[firsts].astype(">u8").view(np.uint8)[:, :size]).view(f"V{size or 1}")
             convert = _cache_values(member.form) if size <= _MAX_CACHED_SIZE else member.form.value
-            yield rows, Column(numbers, None, [convert(raws[at * size : (at + 1) * size]) for at in range(len(firsts))])
+            yield rows, Column(numbers, None, list(map(convert, raws[:, 0].tolist() if size else [b""])))
 
     def _decode_view(self, frames: FrameBytes, which: Ints, view: View) -> Column:
         """Return the column of a field that is derived from other fields of its header."""
@@ -83,13 +78,12 @@ class HeaderPlaces:
         return Column(view.expression(fields), view.when(fields) if view.when else None)
 
 
-def _read_words(frames: FrameBytes, starts: Ints, size: int) -> Any:
-    """Return `size` bytes from each offset as a row of big-endian words, filled up with zeros."""
-    octets = gather_bytes(frames.batch, starts, size + -size % _WORD_SIZE or _WORD_SIZE)
-    words = octets.view(">u8").astype(np.uint64)
-    if spare := octets.shape[1] - size:
-        words[:, -1] &= np.uint64((1 << 64) - (1 << 8 * spare))
-    return words
+def _place_by_size(places: list[BitRange | None]) -> Iterator[tuple[int, PerKind, list[FieldPlaces]]]:
+    """Yield each size that a field has, the kinds in which it does, and its words there, filled up with zeros."""
+    for size in sorted({bits.stop - bits.start for bits in places if bits}):
+        own = [bits if bits and bits.stop - bits.start == size else None for bits in places]
+        words = zip_longest(*(join_into_words([bits]) if bits else () for bits in own))
+        yield size, PerKind(map(bool, own)), list(map(FieldPlaces, words)) or [FieldPlaces([None] * len(own))]
 
 
 @lru_cache(maxsize=32)

@@ -89,3 +89,8 @@ def locate_field(kind: Kind, name: str) -> BitRange | None:
 def get_transport_end(kind: Kind) -> int:
     """Return where the transport's payload starts, with the headers of a MAD, IPoIB or storage."""
     return kind.stack.size - kind.stack.upper_headers_size
+
+
+def ends_in_reth(kind: Kind) -> bool:
+    """Return whether any payload of such frames is the start of what an RDMA WRITE carries."""
+    return bool(kind.stack.placed) and kind.stack.placed[-1].spec.name == "reth"

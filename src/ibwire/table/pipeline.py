@@ -6,12 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 
-from ibwire.capture.batch import Batch
 from ibwire.capture.files import FrameReader
 from ibwire.errors import CaptureError
 from ibwire.table.checksums import detect_roce_ports
@@ -23,7 +21,6 @@ T = TypeVar("T")
 
 # The work between NumPy's calls holds the GIL, so more threads only add memory.
 _MAX_THREADS = 4
-_MAX_BATCHES_AHEAD = 3
 
 
 def read_tables(file: FrameReader, last: int | None = None, *, skip: int = 0) -> Iterator[Table]:
@@ -32,8 +29,7 @@ def read_tables(file: FrameReader, last: int | None = None, *, skip: int = 0) ->
     last = min((each for each in (last, file.last) if each is not None), default=None)
     if last is not None and file.count >= last:
         return
-    batches = _Batches(file.reader.batches())
-    for batch in batches:
+    for batch in file.reader.batches():
         is_last = last is not None and batch.first_number + len(batch) > last
         if last is not None and is_last:
             batch = batch.head(last - batch.first_number + 1)
@@ -46,7 +42,7 @@ def read_tables(file: FrameReader, last: int | None = None, *, skip: int = 0) ->
         if ports := detect_roce_ports(table.groups):
             file.add_ports(ports)
             table = Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
-        table.set_storage(find_storage(table, recognizer, first_number, partial(_read_ahead, file, batches)))
+        table.set_storage(find_storage(table, recognizer, first_number, partial(file.read_ahead, _read_new_tables)))
         table.is_live, table.found_ports, table.analysis = file.reader.size is None, file.found_ports, file.analysis
         table.unknown_link_types = frozenset(file.reader.metadata.unknown_link_types)
         if len(timed := batch.times_ns[batch.has_time]):
@@ -56,43 +52,6 @@ def read_tables(file: FrameReader, last: int | None = None, *, skip: int = 0) ->
         yield table
         if is_last:
             return
-
-
-class _Batches:
-    """The batches of a capture, of which the next few can be looked at before their turn."""
-
-    def __init__(self, source: Iterator[Batch]) -> None:
-        self._source, self._waiting = source, deque[Batch]()
-        self._damage: CaptureError | None = None
-
-    def __iter__(self) -> Iterator[Batch]:
-        while (batch := self._waiting.popleft() if self._waiting else next(self._source, None)) is not None:
-            yield batch
-        if self._damage:
-            raise self._damage
-
-    def peek(self) -> Iterator[Batch]:
-        yield from self._waiting.copy()
-        try:
-            for batch in islice(self._source, _MAX_BATCHES_AHEAD - len(self._waiting)):
-                self._waiting.append(batch)
-                yield batch
-        except CaptureError as error:
-            self._damage = error
-
-
-def _read_ahead(file: FrameReader, batches: _Batches, is_done: Callable[[], bool]) -> None:
-    """Give the recogniser later frames until `is_done`. Most SENDs that look like storage by chance need only a few."""
-    recognizer, before, _, reads_ahead = file.recognition
-    for batch in batches.peek() if reads_ahead and file.reader.size is not None and not is_done() else ():
-        if before + batch.first_number + len(batch) - 1 > recognizer.position:
-            table = Table(batch, udp_ports=file.udp_ports)
-            if detect_roce_ports(table.groups):
-                break
-            find_storage(table, recognizer, before + batch.first_number, lambda _: None)
-        if is_done():
-            break
-    file.read_ahead(_read_new_tables, is_done)
 
 
 def _read_new_tables(file: FrameReader) -> Iterator[Table]:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire.analysis.arrays import NONE, argsort_groups, find_run_starts, mix, rank_in_run, shift_right
+from ibwire.codec.spec import BitRange
 from ibwire.headers import Opcode, Service
 from ibwire.table.columns import Bools, Ints, Records, factorize
 from ibwire.table.frame_bytes import gather_bytes
+from ibwire.table.kinds import Kind, ends_in_reth
 from ibwire.table.table import Table
 
 
@@ -50,21 +52,26 @@ _USE = np.dtype([("flow", np.int64), ("buffer", np.int64)])
 def extract_cts(table: Table, records: Records) -> Records:
     """Return the WRITEs of a table that could be a CTS, once for each layout that fits. Any thread may call it."""
     found = [np.zeros(0, CTS)]
-    for group in (each for each in table.groups if each.stack.placed and each.stack.placed[-1].spec.name == "reth"):
-        sizes = group.extents.payload_end - group.stack.size
-        is_write = group.frames.read(group.stack.bits("bth.opcode")) == Opcode.RC_RDMA_WRITE_ONLY
-        if not len(at := np.flatnonzero(is_write & _IS_CTS_SIZE.take(sizes, mode="clip"))):
-            continue
-        payloads = gather_bytes(table.batch, group.frames.starts[at] + group.stack.size, _WIDEST)
+    if not len(table):
+        return found[0]
+    frames = table.dissections
+    start = frames.extents.start
+    sizes, is_write = frames.extents.payload_end - start, frames.read(_locate_opcode) == Opcode.RC_RDMA_WRITE_ONLY
+    if len(at := np.flatnonzero(is_write & _IS_CTS_SIZE.take(sizes, mode="clip"))):
+        payloads = gather_bytes(table.batch, (frames.frames.starts + start)[at], _WIDEST)
+        captured, sizes = (frames.frames.sizes - start)[at], sizes[at]
         for number, layout in enumerate(_LAYOUTS):
             cts = payloads[:, : layout.fields.itemsize].view(layout.fields)[:, 0]
             # Most WRITEs fail this cheap test. A count of 0 wraps round.
-            rows = np.flatnonzero(cts["requests"] - 1 < _MAX_REQUESTS)
-            is_whole = group.frames.sizes[at[rows]] - group.stack.size >= layout.fields.itemsize
-            if len(rows := rows[is_whole & _fits(layout, cts[rows], sizes[at[rows]])]):
-                frames = table.batch.first_number + group.frames.rows[at[rows]]
-                found.append(_describe(number, cts[rows], records[records["frame"].searchsorted(frames)]))
+            rows = np.flatnonzero((cts["requests"] - 1 < _MAX_REQUESTS) & (captured >= layout.fields.itemsize))
+            if len(rows) and len(rows := rows[_fits(layout, cts[rows], sizes[rows])]):
+                numbers = table.batch.first_number + table.rows[at[rows]]
+                found.append(_describe(number, cts[rows], records[records["frame"].searchsorted(numbers)]))
     return np.concatenate(found)
+
+
+def _locate_opcode(kind: Kind) -> BitRange | None:
+    return kind.stack.bits("bth.opcode") if ends_in_reth(kind) else None
 
 
 def _fits(layout: _Layout, cts: Records, sizes: Ints) -> Bools:

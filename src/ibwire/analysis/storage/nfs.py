@@ -9,12 +9,14 @@ import numpy as np
 
 from ibwire.analysis.arrays import NONE
 from ibwire.analysis.storage.capsules import STATUS_BITS, Fields, Kind, Operation, Protocol, Reading, Result, Role
-from ibwire.codec.spec import PlacedHeader
+from ibwire.codec.spec import BitRange, PlacedHeader
 from ibwire.headers.storage import nfs, nfs_codes, rpc
 from ibwire.headers.storage.common import name_code
 from ibwire.headers.storage.nfs_codes import OPERATIONS, PROCEDURES
 from ibwire.table.columns import Ints
 from ibwire.table.frame_bytes import FrameBytes
+from ibwire.table.kinds import Kind as FrameKind
+from ibwire.table.kinds import ends_in_reth
 
 # A COMPOUND is named after its first operation that does more than prepare for another, or fetch attributes for it.
 _PREPARING = [
@@ -109,11 +111,15 @@ def place_body(start: int) -> list[PlacedHeader]:
     ]
 
 
+def locate_body_type(kind: FrameKind) -> BitRange | None:
+    """Return where a WRITE has RPC's message type, if it carries a reply. Nearly all other traffic fails on this."""
+    message = place_body(kind.stack.size)[0]
+    return message.bits(message.spec.fields["type"]) if ends_in_reth(kind) else None
+
+
 def find_bodies(frames: FrameBytes, headers: Sequence[PlacedHeader]) -> Ints:
-    """Return the WRITEs that start as an accepted reply does. Only the XID of the call with that buffer confirms it."""
-    message, reply, verifier, *_ = headers
-    # Other traffic must cost little, and nearly all of it fails the first test.
-    at = np.flatnonzero(frames.read(message.bits(message.spec.fields["type"])) == rpc.REPLY)
+    """Return the replies that start as an accepted one does. Only the XID of the call with that buffer confirms it."""
+    (_, reply, verifier, *_), at = headers, np.arange(len(frames))
     for header, name in ((reply, "denied"), (verifier, "flavor"), (verifier, "length")):
         at = at[frames.take(at).read(header.bits(header.spec.fields[name])) == 0] if len(at) else at
     return at

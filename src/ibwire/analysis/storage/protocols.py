@@ -22,6 +22,7 @@ from ibwire.analysis.storage.capsules import (
     Role,
 )
 from ibwire.analysis.storage.spool import sort_rows
+from ibwire.headers.storage.rpc import REPLY
 from ibwire.table.columns import Ints, Records
 from ibwire.table.frame_bytes import FrameBytes
 from ibwire.table.groups import FrameGroup
@@ -64,7 +65,8 @@ def _read_groups(table: Table) -> Iterator[tuple[Protocol, FrameBytes, Reading]]
         if name := next((each.spec.protocol for each in headers if each.spec.protocol), None):
             protocol = Protocol[name.upper()]
             yield protocol, group.frames, _READERS[protocol](Fields(group.frames, headers, partial(_find_ends, group)))
-        elif group.stack.placed[-1].spec.name == "reth":
+    if len(table) and len(rows := np.flatnonzero(table.dissections.read(nfs.locate_body_type) == REPLY)):
+        for group in table.dissections.take(rows).groups:
             yield from _read_bodies(group)
 
 

@@ -15,7 +15,7 @@ from ibwire.style import Style, escape_unprintable
 from ibwire.units import format_duration, format_rate
 
 _PLAIN = Style()
-_STORAGE_NAMES = {"nvme": "NVMe", "nfs": "NFS", "iser": "iSER", "srp": "SRP"}
+_STORAGE_NAMES = {"nvme": "NVMe", "nvme-admin": "NVMe", "nvme-io": "NVMe", "nfs": "NFS", "iser": "iSER", "srp": "SRP"}
 
 
 class SummaryLayout(NamedTuple):

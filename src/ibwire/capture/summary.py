@@ -14,6 +14,7 @@ from ibwire.headers.rules import validate
 from ibwire.style import Style, escape_unprintable
 from ibwire.units import format_duration, format_rate
 
+UNDECODED, PAYLOAD_LABEL, REMARK = "not decoded", "payload=", "[{}]"
 _PLAIN = Style()
 _STORAGE_NAMES = {"nvme": "NVMe", "nfs": "NFS", "iser": "iSER", "srp": "SRP"}
 
@@ -49,26 +50,31 @@ def plan_summary(stack: Stack) -> SummaryLayout:
     return SummaryLayout(storage or ("IPoIB" if IPoIB in classes else protocol), address_at, subject_at, joint_at)
 
 
-def format_ends(header: Header) -> list[str]:
-    """Return the source and the destination of a header that has addresses."""
-    ends = (getattr(header, name) for name in header._spec.ends or ())
-    return [f"LID {end}" if isinstance(end, int) else end for end in ends]
+def format_end(end: int | str) -> str:
+    """Return a source or a destination, given the value of its field."""
+    return f"LID {end}" if isinstance(end, int) else end
 
 
 def format_packet_ends(packet: DecodedPacket) -> list[str]:
     """Return a packet's innermost source and destination, or nothing if it has no addresses."""
-    address_at = plan_summary(packet._stack).address_at
-    return [] if address_at is None else format_ends(packet.headers[address_at])
+    if (address_at := plan_summary(packet._stack).address_at) is None:
+        return []
+    header = packet.headers[address_at]
+    return [format_end(getattr(header, name)) for name in header._spec.ends or ()]
 
 
 def summarize_packet(packet: DecodedPacket, style: Style = _PLAIN) -> str:
-    """Return a packet in a few words: its main headers, CRC status, problems and encapsulation."""
-    headers, (*_, subject_at, joint_at) = packet.headers, plan_summary(packet._stack)
-    words = [
-        *(summarize_header(header, style) for header in headers[subject_at:joint_at]),
-        summarize_jointly(headers[joint_at:]),
-    ]
-    return " ".join(filter(None, [*words, format_status(packet, style), *map(format_remark, headers[:subject_at])]))
+    """Return a packet in a few words: its main headers, payload length, CRC status, problems and encapsulation."""
+    headers, stack = packet.headers, packet._stack
+    _, _, subject_at, joint_at = plan_summary(stack)
+    parts = [summarize_header(header, style) for header in headers[subject_at:joint_at]] if headers else [UNDECODED]
+    parts.append(summarize_jointly(headers[joint_at:]))
+    if shows_payload(stack) and (length := packet.payload_length):
+        parts.append(f"{PAYLOAD_LABEL}{length}")
+    parts += [format_crc(name, getattr(packet, name).status, style) for name in stack.crcs]
+    parts.append(format_faults(packet, style))
+    parts += [REMARK.format(remark) for header in headers[:subject_at] if (remark := header._summary_tag())]
+    return " ".join(filter(None, parts))
 
 
 def summarize_header(header: Header, style: Style) -> str:
@@ -83,24 +89,23 @@ def summarize_jointly(headers: Sequence[Header]) -> str:
     return escape_unprintable(headers[0]._summary_with(headers[1:])) if headers else ""
 
 
-def format_remark(header: Header) -> str:
-    """Return an encapsulating header's note in brackets, or "" if it has none."""
-    return f"[{remark}]" if (remark := header._summary_tag()) else ""
+def shows_payload(stack: Stack) -> bool:
+    """Return whether the length of a payload is shown. The rest of a MAD is only filler."""
+    return MAD._spec not in stack.innermost
 
 
-def format_status(packet: DecodedPacket, style: Style) -> str:
-    """Return a packet's payload length, the status of each CRC, and the codes of its problems."""
-    words = [] if packet._stack.placed else ["not decoded"]
-    # The rest of a MAD is filler, so its length is not shown.
-    if packet.payload_length and MAD._spec not in packet._stack.innermost:
-        words.append(f"payload={packet.payload_length}")
-    for name in packet._stack.crcs:
-        status = getattr(packet, name).status
-        words.append(style.paint_status(status, f"{name}={status}"))
+def format_crc(name: str, status: str, style: Style) -> str:
+    return style.paint_status(status, f"{name}={status}")
+
+
+def format_faults(packet: DecodedPacket, style: Style) -> str:
+    """Return the codes of a packet's errors and warnings; or if it has none, where it was cut."""
     faults = [style.paint(each.severity, f"[{each.code}]") for each in validate(packet) if each.severity != "info"]
-    if packet.stop and not faults:
-        faults = [style.paint("dim", f"[cut in {packet.stop.layer}]")]
-    return " ".join(words + faults)
+    return format_cut(packet.stop.layer, style) if packet.stop and not faults else " ".join(faults)
+
+
+def format_cut(layer: str, style: Style) -> str:
+    return style.paint("dim", f"[cut in {layer}]")
 
 
 def format_pause_times(header: Pause | PFC, link_rate: int) -> str:

@@ -24,6 +24,15 @@ def print_lines(lines: Iterable[str]) -> None:
     sys.stdout.writelines(f"{line}\n" for line in lines)
 
 
+def print_utf8(text: memoryview) -> None:
+    """Print text that is in UTF-8, without decoding it if standard output would only encode it again."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and (sys.stdout.encoding.lower(), os.linesep) == ("utf-8", "\n"):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(text)
+    else:
+        sys.stdout.write(str(text, "utf-8"))
+
+
 def format_json_line(value: Any) -> str:
     """Return a value as one line of JSON, in ASCII so that no text from a capture reaches a terminal raw."""
     return json.dumps(value) + "\n"

@@ -17,7 +17,7 @@ from ibwire.capture.links import UNKNOWN
 from ibwire.capture.record import Record
 from ibwire.capture.writer import refuse_to_replace_capture
 from ibwire.cli import multi_file, options, tshark
-from ibwire.cli.console import make_style, print_lines, warn
+from ibwire.cli.console import make_style, print_lines, print_utf8, warn
 from ibwire.cli.options import ParsedType
 from ibwire.cli.reading import describe_no_match, map_first_frames, read_matching_frames, write_selected
 from ibwire.cli.render import listing
@@ -197,8 +197,11 @@ class _Printer:
         sys.stdout.write("" if self._has_started else self.formatter.heading)
         self._has_started = True
 
-    def print(self, text: str) -> None:
-        sys.stdout.write(self.formatter.separator * self._has_frames + text)
+    def print(self, text: listing.Text) -> None:
+        if isinstance(text, str):
+            sys.stdout.write(self.formatter.separator * self._has_frames + text)
+        else:
+            print_utf8(text)
         self._has_frames = True
         if self._flushes:
             sys.stdout.flush()
@@ -226,7 +229,7 @@ def _list_frames(
         printer.start()
         yield from read_matching_frames(reading, display_filter)
 
-    def format_file(reading: FrameReader) -> Iterator[str]:
+    def format_file(reading: FrameReader) -> Iterator[listing.Text]:
         if not formatter.format_table:
             return map(formatter.format_frame, select(reading))
         reading.reader.has_more()

@@ -15,6 +15,7 @@ from ibwire.codec.forms import Octets, Text, Unsigned
 from ibwire.codec.graph import find_link_type, find_protocol, make_extra_edges
 from ibwire.codec.spec import Crc, Spec, Values
 from ibwire.codec.stack import Dissection, Stop
+from ibwire.codec.templates import template
 from ibwire.codec.walk import get_first_step, walk
 from ibwire.errors import EncodeError, UnknownNameError
 
@@ -112,9 +113,8 @@ class Header(metaclass=_Slotted):
     def _summarizes_following(cls) -> bool:
         return cls._summary_with is not Header._summary_with
 
-    def _summary_tag(self) -> str:
-        """Return a short note, such as "vlan 5", for a summary line that is about the headers inside this one."""
-        return ""
+    # Returns a short note, such as "vlan 5", for a summary line that is about the headers inside this one.
+    _summary_tag = template("")
 
     def __truediv__(self, other: Header | Packet | Buffer) -> Packet:
         packet = _new(Packet)

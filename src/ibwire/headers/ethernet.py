@@ -5,6 +5,7 @@ from typing import Any
 
 from construct import Bit, BitsInteger, Bytes, Int8ub, Int16ub, Int32ub
 
+from ibwire.codec.templates import template
 from ibwire.declare import MAC, Header, NextHeader, field, header
 
 
@@ -72,8 +73,7 @@ class VLAN(Header):
     def summary(self) -> str:
         return f"vlan={self.id} {_format_ethertype_or_length(self.ethertype)}"
 
-    def _summary_tag(self) -> str:
-        return f"vlan {self.id}" + (f" pcp {self.pcp}" if self.pcp else "")
+    _summary_tag = template("vlan {id}{pcp}", pcp=lambda pcp: f" pcp {pcp}" if pcp else "")
 
 
 class PacketType(IntEnum):

@@ -6,6 +6,7 @@ from functools import cache
 from construct import BitsInteger, Bytes, Int8ub, Int24ub, Int32ub, Int64ub, Nibble, this
 
 from ibwire.codec.fields import MessageLength
+from ibwire.codec.templates import template
 from ibwire.declare import Content, Header, Key, Memory, field, header, view
 
 MANAGEMENT_Q_KEY = 0x80010000
@@ -18,8 +19,7 @@ class RDETH(Header):
     reserved: int = field(Int8ub, "Reserved", default=0)
     ee_context: int = field(Int24ub, "End-to-end context", default=0, per_run=True, wireshark="infiniband.rdeth.eecnxt")
 
-    def summary(self) -> str:
-        return f"read as RD: eec={self.ee_context}"
+    summary = template("read as RD: eec={ee_context}")
 
 
 @header("dceth", "Mellanox DC header (inferred)", size=20, safe=True)
@@ -29,8 +29,7 @@ class DCETH(Header):
     flags: int = field(Int8ub, "Not decoded; the byte that RD reserves", default=0x10, hex=True)
     data: bytes = field(Bytes(19), "Not decoded", default=bytes(19), per_run=True)
 
-    def summary(self) -> str:
-        return "read as Mellanox DC:"
+    summary = template("read as Mellanox DC:")
 
 
 @header("deth", "Datagram Extended Transport Header", size=8, safe=True, wireshark="infiniband.deth")
@@ -43,8 +42,7 @@ class DETH(Header):
         Int24ub, "Source queue pair", default=2, per_run=True, hex=True, wireshark="infiniband.deth.srcqp:#010x"
     )
 
-    def summary(self) -> str:
-        return f"src_qp={self.src_qp:#x} q_key={self.q_key:#x}"
+    summary = template("src_qp={src_qp:#x} q_key={q_key:#x}")
 
 
 @header("xrceth", "XRC Extended Transport Header", size=4, safe=True)
@@ -52,8 +50,7 @@ class XRCETH(Header):
     reserved: int = field(Int8ub, "Reserved", default=0)
     srq: int = field(Int24ub, "Shared receive queue", default=0, per_run=True, hex=True)
 
-    def summary(self) -> str:
-        return f"srq={self.srq:#x}"
+    summary = template("srq={srq:#x}")
 
 
 # The opcodes whose RETH gives the size of their own payload. `operations.set_meaning` fills it.
@@ -74,8 +71,7 @@ class RETH(Header):
         wireshark="infiniband.reth.dmalen",
     )
 
-    def summary(self) -> str:
-        return f"va={self.va:#x} r_key={self.r_key:#x} dma_length={self.dma_length}"
+    summary = template("va={va:#x} r_key={r_key:#x} dma_length={dma_length}")
 
 
 @header("atomiceth", "Atomic Extended Transport Header", size=28, safe=True, wireshark="infiniband.atomiceth")
@@ -92,8 +88,7 @@ class AtomicETH(Header):
         Int64ub, "What to compare with", default=0, identifies=Content(), wireshark="infiniband.atomiceth.cmpdt"
     )
 
-    def summary(self) -> str:
-        return f"va={self.va:#x} r_key={self.r_key:#x} swap_add={self.swap_add} compare={self.compare}"
+    summary = template("va={va:#x} r_key={r_key:#x} swap_add={swap_add} compare={compare}")
 
 
 class AckKind(IntEnum):
@@ -184,8 +179,7 @@ class AETH(Header):
         _CODE, 5, "The code of the reserved kind", when=_KIND == 2, wireshark="infiniband.aeth.syndrome.reserved_value"
     )
 
-    def summary(self) -> str:
-        return f"msn={self.msn} ({_explain_syndrome(self.syndrome)})"
+    summary = template("msn={msn} ({syndrome})", syndrome=_explain_syndrome)
 
 
 @header("atomicacketh", "Atomic ACK Extended Transport Header", size=8, safe=True, wireshark="infiniband.atomicacketh")
@@ -198,8 +192,7 @@ class AtomicAckETH(Header):
         wireshark="infiniband.atomicacketh.origremdt",
     )
 
-    def summary(self) -> str:
-        return f"original_value={self.original_value}"
+    summary = template("original_value={original_value}")
 
 
 @header("immdt", "Immediate Data", size=4, safe=True)
@@ -208,8 +201,7 @@ class ImmDt(Header):
         Int32ub, "Handed to the receiver", default=0, identifies=Content(), hex=True, wireshark="infiniband.immdt:08x"
     )
 
-    def summary(self) -> str:
-        return f"immediate={self.value:#x}"
+    summary = template("immediate={value:#x}")
 
 
 @header("ieth", "Invalidate Extended Transport Header", size=4, safe=True)
@@ -218,8 +210,7 @@ class IETH(Header):
         Int32ub, "Remote key to invalidate", default=0, identifies=Key(), hex=True, wireshark="infiniband.ieth:08x"
     )
 
-    def summary(self) -> str:
-        return f"invalidate={self.r_key:#x}"
+    summary = template("invalidate={r_key:#x}")
 
 
 def _explain_selectivity(selectivity: int) -> str:
@@ -241,13 +232,11 @@ class FETH(Header):
         Nibble, "How far to flush it", default=1, meaning=_explain_placement, wireshark="infiniband.feth.plt"
     )
 
-    def summary(self) -> str:
-        return f"selectivity={self.selectivity} placement={self.placement}"
+    summary = template("selectivity={selectivity} placement={placement}")
 
 
 @header("cnp", "Congestion Notification Packet", size=16, safe=True)
 class CNP(Header):
     reserved: bytes = field(Bytes(16), "Reserved", default=bytes(16))
 
-    def summary(self) -> str:
-        return ""
+    summary = template("")

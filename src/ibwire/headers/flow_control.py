@@ -5,6 +5,7 @@ from typing import Any
 
 from construct import Array, BitsInteger, Int8ub, Int16ub, Nibble, this
 
+from ibwire.codec.templates import template
 from ibwire.declare import Header, field, header, view
 from ibwire.headers.crcs import LPCRC
 
@@ -37,9 +38,10 @@ class FlowControl(Header):
         wireshark="infiniband_link.fccl",
     )
 
-    def summary(self) -> str:
-        op = {LinkOp.NORMAL: "", LinkOp.INIT: " init"}.get(self.op, f" op={self.op}")  # type: ignore[call-overload]
-        return f"vl={self.vl} fctbs={self.fctbs} fccl={self.fccl}{op}"
+    summary = template(
+        "vl={vl} fctbs={fctbs} fccl={fccl}{op}",
+        op=lambda op: {LinkOp.NORMAL: "", LinkOp.INIT: " init"}.get(op, f" op={op}"),
+    )
 
 
 def _opcode_field(default: int) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 from construct import BitsInteger, Bytes, Int8ub, Int16ub, Int32ub, Nibble, this
 
 from ibwire.codec.fields import HardwareAddress
+from ibwire.codec.templates import template
 from ibwire.declare import IPV4, IPV6, Checksum, Header, field, header
 from ibwire.headers.ethernet import EtherType
 from ibwire.headers.ip import IPProtocol
@@ -79,8 +80,7 @@ class TCP(Header):
         Bytes(this.data_offset * 4 - 20), "Options", default=b"", per_run=True, wireshark="tcp.options"
     )
 
-    def summary(self) -> str:
-        return f"{self.src_port} → {self.dst_port} {_format_tcp_flags(self.flags)}".rstrip()
+    summary = template("{src_port} → {dst_port}{flags}", flags=lambda flags: f" {_format_tcp_flags(flags)}".rstrip())
 
 
 _ICMP_TYPES = {0: "echo reply", 3: "destination unreachable", 5: "redirect", 8: "echo request", 11: "time exceeded"}

@@ -5,6 +5,7 @@ from typing import Any
 
 from construct import Bit, BitsInteger, Bytes, Int8ub, Int16ub, Nibble, this
 
+from ibwire.codec.templates import template
 from ibwire.declare import IPV4, IPV6, Checksum, Header, Length, NextHeader, field, header, view
 
 ROCE_V2_PORT = 4791
@@ -74,6 +75,9 @@ def _format_protocol(protocol: int | None) -> str:
     )
 
 
+_CONGESTION_TAG = template("{ecn}", ecn=lambda ecn: "ECN CE" if ecn == ECN.CE else "")
+
+
 @header("ipv4", "Internet Protocol version 4", size=20, safe=True, ends=("src", "dst"), wireshark="ip")
 class IPv4(Header):
     version: int = field(Nibble, "Version", default=4, wireshark="ip.version")
@@ -111,8 +115,7 @@ class IPv4(Header):
             return f"fragment of {_format_protocol(self.protocol)} id={self.id:#06x} offset={8 * self.fragment_offset}"
         return _format_protocol(self.protocol)
 
-    def _summary_tag(self) -> str:
-        return "ECN CE" if self.ecn == ECN.CE else ""
+    _summary_tag = _CONGESTION_TAG
 
 
 @header("ipv6", "Internet Protocol version 6", size=40, safe=True, ends=("src", "dst"))
@@ -136,8 +139,7 @@ class IPv6(Header):
     def summary(self) -> str:
         return _format_protocol(self.next_header)
 
-    def _summary_tag(self) -> str:
-        return "ECN CE" if self.ecn == ECN.CE else ""
+    _summary_tag = _CONGESTION_TAG
 
 
 @header("ipv6_extension", "IPv6 extension header", size=2, safe=True)
@@ -181,5 +183,4 @@ class UDP(Header):
         wireshark="udp.checksum",
     )
 
-    def summary(self) -> str:
-        return f"{self.src_port} → {self.dst_port}"
+    summary = template("{src_port} → {dst_port}")

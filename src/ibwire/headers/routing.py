@@ -4,6 +4,7 @@ from enum import IntEnum
 
 from construct import BitsInteger, Int8ub, Int16ub, Nibble, this
 
+from ibwire.codec.templates import template
 from ibwire.declare import IPV6, Header, Length, NextHeader, field, header, view
 from ibwire.headers.crcs import VCRC
 from ibwire.headers.ethernet import ethertype_field, format_ethertype
@@ -75,8 +76,7 @@ class LRH(Header):
         Int16ub, "Source LID", default=1, per_run=True, meaning=_explain_lid, wireshark="infiniband.lrh.slid"
     )
 
-    def _summary_tag(self) -> str:
-        return f"VL {self.vl}" if self.vl else ""
+    _summary_tag = template("{vl}", vl=lambda vl: f"VL {vl}" if vl else "")
 
 
 @header("rwh", "Raw Header", size=4, safe=True, wireshark="infiniband.rwh")
@@ -87,8 +87,7 @@ class RWH(Header):
     def summary(self) -> str:
         return f"raw packet, {format_ethertype(self.ethertype)}"
 
-    def _summary_tag(self) -> str:
-        return "raw packet"
+    _summary_tag = template("raw packet")
 
 
 @header("grh", "Global Route Header", size=40, safe=True, ends=("sgid", "dgid"), wireshark="infiniband infiniband.grh")

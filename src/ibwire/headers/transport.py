@@ -9,6 +9,7 @@ from ibwire.codec import registry
 from ibwire.codec.fields import PadCount
 from ibwire.codec.registry import clear_on_change
 from ibwire.codec.spec import Edge
+from ibwire.codec.templates import template
 from ibwire.declare import Header, Key, bind, field, header, view
 from ibwire.headers.crcs import ICRC
 from ibwire.headers.opcodes import Opcode, Service
@@ -87,13 +88,9 @@ class BTH(Header):
 
     service = view(get_service(this.opcode), 3, "The opcode's service; DC reads as RD", enum=Service)  # type: ignore[arg-type]
 
-    def summary(self) -> str:
-        text = f"{_format_opcode(self.opcode)} qp={hex(self.dest_qp)} psn={self.psn}"
-        if self.ack_req or self.solicited or self.fecn or self.becn:
-            text += (
-                " ack_req" * self.ack_req + " solicited" * self.solicited + " fecn" * self.fecn + " becn" * self.becn
-            )
-        return text
+    summary = template(
+        "{opcode} qp={dest_qp:#x} psn={psn}{ack_req:flag}{solicited:flag}{fecn:flag}{becn:flag}", opcode=_format_opcode
+    )
 
 
 def define_opcode(

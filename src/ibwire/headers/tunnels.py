@@ -2,6 +2,7 @@
 
 from construct import Bit, BitsInteger, Bytes, If, Int8ub, Int16ub, Int24ub, Int32ub, Nibble, this
 
+from ibwire.codec.templates import template
 from ibwire.declare import Checksum, Header, Key, NextHeader, field, header
 from ibwire.headers.ethernet import ethertype_field, format_ethertype
 
@@ -40,16 +41,14 @@ class GRE(Header):
     def summary(self) -> str:
         return format_ethertype(self.protocol)
 
-    def _summary_tag(self) -> str:
-        return "GRE"
+    _summary_tag = template("GRE")
 
 
 @header("erspan1", "ERSPAN type I", size=0, safe=True, wireshark="erspan")
 class ERSPAN1(Header):
     """ERSPAN type I has no bytes of its own: it is GRE with ERSPAN's EtherType and no sequence number."""
 
-    def _summary_tag(self) -> str:
-        return "ERSPAN I"
+    _summary_tag = template("ERSPAN I")
 
 
 @header("erspan2", "ERSPAN type II", size=8, safe=True, wireshark="erspan")
@@ -63,8 +62,7 @@ class ERSPAN2(Header):
     reserved: int = field(BitsInteger(12), "Reserved", default=0, wireshark="erspan.reserved")
     index: int = field(BitsInteger(20), "Port and direction", default=0, wireshark="erspan.index")
 
-    def _summary_tag(self) -> str:
-        return f"ERSPAN II session {self.session}"
+    _summary_tag = template("ERSPAN II session {session}")
 
 
 @header("erspan3", "ERSPAN type III", size=12, safe=True, wireshark="erspan")
@@ -87,8 +85,7 @@ class ERSPAN3(Header):
     platform_present: int | None = field(Bit, "Has a platform subheader", default=None, wireshark="erspan.o")
     platform: bytes = field(Bytes(this.platform_present * 8), "Platform subheader", default=b"")
 
-    def _summary_tag(self) -> str:
-        return f"ERSPAN III session {self.session}"
+    _summary_tag = template("ERSPAN III session {session}")
 
 
 @header("nvidia_mirror", "NVIDIA Spectrum mirror header", size=22, safe=True)
@@ -97,8 +94,7 @@ class NvidiaMirror(Header):
 
     data: bytes = field(Bytes(22), "Not decoded", default=bytes(22))
 
-    def _summary_tag(self) -> str:
-        return "NVIDIA mirror"
+    _summary_tag = template("NVIDIA mirror")
 
 
 @header("vxlan", "Virtual Extensible LAN", size=8, safe=True)
@@ -108,8 +104,7 @@ class VXLAN(Header):
     vni: int = field(Int24ub, "Virtual network", default=0, wireshark="vxlan.vni")
     reserved2: int = field(Int8ub, "Reserved", default=0, wireshark="vxlan.reserved8")
 
-    def _summary_tag(self) -> str:
-        return f"VXLAN {self.vni}"
+    _summary_tag = template("VXLAN {vni}")
 
 
 @header("geneve", "Generic Network Virtualization Encapsulation", size=8, safe=True)
@@ -127,5 +122,4 @@ class Geneve(Header):
     def summary(self) -> str:
         return format_ethertype(self.protocol)
 
-    def _summary_tag(self) -> str:
-        return f"Geneve {self.vni}"
+    _summary_tag = template("Geneve {vni}")

@@ -16,7 +16,7 @@ from ibwire.table.checksums import map_by_rule_inputs, verify_checksums, verify_
 from ibwire.table.columns import Column, expand_to_column, factorize
 from ibwire.table.groups import FrameBytes, FrameGroup
 from ibwire.table.spans import BYTE_RANGES, locate_fact
-from ibwire.table.summary import format_distinct_ends, summarize_group
+from ibwire.table.summary import list_ends
 
 
 def decode_field(frames: FrameBytes, placed: PlacedHeader, member: Field) -> Column | None:

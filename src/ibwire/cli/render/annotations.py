@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ibwire.capture.analysis_fields import list_analysis_fields
 from ibwire.capture.frames import Frame
 from ibwire.codec import registry
 from ibwire.findings import Finding
 from ibwire.style import Style
-
-if TYPE_CHECKING:
-    from ibwire.table.table import Table
 
 _MARKS = {
     "rdma.retransmission": "retransmission",
@@ -23,6 +20,7 @@ _MARKS = {
     "rdma.duplicate": "duplicate",
     "rdma.gap": "after a gap",
 }
+MARKED_FIELDS = (*_MARKS, "finding.code", "finding.severity")
 _RDMA_FIELDS = [name for name in list_analysis_fields() if name.startswith("rdma.")]
 _COMMENT_START = "ibwire: "
 
@@ -40,23 +38,15 @@ def _format_meaning(code: str) -> str:
     return " ".join(list_entries()[code].meaning.replace("`", "").split()).partition(". ")[0].removesuffix(".")
 
 
-def mark_line(line: str, frame: Frame, style: Style) -> str:
-    """Return a frame's summary line with the tracker's flags, and the errors and warnings that it lacks."""
-    marks = {f"[{mark}]": "warning" for name, mark in _MARKS.items() if frame.all(name)}
-    marks |= {f"[{code}]": severity for code, severity in list_findings(frame) if severity != "info"}
-    return " ".join([line, *(style.paint(role, mark) for mark, role in marks.items() if mark not in line)])
+def format_marks(read: Callable[[str], list[Any]], line: str, style: Style) -> str:
+    """Return what to add to a frame's line: the tracker's flags, and the errors and warnings that the line lacks.
 
-
-def mark_lines(text: str, table: Table, style: Style) -> str:
-    """Return the summary lines of a table, each as `mark_line` does."""
-    from ibwire.table.table import has_field
-
-    is_marked, lines = has_field(table, "finding.code").copy(), text.split("\n")
-    for name in _MARKS:
-        is_marked |= has_field(table, name)
-    for at in is_marked.nonzero()[0].tolist():
-        lines[at] = mark_line(lines[at], table.frame(int(table.rows[at])), style)
-    return "\n".join(lines)
+    `read` gives the frame's values of any of `MARKED_FIELDS`.
+    """
+    marks = {f"[{mark}]": "warning" for name, mark in _MARKS.items() if read(name)}
+    findings = zip(read("finding.code"), read("finding.severity"), strict=True)
+    marks |= {f"[{code}]": severity for code, severity in findings if severity != "info"}
+    return "".join(f" {style.paint(role, mark)}" for mark, role in marks.items() if mark not in line)
 
 
 def format_analysis_tree(frame: Frame, style: Style, width: int) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader
@@ -15,19 +16,24 @@ if TYPE_CHECKING:
     from ibwire.filters import Filter
     from ibwire.table.table import Table
 
+# A string, or text that is in UTF-8 already.
+Text = str | memoryview
+
 
 class Formatter(NamedTuple):
     """How to turn frames into text: one at a time and, where there is a faster way, a whole table at once."""
 
     format_frame: Callable[[Frame], str]
-    format_table: Callable[[Table], str] | None = None
+    format_table: Callable[[Table], Text] | None = None
     heading: str = ""
     # What goes between two frames, and after the last.
     separator: str = ""
     ending: str = ""
+    # Whether a table's text depends on those before it, so that tables cannot be formatted side by side.
+    is_ordered: bool = False
 
 
-def format_in_batches(reading: FrameReader, formatter: Formatter, display_filter: Filter | None) -> Iterator[str]:
+def format_in_batches(reading: FrameReader, formatter: Formatter, display_filter: Filter | None) -> Iterator[Text]:
     """Yield the text of the matching frames: singly at first, then by tables if the capture is large."""
     format_table, first = formatter.format_table, reading.frames(FRAMES_BEFORE_TABLES)
     assert format_table
@@ -36,7 +42,11 @@ def format_in_batches(reading: FrameReader, formatter: Formatter, display_filter
         from ibwire.table.pipeline import map_tables, read_tables
         from ibwire.table.selection import apply_filter
 
-        yield from map_tables(lambda table: format_table(apply_filter(table, display_filter)), read_tables(reading))
+        tables, select = read_tables(reading), partial(apply_filter, display_filter=display_filter)
+        if formatter.is_ordered:
+            yield from map(format_table, map_tables(select, tables))
+        else:
+            yield from map_tables(lambda table: format_table(select(table)), tables)
 
 
 def make_fields_formatter(names: Sequence[str], layout: FieldLayout) -> Formatter:
@@ -49,21 +59,19 @@ def make_fields_formatter(names: Sequence[str], layout: FieldLayout) -> Formatte
 
 
 def make_summary_formatter(style: Style, times: TimeColumn, *, with_analysis: bool) -> Formatter:
-    from ibwire.cli.render.annotations import mark_line, mark_lines
+    from ibwire.cli.render.annotations import format_marks
     from ibwire.cli.render.summary import format_summary_line
 
     def format_frame(frame: Frame) -> str:
         line = format_summary_line(frame, style, times)
-        return (mark_line(line, frame, style) if with_analysis else line) + "\n"
+        return f"{line}{format_marks(frame.all, line, style) if with_analysis else ''}\n"
 
-    def format_table(table: Table) -> str:
+    def format_table(table: Table) -> Text:
         from ibwire.cli.render.summary_table import format_summary_lines
 
-        text = format_summary_lines(table, style, times)
-        return mark_lines(text, table, style) if with_analysis else text
+        return format_summary_lines(table, style, times, with_marks=with_analysis)
 
-    # Tables are formatted in any order.
-    return Formatter(format_frame, None if times.kind == "dd" else format_table)
+    return Formatter(format_frame, format_table, is_ordered=times.kind == "dd")
 
 
 def make_json_formatter(layout: str | None, names: Sequence[str], *, with_analysis: bool) -> Formatter:

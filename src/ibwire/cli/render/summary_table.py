@@ -1,58 +1,101 @@
 """The lines that `dissect` prints, for a whole table at once."""
 
+from string import Formatter
+
 import numpy as np
 
-from ibwire.capture.summary import plan_summary
-from ibwire.cli.render.summary import format_addresses, make_prefix_template
-from ibwire.cli.render.times import RELATIVE, TimeColumn
+from ibwire.cli.render.annotations import MARKED_FIELDS, format_marks
+from ibwire.cli.render.summary import ARROW, make_line_start
+from ibwire.cli.render.times import FRACTION_FORMAT, RELATIVE, TimeColumn
 from ibwire.style import Style
-from ibwire.table.columns import Column, Rows
-from ibwire.table.groups import FrameGroup
-from ibwire.table.summary import expand_to_rows, format_distinct_ends, summarize_group
-from ibwire.table.table import Table
+from ibwire.table.columns import Column, Ints, factorize
+from ibwire.table.lines import NEWLINE, Cell, Texts, format_lines
+from ibwire.table.summary import lay_out_summaries, list_ends, list_faults, list_protocols
+from ibwire.table.table import Table, get_integers
 
 
-def format_summary_lines(table: Table, style: Style, times: TimeColumn = RELATIVE) -> str:
-    """Return the summary lines of all the table's frames: the same text as `format_summary_line` gives."""
+def format_summary_lines(
+    table: Table, style: Style, times: TimeColumn = RELATIVE, *, with_marks: bool = False
+) -> memoryview:
+    """Return the summary lines of all the table's frames in UTF-8: the same text as `format_summary_line` gives."""
     if not len(table):
-        return ""
-    numbers, sizes = (table.occurrences(f"frame.{name}")[0] for name in ("number", "wire_length"))
-    lines = np.empty(len(table), object)
-    for group in table.groups:
-        rows, words = group.rows, summarize_group(group, table.frame, style)
-        cells = [
-            numbers.values[rows].tolist(),
-            _format_times(table, rows, times),
-            _format_address_column(group),
-            sizes.values[rows].tolist(),
-        ]
-        template = make_prefix_template(style) + "%s" * len(words)
-        lines[rows] = list(map(template.__mod__, zip(*cells, *words, strict=True)))
-    return "\n".join(lines.tolist()) + "\n"
+        return memoryview(b"")
+    faults = list_faults(table, style)
+    start, end = _lay_out_start(table, style, times), [_make_mark_cell(table, style, faults)] if with_marks else []
+    layouts = [[*start, *cells, *end, NEWLINE] for cells in lay_out_summaries(table, style, faults)]
+    return format_lines(table.groups, layouts)
 
 
-def _format_times(table: Table, rows: Rows, times: TimeColumn) -> list[str]:
-    relative = table.occurrences("frame.time_relative")[0].take(rows)
-    if times.kind == "r":
-        return _format_seconds(relative)
-    own = (
-        each[table.rows[rows]].tolist() for each in (table.batch.times_ns, table.batch.has_time, table.previous_times)
-    )
+def _lay_out_start(table: Table, style: Style, times: TimeColumn) -> list[Cell]:
+    sources = list_ends(table, 0)
+    columns = {
+        "number": Column(get_integers(table, "frame.number")),
+        "source": sources,
+        "arrow": Column(np.zeros(len(table), np.int64), sources.valid, [ARROW]),
+        "destination": list_ends(table, 1),
+        "protocol": list_protocols(table),
+        "length": Column(get_integers(table, "frame.wire_length")),
+    }
+    cells = []
+    for before, name, spec, _ in Formatter().parse(make_line_start(style)):
+        assert name and spec is not None
+        cells += _lay_out_times(table, times, before, spec) if name == "time" else [_make_cell(before, columns[name], spec)]
+    return cells
+
+
+def _make_cell(before: str, column: Column, spec: str) -> Cell:
+    """Return the cell of a column in the format `spec`. A missing text is blank."""
+    if column.dictionary is None:
+        return Cell(before, column.values, spec)
+    which = column.values if column.valid is None else np.where(column.valid, column.values, len(column.dictionary))
+    return Cell(before, which, Texts([format(text, spec) for text in (*column.dictionary, "")]))
+
+
+def _lay_out_times(table: Table, times: TimeColumn, before: str, spec: str) -> list[Cell]:
+    """Return the cells of `TimeColumn.format`: the whole seconds, which few frames differ in, and their fraction."""
+    own, has_time = table.batch.times_ns[table.rows], table.batch.has_time[table.rows]
+    if times.is_time_of_day:
+        is_negative, (seconds, fractions) = np.zeros(len(table), bool), np.divmod(own, 10**9)
+    else:
+        origins = _find_origins(table, times, own, has_time)
+        # The difference of two times may need all 64 bits.
+        sizes = (np.maximum(own, origins) - np.minimum(own, origins)).view(np.uint64)
+        is_negative, (seconds, fractions) = own < origins, (each.view(np.int64) for each in np.divmod(sizes, 10**9))
+    firsts, which = factorize(len(table), [seconds, is_negative.view(np.uint8)])
+    zeros = format(0, FRACTION_FORMAT)
+    texts = map(times.format_seconds, seconds[firsts].tolist(), is_negative[firsts].tolist())
+    wholes = Texts([*(format(text + zeros, spec).removesuffix(zeros) for text in texts), format("", spec)])
     return [
-        times.format(ns if has_time else None, table.first_ns, before)
-        for ns, has_time, before in zip(*own, strict=True)
+        Cell(before, np.where(has_time, which, len(firsts)), wholes),
+        Cell("", np.where(has_time, fractions, -1), FRACTION_FORMAT),
     ]
 
 
-def _format_seconds(times: Column) -> list[str]:
-    """Return times in nanoseconds as seconds with nine decimals, and "" for a missing time."""
-    whole, ns = np.divmod(np.abs(times.values), 10**9)
-    texts = list(map("%d.%09d".__mod__, zip(whole.tolist(), ns.tolist(), strict=True)))
-    for row in np.flatnonzero(~times.present | (times.values < 0)).tolist():
-        texts[row] = f"-{texts[row]}" if times.present[row] else ""
-    return texts
+def _find_origins(table: Table, times: TimeColumn, own: Ints, has_time) -> Ints | int:
+    """Return the time from which each frame's is counted."""
+    if times.kind != "dd":
+        return table.previous_times[table.rows] if times.kind == "d" else (table.first_ns or 0) * (times.kind == "r")
+    origins = own.copy()
+    if len(shown := own[has_time]):
+        origins[has_time] = np.insert(shown[:-1], 0, shown[0] if times.shown_ns is None else times.shown_ns)
+        times.shown_ns = int(shown[-1])
+    return origins
 
 
-def _format_address_column(group: FrameGroup) -> list[str]:
-    protocol, (ends, which) = plan_summary(group.stack).protocol, format_distinct_ends(group)
-    return expand_to_rows([format_addresses(each, protocol) for each in ends], which)
+def _make_mark_cell(table: Table, style: Style, faults: Column) -> Cell:
+    """Return the cell of `format_marks`, which is called once for each combination of marks."""
+    fields = {name: table.occurrences(name) for name in MARKED_FIELDS}
+    keys = (np.where(each.present, each.values.astype(np.int64), -1) for own in fields.values() for each in own)
+    firsts, which = factorize(len(table), [faults.values, *keys])
+
+    def format_row(row: int) -> str:
+        def read(name: str) -> list[object]:
+            return [_get_value(each, row) for each in fields[name] if each.valid is None or each.valid[row]]
+
+        return format_marks(read, _get_value(faults, row), style)
+
+    return Cell("", which, Texts(map(format_row, firsts.tolist())))
+
+
+def _get_value(column: Column, row: int):
+    return column.values[row] if column.dictionary is None else column.dictionary[column.values[row]]

@@ -4,6 +4,7 @@
 and masks for one sequence of headers, so that each packet costs only the arithmetic.
 """
 
+import struct
 import zlib
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, final
@@ -31,6 +32,8 @@ class Verdict(NamedTuple):
 FCS_SIZE = 4
 
 _from_bytes = int.from_bytes
+# Twice as fast as calling a named tuple's class.
+_new_tuple = tuple.__new__
 
 
 @final
@@ -40,6 +43,7 @@ class CrcPlan:
     def __init__(self, crc: Crc, headers: Sequence[PlacedHeader]) -> None:
         first = next((placed for placed in reversed(headers) if placed.spec.name in crc.starts), None)
         self.crc, self.name = crc, crc.name
+        self._unpack = struct.Struct({2: "<H", 4: "<I"}[crc.size]).unpack_from
         # The CRC's offset from the declared end of the packet.
         self.offset = -crc.size if crc.invariant else 0
         self.start = first.start if first else None
@@ -59,8 +63,8 @@ class CrcPlan:
         return function(masked + data[stop:at], self.state)
 
     def verdict(self, data: Data, at: int) -> Verdict:
-        found = _from_bytes(data[at : at + self.crc.size], "little")
-        return Verdict(found, None if self.start is None else self.compute(data, at))
+        (found,) = self._unpack(data, at)
+        return _new_tuple(Verdict, (found, None if self.start is None else self.compute(data, at)))
 
 
 class ChecksumPlan:

@@ -1,19 +1,20 @@
-"""Generates Python code for one header: a constructor, an unpacker and a packer that run at `struct` speed.
+"""Generates Python code for one header: a constructor, an unpacker, a packer and `as_dict`, which run at `struct` speed.
 
 Each is generated when it is first needed, so that importing a hundred headers costs nothing.
 """
 
 import linecache
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from ibwire.codec.fields import Field
-from ibwire.codec.forms import LittleEndian, Unsigned, WireText
+from ibwire.codec.forms import Address, Form, LittleEndian, Unsigned, WireText
 from ibwire.codec.spec import Spec
 
 _INTEGER_CODES = {8: "Q", 4: "I", 2: "H", 1: "B"}
+_CACHED_VALUES = 1024
 
 
 def compile_function(title: str, lines: Sequence[str], **namespace: Any) -> Any:
@@ -66,6 +67,11 @@ def _combine_expression(sources: dict[str, tuple[int, int]], target: tuple[int, 
     return " | ".join(filter(None, (_shift_expression(name, place, target) for name, place in sources.items())))
 
 
+def _join(items: Iterable[str]) -> str:
+    """Return the items of a tuple or a list, however few."""
+    return "".join(f"{item}, " for item in items)
+
+
 def _bit_span(member: Field) -> tuple[int, int]:
     return member.offset or 0, member.form.bits or 0
 
@@ -94,7 +100,9 @@ def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
     for member in spec.fixed:
         value = _combine_expression(sources, _bit_span(member))
         values.append(_to_integer(member, value) if isinstance(member.form, LittleEndian) else value)
-    lines = ["def unpack(_data, _start):", f"    [{', '.join(sources)}] = _unpack(_data, _start)"]
+    lines = ["def unpack(_data, _start):", "    _header = _new(_cls)", "    _header._derived = _computed"]
+    is_direct = values == list(sources) and not spec.tail
+    lines.append(f"    {'_header._values' if is_direct else f'[{_join(sources)}]'} = _unpack(_data, _start)")
     if spec.tail:
         lines.append(f"    _end = _start + {spec.size}")
     for member in spec.tail:
@@ -102,16 +110,11 @@ def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
         if member.extent:
             count = values[spec.fields[member.extent.sizer].index]
             size = f"({count}) * {member.extent.unit} + {member.extent.base}"
-            size = f"({size}) % {member.extent.modulus}" if member.extent.modulus else f"max(0, {size})"
+            size = f"({size}) % {member.extent.modulus}" if member.extent.modulus else f"(_size if (_size := {size}) > 0 else 0)"
         lines.append(f"    {member.attribute} = _data[_end : (_end := _end + {size})]")
         value = _to_integer(member, member.attribute) if isinstance(member.form, Unsigned) else member.attribute
         values.append(f"{value} if {member.attribute} else None" if member.is_optional else value)
-    lines += [
-        "    _header = _new(_cls)",
-        f"    _header._values = ({''.join(f'{value}, ' for value in values)})",
-        "    _header._derived = _computed",
-        "    return _header",
-    ]
+    lines += [f"    _header._values = ({_join(values)})"] * (not is_direct) + ["    return _header"]
     unpack: Callable[[bytes, int], Any] = compile_function(
         f"unpack {spec.name}",
         lines,
@@ -122,6 +125,32 @@ def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
         _computed=spec.computed,
     )
     return unpack
+
+
+@cache
+def compile_as_dict(spec: Spec) -> Callable[[Any], dict[str, Any]]:
+    """Return the header's `as_dict`, which converts each field as `Field.value` does."""
+    namespace: dict[str, Any] = {"_spec": spec, "_compile": compile_as_dict}
+    items = []
+    for name, member in spec.fields.items():
+        value = name
+        if member.enum:
+            namespace[f"_value_{name}"], value = member.enum._value2member_map_, f"_value_{name}.get({name}, {name})"
+        elif type(member.form).value is not Form.value:
+            convert = member.value if member.may_be_none else member.form.value
+            # A capture has far fewer hosts than packets.
+            namespace[f"_value_{name}"] = lru_cache(_CACHED_VALUES)(convert) if isinstance(member.form, Address) else convert
+            value = f"_value_{name}({name})"
+        items.append(f"{name!r}: {value}")
+    lines = [
+        "def as_dict(_self):",
+        "    if _self._spec is not _spec:  # a subclass has inherited it",
+        "        return _compile(_self._spec)(_self)",
+        f"    [{', '.join(spec.fields)}] = _self._values",
+        f"    return {{{', '.join(items)}}}",
+    ]
+    as_dict: Callable[[Any], dict[str, Any]] = compile_function(f"as_dict {spec.name}", lines, **namespace)
+    return as_dict
 
 
 def compile_init(spec: Spec) -> Callable[..., None]:
@@ -137,7 +166,7 @@ def compile_init(spec: Spec) -> Callable[..., None]:
             values.append(name)
         else:
             # Equal texts may stand for different bytes.
-            cache_size = 0 if isinstance(member.form, WireText) else 1024
+            cache_size = 0 if isinstance(member.form, WireText) else _CACHED_VALUES
             namespace[f"_raw_{name}"] = lru_cache(cache_size, typed=True)(member.raw)
             values.append(f"_raw_{name}({name})")
     lines = [
@@ -146,7 +175,7 @@ def compile_init(spec: Spec) -> Callable[..., None]:
         "    try:",
         f"        _overflow = {' | '.join(overflows[1:] or overflows)}",
         "        if _overflow.__class__ is int and not _overflow:",
-        f"            _self._values = ({''.join(f'{value}, ' for value in values)})",
+        f"            _self._values = ({_join(values)})",
         "            return",
         "    except (TypeError, ValueError, OverflowError):",
         "        pass",

@@ -10,7 +10,7 @@ from ibwire.codec.checksums import Verdict
 from ibwire.codec.editor import Editor
 from ibwire.codec.graph import find_link_type, find_new_ports, make_extra_edges
 from ibwire.codec.packet import Buffer, Header, Packet, split_headers
-from ibwire.codec.spec import Spec
+from ibwire.codec.spec import Crc, Spec
 from ibwire.codec.stack import Dissection, Extents, Stack, TruncatedHeader
 from ibwire.codec.walk import get_first_step, walk
 
@@ -45,31 +45,32 @@ def decode(
     packet = _new(DecodedPacket)
     packet._stack, packet._truncated_header = walk(first, data, wire_length)
     packet._source = (data, link, wire_length, udp_ports, storage)
-    packet._dissection = None
+    packet._dissection = packet._unpacked = None
     return packet
 
 
 class DecodedPacket(Packet):
     """A packet that reads its headers and payload from the bytes that it was decoded from."""
 
-    __slots__ = ("_dissection", "_source", "_stack", "_truncated_header")
+    __slots__ = ("_dissection", "_source", "_stack", "_truncated_header", "_unpacked")
     _stack: Stack
     _truncated_header: TruncatedHeader | None
     # The arguments of `decode`: data, link, wire length, UDP ports and storage protocol.
     _source: tuple[bytes, str | type[Header], int, Iterable[int], str | None]
-    # None until it is first needed.
+    # Each is None until it is first needed.
     _dissection: Dissection | None
+    _unpacked: tuple[Header, ...] | None
     # The user gave no part, so `/` computes each again.
     _given = MappingProxyType({})
 
     @property
     def headers(self) -> tuple[Header, ...]:
-        try:
-            return self._headers
-        except AttributeError:
-            data = self._source[0]
-            self._headers = tuple([unpack(data, start) for unpack, start in self._stack.unpackers])
-            return self._headers
+        if self._unpacked is None:
+            data, headers = self._source[0], []
+            for unpack, start in self._stack.unpackers:  # faster than a comprehension
+                headers.append(unpack(data, start))
+            self._unpacked = tuple(headers)
+        return self._unpacked
 
     def _as_given(self) -> tuple[tuple[Header, ...], bytes]:
         return self.headers, self.payload
@@ -92,7 +93,10 @@ class DecodedPacket(Packet):
 
     @property
     def payload(self) -> bytes:
-        return self._dissect().get_part("payload")
+        return (self._dissection or self._dissect()).get_part("payload")
+
+    def _crc(self, crc: Crc) -> Verdict | None:
+        return (self._dissection or self._dissect()).verify_crc(crc)
 
     @property
     def link(self) -> str:

@@ -16,6 +16,8 @@ import construct
 
 AnyConstruct: TypeAlias = "construct.Construct[Any, Any]"
 
+_DECIMALS = tuple(map(str, range(256)))
+
 
 class Form:
     """The type of a field's value. `bits` is None where the size varies."""
@@ -135,7 +137,11 @@ class IpAddress(Address):
             raise ValueError from None
 
     def value(self, raw: bytes) -> str:
-        return socket.inet_ntop(self.family, raw)
+        if self.bits == 128:
+            return socket.inet_ntop(self.family, raw)
+        # Three times faster than `inet_ntop`.
+        a, b, c, d = raw
+        return f"{_DECIMALS[a]}.{_DECIMALS[b]}.{_DECIMALS[c]}.{_DECIMALS[d]}"
 
     def __str__(self) -> str:
         return "IPv4 address" if self.family == socket.AF_INET else "IPv6 address"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, wraps
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self, TypeVar, overload
 
 from ibwire.codec import registry
 from ibwire.codec.checksums import Verdict
-from ibwire.codec.compiler import compile_init
+from ibwire.codec.compiler import compile_as_dict, compile_init
 from ibwire.codec.editor import find_stale_fields
 from ibwire.codec.encoder import compute_values, encode_header, encode_values, fill_payload
 from ibwire.codec.fields import FrameField, GeneratedField, Padding
@@ -63,10 +65,10 @@ class Header(metaclass=_Slotted):
 
     def as_dict(self) -> dict[str, Any]:
         """Return the fields by name, in wire order."""
-        fields = dict(zip(self._spec.fields, self._values, strict=True))
-        for name, member in self._spec.converted:
-            fields[name] = member.value(fields[name])
-        return fields
+        cls, as_dict = self._spec.cls, compile_as_dict(self._spec)
+        if cls.as_dict is Header.as_dict:
+            cls.as_dict = wraps(Header.as_dict)(as_dict)
+        return as_dict(self)
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with other values. None asks for a computed field to be computed again."""
@@ -296,19 +298,14 @@ class Packet:
         """Return every occurrence of a header or a field, outermost first."""
         if not isinstance(key, str):
             return [header for header in self.headers if isinstance(header, key)]
-        matches = registry.lookup(key)
-        if isinstance(matches[0], GeneratedField):
-            if isinstance(matches[0], FrameField):
-                raise UnknownNameError(f"{key} belongs to a frame, not to its packet: use frame[{key!r}]")
-            values = [matches[0].read(self)]
-        else:
-            values = [
-                header if isinstance(match, Spec) else getattr(header, match.attribute)
-                for header in self.headers
-                for match in matches
-                if header._spec.name == (match.name if isinstance(match, Spec) else match.group)
-            ]
-        return [value for value in values if value is not None]
+        if isinstance(readers := _plan_reading(key), GeneratedField):
+            return [] if (value := readers.read(self)) is None else [value]
+        values = []
+        for header in self.headers:
+            for read in readers.get(header._spec.name, ()):
+                if (value := read(header)) is not None:
+                    values.append(value)
+        return values
 
     @overload
     def __getitem__(self, key: type[H]) -> H: ...
@@ -419,6 +416,22 @@ def split_headers(headers: Iterable[Header]) -> tuple[list[Spec], list[Values]]:
         specs.append(header._spec)
         values.append(header._values)
     return specs, values
+
+
+@registry.clear_on_change
+@cache
+def _plan_reading(name: str) -> GeneratedField | dict[str, list[Callable[[Header], Any]]]:
+    """Return the generated field of this name; or by the name of each header that has it, what reads it there."""
+    matches = registry.lookup(name)
+    if isinstance(matches[0], FrameField):
+        raise UnknownNameError(f"{name} belongs to a frame, not to its packet: use frame[{name!r}]")
+    if isinstance(matches[0], GeneratedField):
+        return matches[0]
+    readers: dict[str, list[Callable[[Header], Any]]] = {}
+    for match in matches:
+        read = (lambda header: header) if isinstance(match, Spec) else attrgetter(match.attribute)
+        readers.setdefault(match.name.partition(".")[0], []).append(read)
+    return readers
 
 
 def _fill_header(header: Header, computed: Values) -> Header:

@@ -167,11 +167,6 @@ class Spec:
         return tuple(self.fields.values())[len(self.fixed) :]
 
     @cached_property
-    def converted(self) -> list[tuple[str, Field]]:
-        """The fields whose raw value is converted when it is read, such as addresses and enums."""
-        return [(name, each) for name, each in self.fields.items() if each.enum or not isinstance(each.form, Unsigned)]
-
-    @cached_property
     def size_fields(self) -> tuple[str, ...]:
         """The names of the fields that set the sizes of the variable ones."""
         return tuple(dict.fromkeys(member.extent.sizer for member in self.tail if member.extent))

@@ -1,5 +1,9 @@
-"""Lets Ctrl-C end the command quietly while it is still importing. A program that imports ibwire is left alone."""
+"""Sets up the command's process before its imports: Ctrl-C ends it quietly, and cycles are seldom collected.
 
+A program that imports ibwire is left alone.
+"""
+
+import gc
 import os
 import signal
 import sys
@@ -17,5 +21,8 @@ def _is_the_command() -> bool:
     return bool(sys.argv) and os.path.basename(sys.argv[0]) in ("ibwire", "ibwire.exe")  # noqa: PTH119  # slow import
 
 
-if _is_the_command() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-    signal.signal(signal.SIGINT, exit_quietly)
+if _is_the_command():
+    # Imports and decoding make many objects and few cycles.
+    gc.set_threshold(100_000)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, exit_quietly)

@@ -88,8 +88,6 @@ def main() -> NoReturn:
         sys.stdout = open(descriptor, "w", encoding=encoding, errors="replace", closefd=False)  # noqa: SIM115
     # No command uses linear algebra, and starting its threads would slow NumPy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Imports and decoding make many objects and few cycles, so collect cycles seldom.
-    gc.set_threshold(100_000)
     stop_signals = [signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)]
     stop_signals = [each for each in stop_signals if signal.getsignal(each) != signal.SIG_IGN]
     try:
@@ -104,6 +102,8 @@ def main() -> NoReturn:
         if not _signals_received:
             raise
         status = INTERRUPTED
+    # Python would otherwise search every object for cycles as it exits.
+    gc.freeze()
     sys.exit(status)
 
 

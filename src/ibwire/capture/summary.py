@@ -71,8 +71,7 @@ def summarize_packet(packet: DecodedPacket, style: Style = _PLAIN) -> str:
     parts.append(summarize_jointly(headers[joint_at:]))
     if shows_payload(stack) and (length := packet.payload_length):
         parts.append(f"{PAYLOAD_LABEL}{length}")
-    parts += [format_crc(name, getattr(packet, name).status, style) for name in stack.crcs]
-    parts.append(format_faults(packet, style))
+    parts.append(format_status(packet, style))
     parts += [REMARK.format(remark) for header in headers[:subject_at] if (remark := header._summary_tag())]
     return " ".join(filter(None, parts))
 
@@ -94,18 +93,14 @@ def shows_payload(stack: Stack) -> bool:
     return MAD._spec not in stack.innermost
 
 
-def format_crc(name: str, status: str, style: Style) -> str:
-    return style.paint_status(status, f"{name}={status}")
-
-
-def format_faults(packet: DecodedPacket, style: Style) -> str:
-    """Return the codes of a packet's errors and warnings; or if it has none, where it was cut."""
+def format_status(packet: DecodedPacket, style: Style) -> str:
+    """Return the status of each of a packet's CRCs, and the codes of its problems or else where it was cut."""
+    statuses = ((name, getattr(packet, name).status) for name in packet._stack.crcs)
+    words = [style.paint_status(status, f"{name}={status}") for name, status in statuses]
     faults = [style.paint(each.severity, f"[{each.code}]") for each in validate(packet) if each.severity != "info"]
-    return format_cut(packet.stop.layer, style) if packet.stop and not faults else " ".join(faults)
-
-
-def format_cut(layer: str, style: Style) -> str:
-    return style.paint("dim", f"[cut in {layer}]")
+    if packet.stop and not faults:
+        faults = [style.paint("dim", f"[cut in {packet.stop.layer}]")]
+    return " ".join(words + faults)
 
 
 def format_pause_times(header: Pause | PFC, link_rate: int) -> str:

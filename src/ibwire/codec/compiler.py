@@ -110,7 +110,11 @@ def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
         if member.extent:
             count = values[spec.fields[member.extent.sizer].index]
             size = f"({count}) * {member.extent.unit} + {member.extent.base}"
-            size = f"({size}) % {member.extent.modulus}" if member.extent.modulus else f"(_size if (_size := {size}) > 0 else 0)"
+            size = (
+                f"({size}) % {member.extent.modulus}"
+                if member.extent.modulus
+                else f"(_size if (_size := {size}) > 0 else 0)"
+            )
         lines.append(f"    {member.attribute} = _data[_end : (_end := _end + {size})]")
         value = _to_integer(member, member.attribute) if isinstance(member.form, Unsigned) else member.attribute
         values.append(f"{value} if {member.attribute} else None" if member.is_optional else value)
@@ -139,7 +143,9 @@ def compile_as_dict(spec: Spec) -> Callable[[Any], dict[str, Any]]:
         elif type(member.form).value is not Form.value:
             convert = member.value if member.may_be_none else member.form.value
             # A capture has far fewer hosts than packets.
-            namespace[f"_value_{name}"] = lru_cache(_CACHED_VALUES)(convert) if isinstance(member.form, Address) else convert
+            namespace[f"_value_{name}"] = (
+                lru_cache(_CACHED_VALUES)(convert) if isinstance(member.form, Address) else convert
+            )
             value = f"_value_{name}({name})"
         items.append(f"{name!r}: {value}")
     lines = [

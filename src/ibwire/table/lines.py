@@ -9,7 +9,7 @@ import numpy as np
 
 from ibwire.codec.spec import BitRange
 from ibwire.table.columns import Ints
-from ibwire.table.groups import FrameGroup
+from ibwire.table.groups import Dissections
 from ibwire.table.line_writer import write_lines
 
 _NUMBER_FORMAT = re.compile(r"(?P<hex>#x)|(?P<fill>0?)(?P<width>\d*)")
@@ -43,19 +43,21 @@ class Cell:
 NEWLINE = Cell("\n")
 
 
-def format_lines(groups: Sequence[FrameGroup], layouts: Sequence[Sequence[Cell]]) -> memoryview:
-    """Return the lines of a table's groups in UTF-8, in the table's order, given the cells of each group's lines."""
+def format_lines(frames: Dissections, layouts: Sequence[Sequence[Cell]]) -> memoryview:
+    """Return a line for each frame, in UTF-8, given the cells for each kind of frame."""
     numbers = {cell: number for number, cell in enumerate(dict.fromkeys(chain.from_iterable(layouts)))}
-    cells = _EncodedCells(list(numbers))
-    size, order = cells.column_size, list[int]()
-    starts, offsets = np.empty((2, sum(len(group.frames) for group in groups)), np.int64)
-    for group, layout in zip(groups, layouts, strict=True):
-        starts[group.rows], offsets[group.rows] = group.frames.starts, len(order)
+    cells, which = _EncodedCells(list(numbers)), frames.kinds.which
+    size, order, offsets = cells.column_size, list[int](), []
+    for count, layout in zip(np.bincount(which).tolist(), layouts, strict=True):
         own = list(map(numbers.__getitem__, layout))
-        size += len(group.frames) * sum(map(cells.sizes.__getitem__, own))
+        size += count * sum(map(cells.sizes.__getitem__, own))
+        offsets.append(len(order))
         order += [*own, -1]
-    out, data = np.empty(size, np.uint8).data, groups[0].frames.batch.data
-    return out[: write_lines(out, data, starts.data, offsets.data, np.array(order, np.int64).data, *cells.buffers)]
+    out, data = np.empty(size, np.uint8).data, frames.frames.batch.data
+    indices = (
+        np.ascontiguousarray(each, np.int64).data for each in (frames.frames.starts, np.take(offsets, which), order)
+    )
+    return out[: write_lines(out, data, *indices, *cells.buffers)]
 
 
 class _EncodedCells:

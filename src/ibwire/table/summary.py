@@ -1,21 +1,20 @@
 """The summaries of a table's frames, as the cells of their lines. `capture.summary` words them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, lru_cache, partial
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ibwire import bulk
+from ibwire.capture.frames import Frame
 from ibwire.capture.summary import (
     PAYLOAD_LABEL,
     REMARK,
     UNDECODED,
-    format_crc,
     format_end,
-    format_faults,
+    format_status,
     plan_summary,
     shows_payload,
     summarize_header,
@@ -24,85 +23,86 @@ from ibwire.capture.summary import (
 from ibwire.codec.compiler import compile_unpacker
 from ibwire.codec.fields import Field
 from ibwire.codec.packet import Header
-from ibwire.codec.registry import clear_on_change
+from ibwire.codec.registry import CRCS, clear_on_change
 from ibwire.codec.spec import PlacedHeader
 from ibwire.codec.stack import Stack
 from ibwire.codec.templates import Piece, Template
 from ibwire.style import Style, escape_unprintable
-from ibwire.table.checksums import STATUSES, map_by_rule_inputs, verify_crcs
-from ibwire.table.columns import Column, Ints, Rows, factorize, merge_columns
-from ibwire.table.groups import FrameGroup
+from ibwire.table.checksums import verify_crcs
+from ibwire.table.columns import Column, factorize, merge_columns
+from ibwire.table.fields import HeaderPlaces
+from ibwire.table.groups import Dissections, DistinctResults, FrameGroup
+from ibwire.table.kinds import Kind
 from ibwire.table.lines import NEWLINE, Cell, Texts, format_lines
+from ibwire.table.rules import map_by_topics
 
-if TYPE_CHECKING:
-    from ibwire.table.table import Table
-
-# A cell that is the same for every group with some stack, or a function that makes a group's own.
+# A cell that is the same for all frames of a kind, or a function that makes a group's own.
 _Part = Cell | Callable[[FrameGroup], Cell]
 
 
-def list_protocols(table: Table) -> Column:
+def list_protocols(frames: Dissections) -> Column:
     """Return the name of each frame's protocol."""
-    which = np.empty(len(table), np.int64)
-    for number, group in enumerate(table.groups):
-        which[group.rows] = number
-    return Column(which, None, [plan_summary(group.stack).protocol for group in table.groups])
+    return Column(frames.kinds.which, None, [plan_summary(kind.stack).protocol for kind in frames.kinds.distinct])
 
 
-def list_ends(table: Table, end: int) -> Column:
+def list_ends(frames: Dissections, end: int) -> Column:
     """Return each frame's source (0) or destination (1), as `format_packet_ends` gives it."""
-    is_named: dict[str, Any] = {}
-    for group in table.groups:
-        if (address_at := plan_summary(group.stack).address_at) is not None:
-            spec = group.stack.placed[address_at].spec
-            assert spec.ends
-            if (name := spec.fields[spec.ends[end]].name) not in is_named:
-                is_named[name] = np.zeros(len(table), bool)
-            is_named[name][group.rows] = True
-    parts: list[tuple[Rows, Column]] = []
-    for name, has_it in is_named.items():
-        column, rows = table.column(name), slice(None) if has_it.all() else np.flatnonzero(has_it)
-        assert column
-        values, ends = column.values[rows], column.dictionary
-        if ends is None:
-            firsts, which = factorize(len(values), [values])
-            values, ends = which, list(map(format_end, values[firsts].tolist()))
-        parts.append((rows, Column(values, None, ends)))
-    return merge_columns(len(table), parts) if parts else Column(np.zeros(len(table), np.int64), np.zeros(len(table), bool), [""])
+    columns = []
+    for places in frames.kinds.derive(_place_by_spec, _find_address_header):
+        assert places.spec.ends
+        column = places.decode(frames.frames, frames.kinds.which, places.spec.fields[places.spec.ends[end]])
+        if column.dictionary is None:
+            firsts, which = bulk.number_rows(column.values.astype(np.uint64)[:, None])
+            column = Column(which, column.valid, list(map(format_end, column.values[firsts].tolist())))
+        columns.append((slice(None), column))
+    if not columns:
+        return Column(np.zeros(len(frames), np.int64), np.zeros(len(frames), bool), [""])
+    return merge_columns(len(frames), columns)
 
 
-def list_faults(table: Table, style: Style) -> Column:
-    """Return what `format_faults` gives for each frame."""
-    parts = []
-    for group in table.groups:
-        texts, which = map_by_rule_inputs(
-            group, (format_faults, style), lambda at: format_faults(table.frame(int(group.frames.rows[at])).packet, style)
-        )
-        parts.append((group.rows, Column(which, None, texts)))
-    return merge_columns(len(table), parts)
+def _find_address_header(kind: Kind) -> PlacedHeader | None:
+    address_at = plan_summary(kind.stack).address_at
+    return None if address_at is None else kind.stack.placed[address_at]
 
 
-def list_summaries(table: Table) -> Column:
+def _place_by_spec(headers: list[PlacedHeader | None]) -> list[HeaderPlaces]:
+    specs = dict.fromkeys(each.spec for each in headers if each)
+    return [HeaderPlaces([each if each and each.spec is spec else None for each in headers]) for spec in specs]
+
+
+def list_statuses(frames: Dissections, get_frame: Callable[[int], Frame], style: Style) -> DistinctResults[str]:
+    """Return what `format_status` gives for each frame. `get_frame` gives the frame at a row of the batch."""
+    crcs = (verify_crcs(frames, crc) for crc in CRCS.values())
+    return map_by_topics(
+        frames,
+        (format_status, style),
+        lambda row: format_status(get_frame(int(frames.frames.rows[row])).packet, style),
+        *(found.status.values if found else np.zeros(len(frames), np.uint8) for found in crcs),
+    )
+
+
+def list_summaries(frames: Dissections, get_frame: Callable[[int], Frame]) -> Column:
     """Return what `summarize_packet` gives for each frame."""
     style = Style()
-    layouts = [[*cells, NEWLINE] for cells in lay_out_summaries(table, style, list_faults(table, style))]
-    texts = str(format_lines(table.groups, layouts), "utf-8").removeprefix(" ").replace("\n ", "\n").split("\n")
-    return Column(np.arange(len(table)), None, texts[:-1])
+    layouts = [[NEWLINE, *cells] for cells in lay_out_summaries(frames, list_statuses(frames, get_frame, style), style)]
+    lines = str(format_lines(frames, layouts), "utf-8").replace("\n ", "\n").split("\n")
+    return Column(np.arange(len(frames)), None, lines[1:])
 
 
-def lay_out_summaries(table: Table, style: Style, faults: Column) -> Iterator[list[Cell]]:
-    """Yield for each group the cells of `summarize_packet`, with a space before each part."""
-    lengths = table.column("payload.length")
-    lengths = np.full(len(table), -1) if lengths is None else np.where(lengths.present & (lengths.values > 0), lengths.values.astype(np.int64), -1)
-    fault_cell = Cell("", faults.values, _to_parts(faults.dictionary or ()))
-    for group in table.groups:
+def lay_out_summaries(frames: Dissections, statuses: DistinctResults[str], style: Style) -> Iterator[list[Cell]]:
+    """Yield for each kind of frame the cells of `summarize_packet`, with a space before each part."""
+    extents = frames.extents
+    lengths = extents.payload_end - extents.start
+    is_shown = (lengths > 0) & ~extents.is_header_cut & frames.kinds.look_up(_shows_payload)
+    payload = Cell(f" {PAYLOAD_LABEL}", np.where(is_shown, lengths, -1), "")
+    status = Cell("", statuses.which, _to_parts(statuses.values))
+    for group in frames.groups:
         headers, remarks = _plan_cells(group.stack, style)
-        cells = [part if isinstance(part, Cell) else part(group) for part in headers]
-        if shows_payload(group.stack):
-            cells.append(Cell(f" {PAYLOAD_LABEL}", lengths[group.rows], ""))
-        for name, plan in group.stack.crcs.items():
-            cells.append(Cell(" ", verify_crcs(group, plan.crc).status.values, _word_statuses(name, style)))
-        yield [*cells, fault_cell, *remarks]
+        yield [*(part if isinstance(part, Cell) else part(group) for part in headers), payload, status, *remarks]
+
+
+def _shows_payload(kind: Kind) -> bool:
+    return shows_payload(kind.stack)
 
 
 @clear_on_change
@@ -121,7 +121,9 @@ def _plan_cells(stack: Stack, style: Style) -> tuple[list[_Part], list[Cell]]:
     if stack.placed[joint_at:]:
         parts.append(partial(_summarize_distinct_tails, joint_at))
     carriers = stack.placed[:subject_at]
-    return parts, [cell for each in carriers for cell in _expand_template(each.spec.cls._summary_tag, each, f" {REMARK}")]
+    return parts, [
+        cell for each in carriers for cell in _expand_template(each.spec.cls._summary_tag, each, f" {REMARK}")
+    ]
 
 
 @clear_on_change
@@ -151,11 +153,6 @@ def _word_values(member: Field, word: Callable[[Any], str], around: str = "{}") 
     """Return the words for every value that a field can have."""
     texts = (escape_unprintable(word(member.value(raw))) for raw in range(member.largest + 1))
     return Texts(text and around.format(text) for text in texts)
-
-
-@cache
-def _word_statuses(crc: str, style: Style) -> Texts:
-    return Texts(format_crc(crc, status, style) for status in STATUSES)
 
 
 def _summarize_distinct_headers(placed: PlacedHeader, style: Style, group: FrameGroup) -> Cell:

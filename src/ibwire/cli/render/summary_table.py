@@ -1,6 +1,7 @@
 """The lines that `dissect` prints, for a whole table at once."""
 
 from string import Formatter
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +9,10 @@ from ibwire.cli.render.annotations import MARKED_FIELDS, format_marks
 from ibwire.cli.render.summary import ARROW, make_line_start
 from ibwire.cli.render.times import FRACTION_FORMAT, RELATIVE, TimeColumn
 from ibwire.style import Style
-from ibwire.table.columns import Column, Ints, factorize
+from ibwire.table.columns import Bools, Column, Ints, factorize
+from ibwire.table.groups import DistinctResults
 from ibwire.table.lines import NEWLINE, Cell, Texts, format_lines
-from ibwire.table.summary import lay_out_summaries, list_ends, list_faults, list_protocols
+from ibwire.table.summary import lay_out_summaries, list_ends, list_protocols, list_statuses
 from ibwire.table.table import Table, get_integers
 
 
@@ -20,26 +22,30 @@ def format_summary_lines(
     """Return the summary lines of all the table's frames in UTF-8: the same text as `format_summary_line` gives."""
     if not len(table):
         return memoryview(b"")
-    faults = list_faults(table, style)
-    start, end = _lay_out_start(table, style, times), [_make_mark_cell(table, style, faults)] if with_marks else []
-    layouts = [[*start, *cells, *end, NEWLINE] for cells in lay_out_summaries(table, style, faults)]
-    return format_lines(table.groups, layouts)
+    frames = table.dissections
+    statuses = list_statuses(frames, table.frame, style)
+    start, end = _lay_out_start(table, style, times), [_make_mark_cell(table, statuses, style)] if with_marks else []
+    return format_lines(
+        frames, [[*start, *cells, *end, NEWLINE] for cells in lay_out_summaries(frames, statuses, style)]
+    )
 
 
 def _lay_out_start(table: Table, style: Style, times: TimeColumn) -> list[Cell]:
-    sources = list_ends(table, 0)
+    sources, destinations = (list_ends(table.dissections, end) for end in range(2))
     columns = {
         "number": Column(get_integers(table, "frame.number")),
         "source": sources,
         "arrow": Column(np.zeros(len(table), np.int64), sources.valid, [ARROW]),
-        "destination": list_ends(table, 1),
-        "protocol": list_protocols(table),
+        "destination": destinations,
+        "protocol": list_protocols(table.dissections),
         "length": Column(get_integers(table, "frame.wire_length")),
     }
     cells = []
     for before, name, spec, _ in Formatter().parse(make_line_start(style)):
         assert name and spec is not None
-        cells += _lay_out_times(table, times, before, spec) if name == "time" else [_make_cell(before, columns[name], spec)]
+        cells += (
+            _lay_out_times(table, times, before, spec) if name == "time" else [_make_cell(before, columns[name], spec)]
+        )
     return cells
 
 
@@ -71,7 +77,7 @@ def _lay_out_times(table: Table, times: TimeColumn, before: str, spec: str) -> l
     ]
 
 
-def _find_origins(table: Table, times: TimeColumn, own: Ints, has_time) -> Ints | int:
+def _find_origins(table: Table, times: TimeColumn, own: Ints, has_time: Bools) -> Ints | int:
     """Return the time from which each frame's is counted."""
     if times.kind != "dd":
         return table.previous_times[table.rows] if times.kind == "d" else (table.first_ns or 0) * (times.kind == "r")
@@ -82,20 +88,20 @@ def _find_origins(table: Table, times: TimeColumn, own: Ints, has_time) -> Ints 
     return origins
 
 
-def _make_mark_cell(table: Table, style: Style, faults: Column) -> Cell:
+def _make_mark_cell(table: Table, statuses: DistinctResults[str], style: Style) -> Cell:
     """Return the cell of `format_marks`, which is called once for each combination of marks."""
     fields = {name: table.occurrences(name) for name in MARKED_FIELDS}
     keys = (np.where(each.present, each.values.astype(np.int64), -1) for own in fields.values() for each in own)
-    firsts, which = factorize(len(table), [faults.values, *keys])
+    firsts, which = factorize(len(table), [statuses.which, *keys])
 
     def format_row(row: int) -> str:
-        def read(name: str) -> list[object]:
+        def read(name: str) -> list[Any]:
             return [_get_value(each, row) for each in fields[name] if each.valid is None or each.valid[row]]
 
-        return format_marks(read, _get_value(faults, row), style)
+        return format_marks(read, statuses.values[statuses.which[row]], style)
 
     return Cell("", which, Texts(map(format_row, firsts.tolist())))
 
 
-def _get_value(column: Column, row: int):
+def _get_value(column: Column, row: int) -> Any:
     return column.values[row] if column.dictionary is None else column.dictionary[column.values[row]]

@@ -29,7 +29,9 @@ class TimeColumn:
 
     def format_seconds(self, seconds: int, is_negative: bool) -> str:
         """Return the start of a time, with its decimal point."""
-        return f"{_format_time_of_day(self.kind, seconds) if self.is_time_of_day else '-' * is_negative + str(seconds)}."
+        return (
+            f"{_format_time_of_day(self.kind, seconds) if self.is_time_of_day else '-' * is_negative + str(seconds)}."
+        )
 
 
 @lru_cache(maxsize=16)

@@ -11,6 +11,9 @@ from cython import longlong as i64
 from cython import uchar as u8
 from cython import ulonglong as u64
 
+if cython.compiled:
+    from cython.cimports.libc.string import memcpy  # type: ignore[import-not-found]
+
 Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
 Numbers: Any = cython.typedef(cython.const[cython.longlong][::1])
 Output: Any = cython.typedef(cython.uchar[::1])  # type: ignore[misc]
@@ -120,9 +123,10 @@ def _write_text(out: Output, at: i64, texts: Bytes, bounds: Numbers, text: i64) 
     stop: i64 = bounds[text + 1]
     if not 0 <= start <= stop <= len(texts) or stop - start > len(out) - at:
         return -1
-    index: i64
-    for index in range(stop - start):
-        out[at + index] = texts[start + index]
+    if not cython.compiled:
+        out[at : at + stop - start] = texts[start:stop]
+    elif stop > start:
+        memcpy(cython.address(out[at]), cython.address(texts[start]), stop - start)
     return at + stop - start
 
 

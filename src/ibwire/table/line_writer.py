@@ -15,6 +15,7 @@ if cython.compiled:
     from cython.cimports.libc.string import memcpy  # type: ignore[import-not-found]
 
 Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
+Rows: Any = cython.typedef(cython.const[cython.uchar][:, ::1])
 Numbers: Any = cython.typedef(cython.const[cython.longlong][::1])
 Output: Any = cython.typedef(cython.uchar[::1])  # type: ignore[misc]
 Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
@@ -40,8 +41,7 @@ TEN = cython.declare(u8, ord("a"))
 
 def write_lines(
     out: Output,
-    data: Bytes,
-    starts: Numbers,
+    heads: Rows,
     layouts: Numbers,
     order: Numbers,
     cells: Matrix,
@@ -49,18 +49,18 @@ def write_lines(
     texts: Bytes,
     bounds: Numbers,
 ) -> int:
-    """Write a line for the frame at each of `starts` in `data`, and return the size of them all in bytes.
+    """Write a line for each row of `heads`, which has the first bytes of a frame, and return their size in bytes.
 
     A frame's cells are those numbered in `order`, from its offset in `layouts` up to the next -1. Text number i is
     `texts[bounds[i] : bounds[i + 1]]`. Raises ValueError if anything lies outside its buffer.
     """
-    at: i64 = 0 if len(layouts) == len(starts) and cells.shape[1] > FIRST else -1
+    at: i64 = 0 if len(layouts) == len(heads) and cells.shape[1] > FIRST else -1
     row: i64 = 0
     step: i64
     cell: i64
     value: u64
     with cython.nogil:
-        while row < len(starts) and at >= 0:
+        while row < len(heads) and at >= 0:
             step = layouts[row]
             while 0 <= step < len(order) and order[step] >= 0 and at >= 0:
                 cell = order[step]
@@ -73,8 +73,8 @@ def write_lines(
                     if values[cells[cell, NEXT] - 1] < 0:
                         continue
                     value = values[cells[cell, NEXT] - 1]
-                elif starts[row] + cells[cell, START] >= 0 and starts[row] + cells[cell, STOP] <= len(data):
-                    value = _read_bytes(data, starts[row] + cells[cell, START], starts[row] + cells[cell, STOP])
+                elif cells[cell, START] >= 0 and cells[cell, STOP] <= heads.shape[1]:
+                    value = _read_bytes(heads, row, cells[cell, START], cells[cell, STOP])
                     value = _cut_bits(value, cells[cell, SHIFT], cells[cell, BITS])
                 else:
                     at = -1
@@ -94,11 +94,11 @@ def write_lines(
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _read_bytes(data: Bytes, start: i64, stop: i64) -> u64:
+def _read_bytes(heads: Rows, row: i64, start: i64, stop: i64) -> u64:
     value: u64 = 0
     at: i64
     for at in range(start, stop):
-        value = value << 8 | data[at]
+        value = value << 8 | heads[row, at]
     return value
 
 
@@ -137,9 +137,11 @@ def _write_text(out: Output, at: i64, texts: Bytes, bounds: Numbers, text: i64) 
 def _write_number(out: Output, at: i64, value: u64, is_hex: bint, fill: u8, width: i64) -> i64:
     """Write a number as `_write_text` writes a text."""
     digits: i64 = 1
-    rest: u64 = value
-    while rest >= (16 if is_hex else 10):
-        rest = rest >> 4 if is_hex else rest // 10
+    base: u64 = 16 if is_hex else 10
+    least: u64 = 1
+    rest: u64 = value >> 4 if is_hex else value // 10
+    while least <= rest:
+        least *= base
         digits += 1
     width = max(width, digits)
     if at < 0 or width > len(out) - at:

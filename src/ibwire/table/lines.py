@@ -53,11 +53,10 @@ def format_lines(frames: Dissections, layouts: Sequence[Sequence[Cell]]) -> memo
         size += count * sum(map(cells.sizes.__getitem__, own))
         offsets.append(len(order))
         order += [*own, -1]
-    out, data = np.empty(size, np.uint8).data, frames.frames.batch.data
-    indices = (
-        np.ascontiguousarray(each, np.int64).data for each in (frames.frames.starts, np.take(offsets, which), order)
-    )
-    return out[: write_lines(out, data, *indices, *cells.buffers)]
+    # Bytes that were copied in one go are quicker to read than those scattered over the batch.
+    heads = frames.frames.octets(0, max(cell.source.stop for cell in numbers if isinstance(cell.source, BitRange)) or 1)
+    out, layout_offsets = np.empty(size, np.uint8).data, np.array(offsets, np.int64).take(which)
+    return out[: write_lines(out, heads.data, layout_offsets.data, np.array(order, np.int64).data, *cells.buffers)]
 
 
 class _EncodedCells:

@@ -44,7 +44,8 @@ def promise(data: bytes) -> None:
 
     layout, style = FieldLayout(), Style()
     assert format_field_lines(table, names, layout) == "".join(f"{layout.line(frame, names)}\n" for frame in frames)
-    assert format_summary_lines(table, style) == "".join(f"{format_summary_line(frame, style)}\n" for frame in frames)
+    lines = "".join(f"{format_summary_line(frame, style)}\n" for frame in frames)
+    assert format_summary_lines(table, style) == lines.encode()
 
     singly = [Table(Batch.of([frame._record]), udp_ports=table.udp_ports) for frame in frames]
     assert check_tables([table]).report(FileSet([])) == check_tables(singly).report(FileSet([]))

@@ -119,7 +119,7 @@ def assert_same_columns(frames, some_tables):
 
 
 def assert_same_lines(frames, some_tables, style):
-    ours = "".join(format_summary_lines(table, style) for table in some_tables)
+    ours = b"".join(format_summary_lines(table, style) for table in some_tables).decode()
     assert ours.splitlines() == [format_summary_line(frame, style) for frame in frames]
 
 

@@ -31,6 +31,8 @@ File = str | os.PathLike[str] | BinaryIO
 
 # Importing NumPy and Polars takes as long as decoding about this many frames, so a job starts without them.
 FRAMES_BEFORE_TABLES = 4000
+# The number of frames in a file is estimated from so many, and from the bytes that pcap adds to each.
+_SAMPLE_FRAMES, _RECORD_OVERHEAD = 100, 16
 
 _DEFAULT_GAP_NS = 1000
 # How many frames are read ahead for a good ICRC, when the first packet to another UDP port has none.
@@ -131,6 +133,16 @@ class FrameReader:
             if time_ns is not None:
                 self.own_last_ns = previous_ns = time_ns
             yield frame
+
+    def first_frames(self) -> Iterator[Frame]:
+        """Yield the frames to decode one at a time: all of a small capture, and few of one that will need tables."""
+        size = 1
+        for frame in self.frames(_SAMPLE_FRAMES):
+            size += len(frame.data) + _RECORD_OVERHEAD
+            yield frame
+        expected, left = self.count * (self.reader.size or 0) // size, FRAMES_BEFORE_TABLES - self.recognition.before
+        if self.count == _SAMPLE_FRAMES < left and min(expected, self.last or expected) <= left:
+            yield from self.frames(left - self.count)
 
     def has_more(self) -> bool:
         """Return whether another frame is to be read. On a pipe, this waits for it."""

@@ -11,7 +11,7 @@ import click
 from ibwire.analysis.annotations.passes import FirstPass, copy_to_disk
 from ibwire.capture.analysis_fields import NO_ANALYSIS, select_analysis_fields
 from ibwire.capture.file_sets import FileSet, make_input
-from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader, Recognition, open_frame_reader
+from ibwire.capture.files import FrameReader, Recognition, open_frame_reader
 from ibwire.capture.frames import Frame
 from ibwire.capture.recognition import Recognizer, Storage
 from ibwire.capture.record import Metadata, Record
@@ -97,7 +97,7 @@ def read_matching_frames(reading: FrameReader, display_filter: "Filter | None") 
     if not display_filter:
         yield from reading.frames()
         return
-    yield from filter(display_filter.matches, reading.frames(FRAMES_BEFORE_TABLES))
+    yield from filter(display_filter.matches, reading.first_frames())
     if reading.has_more():
         from ibwire.table.pipeline import read_tables
         from ibwire.table.selection import apply_filter

@@ -1,4 +1,4 @@
-"""Generates Python code for one header: a constructor, an unpacker, a packer and `as_dict`, which run at `struct` speed.
+"""Generates fast Python code for one header: a constructor, an unpacker, a packer and `as_dict`.
 
 Each is generated when it is first needed, so that importing a hundred headers costs nothing.
 """
@@ -100,9 +100,9 @@ def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
     for member in spec.fixed:
         value = _combine_expression(sources, _bit_span(member))
         values.append(_to_integer(member, value) if isinstance(member.form, LittleEndian) else value)
-    lines = ["def unpack(_data, _start):", "    _header = _new(_cls)", "    _header._derived = _computed"]
-    is_direct = values == list(sources) and not spec.tail
-    lines.append(f"    {'_header._values' if is_direct else f'[{_join(sources)}]'} = _unpack(_data, _start)")
+    lines = ["def unpack(_data, _start):"]
+    if spec.tail or values != list(sources):
+        lines.append(f"    [{_join(sources)}] = _unpack(_data, _start)")
     if spec.tail:
         lines.append(f"    _end = _start + {spec.size}")
     for member in spec.tail:
@@ -110,15 +110,17 @@ def compile_unpacker(spec: Spec) -> Callable[[bytes, int], Any]:
         if member.extent:
             count = values[spec.fields[member.extent.sizer].index]
             size = f"({count}) * {member.extent.unit} + {member.extent.base}"
-            size = (
-                f"({size}) % {member.extent.modulus}"
-                if member.extent.modulus
-                else f"(_size if (_size := {size}) > 0 else 0)"
-            )
+            modulus = member.extent.modulus
+            size = f"({size}) % {modulus}" if modulus else f"(_size if (_size := {size}) > 0 else 0)"
         lines.append(f"    {member.attribute} = _data[_end : (_end := _end + {size})]")
         value = _to_integer(member, member.attribute) if isinstance(member.form, Unsigned) else member.attribute
         values.append(f"{value} if {member.attribute} else None" if member.is_optional else value)
-    lines += [f"    _header._values = ({_join(values)})"] * (not is_direct) + ["    return _header"]
+    lines += [
+        "    _header = _new(_cls)",
+        f"    _header._values = ({_join(values)})" if lines[1:] else "    _header._values = _unpack(_data, _start)",
+        "    _header._derived = _computed",
+        "    return _header",
+    ]
     unpack: Callable[[bytes, int], Any] = compile_function(
         f"unpack {spec.name}",
         lines,
@@ -143,10 +145,8 @@ def compile_as_dict(spec: Spec) -> Callable[[Any], dict[str, Any]]:
         elif type(member.form).value is not Form.value:
             convert = member.value if member.may_be_none else member.form.value
             # A capture has far fewer hosts than packets.
-            namespace[f"_value_{name}"] = (
-                lru_cache(_CACHED_VALUES)(convert) if isinstance(member.form, Address) else convert
-            )
-            value = f"_value_{name}({name})"
+            convert = lru_cache(_CACHED_VALUES)(convert) if isinstance(member.form, Address) else convert
+            namespace[f"_value_{name}"], value = convert, f"_value_{name}({name})"
         items.append(f"{name!r}: {value}")
     lines = [
         "def as_dict(_self):",

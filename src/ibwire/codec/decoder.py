@@ -76,9 +76,13 @@ class DecodedPacket(Packet):
         return self.headers, self.payload
 
     def _innermost(self, spec: Spec) -> Header | None:
-        if unpacker := self._stack.innermost.get(spec):
-            return unpacker[0](self._source[0], unpacker[1])  # type: ignore[no-any-return]
-        return None
+        if not (unpacker := self._stack.innermost.get(spec)):
+            return None
+        if self._unpacked:
+            for header in reversed(self._unpacked):
+                if header._spec is spec:
+                    return header
+        return unpacker[0](self._source[0], unpacker[1])  # type: ignore[no-any-return]
 
     def _dissect(self) -> Dissection:
         if self._dissection is None:

@@ -142,7 +142,7 @@ class Spec:
                 offset += member.form.bits or 0
         if offset != 8 * self.size:
             raise TypeError(f"the fields of {self.name} take {offset} bits, not the {8 * self.size} declared")
-        for member, _ in self.with_role(Length):
+        for member, _ in self.lengths:
             bits = member.form.bits or 0
             if member not in self.fixed or bits > 16 or ((member.offset or 0) + bits) % 8:
                 raise TypeError(f"{member.name} is a length, so it must have at most 16 bits and end a byte")
@@ -182,6 +182,10 @@ class Spec:
 
     def with_role(self, role: type[R]) -> list[tuple[Field, R]]:
         return [(member, member.role) for member in self.fields.values() if isinstance(member.role, role)]
+
+    @cached_property
+    def lengths(self) -> list[tuple[Field, Length]]:
+        return self.with_role(Length)
 
     @cached_property
     def computed(self) -> frozenset[int]:
@@ -288,7 +292,7 @@ class PlacedHeader(NamedTuple):
     @property
     def length_field(self) -> LengthField | None:
         """The header's length field, if it has one."""
-        for member, role in self.spec.with_role(Length):
+        for member, role in self.spec.lengths:
             bits, base = self.bits(member), self.start if role.counts_header else self.stop
             return LengthField(bits.start, bits.stop - 1, bits.mask, role.unit, base, self.stop, member.name)
         return None

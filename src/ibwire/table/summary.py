@@ -112,18 +112,17 @@ def _plan_cells(stack: Stack, style: Style) -> tuple[list[_Part], list[Cell]]:
     _, _, subject_at, joint_at = plan_summary(stack)
     parts: list[_Part] = [] if stack.placed else [Cell(f" {UNDECODED}")]
     for placed in stack.placed[subject_at:joint_at]:
-        if isinstance(summary := placed.spec.cls.summary, Template):
+        # A class that only inherits a template may have declared its fields otherwise.
+        if isinstance(summary := vars(placed.spec.cls).get("summary"), Template):
             parts += _expand_template(summary, placed, " {}")
-        elif summary is Header.summary:
+        elif placed.spec.cls.summary is Header.summary:
             parts.append(Cell(escape_unprintable(f" {placed.spec.title}")))
         else:
             parts.append(partial(_summarize_distinct_headers, placed, style))
     if stack.placed[joint_at:]:
         parts.append(partial(_summarize_distinct_tails, joint_at))
-    carriers = stack.placed[:subject_at]
-    return parts, [
-        cell for each in carriers for cell in _expand_template(each.spec.cls._summary_tag, each, f" {REMARK}")
-    ]
+    remarks = (_expand_template(each.spec.cls._summary_tag, each, f" {REMARK}") for each in stack.placed[:subject_at])
+    return parts, [cell for cells in remarks for cell in cells]
 
 
 @clear_on_change

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
-from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader
+from ibwire.capture.files import FrameReader
 from ibwire.capture.frames import Frame
 from ibwire.cli.render.field_lines import FieldLayout
 from ibwire.cli.render.times import TimeColumn
@@ -35,7 +35,7 @@ class Formatter(NamedTuple):
 
 def format_in_batches(reading: FrameReader, formatter: Formatter, display_filter: Filter | None) -> Iterator[Text]:
     """Yield the text of the matching frames: singly at first, then by tables if the capture is large."""
-    format_table, first = formatter.format_table, reading.frames(FRAMES_BEFORE_TABLES)
+    format_table, first = formatter.format_table, reading.first_frames()
     assert format_table
     yield from map(formatter.format_frame, filter(display_filter.matches, first) if display_filter else first)
     if reading.has_more():

@@ -31,7 +31,5 @@ def format_summary_line(frame: Frame, style: Style = _PLAIN, times: TimeColumn =
 @cache
 def make_line_start(style: Style) -> str:
     """Return the format string for the columns of a line that come before its summary."""
-    return (
-        style.paint("dim", "{number:5} {time:>12}")
-        + " {source:>15} {arrow:1} {destination:<15} {protocol:<6} {length:4}"
-    )
+    when = style.paint("dim", "{number:5} {time:>12}")
+    return when + " {source:>15} {arrow:1} {destination:<15} {protocol:<6} {length:4}"

@@ -25,9 +25,8 @@ def format_summary_lines(
     frames = table.dissections
     statuses = list_statuses(frames, table.frame, style)
     start, end = _lay_out_start(table, style, times), [_make_mark_cell(table, statuses, style)] if with_marks else []
-    return format_lines(
-        frames, [[*start, *cells, *end, NEWLINE] for cells in lay_out_summaries(frames, statuses, style)]
-    )
+    summaries = lay_out_summaries(frames, statuses, style)
+    return format_lines(frames, [[*start, *cells, *end, NEWLINE] for cells in summaries])
 
 
 def _lay_out_start(table: Table, style: Style, times: TimeColumn) -> list[Cell]:
@@ -42,10 +41,10 @@ def _lay_out_start(table: Table, style: Style, times: TimeColumn) -> list[Cell]:
     }
     cells = []
     for before, name, spec, _ in Formatter().parse(make_line_start(style)):
-        assert name and spec is not None
-        cells += (
-            _lay_out_times(table, times, before, spec) if name == "time" else [_make_cell(before, columns[name], spec)]
-        )
+        if name == "time":
+            cells += _lay_out_times(table, times, before, spec or "")
+        else:
+            cells.append(_make_cell(before, columns[name or ""], spec or ""))
     return cells
 
 

@@ -29,9 +29,9 @@ class TimeColumn:
 
     def format_seconds(self, seconds: int, is_negative: bool) -> str:
         """Return the start of a time, with its decimal point."""
-        return (
-            f"{_format_time_of_day(self.kind, seconds) if self.is_time_of_day else '-' * is_negative + str(seconds)}."
-        )
+        if self.is_time_of_day:
+            return f"{_format_time_of_day(self.kind, seconds)}."
+        return f"{'-' * is_negative}{seconds}."
 
 
 @lru_cache(maxsize=16)

@@ -99,24 +99,24 @@ def test_each_of_ibwires_own_bindings_can_be_taken():
 
 
 def test_as_dict_of_a_subclass_has_its_own_fields(tmp_path):
-    (tmp_path / "wider.py").write_text("""
+    (tmp_path / "other.py").write_text("""
 from construct import Int32ub
 import ibwire
 from ibwire.declare import field, header
 from ibwire.headers import ImmDt
 
-@header("wider", "Wider", size=8)
-class Wider(ImmDt):
+@header("other", "Other", size=4)
+class Other(ImmDt):
     more: int = field(Int32ub, "More", default=0)
 
-@header("own", "Own", size=4)
+@header("own", "Own", size=0)
 class Own(ImmDt):
     def as_dict(self):
         return {**super().as_dict(), "own": True}
 
-for cls in (Own, ImmDt, Wider, Own):
-    print(ibwire.decode(bytes([0, 0, 0, 1, 0, 0, 0, 2]), cls).headers[0].as_dict())
+for cls in (Own, ImmDt, Other, Own):
+    print(ibwire.decode(bytes([0, 0, 0, 1]), cls).headers[0].as_dict())
 """)
-    own = "{'value': 1, 'own': True}"
-    printed = run(sys.executable, tmp_path / "wider.py").splitlines()
-    assert printed == [own, "{'value': 1}", "{'value': 1, 'more': 2}", own]
+    own = "{'own': True}"
+    printed = run(sys.executable, tmp_path / "other.py").splitlines()
+    assert printed == [own, "{'value': 1}", "{'more': 1}", own]

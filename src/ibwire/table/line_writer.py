@@ -12,7 +12,7 @@ from cython import uchar as u8
 from cython import ulonglong as u64
 
 if cython.compiled:
-    from cython.cimports.libc.string import memcpy  # type: ignore[import-not-found]
+    from cython.cimports.libc.string import memcpy  # type: ignore[import-untyped]
 
 Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
 Rows: Any = cython.typedef(cython.const[cython.uchar][:, ::1])

@@ -132,8 +132,8 @@ def _expand_template(template: Template, placed: PlacedHeader, around: str) -> l
     match template.pieces:
         case []:
             return []
-        case [Piece("", str(name), _, word)] if word:
-            member = placed.spec.fields[name]
+        case [Piece("", str(only), _, word)] if word:
+            member = placed.spec.fields[only]
             return [Cell("", placed.bits(member), _word_values(member, word, around))]
     before, after = around.split("{}")
     cells = []

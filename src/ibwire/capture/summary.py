@@ -16,7 +16,7 @@ from ibwire.units import format_duration, format_rate
 
 UNDECODED, PAYLOAD_LABEL, REMARK = "not decoded", "payload=", "[{}]"
 _PLAIN = Style()
-_STORAGE_NAMES = {"nvme": "NVMe", "nfs": "NFS", "iser": "iSER", "srp": "SRP"}
+_STORAGE_NAMES = {"nvme": "NVMe", "nvme-admin": "NVMe", "nvme-io": "NVMe", "nfs": "NFS", "iser": "iSER", "srp": "SRP"}
 
 
 class SummaryLayout(NamedTuple):

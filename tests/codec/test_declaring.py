@@ -96,3 +96,27 @@ def test_each_of_ibwires_own_bindings_can_be_taken():
     for spec in registry.SPECS.values():
         for position, edge in enumerate(spec.edges):
             assert graph.check_edge(spec, edge, position), (spec, edge)
+
+
+def test_as_dict_of_a_subclass_has_its_own_fields(tmp_path):
+    (tmp_path / "other.py").write_text("""
+from construct import Int32ub
+import ibwire
+from ibwire.declare import field, header
+from ibwire.headers import ImmDt
+
+@header("other", "Other", size=4)
+class Other(ImmDt):
+    more: int = field(Int32ub, "More", default=0)
+
+@header("own", "Own", size=0)
+class Own(ImmDt):
+    def as_dict(self):
+        return {**super().as_dict(), "own": True}
+
+for cls in (Own, ImmDt, Other, Own):
+    print(ibwire.decode(bytes([0, 0, 0, 1]), cls).headers[0].as_dict())
+""")
+    own = "{'own': True}"
+    printed = run(sys.executable, tmp_path / "other.py").splitlines()
+    assert printed == [own, "{'value': 1}", "{'more': 1}", own]

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import ibwire
 from ibwire.capture.batch import LINKS, Batch
 from ibwire.capture.batch_writer import RecordBatch
-from ibwire.capture.files import FRAMES_BEFORE_TABLES
+from ibwire.capture.files import FRAMES_BEFORE_TABLES, FrameReader
 from ibwire.capture.record import CRC_ERROR, HAS_FCS, Record
 from ibwire.capture.writer import write_records
 from ibwire.craft import table_anonymizer
@@ -49,7 +49,7 @@ EDITS = [
 def run_with_tables_after(frames, *words):
     """Return all that a command puts out. The last word is its output."""
     words[-1].unlink(missing_ok=True)
-    with patch("ibwire.cli.writing.FRAMES_BEFORE_TABLES", frames):
+    with patch.object(FrameReader, "first_frames", lambda reading: reading.frames(frames)):
         done = ibwire_in_process(*words)
     return done.returncode, done.stdout, done.stderr, words[-1].exists() and words[-1].read_bytes()
 
@@ -124,6 +124,15 @@ def test_a_bad_fcs_is_known_from_a_good_one_in_a_table(tmp_path):
     write_records(tmp_path / "in.pcap", [Record(1, 0, each, len(each), "ethernet") for each in frames])
     assert_both_paths_agree("rewrite", *ANONYMIZE.split(), tmp_path / "in.pcap", tmp_path / "out.pcapng")
     assert [each.number for each in ibwire.read(tmp_path / "out.pcapng") if each._record.flags] == [5]
+
+
+def test_a_port_is_roce_only_from_near_its_first_good_icrc(tmp_path):
+    other, under = Ethernet() / IPv4() / UDP(dst_port=53) / b"", Ethernet() / IPv4() / UDP(dst_port=4792)
+    good, data = under / BTH(psn=5) / b"", under / b"\4\0\xff\xff\0private and no ICRC"
+    packets = [other, other, data, *[other] * 300, good.replace(icrc=1), good, good]
+    ibwire.write(tmp_path / "in.pcap", packets)
+    output = assert_both_paths_agree("rewrite", *ANONYMIZE.split(), tmp_path / "in.pcap", tmp_path / "out.pcap")
+    assert (b"pri" in output, [each["bth.psn"] for each in ibwire.read(tmp_path / "out.pcap")][-3:]) == (False, [5] * 3)
 
 
 def test_pseudonyms_that_share_a_slot_of_the_cache(tmp_path):
@@ -220,7 +229,7 @@ def test_tshark_and_scapy_find_the_checksums_good(tmp_path, large, words, name):
     fields = ["ip.checksum.status", "udp.checksum.status", "ip.src", "_ws.malformed"]
     checks = ["-o", "ip.check_checksum:TRUE", "-o", "udp.check_checksum:TRUE", *NO_GUESSING]
     lines = run("tshark", "-r", tmp_path / name, *checks, "-Tfields", *(f"-e{each}" for each in fields)).splitlines()
-    # The file repeats every 100 frames, and only its last 100 went through a table.
+    # The file repeats every 100 frames. It starts frame by frame, and ends in a table.
     assert (len(lines), lines[-100:]) == (FRAMES_BEFORE_TABLES + 100, lines[:100])
     assert {(ip, udp, malformed) for ip, udp, _, malformed in (each.split("\t") for each in lines)} == {
         ("1", "1", ""),

@@ -14,7 +14,7 @@ from ibwire.cli.render.packet_details import format_frame_tree, format_packet_tr
 from ibwire.cli.render.summary import format_summary_line
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.headers.link_guessing import guess_link
-from ibwire.headers.rules import RULES, validate
+from ibwire.headers.rules import list_rules, validate
 from ibwire.style import Style
 from ibwire.table.table import Table
 from targets import samples
@@ -29,7 +29,7 @@ def promise(data: bytes) -> None:
     assert bytes(_rebuilt(packet)) == bytes(_rebuilt(guessed)) == record.data
 
     # Problems are remembered by kind of packet, which is wrong if a rule reads more than it declares.
-    afresh = [problem for rule in RULES if rule.applies(packet._stack) for problem in rule.judge(packet)]
+    afresh = [problem for rule in list_rules(packet._stack) for problem in rule.judge(packet)]
     assert set(validate(packet)) == set(afresh)
     assert len({problem.topic for problem in afresh}) == len(validate(packet))
 

@@ -96,11 +96,8 @@ class Rule(NamedTuple):
     headers: tuple[type[Header], ...]
     reads: tuple[str, ...]
 
-    def applies(self, stack: Stack) -> bool:
-        return all(cls._spec in stack.innermost for cls in self.headers)
 
-
-RULES: list[Rule] = []
+_RULES: list[Rule] = []
 # The fields that the rules only compare with 0, 1 and the payload's size.
 COMPARED_FIELDS = ("bth.dest_qp", "reth.dma_length")
 PAYLOAD_SIZES = (*(each.sizes for each in Payload), (MAD_SIZE,))
@@ -115,7 +112,7 @@ def _rule(*headers: type[Header], reads: str = "") -> Callable[[RuleFunction], R
     """
 
     def register(function: RuleFunction) -> RuleFunction:
-        RULES.append(Rule(function, headers, tuple(reads.split())))
+        _RULES.append(Rule(function, headers, tuple(reads.split())))
         return function
 
     return register
@@ -342,16 +339,22 @@ def validate(packet: DecodedPacket) -> tuple[Problem, ...]:
     if (found := _cache.get(key)) is None:
         if len(_cache) >= _MAX_CACHED:
             _cache.clear()
-        rules = (rule for rule in RULES if rule.applies(stack))
         # Each once, though several headers may have it: a finding counts frames.
-        found = _cache[key] = tuple(dict.fromkeys(problem for rule in rules for problem in rule.judge(packet)))
+        found = _cache[key] = tuple(
+            dict.fromkeys(problem for rule in list_rules(stack) for problem in rule.judge(packet))
+        )
     return found
+
+
+@lru_cache(maxsize=4096)
+def list_rules(stack: Stack) -> list[Rule]:
+    return [rule for rule in _RULES if all(cls._spec in stack.innermost for cls in rule.headers)]
 
 
 @lru_cache(maxsize=4096)
 def list_rule_fields(stack: Stack) -> list[tuple[str, BitRange]]:
     """Return the name and the place of each field that the rules read in a packet with these headers."""
-    names = {name for rule in RULES if rule.applies(stack) for name in rule.reads}
+    names = {name for rule in list_rules(stack) for name in rule.reads}
     fields = ((placed, member) for placed in stack.placed for member in placed.spec.fields.values())
     return [(member.name, placed.bits(member)) for placed, member in fields if member.name in names]
 

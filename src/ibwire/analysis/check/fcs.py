@@ -69,6 +69,8 @@ class FcsErrors:
         def count(tally: Tally, rows: Ints) -> None:
             tally.add(table.batch.first_number + rows)
 
+        if not any(map(len, rows)):
+            return
         interfaces = table.batch.interfaces
         count(self._wrong, rows.wrong)
         count(self._flagged, rows.flagged)

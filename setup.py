@@ -29,7 +29,7 @@ LOOPS = [
         extra_compile_args=["-O2", "-g0", "-fno-plt"],
         py_limited_api=True,
     )
-    for name in ("bulk.loops", "capture.copying", "table.line_writer", "transport.engine", "transport.gather")
+    for name in ("bulk.loops", "bulk.line_writer", "transport.engine", "transport.gather")
 ]
 EXTENSIONS = [CRCS, *cythonize(LOOPS, build_dir="build", quiet=True)]
 # Without a compiler, `ibwire.bulk` and the tracker's engine run in Python.

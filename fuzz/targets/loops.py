@@ -12,7 +12,7 @@ from ibwire import bulk
 from ibwire.bulk import fallback
 
 _COMPILED = import_module("ibwire.bulk.loops"), import_module("ibwire.bulk._crcs")
-_INTERPRETED = bulk.interpret_loops(), fallback
+_INTERPRETED = bulk.interpret("loops"), fallback
 # A length field and a limit; a CRC, its state and the size of its mask; a number of ranges, and four of them.
 _CHOICES = Struct("<bB?bhhB BIB B8h")
 _CRCS = [(0x04C11DB7, 32), (0x1EDC6F41, 32), (0xFFFFFFFF, 32), (0x100B, 16), (0x1021, 16), (0x0001, 16)]
@@ -45,6 +45,7 @@ def _results(loops: Any, crcs: Any, data: bytes) -> list[Any]:
     return [
         _outcome(loops.find_records, buffer, make_array(limit), *field),
         _outcome(loops.sum_words, buffer, starts.data, stops.data, make_array()),
+        _outcome(loops.copy_ranges, buffer, starts.data, stops.data, make_array(limit, np.uint8), starts.data),
         _outcome(loops.read_fields, buffer, stops.data, starts.data, places.data, make_array(dtype=np.uint64)),
         _outcome(loops.number_rows, rows.reshape(-1, 2).data, state, make_array(limit % 9), make_array(), make_array()),
         _outcome(loops.walk_frames, buffer, buffer, mask_size, *_make_graph(loops, numbers, stops), make_array()),

@@ -143,6 +143,24 @@ def test_an_impossible_length_field_is_refused(change):
         bulk.find_record_offsets(NOISE, LengthField(4, 4, "<", 0, 8, 100)._replace(**change), 10)
 
 
+OFFSETS = st.integers(0, 12) | st.sampled_from([-1, 2**63 - 1, -(2**63)])
+
+
+@given(st.binary(max_size=20), st.integers(0, 20), st.lists(st.tuples(OFFSETS, OFFSETS, OFFSETS), max_size=3))
+def test_ranges_are_copied_or_refused(data, target_size, ranges):
+    starts, sizes, offsets = np.array(ranges, np.int64).reshape(-1, 3).T
+    target, expected = bytearray(target_size), bytearray(target_size)
+    for start, size, offset in ranges:
+        if min(start, size, offset) < 0 or start + size > len(data) or offset + size > target_size:
+            with pytest.raises(ValueError, match="outside"):
+                bulk.copy_ranges(data, starts, sizes, target, offsets)
+            break
+        expected[offset : offset + size] = data[start : start + size]
+    else:
+        bulk.copy_ranges(data, starts, sizes, target, offsets)
+    assert target == expected
+
+
 PLACES = st.tuples(st.integers(0, 40), st.integers(0, 63), st.integers(0, 2**64 - 1))
 
 

@@ -57,14 +57,12 @@ def test_a_capture_is_replaced_only_with_overwrite(words, name):
     assert count_frames(name) == 1
 
 
-def test_a_glob_over_directories_or_other_files():
+def test_a_glob_over_directories():
     for folder in "xy":
         Path(folder).mkdir()
         shutil.copy("a.pcap" if folder == "x" else "B.pcap", f"{folder}/trace.pcap")
-    Path("notes.txt").write_text("notes")
     assert_kept("x/trace.pcap", "dissect", "-w", "x/trace.pcap", "y/trace.pcap")
     assert_kept("y/trace.pcap", "rewrite", "x/trace.pcap", "y/trace.pcap")
-    assert_kept("notes.txt", "rewrite", "a.pcap", "notes.txt")
 
 
 @pytest.mark.parametrize("command", ["topology", "decode"])
@@ -143,3 +141,8 @@ def test_what_no_glob_gives_needs_no_option():
     assert count_frames("a.pcap") == 1
     run("sh", "-c", '"$@" >> a.pcap', "sh", *IBWIRE, "rewrite", "B.pcap", "/dev/stdout")
     assert count_frames("a.pcap") == 3
+    output_of("rewrite", "B.pcap", Path("a.pcap").absolute())
+    assert count_frames("a.pcap") == 2
+    Path("a.pcap").write_text("no capture")
+    output_of("rewrite", "B.pcap", "a.pcap")
+    assert count_frames("a.pcap") == 2

@@ -1,8 +1,6 @@
 """The lines that are written for a table: its cells, the loop that writes them, and the listing's options."""
 
-import importlib.util
 import subprocess
-from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -11,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ibwire
-from ibwire import Frame, Packet
+from ibwire import Frame, Packet, bulk
+from ibwire.bulk import line_writer
 from ibwire.capture import files
 from ibwire.capture.batch import Batch
 from ibwire.capture.record import MAX_TIME_NS, MIN_TIME_NS, Record
@@ -24,7 +23,7 @@ from ibwire.codec.spec import BitRange, PlacedHeader
 from ibwire.codec.templates import Template
 from ibwire.headers import BTH, LRH, RETH, Opcode
 from ibwire.style import Style
-from ibwire.table import line_writer, lines, summary
+from ibwire.table import summary
 from ibwire.table.lines import NEWLINE, Cell, Texts, format_lines
 from ibwire.table.table import Table
 
@@ -32,14 +31,9 @@ from support import IBWIRE, PCAPS, ibwire_command
 from support.in_process import output_of
 from support.packets import write_only
 
-
-def interpret_writer():
-    spec = importlib.util.spec_from_file_location("line_writer", Path(lines.__file__).with_name("line_writer.py"))
-    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return module
-
-
-WRITERS = pytest.mark.parametrize("writer", [line_writer, interpret_writer()], ids=["installed", "interpreted"])
+WRITERS = pytest.mark.parametrize(
+    "writer", [line_writer, bulk.interpret("line_writer")], ids=["installed", "interpreted"]
+)
 
 
 def to_table(frames):
@@ -57,7 +51,7 @@ def test_numbers_are_written_as_python_writes_them(writer, numbers):
         NEWLINE,
     ]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(lines, "write_lines", writer.write_lines)
+        patch.setattr(bulk, "write_lines", writer.write_lines)
         assert str(format_lines(frames, [cells]), "utf-8") == "".join(
             f" {n} {n:5} {n:09} {n:24} {n:#x} →{['', 'one', 'två', '3'][n >> 7 & 3]}{f' odd={n % 100}' * (n % 2)}\n"
             for n in numbers

@@ -1,4 +1,4 @@
-"""Loops over the frames of one buffer that NumPy cannot vectorise: records, headers, fields, checksums and CRCs.
+"""Loops over the frames of one buffer that NumPy cannot vectorise: records, headers, fields, CRCs and lines.
 
 They run compiled and without the GIL, or in Python where they were not built or `IBWIRE_NO_C=1` is set. A range
 outside the buffer raises `ValueError`.
@@ -27,23 +27,24 @@ HEAD_SIZE = 80
 _HASH_SEED = int.from_bytes(os.urandom(8))
 
 
-def interpret_loops() -> ModuleType:
-    """Return `loops` as run from its source, even if it was compiled."""
-    spec = spec_from_file_location("ibwire.bulk.loops", Path(__file__).with_name("loops.py"))
+def interpret(name: str) -> ModuleType:
+    """Return a module of this package as run from its source, even if it was compiled."""
+    spec = spec_from_file_location(f"{__name__}.{name}", Path(__file__).with_name(f"{name}.py"))
     assert spec
     assert spec.loader
     spec.loader.exec_module(module := module_from_spec(spec))
     return module
 
 
-_crcs = fallback
-if os.environ.get("IBWIRE_NO_C", "") in ("", "0"):
-    _loops = import_module("ibwire.bulk.loops")
+_wants_c, _crcs = os.environ.get("IBWIRE_NO_C", "") in ("", "0"), fallback
+_loops, _line_writer = (
+    import_module(f"{__name__}.{name}") if _wants_c else interpret(name) for name in ("loops", "line_writer")
+)
+if _wants_c:
     with suppress(ImportError):
         _crcs = import_module("ibwire.bulk._crcs")
-else:
-    _loops = interpret_loops()
 IS_COMPILED = _crcs is not fallback and not str(_loops.__file__).endswith(".py")
+write_lines = _line_writer.write_lines
 
 
 class LengthField(NamedTuple):
@@ -104,6 +105,12 @@ def sum_words(data: Buffer, starts: _AnyIntegers, stops: _AnyIntegers) -> Intege
     totals = np.empty(len(starts), np.int64)
     _loops.sum_words(_as_bytes(data), _as_int64(starts).data, _as_int64(stops).data, totals.data)
     return totals
+
+
+def copy_ranges(data: Buffer, starts: _AnyIntegers, sizes: _AnyIntegers, target: Buffer, offsets: _AnyIntegers) -> None:
+    """Copy `sizes` bytes from `starts` in the data to `offsets` in the target."""
+    ranges = _as_int64(starts).data, _as_int64(sizes).data
+    _loops.copy_ranges(_as_bytes(data), *ranges, _as_bytes(target), _as_int64(offsets).data)
 
 
 def read_fields(

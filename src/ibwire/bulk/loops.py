@@ -16,9 +16,13 @@ from cython import bint
 from cython import longlong as i64
 from cython import ulonglong as u64
 
+if cython.compiled:
+    from cython.cimports.libc.string import memmove  # type: ignore[import-untyped]
+
 Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
 Integers: Any = cython.typedef(cython.const[cython.longlong][::1])
 Words: Any = cython.typedef(cython.const[cython.ulonglong][:, ::1])
+OutBytes: Any = cython.typedef(cython.uchar[::1])  # type: ignore[misc]
 OutIntegers: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
 OutMatrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 OutWords: Any = cython.typedef(cython.ulonglong[::1])  # type: ignore[misc]
@@ -87,6 +91,24 @@ def sum_words(data: Bytes, starts: Integers, stops: Integers, totals: OutInteger
                 total += (word >> 32) + (word & LOW_HALF)
                 at += 8
             totals[row] = total % 0xFFFF
+
+
+def copy_ranges(data: Bytes, starts: Integers, sizes: Integers, target: OutBytes, offsets: Integers) -> None:
+    """Copy `sizes` bytes from `starts` in the data to `offsets` in the target."""
+    if not len(starts) == len(sizes) == len(offsets):
+        raise ValueError("the arrays differ in length")
+    row: i64
+    with cython.nogil:
+        for row in range(len(starts)):
+            start: i64 = starts[row]
+            size: i64 = sizes[row]
+            at: i64 = offsets[row]
+            if size < 0 or not (0 <= start <= len(data) - size and 0 <= at <= len(target) - size):
+                raise ValueError("a range is outside the data or the target")
+            if not cython.compiled:
+                target[at : at + size] = data[start : start + size]
+            elif size:
+                memmove(cython.address(target[at]), cython.address(data[start]), size)
 
 
 def find_records(

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ibwire.bulk import Integers
+from ibwire.bulk import Integers, copy_ranges
 from ibwire.capture import erf, pcap, pcapng
 from ibwire.capture.batch import COLUMNS, LINK_CODES, LINKS, Batch, Mask
-from ibwire.capture.copying import copy_ranges
 from ibwire.capture.limits import MAX_WRITTEN_PACKET_SIZE
 from ibwire.capture.links import FLOW_CONTROL, UNKNOWN, WRITTEN_AS_ERF, get_link_type
 from ibwire.capture.pcapng_writer import PcapngEncoder
@@ -97,7 +96,7 @@ class _PacketData:
         """Write some rows at these offsets of `data`, which holds zeros."""
         batch, header_sizes = self._batch, self._header_sizes[rows]
         source = memoryview(batch.data)
-        copy_ranges(source, batch.starts[rows].data, batch.sizes[rows].data, data.data, (offsets + header_sizes).data)
+        copy_ranges(source, batch.starts[rows], batch.sizes[rows], data, offsets + header_sizes)
         if len(wrapped := np.flatnonzero(header_sizes)):
             rows, offsets = rows[wrapped], offsets[wrapped]
             flags = erf.make_flags(batch.interfaces[rows], batch.flags[rows])

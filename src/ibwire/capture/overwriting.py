@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
+from ibwire.capture.reader import is_capture, is_compressed_or_archive
 from ibwire.errors import CaptureError
 
 _ATTRIBUTE = "user.ibwire.origin"
@@ -26,6 +27,13 @@ class Origin(NamedTuple):
 def is_named_like_inputs(output: str, inputs: Sequence[str]) -> bool:
     """Return whether a glob such as `*.txt` may have given the output and all the inputs."""
     return {PurePath(name).suffix for name in inputs if name != "-"} == {PurePath(output).suffix}
+
+
+def is_capture_like_inputs(output: str, inputs: Sequence[str]) -> bool:
+    """Return whether the output is a capture that a glob such as `*.pcap` or `*/*` may have given with an input."""
+    depths = {len(PurePath(name).parts) for name in inputs if os.path.isfile(name)}  # noqa: PTH113  # pathlib may raise
+    is_beside = len(PurePath(output).parts) in depths and os.path.isfile(output)  # noqa: PTH113
+    return is_beside and (is_capture(output) or is_compressed_or_archive(output))
 
 
 def mark_output(path: Path, origin: Origin) -> None:

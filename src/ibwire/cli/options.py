@@ -142,7 +142,7 @@ html = click.option(
     help="Also write one offline page, with charts.",
 )
 overwrite = click.option(
-    "--overwrite", "overwrites", is_flag=True, help="Replace OUT even if it is not an earlier output of the same input."
+    "--overwrite", "overwrites", is_flag=True, help="Replace OUT even if a glob may have meant it as an input."
 )
 everything = click.option("-V", "everything", is_flag=True, help="Show the whole report, however long it is.")
 field_names = click.option(

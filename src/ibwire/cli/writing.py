@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ibwire.capture.files import FrameReader
 from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
+from ibwire.capture.overwriting import Origin, is_capture_like_inputs
 from ibwire.capture.writer import write_records
 from ibwire.cli.console import get_binary_stdout, warn
 from ibwire.cli.reading import map_first_frames, read_matching_frames
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from ibwire.capture.batch import Batch
     from ibwire.capture.batch_writer import RecordBatch
     from ibwire.capture.file_sets import FileSet
-    from ibwire.capture.overwriting import Origin
     from ibwire.capture.record import Metadata, Record
     from ibwire.filters import Filter
     from ibwire.table.columns import Bools
@@ -84,7 +84,7 @@ def write_matching(
         metadata=found[0] if found and not output.origin.is_anonymized else None,
         warn=warn,
         origin=output.origin,
-        overwrites=output.overwrites or output.origin.inputs == ("-",),  # no glob gives a -
+        overwrites=output.overwrites or not is_capture_like_inputs(output.name, output.origin.inputs),
     )
 
 

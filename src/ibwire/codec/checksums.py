@@ -30,7 +30,7 @@ class Verdict(NamedTuple):
 
 
 FCS_SIZE = 4
-FCS_POLYNOMIAL = 0x04C11DB7  # that of `zlib.crc32`
+FCS_POLYNOMIAL = 0x04C11DB7  # IEEE 802.3, 3.2.9; that of `zlib.crc32`
 
 _from_bytes = int.from_bytes
 # Twice as fast as calling a named tuple's class.

@@ -7,10 +7,10 @@ from itertools import chain
 
 import numpy as np
 
+from ibwire import bulk
 from ibwire.codec.spec import BitRange
 from ibwire.table.columns import Ints
 from ibwire.table.groups import Dissections
-from ibwire.table.line_writer import write_lines
 
 _NUMBER_FORMAT = re.compile(r"(?P<hex>#x)|(?P<fill>0?)(?P<width>\d*)")
 _MAX_DIGITS = 20
@@ -56,7 +56,7 @@ def format_lines(frames: Dissections, layouts: Sequence[Sequence[Cell]]) -> memo
     # Bytes that were copied in one go are quicker to read than those scattered over the batch.
     heads = frames.frames.octets(0, max(cell.source.stop for cell in numbers if isinstance(cell.source, BitRange)) or 1)
     out, layout_offsets = np.empty(size, np.uint8).data, np.array(offsets, np.int64).take(which)
-    return out[: write_lines(out, heads.data, layout_offsets.data, np.array(order, np.int64).data, *cells.buffers)]
+    return out[: bulk.write_lines(out, heads.data, layout_offsets.data, np.array(order, np.int64).data, *cells.buffers)]
 
 
 class _EncodedCells:

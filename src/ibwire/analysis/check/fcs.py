@@ -9,7 +9,7 @@ import numpy as np
 from ibwire import bulk
 from ibwire.capture.batch import LINK_CODES
 from ibwire.capture.record import CRC_ERROR, FCS_LENGTH, HAS_FCS
-from ibwire.codec.checksums import FCS_SIZE
+from ibwire.codec.checksums import FCS_POLYNOMIAL, FCS_SIZE
 from ibwire.findings import Detection
 from ibwire.findings.evidence import Tally
 from ibwire.table.columns import Ints
@@ -18,7 +18,6 @@ from ibwire.table.frame_bytes import gather_bytes
 from ibwire.table.table import Table
 
 MIN_FRAME_SIZE = 60  # without the FCS; a shorter packet is padded
-POLYNOMIAL = 0x04C11DB7  # IEEE 802.3, 3.2.9
 GOOD_RESIDUE = 0x2144DF1C  # the CRC of any frame that ends in its own
 
 
@@ -47,7 +46,7 @@ def check_fcs(table: Table) -> FcsRows:
     is_whole = (batch.links == LINK_CODES["ethernet"]) & (batch.sizes == batch.wire_lengths)
     rows = table.rows[(is_whole & (is_declared | has_four_extra_bytes))[table.rows]]
     starts, stops = batch.starts[rows], batch.starts[rows] + batch.sizes[rows]
-    is_good = bulk.compute_crcs(batch.data, starts, stops, polynomial=POLYNOMIAL, width=32, state=0) == GOOD_RESIDUE
+    is_good = bulk.compute_crcs(batch.data, starts, stops, polynomial=FCS_POLYNOMIAL, width=32, state=0) == GOOD_RESIDUE
     is_padding = ~gather_bytes(batch, stops - FCS_SIZE, FCS_SIZE).any(axis=1)
     is_flagged = batch.flags & CRC_ERROR != 0
     is_known = (is_declared | is_flagged)[rows]

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
-"""The loop that writes a line of text for each frame, for `lines`. It is typed for Cython and may be compiled."""
+"""The loop that writes a line of text for each frame, for `table.lines`. It is typed for Cython and may be compiled."""
 
 from __future__ import annotations
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+import sys
 import warnings
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
 from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
 from ibwire.capture.frames import Frame
 from ibwire.capture.limits import MAX_FOUND_PORTS, MAX_RECOGNIZED
-from ibwire.capture.reader import Reader, open_capture
+from ibwire.capture.reader import Bookmark, Reader, open_capture
 from ibwire.capture.recognition import Layout, Recognizer, Storage, find_layout
 from ibwire.capture.record import Record
 from ibwire.capture.stream import SecondReader
@@ -31,6 +33,8 @@ File = str | os.PathLike[str] | BinaryIO
 
 # Importing NumPy and Polars takes as long as decoding about this many frames, so a job starts without them.
 FRAMES_BEFORE_TABLES = 4000
+# The number of frames in a file is estimated from so many, and from the bytes that pcap adds to each.
+_SAMPLE_FRAMES, _RECORD_OVERHEAD = 100, 16
 
 _DEFAULT_GAP_NS = 1000
 # How many frames are read ahead for a good ICRC, when the first packet to another UDP port has none.
@@ -65,7 +69,7 @@ class Recognition(NamedTuple):
     # The frames in the tap's earlier files.
     before: int = 0
     # The tap's later files, into which it may have to read ahead.
-    later: Sequence[File] = ()
+    later: Iterable[File] = ()
     # False if the recogniser is to answer from what it has seen.
     reads_ahead: bool = True
 
@@ -87,6 +91,8 @@ class FrameReader:
         self._again = again if self.recognition.reads_ahead else None
         # By the function that reads a file: a second reading of this file and the later ones, for the recogniser.
         self._readings: dict[object, Generator[bool, None, None]] = {}
+        # The frames of the tap that a second reading has passed.
+        self._read_twice = 0
         self.found_ports: tuple[int, ...] = ()
         self.analysis = NO_ANALYSIS
         # The number of the frame after which to stop, if not the file's last.
@@ -132,6 +138,16 @@ class FrameReader:
                 self.own_last_ns = previous_ns = time_ns
             yield frame
 
+    def first_frames(self) -> Iterator[Frame]:
+        """Yield the frames to decode one at a time: all of a small capture, and few of one that will need tables."""
+        size = 1
+        for frame in self.frames(_SAMPLE_FRAMES):
+            size += len(frame.data) + _RECORD_OVERHEAD
+            yield frame
+        expected, left = self.count * (self.reader.size or 0) // size, FRAMES_BEFORE_TABLES - self.recognition.before
+        if self.count == _SAMPLE_FRAMES < left and min(expected, self.last or expected) <= left:
+            yield from self.frames(left - self.count)
+
     def has_more(self) -> bool:
         """Return whether another frame is to be read. On a pipe, this waits for it."""
         return self.count != self.last and self.reader.has_more()
@@ -174,23 +190,37 @@ class FrameReader:
 
     def read_ahead(self, read: Callable[[FrameReader], Iterable[object]], is_done: Callable[[], bool]) -> None:
         """Let the recogniser see later frames, by `read`, until `is_done`. A pipe cannot be read ahead."""
-        if self._again and not is_done():
-            if read not in self._readings:
-                self._readings[read] = self._read_again(read, [self._again(), *self.recognition.later])
-            while next(self._readings[read], False) and not is_done():
-                pass
+        if not self._again or is_done():
+            return
+        source, (recognizer, before, later, _) = self._again(), self.recognition
+        # A second reading that is behind this one skips to it, unless the recogniser has yet to see frames on the way.
+        bookmark = self.reader.mark() if isinstance(source, str | os.PathLike) and self.reader.is_in_batches else None
+        if bookmark and self._read_twice < before + bookmark.frames <= recognizer.position:
+            self.close()
+            self._readings = {read: self._read_again(read, chain([source], later), bookmark)}
+        elif read not in self._readings:
+            self._readings[read] = self._read_again(read, chain([source], later), None)
+        while next(self._readings[read], False) and not is_done():
+            pass
 
     def _read_again(
-        self, read: Callable[[FrameReader], Iterable[object]], sources: Iterable[File]
+        self, read: Callable[[FrameReader], Iterable[object]], sources: Iterable[File], bookmark: Bookmark | None
     ) -> Generator[bool, None, None]:
         place = self.recognition._replace(reads_ahead=False)
         for source in sources:
             # The first reading reports any damage when it gets there.
             with suppress(CaptureError), open_frame_reader(source, self.udp_ports, recognition=place) as file:
                 try:
-                    yield from (True for _ in read(file))
+                    if bookmark:
+                        file.count = bookmark.frames
+                        file.reader.resume(bookmark)
+                    for _ in read(file):
+                        self._read_twice = place.before + file.count
+                        yield True
                 finally:
                     place = place._replace(before=place.before + file.count)
+            bookmark = None
+        self._read_twice = sys.maxsize
 
     def close(self) -> None:
         for reading in self._readings.values():
@@ -198,14 +228,34 @@ class FrameReader:
 
     def _find_ports(self, datagram: DecodedPacket) -> bool:
         """Return whether a good ICRC on this UDP datagram, or one soon after it, adds a RoCE port."""
+        self.add_ports(found := self._detect_ports(datagram, self.count, self.udp_ports, self.reader.peek))
+        return bool(found)
+
+    def _detect_ports(
+        self, datagram: DecodedPacket, number: int, known: tuple[int, ...], peek: Callable[[int], Iterable[Record]]
+    ) -> list[int]:
         ports = {detect_roce_port(datagram)}
         is_file = self.reader.size is not None
-        if ports == {None} and is_file and self.count >= self._next_lookahead and may_be_roce(datagram):
-            self._next_lookahead = self.count + _LOOKAHEAD_FRAMES
-            ahead = self.reader.peek(_LOOKAHEAD_FRAMES)
-            ports = {detect_roce_port(decode(each.data, each.link, udp_ports=self.udp_ports)) for each in ahead}
-        self.add_ports(found := [port for port in ports if port is not None])
-        return bool(found)
+        if ports == {None} and is_file and number >= self._next_lookahead and may_be_roce(datagram):
+            self._next_lookahead = number + _LOOKAHEAD_FRAMES
+            ahead = peek(_LOOKAHEAD_FRAMES)
+            ports = {detect_roce_port(decode(each.data, each.link, udp_ports=known)) for each in ahead}
+        return [port for port in ports if port is not None]
+
+    def detect_ports_again(self, frames: list[Frame], known: tuple[int, ...]) -> Iterator[Frame]:
+        """Yield a table's frames, each with only the ports that `frames` would know by then, starting from `known`."""
+        records = [frame._record for frame in frames]
+
+        def peek(start: int, limit: int) -> list[Record]:
+            return records[start : start + limit]
+
+        for at, frame in enumerate(frames, 1):
+            packet = decode(frame.data, frame.link, wire_length=frame.wire_length, udp_ports=known)
+            if add_bth(packet._stack):
+                found = self._detect_ports(packet, frame.number, known, partial(peek, at))
+                known += tuple(port for port in found if port in frame._udp_ports)
+            frame._udp_ports = known
+            yield frame
 
 
 def _read_new_frames(file: FrameReader) -> Iterator[None]:

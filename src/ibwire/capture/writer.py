@@ -5,14 +5,20 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path, PurePath
-from typing import IO, BinaryIO, Protocol
+from typing import IO, TYPE_CHECKING, BinaryIO, Protocol
 
 from ibwire.capture import pcap, pcapng_writer
 from ibwire.capture.compression import COMPRESSIONS, Compression
 from ibwire.capture.errors import add_location, describe_error, get_file_name
+from ibwire.capture.overwriting import Origin, is_earlier_output, mark_output, require_same_start
 from ibwire.capture.reader import CAPTURE_NAME, is_capture, is_compressed_or_archive
 from ibwire.capture.record import Metadata, Record
 from ibwire.errors import CaptureError
+
+if TYPE_CHECKING:
+    from ibwire.capture.batch_writer import EncodedRecords, RecordBatch
+
+_LARGE_CHUNK = 256 << 10
 
 # Input files, which an output must never overwrite.
 ProtectedFiles = Iterable[str | os.PathLike[str] | IO[bytes]]
@@ -22,9 +28,7 @@ ProtectedFiles = Iterable[str | os.PathLike[str] | IO[bytes]]
 def atomic_output(
     path: str | os.PathLike[str],
     *,
-    inputs:
-    # Input files, which an output must never overwrite.
-    ProtectedFiles = (),
+    inputs: ProtectedFiles = (),
     writes_capture: bool = False,
 ) -> Iterator[BinaryIO]:
     """Open a temporary binary file that replaces `path` if the block ends without an exception.
@@ -137,19 +141,19 @@ def split_suffixes(target: object) -> tuple[str, Compression | None]:
 
 def write_records(
     target: str | os.PathLike[str] | IO[bytes],
-    records: Iterable[Record],
+    records: Iterable["Record | RecordBatch"],
     *,
     format: str | None = None,
-    inputs:
-    # Input files, which an output must never overwrite.
-    ProtectedFiles = (),
+    inputs: ProtectedFiles = (),
     metadata: Metadata | None = None,
     warn: Callable[[str], object] = lambda message: None,
+    origin: Origin | None = None,
+    overwrites: bool = True,
 ) -> int:
     """Write records as "pcap" or "pcapng", and return how many there were.
 
     A path's suffixes choose the compression and the default format, as in `out.pcapng.zst`;
-    it is written through `atomic_output`. A file object is flushed and left open.
+    it is written by `write_file`. A file object is flushed and left open.
     `metadata` may still be filled while the records are read. `warn` is told what the format could not store.
     Raises `CaptureError` for a record that the format cannot hold, or if writing fails.
     """
@@ -159,9 +163,13 @@ def write_records(
         raise CaptureError(f"{get_file_name(target)}: cannot write format {format!r}, only {' or '.join(_ENCODERS)}")
     count = 0
 
-    def encode_all(encoder: Encoder) -> Iterator[bytes]:
+    def encode_all(encoder: Encoder) -> Iterator[bytes | memoryview]:
         nonlocal count
-        for record in records:
+        for record in _encode_batches(encoder, records):
+            if not isinstance(record, Record):
+                count += record.number
+                yield record.data
+                continue
             count += 1
             try:
                 yield encoder.encode(record)
@@ -175,10 +183,68 @@ def write_records(
 
     chunks = encode_all(_ENCODERS[format](metadata or Metadata()))
     if isinstance(target, str | os.PathLike):
-        with atomic_output(target, inputs=inputs, writes_capture=True) as file:
-            file.writelines(compression.compress(chunks) if compression else chunks)
+        chunks = compression.compress(chunks) if compression else chunks
+        write_file(target, chunks, inputs=inputs, writes_capture=True, origin=origin, overwrites=overwrites)
     else:
         with report_write_errors(target):
             target.writelines(chunks)
             target.flush()
     return count
+
+
+def _encode_batches(encoder: Encoder, records: Iterable["Record | RecordBatch"]) -> Iterator["Record | EncodedRecords"]:
+    for each in records:
+        if isinstance(each, Record):
+            yield each
+        else:
+            from ibwire.capture.batch_writer import encode_batch
+
+            yield from encode_batch(encoder, each)
+
+
+def write_file(
+    name: str | os.PathLike[str],
+    chunks: Iterable[bytes | memoryview],
+    *,
+    inputs: ProtectedFiles,
+    writes_capture: bool,
+    origin: Origin | None,
+    overwrites: bool,
+) -> None:
+    """Write through `atomic_output`. Unless it `overwrites`, lose no file but an earlier output of this `origin`."""
+    path = Path(name)
+    with atomic_output(name, inputs=inputs, writes_capture=writes_capture) as file:
+        if _is_written_directly(path):
+            file.writelines(chunks)
+            return
+        may_lose_file = not overwrites and path.exists() and not (origin and is_earlier_output(path, origin))
+        _write_chunks(file, require_same_start(path, chunks) if may_lose_file else chunks)
+    if origin:
+        mark_output(path, origin)
+
+
+def _write_chunks(file: BinaryIO, chunks: Iterable[bytes | memoryview]) -> None:
+    """Write the chunks. Once they are large, a thread writes them while the next are made."""
+    chunks = iter(chunks)
+    for chunk in chunks:
+        file.write(chunk)
+        if len(chunk) >= _LARGE_CHUNK:
+            break
+    else:
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as pool:
+        pending, gathered, size = pool.submit(file.flush), list[bytes | memoryview](), 0
+        for chunk in chunks:
+            gathered.append(chunk)
+            if (size := size + len(chunk)) >= _LARGE_CHUNK:
+                pending.result()
+                pending, gathered, size = pool.submit(file.writelines, gathered), [], 0
+        pending.result()
+    file.writelines(gathered)
+
+
+def _is_written_directly(path: Path) -> bool:
+    """Return whether a path is a device, a FIFO or an open descriptor, which `atomic_output` does not replace."""
+    return path.exists() and (not path.is_file() or _find_descriptor(path) is not None)

@@ -4,6 +4,7 @@
 and masks for one sequence of headers, so that each packet costs only the arithmetic.
 """
 
+import struct
 import zlib
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, final
@@ -29,8 +30,11 @@ class Verdict(NamedTuple):
 
 
 FCS_SIZE = 4
+FCS_POLYNOMIAL = 0x04C11DB7  # IEEE 802.3, 3.2.9; that of `zlib.crc32`
 
 _from_bytes = int.from_bytes
+# Twice as fast as calling a named tuple's class.
+_new_tuple = tuple.__new__
 
 
 @final
@@ -40,6 +44,7 @@ class CrcPlan:
     def __init__(self, crc: Crc, headers: Sequence[PlacedHeader]) -> None:
         first = next((placed for placed in reversed(headers) if placed.spec.name in crc.starts), None)
         self.crc, self.name = crc, crc.name
+        self._unpack = struct.Struct({2: "<H", 4: "<I"}[crc.size]).unpack_from
         # The CRC's offset from the declared end of the packet.
         self.offset = -crc.size if crc.invariant else 0
         self.start = first.start if first else None
@@ -59,8 +64,8 @@ class CrcPlan:
         return function(masked + data[stop:at], self.state)
 
     def verdict(self, data: Data, at: int) -> Verdict:
-        found = _from_bytes(data[at : at + self.crc.size], "little")
-        return Verdict(found, None if self.start is None else self.compute(data, at))
+        (found,) = self._unpack(data, at)
+        return _new_tuple(Verdict, (found, None if self.start is None else self.compute(data, at)))
 
 
 class ChecksumPlan:
@@ -87,6 +92,7 @@ class ChecksumPlan:
         ]
         self.length_field, self.outer_bounds = bounds[-1][0] if bounds else None, bounds[:-1]
         self.addresses = _find_ip_addresses(headers) if role.protocol is not None else None
+        self.lacks_addresses = role.protocol is not None and not self.addresses
 
     def end(self, data: Data) -> int:
         """Return the offset at which the covered bytes end."""
@@ -134,8 +140,7 @@ class ChecksumPlan:
 
     def verdict(self, data: Data) -> Verdict:
         found = self.read_stored(data)
-        lacks_addresses = self.role.protocol is not None and not self.addresses
-        if self.end(data) > len(data) or lacks_addresses or not self.is_maintained(data):
+        if self.end(data) > len(data) or self.lacks_addresses or not self.is_maintained(data):
             return Verdict(found, None)
         return Verdict(found, self.compute_checksum(data) if self.residue(data) else found)
 

@@ -150,6 +150,10 @@ class Reader:
         batches = self._parse(ReadBuffer(loaded, feed, BATCH_LIMITS.buffer_size), BATCH_LIMITS)
         self._batches = batches if reads_on else _stop_at_cut_record(batches)
 
+    def free_buffers(self) -> None:
+        """End the batches. Their generator refers to this reader, and a cycle is freed only much later."""
+        self._batches, self._buffer = iter(()), None
+
     def _read_batches(self, limits: BatchLimits) -> Iterator["Batch"]:
         from ibwire.capture.batch.reader import ReadBuffer
 
@@ -201,6 +205,7 @@ def open_capture(
     with ExitStack() as stack:
         with locate_errors(name):
             reader = Reader(ChunkReader(stack.enter_context(_open_binary(source)), before_wait), name)
+        stack.callback(reader.free_buffers)
         yield reader
 
 

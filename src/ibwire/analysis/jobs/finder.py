@@ -7,6 +7,7 @@ from itertools import pairwise, permutations
 import numpy as np
 
 from ibwire.analysis.arrays import NONE, argsort_groups, min_by_group, sum_by_group, take_rows
+from ibwire.analysis.jobs.coupling import is_coupled
 from ibwire.analysis.jobs.groups import Edges, Group, find_groups
 from ibwire.analysis.jobs.nccl import Offers
 from ibwire.analysis.jobs.steps import Activity, Steps, find_steps
@@ -126,6 +127,7 @@ def find_jobs(traffic: Traffic, offers: Offers, is_storage: Bools) -> list[JobTr
             groups, _split(job, len(groups)), _split(job[traffic.direction], len(groups)), strict=True
         )
     ]
+    found = [each for each in found if each.is_cts.any() or is_coupled(each.steps.job, len(groups))]
     return sorted(map(_tell_ring_from_tree, found), key=lambda each: -size[each.directions[each.is_data]].sum())
 
 

@@ -13,9 +13,9 @@ from ibwire.analysis.limits import Limits
 from ibwire.analysis.storage.spool import Spool
 from ibwire.analysis.storage.table import make_io_table
 from ibwire.flow_control import pfc_frame
-from ibwire.headers import NakCode
+from ibwire.headers import NakCode, NVMeCommand, NVMeKeyedSGL, NVMeNamespace, NVMeReadWrite
 
-from support.conversations import MS, SECOND, US, A, B, Tape, alarms, codes, finding, says, verdicts
+from support.conversations import MS, SECOND, US, A, B, Tape, alarms, codes, finding, pair, says, verdicts
 from support.queues import ASYNC_EVENT, KEEP_ALIVE, READ, VA, WRITE, Queue, last_io, list_ios
 
 PARTS = ["target_ns", "transfer_ns", "recovery_ns", "paused_ns"]
@@ -228,8 +228,21 @@ def test_an_access_error_names_its_io(skipped, is_late, phrase):
     data = queue.data(key=99, va=VA + skipped)
     frames = queue.tape.add(*data, data.nak(NakCode.REMOTE_ACCESS_ERROR))
     report = queue.tape.analyze()
-    says(finding(report, "io.access_error"), "I/O 21", f"frame {frames[0]}", phrase)
+    assert alarms(report).keys() == {"nak.remote_access"}
+    says(finding(report, "nak.remote_access"), "I/O 21", f"frame {frames[0]}", phrase)
     assert (report.storage[0].failed, last_io(queue.tape)["failed"]) == (1, True)
+
+
+@pytest.mark.parametrize("nak", [NakCode.INVALID_REQUEST, NakCode.REMOTE_OPERATIONAL_ERROR])
+def test_a_refused_command_is_one_error_with_its_io(nak):
+    tape, host = Tape(), pair()
+    for cid in (1, 2):
+        buffer = NVMeKeyedSGL(address=VA, length=512, key=cid)
+        command = host.send(bytes(NVMeCommand(opcode=READ, cid=cid) / NVMeNamespace() / buffer / NVMeReadWrite()))
+        tape.add(*command, command.ack() if cid == 1 else command.nak(nak))
+    (found,) = (each for each in tape.analyze().findings if each.severity != "info")
+    assert found.code.startswith("nak.")
+    says(found, "the command of the Read of 512 B (I/O 2")
 
 
 def test_a_slow_failed_read_leads_to_its_packets():

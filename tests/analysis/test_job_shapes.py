@@ -1,5 +1,6 @@
 """Traffic that is nearly a job, jobs that end untidily, and jobs of which a tap sees a part."""
 
+import runpy
 import struct
 from functools import cache
 from itertools import pairwise, permutations, product
@@ -11,6 +12,7 @@ import ibwire
 from ibwire.craft import Connection, End
 from ibwire.headers import UDP, Ethernet, IPv4
 
+from support import ROOT
 from support.conversations import MEMORY, MS, SECOND, US, alarms, finding, says
 
 SERVER = 100
@@ -175,3 +177,40 @@ def test_other_applications_raise_no_alarm(run):
     for _ in range(30):
         time = run(network, time)
     assert alarms(network.analyze()) == {}
+
+
+SHAPES = {
+    "ring": [(1, 2), (2, 3), (3, 4), (4, 1)],
+    "tree": [(1, 2), (2, 1), (1, 3), (3, 1)],
+    "all-to-all": list(permutations(range(1, 5), 2)),
+    "path": [(1, 2), (2, 3)],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(("bursts", "length"), [(8, 1), (8, 6), (100, 1)])
+def test_independent_senders_are_no_job_though_their_totals_are_equal(shape, bursts, length):
+    network = Network(bursts + length)
+    for ends in SHAPES[shape]:
+        for time in sorted(network.random.sample(range(0, SECOND, MS), bursts)):
+            for at in range(length):
+                network.send(*ends, time + 10 * US * at, 1024)
+    report = network.analyze()
+    assert (report.jobs, alarms(report)) == ((), {})
+
+
+@pytest.mark.parametrize(("connections", "hosts"), [(50, 4), (200, 30), (200, 200)])
+def test_random_connections_are_no_job(connections, hosts, tmp_path):
+    traffic = runpy.run_path(ROOT / "benchmarks/traffic.py")
+    traffic["mixed"].__globals__.update(CONNECTIONS=connections, HOSTS=hosts)
+    traffic["write"]([path := tmp_path / "mixed.pcap"], traffic["mixed"](), 20_000)
+    assert ibwire.analyze(path).jobs == ()
+
+
+def test_all_to_all_whose_messages_differ_in_each_step_is_a_job():
+    network = Network()
+    for step, ends in product(range(10), SHAPES["all-to-all"]):
+        time = step * 5 * MS + network.random.randrange(50 * US)
+        for _ in range(network.random.randint(1, 8)):
+            time = network.send(*ends, time, network.random.randrange(1, 2000))
+    assert [(each.pattern, len(each.steps)) for each in network.analyze().jobs] == [("all-to-all", 10)]

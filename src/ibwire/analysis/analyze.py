@@ -274,10 +274,9 @@ class Analyzer(ExitStack):
         found, duration_ns, taps, passages = self._finish_connections()
         links, gateways, at_taps = self._finish_taps(formatter, is_sampled=found.is_sampled)
         silence = SilenceExplainer(found.ends.rows, result.other)
-        facts = FactFinder(found, result.addresses, silence, self._bench, is_filtered=self._window.is_selective)
         cases = [*map(silence.select_faults, found.cases.values()), *Survey(found).list_cases(links, stray_cnps.count)]
         resolve = partial(resolve_frames, files=files)
-        storage = StorageResults(np.zeros(len(found.ends.rows), bool))
+        storage = StorageResults(np.zeros(len(found.ends.rows), bool), {})
         if self._collector.storage.is_used:
             is_whole = not (self._window.filter or files.taps[1:])
             storage = diagnose_storage(self._find_ios(found, links, duration_ns), has_numbers=is_whole)
@@ -287,6 +286,9 @@ class Analyzer(ExitStack):
         cases += pace.cases.values()
         evidence = ConnectionEvidence(cases, self._collector.symptoms, self._collector.log, found.ends)
         listed = evidence.collect(unrepeatable)
+        facts = FactFinder(
+            found, result.addresses, silence, self._bench, storage.refused, is_filtered=self._window.is_selective
+        )
         results = Results(found, cases, pace.times, result.addresses, facts, resolve, formatter, listed)
         if len(found.ends.rows) and not len(results):
             checker.skips.add("selection", [], len(found.is_selected))

@@ -1,6 +1,6 @@
 """The facts of each finding about a connection, under the names that findings/connections.toml uses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from statistics import median_low
 from typing import Any
@@ -12,7 +12,7 @@ from ibwire.analysis.bench import Bench
 from ibwire.analysis.connections.cases import Case
 from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.silence import SilenceExplainer
-from ibwire.analysis.connections.symptoms import RELIABLE
+from ibwire.analysis.connections.symptoms import FATAL_NAKS, RELIABLE
 from ibwire.analysis.senders.stalls import find_signs_of_loss
 from ibwire.findings import Severity
 from ibwire.findings.catalogue import list_entries
@@ -51,9 +51,17 @@ class FactFinder:
     """Adds to a case what is known of its connection. A fact that is not known is None."""
 
     def __init__(
-        self, found: Connections, addresses: Addresses, silence: SilenceExplainer, bench: Bench, *, is_filtered: bool
+        self,
+        found: Connections,
+        addresses: Addresses,
+        silence: SilenceExplainer,
+        bench: Bench,
+        refused_ios: Mapping[int, Mapping[str, Any]],
+        *,
+        is_filtered: bool,
     ) -> None:
-        self._found, self._bench = found, bench
+        """`refused_ios` has by direction the facts of the storage I/O that a fatal NAK hit."""
+        self._found, self._bench, self._refused_ios = found, bench, refused_ios
         self._ends, self._addresses, self._silence, self._is_filtered = found.ends.rows, addresses, silence, is_filtered
         # By connection: whether the capture lacks some of its packets.
         self._has_gaps = np.zeros(len(self._ends) // 2, bool)
@@ -87,6 +95,8 @@ class FactFinder:
         match code:
             case _ if code.startswith("rule."):
                 facts |= faults.list_facts(Violation(NONE, *map(case.first, Violation._fields[1:])))
+            case _ if code in FATAL_NAKS:
+                facts |= self._refused_ios.get(case.direction, {})
             case "peer.silent" | "request.unanswered":
                 facts |= self._silence.explain(case.direction, case.first("size"), case.first("largest_acknowledged"))
                 facts |= {"has_responses": bool(own["has_responses"]), "requests": case.total.get("requests")}
@@ -159,7 +169,7 @@ def _list_specific_facts(code: str, case: Case) -> dict[str, Any]:
                 "last_response_frame": known("response_frame"),
                 "last_response_ns": first("response_at"),
             }
-        case "nak.remote_access" | "nak.invalid_request" | "nak.remote_operational" | "nak.other":
+        case _ if code in FATAL_NAKS:
             nak = {"nak_code": first("code"), "nak_frame": first("frame"), "resent_packets": total["packets"]}
             return {**nak, "request_frame": known("request_frame"), **_list_request_facts(case)}
         case "nak.rnr":

@@ -28,6 +28,7 @@ _FATAL = {
     NakCode.REMOTE_ACCESS_ERROR: "nak.remote_access",
     NakCode.REMOTE_OPERATIONAL_ERROR: "nak.remote_operational",
 }
+FATAL_NAKS = [*_FATAL.values(), "nak.other"]
 _WITHOUT_A_NAK = {
     Cause.TIMEOUT: "loss.timeout",
     Cause.SILENCE: "peer.silent",
@@ -37,7 +38,7 @@ _WITHOUT_A_NAK = {
 }
 # The codes whose evidence a round of resends is. After a sequence NAK, that is told by the NAK's event.
 _ROUND_CODES = {cause: [code] for cause, code in _WITHOUT_A_NAK.items()}
-_ROUND_CODES |= {Cause.RNR_NAK: ["nak.rnr"], Cause.FATAL_NAK: [*_FATAL.values(), "nak.other"]}
+_ROUND_CODES |= {Cause.RNR_NAK: ["nak.rnr"], Cause.FATAL_NAK: FATAL_NAKS}
 # The codes that `finish` and the collector make of other codes' events.
 SOURCES = {
     "mtu.mismatch": ["nak.invalid_request"],

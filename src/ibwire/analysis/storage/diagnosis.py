@@ -1,6 +1,7 @@
 """Runs the analyses of this package for `analyze`."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from ibwire.analysis.series import Series
 from ibwire.analysis.storage.findings import Detector, detect_refused_logins
@@ -16,6 +17,8 @@ class StorageResults(NamedTuple):
 
     # By direction.
     is_storage: Bools
+    # The facts of the I/O that a fatal NAK hit, for the directions that got one.
+    refused: Mapping[int, Mapping[str, Any]]
     queues: tuple[StorageQueue, ...] = ()
     detections: tuple[Detection, ...] = ()
     latency: tuple[Series, ...] = ()
@@ -29,4 +32,4 @@ def diagnose_storage(maker: RowMaker, *, has_numbers: bool) -> StorageResults:
         detector.add(rows)
     charts = summary.latency.list_series("longest"), summary.depth.list_series("deepest")
     detections = *detect_refused_logins(maker.ios.refusals, maker.addresses), *detector.detect()
-    return StorageResults(maker.ios.is_storage.repeat(2), summary.list_queues(), detections, *charts)
+    return StorageResults(maker.ios.is_storage.repeat(2), detector.refused, summary.list_queues(), detections, *charts)

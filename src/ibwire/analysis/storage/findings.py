@@ -24,8 +24,8 @@ _ALWAYS_SLOW_NS, _TIMES_MEDIAN, _FLOOR_NS = 10**9, 20, 10**7
 _HELD_TIMES_MEDIAN, _HELD_FLOOR_NS = 10, 10**6
 # A healthy disk has a tail, so a target that takes less is only worth a note.
 _ALARMING_NS = 10**8
-_BLAMELESS = ("io.access_error", "io.credits", "io.unknown", "io.skew")
-_FRAMES = ("command_frame", "completion_frame", "refused_frame", "cause_frame")
+_BLAMELESS = ("io.credits", "io.unknown", "io.skew")
+_FRAMES = ("command_frame", "completion_frame", "cause_frame")
 
 
 class _Cases:
@@ -58,6 +58,8 @@ class Detector:
     def __init__(self, maker: RowMaker, *, has_numbers: bool) -> None:
         self._has_numbers = has_numbers
         self._maker, self._ios, self._cases = maker, maker.ios, dict[str, _Cases]()
+        # For nak.*: the facts of the first I/O that a fatal NAK hit, by the direction of the refused request.
+        self.refused: dict[int, dict[str, Any]] = {}
 
     def add(self, rows: Columns) -> None:
         outcome, role, latency = rows["outcome"], rows["role"], rows["latency"]
@@ -72,7 +74,6 @@ class Detector:
         for code, is_case, weights in (
             ("io.refused", is_failed & (role == Role.CONNECTS), equal),
             ("io.keep_alive", (is_failed | is_incomplete) & (role == Role.KEEPS_ALIVE), equal),
-            ("io.access_error", outcome == Outcome.REFUSED, equal),
             ("io.incomplete", is_incomplete & (role != Role.KEEPS_ALIVE), equal),
             ("io.failed", is_failed & (role != Role.CONNECTS) & (role != Role.KEEPS_ALIVE), equal),
             # Success is 0 in each protocol.
@@ -84,6 +85,30 @@ class Detector:
             if len(at := np.flatnonzero(is_case)):
                 sorts = {"held": is_held, "delivered": has_flag(rows, Flag.IS_DELIVERED)}
                 self._cases.setdefault(code, _Cases()).add(rows, at, weights, **sorts)
+        for each in np.flatnonzero(outcome == Outcome.REFUSED):
+            self._add_refused(take_rows(rows, each[None]))
+
+    def _add_refused(self, one: Columns) -> None:
+        row = {name: int(each[0]) for name, each in one.items()}
+        is_command = row["refused_frame"] == row["command_frame"]
+        # The target sends all of an I/O but its command.
+        if (direction := row["queue"] ^ (not is_command)) not in self.refused:
+            self.refused[direction] = self._describe(one) | {
+                "is_command_refused": is_command,
+                "is_transfer": not is_command and row["refused_frame"] != row["completion_frame"],
+                "is_outside": bool(row["flags"] & Flag.IS_OUTSIDE),
+                "is_stale": bool(row["flags"] & Flag.IS_STALE),
+            }
+
+    def _describe(self, one: Columns) -> dict[str, Any]:
+        """Return the facts that name one I/O."""
+        queue = int(one["queue"][0])
+        return {
+            "io": self._maker.make_records(one, resolves=False)[0],
+            "initiator": str(self._maker.get_host(queue)),
+            "target": str(self._maker.get_host(queue ^ 1)),
+            "has_numbers": self._has_numbers,
+        }
 
     def detect(self) -> Iterator[Detection]:
         """Yield one detection for each code, with the facts of its worst I/O."""
@@ -92,7 +117,7 @@ class Detector:
             facts, worst = self._list_facts(cases), int(cases.worst["queue"][0])
             queues = list(dict.fromkeys([worst, *(each for each, _ in cases.queues.most_common())]))
             connections = tuple(dict.fromkeys(ios.numbers[np.array(queues) >> 1].tolist()))
-            # Packets do not show whose fault a loss or a refused transfer is.
+            # Packets do not show whose fault a loss is.
             is_networks = code == "io.slow" and cases.sorts["held"] == cases.tally.count
             blamed = () if is_networks or code in _BLAMELESS else queues
             hosts = tuple(dict.fromkeys(self._maker.get_host(each ^ 1).address for each in blamed))
@@ -109,22 +134,14 @@ class Detector:
 
     def _list_facts(self, cases: _Cases) -> dict[str, Any]:
         ios, row = self._ios, {name: int(each[0]) for name, each in cases.worst.items()}
-        statuses, queue = list(ios.statuses), row["queue"]
+        statuses = list(ios.statuses)
         return {
-            "io": self._maker.make_records(cases.worst, resolves=False)[0],
-            "initiator": str(self._maker.get_host(queue)),
-            "target": str(self._maker.get_host(queue ^ 1)),
+            **self._describe(cases.worst),
             "kinds": [(count, ios.operations[op].name, statuses[at]) for (op, at), count in cases.kinds.most_common()],
             "median_ns": int(ios.latencies_by_group[row["group"], 0]),
             "age_ns": ios.end_ns - row["start"],
-            "has_numbers": self._has_numbers,
             "credits": row["credits"],
-            "refused_frame": row["refused_frame"],
-            "is_command_refused": row["refused_frame"] == row["command_frame"],
-            "is_transfer": row["refused_frame"] not in (row["command_frame"], row["completion_frame"]),
-            "is_outside": bool(row["flags"] & Flag.IS_OUTSIDE),
             "is_doubtful": bool(row["flags"] & Flag.IS_DOUBTFUL),
-            "is_stale": bool(row["flags"] & Flag.IS_STALE),
             **cases.sorts,
         }
 

@@ -22,7 +22,7 @@ _PARTS = (1, 2, 4)
 # They are counted at so many points at most, and a period must fit in so many times.
 _POINTS, _MIN_PERIODS = 256, 3
 # A job's counts have at most this share of the variance that a random order gives.
-_MAX_VARIANCE = 0.25
+_MAX_VARIANCE = 1 / 8
 # So many of a pair's longest silences are looked at. So many of the job's may be breaks in the capture.
 _SILENCES, _BREAKS = 16, 2
 # A pause of the whole job takes at least this share of a pair's silence.

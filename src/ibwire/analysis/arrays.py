@@ -1,6 +1,6 @@
 """Operations on runs and groups in arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -49,6 +49,51 @@ def argsort_groups(groups: Array) -> Array:
     keys.sort()
     keys &= (1 << _INDEX_BITS) - 1
     return keys
+
+
+def sort_pairs(majors: Ints, minors: Ints) -> tuple[Ints, Ints]:
+    """Return two columns sorted by the first and then by the second. No value may be negative."""
+    bits = int(minors.max(initial=0)).bit_length()
+    if int(majors.max(initial=0)) << bits >> 63:
+        order = np.lexsort((minors, majors))
+        return majors[order], minors[order]
+    keys = majors << bits
+    keys |= minors
+    keys.sort()
+    return keys >> bits, keys & (1 << bits) - 1
+
+
+def sort_rows(columns: Sequence[Ints]) -> tuple[Ints, Bools]:
+    """Return the order of the rows by some columns, and where in it each run of equal rows starts."""
+    count, span = len(columns[0]), 1
+    keys: Ints = np.zeros(count, np.int64)
+    for column in columns if count else ():
+        low = int(column.min())
+        base = int(column.max()) - low + 1
+        if span * base << count.bit_length() >> 63:
+            keys, span = factorize(count, [keys, column]).which, count
+        elif base > 1:
+            keys *= base
+            keys += column
+            keys -= low
+            span *= base
+    keys, order = sort_pairs(keys, np.arange(count))
+    return order, find_run_starts(keys)
+
+
+class Runs:
+    """Runs of rows that are each to become one. `is_first` is where they start, when the rows are in that `order`."""
+
+    def __init__(self, order: Ints, is_first: Bools) -> None:
+        later = np.flatnonzero(~is_first)
+        self.firsts, self._later_rows = order.compress(is_first), order[later]
+        self._later_runs = later - np.arange(1, len(later) + 1)
+
+    def reduce(self, reducer: np.ufunc, values: Ints) -> Ints:
+        """Return each run's values combined. For short runs this is several times faster than `reduceat`."""
+        result = values.take(self.firsts)
+        reducer.at(result, self._later_runs, values.take(self._later_rows))
+        return result
 
 
 def find_sorted(haystack: Array, needles: Array) -> Array:
@@ -130,7 +175,7 @@ def accumulate_max(values: Array, starts: Bools) -> Array:
     return result
 
 
-def take_rows(columns: Columns, rows: Array) -> Columns:
+def take_rows(columns: Columns, rows: Array | slice) -> Columns:
     return {name: each[rows] for name, each in columns.items()}
 
 

@@ -228,14 +228,34 @@ class FrameReader:
 
     def _find_ports(self, datagram: DecodedPacket) -> bool:
         """Return whether a good ICRC on this UDP datagram, or one soon after it, adds a RoCE port."""
+        self.add_ports(found := self._detect_ports(datagram, self.count, self.udp_ports, self.reader.peek))
+        return bool(found)
+
+    def _detect_ports(
+        self, datagram: DecodedPacket, number: int, known: tuple[int, ...], peek: Callable[[int], Iterable[Record]]
+    ) -> list[int]:
         ports = {detect_roce_port(datagram)}
         is_file = self.reader.size is not None
-        if ports == {None} and is_file and self.count >= self._next_lookahead and may_be_roce(datagram):
-            self._next_lookahead = self.count + _LOOKAHEAD_FRAMES
-            ahead = self.reader.peek(_LOOKAHEAD_FRAMES)
-            ports = {detect_roce_port(decode(each.data, each.link, udp_ports=self.udp_ports)) for each in ahead}
-        self.add_ports(found := [port for port in ports if port is not None])
-        return bool(found)
+        if ports == {None} and is_file and number >= self._next_lookahead and may_be_roce(datagram):
+            self._next_lookahead = number + _LOOKAHEAD_FRAMES
+            ahead = peek(_LOOKAHEAD_FRAMES)
+            ports = {detect_roce_port(decode(each.data, each.link, udp_ports=known)) for each in ahead}
+        return [port for port in ports if port is not None]
+
+    def detect_ports_again(self, frames: list[Frame], known: tuple[int, ...]) -> Iterator[Frame]:
+        """Yield a table's frames, each with only the ports that `frames` would know by then, starting from `known`."""
+        records = [frame._record for frame in frames]
+
+        def peek(start: int, limit: int) -> list[Record]:
+            return records[start : start + limit]
+
+        for at, frame in enumerate(frames, 1):
+            packet = decode(frame.data, frame.link, wire_length=frame.wire_length, udp_ports=known)
+            if add_bth(packet._stack):
+                found = self._detect_ports(packet, frame.number, known, partial(peek, at))
+                known += tuple(port for port in found if port in frame._udp_ports)
+            frame._udp_ports = known
+            yield frame
 
 
 def _read_new_frames(file: FrameReader) -> Iterator[None]:

@@ -27,10 +27,11 @@ from ibwire.table.columns import Bools, Ints, Records
 from ibwire.transport import events
 from ibwire.transport.cm import Handshake
 from ibwire.transport.columns import Addresses
-from ibwire.transport.engine import Detail, Flow, Label
+from ibwire.transport.engine import Flow
 from ibwire.transport.events import PairedBy
 from ibwire.transport.gather import Key
 from ibwire.transport.opcodes import OVER_UDP
+from ibwire.transport.rows import Detail, Label
 from ibwire.transport.tracker import Tracker
 
 # The tracker's output is taken after so many packets, or closed connections, whatever the size of a batch.
@@ -66,7 +67,7 @@ class Collector:
     """Feeds one tracker. With `keeps_messages`, `messages` has the rows of all messages at the end.
 
     Unless it `draws`, the charts and excerpts stay empty, which saves a row for each packet. `log` gets those rows too.
-    Unless it `measures`, the figures and the bursts stay empty; unless it `reports`, the figures do.
+    Unless it `measures`, there are no messages, bursts or figures; unless it `reports`, no figures.
     """
 
     def __init__(
@@ -86,8 +87,12 @@ class Collector:
     ) -> None:
         self._addresses, self._drops, self._terms, self._draws = addresses, drops, terms, draws
         self._measures, self._reports, self.storage = measures, reports, storage
-        detail = Detail.ALL if draws or log else Detail.TIMED
-        self.tracker = Tracker(self._close, limits.tracker, detail=detail, is_lossless=is_lossless)
+        # A frame's flags take neither the causes of resends nor the numbers of the connections.
+        self._keeps_events = not (log and log.has_only_labels) or draws or measures
+        detail = (Detail.ALL if draws or log else Detail.TIMED) if self._keeps_events else Detail.LABELLED
+        self.tracker = Tracker(
+            self._close, limits.tracker, detail=detail, is_lossless=is_lossless, writes_messages=measures
+        )
         self.ends, self.charts, self.log = EndTable(), ChartSampler(), log
         self.symptoms = SymptomLog(drops, keeps_frames=bool(log and log.has_evidence))
         self._figures, self._ladders = FigureCounter(), LadderLog()
@@ -142,7 +147,8 @@ class Collector:
         if self._draws:
             self.charts.add(annotations, messages)
             self.excerpts.add(output)
-        self.symptoms.add(new)
+        if self._keeps_events:
+            self.symptoms.add(new)
         self.ends.replaced += [each for each in new if type(each) is events.Replaced]
         if self._terms:
             self._ladders.add(messages, new)

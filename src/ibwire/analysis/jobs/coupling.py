@@ -80,8 +80,9 @@ def _measure_variances(series: Floats, lags: Ints) -> Floats:
     products = np.fft.irfft((abs(np.fft.rfft(series, 2 * size, axis=0)) ** 2).sum(axis=1))[lags]
     sums, squares, rest = np.cumsum(series, axis=0), np.cumsum((series**2).sum(axis=1)), size - lags
     means = (sums[-1] - sums[lags - 1] - sums[rest - 1]) / rest[:, None]
-    result: Floats = (squares[-1] - squares[lags - 1] + squares[rest - 1] - 2 * products) / rest
-    return result - (means**2).sum(axis=1)
+    mean_squares = (squares[-1] - squares[lags - 1] + squares[rest - 1] - 2 * products) / rest
+    result: Floats = mean_squares - (means**2).sum(axis=1)
+    return result
 
 
 def _weigh_pauses(pairs: Ints, starts: Ints, ends: Ints) -> float:

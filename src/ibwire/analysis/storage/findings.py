@@ -85,8 +85,8 @@ class Detector:
             if len(at := np.flatnonzero(is_case)):
                 sorts = {"held": is_held, "delivered": has_flag(rows, Flag.IS_DELIVERED)}
                 self._cases.setdefault(code, _Cases()).add(rows, at, weights, **sorts)
-        for each in np.flatnonzero(outcome == Outcome.REFUSED):
-            self._add_refused(take_rows(rows, each[None]))
+        for each in np.flatnonzero(outcome == Outcome.REFUSED)[:, None]:
+            self._add_refused(take_rows(rows, each))
 
     def _add_refused(self, one: Columns) -> None:
         row = {name: int(each[0]) for name, each in one.items()}

@@ -32,6 +32,7 @@ LOOPS = [
     for name in (
         "analysis.diff.alignment",
         "analysis.diff.byte_ranges",
+        "bulk.line_writer",
         "bulk.loops",
         "transport.engine",
         "transport.gather",

@@ -66,7 +66,8 @@ from ibwire.findings.evidence import tell_apart
 from ibwire.table.child import can_use_child, map_files_in_child
 from ibwire.table.cluster import Cluster
 from ibwire.table.columns import Ints, Records
-from ibwire.table.pipeline import map_tables, read_tables
+from ibwire.table.joining import read_files
+from ibwire.table.pipeline import map_tables
 from ibwire.table.table import Table
 from ibwire.transport.columns import Addresses, Host
 from ibwire.units import parse_rate
@@ -193,7 +194,7 @@ class Analyzer(ExitStack):
 
     def _read_here(self, tap: str | None) -> None:
         # Closing counts the open file, so that the report after Ctrl-C has it.
-        with closing(self._files.map_files(read_tables, tap)) as tables:
+        with closing(read_files(self._files, tap)) as tables:
             self.feed(tables, tap)
 
     def _read_in_child(self, tap: str | None) -> None:
@@ -203,17 +204,11 @@ class Analyzer(ExitStack):
 
     def _read_on_workers(self) -> None:
         self._workers = workers = self._workers or self.enter_context(self._cluster.start())
-        folder, counted = workers.scratch, workers.count(self._files)
-        task = partial(
-            extract_on_worker,
-            folder=folder,
-            work=self._extract,
-            has_link_packets="flow-control" in counted.links,
-            compares_files=bool(self._result.sketches),
-        )
-        for file, done in workers.map_files(counted, task):
+        compares_files = bool(self._result.sketches)
+        task = partial(extract_on_worker, folder=workers.scratch, work=self._extract, compares_files=compares_files)
+        for tap, done in workers.map_files(self._files, task):
             self._result.merge(done.result)
-            self._taps[file.tap].feed(done.load_events())
+            self._taps[tap].feed(done.load_events())
 
     def feed(self, source: Iterable[Table], tap: str | None = None) -> None:
         """Add the tables of one tap, in frame order."""
@@ -279,10 +274,9 @@ class Analyzer(ExitStack):
         found, duration_ns, taps, passages = self._finish_connections()
         links, gateways, at_taps = self._finish_taps(formatter, is_sampled=found.is_sampled)
         silence = SilenceExplainer(found.ends.rows, result.other)
-        facts = FactFinder(found, result.addresses, silence, self._bench, is_filtered=self._window.is_selective)
         cases = [*map(silence.select_faults, found.cases.values()), *Survey(found).list_cases(links, stray_cnps.count)]
         resolve = partial(resolve_frames, files=files)
-        storage = StorageResults(np.zeros(len(found.ends.rows), bool))
+        storage = StorageResults(np.zeros(len(found.ends.rows), bool), {})
         if self._collector.storage.is_used:
             is_whole = not (self._window.filter or files.taps[1:])
             storage = diagnose_storage(self._find_ios(found, links, duration_ns), has_numbers=is_whole)
@@ -292,6 +286,9 @@ class Analyzer(ExitStack):
         cases += pace.cases.values()
         evidence = ConnectionEvidence(cases, self._collector.symptoms, self._collector.log, found.ends)
         listed = evidence.collect(unrepeatable)
+        facts = FactFinder(
+            found, result.addresses, silence, self._bench, storage.refused, is_filtered=self._window.is_selective
+        )
         results = Results(found, cases, pace.times, result.addresses, facts, resolve, formatter, listed)
         if len(found.ends.rows) and not len(results):
             checker.skips.add("selection", [], len(found.is_selected))
@@ -386,7 +383,8 @@ class Analyzer(ExitStack):
             all_links.append(replace(links, findings=tuple(map(formatter.make_diagnosis, on_links))))
             all_gateways.append(replace(gateways, findings=tuple(map(formatter.make_diagnosis, on_gateways))))
             prefix = "at_tap" if len(self._taps) > 1 else ""
-            own = (*on_links, *on_gateways, *analyzer.queries.detect(is_sampled=is_sampled))
+            of_queries = analyzer.queries.detect(is_sampled=is_sampled) if self._diagnoses else ()
+            own = (*on_links, *on_gateways, *of_queries)
             detections += [replace(each, facts={**each.facts, "tap": tap}, prefix=prefix) for each in own]
         links = max(all_links, key=lambda each: bool(each.credits or each.pauses or each.dcbx))
         gateways = max(all_gateways, key=lambda each: bool(each.gateways or each.unanswered))

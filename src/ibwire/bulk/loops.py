@@ -16,15 +16,22 @@ from cython import bint
 from cython import longlong as i64
 from cython import ulonglong as u64
 
+if cython.compiled:
+    from cython.cimports.libc.string import memmove  # type: ignore[import-untyped]
+
 Bytes: Any = cython.typedef(cython.const[cython.uchar][::1])
 Integers: Any = cython.typedef(cython.const[cython.longlong][::1])
 Words: Any = cython.typedef(cython.const[cython.ulonglong][:, ::1])
+OutBytes: Any = cython.typedef(cython.uchar[::1])  # type: ignore[misc]
 OutIntegers: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
 OutMatrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 OutWords: Any = cython.typedef(cython.ulonglong[::1])  # type: ignore[misc]
 
 LOW_HALF = cython.declare(cython.const[u64], 0xFFFFFFFF)
 ALL_ONES = cython.declare(u64, 0xFFFFFFFFFFFFFFFF)
+CACHE_LINE_SIZE = cython.declare(cython.const[i64], 64)
+SMALL_RECORD_SIZE = cython.declare(cython.const[i64], 2048)
+PREFETCH_SIZE = cython.declare(cython.const[i64], 4096)
 # For Fibonacci hashing: 2**63 divided by the golden ratio, and odd.
 GOLDEN = cython.declare(cython.const[u64], 0x4F1BBCDCBFA53E0B)
 
@@ -86,6 +93,24 @@ def sum_words(data: Bytes, starts: Integers, stops: Integers, totals: OutInteger
             totals[row] = total % 0xFFFF
 
 
+def copy_ranges(data: Bytes, starts: Integers, sizes: Integers, target: OutBytes, offsets: Integers) -> None:
+    """Copy `sizes` bytes from `starts` in the data to `offsets` in the target."""
+    if not len(starts) == len(sizes) == len(offsets):
+        raise ValueError("the arrays differ in length")
+    row: i64
+    with cython.nogil:
+        for row in range(len(starts)):
+            start: i64 = starts[row]
+            size: i64 = sizes[row]
+            at: i64 = offsets[row]
+            if size < 0 or not (0 <= start <= len(data) - size and 0 <= at <= len(target) - size):
+                raise ValueError("a range is outside the data or the target")
+            if not cython.compiled:
+                target[at : at + size] = data[start : start + size]
+            elif size:
+                memmove(cython.address(target[at]), cython.address(data[start]), size)
+
+
 def find_records(
     data: Bytes,
     bounds: OutIntegers,
@@ -101,6 +126,7 @@ def find_records(
         raise ValueError("no record can have this length field")
     count: i64 = 0
     start: i64 = 0
+    fetched: i64 = 0
     index: i64
     bounds[0] = 0
     with cython.nogil:
@@ -112,6 +138,13 @@ def find_records(
                 break
             count, start = count + 1, start + length + uncounted
             bounds[count] = start
+            if cython.compiled:
+                # Each step would wait for memory. Among small records it is quicker to fetch every byte ahead.
+                if length > SMALL_RECORD_SIZE or len(data) - start < PREFETCH_SIZE:
+                    fetched = start + PREFETCH_SIZE
+                while fetched < start + PREFETCH_SIZE:
+                    prefetch(cython.address(data[fetched]))  # type: ignore[name-defined]  # noqa: F821
+                    fetched += CACHE_LINE_SIZE
     return count
 
 

@@ -6,20 +6,18 @@ from typing import Any
 import numpy as np
 
 from ibwire.capture.frames import Frame
-from ibwire.capture.summary import plan_summary
 from ibwire.codec.checksums import ChecksumPlan
 from ibwire.codec.fields import GeneratedField
 from ibwire.codec.forms import Unsigned
 from ibwire.codec.registry import CRCS, SPECS
 from ibwire.codec.stack import has_transport_payload
-from ibwire.style import Style
 from ibwire.table.checksums import verify_checksums, verify_crcs
-from ibwire.table.columns import Bools, Column, Ints, expand_to_column, merge_columns
-from ibwire.table.groups import Dissections, FrameGroup
+from ibwire.table.columns import Bools, Column, Ints, expand_to_column
+from ibwire.table.groups import Dissections
 from ibwire.table.kinds import Kind, get_transport_end
 from ibwire.table.rules import map_by_topics
 from ibwire.table.spans import BYTE_RANGES, locate_fact
-from ibwire.table.summary import format_distinct_ends, summarize_group
+from ibwire.table.summary import list_ends, list_protocols, list_summaries
 
 
 def decode_fact(frames: Dissections, fact: GeneratedField, get_frame: Callable[[int], Frame]) -> Column | None:
@@ -27,8 +25,7 @@ def decode_fact(frames: Dissections, fact: GeneratedField, get_frame: Callable[[
     if fact.name in BYTE_RANGES:
         return locate_fact(frames, fact.name).extract(frames.frames.batch)
     if fact.name.startswith("_ws.col."):
-        parts = [(group.rows, _decode_listed_fact(group, fact.name, get_frame)) for group in frames.groups]
-        return merge_columns(len(frames), parts)
+        return _decode_listed_fact(frames, fact.name, get_frame)
     if fact.group in CRCS:
         return _decode_crc_field(frames, fact)
     if fact.group in SPECS:
@@ -84,17 +81,14 @@ _LENGTHS = {
 }
 
 
-def _decode_listed_fact(group: FrameGroup, name: str, get_frame: Callable[[int], Frame]) -> Column:
+def _decode_listed_fact(frames: Dissections, name: str, get_frame: Callable[[int], Frame]) -> Column:
     """Return the column of a `_ws.col.*` field: a part of the line that `dissect` lists."""
-    rows = group.frames.rows
     match name:
         case "_ws.col.protocol":
-            return Column(np.zeros(len(rows), np.int64), None, [plan_summary(group.stack).protocol])
+            return list_protocols(frames)
         case "_ws.col.info":
-            words = zip(*summarize_group(group, get_frame, Style()), strict=True)
-            return Column(np.arange(len(rows)), None, ["".join(each)[1:] for each in words])
-    ends, which = format_distinct_ends(group)
-    return expand_to_column([each[name == "_ws.col.destination"] if each else None for each in ends], which)
+            return list_summaries(frames, get_frame)
+    return list_ends(frames, name == "_ws.col.destination")
 
 
 def _decode_crc_field(frames: Dissections, fact: GeneratedField) -> Column | None:

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ibwire.transport import engine
 from ibwire.transport.cm import Handshake
-from ibwire.transport.engine import Detail, Engine, Flow, Limits, Packet, Rows, Subscriber
+from ibwire.transport.engine import Engine, Flow, Limits, Packet, Rows, Subscriber
 from ibwire.transport.events import Event
 from ibwire.transport.gather import FIELDS
 from ibwire.transport.identity import FlowTable
 from ibwire.transport.opcodes import IS_HANDSHAKE
+from ibwire.transport.rows import ANNOTATION, BURST, MESSAGE, RESEND, Detail
 
 if TYPE_CHECKING:
     from ibwire.table.columns import Records
@@ -22,7 +23,7 @@ IS_COMPILED = not engine.__file__.endswith(".py")
 class Output(NamedTuple):
     """What has become final. A packet's row may come long after the packet, and so out of order."""
 
-    # With the fields of `engine.ANNOTATION`, `RESEND`, `MESSAGE` and `BURST`.
+    # With the fields of `ANNOTATION`, `RESEND`, `MESSAGE` and `BURST`.
     annotations: Records
     resends: Records
     messages: Records
@@ -34,7 +35,8 @@ class Tracker:
     """Follows the packets of a capture in order, with bounded state and no I/O.
 
     The result does not depend on how the packets are cut into batches. `on_close` is given one flow of each connection
-    as that ends. `is_lossless` says that the tap neither drops nor copies packets.
+    as that ends. `is_lossless` says that the tap neither drops nor copies packets. Unless it `writes_messages`,
+    its output has neither messages nor bursts.
     """
 
     def __init__(
@@ -45,9 +47,10 @@ class Tracker:
         detail: int = Detail.NONE,
         subscriber: Subscriber | None = None,
         is_lossless: bool = False,
+        writes_messages: bool = True,
     ) -> None:
         limits = limits or Limits()
-        self.engine = Engine(limits, detail, subscriber, is_lossless)
+        self.engine = Engine(limits, detail, subscriber, is_lossless, writes_messages)
         self._flows = FlowTable(self.engine, limits, on_close)
         self.engine.attach(self._flows, self._flows.causes, self._flows.rules)
 
@@ -101,9 +104,9 @@ class Tracker:
             return np.frombuffer(rows.take(), [(name, np.int64) for name in names])
 
         return Output(
-            read(self.engine.annotations, engine.ANNOTATION),
-            read(self.engine.resends, engine.RESEND),
-            read(self.engine.messages, engine.MESSAGE),
-            read(self.engine.bursts, engine.BURST),
+            read(self.engine.annotations, ANNOTATION),
+            read(self.engine.resends, RESEND),
+            read(self.engine.messages, MESSAGE),
+            read(self.engine.bursts, BURST),
             self.take_events(),
         )

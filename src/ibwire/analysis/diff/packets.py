@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ibwire import bulk
-from ibwire.analysis.check.fcs import GOOD_RESIDUE, POLYNOMIAL
+from ibwire.analysis.check.fcs import GOOD_RESIDUE
 from ibwire.analysis.diff.byte_ranges import ByteRanges
 from ibwire.analysis.diff.ignored import Ignored, mask_all_but_view, mask_compared_bits, mask_fixed_part
 from ibwire.capture.batch import LINKS
-from ibwire.codec.checksums import FCS_SIZE
+from ibwire.codec.checksums import FCS_POLYNOMIAL, FCS_SIZE
 from ibwire.codec.graph import get_entry_edges
 from ibwire.codec.spec import PlacedHeader, Spec
 from ibwire.codec.stack import Stack
@@ -111,7 +111,7 @@ class PacketColumns:
             if not any(edge.chain[0].has_fcs for edge in get_entry_edges(LINKS[link])):
                 rows = rows[self.link[rows] != link]
         starts, stops = self.frames.starts[rows], (self.frames.starts + self.frames.sizes)[rows]
-        crcs = bulk.compute_crcs(self.frames.data, starts, stops, polynomial=POLYNOMIAL, width=32, state=0)
+        crcs = bulk.compute_crcs(self.frames.data, starts, stops, polynomial=FCS_POLYNOMIAL, width=32, state=0)
         good: Ints = rows[crcs == GOOD_RESIDUE]
         return good
 

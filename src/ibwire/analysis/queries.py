@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ibwire.capture.frames import Frame
-from ibwire.capture.record import Record
 from ibwire.fabric.attributes import AttributeApplier
+from ibwire.fabric.columns import read_mads
+from ibwire.fabric.mads import Mad
 from ibwire.fabric.matcher import MadMatcher
 from ibwire.fabric.state import FabricState
 from ibwire.findings import Detection
@@ -16,15 +16,14 @@ from ibwire.table.table import Table, get_integers, has_field
 _MISSED_RATIO = 8
 
 
-def extract_mads(table: Table) -> list[Record]:
+def extract_mads(table: Table) -> list[Mad]:
     """Return the frames of a table that are native MADs, but for path queries and the CM."""
     if not {"lrh", "mad"} <= table.headers:
         return []
     # `gateways` matches path queries, and `transport` the CM.
     is_path_query = has_field(table, "path_record") & (get_integers(table, "mad.method") & RESPONSE_BIT == 0)
     is_cm = get_integers(table, "mad.management_class") == ManagementClass.CM
-    rows = table.rows[has_field(table, "mad") & has_field(table, "lrh") & ~is_path_query & ~is_cm]
-    return list(map(table.batch.record, rows.tolist()))
+    return list(read_mads(table.where(has_field(table, "mad") & has_field(table, "lrh") & ~is_path_query & ~is_cm)))
 
 
 class QueryAnalyzer:
@@ -35,9 +34,9 @@ class QueryAnalyzer:
         self._attributes = AttributeApplier(self._state)
         self._matcher = MadMatcher(self._state, self._attributes, "The capture")
 
-    def feed(self, records: list[Record]) -> None:
-        for record in records:
-            self._matcher.feed(Frame(record, None, None, file=""), record.number)
+    def feed(self, mads: list[Mad]) -> None:
+        for mad in mads:
+            self._matcher.feed(mad, mad.frame.frame)
 
     def detect(self, *, is_sampled: bool = False) -> list[Detection]:
         """Return mad.unanswered, if a query has no reply. Call it once, after the last `feed`.

@@ -88,11 +88,18 @@ class AttributeApplier:
         """Apply an attribute to the node that the query entered by the port `reached`."""
         state, node, attribute = self._state, reached.node, update.attribute
         state.last_seen[node] = max(now.order, state.last_seen.get(node, 0))
-        if not isinstance(attribute, Notice):
+        if update.details is None:
             state.answered.add(node)
         if not (port := self._find_described_port(reached, update, now)):
             return
+        # The most frequent come first.
         match attribute:
+            case LinearForwardingPart():
+                if not self._is_stale(port, update, now) and node.type == "switch":
+                    state.set_lft_block(node, update.block, _get_lft_block(attribute), now)
+            case PortInfoPart():
+                if not self._is_stale(port, update, now):
+                    self._apply_port_info(port, attribute, now)
             case Notice():
                 self._log_trap(node, attribute, update.details, now)
             case PortCounters() | PortCountersExtended():
@@ -105,15 +112,11 @@ class AttributeApplier:
                 pass
             case NodeDescriptionPart() if attribute.description:
                 state.set_name(node, str(attribute.description), now)
-            case PortInfoPart():
-                self._apply_port_info(port, attribute, now)
             case MellanoxPortInfo():
                 self._is_fdr10[port] = attribute.speed_active in MELLANOX_SPEEDS
             case SwitchInfoPart():
                 node._top_lid, node._has_enhanced_port0 = attribute.linear_top, bool(attribute.enhanced_port0)
                 state.lft_tops_seen[node] = now
-            case LinearForwardingPart() if node.type == "switch":
-                state.set_lft_block(node, update.block, bytes(attribute.ports), now)
             case PKeyTablePart():
                 port._p_key_blocks[update.block] = _select_valid_p_keys(attribute.p_keys)
             case SMInfoPart():
@@ -131,7 +134,7 @@ class AttributeApplier:
         if isinstance(attribute, SwitchInfo):
             if attribute.linear_top != node._top_lid:
                 node._top_lid = None
-        elif node._lft_blocks.get(update.block) not in (None, bytes(attribute.ports)):
+        elif node._lft_blocks.get(update.block) not in (None, _get_lft_block(attribute)):
             del node._lft_blocks[update.block], self._state.lft_blocks_seen[node][update.block]
 
     def drop_outdated_lft_tops(self) -> None:
@@ -149,10 +152,9 @@ class AttributeApplier:
 
     def _find_described_port(self, reached: Port, update: AttributeUpdate, now: Observation) -> Port | None:
         node, number, attribute = reached.node, update.port, update.attribute
-        if isinstance(attribute, PortCounters | PortCountersExtended):
-            if (number := attribute.port) == ALL_PORTS:
-                return self._state.ensure_all_ports(node)
-        elif isinstance(attribute, PKeyTablePart) and node.type in ("adapter", "router"):
+        if number == ALL_PORTS and isinstance(attribute, PortCounters | PortCountersExtended):
+            return self._state.ensure_all_ports(node)
+        if node.type in ("adapter", "router") and isinstance(attribute, PKeyTablePart):
             return reached
         return self._state.ensure_port(node, number, now) if number else _get_lid_port(reached)
 
@@ -220,6 +222,12 @@ class AttributeApplier:
 def _get_lid_port(port: Port) -> Port:
     """Return the port that holds this one's LID and GUID: port 0 on a switch, and otherwise itself."""
     return port.node._ensure_port(0) if port.node.type == "switch" else port
+
+
+def _get_lft_block(attribute: LinearForwardingPart) -> bytes:
+    """Return the attribute's `ports` as they are on the wire."""
+    block: bytes = attribute._values[attribute._spec.fields["ports"].index]
+    return block
 
 
 def _as_fdr10(rate: LinkRate) -> LinkRate:

@@ -7,24 +7,23 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
-from itertools import count
+from itertools import chain, count, repeat
 from math import inf
 from pathlib import Path
 from typing import BinaryIO
 
 from ibwire.capture.errors import describe_error, get_file_name
-from ibwire.capture.files import FRAMES_BEFORE_TABLES, File, FrameReader, open_frame_reader
-from ibwire.capture.frames import Frame
+from ibwire.capture.files import File, FrameReader, open_frame_reader
 from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
 from ibwire.fabric import checks
 from ibwire.fabric.attributes import AttributeApplier
 from ibwire.fabric.fabric import Fabric
 from ibwire.fabric.ibnetdiscover import SAMPLE_SIZE, IbnetdiscoverParser, is_ibnetdiscover
 from ibwire.fabric.inputs import Input, find_inputs
+from ibwire.fabric.mads import Mad
 from ibwire.fabric.matcher import MadMatcher
 from ibwire.fabric.model import Node
 from ibwire.fabric.state import FabricState, Observation
-from ibwire.filters import Filter
 
 # Frames of one tap may be out of order by this much where a file ends.
 _MAX_OVERLAP_NS = 10**7
@@ -32,10 +31,6 @@ _MAX_OVERLAP_NS = 10**7
 _PLAIN_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1a\x1c-\x1f]{24,}")
 
 Opener = Callable[[File], AbstractContextManager[FrameReader]]
-_MAY_HAVE_MAD = (
-    'mad or frame.link == "unknown" '
-    'or (frame.link == "infiniband" and stop.limit == "snaplen" and stop.layer in {"lrh", "grh", "bth", "deth", "mad"})'
-)
 
 
 def topology(*sources: File) -> Fabric:
@@ -69,19 +64,18 @@ class Discovery:
     def read(self, inputs: Iterable[Input], open_capture: Opener, warn: Callable[[str], object]) -> None:
         """Read the `ibnetdiscover` files, then all captures merged by time. `warn` is told of a truncated one."""
 
-        def read_frames(source: File) -> Iterator[Frame]:
+        def read_file(source: File) -> Iterator[Mad]:
             with open_capture(source) as reading:
                 try:
-                    yield from _select_mad_frames(reading)
+                    yield from _read_mads(reading)
                 except TruncatedCaptureError as cut:
                     self._state.log.add("capture.unexamined", [], "mad_truncated_file", file=get_file_name(source))
                     warn(str(cut))
 
-        def read_tap(name: str, captures: list[File]) -> Iterator[tuple[Frame, MadMatcher]]:
+        def read_tap(name: str, captures: list[File]) -> Iterator[tuple[Mad, MadMatcher]]:
             matcher = MadMatcher(self._state, self._applier, name)
             self._matchers.append(matcher)
-            frames = _chain_files(map(read_frames, captures))
-            yield from ((frame, matcher) for frame in matcher.icrcs.read_ahead(frames))
+            yield from zip(matcher.icrcs.read_ahead(_chain_files(map(read_file, captures))), repeat(matcher))
 
         with ExitStack() as stack:
             taps = []
@@ -95,9 +89,9 @@ class Discovery:
                         captures.append(source)
                 if captures:
                     taps.append(read_tap(name, captures))
-            for frame, matcher in heapq.merge(*taps, key=lambda each: each[0].time_ns or 0):
+            for mad, matcher in heapq.merge(*taps, key=lambda each: each[0].time_ns):
                 self.mads += 1
-                matcher.feed(frame, next(self._order))
+                matcher.feed(mad, next(self._order))
 
     def log_early_end(self, *, is_interrupt: bool) -> None:
         """Record that the rest of the input was not read, after an interrupt or else after damage."""
@@ -130,29 +124,27 @@ class Discovery:
         return Fabric(state.nodes, checks.find_managers(state), state.log.make_findings())
 
 
-def _chain_files(files: Iterable[Iterator[Frame]]) -> Iterator[Frame]:
-    """Yield the frames of one tap's files in turn. Refuse files that overlap, since a path depends on its tap."""
-    last: Frame | None = None
-    for frames in files:
-        for at, frame in enumerate(frames):
-            if not at and last and (last.time_ns or 0) - (frame.time_ns or inf) > _MAX_OVERLAP_NS:
-                raise CaptureError(
-                    f"{frame['frame.file']} starts before {last['frame.file']} ends, so they are not files of one "
-                    "tap: give each as its own argument"
-                )
-            yield (last := frame)
+def _chain_files(files: Iterable[Iterator[Mad]]) -> Iterator[Mad]:
+    """Yield the MADs of one tap's files in turn. Refuse files that overlap, since a path depends on its tap."""
+    last: Mad | None = None
+    for mads in files:
+        if not (first := next(mads, None)):
+            continue
+        if last and last.time_ns - (first.time_ns or inf) > _MAX_OVERLAP_NS:
+            raise CaptureError(
+                f"{first.frame.file} starts before {last.frame.file} ends, so they are not files of one tap: give "
+                "each as its own argument"
+            )
+        for last in chain([first], mads):
+            yield last
 
 
-def _select_mad_frames(reading: FrameReader) -> Iterator[Frame]:
-    """Yield the frames that have a MAD, or that cannot be read far enough to tell."""
-    wanted = Filter(_MAY_HAVE_MAD)
-    yield from filter(wanted.matches, reading.frames(FRAMES_BEFORE_TABLES))
-    if reading.reader.has_more():
-        from ibwire.table.pipeline import read_tables
-        from ibwire.table.selection import apply_filter
+def _read_mads(reading: FrameReader) -> Iterator[Mad]:
+    # The output of `ibnetdiscover` is read without NumPy.
+    from ibwire.fabric.columns import read_mads, select_mads
+    from ibwire.table.pipeline import read_tables
 
-        for table in read_tables(reading):
-            yield from apply_filter(table, wanted).frames()
+    return chain.from_iterable(map(read_mads, map(select_mads, read_tables(reading))))
 
 
 def _detect_input_type(source: File, stack: ExitStack) -> tuple[File, BinaryIO | None]:

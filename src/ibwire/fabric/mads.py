@@ -2,43 +2,126 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
 from itertools import islice
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ibwire.capture.frames import Frame
-from ibwire.capture.links import UNKNOWN
-from ibwire.codec.decoder import DecodedPacket
+from ibwire.capture.record import Record
+from ibwire.codec.compiler import compile_unpacker
 from ibwire.codec.packet import Header
 from ibwire.fabric.model import FrameRef
 from ibwire.fabric.state import FindingLog
 from ibwire.headers import (
-    MAD,
-    LinearForwarding,
     LinearForwardingRecord,
     LinkRecord,
-    ManagementClass,
-    MellanoxPortInfo,
-    Method,
     NodeRecord,
-    Notice,
-    PKeyTable,
     PKeyTableRecord,
-    PortInfo,
     PortInfoRecord,
     RMPPType,
     SMInfoRecord,
     SwitchInfoRecord,
 )
-from ibwire.headers.management.attributes import MAD_CLASSES
-from ibwire.headers.management.codes import RESPONSE_BIT, SMP_CLASSES
-from ibwire.headers.management.common import MAX_HOPS, RMPP_ACTIVE, RMPP_LAST
-from ibwire.headers.management.summary import explain_status, format_attribute
+from ibwire.headers.management.common import RMPP_ACTIVE, RMPP_LAST
+from ibwire.headers.management.summary import format_attribute
 from ibwire.transport.rmpp import Transfer, transfers
 from ibwire.values import LID, PERMISSIVE_LID
 
 _LOOKAHEAD = 256
 # Real damage does not hit this many MADs in a row in one direction and spare the other.
 _MIN_BAD_TO_BLAME_CAPTURE = 8
+_MAX_CACHED_TARGETS = 1024
+
+MadKind = Literal["get", "set", "reply", "trap"]
+
+
+class IcrcStatus(IntEnum):
+    UNCHECKED = 0
+    GOOD = 1
+    BAD = 2
+    # Bad, and all zeros.
+    ZERO = 3
+
+
+_BAD_ICRCS = IcrcStatus.BAD, IcrcStatus.ZERO
+
+
+class Defect(IntEnum):
+    """Why a frame's MAD cannot be read."""
+
+    NONE = 0
+    UNKNOWN_LINK = 1
+    # The capture cut the frame before its MAD, or within it.
+    MISSING = 2
+    PARTIAL = 3
+    # The frame was too short on the wire.
+    SHORT = 4
+    BAD_PATH = 5
+
+
+_DEFECT_FINDINGS = {
+    Defect.UNKNOWN_LINK: ("capture.unexamined", "mad_unknown_link"),
+    Defect.MISSING: ("capture.cut", "mad_missing"),
+    Defect.PARTIAL: ("capture.cut", "mad_partial"),
+    Defect.SHORT: ("mad.damaged", "short"),
+    Defect.BAD_PATH: ("mad.damaged", "bad_path"),
+}
+
+
+@dataclass(eq=False, slots=True)
+class MadType:
+    """What is the same in all the MADs of one class, method, attribute and status that arrived in the same state."""
+
+    # None if they say nothing of the fabric.
+    kind: MadKind | None
+    is_from_node: bool
+    is_smp: bool
+    is_sa: bool
+    is_rmpp_control: bool
+    attribute_name: str
+    # The class of the SMP or performance attribute, if they carry its value.
+    attribute: type[Header] | None
+    # The meaning of the status, or "" for success.
+    error: str
+    icrc: IcrcStatus
+    defect: Defect
+
+
+@dataclass(eq=False, slots=True)
+class Addressing:
+    """The fields that route a MAD. A table's MADs share one object if these are equal."""
+
+    # The LRH's LIDs: of the node that is queried, replies or traps, and of the other end.
+    node_lid: int
+    sender_lid: int
+    # The rest are 0 or empty unless it is a directed SMP.
+    is_directed: bool
+    hop_pointer: int
+    directed_slid: int
+    directed_dlid: int
+    hops: bytes
+    # The return path, in a reply.
+    in_ports: bytes
+
+
+class Mad(NamedTuple):
+    """A frame that has a MAD, or may have."""
+
+    frame: FrameRef
+    time_ns: int
+    type: MadType
+    addressing: Addressing
+    # The same for a query and its reply.
+    transaction: Hashable
+    # The bytes of its `type.attribute`, and the port and the block that this describes.
+    data: bytes
+    port: int
+    block: int
+    # The whole frame, if it is a trap or a reply of the SA.
+    record: Record | None
 
 
 class IcrcCounts:
@@ -50,47 +133,28 @@ class IcrcCounts:
     def __init__(self) -> None:
         self._good, self._bad, self._zero = Counter[bool](), Counter[bool](), Counter[bool]()
 
-    def read_ahead(self, frames: Iterator[Frame]) -> Iterator[Frame]:
-        """Yield the frames, each after its whole batch has been counted."""
-        while batch := list(islice(frames, _LOOKAHEAD)):
-            for packet in (frame.packet for frame in batch):
-                if (mad := packet.mad) and packet.lrh and (icrc := packet.icrc):
-                    direction, status = _is_from_node(mad), icrc.status
-                    self._good[direction] += status == "good"
-                    self._bad[direction] += status == "bad"
-                    self._zero[direction] += status == "bad" and icrc.value == 0
-            yield from batch
+    def read_ahead(self, mads: Iterator[Mad]) -> Iterator[Mad]:
+        """Yield the MADs, each after its whole batch has been counted."""
+        while True:
+            batch = list[Mad]()
+            try:
+                batch += islice(mads, _LOOKAHEAD)
+            finally:
+                # The MADs before damage or an interrupt count too.
+                for each, count in Counter(map(attrgetter("type"), batch)).items():
+                    self._good[each.is_from_node] += count * (each.icrc == IcrcStatus.GOOD)
+                    self._bad[each.is_from_node] += count * (each.icrc in _BAD_ICRCS)
+                    self._zero[each.is_from_node] += count * (each.icrc == IcrcStatus.ZERO)
+                yield from batch
+            if not batch:
+                return
 
-    def is_capture_to_blame(self, mad: MAD) -> bool:
-        """Return whether the capture changed every ICRC in this MAD's direction, so that a bad one means nothing."""
-        direction = _is_from_node(mad)
-        if self._good[direction]:
+    def is_capture_to_blame(self, is_from_node: bool) -> bool:
+        """Return whether the capture changed every ICRC in one direction, so that a bad one means nothing."""
+        if self._good[is_from_node]:
             return False
-        bad, is_none_good = self._bad[direction], not self._good.total() and self._bad.total() > 1
-        return is_none_good or bad == self._zero[direction] or bad >= _MIN_BAD_TO_BLAME_CAPTURE
-
-
-def locate_frame(frame: Frame) -> FrameRef:
-    return FrameRef(frame["frame.file"], frame.number)
-
-
-def _is_from_node(mad: MAD) -> bool:
-    return mad.method == Method.TRAP or bool((mad.method or 0) & RESPONSE_BIT)
-
-
-MadKind = Literal["get", "set", "reply", "trap"]
-
-_CLASSES = {*SMP_CLASSES, ManagementClass.ADMINISTRATION, ManagementClass.PERFORMANCE}
-_KINDS: dict[int | None, MadKind] = {
-    Method.GET: "get",
-    Method.GET_TABLE: "get",
-    Method.SET: "set",
-    Method.GET_RESP: "reply",
-    Method.GET_TABLE_RESP: "reply",
-    Method.TRAP: "trap",
-}
-# The upper half of a transaction ID is the kernel's, and software may see it only in the reply.
-_TID_LOW_32_BITS = 0xFFFF_FFFF
+        bad, is_none_good = self._bad[is_from_node], not self._good.total() and self._bad.total() > 1
+        return is_none_good or bad == self._zero[is_from_node] or bad >= _MIN_BAD_TO_BLAME_CAPTURE
 
 
 class Address(NamedTuple):
@@ -112,44 +176,33 @@ class Address(NamedTuple):
         return path if isinstance(self.start, bytes) else f"LID {self.start}" + f" {path}" * bool(self.path)
 
 
-class AttributeUpdate(NamedTuple):
+class Target(NamedTuple):
+    """The node that a MAD queries or comes from."""
+
+    address: Address
+    # False for a LID that no port can have.
+    is_valid: bool
+    # The port by which the MAD entered each node of the path.
+    in_ports: bytes
+    # The node at the far end of the captured link, if the MAD is a directed SMP.
+    far_end: Address | None
+
+
+@dataclass(slots=True)
+class AttributeUpdate:
     """One attribute, such as a PortInfo, of the node at an address."""
 
     address: Address
     attribute: Header
-    # None for the port that has the address.
-    port: int | None = None
+    # 0 for the port that has the address.
+    port: int = 0
     block: int = 0
-    # The port by which the MAD entered each node of the path.
     in_ports: bytes = b""
+    # What follows a Notice.
     details: Header | None = None
 
 
-class ParsedMad(NamedTuple):
-    """A query, reply or trap, with the attributes that it carries."""
-
-    kind: MadKind
-    time_ns: int
-    mad: MAD
-    # The same for a query and its reply.
-    transaction: Hashable
-    # The node that is queried, or that replies.
-    address: Address
-    updates: tuple[AttributeUpdate, ...]
-    # SLID and DLID, unless the MAD is a directed SMP.
-    lids: tuple[int, int] | None = None
-    # The node at the far end of the captured link, if the MAD is a directed SMP.
-    far_end: Address | None = None
-    is_segment: bool = False
-
-    @property
-    def error(self) -> str:
-        """The meaning of the MAD's status, or "" for success."""
-        return explain_status(self.mad) if self.mad.status else ""
-
-    @property
-    def is_smp(self) -> bool:
-        return self.mad.management_class in SMP_CLASSES
+Updates = tuple[AttributeUpdate, ...]
 
 
 class MadParser:
@@ -162,69 +215,46 @@ class MadParser:
         self._segments: dict[Hashable, list[Frame]] = {}
         # The ports by which the first sender left and entered the captured link.
         self._first_hop = b""
+        self.find_target = lru_cache(_MAX_CACHED_TARGETS)(self._find_target)
 
-    def parse(self, frame: Frame) -> ParsedMad | None:
-        """Return the frame's MAD, or None if it is unusable or says nothing of the fabric.
-
-        A frame without a MAD is logged as skipped, so pass only those that might have had one.
-        """
-        packet, ref = frame.packet, locate_frame(frame)
-        mad, lrh = packet.mad, packet.lrh
-        if not mad:
-            self.has_management = True
-            if frame.link == UNKNOWN:
-                self._log.add("capture.unexamined", [ref], "mad_unknown_link")
-            else:
-                self._log.add("capture.cut", [ref], "mad_missing")
-            return None
-        if mad.management_class not in _CLASSES or not lrh or not (kind := _KINDS.get(mad.method)):
-            return None
+    def accept(self, mad: Mad) -> bool:
+        """Return whether a MAD is usable and says something of the fabric. If it is unusable, log why."""
+        about = mad.type
+        if not about.kind and about.defect not in (Defect.UNKNOWN_LINK, Defect.MISSING):
+            return False
         self.has_management = True
-        if (stop := packet.stop) and (packet._is_payload_truncated() or stop.limit != "snaplen"):
-            if stop.limit == "snaplen":
-                self._log.add("capture.cut", [ref], "mad_partial")
-            else:
-                self._log.add("mad.damaged", [ref], "short")
-            return None
-        is_from_node = kind in ("reply", "trap")
-        if (icrc := packet.icrc) and icrc.status == "bad":
-            if not self._icrcs.is_capture_to_blame(mad):
-                self._log.add("mad.damaged", [ref], "bad_icrc")
-                return None
-            if is_from_node:
-                self._log.add("mad.damaged", [ref], "unchecked")
-        address, in_ports = Address(lrh.slid if is_from_node else lrh.dlid), b""
-        lids, far_end, hops = (lrh.slid, lrh.dlid), None, b""
-        if is_directed := mad.management_class == ManagementClass.SUBNET_DIRECTED and kind != "trap":
-            if mad.hop_count > MAX_HOPS or not (path := packet.directed_path):
-                self._log.add("mad.damaged", [ref], "bad_path")
-                return None
-            hops = bytes(path.initial_path[1 : mad.hop_count + 1])
-            in_ports = bytes(path.return_path[1 : mad.hop_count + 1]) if is_from_node else b""
-            address, far_end = self._parse_directed_route(packet, mad, address, hops, in_ports)
-            in_ports = in_ports[len(hops) - len(address.path) :]
-        transaction = mad.transaction_id & _TID_LOW_32_BITS, mad.management_class, mad.attribute_id, hops
-        key = transaction, (None if is_directed else lids[::-1] if is_from_node else lids)
-        message = ParsedMad(kind, frame.time_ns or 0, mad, key, address, (), None if is_directed else lids, far_end)
-        if mad.management_class == ManagementClass.ADMINISTRATION:
-            return self._parse_sa_mad(frame, message)
-        if kind == "get" or mad.status:
-            return message
-        return message._replace(updates=tuple(_extract_attribute(packet, message, in_ports)))
+        if about.icrc in _BAD_ICRCS and about.defect in (Defect.NONE, Defect.BAD_PATH):
+            if not self._icrcs.is_capture_to_blame(about.is_from_node):
+                self._log.add("mad.damaged", [mad.frame], "bad_icrc")
+                return False
+            if about.is_from_node:
+                self._log.add("mad.damaged", [mad.frame], "unchecked")
+        if about.defect:
+            code, variant = _DEFECT_FINDINGS[about.defect]
+            self._log.add(code, [mad.frame], variant)
+            return False
+        return not about.is_rmpp_control
 
-    def _parse_directed_route(
-        self, packet: DecodedPacket, mad: MAD, by_lid: Address, hops: bytes, in_ports: bytes
-    ) -> tuple[Address, Address | None]:
+    def _find_target(self, addressing: Addressing) -> Target:
+        address, far_end = Address(addressing.node_lid), None
+        if addressing.is_directed:
+            address, far_end = self._parse_directed_route(addressing)
+        in_ports = addressing.in_ports[len(addressing.hops) - len(address.path) :]
+        return Target(address, isinstance(address.start, bytes) or _is_unicast(address.start), in_ports, far_end)
+
+    def _parse_directed_route(self, smp: Addressing) -> tuple[Address, Address | None]:
         """Return the addresses of a directed SMP's target and of the far end of the captured link."""
-        if (dlid := packet.directed_smp.dlid) != PERMISSIVE_LID:
-            return Address(dlid), None
-        if by_lid.start not in (PERMISSIVE_LID, 0) and packet.directed_smp.slid != PERMISSIVE_LID:
+        hops, in_ports = smp.hops, smp.in_ports
+        if smp.directed_dlid != PERMISSIVE_LID:
+            return Address(smp.directed_dlid), None
+        if smp.node_lid not in (PERMISSIVE_LID, 0) and smp.directed_slid != PERMISSIVE_LID:
             # The SMP is LID-routed to where its directed path starts.
-            return Address(by_lid.start, hops), None
+            return Address(smp.node_lid, hops), None
         # On a link the hop pointer counts that link. Software sees 0.
-        travelled = hops[: mad.hop_pointer]
-        if len(travelled) == 1 and in_ports:
-            self._first_hop = self._first_hop or travelled + in_ports[:1]
+        travelled = hops[: smp.hop_pointer]
+        if len(travelled) == 1 and in_ports and not self._first_hop:
+            self._first_hop = travelled + in_ports[:1]
+            self.find_target.cache_clear()
         if self._is_reverse_direction(hops, travelled, in_ports):
             return Address(b"", hops[len(travelled) :]), Address(b"", self._first_hop[:1])
         sender = travelled if len(travelled) > 1 else b""
@@ -238,59 +268,61 @@ class MadParser:
         is_possible = travelled[-1] == far and (not in_ports or in_ports[len(travelled) - 1] == near)
         return is_possible and (near != far or len(hops) == len(travelled) > 1)
 
-    def _parse_sa_mad(self, frame: Frame, message: ParsedMad) -> ParsedMad | None:
-        """Return an SA MAD with its records, which the last RMPP segment brings. Return None for RMPP control."""
-        rmpp, frames = frame.packet.rmpp, [frame]
-        if rmpp.flags & RMPP_ACTIVE and rmpp.type not in (RMPPType.NONE, RMPPType.DATA):
-            return None
-        if message.kind != "reply" or message.mad.status:
-            return message
-        if rmpp.flags & RMPP_ACTIVE and rmpp.type == RMPPType.DATA:
-            frames = self._segments.setdefault(message.transaction, [])
+    def extract_sa_records(self, reply: Mad) -> tuple[Updates, bool]:
+        """Return the records of an SA reply, which the last RMPP segment brings, and whether it is a segment."""
+        frames = [frame := _make_frame(reply)]
+        rmpp = frame.packet.rmpp
+        if is_segment := bool(rmpp.flags & RMPP_ACTIVE and rmpp.type == RMPPType.DATA):
+            frames = self._segments.setdefault(reply.transaction, [])
             frames.append(frame)
-            message = message._replace(is_segment=True)
             if not rmpp.flags & RMPP_LAST:
-                return message
+                return (), is_segment
         transfer = next(transfers(frames), None)
-        if not transfer or (message.is_segment and not transfer.is_complete):
-            return message
-        self._segments.pop(message.transaction, None)
-        return message._replace(updates=tuple(_extract_records(transfer)))
+        if not transfer or (is_segment and not transfer.is_complete):
+            return (), is_segment
+        self._segments.pop(reply.transaction, None)
+        return tuple(_extract_records(transfer)), is_segment
 
     def flush_open_tables(self) -> Iterator[tuple[AttributeUpdate, FrameRef]]:
         """Yield the records of the SA's tables that were incomplete when the capture ended."""
         for frames in self._segments.values():
             for transfer in transfers(frames):
-                ref = locate_frame(transfer.frames[0])
+                ref = FrameRef(transfer.frames[0]["frame.file"], transfer.frames[0].number)
                 if not transfer.is_complete and transfer.frames[0].packet.rmpp.segment == 1:
                     self._log.add("reply.incomplete", [ref], attribute=format_attribute(transfer.mad))
                 yield from ((update, ref) for update in _extract_records(transfer))
 
 
-def _extract_attribute(packet: DecodedPacket, message: ParsedMad, in_ports: bytes) -> Iterator[AttributeUpdate]:
-    mad, address = message.mad, message.address
-    cls = MAD_CLASSES[mad.management_class or 0].attributes.get(mad.attribute_id or 0)
-    attribute = packet._innermost(cls._spec) if cls else None
-    if attribute is None or (message.kind == "trap") != isinstance(attribute, Notice):
-        return
-    port, block, details, modifier = None, 0, None, mad.attribute_modifier
-    match attribute:
-        case PortInfo() | MellanoxPortInfo():
-            port = modifier & 0xFF
-        case PKeyTable():
-            port, block = divmod(modifier, 0x10000)
-        case LinearForwarding():
-            block = modifier
-        case Notice():
-            address = Address(attribute.issuer_lid) if attribute.issuer_lid else address
-            details = packet.headers[packet.headers.index(attribute) + 1]
-    if isinstance(address.start, bytes) or LID(address.start).kind == "unicast":
-        yield AttributeUpdate(address, attribute, port, block, in_ports, details)
+def extract_attribute(mad: Mad, target: Target) -> Updates:
+    """Return the attribute of a Set or a reply that is not the SA's, if it has one that is known."""
+    if not (mad.type.attribute and target.is_valid):
+        return ()
+    attribute = compile_unpacker(mad.type.attribute._spec)(mad.data, 0)
+    return (AttributeUpdate(target.address, attribute, mad.port, mad.block, target.in_ports),)
+
+
+def extract_notice(trap: Mad) -> Updates:
+    """Return a trap's Notice with its details, if it has one."""
+    if not trap.type.attribute:
+        return ()
+    packet = _make_frame(trap).packet
+    notice, details = packet.headers[packet.headers.index(packet.notice) :][:2]
+    address = Address(lid := packet.notice.issuer_lid or trap.addressing.node_lid)
+    return (AttributeUpdate(address, notice, details=details),) if _is_unicast(lid) else ()
+
+
+def _make_frame(mad: Mad) -> Frame:
+    assert mad.record
+    return Frame(mad.record, None, None, file=mad.frame.file)
+
+
+def _is_unicast(lid: int) -> bool:
+    return LID(lid).kind == "unicast"
 
 
 def _extract_records(transfer: Transfer) -> Iterator[AttributeUpdate]:
     for record in transfer.records:
-        port, block = None, 0
+        port = block = 0
         match record:
             case NodeRecord() | SwitchInfoRecord() | SMInfoRecord():
                 lid = record.lid
@@ -304,5 +336,5 @@ def _extract_records(transfer: Transfer) -> Iterator[AttributeUpdate]:
                 lid, port = record.from_lid, record.from_port
             case _:
                 return
-        if LID(lid).kind == "unicast":
+        if _is_unicast(lid):
             yield AttributeUpdate(Address(lid), record, port, block)

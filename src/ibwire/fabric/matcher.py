@@ -2,18 +2,25 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ibwire.capture.frames import Frame
 from ibwire.fabric import attributes
 from ibwire.fabric.attributes import AttributeApplier
-from ibwire.fabric.mads import Address, AttributeUpdate, IcrcCounts, MadParser, ParsedMad, locate_frame
+from ibwire.fabric.mads import (
+    Address,
+    AttributeUpdate,
+    IcrcCounts,
+    Mad,
+    MadParser,
+    Target,
+    Updates,
+    extract_attribute,
+    extract_notice,
+)
 from ibwire.fabric.model import FrameRef, Node, Port
 from ibwire.fabric.routes import trace_route
 from ibwire.fabric.state import FabricState, Observation
-from ibwire.headers import ManagementClass
-from ibwire.headers.management.summary import format_attribute
 
 # A repeated reply is recognised among this many replies.
 _MAX_REMEMBERED_REPLIES = 4096
@@ -176,7 +183,8 @@ class AddressResolver:
 
 @dataclass(slots=True)
 class _Query:
-    message: ParsedMad
+    mad: Mad
+    target: Target
     now: Observation
     # Every frame that carried it.
     frames: list[FrameRef | None]
@@ -190,7 +198,7 @@ class MadMatcher:
         self.icrcs = IcrcCounts()
         self._parser, self._resolver = MadParser(state.log, self.icrcs), AddressResolver(state, applier)
         self._open_queries: dict[Hashable, _Query] = {}
-        self._answered: OrderedDict[Hashable, tuple[ParsedMad, FrameRef | None]] = OrderedDict()
+        self._answered: OrderedDict[Hashable, tuple[Mad, Updates]] = OrderedDict()
         self._refused: dict[tuple[str, str, str], list[tuple[Address, FrameRef | None]]] = defaultdict(list)
         self._sweep, self._sweep_starts, self._time_ns, self._order = object(), set[Address](), 0, 0
         # The far end of the captured link, as each path has it; and the LIDs that are in every LID-routed MAD.
@@ -198,74 +206,76 @@ class MadMatcher:
         self._constant_lids: set[int] | None = None
         self.has_replies = False
         self._last_reply_order = -1
-        # Replies that fit a query; and later ones that fit none, which shows that the capture missed their queries.
-        self._matched = self.missed_queries = 0
+        # Whether a reply has fit a query; and how many later ones fit none, because the capture missed their queries.
+        self._has_matched, self.missed_queries = False, 0
 
     @property
     def open_tries(self) -> list[int]:
         """How often each unanswered query was sent."""
         return [len(query.frames) for query in self._open_queries.values()]
 
-    def feed(self, frame: Frame, order: int) -> None:
-        """Take the next frame. `order` is its position among the frames of all inputs."""
-        ref = locate_frame(frame)
-        if not (message := self._parser.parse(frame)):
+    def feed(self, mad: Mad, order: int) -> None:
+        """Take the next MAD. `order` is its position among the MADs of all inputs."""
+        if not self._parser.accept(mad):
             return
-        if message.kind == "trap" or message.time_ns - self._time_ns > _SILENCE_BETWEEN_SWEEPS_NS:
+        kind, addressing = mad.type.kind, mad.addressing
+        if kind == "trap" or mad.time_ns - self._time_ns > _SILENCE_BETWEEN_SWEEPS_NS:
             self._sweep = object()
-        self._time_ns = message.time_ns
-        if message.lids:
-            lids = set(message.lids)
+        self._time_ns, self._order = mad.time_ns, order
+        if not addressing.is_directed:
+            lids = {addressing.node_lid, addressing.sender_lid}
             self._constant_lids = lids if self._constant_lids is None else lids & self._constant_lids
-        now, self._order = Observation(order, self._sweep, ref), order
-        if message.kind == "trap":
-            self._apply_updates(message, now)
-        elif message.kind == "reply":
-            self._handle_reply(message, now)
-        elif query := self._open_queries.get(message.transaction):
-            query.frames.append(ref)
+        target, now = self._parser.find_target(addressing), Observation(order, self._sweep, mad.frame)
+        if kind == "reply":
+            self._handle_reply(mad, target, now)
+        elif kind == "trap":
+            self._apply_updates(extract_notice(mad), now)
+        elif query := self._open_queries.get(mad.transaction):
+            query.frames.append(mad.frame)
         else:
-            self._answered.pop(message.transaction, None)
-            self._open_queries[message.transaction] = _Query(message, now, [ref])
+            self._answered.pop(mad.transaction, None)
+            self._open_queries[mad.transaction] = _Query(mad, target, now, [mad.frame])
 
-    def _handle_reply(self, reply: ParsedMad, now: Observation) -> None:
-        self.has_replies = True
-        if reply.transaction in self._answered and not reply.is_segment:
-            first, frame = self._answered[reply.transaction]
-            if (first.updates, first.error) == (reply.updates, reply.error):
+    def _handle_reply(self, reply: Mad, target: Target, now: Observation) -> None:
+        self.has_replies, about = True, reply.type
+        if about.is_sa and not about.error:
+            updates, is_segment = self._parser.extract_sa_records(reply)
+        else:
+            updates, is_segment = extract_attribute(reply, target), False
+        if reply.transaction in self._answered and not is_segment:
+            first, first_updates = self._answered[reply.transaction]
+            if (first_updates, first.type.error) == (updates, about.error):
                 self._log.add("reply.repeated", [now.frame])
                 return
-            if not first.error:
-                facts = {"attribute": format_attribute(reply.mad), "address": reply.address}
-                self._log.add("reply.contradictory", [frame, now.frame], "two_replies", **facts)
+            if not first.type.error:
+                facts = {"attribute": about.attribute_name, "address": target.address}
+                self._log.add("reply.contradictory", [first.frame, now.frame], "two_replies", **facts)
                 return
-        self._answered[reply.transaction], self._last_reply_order = (reply, now.frame), now.order
+        self._answered[reply.transaction], self._last_reply_order = (reply, updates), now.order
         if len(self._answered) > _MAX_REMEMBERED_REPLIES:
             self._answered.popitem(last=False)
-        query = self._open_queries.pop(reply.transaction, None)
-        self._matched += query is not None
-        self.missed_queries += query is None and self._matched > 0 and not reply.is_segment
-        if query and len(query.frames) > 1:
-            self._log.add("query.retried", query.frames[1:])
-        if reply.far_end:
-            self._far_ends.add(reply.far_end)
-        if reply.mad.status and reply.mad.management_class == ManagementClass.ADMINISTRATION:
-            return  # That the SA has no such record says nothing about the fabric.
-        is_set_reply = query is not None and query.message.kind == "set"
-        if reply.error:
-            code = "set.refused" if is_set_reply and reply.is_smp else "query.refused"
-            self._refused[code, format_attribute(reply.mad), reply.error].append((reply.address, now.frame))
-        else:
-            self._apply_updates(reply, now._replace(is_set_reply=True) if is_set_reply else now)
+        if query := self._open_queries.pop(reply.transaction, None):
+            self._has_matched, now.is_set_reply = True, query.mad.type.kind == "set"
+            if len(query.frames) > 1:
+                self._log.add("query.retried", query.frames[1:])
+        elif self._has_matched and not is_segment:
+            self.missed_queries += 1
+        if target.far_end:
+            self._far_ends.add(target.far_end)
+        if not about.error:
+            self._apply_updates(updates, now)
+        elif not about.is_sa:  # That the SA has no such record says nothing about the fabric.
+            code = "set.refused" if now.is_set_reply and about.is_smp else "query.refused"
+            self._refused[code, about.attribute_name, about.error].append((target.address, now.frame))
 
-    def _apply_updates(self, message: ParsedMad, now: Observation) -> None:
-        for update in message.updates:
+    def _apply_updates(self, updates: Updates, now: Observation) -> None:
+        for update in updates:
             address = update.address
             # A sweep starts with the sender itself, or on a link with its neighbour.
-            if not isinstance(address.start, int) and len(address.path) < 2 and attributes.is_node_info(update):
+            if len(address.path) < 2 and not isinstance(address.start, int) and attributes.is_node_info(update):
                 if address in self._sweep_starts:
                     self._sweep, self._sweep_starts = object(), set()
-                    now = now._replace(sweep=self._sweep)
+                    now = replace(now, sweep=self._sweep)
                 self._sweep_starts.add(address)
             self._resolver.apply(update, now)
 
@@ -278,7 +288,7 @@ class MadMatcher:
             self._resolver.apply(update, Observation(self._order, self._sweep, frame))
         if not self.has_replies:
             for query in self._open_queries.values():
-                for update in filter(attributes.is_fully_settable, query.message.updates):
+                for update in filter(attributes.is_fully_settable, extract_attribute(query.mad, query.target)):
                     self._resolver.apply(update, query.now)
         self._resolver.resolve_pending(self._constant_lids or set(), may_add=False)
 
@@ -287,7 +297,7 @@ class MadMatcher:
         self._resolver.resolve_pending(self._constant_lids or set(), may_add=True)
         if self.has_replies:
             for query in self._open_queries.values():
-                for update in query.message.updates:
+                for update in extract_attribute(query.mad, query.target):
                     self._resolver.invalidate(update, query.now)
 
     def find_local_nodes(self) -> set[Node]:
@@ -312,14 +322,16 @@ class MadMatcher:
             self._log.add(code, (frame for _, frame in refusals), attribute=attribute, status=status, items=names)
         unanswered = defaultdict(list)
         for query in self._open_queries.values():
-            unanswered[query.message.address].append(query)
+            unanswered[query.target.address].append(query)
         if len(unanswered) > 1 and not self.has_replies:
             frames = (query.now.frame for query in self._open_queries.values())
             self._log.add("capture.one_way", frames, file=self.name, queries=len(self._open_queries))
             return
         for address, queries in unanswered.items():
-            asked = (f"{each.message.kind.title()} {format_attribute(each.message.mad)}" for each in queries)
-            variant, facts = self._locate_target(queries[0].message)
+            asked = (
+                f"{'Set' if each.mad.type.kind == 'set' else 'Get'} {each.mad.type.attribute_name}" for each in queries
+            )
+            variant, facts = self._locate_target(queries[0])
             facts |= {"items": tuple(dict.fromkeys(asked)), "ns_to_end": self._measure_time_to_end(queries[0])}
             frames = (frame for query in queries for frame in query.frames)
             self._log.add("query.unanswered", frames, variant, address=address, **facts)
@@ -327,19 +339,19 @@ class MadMatcher:
     def _measure_time_to_end(self, query: _Query) -> int | None:
         """Return the nanoseconds from a query to the last MAD, if the capture may have ended before the reply."""
         is_last = self._last_reply_order < query.now.order
-        left = self._time_ns - query.message.time_ns
+        left = self._time_ns - query.mad.time_ns
         return left if is_last and len(query.frames) == 1 and 0 <= left < _RESPONSE_TIMEOUT_NS else None
 
     def _format_node(self, address: Address) -> str:
         return str(port.node if (port := self._resolver.find(address)) else address)
 
-    def _locate_target(self, query: ParsedMad) -> tuple[str, dict[str, Hashable]]:
+    def _locate_target(self, query: _Query) -> tuple[str, dict[str, Hashable]]:
         """Return the variant and facts of `query.unanswered` for the known part of the query's route."""
-        address = query.address
+        address, addressing = query.target.address, query.mad.addressing
         if port := self._resolver.find(address):
             return "known_node", {"node": port.node if port.node.name or port.node.guid is not None else None}
         if not address.path:
-            source = query.lids and self._state.by_lid.get(query.lids[0])
+            source = not addressing.is_directed and self._state.by_lid.get(addressing.sender_lid)
             if not (source and isinstance(address.start, int)):
                 return "unknown_node", {}
             hops, _, reason = trace_route(source, address.start, None)

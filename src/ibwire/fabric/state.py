@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ibwire.fabric.model import FrameRef, Link, Node, NodeType, Port, SubnetManager
 from ibwire.findings import EVIDENCE, Detection, Finding
@@ -46,7 +47,8 @@ class FindingLog:
         return tuple(sorted(findings, key=lambda finding: ranks[finding.code]))
 
 
-class Observation(NamedTuple):
+@dataclass(slots=True)
+class Observation:
     """When a fact was seen: its order among all inputs, its sweep, and its frame.
 
     An `ibnetdiscover` file counts as one sweep, and has no frames.

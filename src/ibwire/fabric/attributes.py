@@ -1,6 +1,6 @@
 """How each management attribute (NodeInfo, PortInfo, SwitchInfo and so on) changes the fabric's state."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from ibwire.codec.packet import Header
@@ -180,13 +180,11 @@ class AttributeApplier:
         elif info.state == PortState.DOWN:
             state.set_down(port, now)
         elif info.state in _UP_STATES:
-            port0 = self._port0_infos.get(node)
-            widths, grades = info.supported(port0)
-            port.supported_rates = _combine_rates(tuple(widths), tuple(grades))
+            rate, port.supported_rates = _read_rates(info, self._port0_infos.get(node))
             if info.round_trip_latency not in (0, _LATENCY_UNKNOWN):
                 port._round_trip_ns = info.round_trip_latency * _LATENCY_UNIT_NS
             # PortInfo cannot tell FDR10 from QDR.
-            if (rate := info.rate(port0)) and not (port.rate == _as_fdr10(rate) and self._is_fdr10.get(port, True)):
+            if rate and not (port.rate == _as_fdr10(rate) and self._is_fdr10.get(port, True)):
                 state.set_rate(port, rate, now)
             state.set_up(port, _UP_STATES[info.state])
 
@@ -232,6 +230,19 @@ def _get_lft_block(attribute: LinearForwardingPart) -> bytes:
 
 def _as_fdr10(rate: LinkRate) -> LinkRate:
     return LinkRate(rate.width, Grade.FDR10) if rate.grade is Grade.QDR else rate
+
+
+@lru_cache(maxsize=256)
+def _read_rates(info: PortInfoPart, port0: PortInfoPart | None) -> tuple[LinkRate | None, frozenset[LinkRate]]:
+    """Return a port's active rate and its supported ones. Most ports of a switch have the same PortInfo."""
+    widths, grades = info.supported(port0)
+    return _share_rate(info.rate(port0)), _combine_rates(tuple(widths), tuple(grades))
+
+
+@cache
+def _share_rate(rate: LinkRate | None) -> LinkRate | None:
+    """Return one object for all equal rates, which makes them quick to compare."""
+    return rate
 
 
 @lru_cache(maxsize=256)

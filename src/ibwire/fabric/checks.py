@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
 
 from ibwire.fabric.model import FrameRef, Link, Node, Port, SubnetManager, list_links
 from ibwire.fabric.routes import trace_route
@@ -48,7 +49,12 @@ def _list_frames(links: Iterable[Link]) -> list[FrameRef | None]:
 def _find_best_supported_rate(link: Link) -> LinkRate | None:
     """Return the fastest rate that both ends of a link support."""
     one, other = link.ports
-    return max(one.supported_rates & other.supported_rates, key=_rank_rate, default=None)
+    return _find_best_common_rate(one.supported_rates, other.supported_rates)
+
+
+@lru_cache(maxsize=256)
+def _find_best_common_rate(ours: frozenset[LinkRate], theirs: frozenset[LinkRate]) -> LinkRate | None:
+    return max(ours & theirs, key=_rank_rate, default=None)
 
 
 def _rank_rate(rate: LinkRate) -> tuple[int, int]:

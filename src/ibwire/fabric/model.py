@@ -43,7 +43,9 @@ class Port:
 
     @property
     def lids(self) -> range:
-        return self.lid.lids(self.lmc or 0) if self.lid else range(0)
+        if not self.lid:
+            return range(0)
+        return self.lid.lids(self.lmc) if self.lmc else range(self.lid, self.lid + 1)
 
     @property
     def peer(self) -> Port | None:
@@ -144,7 +146,10 @@ class Link:
     @property
     def rate(self) -> LinkRate | None:
         """The width and speed that the link's ends report; the slower, if they disagree."""
-        return min((port.rate for port in self.ports if port.rate), key=lambda rate: rate.data_rate, default=None)
+        one, other = self.ports[0].rate, self.ports[1].rate
+        if one is other or not (one and other):
+            return one or other
+        return other if other.data_rate < one.data_rate else one
 
     @property
     def bandwidth(self) -> int | None:
@@ -159,7 +164,8 @@ class Link:
     @property
     def latency_ns(self) -> float | None:
         """Half of the LinkRoundTripLatency that an end reports, in nanoseconds."""
-        return min((port._round_trip_ns / 2 for port in self.ports if port._round_trip_ns), default=None)
+        known = [port._round_trip_ns for port in self.ports if port._round_trip_ns]
+        return min(known) / 2 if known else None
 
     def __str__(self) -> str:
         return " - ".join(map(str, sorted(self.ports, key=lambda port: (port.node.type != "switch", str(port)))))

@@ -99,7 +99,7 @@ def test_a_table_with_nothing_about_flow_control_has_no_events():
     octets, kind = wire(roce())
     table = Table(Batch.of([Record(1, 0, octets, len(octets), kind)]))
     assert (extract_link_events(table)[:3], extract_gateway_events(table)) == ((None, None, []), None)
-    assert extract_mads(table) == []
+    assert extract_mads(table) is None
     links = analyze_links([(0, 0, (octets, kind))])
     assert (links.findings, links.lossless, text(links)) == ((), None, "")
 

@@ -29,7 +29,7 @@ from ibwire.analysis.taps.detection import Sketches
 from ibwire.analysis.taps.store import PACKET
 from ibwire.capture.files import FrameReader, parse_filter
 from ibwire.capture.writer import report_write_errors
-from ibwire.fabric.mads import Mad
+from ibwire.fabric.columns import MadColumns
 from ibwire.findings.evidence import Tally
 from ibwire.headers import Service
 from ibwire.headers.operations import get_service
@@ -53,7 +53,7 @@ class OrderedEvents(NamedTuple):
     cm: list[CmMessage]
     links: LinkEvents | None
     gateways: GatewayEvents | None
-    mads: list[Mad]
+    mads: MadColumns | None
     capsules: Capsules | None
 
 

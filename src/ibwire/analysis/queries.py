@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from ibwire.fabric.attributes import AttributeApplier
-from ibwire.fabric.columns import read_mads
-from ibwire.fabric.mads import Mad
+from ibwire.fabric.columns import MadColumns, read_mads
 from ibwire.fabric.matcher import MadMatcher
+from ibwire.fabric.pairing import MadPairer
 from ibwire.fabric.state import FabricState
 from ibwire.findings import Detection
 from ibwire.findings.evidence import Tally
@@ -16,14 +18,15 @@ from ibwire.table.table import Table, get_integers, has_field
 _MISSED_RATIO = 8
 
 
-def extract_mads(table: Table) -> list[Mad]:
+def extract_mads(table: Table) -> MadColumns | None:
     """Return the frames of a table that are native MADs, but for path queries and the CM."""
     if not {"lrh", "mad"} <= table.headers:
-        return []
+        return None
     # `gateways` matches path queries, and `transport` the CM.
     is_path_query = has_field(table, "path_record") & (get_integers(table, "mad.method") & RESPONSE_BIT == 0)
     is_cm = get_integers(table, "mad.management_class") == ManagementClass.CM
-    return list(read_mads(table.where(has_field(table, "mad") & has_field(table, "lrh") & ~is_path_query & ~is_cm)))
+    table = table.where(has_field(table, "mad") & has_field(table, "lrh") & ~is_path_query & ~is_cm)
+    return read_mads(table) if len(table) else None
 
 
 class QueryAnalyzer:
@@ -33,9 +36,11 @@ class QueryAnalyzer:
         self._state = FabricState()
         self._attributes = AttributeApplier(self._state)
         self._matcher = MadMatcher(self._state, self._attributes, "The capture")
+        self._pairer = MadPairer()
 
-    def feed(self, mads: list[Mad]) -> None:
-        for mad in mads:
+    def feed(self, mads: MadColumns | None) -> None:
+        # A MAD with a bad ICRC still shows that a query was answered.
+        for mad in self._pairer.pair(mads, is_damaged=np.zeros(len(mads), bool)) if mads else ():
             self._matcher.feed(mad, mad.frame.frame)
 
     def detect(self, *, is_sampled: bool = False) -> list[Detection]:

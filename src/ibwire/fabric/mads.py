@@ -1,12 +1,9 @@
 """Parsing of SMPs, SA records and performance MADs into attributes of the nodes at given addresses."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, auto
 from functools import lru_cache
-from itertools import islice
-from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ibwire.capture.frames import Frame
@@ -30,64 +27,50 @@ from ibwire.headers.management.summary import format_attribute
 from ibwire.transport.rmpp import Transfer, transfers
 from ibwire.values import LID, PERMISSIVE_LID
 
-_LOOKAHEAD = 256
-# Real damage does not hit this many MADs in a row in one direction and spare the other.
-_MIN_BAD_TO_BLAME_CAPTURE = 8
 _MAX_CACHED_TARGETS = 1024
 
 MadKind = Literal["get", "set", "reply", "trap"]
 
 
-class IcrcStatus(IntEnum):
-    UNCHECKED = 0
-    GOOD = 1
-    BAD = 2
-    # Bad, and all zeros.
-    ZERO = 3
-
-
-_BAD_ICRCS = IcrcStatus.BAD, IcrcStatus.ZERO
-
-
-class Defect(IntEnum):
-    """Why a frame's MAD cannot be read."""
+class Skip(IntEnum):
+    """Why a frame is left out."""
 
     NONE = 0
-    UNKNOWN_LINK = 1
-    # The capture cut the frame before its MAD, or within it.
-    MISSING = 2
-    PARTIAL = 3
-    # The frame was too short on the wire.
-    SHORT = 4
-    BAD_PATH = 5
+    # Its MAD says nothing of the fabric.
+    OTHER = auto()
+    RMPP_CONTROL = auto()
+    UNKNOWN_LINK = auto()
+    # The capture cut it before its MAD, or within it.
+    MISSING = auto()
+    PARTIAL = auto()
+    # It was too short on the wire.
+    SHORT = auto()
+    BAD_ICRC = auto()
+    BAD_PATH = auto()
 
 
-_DEFECT_FINDINGS = {
-    Defect.UNKNOWN_LINK: ("capture.unexamined", "mad_unknown_link"),
-    Defect.MISSING: ("capture.cut", "mad_missing"),
-    Defect.PARTIAL: ("capture.cut", "mad_partial"),
-    Defect.SHORT: ("mad.damaged", "short"),
-    Defect.BAD_PATH: ("mad.damaged", "bad_path"),
+_SKIP_FINDINGS: dict[int, tuple[str, str]] = {
+    Skip.UNKNOWN_LINK: ("capture.unexamined", "mad_unknown_link"),
+    Skip.MISSING: ("capture.cut", "mad_missing"),
+    Skip.PARTIAL: ("capture.cut", "mad_partial"),
+    Skip.SHORT: ("mad.damaged", "short"),
+    Skip.BAD_ICRC: ("mad.damaged", "bad_icrc"),
+    Skip.BAD_PATH: ("mad.damaged", "bad_path"),
 }
 
 
 @dataclass(eq=False, slots=True)
 class MadType:
-    """What is the same in all the MADs of one class, method, attribute and status that arrived in the same state."""
+    """What follows from a MAD's class, method, attribute ID and status."""
 
-    # None if they say nothing of the fabric.
-    kind: MadKind | None
-    is_from_node: bool
+    kind: MadKind
     is_smp: bool
     is_sa: bool
-    is_rmpp_control: bool
     attribute_name: str
-    # The class of the SMP or performance attribute, if they carry its value.
+    # The class of the SMP or performance attribute, if the MAD carries its value.
     attribute: type[Header] | None
     # The meaning of the status, or "" for success.
     error: str
-    icrc: IcrcStatus
-    defect: Defect
 
 
 @dataclass(eq=False, slots=True)
@@ -108,53 +91,32 @@ class Addressing:
 
 
 class Mad(NamedTuple):
-    """A frame that has a MAD, or may have."""
+    """A query, a trap, a reply with or without its query, or a frame that is left out."""
 
     frame: FrameRef
+    # The tap's highest timestamp so far, by which taps are merged.
+    latest_ns: int
+    # A `Skip`.
+    skip: int
+    # It comes from a node and has a bad ICRC, for which the capture is to blame.
+    is_unchecked: bool
+    # The rest mean nothing if it is left out.
+    starts_sweep: bool
     time_ns: int
     type: MadType
     addressing: Addressing
     # The same for a query and its reply.
-    transaction: Hashable
+    transaction: bytes
     # The bytes of its `type.attribute`, and the port and the block that this describes.
     data: bytes
     port: int
     block: int
     # The whole frame, if it is a trap or a reply of the SA.
     record: Record | None
-
-
-class IcrcCounts:
-    """Counts one capture's good and bad ICRCs, to tell a damaged MAD from an ICRC that the capture did not keep.
-
-    Each direction is counted apart, since a host may capture a packet before its ICRC is added.
-    """
-
-    def __init__(self) -> None:
-        self._good, self._bad, self._zero = Counter[bool](), Counter[bool](), Counter[bool]()
-
-    def read_ahead(self, mads: Iterator[Mad]) -> Iterator[Mad]:
-        """Yield the MADs, each after its whole batch has been counted."""
-        while True:
-            batch = list[Mad]()
-            try:
-                batch += islice(mads, _LOOKAHEAD)
-            finally:
-                # The MADs before damage or an interrupt count too.
-                for each, count in Counter(map(attrgetter("type"), batch)).items():
-                    self._good[each.is_from_node] += count * (each.icrc == IcrcStatus.GOOD)
-                    self._bad[each.is_from_node] += count * (each.icrc in _BAD_ICRCS)
-                    self._zero[each.is_from_node] += count * (each.icrc == IcrcStatus.ZERO)
-                yield from batch
-            if not batch:
-                return
-
-    def is_capture_to_blame(self, is_from_node: bool) -> bool:
-        """Return whether the capture changed every ICRC in one direction, so that a bad one means nothing."""
-        if self._good[is_from_node]:
-            return False
-        bad, is_none_good = self._bad[is_from_node], not self._good.total() and self._bad.total() > 1
-        return is_none_good or bad == self._zero[is_from_node] or bad >= _MIN_BAD_TO_BLAME_CAPTURE
+    # The query that a reply was joined with, if any.
+    query_type: MadType | None
+    query_file: str
+    query_number: int
 
 
 class Address(NamedTuple):
@@ -208,32 +170,19 @@ Updates = tuple[AttributeUpdate, ...]
 class MadParser:
     """Parses the MADs of one capture, reassembles the SA's tables, and logs the frames that it cannot use."""
 
-    def __init__(self, log: FindingLog, icrcs: IcrcCounts) -> None:
-        self._log, self._icrcs = log, icrcs
-        # True once a MAD of interest was seen, or a frame that may hide one.
-        self.has_management = False
-        self._segments: dict[Hashable, list[Frame]] = {}
+    def __init__(self, log: FindingLog) -> None:
+        self._log = log
+        self._segments: dict[bytes, list[Frame]] = {}
         # The ports by which the first sender left and entered the captured link.
         self._first_hop = b""
         self.find_target = lru_cache(_MAX_CACHED_TARGETS)(self._find_target)
 
-    def accept(self, mad: Mad) -> bool:
-        """Return whether a MAD is usable and says something of the fabric. If it is unusable, log why."""
-        about = mad.type
-        if not about.kind and about.defect not in (Defect.UNKNOWN_LINK, Defect.MISSING):
-            return False
-        self.has_management = True
-        if about.icrc in _BAD_ICRCS and about.defect in (Defect.NONE, Defect.BAD_PATH):
-            if not self._icrcs.is_capture_to_blame(about.is_from_node):
-                self._log.add("mad.damaged", [mad.frame], "bad_icrc")
-                return False
-            if about.is_from_node:
-                self._log.add("mad.damaged", [mad.frame], "unchecked")
-        if about.defect:
-            code, variant = _DEFECT_FINDINGS[about.defect]
+    def log_defects(self, mad: Mad) -> None:
+        if mad.is_unchecked:
+            self._log.add("mad.damaged", [mad.frame], "unchecked")
+        if mad.skip in _SKIP_FINDINGS:
+            code, variant = _SKIP_FINDINGS[mad.skip]
             self._log.add(code, [mad.frame], variant)
-            return False
-        return not about.is_rmpp_control
 
     def _find_target(self, addressing: Addressing) -> Target:
         address, far_end = Address(addressing.node_lid), None

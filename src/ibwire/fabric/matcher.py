@@ -10,7 +10,6 @@ from ibwire.fabric.attributes import AttributeApplier
 from ibwire.fabric.mads import (
     Address,
     AttributeUpdate,
-    IcrcCounts,
     Mad,
     MadParser,
     Target,
@@ -24,7 +23,6 @@ from ibwire.fabric.state import FabricState, Observation
 
 # A repeated reply is recognised among this many replies.
 _MAX_REMEMBERED_REPLIES = 4096
-_SILENCE_BETWEEN_SWEEPS_NS = 5 * 10**9
 # OpenSM and infiniband-diags wait at least this long for a reply.
 _RESPONSE_TIMEOUT_NS = 100 * 10**6
 
@@ -195,16 +193,15 @@ class MadMatcher:
 
     def __init__(self, state: FabricState, applier: AttributeApplier, name: str) -> None:
         self._state, self._log, self.name = state, state.log, name
-        self.icrcs = IcrcCounts()
-        self._parser, self._resolver = MadParser(state.log, self.icrcs), AddressResolver(state, applier)
-        self._open_queries: dict[Hashable, _Query] = {}
-        self._answered: OrderedDict[Hashable, tuple[Mad, Updates]] = OrderedDict()
+        self._parser, self._resolver = MadParser(state.log), AddressResolver(state, applier)
+        self._open_queries: dict[bytes, _Query] = {}
+        self._answered: OrderedDict[bytes, tuple[Mad, Updates]] = OrderedDict()
         self._refused: dict[tuple[str, str, str], list[tuple[Address, FrameRef | None]]] = defaultdict(list)
         self._sweep, self._sweep_starts, self._time_ns, self._order = object(), set[Address](), 0, 0
         # The far end of the captured link, as each path has it; and the LIDs that are in every LID-routed MAD.
         self._far_ends: set[Address] = set()
         self._constant_lids: set[int] | None = None
-        self.has_replies = False
+        self._has_management = self.has_replies = False
         self._last_reply_order = -1
         # Whether a reply has fit a query; and how many later ones fit none, because the capture missed their queries.
         self._has_matched, self.missed_queries = False, 0
@@ -216,10 +213,13 @@ class MadMatcher:
 
     def feed(self, mad: Mad, order: int) -> None:
         """Take the next MAD. `order` is its position among the MADs of all inputs."""
-        if not self._parser.accept(mad):
-            return
+        self._has_management = True
+        if mad.skip or mad.is_unchecked:
+            self._parser.log_defects(mad)
+            if mad.skip:
+                return
         kind, addressing = mad.type.kind, mad.addressing
-        if kind == "trap" or mad.time_ns - self._time_ns > _SILENCE_BETWEEN_SWEEPS_NS:
+        if mad.starts_sweep:
             self._sweep = object()
         self._time_ns, self._order = mad.time_ns, order
         if not addressing.is_directed:
@@ -242,7 +242,9 @@ class MadMatcher:
             updates, is_segment = self._parser.extract_sa_records(reply)
         else:
             updates, is_segment = extract_attribute(reply, target), False
-        if reply.transaction in self._answered and not is_segment:
+        if reply.query_type:
+            self._answered.pop(reply.transaction, None)
+        elif reply.transaction in self._answered and not is_segment:
             first, first_updates = self._answered[reply.transaction]
             if (first_updates, first.type.error) == (updates, about.error):
                 self._log.add("reply.repeated", [now.frame])
@@ -254,10 +256,14 @@ class MadMatcher:
         self._answered[reply.transaction], self._last_reply_order = (reply, updates), now.order
         if len(self._answered) > _MAX_REMEMBERED_REPLIES:
             self._answered.popitem(last=False)
-        if query := self._open_queries.pop(reply.transaction, None):
-            self._has_matched, now.is_set_reply = True, query.mad.type.kind == "set"
-            if len(query.frames) > 1:
-                self._log.add("query.retried", query.frames[1:])
+        query_type = reply.query_type
+        if earlier := self._open_queries.pop(reply.transaction, None):
+            last = FrameRef(reply.query_file, reply.query_number) if query_type else None
+            if retries := [each for each in (*earlier.frames[1:], last) if each]:
+                self._log.add("query.retried", retries)
+            query_type = earlier.mad.type
+        if query_type:
+            self._has_matched, now.is_set_reply = True, query_type.kind == "set"
         elif self._has_matched and not is_segment:
             self.missed_queries += 1
         if target.far_end:
@@ -315,7 +321,7 @@ class MadMatcher:
 
     def log_findings(self) -> None:
         """Log refused and unanswered queries, or that the capture has only one direction or no management MADs."""
-        if not self._parser.has_management:
+        if not self._has_management:
             self._log.add("capture.no_management", [], file=self.name)
         for (code, attribute, status), refusals in self._refused.items():
             names = tuple(dict.fromkeys(self._format_node(address) for address, _ in refusals))

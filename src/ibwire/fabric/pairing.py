@@ -1,0 +1,130 @@
+"""Turns one tap's MADs into rows for the matcher: judges their ICRCs, and joins each reply with its query."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ibwire.capture.record import MIN_TIME_NS
+from ibwire.errors import CaptureError
+from ibwire.fabric.columns import MadColumns
+from ibwire.fabric.mads import Mad, Skip
+from ibwire.fabric.model import FrameRef
+from ibwire.table.columns import Bools, Ints
+
+T = TypeVar("T")
+
+# A bad ICRC is judged by the MADs up to the end of its block of this many, wherever a table or a file ends.
+_BLOCK_SIZE = 256
+# Real damage does not hit this many MADs in a row in one direction and spare the other.
+_MIN_BAD_TO_BLAME_CAPTURE = 8
+_SILENCE_BETWEEN_SWEEPS_NS = 5 * 10**9
+
+
+class IcrcCounts:
+    """Counts one capture's good and bad ICRCs, to tell a damaged MAD from an ICRC that the capture did not keep.
+
+    Each direction is counted apart, since a host may capture a packet before its ICRC is added.
+    """
+
+    def __init__(self) -> None:
+        # The good, the bad and the zero ones: to the nodes, and from them.
+        self._counts = np.zeros((3, 2), np.int64)
+
+    def find_damaged(self, mads: MadColumns) -> Bools:
+        """Return which MADs have a bad ICRC, unless the capture changed every ICRC in their direction."""
+        blocks, directions = np.arange(len(mads)) // _BLOCK_SIZE, mads.is_from_node.astype(np.intp)
+        cells, size = 2 * blocks + directions, 2 * (blocks[-1] + 1)
+        statuses = mads.is_icrc_good, mads.is_icrc_bad, mads.is_icrc_zero
+        by_block = np.stack([np.bincount(cells[each], minlength=size).reshape(-1, 2) for each in statuses])
+        good, bad, zero = counts = self._counts[:, None] + by_block.cumsum(axis=1)
+        self._counts = counts[:, -1]
+        is_none_good = (good.sum(axis=1) == 0) & (bad.sum(axis=1) > 1)
+        blames_capture = (good == 0) & (is_none_good[:, None] | (bad == zero) | (bad >= _MIN_BAD_TO_BLAME_CAPTURE))
+        is_damaged: Bools = mads.is_icrc_bad & ~blames_capture[blocks, directions]
+        return is_damaged
+
+
+class MadPairer:
+    """Makes the rows of one tap, from its tables in turn.
+
+    A query and its reply are one row if they are in one table, with no other MAD of their transaction between them.
+    """
+
+    def __init__(self) -> None:
+        self._latest_ns, self._last_used_ns = MIN_TIME_NS, 0
+
+    def pair(self, mads: MadColumns, is_damaged: Bools) -> Iterator[Mad]:
+        """Return the rows of the next table. A bad ICRC counts only where `is_damaged`."""
+        is_whole = np.isin(mads.skip, [Skip.NONE, Skip.BAD_PATH, Skip.RMPP_CONTROL])
+        skip = np.where(is_whole & is_damaged, Skip.BAD_ICRC, mads.skip)
+        is_unchecked = is_whole & mads.is_icrc_bad & ~is_damaged & mads.is_from_node
+        is_used = skip == Skip.NONE
+        queries = _find_queries(mads, is_used)
+        has_row = skip != Skip.OTHER
+        has_row[queries[queries >= 0]] = False
+        latest_ns = np.maximum.accumulate(mads.time_ns).clip(min=self._latest_ns)
+        self._latest_ns = int(latest_ns[-1])
+        starts_sweep = self._find_sweep_starts(mads, is_used, has_row)
+
+        rows = np.flatnonzero(has_row)
+        own, queries = mads.take(rows), queries[rows]
+        columns = (
+            *(each[rows] for each in (latest_ns, skip, is_unchecked, starts_sweep)),
+            *(own.time_ns, own.type, own.addressing, own.transaction, own.data, own.port, own.block, own.record),
+            np.where(queries >= 0, mads.type[queries], None),
+            mads.file[queries],
+            mads.number[queries],
+        )
+        frames = _make_tuples(FrameRef, own.file.tolist(), own.number.tolist())
+        return _make_tuples(Mad, frames, *(each.tolist() for each in columns))
+
+    def _find_sweep_starts(self, mads: MadColumns, is_used: Bools, has_row: Bools) -> Bools:
+        """Return which rows are the first since a trap or a silence."""
+        starts = np.zeros(len(mads), bool)
+        if len(times := mads.time_ns[is_used]):
+            is_break = mads.is_trap[is_used] | (np.diff(times, prepend=self._last_used_ns) > _SILENCE_BETWEEN_SWEEPS_NS)
+            starts[is_used & has_row] = np.diff(is_break.cumsum()[has_row[is_used]], prepend=0) > 0
+            self._last_used_ns = int(times[-1])
+        return starts
+
+
+def pair_mads(tables: Iterator[MadColumns]) -> Iterator[Iterator[Mad]]:
+    """Yield the rows of one tap, a table at a time."""
+    icrcs, pairer = IcrcCounts(), MadPairer()
+    return (pairer.pair(mads, icrcs.find_damaged(mads)) for mads in _align_to_blocks(tables))
+
+
+def _align_to_blocks(tables: Iterator[MadColumns]) -> Iterator[MadColumns]:
+    """Yield the same MADs in tables of whole blocks, and then the rest, even after damage or an interrupt."""
+    rest, failure = None, None
+    try:
+        for table in tables:
+            mads = rest.join(table) if rest else table
+            size = len(mads) - len(mads) % _BLOCK_SIZE
+            rest = mads.take(np.arange(size, len(mads)))
+            if size:
+                yield mads.take(slice(size))
+    except (CaptureError, KeyboardInterrupt) as error:
+        failure = error
+    if rest:
+        yield rest
+    if failure:
+        raise failure
+
+
+def _find_queries(mads: MadColumns, is_used: Bools) -> Ints:
+    """Return for each reply the MAD before it in its transaction, if that is a query; and -1 for the rest."""
+    rows = np.flatnonzero(is_used & ~mads.is_trap)
+    rows = rows[np.argsort(mads.transaction[rows], kind="stable")]
+    transactions, is_reply = mads.transaction[rows], mads.is_from_node[rows]
+    pairs = np.flatnonzero((transactions[:-1] == transactions[1:]) & ~is_reply[:-1] & is_reply[1:])
+    queries = np.full(len(mads), -1)
+    queries[rows[pairs + 1]] = rows[pairs]
+    return queries
+
+
+def _make_tuples(cls: type[T], *columns: Any) -> Iterator[T]:
+    """Return a named tuple for each row, without a call of its constructor, which is Python code."""
+    return map(partial(tuple.__new__, cls), zip(*columns, strict=True))  # type: ignore[arg-type]

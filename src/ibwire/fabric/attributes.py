@@ -1,5 +1,6 @@
 """How each management attribute (NodeInfo, PortInfo, SwitchInfo and so on) changes the fabric's state."""
 
+from collections import defaultdict
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -54,7 +55,7 @@ class AttributeApplier:
     def __init__(self, state: FabricState) -> None:
         self._state = state
         # When each attribute was last applied: an update that had to wait must not undo a later one.
-        self._latest: dict[tuple[Port, type, int], int] = {}
+        self._latest = defaultdict[tuple[Port, type], dict[int, int]](dict)
         self._port0_infos: dict[Node, PortInfoPart] = {}
         self._is_fdr10: dict[Port, bool] = {}
         self._pending_links: list[tuple[Port, LinkRecord, Observation]] = []
@@ -87,7 +88,8 @@ class AttributeApplier:
     def apply(self, reached: Port, update: AttributeUpdate, now: Observation) -> None:
         """Apply an attribute to the node that the query entered by the port `reached`."""
         state, node, attribute = self._state, reached.node, update.attribute
-        state.last_seen[node] = max(now.order, state.last_seen.get(node, 0))
+        if now.order >= state.last_seen.get(node, 0):
+            state.last_seen[node] = now.order
         if update.details is None:
             state.answered.add(node)
         if not (port := self._find_described_port(reached, update, now)):
@@ -160,9 +162,11 @@ class AttributeApplier:
 
     def _is_stale(self, port: Port, update: AttributeUpdate, now: Observation) -> bool:
         """Return whether a later value of this attribute was applied already. If not, note this one's order."""
-        key = port, type(update.attribute), update.block
-        self._latest[key] = latest = max(now.order, self._latest.get(key, 0))
-        return latest > now.order
+        latest = self._latest[port, type(update.attribute)]
+        if latest.get(update.block, 0) > now.order:
+            return True
+        latest[update.block] = now.order
+        return False
 
     def _apply_port_info(self, port: Port, info: PortInfoPart, now: Observation) -> None:
         state, node = self._state, port.node

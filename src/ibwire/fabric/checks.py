@@ -4,6 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
+import numpy as np
+
+from ibwire.fabric.matrices import DEAD_END, LOOP, RouteTracer
 from ibwire.fabric.model import FrameRef, Link, Node, Port, SubnetManager, list_links
 from ibwire.fabric.routes import trace_route
 from ibwire.fabric.state import FabricState
@@ -188,29 +191,26 @@ def _check_completeness(state: FabricState) -> None:
 
 def _check_routes(state: FabricState) -> None:
     """Log the forwarding loops and dead ends on the way from any switch to any LID."""
-    import numpy as np
-
-    from ibwire.fabric.matrices import DEAD_END, LOOP, RouteTracer
-
     tracer = RouteTracer(state.nodes, state.by_lid)
     switches, faults = tracer.switches, defaultdict(list)
     has_hosts = [
         any(port.peer and port.peer.node.type != "switch" for port in each.ports.values()) for each in switches
     ]
     for batch in tracer.trace([lid for lid, port in state.by_lid.items() if port.state != "down"]):
-        starts, columns = np.nonzero((batch.outcome == DEAD_END) | (batch.outcome == LOOP))
-        lasts = batch.last[starts, columns]
+        failed = np.flatnonzero((batch.outcome == DEAD_END) | (batch.outcome == LOOP))
         # Each fault once, with whether another switch sends packets into it.
-        cells = columns * len(switches) + lasts
-        fed = set(cells[starts != lasts].tolist())
+        cells = failed - failed % len(switches) + batch.last.take(failed)
+        fed = set(cells[cells != failed].tolist())
         for cell in np.unique(cells).tolist():
-            column, row = divmod(cell, len(switches))
-            lid, switch = batch.lids[column], switches[row]
+            row, index = divmod(cell, len(switches))
+            lid, switch = batch.lids[row], switches[index]
             owner = state.by_lid[lid]
-            if batch.outcome[row, column] == LOOP:
+            if batch.outcome[row, index] == LOOP:
                 faults["route.loop", _format_loop(switch, lid, owner)].append((lid, switch))
             # Fat-tree and up/down routing leave out routes between spines, which nothing needs.
-            elif has_hosts[row] or cell in fed or owner.node.type != "switch" or switch._get_lft_entry(lid) != NO_ROUTE:
+            elif (
+                has_hosts[index] or cell in fed or owner.node.type != "switch" or switch._get_lft_entry(lid) != NO_ROUTE
+            ):
                 faults["route.dead_end", trace_route(Port(switch, 0), lid, owner)[2]].append((lid, switch))
     for (code, cause), found in faults.items():
         lids = dict.fromkeys(lid for lid, _ in found)

@@ -27,6 +27,8 @@ from ibwire.headers.management.summary import format_attribute
 from ibwire.transport.rmpp import Transfer, transfers
 from ibwire.values import LID, PERMISSIVE_LID
 
+# A repeated reply is recognised among this many replies.
+MAX_REMEMBERED_REPLIES = 4096
 _MAX_CACHED_TARGETS = 1024
 
 MadKind = Literal["get", "set", "reply", "trap"]
@@ -102,6 +104,8 @@ class Mad(NamedTuple):
     is_unchecked: bool
     # The rest mean nothing if it is left out.
     starts_sweep: bool
+    # False for a reply that would be forgotten before any other could repeat it.
+    may_be_repeated: bool
     time_ns: int
     type: MadType
     addressing: Addressing

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ibwire.fabric import attributes
 from ibwire.fabric.attributes import AttributeApplier
 from ibwire.fabric.mads import (
+    MAX_REMEMBERED_REPLIES,
     Address,
     AttributeUpdate,
     Mad,
@@ -21,8 +22,6 @@ from ibwire.fabric.model import FrameRef, Node, Port
 from ibwire.fabric.routes import trace_route
 from ibwire.fabric.state import FabricState, Observation
 
-# A repeated reply is recognised among this many replies.
-_MAX_REMEMBERED_REPLIES = 4096
 # OpenSM and infiniband-diags wait at least this long for a reply.
 _RESPONSE_TIMEOUT_NS = 100 * 10**6
 
@@ -253,9 +252,11 @@ class MadMatcher:
                 facts = {"attribute": about.attribute_name, "address": target.address}
                 self._log.add("reply.contradictory", [first.frame, now.frame], "two_replies", **facts)
                 return
-        self._answered[reply.transaction], self._last_reply_order = (reply, updates), now.order
-        if len(self._answered) > _MAX_REMEMBERED_REPLIES:
-            self._answered.popitem(last=False)
+        if reply.may_be_repeated:
+            self._answered[reply.transaction] = reply, updates
+            if len(self._answered) > MAX_REMEMBERED_REPLIES:
+                self._answered.popitem(last=False)
+        self._last_reply_order = now.order
         query_type = reply.query_type
         if earlier := self._open_queries.pop(reply.transaction, None):
             last = FrameRef(reply.query_file, reply.query_number) if query_type else None

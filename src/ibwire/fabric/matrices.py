@@ -4,6 +4,7 @@ A matrix holds bits per second: 0 where nothing passes, and NaN where that is no
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -16,15 +17,15 @@ from ibwire.headers.management.tables import LIDS_PER_BLOCK, NO_ROUTE
 # The outcomes of a route. While it is being traced, LOOP means "goes on".
 LOOP, ARRIVES, UNKNOWN, DEAD_END = range(4)
 _NOT_CAPTURED = 256
-_CELLS_PER_BATCH = 1 << 18
+_CELLS_PER_BATCH = 1 << 16
 
 
 class RouteBatch(NamedTuple):
-    """The routes to some LIDs. Each array has a row for each switch and a column for each of `lids`."""
+    """The routes to some LIDs. Each array has a row for each of `lids` and a column for each switch."""
 
     lids: list[int]
     outcome: NDArray[np.int8]
-    # The row of the switch where the packet stops, or of one in its loop.
+    # The index of the switch where the packet stops, or of one in its loop.
     last: NDArray[np.intp]
     # The bandwidth of the slowest link on the way, in bits per second.
     bandwidth: NDArray[np.float64] | None
@@ -39,7 +40,7 @@ class RouteTracer:
 
     def __init__(self, nodes: Sequence[Node], by_lid: dict[int, Port]) -> None:
         self.switches = [node for node in nodes if node.type == "switch"]
-        self.rows = {switch: row for row, switch in enumerate(self.switches)}
+        self.indexes = {switch: index for index, switch in enumerate(self.switches)}
         self._by_lid = by_lid
         self._owners = {port: index for index, port in enumerate(dict.fromkeys(by_lid.values()))}
         # For each switch and each entry that its table can hold: the next switch, the port with a LID that is
@@ -49,6 +50,7 @@ class RouteTracer:
         self._reached = np.full(shape, -1)
         self._outcome = np.full(shape, UNKNOWN, np.int8)
         self._bandwidth = np.full(shape, np.inf)
+        self._tops = np.array([np.inf if each._top_lid is None else each._top_lid for each in self.switches])
         for row, switch in enumerate(self.switches):
             self._add_switch(row, switch)
 
@@ -62,51 +64,52 @@ class RouteTracer:
             elif port.link and (peer := port.peer):
                 self._bandwidth[row, number] = port.link.bandwidth or np.nan
                 if peer.node.type == "switch":
-                    self._next[row, number], self._outcome[row, number] = self.rows[peer.node], LOOP
+                    self._next[row, number], self._outcome[row, number] = self.indexes[peer.node], LOOP
                 else:
                     self._reached[row, number] = self._owners.get(peer, -1)
                     self._outcome[row, number] = UNKNOWN if peer.node.type == "unknown" else DEAD_END
 
     def trace(self, lids: Sequence[int], *, with_bandwidth: bool = False) -> Iterator[RouteBatch]:
         """Yield the routes to LIDs that a port has, in batches, so that memory does not grow quadratically."""
-        ordered, step = sorted(lids), max(LIDS_PER_BLOCK, _CELLS_PER_BATCH // max(1, len(self.switches)))
-        for at in range(0, len(ordered), step):
-            yield self._trace_batch(ordered[at : at + step], with_bandwidth)
+        span = LIDS_PER_BLOCK * max(1, _CELLS_PER_BATCH // LIDS_PER_BLOCK // max(1, len(self.switches)))
+        for _, batch in groupby(sorted(lids), lambda lid: lid // span):
+            yield self._trace_batch(list(batch), with_bandwidth)
 
     def _trace_batch(self, lids: list[int], with_bandwidth: bool) -> RouteBatch:
-        cells = np.arange(len(self.switches))[:, None], self._read_lft_entries(lids)
-        last, outcome = self._next[cells], self._outcome[cells]
-        bandwidth = self._bandwidth[cells] if with_bandwidth else None
+        # A LID's cells are adjacent, and are named by flat indices: both make `take` several times as fast.
+        count = len(self.switches)
+        cells = self._read_lft_entries(lids) + np.arange(count) * self._next.shape[1]
+        last, outcome = self._next.take(cells), self._outcome.take(cells)
+        bandwidth = self._bandwidth.take(cells) if with_bandwidth else None
         owners = [self._by_lid[lid] for lid in lids]
-        outcome[self._reached[cells] == [self._owners[owner] for owner in owners]] = ARRIVES
-        for column, owner in enumerate(owners):
-            if (row := self.rows.get(owner.node)) is not None:
-                last[row, column], outcome[row, column] = row, ARRIVES
+        outcome[self._reached.take(cells) == np.array([self._owners[owner] for owner in owners])[:, None]] = ARRIVES
+        for at, owner in enumerate(owners):
+            if (index := self.indexes.get(owner.node)) is not None:
+                last[at, index], outcome[at, index] = index, ARRIVES
                 if bandwidth is not None:
-                    bandwidth[row, column] = np.inf
-        columns = np.arange(len(lids))
-        for _ in range(len(self.switches).bit_length() + 1):
+                    bandwidth[at, index] = np.inf
+        firsts = np.arange(len(lids))[:, None] * count
+        last += firsts
+        for _ in range(count.bit_length() + 1):
             if bandwidth is not None:
-                bandwidth = np.minimum(bandwidth, bandwidth[last, columns])
-            further = last[last, columns]
+                bandwidth = np.minimum(bandwidth, bandwidth.take(last))
+            further = last.take(last)
             if np.array_equal(further, last):
                 break
             last = further
-        return RouteBatch(lids, outcome[last, columns], last, bandwidth)
+        return RouteBatch(lids, outcome.take(last), last - firsts, bandwidth)
 
     def _read_lft_entries(self, lids: list[int]) -> NDArray[np.int16]:
-        wanted = np.array(lids)
-        blocks, which = np.unique(wanted // LIDS_PER_BLOCK, return_inverse=True)
-        offsets, numbers = which * LIDS_PER_BLOCK + wanted % LIDS_PER_BLOCK, blocks.tolist()
-        entries = np.full((len(self.switches), len(lids)), _NOT_CAPTURED, np.int16)
-        for row, switch in enumerate(self.switches):
-            if switch._lft_blocks:
-                parts = [switch._lft_blocks.get(number) for number in numbers]
-                table = np.frombuffer(b"".join(part or bytes(LIDS_PER_BLOCK) for part in parts), np.uint8)
-                is_captured = np.array([part is not None for part in parts])[which]
-                entries[row, is_captured] = table[offsets[is_captured]]
-            if switch._top_lid is not None:
-                entries[row, wanted > switch._top_lid] = NO_ROUTE
+        """Return each switch's entry for each LID, a row for each LID."""
+        wanted, count = np.array(lids), len(self.switches)
+        numbers, which = np.unique(wanted // LIDS_PER_BLOCK, return_inverse=True)
+        blocks = [switch._lft_blocks.get(number, b"") for number in numbers.tolist() for switch in self.switches]
+        tables = np.full((len(blocks), LIDS_PER_BLOCK), _NOT_CAPTURED, np.int16)
+        tables[np.fromiter(map(bool, blocks), bool)] = np.frombuffer(b"".join(blocks), np.uint8).reshape(
+            -1, LIDS_PER_BLOCK
+        )
+        entries = tables.reshape(len(numbers), count, LIDS_PER_BLOCK)[which, :, wanted % LIDS_PER_BLOCK]
+        entries[wanted[:, None] > self._tops] = NO_ROUTE
         return entries
 
 
@@ -155,9 +158,9 @@ def build_logical_matrix(members: Sequence[Vertex | Node], nodes: Sequence[Node]
         assert batch.bandwidth is not None
         known = np.nan_to_num(batch.bandwidth, nan=_UNKNOWN_BANDWIDTH, posinf=np.inf)
         from_switches = np.select([batch.outcome == ARRIVES, batch.outcome == UNKNOWN], [known, _UNKNOWN_BANDWIDTH], 0)
-        for lid, column in zip(batch.lids, from_switches.T, strict=True):
+        for lid, row in zip(batch.lids, from_switches, strict=True):
             owner = by_lid[lid]
-            np.maximum.at(matrix[:, rows[owner]], source_rows, sources.compute_bandwidths(owner, column))
+            np.maximum.at(matrix[:, rows[owner]], source_rows, sources.compute_bandwidths(owner, row))
     np.fill_diagonal(matrix, 0)
     for line in matrix:
         line[line == _UNKNOWN_BANDWIDTH] = np.nan
@@ -174,9 +177,9 @@ class _SourcePorts:
         for index, port in enumerate(ports):
             peer = port.peer
             if port.node.type == "switch":
-                self._first_switch[index], self._first_link[index] = tracer.rows[port.node], np.inf
+                self._first_switch[index], self._first_link[index] = tracer.indexes[port.node], np.inf
             elif port.link and peer and peer.node.type == "switch":
-                self._first_switch[index] = tracer.rows[peer.node]
+                self._first_switch[index] = tracer.indexes[peer.node]
                 self._first_link[index] = port.link.bandwidth or _UNKNOWN_BANDWIDTH
             elif port.state != "down" and (not peer or peer.node.type == "unknown"):
                 self._first_link[index] = _UNKNOWN_BANDWIDTH

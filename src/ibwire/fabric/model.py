@@ -164,8 +164,9 @@ class Link:
     @property
     def latency_ns(self) -> float | None:
         """Half of the LinkRoundTripLatency that an end reports, in nanoseconds."""
-        known = [port._round_trip_ns for port in self.ports if port._round_trip_ns]
-        return min(known) / 2 if known else None
+        one, other = self.ports[0]._round_trip_ns, self.ports[1]._round_trip_ns
+        round_trip = min(one, other) if one and other else one or other
+        return round_trip / 2 if round_trip else None
 
     def __str__(self) -> str:
         return " - ".join(map(str, sorted(self.ports, key=lambda port: (port.node.type != "switch", str(port)))))

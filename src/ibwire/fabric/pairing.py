@@ -9,7 +9,7 @@ import numpy as np
 from ibwire.capture.record import MIN_TIME_NS
 from ibwire.errors import CaptureError
 from ibwire.fabric.columns import MadColumns
-from ibwire.fabric.mads import Mad, Skip
+from ibwire.fabric.mads import MAX_REMEMBERED_REPLIES, Mad, Skip
 from ibwire.fabric.model import FrameRef
 from ibwire.table.columns import Bools, Ints
 
@@ -61,17 +61,18 @@ class MadPairer:
         skip = np.where(is_whole & is_damaged, Skip.BAD_ICRC, mads.skip)
         is_unchecked = is_whole & mads.is_icrc_bad & ~is_damaged & mads.is_from_node
         is_used = skip == Skip.NONE
-        queries = _find_queries(mads, is_used)
+        queries, is_last = _find_queries(mads, is_used)
         has_row = skip != Skip.OTHER
         has_row[queries[queries >= 0]] = False
         latest_ns = np.maximum.accumulate(mads.time_ns).clip(min=self._latest_ns)
         self._latest_ns = int(latest_ns[-1])
         starts_sweep = self._find_sweep_starts(mads, is_used, has_row)
+        may_be_repeated = _find_repeatable(is_used & mads.is_from_node & ~mads.is_trap, queries >= 0, is_last)
 
         rows = np.flatnonzero(has_row)
         own, queries = mads.take(rows), queries[rows]
         columns = (
-            *(each[rows] for each in (latest_ns, skip, is_unchecked, starts_sweep)),
+            *(each[rows] for each in (latest_ns, skip, is_unchecked, starts_sweep, may_be_repeated)),
             *(own.time_ns, own.type, own.addressing, own.transaction, own.data, own.port, own.block, own.record),
             np.where(queries >= 0, mads.type[queries], None),
             mads.file[queries],
@@ -114,15 +115,24 @@ def _align_to_blocks(tables: Iterator[MadColumns]) -> Iterator[MadColumns]:
         raise failure
 
 
-def _find_queries(mads: MadColumns, is_used: Bools) -> Ints:
-    """Return for each reply the MAD before it in its transaction, if that is a query; and -1 for the rest."""
+def _find_queries(mads: MadColumns, is_used: Bools) -> tuple[Ints, Bools]:
+    """Return the query just before each reply in its transaction, or else -1; and which MADs end a transaction."""
     rows = np.flatnonzero(is_used & ~mads.is_trap)
     rows = rows[np.argsort(mads.transaction[rows], kind="stable")]
     transactions, is_reply = mads.transaction[rows], mads.is_from_node[rows]
-    pairs = np.flatnonzero((transactions[:-1] == transactions[1:]) & ~is_reply[:-1] & is_reply[1:])
-    queries = np.full(len(mads), -1)
-    queries[rows[pairs + 1]] = rows[pairs]
-    return queries
+    is_same = transactions[:-1] == transactions[1:]
+    pairs = np.flatnonzero(is_same & ~is_reply[:-1] & is_reply[1:])
+    queries, is_last = np.full(len(mads), -1), np.ones(len(mads), bool)
+    queries[rows[pairs + 1]], is_last[rows[:-1]] = rows[pairs], ~is_same
+    return queries, is_last
+
+
+def _find_repeatable(is_reply: Bools, has_query: Bools, is_last: Bools) -> Bools:
+    """Return which MADs are still remembered at the next reply that has no query, or at the table's end."""
+    answered = np.cumsum(has_query & is_last)
+    at_next = np.minimum.accumulate(np.where(is_reply & ~has_query, answered, answered[-1])[::-1])[::-1]
+    is_remembered: Bools = at_next - answered < MAX_REMEMBERED_REPLIES
+    return is_remembered
 
 
 def _make_tuples(cls: type[T], *columns: Any) -> Iterator[T]:

@@ -78,7 +78,7 @@ class FabricState:
         self.master_lids: dict[Port, int] = {}
         self.counter_frames: dict[tuple[Port, str], FrameRef | None] = {}
         # When each block of a switch's forwarding table was last seen, and when its top was.
-        self.lft_blocks_seen: dict[Node, dict[int, Observation]] = {}
+        self.lft_blocks_seen = defaultdict[Node, dict[int, Observation]](dict)
         self.lft_tops_seen: dict[Node, Observation] = {}
         self.reset_counters: set[tuple[Port, str]] = set()
         # The `Observation.order` of each node's last reply or trap.
@@ -187,7 +187,8 @@ class FabricState:
         """Record a link between two ports, replacing their links from earlier sweeps."""
         if near.link and near.peer is far:
             near.link._is_two_way |= is_two_way
-            self.links_seen[near.link] = max(self.links_seen[near.link], now, key=lambda moment: moment.order)
+            if now.order > self.links_seen[near.link].order:
+                self.links_seen[near.link] = now
             return
         if near is far or not (near.number and far.number):
             self.log_contradiction(now, "impossible_link", node=near.node, number=near.number, peer=far)
@@ -226,7 +227,7 @@ class FabricState:
         if before != ports and any(old not in (new, NO_ROUTE) for old, new in zip(before, ports, strict=True)):
             self.log.add("route.changed", [now.frame], switch=switch)
         switch._lft_blocks[block] = ports
-        self.lft_blocks_seen.setdefault(switch, {})[block] = now
+        self.lft_blocks_seen[switch][block] = now
 
     def set_manager(self, manager: SubnetManager, now: Observation) -> None:
         before = self.managers.get(manager.port)

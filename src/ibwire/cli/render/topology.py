@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from itertools import groupby, zip_longest
 from typing import Any
 
@@ -13,6 +14,7 @@ from ibwire.fabric.ibnetdiscover import PARTIAL_MARKER
 from ibwire.findings import Finding
 from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted, format_duration, format_rate
+from ibwire.values import GUID
 
 # Beyond these limits the rest is only counted, unless -V is given.
 _MAX_NODES = 200
@@ -195,12 +197,13 @@ def route_to_json(route: Route) -> Json:
     }
 
 
-def _str_or_none(value: object) -> str | None:
-    return None if value is None else str(value)
+@lru_cache(maxsize=1 << 16)
+def _format_guid(guid: GUID | None) -> str | None:
+    return None if guid is None else str(guid)
 
 
 def _identity_to_json(member: Vertex | Node) -> Json:
-    guid, lids = _str_or_none(member.guid), list(member.lids)
+    guid, lids = _format_guid(member.guid), list(member.lids)
     return {"guid": guid, "name": member.name, "type": member.type, "lids": lids, "local": member.is_local}
 
 
@@ -211,7 +214,7 @@ def _vertex_to_json(vertex: Vertex) -> Json:
 def _node_to_json(node: Node) -> Json:
     ports = [_port_to_json(port) for port in node.ports.values()]
     return _identity_to_json(node) | {
-        "system_guid": _str_or_none(node.system_guid),
+        "system_guid": _format_guid(node.system_guid),
         "port_count": node.port_count,
         "ports": ports,
     }
@@ -221,7 +224,7 @@ def _port_to_json(port: Port) -> Json:
     p_keys = port.p_keys
     return {
         "number": port.number,
-        "guid": _str_or_none(port.guid),
+        "guid": _format_guid(port.guid),
         "lid": port.lid,
         "lmc": port.lmc,
         "state": port.state,
@@ -231,7 +234,7 @@ def _port_to_json(port: Port) -> Json:
 
 
 def _port_id_to_json(port: Port) -> Json:
-    return {"guid": _str_or_none(port.node.guid), "name": port.node.name, "port": port.number}
+    return {"guid": _format_guid(port.node.guid), "name": port.node.name, "port": port.number}
 
 
 def _capacity_to_json(link: Edge | Link) -> Json:
@@ -241,7 +244,7 @@ def _capacity_to_json(link: Edge | Link) -> Json:
 def _edge_to_json(edge: Edge, indexes: dict[Vertex, int]) -> Json:
     ends = [port.node.vertex for port in edge.links[0].ports]
     return {
-        "vertices": [_str_or_none(end.guid) for end in ends],
+        "vertices": [_format_guid(end.guid) for end in ends],
         # Indexes too, since a vertex's GUID may be unknown.
         "indexes": [indexes[end] for end in ends],
         "links": [_link_to_json(link) for link in edge.links],
@@ -254,7 +257,7 @@ def _link_to_json(link: Link) -> Json:
         "ports": [port.number for port in link.ports],
         "width": rate and rate.width,
         "speed": rate and str(rate.grade),
-        "subvertices": [_str_or_none(port.node.guid) for port in link.ports],
+        "subvertices": [_format_guid(port.node.guid) for port in link.ports],
     } | _capacity_to_json(link)
 
 

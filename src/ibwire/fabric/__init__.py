@@ -1,8 +1,8 @@
 """An InfiniBand fabric, rebuilt from its management traffic or from the output of `ibnetdiscover`."""
 
-# `discovery` drives these steps: `columns` reads the MADs of a table, `pairing` joins replies with their queries,
-# `mads` parses them, `matcher` follows the transactions and finds their nodes, `attributes` and `ibnetdiscover` update
-# the `state`, `checks` looks for faults in it, and `fabric` is the result.
+# `discovery` drives these steps: `taps` reads the captures, `columns` the MADs of each table, `pairing` joins replies
+# with their queries, `mads` parses them, `matcher` follows the transactions and finds their nodes, `attributes` and
+# `ibnetdiscover` update the `state`, `checks` looks for faults in it, and `fabric` is the result.
 
 from ibwire.fabric.discovery import topology
 from ibwire.fabric.fabric import Fabric

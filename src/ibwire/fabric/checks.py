@@ -4,9 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
-import numpy as np
-
-from ibwire.fabric.matrices import DEAD_END, LOOP, RouteTracer
 from ibwire.fabric.model import FrameRef, Link, Node, Port, SubnetManager, list_links
 from ibwire.fabric.routes import trace_route
 from ibwire.fabric.state import FabricState
@@ -191,6 +188,10 @@ def _check_completeness(state: FabricState) -> None:
 
 def _check_routes(state: FabricState) -> None:
     """Log the forwarding loops and dead ends on the way from any switch to any LID."""
+    import numpy as np
+
+    from ibwire.fabric.matrices import DEAD_END, LOOP, RouteTracer
+
     tracer = RouteTracer(state.nodes, state.by_lid)
     switches, faults = tracer.switches, defaultdict(list)
     has_hosts = [

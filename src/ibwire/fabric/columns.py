@@ -9,12 +9,14 @@ import numpy as np
 from ibwire.capture.links import UNKNOWN
 from ibwire.codec.registry import CRCS
 from ibwire.fabric.mads import Addressing, MadKind, MadType, Skip
-from ibwire.headers import MAD, DirectedPath, ManagementClass, Method, Notice, RMPPType
+from ibwire.headers import MAD, ManagementClass, Method, Notice, RMPPType
 from ibwire.headers.management.attributes import MAD_CLASSES
 from ibwire.headers.management.codes import RESPONSE_BIT, SMP_CLASSES
 from ibwire.headers.management.common import MAX_HOPS, RMPP_ACTIVE
 from ibwire.headers.management.summary import explain_status, format_attribute
 from ibwire.table.columns import Array, Bools, Ints, Rows, factorize
+from ibwire.table.frame_bytes import gather_bytes
+from ibwire.table.kinds import Kind, locate_field
 from ibwire.table.table import Table, get_integers, has_field, map_to_integers
 
 _CLASSES = (*SMP_CLASSES, ManagementClass.ADMINISTRATION, ManagementClass.PERFORMANCE)
@@ -189,13 +191,16 @@ def _read_addressing(table: Table, is_from_node: Bools, is_directed: Bools) -> t
 
 def _read_paths(table: Table, name: str, counts: Ints) -> Ints:
     """Return a matrix with entries 1 to `counts` of a field of `DirectedPath` in each row, and then zeros."""
-    paths = np.zeros((len(table), counts.max()), np.uint8)
-    for group in table.groups:
-        if DirectedPath._spec in group.stack.innermost:
-            first = group.stack.bits(f"directed_path.{name}").start + 1
-            paths[group.rows] = group.frames.octets(first, first + paths.shape[1])
-    paths *= np.arange(paths.shape[1]) < counts[:, None]
+    frames, paths = table.dissections, np.zeros((len(table), counts.max()), np.uint8)
+    if len(rows := np.flatnonzero(counts)):
+        starts = frames.frames.starts + frames.kinds.look_up(_locate_path, name) + 1
+        paths[rows] = gather_bytes(table.batch, starts[rows], paths.shape[1])
+        paths *= np.arange(paths.shape[1]) < counts[:, None]
     return paths
+
+
+def _locate_path(kind: Kind, name: str) -> int:
+    return bits.start if (bits := locate_field(kind, f"directed_path.{name}")) else 0
 
 
 def _cut_rows(matrix: Ints, sizes: Ints) -> list[bytes]:
@@ -204,13 +209,12 @@ def _cut_rows(matrix: Ints, sizes: Ints) -> list[bytes]:
 
 
 def _read_attributes(table: Table, is_wanted: Bools) -> tuple[Array, Ints, Ints]:
-    """Return the bytes of each wanted SMP or performance attribute, and the port and the block that it describes."""
-    data, rows = np.full(len(table), b"", object), np.arange(len(table))
-    for group in table.groups:
-        if placed := next((each for each in group.stack.placed if each.spec in _ATTRIBUTES), None):
-            keep = is_wanted[group.rows]
-            octets = np.ascontiguousarray(group.frames.octets(placed.start, placed.stop)[keep])
-            data[rows[group.rows][keep]] = octets.view(f"V{octets.shape[1]}")[:, 0]
+    """Return bytes that start with each wanted SMP or performance attribute, and the port and block it describes."""
+    frames, data = table.dissections, np.full(len(table), b"", object)
+    start, stop = (frames.kinds.look_up(_locate_attribute, end) for end in ("start", "stop"))
+    if len(rows := np.flatnonzero(is_wanted & (stop > 0))):
+        size = int((stop - start).max())
+        data[rows] = gather_bytes(table.batch, (frames.frames.starts + start)[rows], size).view(f"V{size}")[:, 0]
     modifier = get_integers(table, "mad.attribute_modifier")
     is_port_info = has_field(table, "port_info") | has_field(table, "mellanox_port_info")
     is_p_key_table = has_field(table, "p_key_table")
@@ -218,3 +222,7 @@ def _read_attributes(table: Table, is_wanted: Bools) -> tuple[Array, Ints, Ints]
     port = np.select([is_port_info, is_p_key_table], [modifier & 0xFF, modifier >> 16], selected)
     block = np.select([has_field(table, "linear_forwarding"), is_p_key_table], [modifier, modifier & 0xFFFF])
     return data, port, block
+
+
+def _locate_attribute(kind: Kind, end: str) -> int:
+    return next((getattr(each, end) for each in kind.stack.placed if each.spec in _ATTRIBUTES), 0)

@@ -7,29 +7,26 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, ExitStack
-from itertools import chain, count, repeat
-from math import inf
+from itertools import count, repeat
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from ibwire.capture.errors import describe_error, get_file_name
 from ibwire.capture.files import File, FrameReader, open_frame_reader
 from ibwire.errors import CaptureError, CaptureWarning, TruncatedCaptureError
 from ibwire.fabric import checks
 from ibwire.fabric.attributes import AttributeApplier
-from ibwire.fabric.columns import MadColumns, read_mads, select_mads
 from ibwire.fabric.fabric import Fabric
 from ibwire.fabric.ibnetdiscover import SAMPLE_SIZE, IbnetdiscoverParser, is_ibnetdiscover
 from ibwire.fabric.inputs import Input, find_inputs
 from ibwire.fabric.mads import Mad
 from ibwire.fabric.matcher import MadMatcher
 from ibwire.fabric.model import Node
-from ibwire.fabric.pairing import pair_mads
 from ibwire.fabric.state import FabricState, Observation
-from ibwire.table.pipeline import read_tables
 
-# Frames of one tap may be out of order by this much where a file ends.
-_MAX_OVERLAP_NS = 10**7
+if TYPE_CHECKING:
+    from ibwire.fabric.columns import MadColumns
+
 # Every capture has a control character in its first header, and a pipe may not have given all of that yet.
 _PLAIN_TEXT = re.compile(rb"[^\0-\x08\x0e-\x1a\x1c-\x1f]{24,}")
 
@@ -67,23 +64,25 @@ class Discovery:
     def read(self, inputs: Iterable[Input], open_capture: Opener, warn: Callable[[str], object]) -> None:
         """Read the `ibnetdiscover` files, then all captures merged by time. `warn` is told of a truncated one."""
 
-        def read_file(source: File) -> Iterator[MadColumns]:
-            with open_capture(source) as reading:
-                try:
-                    for mads in map(read_mads, filter(None, map(select_mads, read_tables(reading)))):
-                        self.mads += len(mads)
-                        yield mads
-                except TruncatedCaptureError as cut:
-                    self._state.log.add("capture.unexamined", [], "mad_truncated_file", file=get_file_name(source))
-                    warn(str(cut))
-
         def read_tap(name: str, captures: list[File]) -> Iterator[tuple[Mad, MadMatcher]]:
-            matcher = MadMatcher(self._state, self._applier, name)
-            self._matchers.append(matcher)
-            yield from zip(chain.from_iterable(pair_mads(_chain_files(map(read_file, captures)))), repeat(matcher))
+            # The output of `ibnetdiscover` is read without NumPy.
+            from ibwire.fabric import taps
+
+            def read_file(source: File) -> Iterator["MadColumns"]:
+                with open_capture(source) as reading:
+                    try:
+                        for mads in taps.read_capture(reading):
+                            self.mads += len(mads)
+                            yield mads
+                    except TruncatedCaptureError as cut:
+                        self._state.log.add("capture.unexamined", [], "mad_truncated_file", file=get_file_name(source))
+                        warn(str(cut))
+
+            self._matchers.append(matcher := MadMatcher(self._state, self._applier, name))
+            yield from zip(taps.read_tap(map(read_file, captures)), repeat(matcher))
 
         with ExitStack() as stack:
-            taps = []
+            streams = []
             for name, files in inputs:
                 captures = []
                 for given in files:
@@ -93,8 +92,8 @@ class Discovery:
                     else:
                         captures.append(source)
                 if captures:
-                    taps.append(read_tap(name, captures))
-            for mad, matcher in heapq.merge(*taps, key=lambda each: each[0].latest_ns):
+                    streams.append(read_tap(name, captures))
+            for mad, matcher in heapq.merge(*streams, key=lambda each: each[0].latest_ns):
                 matcher.feed(mad, next(self._order))
 
     def log_early_end(self, *, is_interrupt: bool) -> None:
@@ -126,20 +125,6 @@ class Discovery:
         state.remove_lost_nodes()
         checks.check_fabric(state)
         return Fabric(state.nodes, checks.find_managers(state), state.log.make_findings())
-
-
-def _chain_files(files: Iterable[Iterator[MadColumns]]) -> Iterator[MadColumns]:
-    """Yield the MADs of one tap's files in turn. Refuse files that overlap, since a path depends on its tap."""
-    last_file, last_ns = None, 0
-    for tables in files:
-        for at, mads in enumerate(tables):
-            if not at and last_file is not None and last_ns - (int(mads.time_ns[0]) or inf) > _MAX_OVERLAP_NS:
-                raise CaptureError(
-                    f"{mads.file[0]} starts before {last_file} ends, so they are not files of one tap: give each as "
-                    "its own argument"
-                )
-            last_file, last_ns = mads.file[-1], int(mads.time_ns[-1])
-            yield mads
 
 
 def _detect_input_type(source: File, stack: ExitStack) -> tuple[File, BinaryIO | None]:

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from ibwire.errors import UnknownNameError
 from ibwire.fabric import routes
-from ibwire.fabric.matrices import Matrix, build_logical_matrix, build_physical_matrix
 from ibwire.fabric.model import Edge, Link, Node, Port, SubnetManager, Vertex, list_links
 from ibwire.findings import Finding
 from ibwire.values import GUID, LID
 
 if TYPE_CHECKING:
     import networkx as nx
+
+    from ibwire.fabric.matrices import Matrix
 
 # A name, a GUID as a number or as text, or a `LID`.
 Key = Vertex | Node | str | int
@@ -95,12 +96,16 @@ class Fabric:
 
         Rows and columns are in the order of `among`, or of all vertices.
         """
+        from ibwire.fabric.matrices import build_physical_matrix
+
         return build_physical_matrix(
             self._select_members(among, subvertices), (self._subedges if subvertices else self._edges).values()
         )
 
     def logical_matrix(self, among: Iterable[Key] | None = None, *, subvertices: bool = False) -> Matrix:
         """Return the bandwidth of the best route from each row's vertex to each column's, in bits per second."""
+        from ibwire.fabric.matrices import build_logical_matrix
+
         return build_logical_matrix(self._select_members(among, subvertices), self.subvertices, self._by_lid)
 
     def route(self, source: int, destination: int) -> routes.Route:

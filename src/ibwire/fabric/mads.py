@@ -111,7 +111,7 @@ class Mad(NamedTuple):
     addressing: Addressing
     # The same for a query and its reply.
     transaction: bytes
-    # The bytes of its `type.attribute`, and the port and the block that this describes.
+    # Bytes that start with its `type.attribute`, and the port and the block that this describes.
     data: bytes
     port: int
     block: int

@@ -1,4 +1,4 @@
-"""Turns one tap's MADs into rows for the matcher: judges their ICRCs, and joins each reply with its query."""
+"""Joining replies with their queries, for a whole table at once, into the rows that the matcher takes."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ibwire.capture.record import MIN_TIME_NS
-from ibwire.errors import CaptureError
 from ibwire.fabric.columns import MadColumns
 from ibwire.fabric.mads import MAX_REMEMBERED_REPLIES, Mad, Skip
 from ibwire.fabric.model import FrameRef
@@ -15,35 +14,7 @@ from ibwire.table.columns import Bools, Ints
 
 T = TypeVar("T")
 
-# A bad ICRC is judged by the MADs up to the end of its block of this many, wherever a table or a file ends.
-_BLOCK_SIZE = 256
-# Real damage does not hit this many MADs in a row in one direction and spare the other.
-_MIN_BAD_TO_BLAME_CAPTURE = 8
 _SILENCE_BETWEEN_SWEEPS_NS = 5 * 10**9
-
-
-class IcrcCounts:
-    """Counts one capture's good and bad ICRCs, to tell a damaged MAD from an ICRC that the capture did not keep.
-
-    Each direction is counted apart, since a host may capture a packet before its ICRC is added.
-    """
-
-    def __init__(self) -> None:
-        # The good, the bad and the zero ones: to the nodes, and from them.
-        self._counts = np.zeros((3, 2), np.int64)
-
-    def find_damaged(self, mads: MadColumns) -> Bools:
-        """Return which MADs have a bad ICRC, unless the capture changed every ICRC in their direction."""
-        blocks, directions = np.arange(len(mads)) // _BLOCK_SIZE, mads.is_from_node.astype(np.intp)
-        cells, size = 2 * blocks + directions, 2 * (blocks[-1] + 1)
-        statuses = mads.is_icrc_good, mads.is_icrc_bad, mads.is_icrc_zero
-        by_block = np.stack([np.bincount(cells[each], minlength=size).reshape(-1, 2) for each in statuses])
-        good, bad, zero = counts = self._counts[:, None] + by_block.cumsum(axis=1)
-        self._counts = counts[:, -1]
-        is_none_good = (good.sum(axis=1) == 0) & (bad.sum(axis=1) > 1)
-        blames_capture = (good == 0) & (is_none_good[:, None] | (bad == zero) | (bad >= _MIN_BAD_TO_BLAME_CAPTURE))
-        is_damaged: Bools = mads.is_icrc_bad & ~blames_capture[blocks, directions]
-        return is_damaged
 
 
 class MadPairer:
@@ -89,30 +60,6 @@ class MadPairer:
             starts[is_used & has_row] = np.diff(is_break.cumsum()[has_row[is_used]], prepend=0) > 0
             self._last_used_ns = int(times[-1])
         return starts
-
-
-def pair_mads(tables: Iterator[MadColumns]) -> Iterator[Iterator[Mad]]:
-    """Yield the rows of one tap, a table at a time."""
-    icrcs, pairer = IcrcCounts(), MadPairer()
-    return (pairer.pair(mads, icrcs.find_damaged(mads)) for mads in _align_to_blocks(tables))
-
-
-def _align_to_blocks(tables: Iterator[MadColumns]) -> Iterator[MadColumns]:
-    """Yield the same MADs in tables of whole blocks, and then the rest, even after damage or an interrupt."""
-    rest, failure = None, None
-    try:
-        for table in tables:
-            mads = rest.join(table) if rest else table
-            size = len(mads) - len(mads) % _BLOCK_SIZE
-            rest = mads.take(np.arange(size, len(mads)))
-            if size:
-                yield mads.take(slice(size))
-    except (CaptureError, KeyboardInterrupt) as error:
-        failure = error
-    if rest:
-        yield rest
-    if failure:
-        raise failure
 
 
 def _find_queries(mads: MadColumns, is_used: Bools) -> tuple[Ints, Bools]:

@@ -46,7 +46,7 @@ def assert_sound(fabric: Fabric) -> None:
         *topology_diagram.format_dot(fabric),
     ]
     assert all(line.replace("\t", " ").isprintable() for line in lines)
-    json.dumps(topology.fabric_to_json(fabric), allow_nan=False)
+    json.dumps(json.loads(topology.format_fabric_json(fabric)), allow_nan=False)
     ElementTree.fromstring("".join(topology_diagram.format_svg(fabric, everything=False)))
     assert fabric.physical_matrix().shape == fabric.logical_matrix().shape
 

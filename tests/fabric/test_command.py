@@ -7,7 +7,13 @@ from xml.etree import ElementTree
 import pytest
 
 import ibwire
-from ibwire.cli.render.topology import fabric_to_json, format_fabric, format_ibnetdiscover, format_ibroute, format_route
+from ibwire.cli.render.topology import (
+    format_fabric,
+    format_fabric_json,
+    format_ibnetdiscover,
+    format_ibroute,
+    format_route,
+)
 from ibwire.cli.render.topology_diagram import format_dot, format_svg
 from ibwire.style import Style
 
@@ -105,7 +111,7 @@ def texts_in(svg):
 
 
 def test_hostile_names_stay_text(hostile, tmp_path):
-    assert set(HOSTILE) <= {vertex["name"] for vertex in fabric_to_json(hostile)["vertices"]}
+    assert set(HOSTILE) <= {vertex["name"] for vertex in json.loads(format_fabric_json(hostile))["vertices"]}
     assert set(SHOWN) <= set(texts_in("\n".join(format_svg(hostile, everything=False))))
     report = format_fabric(hostile, Style(), names_files=False, everything=False)
     for lines in map(list, (report, format_ibnetdiscover(hostile), format_ibroute(hostile))):

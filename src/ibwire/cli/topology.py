@@ -13,8 +13,8 @@ from ibwire.cli import options
 from ibwire.cli.console import format_json_line, get_binary_stdout, make_style, warn
 from ibwire.cli.reading import check_stdin_named_once, open_with_progress, resolve_source
 from ibwire.cli.render.topology import (
-    fabric_to_json,
     format_fabric,
+    format_fabric_json,
     format_ibnetdiscover,
     format_ibroute,
     format_route,
@@ -139,7 +139,7 @@ def _choose_format(output_format: str | None, as_json: bool, output: str) -> str
 def _render_fabric(fabric: Fabric, output_format: str, everything: bool) -> Iterable[str] | bytes:
     """Return the fabric in any format but text: as lines, or as bytes for PNG and PDF."""
     if output_format == "json":
-        return [format_json_line(fabric_to_json(fabric)).strip()]
+        return [format_fabric_json(fabric)]
     if not fabric.vertices:
         raise Error(" ".join(["no fabric was found.", *(finding.message for finding in fabric.findings[:3])]))
     if output_format == "ibnetdiscover":

@@ -75,7 +75,8 @@ class AttributeApplier:
         )
         if port is None or node.type != _TYPES[info.node_type]:
             return None
-        node.system_guid = GUID(info.system_image_guid) or None
+        if info.system_image_guid != node.system_guid:
+            node.system_guid = GUID(info.system_image_guid) or None
         node.vendor_id, node.device_id, node._partition_cap = info.vendor_id, info.device_id, info.partition_cap
         state.set_port_guid(own := _get_lid_port(port), info.port_guid)
         # While its LMC is not known, a second LID may be another of the same port's.
@@ -260,10 +261,6 @@ def _select_valid_p_keys(keys: tuple[int, ...]) -> tuple[PKey, ...]:
 
 
 # What an update shows about a node whose NodeInfo is missing.
-
-
-def is_node_info(update: AttributeUpdate) -> bool:
-    return isinstance(update.attribute, NodeInfoPart)
 
 
 def is_switch_attribute(update: AttributeUpdate) -> bool:

@@ -3,13 +3,18 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import repeat
+from operator import call
 
 import numpy as np
 
+from ibwire import bulk
 from ibwire.capture.links import UNKNOWN
+from ibwire.codec.compiler import compile_unpacker
 from ibwire.codec.registry import CRCS
+from ibwire.codec.spec import PlacedHeader
 from ibwire.fabric.mads import Addressing, MadKind, MadType, Skip
-from ibwire.headers import MAD, ManagementClass, Method, Notice, RMPPType
+from ibwire.headers import MAD, SA, ManagementClass, Method, RMPPType
 from ibwire.headers.management.attributes import MAD_CLASSES
 from ibwire.headers.management.codes import RESPONSE_BIT, SMP_CLASSES
 from ibwire.headers.management.common import MAX_HOPS, RMPP_ACTIVE
@@ -56,7 +61,7 @@ class MadColumns:
     type: Array
     addressing: Array
     transaction: Array
-    data: Array
+    attribute: Array
     port: Ints
     block: Ints
     record: Array
@@ -92,7 +97,8 @@ def read_mads(table: Table) -> MadColumns:
     is_used = skip == Skip.NONE
     is_icrc_bad = is_native & _is_one_of(table, "icrc.status", ["bad"])
     addressing, transaction = _read_addressing(table, is_from_node, is_directed & is_used)
-    data, port, block = _read_attributes(table, is_used & (method != Method.GET))
+    has_value = is_used & (status == 0) & (method != Method.GET) & (method != Method.GET_TABLE)
+    port, block = _read_ports_and_blocks(table)
     # A trap's details and the SA's records vary in kind and number, so these are decoded as packets.
     record = np.full(len(table), None)
     for at in np.flatnonzero(is_used & (is_trap | is_from_node & has_field(table, "sa"))).tolist():
@@ -110,7 +116,7 @@ def read_mads(table: Table) -> MadColumns:
         type=_map_distinct(_make_type, *(each * is_used for each in (management_class, method, status, attribute_id))),
         addressing=addressing,
         transaction=transaction,
-        data=data,
+        attribute=_read_attributes(table, has_value & (is_trap == has_field(table, "notice"))),
         port=port,
         block=block,
         record=record,
@@ -126,6 +132,11 @@ def _map_distinct(make: Callable[..., object], *columns: Ints) -> Array:
     firsts, which = factorize(len(columns[0]), columns)
     results: Array = np.fromiter(map(make, *(each[firsts].tolist() for each in columns)), object)[which]
     return results
+
+
+def _number_rows(octets: Ints) -> tuple[Ints, Ints]:
+    """Number the distinct rows of a matrix of bytes. Return the first row of each number, and each row's number."""
+    return bulk.number_rows(np.pad(octets, ((0, 0), (0, -octets.shape[1] % 8))).view(np.uint64))
 
 
 def _find_skips(table: Table, is_wanted: Bools, is_directed: Bools) -> Ints:
@@ -149,14 +160,11 @@ def _make_type(management_class: int, method: int, status: int, attribute_id: in
     if not (kind := _KINDS.get(method)):
         return None
     header = MAD(management_class=management_class, status=status, attribute_id=attribute_id)
-    is_sa = management_class == ManagementClass.ADMINISTRATION
-    cls = None if kind == "get" or is_sa or status else MAD_CLASSES[management_class].attributes.get(attribute_id)
     return MadType(
         kind=kind,
         is_smp=management_class in SMP_CLASSES,
-        is_sa=is_sa,
+        is_sa=management_class == ManagementClass.ADMINISTRATION,
         attribute_name=format_attribute(header),
-        attribute=cls if (kind == "trap") == (cls is Notice) else None,
         error=explain_status(header) if status else "",
     )
 
@@ -172,9 +180,8 @@ def _read_addressing(table: Table, is_from_node: Bools, is_directed: Bools) -> t
     returned = count * is_from_node
     hops, in_ports = _read_paths(table, "initial_path", count), _read_paths(table, "return_path", returned)
     numbers = node, sender, is_directed, *directed
-    firsts, which = factorize(
-        len(table), [*(each.astype(np.int64) for each in numbers), count, returned, *hops.T, *in_ports.T]
-    )
+    octets = np.hstack([np.column_stack([*numbers, count, returned]).astype(np.uint16).view(np.uint8), hops, in_ports])
+    firsts, which = _number_rows(octets)
     paths = _cut_rows(hops[firsts], count[firsts]), _cut_rows(in_ports[firsts], returned[firsts])
     distinct = map(Addressing, *(each[firsts].tolist() for each in numbers), *paths)
 
@@ -208,21 +215,34 @@ def _cut_rows(matrix: Ints, sizes: Ints) -> list[bytes]:
     return [data[row * width : row * width + size] for row, size in enumerate(sizes.tolist())]
 
 
-def _read_attributes(table: Table, is_wanted: Bools) -> tuple[Array, Ints, Ints]:
-    """Return bytes that start with each wanted SMP or performance attribute, and the port and block it describes."""
-    frames, data = table.dissections, np.full(len(table), b"", object)
-    start, stop = (frames.kinds.look_up(_locate_attribute, end) for end in ("start", "stop"))
-    if len(rows := np.flatnonzero(is_wanted & (stop > 0))):
-        size = int((stop - start).max())
-        data[rows] = gather_bytes(table.batch, (frames.frames.starts + start)[rows], size).view(f"V{size}")[:, 0]
+def _read_attributes(table: Table, is_wanted: Bools) -> Array:
+    """Return each wanted SMP or performance attribute as a header, or else None. Equal ones are unpacked once."""
+    attributes, kinds = np.full(len(table), None), table.dissections.kinds
+    placed = [_find_attribute(kind) for kind in kinds.distinct]
+    starts, sizes = np.array([(each.start, each.spec.size) if each else (0, 0) for each in placed]).T
+    if len(rows := np.flatnonzero(is_wanted & (sizes > 0)[kinds.which])):
+        which = kinds.which[rows]
+        width = int(sizes[which].max())
+        octets = gather_bytes(table.batch, table.dissections.frames.starts[rows] + starts[which], width)
+        firsts, numbers = _number_rows(np.hstack([which.astype(np.uint64)[:, None].view(np.uint8), octets]))
+        unpackers = np.array([each and compile_unpacker(each.spec) for each in placed], object)[which[firsts]]
+        headers = map(call, unpackers, repeat(octets[firsts].tobytes()), range(0, len(firsts) * width, width))
+        attributes[rows] = np.fromiter(headers, object)[numbers]
+    return attributes
+
+
+def _find_attribute(kind: Kind) -> PlacedHeader | None:
+    if SA._spec in kind.stack.innermost:
+        return None
+    return next((each for each in kind.stack.placed if each.spec in _ATTRIBUTES), None)
+
+
+def _read_ports_and_blocks(table: Table) -> tuple[Ints, Ints]:
+    """Return the port and the block of a table that each SMP or performance attribute describes, or else 0."""
     modifier = get_integers(table, "mad.attribute_modifier")
     is_port_info = has_field(table, "port_info") | has_field(table, "mellanox_port_info")
     is_p_key_table = has_field(table, "p_key_table")
     selected = get_integers(table, "port_counters.port") | get_integers(table, "port_counters_extended.port")
     port = np.select([is_port_info, is_p_key_table], [modifier & 0xFF, modifier >> 16], selected)
     block = np.select([has_field(table, "linear_forwarding"), is_p_key_table], [modifier, modifier & 0xFFFF])
-    return data, port, block
-
-
-def _locate_attribute(kind: Kind, end: str) -> int:
-    return next((getattr(each, end) for each in kind.stack.placed if each.spec in _ATTRIBUTES), 0)
+    return port, block

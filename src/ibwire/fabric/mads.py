@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from ibwire.capture.frames import Frame
 from ibwire.capture.record import Record
-from ibwire.codec.compiler import compile_unpacker
 from ibwire.codec.packet import Header
 from ibwire.fabric.model import FrameRef
 from ibwire.fabric.state import FindingLog
@@ -16,6 +15,7 @@ from ibwire.headers import (
     LinearForwardingRecord,
     LinkRecord,
     NodeRecord,
+    Notice,
     PKeyTableRecord,
     PortInfoRecord,
     RMPPType,
@@ -69,8 +69,6 @@ class MadType:
     is_smp: bool
     is_sa: bool
     attribute_name: str
-    # The class of the SMP or performance attribute, if the MAD carries its value.
-    attribute: type[Header] | None
     # The meaning of the status, or "" for success.
     error: str
 
@@ -111,8 +109,8 @@ class Mad(NamedTuple):
     addressing: Addressing
     # The same for a query and its reply.
     transaction: bytes
-    # Bytes that start with its `type.attribute`, and the port and the block that this describes.
-    data: bytes
+    # Its SMP or performance attribute if it carries the value, and the port and the block that this describes.
+    attribute: Header | None
     port: int
     block: int
     # The whole frame, if it is a trap or a reply of the SA.
@@ -248,19 +246,17 @@ class MadParser:
 
 def extract_attribute(mad: Mad, target: Target) -> Updates:
     """Return the attribute of a Set or a reply that is not the SA's, if it has one that is known."""
-    if not (mad.type.attribute and target.is_valid):
+    if mad.attribute is None or not target.is_valid:
         return ()
-    attribute = compile_unpacker(mad.type.attribute._spec)(mad.data, 0)
-    return (AttributeUpdate(target.address, attribute, mad.port, mad.block, target.in_ports),)
+    return (AttributeUpdate(target.address, mad.attribute, mad.port, mad.block, target.in_ports),)
 
 
 def extract_notice(trap: Mad) -> Updates:
     """Return a trap's Notice with its details, if it has one."""
-    if not trap.type.attribute:
+    if not isinstance(notice := trap.attribute, Notice):
         return ()
-    packet = _make_frame(trap).packet
-    notice, details = packet.headers[packet.headers.index(packet.notice) :][:2]
-    address = Address(lid := packet.notice.issuer_lid or trap.addressing.node_lid)
+    headers = _make_frame(trap).packet.headers
+    address, details = Address(lid := notice.issuer_lid or trap.addressing.node_lid), headers[headers.index(notice) + 1]
     return (AttributeUpdate(address, notice, details=details),) if _is_unicast(lid) else ()
 
 

@@ -21,6 +21,7 @@ from ibwire.fabric.mads import (
 from ibwire.fabric.model import FrameRef, Node, Port
 from ibwire.fabric.routes import trace_route
 from ibwire.fabric.state import FabricState, Observation
+from ibwire.headers.management.nodes import NodeInfoPart, SMInfoPart
 
 # OpenSM and infiniband-diags wait at least this long for a reply.
 _RESPONSE_TIMEOUT_NS = 100 * 10**6
@@ -62,14 +63,14 @@ class AddressResolver:
 
     def apply(self, update: AttributeUpdate, now: Observation) -> None:
         """Apply an attribute to its node, or keep it until the node is known."""
-        address = update.address
-        if attributes.is_node_info(update):
+        address, attribute = update.address, update.attribute
+        if isinstance(attribute, NodeInfoPart):
             if port := self._applier.apply_node_info(update, now):
                 if not address.path and (known := self._ports.get(address)) and known.node is not port.node:
                     # Another node sends now, and its paths lead elsewhere.
                     self._ports = {each: at for each, at in self._ports.items() if each.start != address.start}
                 self._bind(address, port, update.in_ports, now)
-        elif port := self._state.by_port_guid.get(attributes.get_sm_guid(update) or 0):
+        elif isinstance(attribute, SMInfoPart) and (port := self._state.by_port_guid.get(attribute.guid)):
             # SMInfo has its port's GUID. Its path may start at another manager, which polls the local one.
             self._applier.apply(port, update, now)
         elif port := self.find(address):
@@ -279,7 +280,11 @@ class MadMatcher:
         for update in updates:
             address = update.address
             # A sweep starts with the sender itself, or on a link with its neighbour.
-            if len(address.path) < 2 and not isinstance(address.start, int) and attributes.is_node_info(update):
+            if (
+                len(address.path) < 2
+                and not isinstance(address.start, int)
+                and isinstance(update.attribute, NodeInfoPart)
+            ):
                 if address in self._sweep_starts:
                     self._sweep, self._sweep_starts = object(), set()
                     now = replace(now, sweep=self._sweep)

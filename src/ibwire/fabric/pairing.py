@@ -44,7 +44,7 @@ class MadPairer:
         own, queries = mads.take(rows), queries[rows]
         columns = (
             *(each[rows] for each in (latest_ns, skip, is_unchecked, starts_sweep, may_be_repeated)),
-            *(own.time_ns, own.type, own.addressing, own.transaction, own.data, own.port, own.block, own.record),
+            *(own.time_ns, own.type, own.addressing, own.transaction, own.attribute, own.port, own.block, own.record),
             np.where(queries >= 0, mads.type[queries], None),
             mads.file[queries],
             mads.number[queries],

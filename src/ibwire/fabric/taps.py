@@ -14,8 +14,6 @@ from ibwire.fabric.pairing import MadPairer
 from ibwire.table.columns import Bools
 from ibwire.table.pipeline import read_tables
 
-# A MAD takes several times its size as Python objects, so a table is read in parts.
-_MAX_MADS_AT_ONCE = 8192
 # Frames of one tap may be out of order by this much where a file ends.
 _MAX_OVERLAP_NS = 10**7
 # A bad ICRC is judged by the MADs up to the end of its block of this many, wherever a table or a file ends.
@@ -25,10 +23,8 @@ _MIN_BAD_TO_BLAME_CAPTURE = 8
 
 
 def read_capture(reading: FrameReader) -> Iterator[MadColumns]:
-    """Yield the MADs of one file, some thousands at a time."""
-    for table in map(select_mads, read_tables(reading)):
-        parts = np.arange(len(table)) // _MAX_MADS_AT_ONCE
-        yield from (read_mads(table.where(parts == part)) for part in np.unique(parts))
+    """Return the MADs of one file, a table at a time."""
+    return map(read_mads, filter(None, map(select_mads, read_tables(reading))))
 
 
 def read_tap(files: Iterable[Iterator[MadColumns]]) -> Iterator[Mad]:

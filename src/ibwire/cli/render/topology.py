@@ -1,5 +1,6 @@
 """A fabric as text: the report of `topology`, JSON, and the formats of `ibnetdiscover` and `ibroute`."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -170,19 +171,25 @@ def _align_left(rows: Iterable[Sequence[str]]) -> Iterator[str]:
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 
 
-def fabric_to_json(fabric: Fabric) -> Json:
-    """Return the fabric as a JSON value, in which null means "not known"."""
+def format_fabric_json(fabric: Fabric) -> str:
+    """Return the fabric as one line of JSON in ASCII, in which null means "not known"."""
     indexes = {vertex: index for index, vertex in enumerate(fabric.vertices)}
-    return {
+
+    def convert(member: Vertex | Edge) -> Json:
+        return _vertex_to_json(member) if isinstance(member, Vertex) else _edge_to_json(member, indexes)
+
+    report = {
         "schema": SCHEMA_VERSION,
-        "vertices": [_vertex_to_json(vertex) for vertex in fabric.vertices],
-        "edges": [_edge_to_json(edge, indexes) for edge in fabric.edges],
+        "vertices": fabric.vertices,
+        "edges": fabric.edges,
         "subnet_managers": [
             _port_id_to_json(each.port) | {"lid": each.port.lid, "state": each.state, "priority": each.priority}
             for each in fabric.subnet_managers
         ],
         "findings": [asdict(finding) for finding in fabric.findings],
     }
+    # Each vertex and edge is converted when it is reached, so that they are never all in memory as dictionaries.
+    return json.dumps(report, default=convert, check_circular=False)
 
 
 def route_to_json(route: Route) -> Json:

@@ -1,8 +1,9 @@
 """`ibwire topology`"""
 
+import gc
 import sys
-from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import PurePath
 
 import click
@@ -37,6 +38,17 @@ _FORMAT_BY_SUFFIX = {f".{output_format}": output_format for output_format in _FO
 }
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Keep the collector off a fabric's millions of objects, which all live until the process ends."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
 @click.option(
@@ -52,6 +64,7 @@ _FORMAT_BY_SUFFIX = {f".{output_format}": output_format for output_format in _FO
 @options.as_json
 @options.everything
 @options.color
+@_without_garbage_collection()
 def topology(
     files: tuple[str, ...],
     as_json: bool,

@@ -64,16 +64,17 @@ class AttributeApplier:
         """Add or update the node that a NodeInfo describes. Return the port by which the query reached it."""
         info, state, address = update.attribute, self._state, update.address
         assert isinstance(info, NodeInfoPart)
-        if not info.node_guid or info.node_type not in _TYPES:
+        node_type = _TYPES.get(info.node_type)
+        if not (info.node_guid and node_type):
             state.log_contradiction(now, "bad_node_info", address=address)
             return None
-        node = state.ensure_node(info.node_guid, _TYPES[info.node_type], info.port_count, now)
+        node = state.ensure_node(info.node_guid, node_type, info.port_count, now)
         port = (
             state.ensure_port(node, info.local_port, now)
             if address.path or node.type != "switch"
             else node._ensure_port(0)
         )
-        if port is None or node.type != _TYPES[info.node_type]:
+        if port is None or node.type != node_type:
             return None
         if info.system_image_guid != node.system_guid:
             node.system_guid = GUID(info.system_image_guid) or None
@@ -121,7 +122,7 @@ class AttributeApplier:
                 node._top_lid, node._has_enhanced_port0 = attribute.linear_top, bool(attribute.enhanced_port0)
                 state.lft_tops_seen[node] = now
             case PKeyTablePart():
-                port._p_key_blocks[update.block] = _select_valid_p_keys(attribute.p_keys)
+                port._p_key_blocks[update.block] = _select_valid_p_keys(attribute)
             case SMInfoPart():
                 if not port.guid:
                     state.set_port_guid(port, attribute.guid)
@@ -170,28 +171,28 @@ class AttributeApplier:
         return False
 
     def _apply_port_info(self, port: Port, info: PortInfoPart, now: Observation) -> None:
-        state, node = self._state, port.node
+        state, node, port_state = self._state, port.node, info.state
         port._frame = now.frame
         if node.type != "switch" or not port.number:
             state.set_lid(port, info.lid, info.lmc, now)
-            if info.state != PortState.DOWN:
+            if port_state != PortState.DOWN:
                 state.set_master_lid(port, info.master_sm_lid, now)
             if info.capability_mask & IS_SM:
                 state.managers.setdefault(port, SubnetManager(port, None))
-            elif info.state and info.capability_mask and (manager := state.managers.get(port)):
+            elif port_state and info.capability_mask and (manager := state.managers.get(port)):
                 state.set_manager(SubnetManager(port, "inactive", manager.priority), now)
         if not port.number:
             self._port0_infos[node] = info
-        elif info.state == PortState.DOWN:
+        elif port_state == PortState.DOWN:
             state.set_down(port, now)
-        elif info.state in _UP_STATES:
+        elif port_state in _UP_STATES:
             rate, port.supported_rates = _read_rates(info, self._port0_infos.get(node))
             if info.round_trip_latency not in (0, _LATENCY_UNKNOWN):
                 port._round_trip_ns = info.round_trip_latency * _LATENCY_UNIT_NS
             # PortInfo cannot tell FDR10 from QDR.
-            if rate and not (port.rate == _as_fdr10(rate) and self._is_fdr10.get(port, True)):
+            if rate and not (port.rate and port.rate == _as_fdr10(rate) and self._is_fdr10.get(port, True)):
                 state.set_rate(port, rate, now)
-            state.set_up(port, _UP_STATES[info.state])
+            state.set_up(port, _UP_STATES[port_state])
 
     def _log_trap(self, node: Node, notice: Notice, details: Header | None, now: Observation) -> None:
         code = "trap.routine" if isinstance(details, TrapChange | TrapSystemImage) else "trap.sent"
@@ -218,13 +219,14 @@ class AttributeApplier:
         for port, is_fdr10 in self._is_fdr10.items():
             port.rate = port.rate and (_as_fdr10(port.rate) if is_fdr10 else port.rate)
         for port in (port for node in state.nodes for port in node.ports.values()):
-            if port.rate and port.peer and port.peer.rate == _as_fdr10(port.rate):
-                port.rate = port.peer.rate
+            if port.rate and (peer := port.peer) and peer.rate is not port.rate and peer.rate == _as_fdr10(port.rate):
+                port.rate = peer.rate
 
 
 def _get_lid_port(port: Port) -> Port:
     """Return the port that holds this one's LID and GUID: port 0 on a switch, and otherwise itself."""
-    return port.node._ensure_port(0) if port.node.type == "switch" else port
+    node = port.node
+    return (node.ports.get(0) or node._ensure_port(0)) if node.type == "switch" else port
 
 
 def _get_lft_block(attribute: LinearForwardingPart) -> bytes:
@@ -256,8 +258,8 @@ def _combine_rates(widths: tuple[int, ...], grades: tuple[Grade, ...]) -> frozen
 
 
 @lru_cache(maxsize=256)
-def _select_valid_p_keys(keys: tuple[int, ...]) -> tuple[PKey, ...]:
-    return tuple(key for key in map(PKey, keys) if key.is_valid)
+def _select_valid_p_keys(table: PKeyTablePart) -> tuple[PKey, ...]:
+    return tuple(key for key in map(PKey, table.p_keys) if key.is_valid)
 
 
 # What an update shows about a node whose NodeInfo is missing.

@@ -71,10 +71,11 @@ def _check_slow_links(state: FabricState, links: list[Link]) -> None:
     """Log links slower than a parallel one, or than a rate that half of those between the same node types share."""
     by_types, bundles = defaultdict(list), defaultdict(list)
     for link in links:
-        types = tuple(sorted(port.node.type for port in link.ports))
+        one, other = link.ports[0].node, link.ports[1].node
+        types = tuple(sorted((one.type, other.type)))
         if "unknown" not in types:
             by_types[types].append(link)
-        bundles[frozenset(port.node for port in link.ports)].append(link)
+        bundles[frozenset((one, other))].append(link)
     for types, group in by_types.items():
         counts = Counter(link.rate for link in group if link.rate)
         usual = max(counts, key=lambda rate: (counts[rate], _rank_rate(rate)))

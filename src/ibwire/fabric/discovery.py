@@ -79,7 +79,7 @@ class Discovery:
                         warn(str(cut))
 
             self._matchers.append(matcher := MadMatcher(self._state, self._applier, name))
-            yield from zip(taps.read_tap(map(read_file, captures)), repeat(matcher))
+            return zip(taps.read_tap(map(read_file, captures)), repeat(matcher))
 
         with ExitStack() as stack:
             streams = []
@@ -93,8 +93,9 @@ class Discovery:
                         captures.append(source)
                 if captures:
                     streams.append(read_tap(name, captures))
-            for mad, matcher in heapq.merge(*streams, key=lambda each: each[0].latest_ns):
-                matcher.feed(mad, next(self._order))
+            merged = heapq.merge(*streams, key=lambda each: each[0].latest_ns)
+            for order, (mad, matcher) in zip(self._order, merged, strict=False):
+                matcher.feed(mad, order)
 
     def log_early_end(self, *, is_interrupt: bool) -> None:
         """Record that the rest of the input was not read, after an interrupt or else after damage."""

@@ -140,12 +140,15 @@ class Address(NamedTuple):
         return path if isinstance(self.start, bytes) else f"LID {self.start}" + f" {path}" * bool(self.path)
 
 
-class Target(NamedTuple):
+@dataclass(slots=True)
+class Target:
     """The node that a MAD queries or comes from."""
 
     address: Address
     # False for a LID that no port can have.
     is_valid: bool
+    # A sweep starts with the sender itself, or on a link with its neighbour.
+    may_start_sweep: bool
     # The port by which the MAD entered each node of the path.
     in_ports: bytes
     # The node at the far end of the captured link, if the MAD is a directed SMP.
@@ -187,11 +190,15 @@ class MadParser:
             self._log.add(code, [mad.frame], variant)
 
     def _find_target(self, addressing: Addressing) -> Target:
-        address, far_end = Address(addressing.node_lid), None
         if addressing.is_directed:
             address, far_end = self._parse_directed_route(addressing)
-        in_ports = addressing.in_ports[len(addressing.hops) - len(address.path) :]
-        return Target(address, isinstance(address.start, bytes) or _is_unicast(address.start), in_ports, far_end)
+        else:
+            address, far_end = Address(addressing.node_lid), None
+        start, hop_count = address.start, len(address.path)
+        in_ports = addressing.in_ports[len(addressing.hops) - hop_count :]
+        if isinstance(start, int):
+            return Target(address, _is_unicast(start), False, in_ports, far_end)
+        return Target(address, True, hop_count < 2, in_ports, far_end)
 
     def _parse_directed_route(self, smp: Addressing) -> tuple[Address, Address | None]:
         """Return the addresses of a directed SMP's target and of the far end of the captured link."""

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ibwire.fabric import attributes
@@ -74,7 +74,8 @@ class AddressResolver:
             # SMInfo has its port's GUID. Its path may start at another manager, which polls the local one.
             self._applier.apply(port, update, now)
         elif port := self.find(address):
-            self._apply_pending(address, port)
+            if address in self._pending_links or address in self._pending_updates:
+                self._apply_pending(address, port)
             self._applier.apply(port, update, now)
         else:
             self._pending_updates[address].append((update, now))
@@ -229,7 +230,8 @@ class MadMatcher:
         if kind == "reply":
             self._handle_reply(mad, target, now)
         elif kind == "trap":
-            self._apply_updates(extract_notice(mad), now)
+            for update in extract_notice(mad):
+                self._resolver.apply(update, now)
         elif query := self._open_queries.get(mad.transaction):
             query.frames.append(mad.frame)
         else:
@@ -271,25 +273,20 @@ class MadMatcher:
         if target.far_end:
             self._far_ends.add(target.far_end)
         if not about.error:
-            self._apply_updates(updates, now)
+            if target.may_start_sweep and isinstance(reply.attribute, NodeInfoPart):
+                self._count_sweep_start(target.address)
+                now.sweep = self._sweep
+            for update in updates:
+                self._resolver.apply(update, now)
         elif not about.is_sa:  # That the SA has no such record says nothing about the fabric.
             code = "set.refused" if now.is_set_reply and about.is_smp else "query.refused"
             self._refused[code, about.attribute_name, about.error].append((target.address, now.frame))
 
-    def _apply_updates(self, updates: Updates, now: Observation) -> None:
-        for update in updates:
-            address = update.address
-            # A sweep starts with the sender itself, or on a link with its neighbour.
-            if (
-                len(address.path) < 2
-                and not isinstance(address.start, int)
-                and isinstance(update.attribute, NodeInfoPart)
-            ):
-                if address in self._sweep_starts:
-                    self._sweep, self._sweep_starts = object(), set()
-                    now = replace(now, sweep=self._sweep)
-                self._sweep_starts.add(address)
-            self._resolver.apply(update, now)
+    def _count_sweep_start(self, address: Address) -> None:
+        """Begin another sweep if this node, with which one may start, was asked for its NodeInfo before."""
+        if address in self._sweep_starts:
+            self._sweep, self._sweep_starts = object(), set()
+        self._sweep_starts.add(address)
 
     def resolve_known_nodes(self) -> None:
         """After the last frame, apply what is still pending to nodes that are already known.

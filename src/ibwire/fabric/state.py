@@ -193,7 +193,7 @@ class FabricState:
         if near is far or not (near.number and far.number):
             self.log_contradiction(now, "impossible_link", node=near.node, number=near.number, peer=far)
             return
-        if any(port in self._down_since and self._down_since[port].order > now.order for port in (near, far)):
+        if self._down_since and any(self._down_since.get(port, now).order > now.order for port in (near, far)):
             # The reply had to wait until its node was known, and since then the link has gone down.
             self.log.add("link.down", [now.frame], "link", link=Link((near, far)))
             return

@@ -1,6 +1,7 @@
 """How each management attribute (NodeInfo, PortInfo, SwitchInfo and so on) changes the fabric's state."""
 
 from collections import defaultdict
+from collections.abc import Hashable
 from functools import cache, lru_cache
 from typing import Literal
 
@@ -47,6 +48,9 @@ _SM_STATES: dict[int, Literal["master", "standby", "discovering", "inactive"]] =
 }
 _COUNTERS = (*HEALTH_COUNTERS, "transmit_data", "receive_data", "transmit_packets", "receive_packets")
 _LATENCY_UNIT_NS, _LATENCY_UNKNOWN = 4, 0xFFFFFF
+_MAX_CACHED_RATES = 256
+
+_Rates = tuple[LinkRate | None, frozenset[LinkRate]]
 
 
 class AttributeApplier:
@@ -57,6 +61,7 @@ class AttributeApplier:
         # When each attribute was last applied: an update that had to wait must not undo a later one.
         self._latest = defaultdict[tuple[Port, type], dict[int, int]](dict)
         self._port0_infos: dict[Node, PortInfoPart] = {}
+        self._rates: dict[Hashable, _Rates] = {}
         self._is_fdr10: dict[Port, bool] = {}
         self._pending_links: list[tuple[Port, LinkRecord, Observation]] = []
 
@@ -186,13 +191,22 @@ class AttributeApplier:
         elif port_state == PortState.DOWN:
             state.set_down(port, now)
         elif port_state in _UP_STATES:
-            rate, port.supported_rates = _read_rates(info, self._port0_infos.get(node))
+            rate, port.supported_rates = self._read_rates(info, self._port0_infos.get(node))
             if info.round_trip_latency not in (0, _LATENCY_UNKNOWN):
                 port._round_trip_ns = info.round_trip_latency * _LATENCY_UNIT_NS
             # PortInfo cannot tell FDR10 from QDR.
             if rate and not (port.rate and port.rate == _as_fdr10(rate) and self._is_fdr10.get(port, True)):
                 state.set_rate(port, rate, now)
             state.set_up(port, _UP_STATES[port_state])
+
+    def _read_rates(self, info: PortInfoPart, port0: PortInfoPart | None) -> _Rates:
+        """Return a port's active rate and its supported ones. Most ports of a switch have the same PortInfo."""
+        if not (rates := self._rates.get(key := (info._values, port0 and port0._values))):
+            if len(self._rates) >= _MAX_CACHED_RATES:
+                self._rates.clear()
+            widths, grades = info.supported(port0)
+            rates = self._rates[key] = _share_rate(info.rate(port0)), _combine_rates(tuple(widths), tuple(grades))
+        return rates
 
     def _log_trap(self, node: Node, notice: Notice, details: Header | None, now: Observation) -> None:
         code = "trap.routine" if isinstance(details, TrapChange | TrapSystemImage) else "trap.sent"
@@ -237,13 +251,6 @@ def _get_lft_block(attribute: LinearForwardingPart) -> bytes:
 
 def _as_fdr10(rate: LinkRate) -> LinkRate:
     return LinkRate(rate.width, Grade.FDR10) if rate.grade is Grade.QDR else rate
-
-
-@lru_cache(maxsize=256)
-def _read_rates(info: PortInfoPart, port0: PortInfoPart | None) -> tuple[LinkRate | None, frozenset[LinkRate]]:
-    """Return a port's active rate and its supported ones. Most ports of a switch have the same PortInfo."""
-    widths, grades = info.supported(port0)
-    return _share_rate(info.rate(port0)), _combine_rates(tuple(widths), tuple(grades))
 
 
 @cache

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from ibwire.fabric.model import Edge, Node, Port, Vertex
 from ibwire.fabric.routes import can_communicate, has_all_p_keys
 from ibwire.headers.management.tables import LIDS_PER_BLOCK, NO_ROUTE
+from ibwire.values import PERMISSIVE_LID
 
 # The outcomes of a route. While it is being traced, LOOP means "goes on".
 LOOP, ARRIVES, UNKNOWN, DEAD_END = range(4)
@@ -38,7 +39,7 @@ class RouteTracer:
     stands for, until it names the switch where the packet stops. A packet that never stops is in a loop.
     """
 
-    def __init__(self, nodes: Sequence[Node], by_lid: dict[int, Port]) -> None:
+    def __init__(self, nodes: Sequence[Node], by_lid: dict[int, Port], *, with_bandwidth: bool = False) -> None:
         self.switches = [node for node in nodes if node.type == "switch"]
         self.indexes = {switch: index for index, switch in enumerate(self.switches)}
         self._by_lid = by_lid
@@ -47,10 +48,10 @@ class RouteTracer:
         # reached, the outcome unless that port is the destination, and the bandwidth.
         shape = len(self.switches), _NOT_CAPTURED + 1
         self._next = np.repeat(np.arange(shape[0]), shape[1]).reshape(shape)
-        self._reached = np.full(shape, -1)
+        self._reached = np.full(shape, -1, np.int32)
         self._outcome = np.full(shape, UNKNOWN, np.int8)
-        self._bandwidth = np.full(shape, np.inf)
-        self._tops = np.array([np.inf if each._top_lid is None else each._top_lid for each in self.switches])
+        self._bandwidth = np.full(shape, np.inf) if with_bandwidth else None
+        self._tops = np.array([PERMISSIVE_LID if each._top_lid is None else each._top_lid for each in self.switches])
         for row, switch in enumerate(self.switches):
             self._add_switch(row, switch)
 
@@ -62,27 +63,29 @@ class RouteTracer:
             if number and port.state == "down":
                 self._outcome[row, number] = DEAD_END
             elif port.link and (peer := port.peer):
-                self._bandwidth[row, number] = port.link.bandwidth or np.nan
+                if self._bandwidth is not None:
+                    self._bandwidth[row, number] = port.link.bandwidth or np.nan
                 if peer.node.type == "switch":
                     self._next[row, number], self._outcome[row, number] = self.indexes[peer.node], LOOP
                 else:
                     self._reached[row, number] = self._owners.get(peer, -1)
                     self._outcome[row, number] = UNKNOWN if peer.node.type == "unknown" else DEAD_END
 
-    def trace(self, lids: Sequence[int], *, with_bandwidth: bool = False) -> Iterator[RouteBatch]:
+    def trace(self, lids: Sequence[int]) -> Iterator[RouteBatch]:
         """Yield the routes to LIDs that a port has, in batches, so that memory does not grow quadratically."""
         span = LIDS_PER_BLOCK * max(1, _CELLS_PER_BATCH // LIDS_PER_BLOCK // max(1, len(self.switches)))
         for _, batch in groupby(sorted(lids), lambda lid: lid // span):
-            yield self._trace_batch(list(batch), with_bandwidth)
+            yield self._trace_batch(list(batch))
 
-    def _trace_batch(self, lids: list[int], with_bandwidth: bool) -> RouteBatch:
+    def _trace_batch(self, lids: list[int]) -> RouteBatch:
         # A LID's cells are adjacent, and are named by flat indices: both make `take` several times as fast.
         count = len(self.switches)
         cells = self._read_lft_entries(lids) + np.arange(count) * self._next.shape[1]
         last, outcome = self._next.take(cells), self._outcome.take(cells)
-        bandwidth = self._bandwidth.take(cells) if with_bandwidth else None
+        bandwidth = None if self._bandwidth is None else self._bandwidth.take(cells)
         owners = [self._by_lid[lid] for lid in lids]
-        outcome[self._reached.take(cells) == np.array([self._owners[owner] for owner in owners])[:, None]] = ARRIVES
+        wanted = np.array([self._owners[owner] for owner in owners], np.int32)
+        outcome[self._reached.take(cells) == wanted[:, None]] = ARRIVES
         for at, owner in enumerate(owners):
             if (index := self.indexes.get(owner.node)) is not None:
                 last[at, index], outcome[at, index] = index, ARRIVES
@@ -105,9 +108,8 @@ class RouteTracer:
         numbers, which = np.unique(wanted // LIDS_PER_BLOCK, return_inverse=True)
         blocks = [switch._lft_blocks.get(number, b"") for number in numbers.tolist() for switch in self.switches]
         tables = np.full((len(blocks), LIDS_PER_BLOCK), _NOT_CAPTURED, np.int16)
-        tables[np.fromiter(map(bool, blocks), bool)] = np.frombuffer(b"".join(blocks), np.uint8).reshape(
-            -1, LIDS_PER_BLOCK
-        )
+        captured = np.frombuffer(b"".join(blocks), np.uint8)
+        tables[np.fromiter(map(bool, blocks), bool)] = captured.reshape(-1, LIDS_PER_BLOCK)
         entries = tables.reshape(len(numbers), count, LIDS_PER_BLOCK)[which, :, wanted % LIDS_PER_BLOCK]
         entries[wanted[:, None] > self._tops] = NO_ROUTE
         return entries
@@ -152,9 +154,9 @@ def build_logical_matrix(members: Sequence[Vertex | Node], nodes: Sequence[Node]
             rows |= dict.fromkeys(ports, row)
             if not ports:
                 matrix[row, :] = matrix[:, row] = _UNKNOWN_BANDWIDTH
-    tracer = RouteTracer(nodes, by_lid)
+    tracer = RouteTracer(nodes, by_lid, with_bandwidth=True)
     sources, source_rows = _SourcePorts(list(rows), tracer), np.array(list(rows.values()), int)
-    for batch in tracer.trace([lid for lid, port in by_lid.items() if port in rows], with_bandwidth=True):
+    for batch in tracer.trace([lid for lid, port in by_lid.items() if port in rows]):
         assert batch.bandwidth is not None
         known = np.nan_to_num(batch.bandwidth, nan=_UNKNOWN_BANDWIDTH, posinf=np.inf)
         from_switches = np.select([batch.outcome == ARRIVES, batch.outcome == UNKNOWN], [known, _UNKNOWN_BANDWIDTH], 0)

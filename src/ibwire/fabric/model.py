@@ -91,7 +91,7 @@ class Node:
 
     @property
     def lids(self) -> tuple[LID, ...]:
-        return tuple(sorted({LID(lid) for port in self.ports.values() for lid in port.lids}))
+        return tuple(map(LID, sorted({lid for port in self.ports.values() if port.lid for lid in port.lids})))
 
     @property
     def forwarding_table(self) -> dict[int, int | None]:
@@ -186,8 +186,8 @@ class Vertex:
     @property
     def guid(self) -> GUID | None:
         """The system image GUID of several nodes, or the GUID of the only one."""
-        first, *others = self.subvertices
-        return first.system_guid if others else first.guid
+        first = self.subvertices[0]
+        return first.system_guid if len(self.subvertices) > 1 else first.guid
 
     @property
     def name(self) -> str | None:

@@ -249,23 +249,26 @@ def _capacity_to_json(link: Edge | Link) -> Json:
 
 
 def _edge_to_json(edge: Edge, indexes: dict[Vertex, int]) -> Json:
-    ends = [port.node.vertex for port in edge.links[0].ports]
+    (one, other), capacities = edge.links[0].ports, list(map(_capacity_to_json, edge.links))
+    ends = one.node.vertex, other.node.vertex
     return {
         "vertices": [_format_guid(end.guid) for end in ends],
         # Indexes too, since a vertex's GUID may be unknown.
         "indexes": [indexes[end] for end in ends],
-        "links": [_link_to_json(link) for link in edge.links],
-    } | _capacity_to_json(edge)
+        "links": list(map(_link_to_json, edge.links, capacities)),
+        **(_capacity_to_json(edge) if len(capacities) > 1 else capacities[0]),
+    }
 
 
-def _link_to_json(link: Link) -> Json:
-    rate = link.rate
+def _link_to_json(link: Link, capacity: Json) -> Json:
+    (one, other), rate = link.ports, link.rate
     return {
-        "ports": [port.number for port in link.ports],
+        "ports": [one.number, other.number],
         "width": rate and rate.width,
         "speed": rate and str(rate.grade),
-        "subvertices": [_format_guid(port.node.guid) for port in link.ports],
-    } | _capacity_to_json(link)
+        "subvertices": [_format_guid(one.node.guid), _format_guid(other.node.guid)],
+        **capacity,
+    }
 
 
 # The keyword of a node's line, the letter of its identifier, the name of its GUID, and what ibroute calls it.

@@ -46,7 +46,7 @@ _TID_LOW_32_BITS = 0xFFFF_FFFF
 
 @dataclass(eq=False)
 class MadColumns:
-    """Frames that have a MAD, or may have. The arrays that are named as the fields of `Mad` hold those."""
+    """Frames that have a MAD, or may have. An array with the name of a field of `Mad` holds that field."""
 
     file: Array
     number: Ints
@@ -238,7 +238,7 @@ def _find_attribute(kind: Kind) -> PlacedHeader | None:
 
 
 def _read_ports_and_blocks(table: Table) -> tuple[Ints, Ints]:
-    """Return the port and the block of a table that each SMP or performance attribute describes, or else 0."""
+    """Return the port and the block number that each SMP or performance attribute describes, or else 0."""
     modifier = get_integers(table, "mad.attribute_modifier")
     is_port_info = has_field(table, "port_info") | has_field(table, "mellanox_port_info")
     is_p_key_table = has_field(table, "p_key_table")

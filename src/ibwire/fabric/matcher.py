@@ -261,11 +261,12 @@ class MadMatcher:
                 self._answered.popitem(last=False)
         self._last_reply_order = now.order
         query_type = reply.query_type
-        if earlier := self._open_queries.pop(reply.transaction, None):
-            last = FrameRef(reply.query_file, reply.query_number) if query_type else None
-            if retries := [each for each in (*earlier.frames[1:], last) if each]:
-                self._log.add("query.retried", retries)
-            query_type = earlier.mad.type
+        if query := self._open_queries.pop(reply.transaction, None):
+            if query_type:
+                query.frames.append(FrameRef(reply.query_file, reply.query_number))
+            if len(query.frames) > 1:
+                self._log.add("query.retried", query.frames[1:])
+            query_type = query.mad.type
         if query_type:
             self._has_matched, now.is_set_reply = True, query_type.kind == "set"
         elif self._has_matched and not is_segment:

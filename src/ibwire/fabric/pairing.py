@@ -12,7 +12,7 @@ from ibwire.fabric.mads import MAX_REMEMBERED_REPLIES, Mad, Skip
 from ibwire.fabric.model import FrameRef
 from ibwire.table.columns import Bools, Ints
 
-T = TypeVar("T")
+T = TypeVar("T", bound=tuple[Any, ...])
 
 _SILENCE_BETWEEN_SWEEPS_NS = 5 * 10**9
 
@@ -30,27 +30,27 @@ class MadPairer:
         """Return the rows of the next table. A bad ICRC counts only where `is_damaged`."""
         is_whole = np.isin(mads.skip, [Skip.NONE, Skip.BAD_PATH, Skip.RMPP_CONTROL])
         skip = np.where(is_whole & is_damaged, Skip.BAD_ICRC, mads.skip)
-        is_unchecked = is_whole & mads.is_icrc_bad & ~is_damaged & mads.is_from_node
         is_used = skip == Skip.NONE
         queries, is_last = _find_queries(mads, is_used)
         has_row = skip != Skip.OTHER
         has_row[queries[queries >= 0]] = False
         latest_ns = np.maximum.accumulate(mads.time_ns).clip(min=self._latest_ns)
         self._latest_ns = int(latest_ns[-1])
-        starts_sweep = self._find_sweep_starts(mads, is_used, has_row)
-        may_be_repeated = _find_repeatable(is_used & mads.is_from_node & ~mads.is_trap, queries >= 0, is_last)
-
-        rows = np.flatnonzero(has_row)
-        own, queries = mads.take(rows), queries[rows]
-        columns = (
-            *(each[rows] for each in (latest_ns, skip, is_unchecked, starts_sweep, may_be_repeated)),
-            *(own.time_ns, own.type, own.addressing, own.transaction, own.attribute, own.port, own.block, own.record),
-            np.where(queries >= 0, mads.type[queries], None),
-            mads.file[queries],
-            mads.number[queries],
+        is_reply, has_query = is_used & mads.is_from_node & ~mads.is_trap, queries >= 0
+        columns = vars(mads) | {
+            "latest_ns": latest_ns,
+            "skip": skip,
+            "is_unchecked": is_whole & mads.is_icrc_bad & ~is_damaged & mads.is_from_node,
+            "starts_sweep": self._find_sweep_starts(mads, is_used, has_row),
+            "may_be_repeated": _find_repeatable(is_reply, has_query, is_last),
+            "query_type": np.where(has_query, mads.type[queries], np.array(None)),
+            "query_file": mads.file[queries],
+            "query_number": mads.number[queries],
+        }
+        frames = _make_tuples(FrameRef, mads.file[has_row].tolist(), mads.number[has_row].tolist())
+        return _make_tuples(
+            Mad, *(frames if name == "frame" else columns[name][has_row].tolist() for name in Mad._fields)
         )
-        frames = _make_tuples(FrameRef, own.file.tolist(), own.number.tolist())
-        return _make_tuples(Mad, frames, *(each.tolist() for each in columns))
 
     def _find_sweep_starts(self, mads: MadColumns, is_used: Bools, has_row: Bools) -> Bools:
         """Return which rows are the first since a trap or a silence."""
@@ -63,7 +63,7 @@ class MadPairer:
 
 
 def _find_queries(mads: MadColumns, is_used: Bools) -> tuple[Ints, Bools]:
-    """Return the query just before each reply in its transaction, or else -1; and which MADs end a transaction."""
+    """Return the query just before each reply in its transaction, or -1; and which MADs are a transaction's last."""
     rows = np.flatnonzero(is_used & ~mads.is_trap)
     rows = rows[np.argsort(mads.transaction[rows], kind="stable")]
     transactions, is_reply = mads.transaction[rows], mads.is_from_node[rows]
@@ -84,4 +84,4 @@ def _find_repeatable(is_reply: Bools, has_query: Bools, is_last: Bools) -> Bools
 
 def _make_tuples(cls: type[T], *columns: Any) -> Iterator[T]:
     """Return a named tuple for each row, without a call of its constructor, which is Python code."""
-    return map(partial(tuple.__new__, cls), zip(*columns, strict=True))  # type: ignore[arg-type]
+    return map(partial(tuple.__new__, cls), zip(*columns, strict=True))

@@ -19,12 +19,14 @@ from ibwire.table.frame_bytes import FrameBytes
 # - `lacks_buffers` is 1 if the command offers buffers that the packet does not show.
 # - `credits` is how many commands may be outstanding, or 0 if no more may be.
 # - `queue_id` is what it shows of its NVMe queue. The greatest of a connection's holds.
-CAPSULE = (
+CAPSULE_COLUMNS = (
     "frame", "protocol", "kind", "tag", "operation", "unit", "offset", "size", "inline", "lacks_buffers", "result",
     "credits", "queue_id",
 )  # fmt: skip
-BUFFER = ("frame", "r_key", "va", "length")
+BUFFER_COLUMNS = ("frame", "r_key", "va", "length")
 STATUS_BITS = 32
+# The name of an operation that the capture lacks.
+UNNAMED = "?"
 
 
 class Protocol(IntEnum):
@@ -59,10 +61,15 @@ class Refusal(NamedTuple):
     """A REJ or a login response, with its reason. The hosts are by their keys."""
 
     frame: int
-    protocol: str
+    protocol: Protocol
     reason: str
     initiator: int
     target: int
+
+    @property
+    def is_reject(self) -> bool:
+        """Whether it is a REJ. Only iSER logs in after the CM has connected it."""
+        return self.protocol != Protocol.ISER
 
 
 class Capsules(NamedTuple):
@@ -74,9 +81,10 @@ class Capsules(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """What some frames with the same headers say: columns of `CAPSULE`; keys, addresses and lengths; and refusals."""
+    """What some frames with the same headers say: some `CAPSULE_COLUMNS`, their buffers, and refusals."""
 
     columns: dict[str, Ints | int]
+    # Each is keys, addresses and lengths.
     buffers: Sequence[tuple[Ints, Ints, Ints]] = ()
     # The reason for each frame, or "".
     refusals: Sequence[str] = ()
@@ -104,6 +112,12 @@ class Fields:
         """Return each occurrence of a field."""
         header, _, attribute = name.partition(".")
         return [self._read(each, attribute) for each in self._headers if each.spec.name == header]
+
+    def explain(self, name: str) -> list[str]:
+        """Return what a field's value means in each frame, or nothing if the frames lack the field."""
+        header, _, attribute = name.partition(".")
+        members = (each.spec.fields[attribute] for each in self._headers if each.spec.name == header)
+        return [member.explain(value) for member in members for value in self.get(name).tolist()]
 
     def _read(self, header: PlacedHeader, attribute: str) -> Ints:
         member = header.spec.fields.get(attribute) or header.spec.views[attribute]

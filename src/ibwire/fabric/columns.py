@@ -152,7 +152,7 @@ def _find_skips(table: Table, is_wanted: Bools, is_directed: Bools) -> Ints:
         Skip.BAD_PATH: is_directed & (get_integers(table, "mad.hop_count") > MAX_HOPS),
         Skip.RMPP_CONTROL: is_rmpp & (get_integers(table, "rmpp.type") > RMPPType.DATA),
     }
-    return np.select(list(reasons.values()), list(reasons), Skip.NONE)
+    return np.select(list(reasons.values()), list(reasons), Skip.NONE).astype(np.uint8)
 
 
 @lru_cache(maxsize=1024)

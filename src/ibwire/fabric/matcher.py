@@ -294,6 +294,7 @@ class MadMatcher:
 
         Call it for every capture before `add_unknown_nodes`, since one capture may identify another's node.
         """
+        self._answered.clear()
         for update, frame in self._parser.flush_open_tables():
             self._resolver.apply(update, Observation(self._order, self._sweep, frame))
         if not self.has_replies:

@@ -78,7 +78,7 @@ class _IcrcCounts:
 
     def find_damaged(self, mads: MadColumns) -> Bools:
         """Return which MADs have a bad ICRC, unless the capture changed every ICRC in their direction."""
-        blocks, directions = np.arange(len(mads)) // _BLOCK_SIZE, mads.is_from_node.astype(np.intp)
+        blocks, directions = np.arange(len(mads)) // _BLOCK_SIZE, mads.is_from_node.astype(np.uint8)
         cells, size = 2 * blocks + directions, 2 * (blocks[-1] + 1)
         statuses = mads.is_icrc_good, mads.is_icrc_bad, mads.is_icrc_zero
         by_block = np.stack([np.bincount(cells[each], minlength=size).reshape(-1, 2) for each in statuses])

@@ -4,14 +4,13 @@ import json
 from pathlib import Path
 
 from fat_tree import fat_tree, sweep
-from processes import IBWIRE, Job, compare, in_folder
+from processes import IBWIRE, TSHARK, Job, compare, in_folder
 
 import ibwire
 
 # By radix: tshark reads one exchange in this many, since its rate is steady through a sweep.
 TREES = {14: 1, 34: 10}
 ROUNDS = 3
-PEER = "tshark -n -T fields"
 FIELDS = ["infiniband.nodeinfo.nodeguid", "infiniband.portinfo.lid", "infiniband.smpdirected.initialpath"]
 
 
@@ -24,8 +23,8 @@ def main() -> None:
         sampled = ibwire.write(sample, (frame for frame in ibwire.read(name) if (frame.number - 1) // 2 % step == 0))
         tshark = ["tshark", "-n", "-r", sample, "-T", "fields", *(f"-e{each}" for each in FIELDS)]
         title = f"topology --json, {len(nodes):,} nodes"
-        ours = Job(title, mads, [IBWIRE, "topology", name, "--json"], peer=PEER)
-        compare([Job(PEER, sampled, tshark, peer=PEER), ours], "tshark", ROUNDS)
+        ours = Job(title, mads, [IBWIRE, "topology", name, "--json"])
+        compare([Job(TSHARK, sampled, tshark), ours], ROUNDS)
         report = json.loads(Path("out.txt").read_text())
         assert (len(report["vertices"]), len(report["edges"])) == (len(nodes), 3 * radix**3 // 4)
         assert {finding["severity"] for finding in report["findings"]} <= {"info"}

@@ -1,3 +1,4 @@
+# cython: auto_pickle=False, binding=False, initializedcheck=False
 """The tracker's loop over packets: flow lookup, the PSN window, acknowledgements and message boundaries.
 
 This file is typed for Cython, and runs the same whether or not it was compiled. What happens once for each event
@@ -7,8 +8,8 @@ A *flow* is all that one address sends to one QP. A BTH has no source QP, so a f
 also its responses to the requests of its *partner*, the flow in the other direction. A flow's *window* has the first
 sighting of each PSN. A packet leaves the window late, when it is *retired*, so that what follows it can explain it.
 
-In the stable ABI each change of a reference count is a call, and those are most of the time. So the functions that
-every packet passes through return `void`, and follow attributes where a local variable would be shorter.
+With many connections the windows do not fit in the CPU's cache, and waiting for memory would be most of the time. So
+the compiled loop prefetches what the next few packets will need, with the functions of `engine.pxd`.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from operator import attrgetter
 from typing import Any, Protocol
 
 import cython
-from cython import bint, void
+from cython import bint
 from cython import int as i32
 from cython import longlong as i64
 from cython import schar as Flag  # noqa: N812
@@ -31,7 +32,9 @@ from cython import ushort as u16
 
 from ibwire.headers.operations import MTUS
 from ibwire.transport import opcodes
+from ibwire.transport.gather import FIELDS
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
+from ibwire.transport.rows import ANNOTATION, BURST, MESSAGE, RESEND, Burst, Detail, Label, Status
 
 # Declared again, so that they are C variables when compiled.
 IS_RESPONSE = cython.declare(i32, opcodes.IS_RESPONSE)
@@ -58,66 +61,31 @@ OPERATION_MASK = cython.declare(i32, opcodes.OPERATION_MASK)
 IS_UNUSUAL = cython.declare(i32, opcodes.BAD_ICRC | opcodes.IS_HANDSHAKE | opcodes.IS_VENDOR)
 PSN_MASK = cython.declare(i64, PSN_MODULUS - 1)
 NONE = cython.declare(i64, -1)
+OPERATION_SHIFT = cython.declare(i32, opcodes.OPERATION_SHIFT)
+EMPTY_READ_OPERATIONS = cython.declare(i32, opcodes.EMPTY_READ_OPERATIONS)
+SMALLEST_MTU = cython.declare(i64, MTUS[0])
+LARGEST_MTU = cython.declare(i64, MTUS[-1])
+# The cache of flows has so many slots for each, up to a limit that is a power of two.
+SLOTS_PER_FLOW = cython.declare(i64, 16)
+MAX_SLOTS = cython.declare(i64, 1 << 18)
+# The windows of so few flows stay in the CPU's cache.
+FEW_FLOWS = cython.declare(i64, 256)
+RETIRED_AT_ONCE = cython.declare(i64, 16)
+PREFETCHED_ROWS = cython.declare(i64, 12)
+ROW_BYTES = cython.declare(i64, 8 * len(FIELDS))
+KEY = cython.declare(i64, FIELDS.index("key"))
+SCOPE = cython.declare(i64, FIELDS.index("scope"))
+FLAGS = cython.declare(i64, FIELDS.index("flags"))
 Vector: Any = cython.typedef(cython.longlong[::1])  # type: ignore[misc]
 Matrix: Any = cython.typedef(cython.longlong[:, ::1])  # type: ignore[misc]
 
-# A message's `number` is the frame of its lowest PSN. `related` is the frame that a packet repeats or answers.
-ANNOTATION = ("frame", "time", "flow", "psn", "label", "size", "message", "related", "acked_in", "ack_rtt")
-# A request or a response that was sent again, and the first frame of its round.
-RESEND = ("frame", "round")
-MESSAGE = (
-    "flow", "number", "opcode", "psn", "packets", "seen", "length", "bytes", "first_frame", "last_frame", "start",
-    "latency", "status", "va", "r_key", "immediate",
-)  # fmt: skip
-# Some packets of one message, in a row. `done` is when their own ACK came, or else `end`; `messages` is 1 if they end
-# the message. `active_bytes` and `active_ns` add up each packet's payload and the time since the one before, if that
-# was of the same message or was still outstanding.
-BURST = (
-    "flow", "frame", "start", "end", "done", "flags", "bytes", "packets", "marked", "messages", "active_bytes",
-    "active_ns",
-)  # fmt: skip
-
-
-class Label:
-    """The bits of a packet's `label`."""
-
-    RESENT, OVERTAKEN, COPY = 1, 2, 4
-    # The PSN before it had not been seen when it came. It fills such a gap.
-    AFTER_GAP, LATE = 8, 16
-    # It is a response, other than a NAK. It is a NAK. It is a CNP.
-    ANSWER, NAK, CNP = 32, 64, 128
-    # It has a congestion mark. It asks for an answer, and the capture has none. It breaks a rule of the transport.
-    MARKED, UNANSWERED, BROKEN = 256, 512, 1024
-
-
-class Detail:
-    """Which packets get an annotation. `TIMED` is the CNPs, and the requests whose round trip is known."""
-
-    NONE, TIMED, ALL = range(3)
-
-
-class Burst:
-    """The bits of a burst's `flags`."""
-
-    # It begins its message. That is a READ, so its payload comes from the partner; or ends with immediate data.
-    STARTS, IS_READ, HAS_IMMEDIATE = 1, 2, 4
-    # The capture has responses to its flow, and none to it. Some of it was sent again, or is missing.
-    IS_UNANSWERED, IS_RESENT, HAS_GAP = 8, 16, 32
-
-
-class Status:
-    """The bits of a message's `status`."""
-
-    HAS_START, HAS_END, HAS_GAP = 1, 2, 4
-    # The capture has responses to its flow, and none is past it. One completed it. One refused it.
-    AWAITS_ANSWER, IS_ANSWERED, IS_REFUSED = 8, 16, 32
-    # It is longer than its RETH says. It is a READ that shows only by its response.
-    OVERRUNS, LACKS_REQUEST = 64, 128
-    # Its first frame is cut before the end of its extension headers. The capture has no response to its flow.
-    LACKS_EXTENSION, IS_ONE_WAY = 256, 512
-
+if not cython.compiled:
+    # Only the compiled code has these, and calls them.
+    prefetch: Any = None
+    prefetch_bytes = prefetch_slot = prefetch_items = prefetch
 
 TIMED = cython.declare(i32, Detail.TIMED)
+LABELLED = cython.declare(i32, Detail.LABELLED)
 RESENT = cython.declare(i32, Label.RESENT)
 OVERTAKEN = cython.declare(i32, Label.OVERTAKEN)
 COPY = cython.declare(i32, Label.COPY)
@@ -125,10 +93,14 @@ AFTER_GAP = cython.declare(i32, Label.AFTER_GAP)
 LATE = cython.declare(i32, Label.LATE)
 ANSWER = cython.declare(i32, Label.ANSWER)
 NAK = cython.declare(i32, Label.NAK)
+CNP = cython.declare(i32, Label.CNP)
+LABEL_MARKED = cython.declare(i32, Label.MARKED)
 UNANSWERED = cython.declare(i32, Label.UNANSWERED)
 BURST_STARTS = cython.declare(i32, Burst.STARTS)
 BURST_IS_READ = cython.declare(i32, Burst.IS_READ)
 BURST_HAS_IMMEDIATE = cython.declare(i32, Burst.HAS_IMMEDIATE)
+BURST_HAS_GAP = cython.declare(i32, Burst.HAS_GAP)
+IS_UNANSWERED = cython.declare(i32, Burst.IS_UNANSWERED)
 IS_RESENT = cython.declare(i32, Burst.IS_RESENT)
 HAS_START = cython.declare(i32, Status.HAS_START)
 HAS_END = cython.declare(i32, Status.HAS_END)
@@ -139,6 +111,7 @@ IS_REFUSED = cython.declare(i32, Status.IS_REFUSED)
 IS_ONE_WAY = cython.declare(i32, Status.IS_ONE_WAY)
 OVERRUNS = cython.declare(i32, Status.OVERRUNS)
 LACKS_REQUEST = cython.declare(i32, Status.LACKS_REQUEST)
+LACKS_EXTENSION = cython.declare(i32, Status.LACKS_EXTENSION)
 
 
 class NeedsLookaheadError(Exception):
@@ -183,6 +156,7 @@ class Subscriber(Protocol):
     def add_message(self, flow: Flow, message: Message) -> None: ...
 
 
+@cython.auto_pickle(True)
 @cython.final
 @cython.cclass
 @dataclass
@@ -217,51 +191,56 @@ class Limits:
     max_jump: i64 = 1 << 20
 
 
+@cython.freelist(256)
 @cython.no_gc
 @cython.final
 @cython.cclass
 @dataclass(eq=False, repr=False)
 class Packet:
-    """One frame with a BTH. `gather` describes those of its fields that are in `FIELDS`. The widest come first."""
+    """One frame with a BTH. `gather` describes those of its fields that are in `FIELDS`.
 
-    # The response that first acknowledged it, and the latest resend of it.
-    ack: Packet | None = None
-    resend: Packet | None = None
-    # The First of its message, if all packets since have come in order.
-    opener: Packet | None = None
-    # The subscriber's.
-    data: Any = None
-    # Its place in the order of arrival, which across taps is not that of `frame`.
-    index: i64 = 0
+    Those that later packets look at come first, so that they are in its first 64 bytes. None leaves padding.
+    """
+
     # As on the wire until the packet is placed, and then counted on past the wrap.
     psn: i64 = 0
-    frame: i64 = 0
     time: i64 = 0
+    flags: i32 = 0
+    size: u16 = 0
+    label: u16 = 0
+    # The response that first acknowledged it.
+    ack: Packet | None = None
+    # The First of its message, if all packets since have come in order.
+    opener: Packet | None = None
+    number: u32 = 0
+    opcode: u8 = 0
+    syndrome: u8 = 0
+    ttl: u8 = 0
+    # How often the capture has repeated this sending.
+    copies: u8 = 0
+    # Its place in the order of arrival, which across taps is not that of `frame`.
+    index: i64 = 0
+    frame: i64 = 0
+    # The latest resend of it.
+    resend: Packet | None = None
+    # The subscriber's.
+    data: Any = None
+    va: i64 = 0
+    r_key: u32 = 0
+    immediate: u32 = 0
     key: i64 = 0
     src: i64 = 0
     dst: i64 = 0
     scope: i64 = 0
-    va: i64 = 0
-    immediate: u32 = 0
     qp: i32 = 0
-    flags: i32 = 0
-    number: u32 = 0
-    r_key: u32 = 0
     icrc: u32 = 0
     header_crc: u32 = 0
     interface: i32 = 0
-    size: u16 = 0
     ip_id: u16 = 0
     src_port: u16 = 0
     p_key: u16 = 0
-    label: u16 = 0
-    opcode: u8 = 0
-    syndrome: u8 = 0
-    ttl: u8 = 0
     dscp: i8 = 0
     priority: i8 = 0
-    # How often the capture has repeated this sending.
-    copies: u8 = 0
 
 
 @cython.no_gc
@@ -290,6 +269,7 @@ class Round:
     is_followed_by_new: bint = False
 
 
+@cython.freelist(8)
 @cython.no_gc
 @cython.final
 @cython.cclass
@@ -344,105 +324,119 @@ class Congestion:
 class Flow:
     """All that one address sends to one QP, for as long as that is one connection. -1 is unknown.
 
-    The fields leave no padding, since Python gives the memory of objects back only if they have at most 512 bytes.
+    The fields are in the order of how often they are used, which `SENDER_BYTES` and `WINDOW_BYTES` divide. They leave
+    little padding, since Python gives the memory of objects back only if they have at most 512 bytes.
     """
 
-    id: i32 = 0
-    # -1 in a stand-in for a partner that is not known.
-    qp: i32 = 0
-    src: i64 = 0
-    dst: i64 = 0
-    scope: i64 = 0
     key: i64 = 0
+    scope: i64 = 0
     partner: Flow | None = None
-    # How it was set up and paired. `src_qp` is a datagram's.
-    handshake: Any = None
-    src_qp: i32 = -1
-    paired_by: u8 = 0
-    is_reused: Flag = False
-    is_closed: Flag = False
-    # 1 if the capture has most of its packets twice, 0 if not.
-    mirrored: i8 = -1
-    # Its responses while it has no partner, how many of those prompt the next try to find one, and where it is indexed.
-    loose: i32 = 0
-    next_try: i32 = 0
-    bucket: i16 = -1
 
     # What its sender sent, without copies. `flags` are those of any packet.
-    opcode: i16 = -1
-    flags: i32 = 0
     packets: i64 = 0
-    first_frame: i64 = -1
     last_frame: i64 = -1
     last_index: i64 = -1
     start: i64 = -1
     end: i64 = -1
+    ecn_capable: i64 = 0
+    flags: i32 = 0
     # The payload of a First or Middle packet, and of the largest.
     mtu: i32 = -1
     largest: i32 = 0
     src_port: i32 = -1
-    p_key: i32 = -1
     ip_id: u16 = 0
-    dscp: i8 = -1
-    priority: i8 = -1
     has_data: Flag = False
     numbers_packets: Flag = False
+    paired_by: u8 = 0
     has_gaps: Flag = False
     is_in_round: Flag = False
-    ecn_capable: i64 = 0
-    congestion: Congestion | None = None
+    # No response has followed its last round of resends.
+    awaits_reply: Flag = False
 
     # Its requests, and the responses to its READs, in order of PSN.
     requests: list[Packet] = field(default_factory=list)
     responses: list[Packet] | None = None
     first_request: Packet | None = None
     last_request: Packet | None = None
-    # The PSN after the highest that was sent; that was acknowledged; and that was retired.
+    # The PSN of its first request; and that after the highest that was sent, and that was acknowledged.
+    first_psn: i64 = 0
     expected: i64 = 0
     acknowledged: i64 = 0
-    retired_psn: i64 = 0
-    retired: Packet | None = None
-    message: Message | None = None
     # The last response to its requests, and the last that acknowledged anything new.
     response: Packet | None = None
     ack: Packet | None = None
-    # The index of the last response that was cut before its AETH, and so may be an ACK or a NAK.
-    unreadable_index: i64 = 0
-    # Packets before this index may have had answers that were not tied to this flow.
-    timed_from: i64 = 0
-    # Its NAKs and rounds of resends, and the last round.
-    recovery: Any = None
-    round: Round | None = None
-    # The PSNs that NAKs have asked for and that have not come since.
-    wanted: set[int] | None = None
     # Requests with a bad ICRC, by their PSN on the wire.
     damaged: dict[int, Packet] | None = None
     # The late packets that came last, one after another.
     late: list[Packet] | None = None
-
+    # Its last round of resends.
+    round: Round | None = None
     distinct: i64 = 0
-    resent: i64 = 0
     copies: i64 = 0
-    overtaken: i64 = 0
-    # The PSNs that have been retired; and those that were never seen, outside any message whose length is known.
-    span: i64 = 0
-    missing: i64 = 0
+    id: i32 = 0
     held: i32 = 0
     open_messages: i32 = 0
     outstanding_packets: i32 = 0
     outstanding_messages: i32 = 0
-    # The MSN of the last acknowledgement, counted on past the wrap, and its PSN. The same of the first.
+    # The largest payload that was acknowledged, and the shortest round trip.
+    largest_acknowledged: i32 = -1
+    quickest_ns: i64 = -1
+    # The MSN of the last acknowledgement, counted on past the wrap, and its PSN.
     msn: i64 = -1
     msn_psn: i64 = 0
+    # The oldest request that asked for an ACK and has had none.
+    unanswered: Packet | None = None
+    # The last packet that was retired, and the PSN after it.
+    retired: Packet | None = None
+    retired_psn: i64 = 0
+
+    # Its NAKs and rounds of resends.
+    recovery: Any = None
+    message: Message | None = None
+    # The PSNs that have been retired; and those that were never seen, outside any message whose length is known.
+    span: i64 = 0
+    missing: i64 = 0
+    # The longest that a message took.
+    slowest_ns: i64 = 0
+    # Packets before this index may have had answers that were not tied to this flow.
+    timed_from: i64 = 0
+    # How it was set up.
+    handshake: Any = None
+    congestion: Congestion | None = None
+    # The PSNs that NAKs have asked for and that have not come since.
+    wanted: set[int] | None = None
+    resent: i64 = 0
+    overtaken: i64 = 0
+    # The index of the last response that was cut before its AETH, and so may be an ACK or a NAK.
+    unreadable_index: i64 = 0
+    first_frame: i64 = -1
+    src: i64 = 0
+    dst: i64 = 0
+    # `qp` is -1 in a stand-in for a partner that is not known. `src_qp` is a datagram's.
+    qp: i32 = 0
+    src_qp: i32 = -1
+    p_key: i32 = -1
+    # How many requests asked for an ACK and have had none.
+    unanswered_count: i32 = 0
+    # The MSN and the PSN of the first acknowledgement.
     first_msn: i32 = -1
     first_msn_psn: i32 = 0
-    # The longest that a message took, the shortest round trip, and the largest payload that was acknowledged.
-    slowest_ns: i64 = 0
-    quickest_ns: i64 = -1
-    largest_acknowledged: i32 = -1
-    # How many requests asked for an ACK and have had none, and the oldest.
-    unanswered_count: i32 = 0
-    unanswered: Packet | None = None
+    # Its responses while it has no partner, how many of those prompt the next try to find one, and where it is indexed.
+    loose: i32 = 0
+    next_try: i32 = 0
+    bucket: i16 = -1
+    opcode: i16 = -1
+    dscp: i8 = -1
+    priority: i8 = -1
+    is_reused: Flag = False
+    is_closed: Flag = False
+    # 1 if the capture has most of its packets twice, 0 if not.
+    mirrored: i8 = -1
+
+
+# How much of a flow is used to count a packet that it sends; and also to place one among its requests.
+SENDER_BYTES = cython.declare(i32, 120)
+WINDOW_BYTES = cython.declare(i32, 304)
 
 
 @cython.final
@@ -450,38 +444,42 @@ class Flow:
 class Rows:
     """Rows of integers, each started and then appended one value at a time."""
 
-    _full: list[bytearray]
     _buffer: bytearray
     _view: Vector
-    _at: i64
-    _size: i64
+    # Of another type than the values, so that the C compiler can keep them in registers.
+    _at: cython.Py_ssize_t
+    _size: cython.Py_ssize_t
 
     def __init__(self, width: int) -> None:
-        self._size, self._full = width << 9, []
-        self._renew()
+        self._buffer, self._at = bytearray(8 * width), 0
+        self._grow()
 
     @cython.cfunc
-    def _renew(self) -> None:
-        self._buffer, self._at = bytearray(8 * self._size), 0
+    def _grow(self) -> None:
+        self._buffer = self._buffer * 2
         self._view = memoryview(self._buffer).cast("q")
+        self._size = len(self._view)
 
     @cython.cfunc
-    def start_row(self) -> void:
+    @cython.inline
+    def start_row(self) -> None:
         if self._at == self._size:
-            self._full.append(self._buffer)
-            self._renew()
+            self._grow()
+        if cython.compiled and self._at + 64 < self._size:
+            prefetch_bytes(cython.address(self._view[self._at + 64]), 128)
 
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
-    def put(self, value: i64) -> void:
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    def put(self, value: i64) -> cython.void:
         self._view[self._at] = value
         self._at += 1
 
     def take(self) -> bytes:
         """Return the rows so far, and forget them."""
-        rows = b"".join([*self._full, memoryview(self._buffer)[: 8 * self._at]])
-        self._full, self._at = [], 0
+        rows, self._at = bytes(memoryview(self._buffer)[: 8 * self._at]), 0
         return rows
 
 
@@ -501,7 +499,16 @@ def _read_row(rows: Matrix, at: i64) -> Packet:
     return new
 
 
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _get_slot(key: i64, scope: i64, slots: i64) -> i64:
+    """Return a flow's place in the engine's cache."""
+    return (key ^ key >> 32 ^ scope) & slots - 1
+
+
 @cython.ccall
+@cython.exceptval(check=False)
 def unwrap(psn: i64, near: i64) -> i64:
     """Return the number closest to `near` that is `psn` on the wire."""
     return near + (psn - near + (PSN_MASK >> 1) + 1 & PSN_MASK) - (PSN_MASK >> 1) - 1
@@ -533,6 +540,7 @@ def search(window: list[Packet], psn: i64) -> i64:
 
 
 @cython.ccall
+@cython.exceptval(-2, check=False)
 def get_mtu(flow: Flow) -> i64:
     """Return the MTU of the responses to a flow's READs, or -1."""
     if flow.partner is not None and flow.partner.mtu > 0:
@@ -550,9 +558,9 @@ def count_read_psns(flow: Flow, read: Packet, step: i64) -> i64:
     length: i64 = read.number
     mtu: i64 = get_mtu(flow)
     if mtu <= 0:
-        for mtu in MTUS:
-            if (length + mtu - 1) // mtu <= step:
-                break
+        mtu = SMALLEST_MTU
+        while mtu < LARGEST_MTU and (length + mtu - 1) // mtu > step:
+            mtu *= 2
     return max(1, (length + mtu - 1) // mtu)
 
 
@@ -575,6 +583,9 @@ class Engine:
     evicted = cython.declare(i64, visibility="readonly")
     # The tap neither drops nor copies packets.
     is_lossless = cython.declare(bint, visibility="readonly")
+    # Some of the open flows, by `_get_slot`. It saves a dictionary's boxed key, and can be prefetched.
+    _cached_flows: list[Flow | None]
+    _slots: i64
     _identity: Identity
     _rules: Rules
     _observer: Observer
@@ -582,6 +593,9 @@ class Engine:
     _limits: Limits
     _detail: i32
     _keeps_packets: bint
+    _writes_messages: bint
+    _writes_bursts: bint
+    _prefetches: bint
     _arrivals: i64
     _waiting: i64
     _next_retry: i64
@@ -589,26 +603,35 @@ class Engine:
     _is_crowded: bint
     _next_sweep: i64
 
-    def __init__(self, limits: Limits, detail: int, subscriber: Subscriber | None, is_lossless: bool) -> None:
+    def __init__(
+        self, limits: Limits, detail: int, subscriber: Subscriber | None, is_lossless: bool, writes_messages: bool
+    ) -> None:
         self._limits, self._detail, self.is_lossless = limits, detail, is_lossless
         self._subscriber, self._keeps_packets = subscriber, subscriber is not None
+        self._writes_messages, self._writes_bursts = writes_messages, writes_messages and detail >= TIMED
         self.flows, self.scoped_flows, self.backlog = {}, {}, deque()
+        self._cached_flows, self._slots = [None], 1
         self.annotations, self.messages, self.bursts = Rows(len(ANNOTATION)), Rows(len(MESSAGE)), Rows(len(BURST))
         self.resends = Rows(len(RESEND))
         self.held = self.evicted = self._arrivals = self._waiting = self._next_retry = 0
         self._kept, self._next_sweep = limits.acknowledged_window, limits.packets
-        self._is_crowded = False
+        self._is_crowded = self._prefetches = False
 
     def attach(self, identity: Identity, observer: Observer, rules: Rules) -> None:
         self._identity, self._observer, self._rules = identity, observer, rules
 
     def feed(self, rows: Matrix) -> None:
         """Take a matrix with a row for each packet, and a column for each of `gather.FIELDS`."""
+        if len(rows) and rows.shape[1] != len(FIELDS):
+            raise ValueError("the rows are no records")
         at: i64 = 0
+        self._prefetches = len(self.flows) > FEW_FLOWS
         while at < len(rows):
             # Outside the loop over packets, since entering it takes a tenth of the time.
             try:
                 while at < len(rows):
+                    if cython.compiled and self._prefetches and at + PREFETCHED_ROWS < len(rows):
+                        _prefetch_ahead(self._cached_flows, self._slots, rows, at)
                     new: Packet = _read_row(rows, at)
                     at += 1
                     self._arrive(new)
@@ -624,7 +647,8 @@ class Engine:
             self._hold(packet)
 
     @cython.cfunc
-    def _arrive(self, packet: Packet) -> void:
+    @cython.inline
+    def _arrive(self, packet: Packet) -> None:
         self._arrivals += 1
         packet.index = self._arrivals
         if self._waiting:
@@ -653,20 +677,18 @@ class Engine:
             self._next_retry = min(2 * self._waiting, self._limits.lookahead)
 
     @cython.ccall
-    def place(self, packet: Packet) -> void:
+    def place(self, packet: Packet) -> None:
         if packet.flags & IS_UNUSUAL and not self._identity.admit(packet):
             return
-        flow: Flow | None = self.flows.get(packet.key)
-        if flow is not None and flow.scope != packet.scope:
-            flow = self.scoped_flows.get((packet.key, packet.scope))
-        if flow is None:
-            flow = self._identity.find_flow(packet)
+        flow: Flow | None = self._cached_flows[_get_slot(packet.key, packet.scope, self._slots)]
+        if flow is None or flow.key != packet.key or flow.scope != packet.scope:
+            flow = self._find_flow(packet)
         if packet.flags & IS_CNP:
             congestion: Congestion = _get_congestion(flow)
             congestion.cnps += 1
             if congestion.cnp_frame == NONE:
                 congestion.cnp_frame = packet.frame
-            packet.label = Label.CNP
+            packet.label = CNP
             self.annotate(flow, packet, NONE, NONE)
         elif packet.flags & IS_DATAGRAM:
             _count(flow, packet)
@@ -680,15 +702,32 @@ class Engine:
         if self.held > self._next_sweep:
             self._sweep()
 
+    @cython.cfunc
+    def _find_flow(self, packet: Packet) -> Flow:
+        flow: Flow | None = self.flows.get(packet.key)
+        if flow is not None and flow.scope != packet.scope:
+            flow = self.scoped_flows.get((packet.key, packet.scope))
+        if flow is None:
+            flow = self._identity.find_flow(packet)
+        if self._slots < min(SLOTS_PER_FLOW * (len(self.flows) + len(self.scoped_flows)), MAX_SLOTS):
+            self._slots *= 2
+            self._cached_flows = [None] * self._slots
+        self._cached_flows[_get_slot(flow.key, flow.scope, self._slots)] = flow
+        return flow
+
+    def forget(self, flow: Flow) -> None:
+        """Drop a flow that has been closed from the cache."""
+        self._cached_flows[_get_slot(flow.key, flow.scope, self._slots)] = None
+
     # Requests
 
     @cython.cfunc
-    def _place_request(self, flow: Flow, packet: Packet) -> void:
+    def _place_request(self, flow: Flow, packet: Packet) -> None:
         if flow.first_request is None:
             psn: i64 = unwrap(packet.psn, flow.response.psn) if flow.response is not None else packet.psn
             if self._identity.divert(flow, packet, psn, None):
                 return
-            flow.first_request, flow.expected = packet, psn
+            flow.first_request, flow.first_psn, flow.expected = packet, psn, psn
         psn = unwrap(packet.psn, flow.expected)
         if psn < flow.expected:
             self._place_late_request(flow, packet, psn)
@@ -710,7 +749,7 @@ class Engine:
         self.append(flow, packet, psn)
 
     @cython.ccall
-    def append(self, flow: Flow, packet: Packet, psn: i64) -> void:
+    def append(self, flow: Flow, packet: Packet, psn: i64) -> None:
         """Add a request whose PSN is the highest so far."""
         if flow.late is not None:
             self._end_late_run(flow)
@@ -720,16 +759,15 @@ class Engine:
         previous: Packet | None = flow.requests[-1] if flow.requests else None
         flow.requests.append(packet)
         self._add_request(flow, packet, psn, previous)
-        assert flow.first_request is not None
         stop: i64 = psn + (count_read_psns(flow, packet, 0) if packet.flags & IS_READ else 1)
-        done: i64 = flow.first_request.psn if flow.ack is None else max(flow.acknowledged, flow.first_request.psn)
+        done: i64 = flow.first_psn if flow.ack is None else max(flow.acknowledged, flow.first_psn)
         flow.outstanding_packets = max(flow.outstanding_packets, min(stop - done, PSN_MASK))
         if flow.paired_by == 0 and packet.flags & IS_RELIABLE and (psn & PSN_MASK) >> 14 != flow.bucket:
             self._identity.add_unpaired(flow, psn & PSN_MASK)
         self._trim(flow)
 
     @cython.cfunc
-    def _add_request(self, flow: Flow, packet: Packet, psn: i64, previous: Packet | None) -> void:
+    def _add_request(self, flow: Flow, packet: Packet, psn: i64, previous: Packet | None) -> None:
         """Count a request that has been put in the window, after `previous`."""
         packet.psn = psn
         if previous is not None and previous.psn + 1 == psn:
@@ -773,14 +811,13 @@ class Engine:
             is_within: bint = psn < previous.psn + count_read_psns(flow, previous, step)
             if is_within or (packet.flags & IS_READ and _is_rest_of_read(flow, packet, psn, previous)):
                 original, before = previous, previous if previous.resend is None else previous.resend
-        assert flow.first_request is not None
         is_going_back: bint = flow.is_in_round or (flow.wanted is not None and psn in flow.wanted)
         is_same: bint = (
             original is not None
             and has_same_headers(original, packet)
             and (is_going_back or original.icrc == packet.icrc)
         )
-        is_suspect: bint = psn <= flow.first_request.psn or (original is not None and not is_same)
+        is_suspect: bint = psn <= flow.first_psn or (original is not None and not is_same)
         is_suspect |= original is None and psn < flow.retired_psn and not is_going_back
         is_suspect |= flow.expected - psn > self._limits.max_jump or flow.damaged is not None
         if is_suspect and self._identity.divert(flow, packet, psn, original):
@@ -940,16 +977,14 @@ class Engine:
     # Responses
 
     @cython.cfunc
-    def _place_response(self, sender: Flow, packet: Packet) -> void:
+    def _place_response(self, sender: Flow, packet: Packet) -> None:
         flow: Flow | None = sender.partner
         assert flow is not None
         psn: i64 = packet.psn
         if flow.first_request is not None:
             psn = unwrap(psn, flow.expected)
             is_stale: bint = flow.ack is not None and psn < flow.acknowledged - 1 and flow.round is None
-            is_suspect: bint = (
-                is_stale or psn < flow.first_request.psn or psn - flow.expected > self._limits.suspect_jump
-            )
+            is_suspect: bint = is_stale or psn < flow.first_psn or psn - flow.expected > self._limits.suspect_jump
             if is_suspect and packet.flags & STARTS and self._identity.divert_response(sender, packet):
                 return
         elif flow.response is not None:
@@ -975,8 +1010,8 @@ class Engine:
             self._annotate_response(flow, packet)
             return
         flow.response = packet
-        if flow.round is not None and flow.round.reply is None:
-            flow.round.reply = packet
+        if flow.awaits_reply and flow.round is not None:
+            flow.round.reply, flow.awaits_reply = packet, False
         if packet.flags & IS_NAK:
             self._acknowledge(flow, packet, psn)
             self._observer.add_nak(flow, packet)
@@ -990,12 +1025,14 @@ class Engine:
             self._subscriber.add_data(flow, packet)
 
     @cython.cfunc
-    def _place_data(self, flow: Flow, packet: Packet, at: i64) -> void:
+    def _place_data(self, flow: Flow, packet: Packet, at: i64) -> None:
         """Place a packet of a READ's response."""
         if flow.responses is None:
             flow.responses = []
         original: Packet | None = flow.responses[at] if at < len(flow.responses) else None
-        last_resend: i64 = 0 if flow.round is None or flow.round.last is None else flow.round.last.index
+        last_resend: i64 = 0
+        if original is not None and flow.round is not None and flow.round.last is not None:
+            last_resend = flow.round.last.index
         if original is not None and original.psn == packet.psn:
             # If the READ was asked again after the first had passed, that one never arrived.
             if original.index < last_resend:
@@ -1016,7 +1053,10 @@ class Engine:
         elif at and not packet.flags & STARTS and flow.responses[at - 1].psn + 1 < packet.psn:
             packet.label |= AFTER_GAP
         packet.ack = None
-        flow.responses.insert(at, packet)
+        if original is None:
+            flow.responses.append(packet)
+        else:
+            flow.responses.insert(at, packet)
         flow.held += 1
         self.held += 1
         if self._keeps_packets:
@@ -1073,7 +1113,7 @@ class Engine:
     # Retiring packets into messages
 
     @cython.cfunc
-    def _trim(self, flow: Flow) -> void:
+    def _trim(self, flow: Flow) -> None:
         kept: i64 = (
             self._kept if flow.copies or flow.responses is not None else min(self._kept, self._limits.recent_window)
         )
@@ -1116,6 +1156,8 @@ class Engine:
         if left > kept and (flow.late is not None and left > most):
             self._end_late_run(flow)
         while left > kept:
+            if cython.compiled and self._prefetches and (asked + answered) % RETIRED_AT_ONCE == 0:
+                _prefetch_oldest(flow, asked, answered, min(left - kept, RETIRED_AT_ONCE))
             packet: Packet | None = requests[asked] if asked < all_asked else None
             if answered < all_answered:
                 data: Packet = responses[answered]
@@ -1161,7 +1203,7 @@ class Engine:
         flow.message = message
 
     @cython.cfunc
-    def _retire_packet(self, flow: Flow, packet: Packet) -> void:
+    def _retire_packet(self, flow: Flow, packet: Packet) -> None:
         is_data: bint = packet.flags & IS_RESPONSE != 0
         joins: bint = (is_data and _is_within_read(flow, packet.psn)) or _continues_message(flow, packet)
         if not joins and flow.message is not None:
@@ -1213,14 +1255,14 @@ class Engine:
             self._observer.add_gap(flow, flow.retired_psn, gap, previous, packet, ack)
 
     @cython.cfunc
-    def _start_message(self, flow: Flow, packet: Packet) -> void:
+    def _start_message(self, flow: Flow, packet: Packet) -> None:
         message: Message = Message.__new__(Message)
         message.first, message.number, message.first_frame = packet, packet.frame, packet.frame
         message.status = (HAS_START if packet.flags & STARTS else 0) | (
             LACKS_REQUEST if packet.flags & IS_RESPONSE else 0
         )
         if packet.flags & NO_EXTENSION:
-            message.status |= Status.LACKS_EXTENSION
+            message.status |= LACKS_EXTENSION
         message.length = packet.number if packet.flags & HAS_LENGTH and not packet.flags & NO_EXTENSION else NONE
         message.stop, message.is_read = packet.psn + 1, packet.flags & (IS_READ | IS_RESPONSE) == IS_READ
         message.burst_flags = BURST_STARTS if packet.flags & STARTS and not packet.flags & IS_RESPONSE else 0
@@ -1229,10 +1271,11 @@ class Engine:
         flow.message = message
 
     @cython.cfunc
-    def _add_to_message(self, flow: Flow, packet: Packet) -> void:
+    def _add_to_message(self, flow: Flow, packet: Packet) -> None:
         assert flow.message is not None
         is_data: bint = packet.flags & IS_RESPONSE != 0
-        self._add_to_burst(flow, packet)
+        if self._writes_bursts:
+            self._add_to_burst(flow, packet)
         flow.message.last = packet
         flow.message.stop = packet.psn + 1
         flow.message.first_frame = min(flow.message.first_frame, packet.frame)
@@ -1252,7 +1295,7 @@ class Engine:
         )
 
     @cython.cfunc
-    def _add_to_burst(self, flow: Flow, packet: Packet) -> void:
+    def _add_to_burst(self, flow: Flow, packet: Packet) -> None:
         assert flow.message is not None
         is_apart: bint = packet.time - flow.message.burst_end >= self._limits.burst_gap_ns
         if flow.message.burst_packets >= self._limits.burst_packets or (is_apart and flow.message.burst_packets):
@@ -1268,41 +1311,40 @@ class Engine:
             flow.message.burst_flags |= IS_RESENT
 
     @cython.cfunc
-    def _write_burst(self, flow: Flow, message: Message, done: i64, messages: i32) -> void:
+    def _write_burst(self, flow: Flow, message: Message, done: i64, messages: i32) -> None:
         assert message.first is not None
-        if self._detail >= TIMED:
-            rows: Rows = self.bursts
-            rows.start_row()
-            rows.put(flow.id)
-            rows.put(message.burst_frame)
-            rows.put(message.burst_start)
-            rows.put(message.burst_end)
-            rows.put(max(done, message.burst_end))
-            rows.put(message.burst_flags | BURST_IS_READ * (message.first.flags & IS_READ != 0))
-            rows.put(message.burst_bytes)
-            rows.put(message.burst_packets)
-            rows.put(message.marked)
-            rows.put(messages)
-            rows.put(message.active_bytes)
-            rows.put(message.active_ns)
+        rows: Rows = self.bursts
+        rows.start_row()
+        rows.put(flow.id)
+        rows.put(message.burst_frame)
+        rows.put(message.burst_start)
+        rows.put(message.burst_end)
+        rows.put(max(done, message.burst_end))
+        rows.put(message.burst_flags | BURST_IS_READ * (message.first.flags & IS_READ != 0))
+        rows.put(message.burst_bytes)
+        rows.put(message.burst_packets)
+        rows.put(message.marked)
+        rows.put(messages)
+        rows.put(message.active_bytes)
+        rows.put(message.active_ns)
         message.burst_flags = message.burst_bytes = message.burst_packets = message.marked = 0
         message.active_bytes = message.active_ns = 0
 
     @cython.cfunc
-    def _end_burst(self, flow: Flow, message: Message, last: Packet, answer: Packet | None) -> void:
+    def _end_burst(self, flow: Flow, message: Message, last: Packet, answer: Packet | None) -> None:
         done: i64 = 0
         # An ACK that also covers later messages has waited for those.
         if answer is not None and (answer.psn == last.psn or message.burst_flags & IS_RESENT):
             done = answer.time
         if message.status & (AWAITS_ANSWER | IS_ANSWERED) == AWAITS_ANSWER:
-            message.burst_flags |= Burst.IS_UNANSWERED
+            message.burst_flags |= IS_UNANSWERED
         if message.status & (HAS_START | HAS_END | HAS_GAP) != HAS_START | HAS_END:
-            message.burst_flags |= Burst.HAS_GAP
+            message.burst_flags |= BURST_HAS_GAP
         message.burst_flags |= BURST_HAS_IMMEDIATE * (last.flags & HAS_IMMEDIATE != 0)
         self._write_burst(flow, message, done, 1)
 
     @cython.cfunc
-    def _end_message(self, flow: Flow, successor: Packet | None) -> void:
+    def _end_message(self, flow: Flow, successor: Packet | None) -> None:
         message: Message | None = flow.message
         if message is None:
             return
@@ -1355,7 +1397,7 @@ class Engine:
             )
 
     @cython.cfunc
-    def _write_message(self, flow: Flow, message: Message, first: Packet, last: Packet) -> void:
+    def _write_message(self, flow: Flow, message: Message, first: Packet, last: Packet) -> None:
         answer: Packet | None = message.completion if last.flags & IS_RESPONSE else last.ack
         latency: i64 = NONE
         is_passed: bint = flow.ack is not None and flow.acknowledged >= message.stop
@@ -1375,9 +1417,11 @@ class Engine:
                 flow.slowest_ns = max(flow.slowest_ns, latency)
         elif flow.recovery is not None and first.psn <= flow.recovery.refused_psn < message.stop:
             message.status |= IS_REFUSED
-        self._end_burst(flow, message, last, answer)
+        if self._writes_bursts:
+            self._end_burst(flow, message, last, answer)
         if self._keeps_packets:
             self._subscriber.add_message(flow, message)
+        if self._keeps_packets or not self._writes_messages:
             return
         rows: Rows = self.messages
         rows.start_row()
@@ -1399,17 +1443,19 @@ class Engine:
         rows.put(last.immediate if last.flags & HAS_IMMEDIATE else NONE)
 
     @cython.cfunc
-    def _annotate_response(self, flow: Flow, packet: Packet) -> void:
-        if self._detail > TIMED:
+    def _annotate_response(self, flow: Flow, packet: Packet) -> None:
+        if self._detail > LABELLED or (self._detail == LABELLED and packet.label != ANSWER):
             at: i64 = search(flow.requests, packet.psn)
             request: Packet | None = flow.requests[at] if at < len(flow.requests) else None
             self.annotate(flow, packet, NONE, NONE if request is None or request.psn != packet.psn else request.frame)
 
     @cython.ccall
-    def annotate(self, flow: Flow, packet: Packet, message: i64, related: i64) -> void:
+    def annotate(self, flow: Flow, packet: Packet, message: i64, related: i64) -> None:
         """Write a packet's row. `flow` is that of the requests, even for a response."""
+        if self._detail < TIMED or (self._detail == LABELLED and not packet.label & ~ANSWER):
+            return
         trip: i64 = _measure_round_trip(packet)
-        if self._detail < TIMED or (self._detail == TIMED and trip == NONE and not packet.flags & IS_CNP):
+        if self._detail == TIMED and trip == NONE and not packet.flags & IS_CNP:
             return
         ack: Packet | None = None if packet.flags & IS_RESPONSE else packet.ack
         rows: Rows = self.annotations
@@ -1418,7 +1464,7 @@ class Engine:
         rows.put(packet.time)
         rows.put(flow.id)
         rows.put(packet.psn)
-        rows.put(packet.label | (Label.MARKED if packet.flags & MARKED else 0))
+        rows.put(packet.label | (LABEL_MARKED if packet.flags & MARKED else 0))
         rows.put(packet.size)
         rows.put(message)
         rows.put(related)
@@ -1427,7 +1473,7 @@ class Engine:
 
 
 @cython.ccall
-def set_opener(request: Packet, previous: Packet) -> void:
+def set_opener(request: Packet, previous: Packet) -> None:
     if not request.flags & STARTS and not previous.flags & ENDS:
         request.opener = previous if previous.flags & STARTS else previous.opener
 
@@ -1474,10 +1520,13 @@ def _is_routine_response(flow: Flow, sender: Flow, response: Packet) -> bint:
     request: Packet = flow.requests[at - 1]
     if flags & IS_ATOMIC:
         return request.flags & IS_ATOMIC != 0 and request.ack is None
+    if EMPTY_READ_OPERATIONS >> ((request.flags & OPERATION_MASK) >> OPERATION_SHIFT) & 1:
+        return response.size == 0
     return request.flags & IS_READ != 0 and (response.psn - request.psn) * sender.mtu + response.size == request.number
 
 
 @cython.cfunc
+@cython.exceptval(check=False)
 def _measure_round_trip(packet: Packet) -> i64:
     """Return the time from a request that asks for an answer to that very answer, or -1."""
     if not packet.flags & (ACK_REQ | IS_READ | IS_ATOMIC) or packet.flags & IS_RESPONSE or packet.ack is None:
@@ -1493,14 +1542,14 @@ def _measure_round_trip(packet: Packet) -> i64:
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _retire_psns(flow: Flow, stop: i64) -> void:
+def _retire_psns(flow: Flow, stop: i64) -> cython.void:
     if stop > flow.retired_psn:
         flow.span += stop - flow.retired_psn
         flow.retired_psn = stop
 
 
-@cython.ccall
-def _count(flow: Flow, packet: Packet) -> void:
+@cython.cfunc
+def _count(flow: Flow, packet: Packet) -> None:
     """Add a packet to the figures of the flow that sent it."""
     if not flow.packets:
         flow.first_frame, flow.start, flow.end = packet.frame, packet.time, packet.time
@@ -1587,9 +1636,11 @@ def _find_same_response(flow: Flow, psn: i64, is_data: bint, at: i64) -> Packet 
             return data if data.resend is None else data.resend
     if flow.response.psn == psn:
         return flow.response
+    if is_data:
+        return None
     at = search(flow.requests, psn)
     request: Packet | None = flow.requests[at] if at < len(flow.requests) else None
-    if not is_data and request is not None and request.ack is not None and request.ack.psn == psn:
+    if request is not None and request.ack is not None and request.ack.psn == psn:
         return request.ack
     return None
 
@@ -1623,7 +1674,7 @@ def _is_within_read(flow: Flow, psn: i64) -> bint:
         # Nothing shows its length in packets, but its Last does end it.
         is_open: bint = message.last is first or not message.last.flags & ENDS
         return is_open and psn - first.psn < (
-            PSN_MASK if message.length == NONE else max(1, (message.length - 1) // MTUS[0] + 1)
+            PSN_MASK if message.length == NONE else max(1, (message.length - 1) // SMALLEST_MTU + 1)
         )
     return psn < first.psn + count_read_psns(flow, first, 0)
 
@@ -1640,3 +1691,111 @@ def _continues_message(flow: Flow, packet: Packet) -> bint:
         return packet.psn < flow.message.first.psn + (flow.message.length + flow.mtu - 1) // flow.mtu
     # One missing packet can only be a Middle. Two could be a Last and a First.
     return gap <= 1
+
+
+# Prefetching. A function is `nogil` only so that Cython counts no references, which would wait for that very memory.
+# The sizes reach to the last field that is read.
+
+
+@cython.cfunc
+@cython.inline
+@cython.boundscheck(False)
+@cython.wraparound(False)
+def _prefetch_ahead(cached_flows: list[Flow | None], slots: i64, rows: Matrix, at: i64) -> None:
+    """Follow one more pointer for each of the next `PREFETCHED_ROWS`, so that the nearest has all that it needs."""
+    prefetch_bytes(cython.address(rows[at + PREFETCHED_ROWS, 0]), ROW_BYTES)
+    prefetch_slot(cached_flows, _get_slot(rows[at + 8, KEY], rows[at + 8, SCOPE], slots))
+    prefetch_items(cached_flows, _get_slot(rows[at + 6, KEY], rows[at + 6, SCOPE], slots), 1, SENDER_BYTES)
+    step: i32
+    for step in range(4):
+        row: i64 = at + 4 - step
+        slot: i64 = _get_slot(rows[row, KEY], rows[row, SCOPE], slots)
+        if rows[row, FLAGS] & IS_RESPONSE:
+            _prefetch_for_response(cached_flows[slot], step)
+        elif step < 3:
+            _prefetch_for_request(cached_flows[slot], step, rows[row, FLAGS])
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_for_request(flow: Flow | None, step: i32, flags: i64) -> cython.void:
+    if flow is None:
+        return
+    if step == 0:
+        prefetch(flow, WINDOW_BYTES)
+    elif step == 1:
+        prefetch(flow.requests, 32)
+        prefetch(flow.last_request, 64)
+    else:
+        prefetch_slot(flow.requests, -1)
+        _prefetch_for_trim(flow)
+        if flow.last_request is not None:
+            prefetch(flow.last_request.opener, 64)
+            if flow.partner is not None and (flags | flow.last_request.flags) & IS_READ:
+                prefetch_bytes(cython.address(flow.partner.mtu), 1)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_for_response(sender: Flow | None, step: i32) -> cython.void:
+    if sender is None or sender.partner is None:
+        return
+    if step == 0:
+        prefetch(sender.partner, WINDOW_BYTES)
+    elif step == 1:
+        prefetch(sender.partner.requests, 32)
+        prefetch(sender.partner.responses, 32)
+        prefetch(sender.partner.response, 40)
+    elif step == 2:
+        prefetch_slot(sender.partner.requests, -1)
+        prefetch_slot(sender.partner.requests, -8)
+        prefetch_slot(sender.partner.responses, -1)
+        _prefetch_for_trim(sender.partner)
+    else:
+        awaited: i64 = min(max(sender.partner.expected - sender.partner.acknowledged, 0) + 1, 12)
+        prefetch_items(sender.partner.requests, -awaited, awaited, 48)
+        prefetch_items(sender.partner.responses, -1, 1, 24)
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_for_trim(flow: Flow) -> cython.void:
+    if flow.held & 15 == 15:
+        prefetch(flow, cython.sizeof(Flow))
+        prefetch_slot(flow.requests, 0)
+        prefetch_slot(flow.requests, 8)
+        prefetch_slot(flow.responses, 0)
+
+
+@cython.cfunc
+def _prefetch_oldest(flow: Flow, asked: i64, answered: i64, count: i64) -> None:
+    """Prefetch the packets that may be retired next, from these places in the window, and then their ACKs."""
+    _prefetch_packets(flow, asked, answered, count)
+    at: i64
+    for at in range(asked, min(asked + count, len(flow.requests))):
+        _prefetch_ack(flow.requests[at])
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_packets(flow: Flow, asked: i64, answered: i64, count: i64) -> cython.void:
+    prefetch(flow.retired, cython.sizeof(Packet))
+    prefetch(flow.message, cython.sizeof(Message))
+    prefetch_items(flow.requests, asked, count, cython.sizeof(Packet))
+    prefetch_items(flow.responses, answered, count >> 1, cython.sizeof(Packet))
+
+
+@cython.cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _prefetch_ack(packet: Packet) -> cython.void:
+    prefetch(packet.ack, cython.sizeof(Packet))

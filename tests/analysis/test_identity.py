@@ -112,6 +112,14 @@ def test_a_send_on_the_last_psn_of_a_read_is_a_wrong_psn_and_no_resend():
     says(finding(report, "psn.wrong"), "PSN 1002, where 1003 was next", "READ in frame 4")
 
 
+@pytest.mark.parametrize("make", [lambda each: each.send(b"x"), lambda each: each.read(9, va=64, r_key=5)])
+def test_a_request_that_is_lost_after_a_read_is_no_part_of_it_though_no_mtu_is_in_sight(make):
+    connection = pair()
+    read, lost, later = connection.read(656, **MEMORY), make(connection), connection.send(b"y")
+    report = Tape(*read, *later, *read.response(bytes(656)), lost.nak(), *lost, *later).analyze()
+    assert (set(alarms(report)), only(report).messages, only(report).resent_packets) == ({"loss.nak"}, 3, 2)
+
+
 @needs_shared
 def test_a_real_requester_that_miscounts_a_read():
     report = ibwire.analyze(CASES / "public/rocev2-soft-psn-after-read.pcapng")

@@ -807,7 +807,11 @@ class Engine:
         # A READ may be asked again from the middle of its PSNs.
         previous: Packet | None = flow.requests[at - 1] if at and original is None else None
         if previous is not None and previous.flags & IS_READ:
-            step: i64 = flow.expected - previous.psn if successor is None else successor.psn - previous.psn
+            # With no MTU in sight, any other request shows where that READ ends.
+            step: i64 = psn - previous.psn
+            is_cut: bint = (packet.flags | previous.flags) & NO_EXTENSION != 0
+            if packet.flags & IS_READ and (is_cut or 0 < packet.va - previous.va < previous.number):
+                step = flow.expected - previous.psn if successor is None else successor.psn - previous.psn
             is_within: bint = psn < previous.psn + count_read_psns(flow, previous, step)
             if is_within or (packet.flags & IS_READ and _is_rest_of_read(flow, packet, psn, previous)):
                 original, before = previous, previous if previous.resend is None else previous.resend

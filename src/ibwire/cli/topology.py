@@ -1,8 +1,9 @@
 """`ibwire topology`"""
 
+import gc
 import sys
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import PurePath
 
 import click
@@ -14,8 +15,8 @@ from ibwire.cli import options
 from ibwire.cli.console import format_json_line, get_binary_stdout, make_style, warn
 from ibwire.cli.reading import check_stdin_named_once, open_with_progress, resolve_source
 from ibwire.cli.render.topology import (
-    fabric_to_json,
     format_fabric,
+    format_fabric_json,
     format_ibnetdiscover,
     format_ibroute,
     format_route,
@@ -38,6 +39,17 @@ _FORMAT_BY_SUFFIX = {f".{output_format}": output_format for output_format in _FO
 }
 
 
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Keep the collector off a fabric's millions of objects, which all live until the process ends."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @click.command()
 @click.argument("files", nargs=-1, required=True, type=options.PATH, metavar="FILE...")
 @click.option(
@@ -54,6 +66,7 @@ _FORMAT_BY_SUFFIX = {f".{output_format}": output_format for output_format in _FO
 @options.as_json
 @options.everything
 @options.color
+@_without_garbage_collection()
 def topology(
     files: tuple[str, ...],
     as_json: bool,
@@ -142,7 +155,7 @@ def _choose_format(output_format: str | None, as_json: bool, output: str) -> str
 def _render_fabric(fabric: Fabric, output_format: str, everything: bool) -> Iterable[str] | bytes:
     """Return the fabric in any format but text: as lines, or as bytes for PNG and PDF."""
     if output_format == "json":
-        return [format_json_line(fabric_to_json(fabric)).strip()]
+        return [format_fabric_json(fabric)]
     if not fabric.vertices:
         raise Error(" ".join(["no fabric was found.", *(finding.message for finding in fabric.findings[:3])]))
     if output_format == "ibnetdiscover":

@@ -1,6 +1,8 @@
 """How each management attribute (NodeInfo, PortInfo, SwitchInfo and so on) changes the fabric's state."""
 
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Hashable
+from functools import cache, lru_cache
 from typing import Literal
 
 from ibwire.codec.packet import Header
@@ -46,6 +48,9 @@ _SM_STATES: dict[int, Literal["master", "standby", "discovering", "inactive"]] =
 }
 _COUNTERS = (*HEALTH_COUNTERS, "transmit_data", "receive_data", "transmit_packets", "receive_packets")
 _LATENCY_UNIT_NS, _LATENCY_UNKNOWN = 4, 0xFFFFFF
+_MAX_CACHED_RATES = 256
+
+_Rates = tuple[LinkRate | None, frozenset[LinkRate]]
 
 
 class AttributeApplier:
@@ -54,8 +59,9 @@ class AttributeApplier:
     def __init__(self, state: FabricState) -> None:
         self._state = state
         # When each attribute was last applied: an update that had to wait must not undo a later one.
-        self._latest: dict[tuple[Port, type, int], int] = {}
+        self._latest = defaultdict[tuple[Port, type], dict[int, int]](dict)
         self._port0_infos: dict[Node, PortInfoPart] = {}
+        self._rates: dict[Hashable, _Rates] = {}
         self._is_fdr10: dict[Port, bool] = {}
         self._pending_links: list[tuple[Port, LinkRecord, Observation]] = []
 
@@ -63,18 +69,20 @@ class AttributeApplier:
         """Add or update the node that a NodeInfo describes. Return the port by which the query reached it."""
         info, state, address = update.attribute, self._state, update.address
         assert isinstance(info, NodeInfoPart)
-        if not info.node_guid or info.node_type not in _TYPES:
+        node_type = _TYPES.get(info.node_type)
+        if not (info.node_guid and node_type):
             state.log_contradiction(now, "bad_node_info", address=address)
             return None
-        node = state.ensure_node(info.node_guid, _TYPES[info.node_type], info.port_count, now)
+        node = state.ensure_node(info.node_guid, node_type, info.port_count, now)
         port = (
             state.ensure_port(node, info.local_port, now)
             if address.path or node.type != "switch"
             else node._ensure_port(0)
         )
-        if port is None or node.type != _TYPES[info.node_type]:
+        if port is None or node.type != node_type:
             return None
-        node.system_guid = GUID(info.system_image_guid) or None
+        if info.system_image_guid != node.system_guid:
+            node.system_guid = GUID(info.system_image_guid) or None
         node.vendor_id, node.device_id, node._partition_cap = info.vendor_id, info.device_id, info.partition_cap
         state.set_port_guid(own := _get_lid_port(port), info.port_guid)
         # While its LMC is not known, a second LID may be another of the same port's.
@@ -87,12 +95,20 @@ class AttributeApplier:
     def apply(self, reached: Port, update: AttributeUpdate, now: Observation) -> None:
         """Apply an attribute to the node that the query entered by the port `reached`."""
         state, node, attribute = self._state, reached.node, update.attribute
-        state.last_seen[node] = max(now.order, state.last_seen.get(node, 0))
-        if not isinstance(attribute, Notice):
+        if now.order >= state.last_seen.get(node, 0):
+            state.last_seen[node] = now.order
+        if update.details is None:
             state.answered.add(node)
         if not (port := self._find_described_port(reached, update, now)):
             return
+        # The most frequent come first.
         match attribute:
+            case LinearForwardingPart():
+                if not self._is_stale(port, update, now) and node.type == "switch":
+                    state.set_lft_block(node, update.block, _get_lft_block(attribute), now)
+            case PortInfoPart():
+                if not self._is_stale(port, update, now):
+                    self._apply_port_info(port, attribute, now)
             case Notice():
                 self._log_trap(node, attribute, update.details, now)
             case PortCounters() | PortCountersExtended():
@@ -105,17 +121,13 @@ class AttributeApplier:
                 pass
             case NodeDescriptionPart() if attribute.description:
                 state.set_name(node, str(attribute.description), now)
-            case PortInfoPart():
-                self._apply_port_info(port, attribute, now)
             case MellanoxPortInfo():
                 self._is_fdr10[port] = attribute.speed_active in MELLANOX_SPEEDS
             case SwitchInfoPart():
                 node._top_lid, node._has_enhanced_port0 = attribute.linear_top, bool(attribute.enhanced_port0)
                 state.lft_tops_seen[node] = now
-            case LinearForwardingPart() if node.type == "switch":
-                state.set_lft_block(node, update.block, bytes(attribute.ports), now)
             case PKeyTablePart():
-                port._p_key_blocks[update.block] = _select_valid_p_keys(attribute.p_keys)
+                port._p_key_blocks[update.block] = _select_valid_p_keys(attribute)
             case SMInfoPart():
                 if not port.guid:
                     state.set_port_guid(port, attribute.guid)
@@ -131,7 +143,7 @@ class AttributeApplier:
         if isinstance(attribute, SwitchInfo):
             if attribute.linear_top != node._top_lid:
                 node._top_lid = None
-        elif node._lft_blocks.get(update.block) not in (None, bytes(attribute.ports)):
+        elif node._lft_blocks.get(update.block) not in (None, _get_lft_block(attribute)):
             del node._lft_blocks[update.block], self._state.lft_blocks_seen[node][update.block]
 
     def drop_outdated_lft_tops(self) -> None:
@@ -149,44 +161,52 @@ class AttributeApplier:
 
     def _find_described_port(self, reached: Port, update: AttributeUpdate, now: Observation) -> Port | None:
         node, number, attribute = reached.node, update.port, update.attribute
-        if isinstance(attribute, PortCounters | PortCountersExtended):
-            if (number := attribute.port) == ALL_PORTS:
-                return self._state.ensure_all_ports(node)
-        elif isinstance(attribute, PKeyTablePart) and node.type in ("adapter", "router"):
+        if number == ALL_PORTS and isinstance(attribute, PortCounters | PortCountersExtended):
+            return self._state.ensure_all_ports(node)
+        if node.type in ("adapter", "router") and isinstance(attribute, PKeyTablePart):
             return reached
         return self._state.ensure_port(node, number, now) if number else _get_lid_port(reached)
 
     def _is_stale(self, port: Port, update: AttributeUpdate, now: Observation) -> bool:
         """Return whether a later value of this attribute was applied already. If not, note this one's order."""
-        key = port, type(update.attribute), update.block
-        self._latest[key] = latest = max(now.order, self._latest.get(key, 0))
-        return latest > now.order
+        latest = self._latest[port, type(update.attribute)]
+        if latest.get(update.block, 0) > now.order:
+            return True
+        latest[update.block] = now.order
+        return False
 
     def _apply_port_info(self, port: Port, info: PortInfoPart, now: Observation) -> None:
-        state, node = self._state, port.node
+        state, node, port_state = self._state, port.node, info.state
         port._frame = now.frame
         if node.type != "switch" or not port.number:
             state.set_lid(port, info.lid, info.lmc, now)
-            if info.state != PortState.DOWN:
+            if port_state != PortState.DOWN:
                 state.set_master_lid(port, info.master_sm_lid, now)
             if info.capability_mask & IS_SM:
                 state.managers.setdefault(port, SubnetManager(port, None))
-            elif info.state and info.capability_mask and (manager := state.managers.get(port)):
+            elif port_state and info.capability_mask and (manager := state.managers.get(port)):
                 state.set_manager(SubnetManager(port, "inactive", manager.priority), now)
         if not port.number:
             self._port0_infos[node] = info
-        elif info.state == PortState.DOWN:
+        elif port_state == PortState.DOWN:
             state.set_down(port, now)
-        elif info.state in _UP_STATES:
-            port0 = self._port0_infos.get(node)
-            widths, grades = info.supported(port0)
-            port.supported_rates = _combine_rates(tuple(widths), tuple(grades))
+        elif port_state in _UP_STATES:
+            rate, port.supported_rates = self._read_rates(info, self._port0_infos.get(node))
             if info.round_trip_latency not in (0, _LATENCY_UNKNOWN):
                 port._round_trip_ns = info.round_trip_latency * _LATENCY_UNIT_NS
             # PortInfo cannot tell FDR10 from QDR.
-            if (rate := info.rate(port0)) and not (port.rate == _as_fdr10(rate) and self._is_fdr10.get(port, True)):
+            if rate and not (port.rate and port.rate == _as_fdr10(rate) and self._is_fdr10.get(port, True)):
                 state.set_rate(port, rate, now)
-            state.set_up(port, _UP_STATES[info.state])
+            state.set_up(port, _UP_STATES[port_state])
+
+    def _read_rates(self, info: PortInfoPart, port0: PortInfoPart | None) -> _Rates:
+        """Return a port's active rate and its supported ones. Most ports of a switch have the same PortInfo."""
+        if not (rates := self._rates.get(key := (info._values, port0 and port0._values))):
+            if len(self._rates) >= _MAX_CACHED_RATES:
+                self._rates.clear()
+            widths, grades = info.supported(port0)
+            rates = self._rates[key] = _share_rate(info.rate(port0)), _combine_rates(tuple(widths), tuple(grades))
+        return rates
 
     def _log_trap(self, node: Node, notice: Notice, details: Header | None, now: Observation) -> None:
         code = "trap.routine" if isinstance(details, TrapChange | TrapSystemImage) else "trap.sent"
@@ -213,17 +233,30 @@ class AttributeApplier:
         for port, is_fdr10 in self._is_fdr10.items():
             port.rate = port.rate and (_as_fdr10(port.rate) if is_fdr10 else port.rate)
         for port in (port for node in state.nodes for port in node.ports.values()):
-            if port.rate and port.peer and port.peer.rate == _as_fdr10(port.rate):
-                port.rate = port.peer.rate
+            if port.rate and (peer := port.peer) and peer.rate is not port.rate and peer.rate == _as_fdr10(port.rate):
+                port.rate = peer.rate
 
 
 def _get_lid_port(port: Port) -> Port:
     """Return the port that holds this one's LID and GUID: port 0 on a switch, and otherwise itself."""
-    return port.node._ensure_port(0) if port.node.type == "switch" else port
+    node = port.node
+    return (node.ports.get(0) or node._ensure_port(0)) if node.type == "switch" else port
+
+
+def _get_lft_block(attribute: LinearForwardingPart) -> bytes:
+    """Return the attribute's `ports` as they are on the wire."""
+    block: bytes = attribute._values[attribute._spec.fields["ports"].index]
+    return block
 
 
 def _as_fdr10(rate: LinkRate) -> LinkRate:
     return LinkRate(rate.width, Grade.FDR10) if rate.grade is Grade.QDR else rate
+
+
+@cache
+def _share_rate(rate: LinkRate | None) -> LinkRate | None:
+    """Return one object for all equal rates, which makes them quick to compare."""
+    return rate
 
 
 @lru_cache(maxsize=256)
@@ -232,15 +265,11 @@ def _combine_rates(widths: tuple[int, ...], grades: tuple[Grade, ...]) -> frozen
 
 
 @lru_cache(maxsize=256)
-def _select_valid_p_keys(keys: tuple[int, ...]) -> tuple[PKey, ...]:
-    return tuple(key for key in map(PKey, keys) if key.is_valid)
+def _select_valid_p_keys(table: PKeyTablePart) -> tuple[PKey, ...]:
+    return tuple(key for key in map(PKey, table.p_keys) if key.is_valid)
 
 
 # What an update shows about a node whose NodeInfo is missing.
-
-
-def is_node_info(update: AttributeUpdate) -> bool:
-    return isinstance(update.attribute, NodeInfoPart)
 
 
 def is_switch_attribute(update: AttributeUpdate) -> bool:

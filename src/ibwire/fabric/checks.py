@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
 
 from ibwire.fabric.model import FrameRef, Link, Node, Port, SubnetManager, list_links
 from ibwire.fabric.routes import trace_route
@@ -48,7 +49,12 @@ def _list_frames(links: Iterable[Link]) -> list[FrameRef | None]:
 def _find_best_supported_rate(link: Link) -> LinkRate | None:
     """Return the fastest rate that both ends of a link support."""
     one, other = link.ports
-    return max(one.supported_rates & other.supported_rates, key=_rank_rate, default=None)
+    return _find_best_common_rate(one.supported_rates, other.supported_rates)
+
+
+@lru_cache(maxsize=256)
+def _find_best_common_rate(ours: frozenset[LinkRate], theirs: frozenset[LinkRate]) -> LinkRate | None:
+    return max(ours & theirs, key=_rank_rate, default=None)
 
 
 def _rank_rate(rate: LinkRate) -> tuple[int, int]:
@@ -65,10 +71,11 @@ def _check_slow_links(state: FabricState, links: list[Link]) -> None:
     """Log links slower than a parallel one, or than a rate that half of those between the same node types share."""
     by_types, bundles = defaultdict(list), defaultdict(list)
     for link in links:
-        types = tuple(sorted(port.node.type for port in link.ports))
+        one, other = link.ports[0].node, link.ports[1].node
+        types = tuple(sorted((one.type, other.type)))
         if "unknown" not in types:
             by_types[types].append(link)
-        bundles[frozenset(port.node for port in link.ports)].append(link)
+        bundles[frozenset((one, other))].append(link)
     for types, group in by_types.items():
         counts = Counter(link.rate for link in group if link.rate)
         usual = max(counts, key=lambda rate: (counts[rate], _rank_rate(rate)))
@@ -192,19 +199,20 @@ def _check_routes(state: FabricState) -> None:
         any(port.peer and port.peer.node.type != "switch" for port in each.ports.values()) for each in switches
     ]
     for batch in tracer.trace([lid for lid, port in state.by_lid.items() if port.state != "down"]):
-        starts, columns = np.nonzero((batch.outcome == DEAD_END) | (batch.outcome == LOOP))
-        lasts = batch.last[starts, columns]
+        failed = np.flatnonzero((batch.outcome == DEAD_END) | (batch.outcome == LOOP))
         # Each fault once, with whether another switch sends packets into it.
-        cells = columns * len(switches) + lasts
-        fed = set(cells[starts != lasts].tolist())
+        cells = failed - failed % len(switches) + batch.last.take(failed)
+        fed = set(cells[cells != failed].tolist())
         for cell in np.unique(cells).tolist():
-            column, row = divmod(cell, len(switches))
-            lid, switch = batch.lids[column], switches[row]
+            row, index = divmod(cell, len(switches))
+            lid, switch = batch.lids[row], switches[index]
             owner = state.by_lid[lid]
-            if batch.outcome[row, column] == LOOP:
+            if batch.outcome[row, index] == LOOP:
                 faults["route.loop", _format_loop(switch, lid, owner)].append((lid, switch))
             # Fat-tree and up/down routing leave out routes between spines, which nothing needs.
-            elif has_hosts[row] or cell in fed or owner.node.type != "switch" or switch._get_lft_entry(lid) != NO_ROUTE:
+            elif (
+                has_hosts[index] or cell in fed or owner.node.type != "switch" or switch._get_lft_entry(lid) != NO_ROUTE
+            ):
                 faults["route.dead_end", trace_route(Port(switch, 0), lid, owner)[2]].append((lid, switch))
     for (code, cause), found in faults.items():
         lids = dict.fromkeys(lid for lid, _ in found)

@@ -45,8 +45,9 @@ class Fabric:
                 node.vertex = vertex
         rank = {node: index for index, node in enumerate(self.subvertices)}
         for link in list_links(self.subvertices):
-            first, second = sorted(link.ports, key=lambda port: (rank[port.node], port.number))
-            link.ports = first, second
+            one, other = link.ports
+            if (rank[other.node], other.number) < (rank[one.node], one.number):
+                link.ports = other, one
         self.links = tuple(list_links(self.subvertices))
         self._edges = _group_links(self.links, lambda port: port.node.vertex)
         self.edges = tuple(self._edges.values())

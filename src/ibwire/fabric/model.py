@@ -43,7 +43,9 @@ class Port:
 
     @property
     def lids(self) -> range:
-        return self.lid.lids(self.lmc or 0) if self.lid else range(0)
+        if not self.lid:
+            return range(0)
+        return self.lid.lids(self.lmc) if self.lmc else range(self.lid, self.lid + 1)
 
     @property
     def peer(self) -> Port | None:
@@ -89,7 +91,7 @@ class Node:
 
     @property
     def lids(self) -> tuple[LID, ...]:
-        return tuple(sorted({LID(lid) for port in self.ports.values() for lid in port.lids}))
+        return tuple(map(LID, sorted({lid for port in self.ports.values() if port.lid for lid in port.lids})))
 
     @property
     def forwarding_table(self) -> dict[int, int | None]:
@@ -144,7 +146,10 @@ class Link:
     @property
     def rate(self) -> LinkRate | None:
         """The width and speed that the link's ends report; the slower, if they disagree."""
-        return min((port.rate for port in self.ports if port.rate), key=lambda rate: rate.data_rate, default=None)
+        one, other = self.ports[0].rate, self.ports[1].rate
+        if one is other or not (one and other):
+            return one or other
+        return other if other.data_rate < one.data_rate else one
 
     @property
     def bandwidth(self) -> int | None:
@@ -159,7 +164,9 @@ class Link:
     @property
     def latency_ns(self) -> float | None:
         """Half of the LinkRoundTripLatency that an end reports, in nanoseconds."""
-        return min((port._round_trip_ns / 2 for port in self.ports if port._round_trip_ns), default=None)
+        one, other = self.ports[0]._round_trip_ns, self.ports[1]._round_trip_ns
+        round_trip = min(one, other) if one and other else one or other
+        return round_trip / 2 if round_trip else None
 
     def __str__(self) -> str:
         return " - ".join(map(str, sorted(self.ports, key=lambda port: (port.node.type != "switch", str(port)))))
@@ -179,8 +186,8 @@ class Vertex:
     @property
     def guid(self) -> GUID | None:
         """The system image GUID of several nodes, or the GUID of the only one."""
-        first, *others = self.subvertices
-        return first.system_guid if others else first.guid
+        first = self.subvertices[0]
+        return first.system_guid if len(self.subvertices) > 1 else first.guid
 
     @property
     def name(self) -> str | None:

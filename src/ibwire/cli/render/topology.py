@@ -1,8 +1,10 @@
 """A fabric as text: the report of `topology`, JSON, and the formats of `ibnetdiscover` and `ibroute`."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from functools import lru_cache
 from itertools import groupby, zip_longest
 from typing import Any
 
@@ -13,6 +15,7 @@ from ibwire.fabric.ibnetdiscover import PARTIAL_MARKER
 from ibwire.findings import Finding
 from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted, format_duration, format_rate
+from ibwire.values import GUID
 
 # Beyond these limits the rest is only counted, unless -V is given.
 _MAX_NODES = 200
@@ -168,19 +171,25 @@ def _align_left(rows: Iterable[Sequence[str]]) -> Iterator[str]:
     return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 
 
-def fabric_to_json(fabric: Fabric) -> Json:
-    """Return the fabric as a JSON value, in which null means "not known"."""
+def format_fabric_json(fabric: Fabric) -> str:
+    """Return the fabric as one line of JSON in ASCII, in which null means "not known"."""
     indexes = {vertex: index for index, vertex in enumerate(fabric.vertices)}
-    return {
+
+    def convert(member: Vertex | Edge) -> Json:
+        return _vertex_to_json(member) if isinstance(member, Vertex) else _edge_to_json(member, indexes)
+
+    report = {
         "schema": SCHEMA_VERSION,
-        "vertices": [_vertex_to_json(vertex) for vertex in fabric.vertices],
-        "edges": [_edge_to_json(edge, indexes) for edge in fabric.edges],
+        "vertices": fabric.vertices,
+        "edges": fabric.edges,
         "subnet_managers": [
             _port_id_to_json(each.port) | {"lid": each.port.lid, "state": each.state, "priority": each.priority}
             for each in fabric.subnet_managers
         ],
         "findings": [asdict(finding) for finding in fabric.findings],
     }
+    # Each vertex and edge is converted when it is reached, so that they are never all in memory as dictionaries.
+    return json.dumps(report, default=convert, check_circular=False)
 
 
 def route_to_json(route: Route) -> Json:
@@ -195,12 +204,13 @@ def route_to_json(route: Route) -> Json:
     }
 
 
-def _str_or_none(value: object) -> str | None:
-    return None if value is None else str(value)
+@lru_cache(maxsize=1 << 16)
+def _format_guid(guid: GUID | None) -> str | None:
+    return None if guid is None else str(guid)
 
 
 def _identity_to_json(member: Vertex | Node) -> Json:
-    guid, lids = _str_or_none(member.guid), list(member.lids)
+    guid, lids = _format_guid(member.guid), list(member.lids)
     return {"guid": guid, "name": member.name, "type": member.type, "lids": lids, "local": member.is_local}
 
 
@@ -211,7 +221,7 @@ def _vertex_to_json(vertex: Vertex) -> Json:
 def _node_to_json(node: Node) -> Json:
     ports = [_port_to_json(port) for port in node.ports.values()]
     return _identity_to_json(node) | {
-        "system_guid": _str_or_none(node.system_guid),
+        "system_guid": _format_guid(node.system_guid),
         "port_count": node.port_count,
         "ports": ports,
     }
@@ -221,7 +231,7 @@ def _port_to_json(port: Port) -> Json:
     p_keys = port.p_keys
     return {
         "number": port.number,
-        "guid": _str_or_none(port.guid),
+        "guid": _format_guid(port.guid),
         "lid": port.lid,
         "lmc": port.lmc,
         "state": port.state,
@@ -231,7 +241,7 @@ def _port_to_json(port: Port) -> Json:
 
 
 def _port_id_to_json(port: Port) -> Json:
-    return {"guid": _str_or_none(port.node.guid), "name": port.node.name, "port": port.number}
+    return {"guid": _format_guid(port.node.guid), "name": port.node.name, "port": port.number}
 
 
 def _capacity_to_json(link: Edge | Link) -> Json:
@@ -239,23 +249,26 @@ def _capacity_to_json(link: Edge | Link) -> Json:
 
 
 def _edge_to_json(edge: Edge, indexes: dict[Vertex, int]) -> Json:
-    ends = [port.node.vertex for port in edge.links[0].ports]
+    (one, other), capacities = edge.links[0].ports, list(map(_capacity_to_json, edge.links))
+    ends = one.node.vertex, other.node.vertex
     return {
-        "vertices": [_str_or_none(end.guid) for end in ends],
+        "vertices": [_format_guid(end.guid) for end in ends],
         # Indexes too, since a vertex's GUID may be unknown.
         "indexes": [indexes[end] for end in ends],
-        "links": [_link_to_json(link) for link in edge.links],
-    } | _capacity_to_json(edge)
+        "links": list(map(_link_to_json, edge.links, capacities)),
+        **(_capacity_to_json(edge) if len(capacities) > 1 else capacities[0]),
+    }
 
 
-def _link_to_json(link: Link) -> Json:
-    rate = link.rate
+def _link_to_json(link: Link, capacity: Json) -> Json:
+    (one, other), rate = link.ports, link.rate
     return {
-        "ports": [port.number for port in link.ports],
+        "ports": [one.number, other.number],
         "width": rate and rate.width,
         "speed": rate and str(rate.grade),
-        "subvertices": [_str_or_none(port.node.guid) for port in link.ports],
-    } | _capacity_to_json(link)
+        "subvertices": [_format_guid(one.node.guid), _format_guid(other.node.guid)],
+        **capacity,
+    }
 
 
 # The keyword of a node's line, the letter of its identifier, the name of its GUID, and what ibroute calls it.

@@ -39,7 +39,7 @@ LOOPS = [
     )
 ]
 EXTENSIONS = [CRCS, *cythonize(LOOPS, build_dir="build", quiet=True)]
-# Without a compiler, `ibwire.bulk` and the tracker's engine run in Python.
+# Without a compiler, the same modules run as Python, and zlib computes the CRCs.
 for extension in EXTENSIONS:
     extension.optional = True
 

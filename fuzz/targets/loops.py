@@ -17,7 +17,7 @@ _INTERPRETED = bulk.interpret("loops"), fallback
 _CHOICES = Struct("<bB?bhhB BIB B8h")
 _CRCS = [(0x04C11DB7, 32), (0x1EDC6F41, 32), (0xFFFFFFFF, 32), (0x100B, 16), (0x1021, 16), (0x0001, 16)]
 _EXTREMES = {-0x8000: -(2**63), 0x7FFF: 2**63 - 1}
-_NODES, _NODE_SIZE = 5, 12
+_NODES, _NODE_SIZE = 5, 14
 
 
 def promise(data: bytes) -> None:
@@ -59,6 +59,7 @@ def _make_graph(loops: Any, numbers: Any, starts: Any) -> tuple[memoryview, ...]
     nodes[:, 2] = np.where(nodes[:, 2] & 3, -1, nodes[:, 2])  # whether it goes on
     nodes[:, [4, 7]] &= 63  # the shifts
     nodes[:, [5, 8]] &= 1  # the masks
+    nodes[:, 12], nodes[:, 13] = np.arange(_NODES) << 32, np.arange(_NODES) + 1  # the likely edges
     for node, value in np.ndindex(_NODES, 2):
         at = loops.find_edge(edges.data, key := node << 32 | value)
         edges[at : at + 2] = key, node + 1 + numbers[2 * node + value] % 2

@@ -72,7 +72,7 @@ def extract(table: Table, filter_text: str = "", *, checks: bool = True, finds_i
     table = apply_filter(table, parse_filter(filter_text))
     batch, first_ns = table.batch, table.first_ns or 0
     transport = extract_records(table, first_ns)
-    last_ns = int(batch.times_ns[table.rows].max(initial=first_ns, where=batch.has_time[table.rows]))
+    last_ns = int(batch.times_ns[table.selection].max(initial=first_ns, where=batch.has_time[table.selection]))
     others = extract_link_events(table), extract_gateway_events(table), extract_mads(table)
     records, cts = transport.records, extract_cts(table, transport.records)
     capsules = extract_capsules(table, records) if finds_ios else None

@@ -200,7 +200,9 @@ SIZE_PLACE = cython.declare(cython.const[i64], 6)
 LENGTH_UNIT = cython.declare(cython.const[i64], 9)
 LENGTH_BASE = cython.declare(cython.const[i64], 10)
 INNER_CRC_SIZE = cython.declare(cython.const[i64], 11)
-NODE_SIZE = cython.declare(cython.const[i64], 12)
+# The key and the node of one of its edges.
+LIKELY_EDGE = cython.declare(cython.const[i64], 12)
+NODE_SIZE = cython.declare(cython.const[i64], 14)
 # The rows of a matrix of frames on their way through the graph.
 START = cython.declare(cython.const[i64], 0)
 HEAD_START = cython.declare(cython.const[i64], 1)
@@ -230,7 +232,7 @@ def walk_frames(
     `heads` has a copy of each frame's first bytes. A frame starts with its captured length for its limit, and its wire
     length for its end. It is left with the key of its last edge: the node that this leaves, and 32 bits of the frame.
     """
-    if (frames.shape[0], frames.shape[1]) != (KEY + 1, len(kinds)) or len(edges) < 2:
+    if (frames.shape[0], frames.shape[1]) != (KEY + 1, len(kinds)) or len(edges) < 2 or len(nodes) < NODE_SIZE:
         raise ValueError("the arrays have the wrong shapes")
     count: i64 = len(nodes) // NODE_SIZE
     row: i64
@@ -240,10 +242,14 @@ def walk_frames(
             end: i64 = frames[END, row]
             key: i64 = frames[KEY, row]
             kind: i64 = -1
+            likely_key: i64 = nodes[LIKELY_EDGE]
+            number: i64 = nodes[LIKELY_EDGE + 1]
             while kind < 0:
-                at: i64 = find_edge(edges, key)
-                number: i64 = edges[at + 1]
-                if edges[at] != key or not 0 < number < count:
+                # The CPU goes on with the likely edge before it has the key, which it cannot do with a lookup.
+                if key != likely_key:
+                    at: i64 = find_edge(edges, key)
+                    number = edges[at + 1] if edges[at] == key else 0
+                if not 0 < number < count:
                     frames[LIMIT, row], frames[END, row], frames[KEY, row] = limit, end, key
                     break
                 at = number * NODE_SIZE
@@ -257,6 +263,7 @@ def walk_frames(
                     else:
                         limit = min(limit, end - node[INNER_CRC_SIZE] - size)
                 key = number << 32 | _read_place(data, heads, head_size, frames, row, node, KEY_PLACE)
+                likely_key, number = node[LIKELY_EDGE], node[LIKELY_EDGE + 1]
             kinds[row] = kind
 
 

@@ -20,7 +20,7 @@ def to_rows(is_wanted: Bools) -> Rows:
     return slice(None) if is_wanted.all() else np.flatnonzero(is_wanted)
 
 
-def select_rows(rows: Rows, part: Rows) -> Rows:
+def select_rows(rows: Rows, part: Rows | Bools) -> Rows | Bools:
     """Return the rows that `part` selects from `rows`."""
     return part if isinstance(rows, slice) else rows[part]
 

@@ -3,6 +3,7 @@
 import atexit
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from functools import cache, lru_cache
 from typing import Any
 
@@ -16,7 +17,8 @@ from ibwire.errors import UnknownNameError
 from ibwire.table.columns import Column
 from ibwire.table.table import Table
 
-_SECONDS = pl.Decimal(38, 9)
+_SECONDS, _NANOSECONDS = pl.Decimal(38, 9), pl.Decimal(38, 0)
+_NANOSECOND = pl.Series([Decimal("1e-9")], dtype=_SECONDS)
 _UNSIGNED = {8: pl.UInt8(), 16: pl.UInt16(), 32: pl.UInt32(), 64: pl.UInt64()}
 
 
@@ -67,7 +69,7 @@ def to_series(
     if column.dictionary is not None:
         values = [value if value is None or not convert else convert(value) for value in column.dictionary]
         return pl.Series(values, dtype=dtype).gather(result)
-    return result.cast(dtype) / 10**9 if dtype == _SECONDS else result.cast(dtype)
+    return result.cast(_NANOSECONDS) * _NANOSECOND if dtype == _SECONDS else result.cast(dtype)
 
 
 @lru_cache(maxsize=32)

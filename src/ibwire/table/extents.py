@@ -1,7 +1,7 @@
 """Where the payload, the pad and the CRCs lie in many frames, as `codec.stack.measure_extents` gives it for one."""
 
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import zip_longest
 
 import numpy as np
@@ -77,9 +77,8 @@ class ExtentColumns:
             self.is_header_cut = self.is_header_cut & ~(has_length & (needed > self.pad_end))
             self.rest = _choose(self.is_header_cut, self.start, self.rest)
 
-    @cached_property
-    def comparisons(self) -> list[Array]:
-        """How each frame's lengths compare. Frames of one kind that agree in these end in the same way."""
+    def compare(self) -> list[Array]:
+        """Return how each frame's lengths compare. Frames of one kind that agree in these end in the same way."""
         lengths = [self._frames.sizes, self._frames.wire_lengths, *self.ends]
         parts = self.payload_end, self.pad_end, self.end, self.declared_end
         return [

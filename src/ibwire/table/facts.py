@@ -41,7 +41,7 @@ def decode_fact(frames: Dissections, fact: GeneratedField, get_frame: Callable[[
     values, which = (
         map_by_topics(frames, fact, compute)
         if fact.name == "_ws.malformed"
-        else frames.map_distinct(fact, frames.extents.comparisons, compute)
+        else frames.map_distinct(fact, frames.extents.compare(), compute)
     )
     return expand_to_column(values, which, as_numbers=isinstance(fact.form, Unsigned))
 

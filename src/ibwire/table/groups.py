@@ -44,9 +44,13 @@ class Dissections:
     def take(self, rows: Rows) -> "Dissections":
         return self if isinstance(rows, slice) else Dissections(self.frames.take(rows), self.kinds.take(rows))
 
-    @cached_property
+    @property
     def extents(self) -> ExtentColumns:
-        return ExtentColumns(self.frames, self.kinds)
+        # Before Python 3.12, `cached_property` would let only one thread at a time work this out.
+        if ExtentColumns not in self.cache:
+            self.cache[ExtentColumns] = ExtentColumns(self.frames, self.kinds)
+        extents: ExtentColumns = self.cache[ExtentColumns]
+        return extents
 
     def read(self, locate: Callable[..., BitRange | None], *args: Hashable) -> Ints:
         """Return the field that `locate(kind, *args)` gives for each frame, or 0 where that is None."""

@@ -90,16 +90,20 @@ def thread_map(
     """Yield `work(item)` in order, using several threads. Nothing is read ahead of an urgent item."""
     threads = min(count_cores(), _MAX_THREADS)
     pending: deque[Future[T]] = deque()
-    damage = None
-    with ThreadPoolExecutor(threads) as pool:
+    damage: list[CaptureError] = []
+
+    def read_until_damage() -> Iterator[S]:
         try:
-            for item in source:
-                pending.append(pool.submit(work, item))
-                while len(pending) > (0 if is_urgent(item) else threads):
-                    yield pending.popleft().result()
+            yield from source
         except CaptureError as error:
-            damage = error
+            damage.append(error)
+
+    with ThreadPoolExecutor(threads) as pool:
+        for item in read_until_damage():
+            pending.append(pool.submit(work, item))
+            while len(pending) > (0 if is_urgent(item) else threads):
+                yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     if damage:
-        raise damage
+        raise damage[0]

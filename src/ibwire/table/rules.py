@@ -43,7 +43,7 @@ def map_by_topics(
     for name in compared:
         value = frames.read(_locate_compared, name)
         sizes += [_clip(value, 0, 2), value == size, value < size]
-    parts = frames.read_words(_list_read_fields), statuses, extents.comparisons, ranks, sizes, more
+    parts = frames.read_words(_list_read_fields), statuses, extents.compare(), ranks, sizes, more
     # Tables with other kinds have other columns.
     return frames.map_distinct((cache_key, *compared, *map(len, parts)), list(chain(*parts)), compute)
 

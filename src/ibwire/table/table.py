@@ -16,7 +16,7 @@ from ibwire.codec import registry
 from ibwire.codec.fields import AnalysisField, GeneratedField, NamedValue
 from ibwire.codec.spec import Spec
 from ibwire.dates import format_date
-from ibwire.table.columns import Bools, Column, Ints, Rows, expand_to_column, merge_columns, to_rows
+from ibwire.table.columns import Bools, Column, Ints, Rows, expand_to_column, merge_columns, select_rows, to_rows
 from ibwire.table.facts import decode_fact
 from ibwire.table.fields import decode_occurrences
 from ibwire.table.frame_bytes import FrameBytes
@@ -56,6 +56,8 @@ class Table:
         self.previous_ns = self.first_ns if previous_ns is None else previous_ns
         # The batch's rows that are in the table.
         self.rows = np.arange(len(batch)) if rows is None else rows
+        # The same, to index a column of the batch with: a slice copies nothing.
+        self.selection: Rows = slice(None) if len(self.rows) == len(batch) else self.rows
         self._dissections: Dissections | None = None
         self._occurrences: dict[str, list[Column]] = {}
 
@@ -140,7 +142,7 @@ class Table:
             dates = list(map(format_date, self.batch.times_ns[self.rows].tolist()))
             return Column(np.arange(len(self)), self.batch.has_time[self.rows], dates)
         if fact.name in _FRAME_COLUMNS:
-            return _FRAME_COLUMNS[fact.name](self).take(self.rows if len(self) < len(self.batch) else slice(None))
+            return _FRAME_COLUMNS[fact.name](self).take(self.selection)
         return decode_fact(self.dissections, fact, self.frame)
 
 
@@ -195,6 +197,6 @@ def map_to_integers(table: Table, name: str, number: Callable[[Any], int]) -> In
 
 def get_frame_metadata(table: Table, selection: Bools | Rows) -> tuple[Ints, Ints, Ints]:
     """Return the numbers, times in ns and interfaces of some frames. A frame with no time takes the previous one's."""
-    batch, rows = table.batch, table.rows[selection]
+    batch, rows = table.batch, select_rows(table.selection, selection)
     times = batch.times_ns if batch.has_time.all() else np.where(batch.has_time, batch.times_ns, table.previous_times)
-    return batch.first_number + rows, times[rows], batch.interfaces[rows]
+    return batch.first_number + table.rows[selection], times[rows], batch.interfaces[rows]

@@ -25,7 +25,7 @@ from ibwire.table.kinds import Kind, Kinds
 # indices of the storage protocol and of the link.
 _KEY_SIZE = 4
 _NO_KIND = -1
-_NODE_SIZE = 12
+_NODE_SIZE, _LIKELY_EDGE = 14, 12
 # Past this, the copy is dropped and made again, so that hostile traffic cannot fill the memory.
 _MAX_EDGES = 1 << 15
 
@@ -47,9 +47,10 @@ class ParseGraph:
 
     def find_kinds(self, frames: FrameBytes, storage: Ints | None) -> Kinds:
         """Return the kind of each frame. `storage` has an index in `PROTOCOLS` for each row of the batch."""
-        entries = (frames.batch.links | (0 if storage is None else storage.astype(np.int64) << 8))[frames.rows]
+        entries = frames.batch.links if storage is None else frames.batch.links | storage.astype(np.int64) << 8
+        entries = entries if len(frames) == len(entries) else entries[frames.rows]
         (heads, head_starts), data = frames.locate(heads_suffice=True), frames.batch.data
-        columns = np.stack([frames.starts, head_starts, frames.sizes, frames.wire_lengths, entries])
+        columns = np.stack([frames.starts, head_starts, frames.sizes, frames.wire_lengths, entries], dtype=np.int64)
         with self._lock:
             if max(self._edge_count, len(self._kinds)) >= _MAX_EDGES:
                 self._clear()
@@ -84,6 +85,8 @@ class ParseGraph:
         else:
             node = self._find_first_node(step.find_successor(frames.data(row), int(frames.wire_lengths[row])))
         bulk.add_edge(self._edges, key, node)
+        if not self._nodes[source, -1]:
+            self._nodes[source, _LIKELY_EDGE:] = key, node
         self._edge_count += 1
         return True
 
@@ -97,7 +100,7 @@ class ParseGraph:
         """Add a node that reads the first of these words of a step's key."""
         node, (high, low, mask, unit, base) = len(self._steps) + 1, step.length_field or (0, 0, 0, 0, 0)
         self._steps[node] = step, words
-        self._nodes[node] = (
+        self._nodes[node, :_LIKELY_EDGE] = (
             min_length,
             self._number(Kind(step.before, step.truncated_header)),
             _NO_KIND if step.key else self._number(Kind(step.stack, None)),

@@ -193,7 +193,7 @@ def _describe_frames(table: Table, origin_ns: int) -> Ints:
             stop = table.frame(int(table.rows[row])).packet.stop
             return bool(stop and stop.limit != "snaplen")
 
-        flags |= opcodes.TRIMMED * frames.map_distinct(ICRC, extents.comparisons, is_short).to_array(int) * may_be_short
+        flags |= opcodes.TRIMMED * frames.map_distinct(ICRC, extents.compare(), is_short).to_array(int) * may_be_short
     numbers, times, interfaces = get_frame_metadata(table, slice(None))
     header_crcs = compute_frame_crcs(frames, ICRC, frames.kinds.look_up(_get_bth_end), np.ones(len(table), bool))
     columns = {

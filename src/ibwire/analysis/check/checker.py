@@ -64,7 +64,7 @@ class Checker:
         self.examined += result.examined
         self._cut_after_bth += result.cut_after_bth
         self._fcs.add(table, result.fcs)
-        self._after_drops.add(first + table.rows[table.batch.drops[table.rows] > 0])
+        self._after_drops.add(first + table.rows[table.batch.drops[table.selection] > 0])
         for cause, rows, details in result.skipped:
             self.skips.add(cause, first + rows, len(rows), details)
         for crc, counts in result.statuses:

@@ -37,7 +37,7 @@ def check_fcs(table: Table) -> FcsRows:
     ends: Ints = np.zeros(len(table), np.int64)  # by the outermost length field
     for inner in table.dissections.extents.ends if len(table) else ():
         ends = inner if inner.max() < NO_END else np.where(inner < NO_END, inner, ends)
-    extra = table.rows[batch.sizes[table.rows] == np.maximum(ends, MIN_FRAME_SIZE) + FCS_SIZE]
+    extra = table.rows[batch.sizes[table.selection] == np.maximum(ends, MIN_FRAME_SIZE) + FCS_SIZE]
     if not (len(extra) or batch.flags.any()):
         return FcsRows(*[table.rows[:0]] * len(FcsRows._fields))
     has_four_extra_bytes = np.zeros(len(batch), bool)

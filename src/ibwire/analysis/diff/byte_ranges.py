@@ -14,6 +14,7 @@ import numpy as np
 from cython import longlong as i64
 from cython import ulonglong as u64
 
+from ibwire import bulk
 from ibwire.table.columns import Array, Bools, Ints, Rows
 
 if cython.compiled:
@@ -56,9 +57,9 @@ class ByteRanges:
 
     def copy(self) -> ByteRanges:
         """Return the same bytes in a new, writable buffer that holds them back to back."""
-        copied = np.empty(self.sizes.sum(), np.uint8)
-        _copy(self.data.data, self.starts.data, self.sizes.data, copied.data)
-        return ByteRanges(copied, self.sizes.cumsum() - self.sizes, self.sizes)
+        copied, starts = np.empty(self.sizes.sum(), np.uint8), self.sizes.cumsum() - self.sizes
+        bulk.copy_ranges(self.data, self.starts * (self.sizes > 0), self.sizes, copied, starts)
+        return ByteRanges(copied, starts, self.sizes)
 
     def mask(self, masks: ByteRanges) -> ByteRanges:
         """Return a copy of the start of each range, ANDed with its mask and as long as that."""
@@ -79,20 +80,6 @@ class ByteRanges:
         sizes, found = np.minimum(self.sizes, other.sizes), np.zeros(len(self.starts), np.uint8)
         _compare(self.data.data, self.starts.data, other.data.data, other.starts.data, sizes.data, found.data)
         return found.view(bool)
-
-
-def _copy(data: Bytes, starts: Numbers, sizes: Numbers, copied: WritableBytes) -> None:
-    row: i64
-    end: i64 = 0
-    with cython.nogil:
-        for row in range(len(starts)):
-            start: i64 = starts[row]
-            size: i64 = sizes[row]
-            if not cython.compiled:
-                copied[end : end + size] = data[start : start + size]
-            elif size:
-                memcpy(cython.address(copied[end]), cython.address(data[start]), size)
-            end += size
 
 
 def _compare(a: Bytes, starts_a: Numbers, b: Bytes, starts_b: Numbers, sizes: Numbers, found: WritableBytes) -> None:

@@ -71,7 +71,7 @@ class PacketColumns:
             return stop is not None and stop.limit == "snaplen"
 
         frames = table.dissections
-        return frames.map_distinct("is_cut", frames.extents.comparisons, is_cut).to_array(int) > 0
+        return frames.map_distinct("is_cut", frames.extents.compare(), is_cut).to_array(int) > 0
 
     def _slice(self, start: Ints, stop: Ints) -> ByteRanges:
         return ByteRanges(self.frames.data, self.frames.starts + start, stop - start)

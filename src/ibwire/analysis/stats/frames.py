@@ -52,7 +52,10 @@ def reduce_table(whole: Table, by: str, display_filter: Filter | None, hosts: Ho
     columns = _read_headers(table.dissections, by, hosts) if size else _NO_FRAMES.copy()
     is_resent = has_field(table, "rdma.retransmission")
     columns["flags"] = columns["flags"] | np.uint8(COUNTED["resent_packets"]) * is_resent
-    columns |= {"bytes": batch.wire_lengths[table.rows], "time": get_frame_metadata(table, slice(None))[1] - first_ns}
+    columns |= {
+        "bytes": batch.wire_lengths[table.selection],
+        "time": get_frame_metadata(table, slice(None))[1] - first_ns,
+    }
     if by == "connection" and (numbers := table.column("rdma.connection")):
         columns["key"] = np.where(numbers.present, numbers.values, NONE).astype(np.int32)
     if by != "total" and not (has_key := columns["src" if by in ("host", "pair") else "key"] != NONE).all():

@@ -58,7 +58,7 @@ def _make_cell(before: str, column: Column, spec: str) -> Cell:
 
 def _lay_out_times(table: Table, times: TimeColumn, before: str, spec: str) -> list[Cell]:
     """Return the cells of `TimeColumn.format`: the whole seconds, which few frames differ in, and their fraction."""
-    own, has_time = table.batch.times_ns[table.rows], table.batch.has_time[table.rows]
+    own, has_time = table.batch.times_ns[table.selection], table.batch.has_time[table.selection]
     if times.is_time_of_day:
         is_negative, (seconds, fractions) = np.zeros(len(table), bool), np.divmod(own, 10**9)
     else:

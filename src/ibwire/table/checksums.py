@@ -76,7 +76,7 @@ def read_crcs(batch: Batch, crc: Crc, offsets: Ints) -> Ints:
 
 def compute_frame_crcs(frames: Dissections, crc: Crc, at: Array, is_wanted: Bools) -> Column:
     """Return the CRCs that belong at an offset of each wanted frame, and null where the headers that it covers lack."""
-    data, starts, kinds = frames.frames.batch.data, frames.frames.starts, frames.kinds
+    (data, starts), kinds = frames.frames.locate(heads_suffice=bool(at.max() <= bulk.HEAD_SIZE)), frames.kinds
     values, is_known = np.zeros(len(frames), np.uint32), np.zeros(len(frames), bool)
     firsts, stops = starts + kinds.look_up(_get_crc_start, crc), starts + at
     # Frames differ in these only by what carries the transport.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ibwire.bulk import HEAD_SIZE
 from ibwire.codec.decoder import decode
 from ibwire.codec.spec import PlacedHeader
 from ibwire.headers import AETH, DETH, GRH, LRH, MAD, CMReject, CMReply, CMRequest, IPv6
@@ -18,7 +19,7 @@ from ibwire.table.kinds import Kind
 from ibwire.table.table import Table, get_frame_metadata
 from ibwire.transport import opcodes
 from ibwire.transport.cm import RECORD_FIELDS, CmMessage, find_cm_header, read_cm_message
-from ibwire.transport.gather import FIELDS, GIVEN, Key
+from ibwire.transport.gather import FIELDS, GIVEN, Key, Layout, gather
 from ibwire.transport.records import UNCUT, compute_host_key, find_layout
 from ibwire.values import GID
 
@@ -149,25 +150,23 @@ class Extract:
 
 def extract_records(table: Table, origin_ns: int) -> Extract:
     """Return a table's records, with times from `origin_ns` on. It runs on any thread."""
-    batch = table.batch
     result = Extract(np.empty(len(table), RECORD))
     if not len(table):
         return result
-    is_followed, given = np.ones(len(table), bool), _describe_frames(table, origin_ns)
-    data, records = np.frombuffer(batch.data, np.uint8).data, _view_matrix(result.records).data
-    for group in table.groups:
-        rows = np.arange(len(table)) if isinstance(group.rows, slice) else group.rows
-        if not (layout := find_layout(group.stack)):
-            is_followed[rows] = False
+    frames, is_followed = table.dissections, np.ones(len(table), bool)
+    layouts = [find_layout(kind.stack) for kind in frames.kinds.distinct]
+    has_unusual = any(layouts) and _fill_records(result.records, table, layouts, origin_ns)
+    for group, layout in zip(table.groups, layouts, strict=True):
+        if not layout:
+            is_followed[group.rows] = False
             _add_other_traffic(result.other, table, group)
-            continue
-        if layout.gather(data, rows.data, given.data, records):
-            flags = result.records["flags"][rows]
-            is_followed[rows] = flags != 0
-            own = _OPCODE_FLAGS[result.records["opcode"][rows]]
-            unknown = result.records[rows[(own == 0) | (own & opcodes.IS_VENDOR != 0)]]
-            result.unfollowed.append((unknown["frame"], unknown["opcode"]))
-        _add_details(result, group, rows)
+        else:
+            _add_details(result, group)
+    if has_unusual:
+        own = _OPCODE_FLAGS.take(result.records["opcode"], mode="clip")
+        unknown = result.records[is_followed & ((own == 0) | (own & opcodes.IS_VENDOR != 0))]
+        result.unfollowed.append((unknown["frame"], unknown["opcode"]))
+        is_followed &= result.records["flags"] != 0
     if not is_followed.all():
         result.records = _view_matrix(result.records).compress(is_followed, axis=0).view(RECORD)[:, 0]
     result.cm.sort()
@@ -180,11 +179,10 @@ def _view_matrix(records: Records) -> Ints:
     return records.view(np.int64).reshape(-1, len(FIELDS))
 
 
-def _describe_frames(table: Table, origin_ns: int) -> Ints:
-    """Return a row for each of `GIVEN`, with a column for each frame."""
-    frames, given = table.dissections, np.empty((len(GIVEN), len(table)), np.int64)
-    if not (verdicts := verify_crcs(frames, ICRC)):
-        return given
+def _fill_records(records: Records, table: Table, layouts: list[Layout | None], origin_ns: int) -> int:
+    """Fill in the record of each frame whose kind has a layout, and return what `gather` does."""
+    frames, verdicts = table.dissections, verify_crcs(table.dissections, ICRC)
+    assert verdicts
     extents, status = frames.extents, verdicts.status.values
     flags = _ICRC_FLAGS.take(status)
     if (may_be_short := status != GOOD).any():
@@ -196,8 +194,9 @@ def _describe_frames(table: Table, origin_ns: int) -> Ints:
         flags |= opcodes.TRIMMED * frames.map_distinct(ICRC, extents.compare(), is_short).to_array(int) * may_be_short
     numbers, times, interfaces = get_frame_metadata(table, slice(None))
     header_crcs = compute_frame_crcs(frames, ICRC, frames.kinds.look_up(_get_bth_end), np.ones(len(table), bool))
+    data, starts = frames.frames.locate(heads_suffice=all(each.stop <= HEAD_SIZE for each in layouts if each))
     columns = {
-        "start": frames.frames.starts,
+        "start": starts,
         "readable": np.where(frames.kinds.look_up(_is_truncated), frames.frames.sizes, UNCUT),
         "payload_end": extents.payload_end,
         "flags": flags,
@@ -208,7 +207,10 @@ def _describe_frames(table: Table, origin_ns: int) -> Ints:
         "icrc": verdicts.expected.values,
         "header_crc": header_crcs.values,
     }
-    return np.stack([columns[name] for name in GIVEN], out=given)
+    given = np.stack([columns[name] for name in GIVEN], dtype=np.int64)
+    return gather(
+        layouts, frames.kinds.which.data, np.frombuffer(data, np.uint8).data, given.data, _view_matrix(records).data
+    )
 
 
 def _get_bth_end(kind: Kind) -> int:
@@ -219,18 +221,18 @@ def _is_truncated(kind: Kind) -> bool:
     return bool(kind.truncated)
 
 
-def _add_details(result: Extract, group: FrameGroup, rows: Ints) -> None:
+def _add_details(result: Extract, group: FrameGroup) -> None:
     """Add what a group has besides its records: GIDs, CM messages, and headers that were cut."""
     records = result.records
     if network := next((each for each in group.stack.transport_headers if each.spec.cls in (GRH, IPv6)), None):
-        _add_gids(result.addresses, group, network, *(records[name][rows] for name in ("key", "src", "dst")))
+        _add_gids(result.addresses, group, network, *(records[name][group.rows] for name in ("key", "src", "dst")))
     if header := find_cm_header(group.stack, group.truncated):
-        columns = records[rows][RECORD_FIELDS].tolist()
+        columns = records[group.rows][RECORD_FIELDS].tolist()
         result.cm += filter(
             None, (read_cm_message(header, group.frames.data(at), *row) for at, row in enumerate(columns))
         )
     if group.truncated and group.truncated.spec.cls in _NEEDED:
-        result.cut += records["frame"][rows].tolist()
+        result.cut += records["frame"][group.rows].tolist()
 
 
 def _add_gids(addresses: Addresses, group: FrameGroup, network: PlacedHeader, flow: Ints, *hosts: Ints) -> None:

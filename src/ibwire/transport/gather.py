@@ -28,12 +28,12 @@ from ibwire.headers import ECN
 from ibwire.transport import opcodes
 from ibwire.values import MULTICAST_LIDS
 
-# In the order in which `Layout.gather` writes them and `Engine.feed` reads them.
+# In the order in which `gather` writes them and `Engine.feed` reads them.
 FIELDS = (
     "frame", "time", "key", "src", "dst", "scope", "qp", "psn", "opcode", "syndrome", "flags", "number", "va", "r_key",
     "size", "icrc", "header_crc", "ip_id", "src_port", "p_key", "dscp", "priority", "ttl", "interface", "immediate",
 )  # fmt: skip
-# What `Layout.gather` is told of each frame. `start` is its offset in the buffer.
+# What `gather` is told of each frame. `start` is its offset in the buffer.
 # `readable` is how many of its bytes are there, if the capture cut a header; and `flags` are those of its ICRC.
 GIVEN = ("start", "readable", "payload_end", "flags", "frame", "time", "interface", "icrc", "header_crc")
 
@@ -93,7 +93,7 @@ def compute_key(src: i64, dst: i64, qp: i64, src_qp: i64) -> i64:
 @cython.cclass
 @dataclass
 class Bits:
-    """A `BitRange` of at most 64 bits. One of no bytes stands for a field that the frames lack."""
+    """A `BitRange` of at most 64 bits. A field that the frames lack has no mask, and may have a `default`."""
 
     start: i64 = 0
     stop: i64 = 0
@@ -107,13 +107,19 @@ class Bits:
     @cython.exceptval(check=False)
     def read(self, data: Bytes, frame: i64) -> i64:
         """Return the field of the frame at this offset, as a signed 64-bit number."""
-        if not self.stop:
-            return self.default
         value: u64 = 0
-        at: i64
-        for at in range(frame + self.start, frame + self.stop):
-            value = value << 8 | data[at]
-        return (value >> self.shift & self.mask ^ SIGN) - SIGN
+        at: i64 = frame + self.start
+        if cython.compiled and at + 8 <= len(data):
+            # One load, and no branch on the size, which differs from one kind of frame to the next.
+            word: cython.p_const_uchar = cython.address(data[at])
+            value = word[0]
+            value = (((value << 8 | word[1]) << 8 | word[2]) << 8 | word[3]) << 8 | word[4]
+            value = ((value << 8 | word[5]) << 8 | word[6]) << 8 | word[7]
+            value >>= 64 - 8 * (self.stop - self.start) & 63
+        else:
+            for at in range(frame + self.start, frame + self.stop):
+                value = value << 8 | data[at]
+        return (value >> self.shift & self.mask ^ SIGN) - SIGN + self.default
 
 
 @cython.final
@@ -178,51 +184,43 @@ class Layout:
     r_key: Bits
     immediate: Bits
 
-    def gather(self, data: Bytes, rows: Integers, given: Matrix, records: Matrix) -> int:
-        """Fill in some rows from those columns of `given`. Return how many are a vendor's or are not followed."""
-        if (given.shape[0], records.shape[1]) != (len(GIVEN), len(FIELDS)):
-            raise ValueError("the matrices have the wrong shapes")
-        unusual: i64 = 0
-        at: i64
-        with cython.nogil:
-            for at in range(len(rows)):
-                row: i64 = rows[at]
-                start: i64 = given[0, row] if 0 <= row < min(records.shape[0], given.shape[1]) else -1
-                if not 0 <= start <= len(data) - self.stop:
-                    raise ValueError("a frame is outside the data")
-                opcode: i32 = self.opcode.read(data, start) & 0xFF
-                syndrome: i32 = self.syndrome.read(data, start) & 0xFF
-                # From the opcode, since the capture may have cut the extension headers off.
-                payload: i64 = self.size + EXTENSION_SIZES[opcode]
-                flags: i32 = OPCODE_FLAGS[opcode] | SYNDROME_FLAGS[syndrome] | given[3, row]
-                flags |= self._read_flags(data, start) | NO_EXTENSION * (given[1, row] < payload)
-                # Without its DETH a datagram has no sender.
-                if not OPCODE_FLAGS[opcode] or (flags & IS_DATAGRAM and flags & NO_EXTENSION):
-                    flags = 0
-                unusual += not flags or flags & IS_VENDOR != 0
-                src: i64 = 0
-                dst: i64 = 0
-                scope: i64 = self._read_scope(data, start)
-                if self._is_local(data, start):
-                    src, dst = self.slid.read(data, start) | LID_KEY, self.dlid.read(data, start) | LID_KEY
-                    scope = given[6, row] | NATIVE_SCOPE
-                else:
-                    src, dst = self.src.read_key(data, start), self.dst.read_key(data, start)
-                qp: i64 = self.qp.read(data, start)
-                number: i64 = self.number.read(data, start)
-                records[row, 0], records[row, 1] = given[4, row], given[5, row]
-                records[row, 2] = compute_key(src, dst, qp, number if flags & IS_DATAGRAM else -1)
-                records[row, 3], records[row, 4], records[row, 5], records[row, 6] = src, dst, scope, qp
-                records[row, 7], records[row, 8], records[row, 9] = self.psn.read(data, start), opcode, syndrome
-                records[row, 10], records[row, 11] = flags, number
-                records[row, 12], records[row, 13] = self.va.read(data, start), self.r_key.read(data, start)
-                records[row, 14] = min(max(0, given[2, row] - payload), 0xFFFF) * HAS_PAYLOAD[opcode]
-                records[row, 15], records[row, 16] = given[7, row], given[8, row]
-                records[row, 17], records[row, 18] = self.ip_id.read(data, start), self.src_port.read(data, start)
-                records[row, 19], records[row, 20] = self.p_key.read(data, start), self.dscp.read(data, start)
-                records[row, 21], records[row, 22] = self.priority.read(data, start), self.ttl.read(data, start)
-                records[row, 23], records[row, 24] = given[6, row], self.immediate.read(data, start)
-        return unusual
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(check=False)
+    def fill(self, data: Bytes, start: i64, given: Matrix, records: Matrix, row: i64) -> i32:
+        """Fill in the record of the frame at this offset, and return its flags."""
+        opcode: i32 = self.opcode.read(data, start) & 0xFF
+        syndrome: i32 = self.syndrome.read(data, start) & 0xFF
+        # From the opcode, since the capture may have cut the extension headers off.
+        payload: i64 = self.size + EXTENSION_SIZES[opcode]
+        flags: i32 = OPCODE_FLAGS[opcode] | SYNDROME_FLAGS[syndrome] | given[3, row]
+        flags |= self._read_flags(data, start) | NO_EXTENSION * (given[1, row] < payload)
+        # Without its DETH a datagram has no sender.
+        if not OPCODE_FLAGS[opcode] or (flags & IS_DATAGRAM and flags & NO_EXTENSION):
+            flags = 0
+        src: i64 = 0
+        dst: i64 = 0
+        scope: i64 = self._read_scope(data, start)
+        if self._is_local(data, start):
+            src, dst = self.slid.read(data, start) | LID_KEY, self.dlid.read(data, start) | LID_KEY
+            scope = given[6, row] | NATIVE_SCOPE
+        else:
+            src, dst = self.src.read_key(data, start), self.dst.read_key(data, start)
+        qp: i64 = self.qp.read(data, start)
+        number: i64 = self.number.read(data, start)
+        records[row, 0], records[row, 1] = given[4, row], given[5, row]
+        records[row, 2] = compute_key(src, dst, qp, number if flags & IS_DATAGRAM else -1)
+        records[row, 3], records[row, 4], records[row, 5], records[row, 6] = src, dst, scope, qp
+        records[row, 7], records[row, 8], records[row, 9] = self.psn.read(data, start), opcode, syndrome
+        records[row, 10], records[row, 11] = flags, number
+        records[row, 12], records[row, 13] = self.va.read(data, start), self.r_key.read(data, start)
+        records[row, 14] = min(max(0, given[2, row] - payload), 0xFFFF) * HAS_PAYLOAD[opcode]
+        records[row, 15], records[row, 16] = given[7, row], given[8, row]
+        records[row, 17], records[row, 18] = self.ip_id.read(data, start), self.src_port.read(data, start)
+        records[row, 19], records[row, 20] = self.p_key.read(data, start), self.dscp.read(data, start)
+        records[row, 21], records[row, 22] = self.priority.read(data, start), self.ttl.read(data, start)
+        records[row, 23], records[row, 24] = given[6, row], self.immediate.read(data, start)
+        return flags
 
     @cython.cfunc
     @cython.nogil
@@ -253,3 +251,31 @@ class Layout:
             return self.slid.stop != 0
         is_same_subnet: bint = self.src.high.read(data, start) == self.dst.high.read(data, start)
         return is_same_subnet and self.dlid.read(data, start) < FIRST_MULTICAST_LID
+
+
+def gather(layouts: list[Layout | None], which: Integers, data: Bytes, given: Matrix, records: Matrix) -> int:
+    """Fill in a record for each column of `given`, by the layout that `which` picks, if that is not None.
+
+    Return how many have a vendor's opcode or are not followed.
+    """
+    if (given.shape[0], given.shape[1], records.shape[0], records.shape[1]) != (
+        len(GIVEN),
+        len(which),
+        len(which),
+        len(FIELDS),
+    ):
+        raise ValueError("the matrices have the wrong shapes")
+    unusual: i64 = 0
+    row: i64
+    for row in range(len(which)):
+        kind: i64 = which[row]
+        start: i64 = given[0, row]
+        if not 0 <= kind < len(layouts):
+            raise ValueError("a frame has no kind")
+        layout: Layout | None = layouts[kind]
+        if layout is not None:
+            if not 0 <= start <= len(data) - layout.stop:
+                raise ValueError("a frame is outside the data")
+            flags: i32 = layout.fill(data, start, given, records, row)
+            unusual += not flags or flags & IS_VENDOR != 0
+    return unusual

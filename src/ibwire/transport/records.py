@@ -11,7 +11,7 @@ from ibwire.codec.stack import Stack
 from ibwire.headers.crcs import ICRC
 from ibwire.transport import opcodes
 from ibwire.transport.engine import Packet
-from ibwire.transport.gather import FIELDS, Address, Bits, Key, Layout
+from ibwire.transport.gather import FIELDS, Address, Bits, Key, Layout, gather
 
 # In place of the length of a frame that has all its headers.
 UNCUT = 1 << 32
@@ -118,7 +118,7 @@ def find_layout(stack: Stack) -> Layout | None:
         max(bits.stop for bits in places.values() if bits),
         Address(*ends[0]),
         Address(*ends[1]),
-        **{name: Bits(*bits or (0, 0, 0, 0), _DEFAULTS.get(name, 0)) for name, bits in places.items()},
+        **{name: Bits(*bits) if bits else Bits(default=_DEFAULTS.get(name, 0)) for name, bits in places.items()},
     )
 
 
@@ -133,7 +133,7 @@ def read_packet(packet: DecodedPacket, frame: int, time_ns: int, interface: int 
     sizes = len(data) if packet._truncated_header else UNCUT, packet._measure_extents().payload_end
     crcs = verdict.expected or 0, stack.crcs[ICRC.name].compute(data, layout.size)
     given, record = array("q", [0, *sizes, flags, frame, time_ns, interface, *crcs]), array("q", [0] * len(FIELDS))
-    layout.gather(data, array("q", [0]), _reshape(given, len(given), 1), _reshape(record, 1, len(record)))
+    gather([layout], array("q", [0]), data, _reshape(given, len(given), 1), _reshape(record, 1, len(record)))
     fields: dict[str, Any] = dict(zip(FIELDS, record, strict=True))
     return Packet(**fields) if fields["flags"] else None
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
 from ibwire.capture.analysis_fields import NO_ANALYSIS, Analysis
 from ibwire.capture.frames import Frame
-from ibwire.capture.limits import MAX_FOUND_PORTS, MAX_RECOGNIZED
+from ibwire.capture.limits import MAX_FOUND_PORTS, MAX_RECOGNIZED, PORT_LOOKAHEAD_FRAMES
 from ibwire.capture.reader import Bookmark, Reader, open_capture
 from ibwire.capture.recognition import Layout, Recognizer, Storage, find_layout
 from ibwire.capture.record import Record
@@ -37,8 +37,6 @@ FRAMES_BEFORE_TABLES = 4000
 _SAMPLE_FRAMES, _RECORD_OVERHEAD = 100, 16
 
 _DEFAULT_GAP_NS = 1000
-# How many frames are read ahead for a good ICRC, when the first packet to another UDP port has none.
-_LOOKAHEAD_FRAMES = 256
 
 
 def parse_filter(text: str) -> Filter | None:
@@ -97,7 +95,8 @@ class FrameReader:
         self.analysis = NO_ANALYSIS
         # The number of the frame after which to stop, if not the file's last.
         self.last: int | None = None
-        self._next_lookahead = 0
+        # The number of the first frame that may start another search for a good ICRC.
+        self.next_lookahead = 0
         self.name = to_valid_text(reader.name)
         # The frames read from this file so far, and the first and the latest timestamp among them.
         self.count = 0
@@ -228,34 +227,14 @@ class FrameReader:
 
     def _find_ports(self, datagram: DecodedPacket) -> bool:
         """Return whether a good ICRC on this UDP datagram, or one soon after it, adds a RoCE port."""
-        self.add_ports(found := self._detect_ports(datagram, self.count, self.udp_ports, self.reader.peek))
-        return bool(found)
-
-    def _detect_ports(
-        self, datagram: DecodedPacket, number: int, known: tuple[int, ...], peek: Callable[[int], Iterable[Record]]
-    ) -> list[int]:
         ports = {detect_roce_port(datagram)}
         is_file = self.reader.size is not None
-        if ports == {None} and is_file and number >= self._next_lookahead and may_be_roce(datagram):
-            self._next_lookahead = number + _LOOKAHEAD_FRAMES
-            ahead = peek(_LOOKAHEAD_FRAMES)
-            ports = {detect_roce_port(decode(each.data, each.link, udp_ports=known)) for each in ahead}
-        return [port for port in ports if port is not None]
-
-    def detect_ports_again(self, frames: list[Frame], known: tuple[int, ...]) -> Iterator[Frame]:
-        """Yield a table's frames, each with only the ports that `frames` would know by then, starting from `known`."""
-        records = [frame._record for frame in frames]
-
-        def peek(start: int, limit: int) -> list[Record]:
-            return records[start : start + limit]
-
-        for at, frame in enumerate(frames, 1):
-            packet = decode(frame.data, frame.link, wire_length=frame.wire_length, udp_ports=known)
-            if add_bth(packet._stack):
-                found = self._detect_ports(packet, frame.number, known, partial(peek, at))
-                known += tuple(port for port in found if port in frame._udp_ports)
-            frame._udp_ports = known
-            yield frame
+        if ports == {None} and is_file and self.count >= self.next_lookahead and may_be_roce(datagram):
+            self.next_lookahead = self.count + PORT_LOOKAHEAD_FRAMES
+            ahead = self.reader.peek(PORT_LOOKAHEAD_FRAMES)
+            ports = {detect_roce_port(decode(each.data, each.link, udp_ports=self.udp_ports)) for each in ahead}
+        self.add_ports(found := [port for port in ports if port is not None])
+        return bool(found)
 
 
 def _read_new_frames(file: FrameReader) -> Iterator[None]:

@@ -7,6 +7,7 @@ MAX_BLOCK_SIZE = 16 << 20
 MAX_INTERFACES = 1 << 16
 MAX_METADATA_SIZE = 16 << 20
 MAX_FOUND_PORTS = 64  # RoCE ports besides 4791 that are detected in one file
+PORT_LOOKAHEAD_FRAMES = 256  # read ahead for a good ICRC, when a packet to another UDP port has none
 MAX_RECOGNIZED = 1 << 17  # QPs whose storage protocol is remembered
 RECOGNITION_MESSAGES = 32  # of one QP, among which its protocol must show
 RECOGNITION_FRAMES = 1_000_000  # read ahead for the message that confirms an earlier one

@@ -91,30 +91,20 @@ def write_matching(
 def _edit_matching(
     reading: FrameReader, display_filter: Filter | None, edit_table: EditTable
 ) -> Iterator[Frame | _EditedTable]:
-    def select(frames: Iterable[Frame]) -> Iterable[Frame]:
-        return filter(display_filter.matches, frames) if display_filter else frames
-
-    yield from select(reading.first_frames())
+    yield from filter(display_filter.matches, reading.first_frames()) if display_filter else reading.first_frames()
     if not reading.has_more():
         return
     from ibwire.capture.batch import LINK_CODES
     from ibwire.table.pipeline import map_tables, read_tables
     from ibwire.table.selection import apply_filter
 
-    def edit(whole: Table) -> tuple[Table, _EditedTable]:
+    def edit(whole: Table) -> _EditedTable:
         table = apply_filter(whole, display_filter)
         batch, is_left = edit_table(table) if len(table) else copy_table(table)
         is_left = is_left | (batch.links == LINK_CODES[UNKNOWN])
-        return whole, _EditedTable(table, batch, table.rows[is_left[table.rows]].tolist())
+        return _EditedTable(table, batch, table.rows[is_left[table.rows]].tolist())
 
-    ports = reading.udp_ports
-    for whole, edited in map_tables(edit, read_tables(reading)):
-        if whole.udp_ports == ports:
-            yield edited
-        else:
-            # A table reads a new port as RoCE in all its frames, though earlier ones may be other data, to be hidden.
-            yield from select(reading.detect_ports_again(list(whole.frames()), ports))
-            ports = whole.udp_ports
+    yield from map_tables(edit, read_tables(reading))
 
 
 def _make_records(

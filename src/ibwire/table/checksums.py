@@ -165,9 +165,9 @@ class _ChecksumPlans:
         return is_whole, residues != 0
 
 
-def detect_roce_ports(groups: list[FrameGroup]) -> set[int]:
-    """Return the destination ports of the undecoded UDP datagrams that end in a good ICRC."""
-    ports: set[int] = set()
+def find_good_roce(groups: list[FrameGroup]) -> tuple[Ints, Ints]:
+    """Return the batch rows, in order, and the destination ports of the undecoded UDP datagrams with a good ICRC."""
+    found = [np.zeros((2, 0), np.int64)]
     for group in groups:
         if group.truncated or not (stack := add_bth(group.stack)):
             continue
@@ -176,8 +176,9 @@ def detect_roce_ports(groups: list[FrameGroup]) -> set[int]:
             starts, stops = frames.starts[rows], (frames.starts + at)[rows]
             expected = compute_crcs(frames.batch.data, stack.crcs[ICRC.name], starts, stops)
             good = rows[read_crcs(frames.batch, ICRC, stops) == expected]
-            ports.update(np.unique(frames.read(stack.bits("udp.dst_port"))[good]).tolist())
-    return ports
+            found.append(np.array([frames.rows[good], frames.read(stack.bits("udp.dst_port"))[good]], np.int64))
+    rows, ports = np.concatenate(found, axis=1)
+    return np.sort(rows), ports[rows.argsort()]
 
 
 def find_possible_roce(group: FrameGroup) -> Ints:

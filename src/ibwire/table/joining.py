@@ -20,7 +20,7 @@ from ibwire.capture.stream import Stream
 from ibwire.codec import registry
 from ibwire.errors import CaptureError
 from ibwire.style import to_valid_text
-from ibwire.table.checksums import detect_roce_ports
+from ibwire.table.checksums import find_good_roce
 from ibwire.table.columns import Bools, Column, Ints
 from ibwire.table.pipeline import read_tables
 from ibwire.table.table import Table
@@ -53,7 +53,7 @@ def read_files(
             joined = _join_pcaps(sources) or _join_captures(sources)
         own = indices[at : at + (len(joined.dropped) if joined else 1)]
         # A detected port holds for its own file alone.
-        if joined and not detect_roce_ports(Table(joined.batch, udp_ports=files.udp_ports).groups):
+        if joined and not len(find_good_roce(Table(joined.batch, udp_ports=files.udp_ports).groups)[0]):
             yield _make_table(files, own, joined, numbered=numbered)
         else:
             yield from files.map_files(read_tables, numbered=numbered, only=own)

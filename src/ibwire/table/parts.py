@@ -15,10 +15,11 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NamedTuple
 
+from ibwire.capture.batch import Batch
 from ibwire.capture.errors import locate_errors
 from ibwire.capture.file_sets import CaptureFile, FileSet, InputFile, summarize_file
 from ibwire.capture.files import FrameReader
-from ibwire.capture.reader import Bookmark, is_compressed_or_archive, read_content, read_range
+from ibwire.capture.reader import Bookmark, is_compressed_or_archive, open_capture, read_content, read_range
 from ibwire.capture.recognition import Flow, Layout, Recognizer, Storage, find_layout
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.errors import CaptureError
@@ -101,6 +102,7 @@ class _Changes:
     # Of an unfinished file.
     bookmark: Bookmark | None = None
     found_ports: tuple[int, ...] = ()
+    next_lookahead: int = 0
     # What the recogniser was given: a frame's number and packet, and a SEND's flow and shapes.
     fed: list[tuple[int, DecodedPacket, tuple[Flow, int] | None]] = field(default_factory=list)
     position: int = 0
@@ -224,10 +226,11 @@ class PartReader(ExitStack):
             # The file may have shrunk, or grown.
             is_last = part.is_last or start + len(loaded) < stop
             file.reader.resume(bookmark, loaded[bookmark.offset - start :], reads_on=is_last)
-            yield from read_tables(file)
+            yield from read_tables(file, beyond=() if is_last else _read_on(source, file))
             if not is_last:
                 own, self.progress.unfinished = self._files.changes, summarize_file(source, file, None)
                 own.bookmark, own.found_ports = file.reader.mark(), file.found_ports
+                own.next_lookahead = file.next_lookahead
                 return
         except CaptureError as error:
             damage = error
@@ -243,7 +246,16 @@ class PartReader(ExitStack):
         if summary := before.progress.unfinished:
             file.count, file.own_first_ns, file.own_last_ns = summary.frames, summary.first_ns, summary.last_ns
             file.found_ports, file.udp_ports = before.found_ports, self._files.udp_ports + before.found_ports
+            file.next_lookahead = before.next_lookahead
         return file
+
+
+def _read_on(source: InputFile, file: FrameReader) -> Iterator[Batch]:
+    """Yield the batches after the range that a reader has finished, and leave that reader where it is."""
+    if bookmark := file.reader.mark():
+        with open_capture(source.source) as reader:
+            reader.resume(bookmark)
+            yield from reader.batches()
 
 
 def _decompress(source: InputFile, scratch: str, stack: ExitStack) -> InputFile:

@@ -10,9 +10,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from ibwire.capture.batch import Batch
 from ibwire.capture.files import FrameReader
 from ibwire.errors import CaptureError
-from ibwire.table.checksums import detect_roce_ports
+from ibwire.table.ports import PortDetector
 from ibwire.table.recognition import find_storage
 from ibwire.table.table import Table
 
@@ -23,35 +24,51 @@ T = TypeVar("T")
 _MAX_THREADS = 4
 
 
-def read_tables(file: FrameReader, last: int | None = None, *, skip: int = 0) -> Iterator[Table]:
-    """Yield the rest of a capture as tables, up to frame number `last`. Batches that end by `skip` are left out."""
+def read_tables(
+    file: FrameReader, last: int | None = None, *, skip: int = 0, beyond: Iterable[Batch] = ()
+) -> Iterator[Table]:
+    """Yield the rest of a capture as tables, up to frame number `last`. Batches that end by `skip` are left out.
+
+    A table ends before the frame from which another UDP port is RoCE. For `beyond`, see `PortDetector`.
+    """
     keep_freed_memory()
     last = min((each for each in (last, file.last) if each is not None), default=None)
     if last is not None and file.count >= last:
         return
-    for batch in file.reader.batches():
-        is_last = last is not None and batch.first_number + len(batch) > last
-        if last is not None and is_last:
-            batch = batch.head(last - batch.first_number + 1)
-        file.count = batch.first_number + len(batch) - 1
-        if file.count <= skip:
+    for batch in (detector := PortDetector(file, beyond)):
+        if (end := batch.first_number + len(batch) - 1) <= skip:
+            file.count = end
             continue
-        recognizer, first_number = file.recognition.recognizer, file.recognition.before + batch.first_number
-        batch = replace(batch, first_number=file.start.frames + batch.first_number)
-        table = Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
-        if ports := detect_roce_ports(table.groups):
-            file.add_ports(ports)
-            table = Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
-        table.set_storage(find_storage(table, recognizer, first_number, partial(file.read_ahead, _read_new_tables)))
-        table.is_live, table.found_ports, table.analysis = file.reader.size is None, file.found_ports, file.analysis
-        table.unknown_link_types = frozenset(file.reader.metadata.unknown_link_types)
-        if len(timed := batch.times_ns[batch.has_time]):
-            file.own_last_ns = int(timed[-1])
-            if file.own_first_ns is None:
-                file.own_first_ns = int(timed[0])
-        yield table
-        if is_last:
-            return
+        table = _make_table(file, batch)
+        count, ports = detector.detect(table, batch.first_number)
+        if ports:
+            detector.put_back(batch.skip(count))
+        if count := count if last is None else min(count, last + 1 - batch.first_number):
+            yield _complete_table(file, table if count == len(batch) else _make_table(file, batch.head(count)))
+            if file.count == last:
+                return
+        file.add_ports(ports)
+
+
+def _make_table(file: FrameReader, batch: Batch) -> Table:
+    batch = replace(batch, first_number=file.start.frames + batch.first_number)
+    return Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
+
+
+def _complete_table(file: FrameReader, table: Table) -> Table:
+    """Count a table's frames as read, and give it their storage protocols and what is known of their file."""
+    batch, (recognizer, before, _, _) = table.batch, file.recognition
+    first_number = batch.first_number - file.start.frames
+    file.count = first_number + len(batch) - 1
+    read_ahead = partial(file.read_ahead, _read_new_tables)
+    table.set_storage(find_storage(table, recognizer, before + first_number, read_ahead))
+    table.is_live, table.found_ports, table.analysis = file.reader.size is None, file.found_ports, file.analysis
+    table.unknown_link_types = frozenset(file.reader.metadata.unknown_link_types)
+    if len(timed := batch.times_ns[batch.has_time]):
+        file.own_last_ns = int(timed[-1])
+        if file.own_first_ns is None:
+            file.own_first_ns = int(timed[0])
+    return table
 
 
 def _read_new_tables(file: FrameReader) -> Iterator[Table]:

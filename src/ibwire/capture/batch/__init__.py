@@ -105,3 +105,9 @@ class Batch:
             raise ValueError("a batch is never empty")
         comments = {row: comment for row, comment in self.comments.items() if row < count}
         return replace(self, comments=comments, **{name: getattr(self, name)[:count] for name in COLUMNS})
+
+    def skip(self, count: int) -> "Batch":
+        """Return a batch of the frames after the first `count`, which must not be all."""
+        comments = {row - count: comment for row, comment in self.comments.items() if row >= count}
+        columns = {name: getattr(self, name)[count:] for name in COLUMNS}
+        return replace(self, first_number=self.first_number + count, comments=comments, **columns)

@@ -18,7 +18,7 @@ from targets import TARGETS
 # An input that takes longer, or more, is a failure.
 _SECONDS_AN_INPUT = 60
 _MEGABYTES = 2048
-_ROW = "{:<10}{:>8}{:>12}{:>7}{:>8}  {}"
+_ROW = "{:<12}{:>8}{:>12}{:>7}{:>8}  {}"
 
 
 class Outcome(NamedTuple):

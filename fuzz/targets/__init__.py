@@ -23,4 +23,5 @@ TARGETS = {
     "traffic": Target(("transport", "analysis"), 300),
     "storage": Target(("headers", "codec", "capture", "table", "craft"), 3000),
     "loops": Target(("bulk",), 6000, ("bulk._crcs", "bulk.loops")),
+    "diff_loops": Target(("analysis",), 1000),
 }

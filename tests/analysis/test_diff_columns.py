@@ -21,7 +21,7 @@ from ibwire.table.checksums import STATUSES
 from ibwire.table.table import Table
 
 from support import PCAPS, ibwire_command
-from support.diff import compare
+from support.diff import compare, differences
 from support.in_process import ibwire_in_process
 from support.packets import flipped
 
@@ -123,3 +123,12 @@ def test_too_many_frames_are_refused(monkeypatch):
     done = ibwire_in_process("diff", PCAPS / "native.pcap", PCAPS / "native.pcap")
     assert (done.returncode, done.stdout) == (2, "")
     assert "native.pcap: diff takes at most 18 frames" in done.stderr
+
+
+def test_a_datagram_before_its_port_is_detected_is_compared_as_a_datagram():
+    under = Ethernet() / IPv4() / UDP(dst_port=4792)
+    a, b = (
+        [under / (b"some other datagram on this port" + end), under / BTH(psn=end[0]) / b""] for end in (b"1", b"2")
+    )
+    assert differences(a, b) == [("changed", 1, 1, ["payload.data"]), ("changed", 2, 2, ["bth.psn"])]
+    assert differences(a, b[:1]) == [("changed", 1, 1, ["payload.data"]), ("only_a", 2, None, [])]

@@ -32,6 +32,8 @@ _LOCATION = np.dtype(
         ("hash", "u4"),
         ("link", "u1"),
         ("storage", "u1"),
+        # Which of the store's sets of RoCE ports it was decoded with: a detected port holds only from some frame on.
+        ("ports", "u1"),
         ("is_copied", "?"),
     ],
     align=True,
@@ -87,7 +89,7 @@ class FrameStore:
         self._name, self._files = name, files
         self._locations, self._copies = _Spool(files), _Spool(files)
         self._capture: int | None = None
-        self._udp_ports: tuple[int, ...] = ()
+        self._port_sets: list[tuple[int, ...]] = []
 
     @staticmethod
     def locate(table: Table, frames: ByteRanges, faults: Array) -> Records:
@@ -114,8 +116,10 @@ class FrameStore:
         else:
             copied = frames.copy()
             locations["offset"], locations["is_copied"] = self._copies.append(copied.data) + copied.starts, True
+        if udp_ports not in self._port_sets:
+            self._port_sets.append(udp_ports)
+        locations["ports"] = self._port_sets.index(udp_ports)
         self._locations.append(locations)
-        self._udp_ports = udp_ports
 
     def look_up(self, positions: Ints) -> Records:
         """Return the locations of some frames."""
@@ -123,7 +127,7 @@ class FrameStore:
         return _read_ranges(self._locations.file.fileno(), offsets, sizes).copy().data.view(_LOCATION)
 
     def read(self, locations: Records) -> Table:
-        """Return a table of the frames at some locations."""
+        """Return a table of the frames at some locations, which are one part of `look_up_in_parts`."""
         sizes, is_copied = locations["size"].astype(np.int64), locations["is_copied"]
         parts, starts, end = [], np.empty_like(sizes), 0
         for descriptor, rows in ((self._capture, ~is_copied), (self._copies.file.fileno(), is_copied)):
@@ -141,7 +145,7 @@ class FrameStore:
         zeros = np.zeros_like(sizes)
         wire_lengths, links = locations["wire_length"].astype(np.int64), locations["link"].copy()
         batch = Batch(data.data, 1, starts, sizes, wire_lengths, zeros, zeros > 0, links, zeros, zeros, zeros, {})
-        table = Table(batch, udp_ports=self._udp_ports)
+        table = Table(batch, udp_ports=self._port_sets[locations["ports"][0]])
         table.set_storage(locations["storage"].copy() if locations["storage"].any() else None)
         return table
 
@@ -151,7 +155,8 @@ def look_up_in_parts(*sides: tuple[FrameStore, Ints]) -> Iterator[list[Records]]
     for start in range(0, len(sides[0][1]), _MAX_FRAMES_AT_ONCE):
         found = [store.look_up(positions[start : start + _MAX_FRAMES_AT_ONCE]) for store, positions in sides]
         ends = np.max([each["size"] for each in found], axis=0).cumsum(dtype=np.int64)
-        cuts = np.flatnonzero(np.diff(ends // _MAX_BYTES_AT_ONCE)) + 1
+        keys = [ends // _MAX_BYTES_AT_ONCE, *(each["ports"] for each in found)]
+        cuts = np.flatnonzero(np.diff(keys).any(axis=0)) + 1
         yield from map(list, zip(*(np.split(each, cuts) for each in found), strict=True))
 
 

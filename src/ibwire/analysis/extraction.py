@@ -27,6 +27,7 @@ from ibwire.analysis.storage.capsules import Capsules
 from ibwire.analysis.storage.log import StorageLog
 from ibwire.analysis.storage.protocols import extract_capsules
 from ibwire.analysis.taps.detection import Sketches
+from ibwire.capture.errors import describe_temporary_file
 from ibwire.capture.files import FrameReader, parse_filter
 from ibwire.capture.writer import report_write_errors
 from ibwire.fabric.columns import MadColumns
@@ -166,7 +167,7 @@ def extract_on_worker(
     """Read one part of a capture, and write its events to a file in `folder`."""
     result = PartialResult(Checker(), compares_files=compares_files)
     with (
-        report_write_errors(f"a temporary file in {folder}"),
+        report_write_errors(describe_temporary_file(folder)),
         tempfile.NamedTemporaryFile(dir=folder, delete=False) as file,
     ):
         for events in result.add(map(work, tables)):

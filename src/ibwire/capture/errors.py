@@ -32,6 +32,13 @@ def get_file_name(file: object) -> str:
     return os.fsdecode(name) if isinstance(name, str | os.PathLike) else "<stream>"
 
 
+def describe_temporary_file(folder: str | os.PathLike[str] | None = None, setting: str = "--scratch or TMPDIR") -> str:
+    """Return the name of a temporary file for use in messages: where it is, and what puts it elsewhere."""
+    from tempfile import gettempdir
+
+    return f"a temporary file in {folder or gettempdir()} ({setting} sets another place)"
+
+
 def describe_error(error: Exception) -> str:
     """Return an error's message without the errno and the file name."""
     return getattr(error, "strerror", None) or str(error)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ibwire.analysis.diff.byte_ranges import ByteRanges
 from ibwire.capture.batch import Batch
-from ibwire.capture.errors import describe_error
+from ibwire.capture.errors import describe_error, describe_temporary_file
 from ibwire.capture.reader import FilePosition
 from ibwire.capture.writer import report_write_errors
 from ibwire.errors import CaptureError
@@ -48,13 +48,14 @@ class _Spool:
     """A temporary file that arrays are appended to."""
 
     def __init__(self, files: ExitStack) -> None:
-        with report_write_errors("a temporary file"):
+        self._name = describe_temporary_file(setting="TMPDIR")
+        with report_write_errors(self._name):
             self.file: IO[bytes] = files.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
 
     def append(self, values: Array) -> int:
         """Write an array, and return its offset."""
         offset, rest = self.file.tell(), np.ascontiguousarray(values).view(np.uint8).data
-        with report_write_errors("a temporary file"):
+        with report_write_errors(self._name):
             while rest:
                 rest = rest[self.file.write(rest) :]
         return offset

@@ -9,6 +9,7 @@ import numpy as np
 
 from ibwire.analysis.arrays import argsort_groups, mix, sum_by_group
 from ibwire.analysis.limits import Limits
+from ibwire.capture.errors import describe_temporary_file
 from ibwire.capture.writer import report_write_errors
 from ibwire.errors import CaptureError
 from ibwire.table.columns import Ints, Records
@@ -102,8 +103,7 @@ class Store:
             self._room -= len(records)
             self._runs.append(Run(records, 0, counts))
             return
-        folder = self.folder or tempfile.gettempdir()
-        with report_write_errors(f"a temporary file in {folder} (--scratch or TMPDIR sets another place)"):
+        with report_write_errors(describe_temporary_file(self.folder)):
             file = self._file = self._file or tempfile.TemporaryFile(dir=self.folder)  # noqa: SIM115
             file.write(records.view(np.uint8).data)
             file.flush()

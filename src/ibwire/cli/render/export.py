@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, NamedTuple, cast
 
 import polars as pl
 
+from ibwire.capture.errors import describe_temporary_file
 from ibwire.capture.files import parse_filter
 from ibwire.capture.writer import report_write_errors
 from ibwire.codec.forms import Octets, Text, UnsignedArray
@@ -134,7 +135,10 @@ class Exporter(NamedTuple):
     def write_part(self, tables: Iterable[Table], folder: str) -> tuple[str, int]:
         """Write a worker's tables to a new file in `folder`. Return its name and row count, for `join`."""
         counts: list[int] = []
-        with report_write_errors(folder), tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+        with (
+            report_write_errors(describe_temporary_file(folder)),
+            tempfile.NamedTemporaryFile(dir=folder, delete=False) as file,
+        ):
             for rows in map(self._make_converter(counts), tables):
                 file.write(pickle.dumps(rows) if self.output_format == "parquet" else rows)
         return file.name, sum(counts)

@@ -89,6 +89,8 @@ def header(
     """
 
     def declare(cls: type[H]) -> type[H]:
+        if parents := [base.__name__ for base in cls.__mro__[1:] if "_spec" in vars(base)]:
+            raise TypeError(f"{name} cannot inherit from the header {parents[0]}: inherit from Header, or from a part")
         members = list(_iter_members(cls))
         fields = {key: member for key, member in members if isinstance(member, Field)}
         views = {key: member for key, member in members if isinstance(member, View)}

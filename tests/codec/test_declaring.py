@@ -29,6 +29,7 @@ def declare(size, name="trial", **constructs):
         (lambda: declare(1, replace=Int8ub), "cannot be the name of a field"),
         (lambda: declare(1, "payload", a=Int8ub), "cannot be the name of a header"),
         (lambda: declare(1, "bth", a=Int8ub), "already a header"),
+        (lambda: header("trial", "Trial", size=0)(type("Trial", (RETH,), {})), "cannot inherit from the header RETH"),
         (lambda: bind(BTH, BTH, opcod=1), "not an integer"),
     ],
 )
@@ -98,25 +99,19 @@ def test_each_of_ibwires_own_bindings_can_be_taken():
             assert graph.check_edge(spec, edge, position), (spec, edge)
 
 
-def test_as_dict_of_a_subclass_has_its_own_fields(tmp_path):
-    (tmp_path / "other.py").write_text("""
+def test_a_header_keeps_its_own_as_dict(tmp_path):
+    (tmp_path / "own.py").write_text("""
 from construct import Int32ub
-import ibwire
-from ibwire.declare import field, header
-from ibwire.headers import ImmDt
+from ibwire.declare import Header, field, header
 
-@header("other", "Other", size=4)
-class Other(ImmDt):
+@header("own", "Own", size=4)
+class Own(Header):
     more: int = field(Int32ub, "More", default=0)
 
-@header("own", "Own", size=0)
-class Own(ImmDt):
     def as_dict(self):
         return {**super().as_dict(), "own": True}
 
-for cls in (Own, ImmDt, Other, Own):
-    print(ibwire.decode(bytes([0, 0, 0, 1]), cls).headers[0].as_dict())
+print(Own(more=1).as_dict(), Own(more=2).as_dict(), sep="\\n")
 """)
-    own = "{'own': True}"
-    printed = run(sys.executable, tmp_path / "other.py").splitlines()
-    assert printed == [own, "{'value': 1}", "{'more': 1}", own]
+    printed = run(sys.executable, tmp_path / "own.py").splitlines()
+    assert printed == ["{'more': 1, 'own': True}", "{'more': 2, 'own': True}"]

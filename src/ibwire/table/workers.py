@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
+from ibwire.capture.errors import describe_temporary_file
 from ibwire.capture.file_sets import FileSet
 from ibwire.capture.writer import report_write_errors
 from ibwire.codec import plugins, registry
@@ -33,7 +34,7 @@ class Workers(ABC):
     def scratch(self) -> str:
         """A temporary directory for all the workers. It is removed when they are released."""
         parent = Path(self._scratch_parent or tempfile.gettempdir()).absolute()
-        with report_write_errors(f"a temporary directory in {parent}"):
+        with report_write_errors(describe_temporary_file(parent)):
             folder = tempfile.TemporaryDirectory(prefix="ibwire-", dir=parent, ignore_cleanup_errors=True)
         return self._stack.enter_context(folder)
 

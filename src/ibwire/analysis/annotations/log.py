@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ibwire.capture.errors import describe_temporary_file
 from ibwire.capture.writer import report_write_errors
 from ibwire.table.columns import Ints, Records
 
@@ -31,7 +32,7 @@ class _DiskColumn:
     """
 
     def __init__(self, dtype: str, scratch: Scratch) -> None:
-        self._name, self._stored = f"a temporary file in {scratch or tempfile.gettempdir()}", 0
+        self._name, self._stored = describe_temporary_file(scratch), 0
         self._recent = np.zeros(_RECENT, dtype)
         with report_write_errors(self._name):
             self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ibwire.capture.analysis_fields import Analysis, list_analysis_fields
-from ibwire.capture.errors import describe_error
+from ibwire.capture.errors import describe_error, describe_temporary_file
 from ibwire.capture.file_sets import FileSet, InputFile
 from ibwire.capture.recognition import Storage
 from ibwire.errors import CaptureError
@@ -123,5 +123,6 @@ def copy_to_disk(source: InputFile, scratch: str | os.PathLike[str] | None = Non
             # `read` would lose what it holds at Ctrl-C.
             file.writelines(iter(lambda: getattr(pipe, "read1", pipe.read)(1 << 20), b""))
     except OSError as error:
-        raise CaptureError(f"{source.name}: cannot copy it for a second pass: {describe_error(error)}") from error
+        place, cause = describe_temporary_file(scratch), describe_error(error)
+        raise CaptureError(f"{source.name}: cannot copy it to {place} for a second pass: {cause}") from error
     return source._replace(source=copy)

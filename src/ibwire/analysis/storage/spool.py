@@ -12,6 +12,7 @@ import numpy as np
 
 from ibwire.analysis.annotations.log import Scratch
 from ibwire.analysis.arrays import INT64_MAX, NONE, Columns, find_sorted, take_rows
+from ibwire.capture.errors import describe_temporary_file
 from ibwire.capture.writer import report_write_errors
 from ibwire.table.columns import Ints
 
@@ -56,7 +57,7 @@ class Spool:
     def __init__(self, names: Sequence[str], size: int, scratch: Scratch) -> None:
         self._names, self._key, self._size = names, names[0], size
         folder = os.fspath(scratch) if scratch else None
-        self._name = f"a temporary file in {folder or tempfile.gettempdir()}"
+        self._name = describe_temporary_file(folder)
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._runs, self._waiting = list[_Run](), list[Columns]()

@@ -15,6 +15,15 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 gc.set_threshold(100_000)
 
 
+@pytest.fixture
+def namespace():
+    """A network namespace of the test's own, with a veth pair."""
+    from support.veth import make_namespace
+
+    with make_namespace() as made:
+        yield made
+
+
 def pytest_collection_finish():
     gc.freeze()
 

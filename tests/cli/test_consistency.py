@@ -10,6 +10,7 @@ import click
 import pytest
 
 from ibwire import cli
+from ibwire.capture import following, sniffer
 from ibwire.cli import simulate
 
 from support import PCAPS, ibwire_command, needs_program, run
@@ -109,6 +110,10 @@ def test_the_examples_work(words, tmp_path, monkeypatch):
 
     # A simulation is taken as far as its settings being accepted.
     monkeypatch.setattr(simulate, "progress_bar", start)
+    # So is a capture, which would be of this machine's own interface; and following files, which has no end.
+    monkeypatch.setattr(sniffer, "_start", start)
+    monkeypatch.setattr(shutil, "which", lambda name, which=shutil.which, **_: which(name) or name)
+    monkeypatch.setattr(following, "Follower", start)
     (tmp_path / "my_parser.py").write_text("def parse(frame): pass")
     (tmp_path / "parser").symlink_to(shutil.which("true"))
     source = {"topology": "ibsim-irregular-diags.pcap.gz", "analyze": "rxe-remote-access-error.pcap"}
@@ -116,7 +121,7 @@ def test_the_examples_work(words, tmp_path, monkeypatch):
         for word in rest[:1] if name == "rewrite" else rest:
             if word.endswith(".pcap"):
                 shutil.copy(PCAPS / source.get(name, CAPTURE.name), word.rpartition("=")[2])
-        if name == "simulate":
+        if name == "simulate" or "-i" in rest or (name == "watch" and "-" not in rest):
             with pytest.raises(StartedError):
                 ibwire_in_process(name, *rest)
         else:

@@ -106,7 +106,7 @@ def find_input_files(
     folders = dict.fromkeys(filter(os.path.isdir, paths))
     names = [name for name in paths if name not in folders]
     by_path = dict(zip(_resolve_paths(names), names, strict=True))
-    found = [make_input(name, tap) for name in sorted(by_path.values(), key=_natural_sort_key)]
+    found = [make_input(name, tap) for name in sorted(by_path.values(), key=natural_sort_key)]
     if not found:
         raise CaptureError("no capture was named")
     found[0] = found[0]._replace(skipped=tuple(_find_captures_below(folders)))
@@ -194,7 +194,7 @@ def _find_captures_below(folders: Iterable[str]) -> Iterator[str]:
     return filter(is_capture, filter(os.path.isfile, islice(names, _MAX_SEARCHED)))
 
 
-def _natural_sort_key(name: str) -> list[str | int]:
+def natural_sort_key(name: str) -> list[str | int]:
     """Return a sort key that puts trace9 before trace10."""
     return [int(part) if at % 2 else part for at, part in enumerate(re.split("([0-9]{1,18})", name))]
 

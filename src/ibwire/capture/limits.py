@@ -14,6 +14,10 @@ MAX_COMPRESSION_LAYERS = 4
 MAX_DECOMPRESSION_WINDOW = 256 << 20  # `xz -9` needs 65 MiB, `zstd --ultra -22` 128 MiB
 MAX_WRITTEN_PACKET_SIZE = 256 << 10  # Wireshark and tcpdump refuse a file with a larger one
 
+# Of live capture. Only tcpdump can count its drops while it runs, so it comes first.
+SNIFFERS = ("tcpdump", "dumpcap")
+DEFAULT_BUFFER_MIB = 128
+
 
 class BatchLimits(NamedTuple):
     """The sizes that decide where a capture is cut into batches."""

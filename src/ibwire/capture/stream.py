@@ -95,6 +95,14 @@ def widen_pipe(file: IO[bytes]) -> None:
             fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
 
 
+class WaitingFile(io.RawIOBase):
+    """A binary file with no descriptor of its own, whose reads may wait as a pipe's do."""
+
+    @abstractmethod
+    def is_ready(self) -> bool:
+        """Return whether a read would not wait."""
+
+
 class ChunkReader:
     """Reads a binary file or pipe in chunks, and knows whether a read would block."""
 
@@ -105,7 +113,7 @@ class ChunkReader:
         self._before_wait = before_wait or (lambda: None)
         self._has_ended = False
         # The descriptor of a file object that decompresses says little about the bytes that come out.
-        self._is_direct = isinstance(file, io.FileIO | io.BufferedReader | io.BufferedRandom)
+        self._is_direct = isinstance(file, io.FileIO | io.BufferedReader | io.BufferedRandom | WaitingFile)
         self._is_stored = _is_stored(file)
         self.regular_file = file if self._is_stored and self._is_direct else None
         self.bytes_read = 0
@@ -149,6 +157,8 @@ class ChunkReader:
     def _is_ready(self) -> bool:
         if self._is_stored:
             return True
+        if isinstance(self._file, WaitingFile):
+            return self._file.is_ready()
         try:
             return self._is_direct and bool(select.select([self._file], [], [], 0)[0])
         except (OSError, ValueError):

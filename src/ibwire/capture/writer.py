@@ -4,6 +4,7 @@ import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path, PurePath
 from typing import IO, TYPE_CHECKING, BinaryIO, Protocol
 
@@ -30,14 +31,16 @@ def atomic_output(
     *,
     inputs: ProtectedFiles = (),
     writes_capture: bool = False,
+    mode: int = 0o666,
 ) -> Iterator[BinaryIO]:
     """Open a temporary binary file that replaces `path` if the block ends without an exception.
 
-    A device, a FIFO or an open descriptor such as /dev/stdout is written directly.
+    A device, a FIFO or an open descriptor such as /dev/stdout is written directly. A new file gets `mode`, less the
+    umask, and one that is replaced keeps its own.
     Raises `CaptureError` if `path` is one of `inputs` (paths or open files) by any name; if it is a capture
     and something else is being written; and in place of any `OSError`, which becomes its `__cause__`.
     """
-    with report_write_errors(path), _open_output(Path(path), inputs, writes_capture) as file:
+    with report_write_errors(path), _open_output(Path(path), inputs, writes_capture, mode) as file:
         yield file
 
 
@@ -64,11 +67,13 @@ def report_write_errors(target: object) -> Iterator[None]:
         raise CaptureError(f"{get_file_name(target)}: cannot write: {describe_error(error)}") from error
 
 
-def _open_output(path: Path, inputs: ProtectedFiles, writes_capture: bool) -> AbstractContextManager[BinaryIO]:
+def _open_output(
+    path: Path, inputs: ProtectedFiles, writes_capture: bool, mode: int
+) -> AbstractContextManager[BinaryIO]:
     try:
         existing = path.stat()
     except FileNotFoundError:
-        return _open_replacement(path.resolve(), mode=None)
+        return _open_replacement(path.resolve(), mode, is_new=True)
     is_regular = stat.S_ISREG(existing.st_mode)
     if is_regular:
         _refuse_to_replace_input(path, existing, inputs)
@@ -77,7 +82,7 @@ def _open_output(path: Path, inputs: ProtectedFiles, writes_capture: bool) -> Ab
     if (descriptor := _find_descriptor(path)) is not None:
         # Opening it afresh would empty a file that the shell opened with `>>`.
         return os.fdopen(descriptor, "wb", closefd=False)
-    return _open_replacement(path.resolve(), mode=existing.st_mode & 0o777) if is_regular else path.open("wb")
+    return _open_replacement(path.resolve(), existing.st_mode & 0o777, is_new=False) if is_regular else path.open("wb")
 
 
 def _refuse_to_replace_input(path: Path, existing: os.stat_result, inputs: ProtectedFiles) -> None:
@@ -102,12 +107,12 @@ def _find_descriptor(path: Path) -> int | None:
 
 
 @contextmanager
-def _open_replacement(path: Path, mode: int | None) -> Iterator[BinaryIO]:
+def _open_replacement(path: Path, mode: int, *, is_new: bool) -> Iterator[BinaryIO]:
     temporary = path.with_name(f".ibwire-{os.urandom(8).hex()}.part")
     try:
-        with temporary.open("xb") as file:
-            if mode is not None:
-                temporary.chmod(mode)  # a private file stays private
+        with open(temporary, "xb", opener=partial(os.open, mode=mode)) as file:
+            if not is_new:
+                temporary.chmod(mode)  # whatever the umask
             yield file
         temporary.replace(path)
     except BaseException:

@@ -15,7 +15,7 @@ from ibwire.capture.frames import Frame
 from ibwire.capture.links import UNKNOWN
 from ibwire.capture.overwriting import Origin
 from ibwire.capture.record import Record
-from ibwire.cli import multi_file, options, tshark
+from ibwire.cli import capturing, multi_file, options, tshark
 from ibwire.cli.console import make_style, print_lines, print_utf8, warn
 from ibwire.cli.options import ParsedType
 from ibwire.cli.reading import describe_no_match, map_first_frames, read_matching_frames
@@ -28,12 +28,14 @@ from ibwire.units import counted
 
 if TYPE_CHECKING:
     from ibwire.analysis.annotations.passes import FirstPass
+    from ibwire.capture.sniffer import CaptureOptions
     from ibwire.filters import Filter
 
 
 @click.command(cls=tshark.TsharkCommand)
 @click.argument("names", nargs=-1, type=options.PATH, metavar="FILE...")
 @click.option("-r", "read", type=options.PATH, metavar="FILE", help="The capture, as tshark takes it.")
+@capturing.interface_options(default_snap_length=0)
 @click.option("-V", "tree", is_flag=True, help="Show every field, with its meaning.")
 @click.option(
     "-O",
@@ -95,6 +97,7 @@ if TYPE_CHECKING:
 def dissect(
     names: tuple[str, ...],
     read: str | None,
+    capture: CaptureOptions | None,
     tree: bool,
     only: frozenset[str] | None,
     hex_dump: bool,
@@ -122,7 +125,7 @@ def dissect(
     """Print a line for each packet of a capture. The short options are tshark's.
 
     FILE is pcap, pcapng or ERF, compressed or not; - is standard input. It may be a directory or a glob, and several
-    are one capture.
+    are one capture. With -i in its place, Ctrl-C or -c ends the capture.
 
     \b
     Examples:
@@ -132,12 +135,17 @@ def dissect(
       ibwire dissect -Y rdma.retransmission -w resends.pcapng trace.pcap
       ibwire dissect -T fields -e frame.number -e bth.psn trace.pcap
       ibwire dissect -q -z conv,ip -z expert trace.pcap
-      tcpdump -i mlx5_0 -U -w - | ibwire dissect -
+      ibwire dissect -i mlx5_0 -c 100 -w sample.pcapng
+      ssh node7 tcpdump -i mlx5_0 -U -w - | ibwire dissect -
     """
     if names and read:
         raise click.UsageError(f"give the capture once, and a filter after -Y: {names[0]!r} is too much")
-    if not names and not read:
-        raise click.UsageError("give one capture file, or - for standard input")
+    if capture and (names or read):
+        raise click.UsageError(
+            f"-i takes the place of a file, and a filter goes after -f: {read or names[0]!r} is too much"
+        )
+    if not (names or read or capture):
+        raise click.UsageError("give one capture file, - for standard input, or -i and an interface")
     tree, is_tshark_json = tree or only is not None, output_format in ("json", "ek")
     if (output_format == "fields" or layout_options) and not fields:
         raise click.UsageError("name the fields to print with -e, as in: -T fields -e bth.psn")
@@ -146,9 +154,9 @@ def dissect(
     prints = not is_quiet and (not output or prints or tree or hex_dump or as_json or bool(fields or output_format))
     if output == "-" and (prints or statistics):
         raise click.UsageError("-w - takes standard output, so nothing can be printed there")
-    # With -r there is one input, so OUT is not the first name of a glob that was meant for the inputs.
-    origin, overwrites = Origin((read,) if read else names), overwrites or bool(read)
-    capture = Output(output, file_format, origin, overwrites) if output else None
+    # With -r or -i there is one input, so OUT is not the first name of a glob that was meant for the inputs.
+    origin, overwrites = Origin((read,) if read else names), overwrites or not names
+    written = Output(output, file_format, origin, overwrites) if output else None
     try:
         layout = FieldLayout.parse(layout_options)
     except ValueError as error:
@@ -157,7 +165,15 @@ def dissect(
     display_filter = parse_filter(filter_text)
     filters = [display_filter, *(parse_filter(text) for each in statistics for text in each.filters)]
     wanted = select_analysis_fields([*fields, *(name for each in filters for name in list_filter_names(each))])
-    files = multi_file.make_file_set(multi_file.resolve_inputs([read] if read else names), udp_ports, decode_as)
+    if capture and not count and (two_passes or wanted or statistics):
+        raise click.UsageError(
+            "this stores the capture to read it twice, so with -i it needs -c; `ibwire watch` analyses without end"
+        )
+    if capture:
+        inputs = [click.get_current_context().with_resource(capturing.capture_input(capture._replace(count=count)))]
+    else:
+        inputs = multi_file.resolve_inputs([read] if read else names)
+    files = multi_file.make_file_set(inputs, udp_ports, decode_as)
     # -V asks for every field, but should not make a look at the first frames wait, nor a pipe.
     shows_all = two_passes or bool(wanted) or (tree and not count and files.inputs[0].is_on_disk)
     if (shows_all and prints and not fields) or any(each.kind == "expert" for each in statistics):
@@ -182,7 +198,7 @@ def dissect(
     if prints or output or not statistics:
         printer = _Printer(formatter if prints else None, flushes=flushes)
         with multi_file.show_progress(files, prints=True):
-            _list_frames(files, display_filter, count, printer, capture)
+            _list_frames(files, display_filter, count, printer, written)
     for statistic in statistics:
         print_lines(_make_table(statistic, files, count, first_pass))
     return multi_file.finish_reading(files)

@@ -11,10 +11,11 @@ from ibwire.codec import registry
 from ibwire.codec.graph import PROTOCOL_EDGES
 from ibwire.units import parse_seconds, parse_whole
 
-_CAPTURING = "capture with tcpdump or dumpcap, and pipe it in: tcpdump -i mlx5_0 -U -w - | ibwire dissect -"
 _INSTEAD = {
-    "-i -s -p -I -B -y -D -L -a -b --interface --time-stamp-type --list-time-stamp-types": _CAPTURING,
-    "-f": f"give -Y a display filter; or {_CAPTURING}",
+    "-p -I -y -L -a -b --time-stamp-type --list-time-stamp-types": (
+        "give it to dumpcap, and pipe that in: dumpcap -i mlx5_0 -w - | ibwire dissect -"
+    ),
+    "-D": "`tcpdump -D` lists the interfaces",
     "-R --read-filter": "use -Y",
     "-G": "`ibwire fields` lists the fields",
     "-N -H -W": "dissect looks up no names; `ibwire analyze --hosts FILE` names hosts",

@@ -99,6 +99,14 @@ class Batch:
             counts[interface] += drops
         return counts
 
+    def copy(self, start: int, stop: int) -> "Batch":
+        """Return some rows as a batch with memory of its own, which keeps no read buffer in use."""
+        columns = {name: getattr(self, name)[start:stop].copy() for name in COLUMNS}
+        low, high = int(columns["starts"].min()), int((columns["starts"] + columns["sizes"]).max())
+        columns["starts"] -= low
+        comments = {row - start: comment for row, comment in self.comments.items() if start <= row < stop}
+        return Batch(bytes(self.data[low:high]), self.first_number + start, comments=comments, **columns)
+
     def head(self, count: int) -> "Batch":
         """Return a batch of the first `count` frames, or of all if there are fewer."""
         if count < 1:

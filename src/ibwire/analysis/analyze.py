@@ -99,6 +99,17 @@ class Outcome(NamedTuple):
     tick_ns: int
 
 
+class Diagnosed(NamedTuple):
+    """A report, and what it was made of. `detections` are its findings before they were worded."""
+
+    report: AnalysisReport
+    detections: list[Detection]
+    found: Connections
+    evidence: ConnectionEvidence
+    results: Results
+    formatter: Formatter
+
+
 class Analyzer(ExitStack):
     """Reads a capture and makes its report, once. Leaving its context removes temporary files and stops workers."""
 
@@ -241,14 +252,14 @@ class Analyzer(ExitStack):
 
     def report(self) -> AnalysisReport:
         """Return the report. Call it once, after the last frame."""
-        return self._diagnose()[0]
+        return self._diagnose().report
 
     def annotate(self) -> Outcome:
         """Return the fields of each frame, and what else a second pass needs. It replaces `report`."""
         log, result, formatter = self._collector.log, self._result, make_formatter(self._files)
         assert log
         if self._diagnoses:
-            report, detections, found, evidence = self._diagnose()
+            report, detections, found, evidence, *_ = self._diagnose()
             findings, duration_ns, links = report.findings, report.duration_ns, report.links
         else:
             (found, duration_ns, *_), findings, detections = self._finish_connections(), (), []
@@ -267,7 +278,7 @@ class Analyzer(ExitStack):
         )
         return Outcome(annotations, findings, duration_ns, links.pauses, find_ends, result.earliest, result.tick_ns)
 
-    def _diagnose(self) -> tuple[AnalysisReport, list[Detection], Connections, ConnectionEvidence]:
+    def _diagnose(self) -> Diagnosed:
         files, result, stray_cnps = self._files, self._result, self._collector.ends.stray_cnps
         unrepeatable = ("",) if self._lists_frames else _BY_LINK_RATE if self._link_rate else ()
         formatter, checker = make_formatter(files, unrepeatable), result.checker
@@ -339,7 +350,7 @@ class Analyzer(ExitStack):
             jobs,
             storage.queues,
         )
-        return report, detections, found, evidence
+        return Diagnosed(report, detections, found, evidence, results, formatter)
 
     def _finish_connections(self) -> tuple[Connections, int, list[Tap], list[Passage]]:
         """Return the connections, the capture's duration, and the taps with what passed between them."""

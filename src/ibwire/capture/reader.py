@@ -96,6 +96,15 @@ class Reader:
     def is_in_batches(self) -> bool:
         return self._buffer is not None
 
+    @property
+    def unparsed_size(self) -> int:
+        """The bytes that have been read beyond the last batch."""
+        return len(self._buffer.data) if self._buffer else 0
+
+    def gather(self, seconds: float) -> None:
+        """Make each batch of a pipe wait so long for more frames, unless it is full."""
+        self._source.gather_seconds = seconds
+
     def records(self, limit: int | None = None) -> Iterator[Record]:
         """Yield the next `limit` records, or all the rest, each as soon as its bytes have arrived."""
         self._refuse_after_batches()

@@ -5,6 +5,7 @@ import os
 import re
 import select
 import stat
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -104,6 +105,9 @@ class ChunkReader:
         self._file = file
         self._before_wait = before_wait or (lambda: None)
         self._has_ended = False
+        # How long `read_into` waits for more after a read that had to wait, so that a pipe gives large batches.
+        self.gather_seconds = 0.0
+        self._deadline: float | None = None
         # The descriptor of a file object that decompresses says little about the bytes that come out.
         self._is_direct = isinstance(file, io.FileIO | io.BufferedReader | io.BufferedRandom)
         self._is_stored = _is_stored(file)
@@ -124,7 +128,11 @@ class ChunkReader:
 
     def read_into(self, buffer: memoryview, *, wait: bool) -> int:
         """Read once into `buffer`, and return the size: 0 at the end, or if it would block and `wait` is false."""
-        is_ready = self._is_ready()
+        if wait:
+            self._deadline = None
+        elif self._deadline is None:
+            self._deadline = time.monotonic() + self.gather_seconds
+        is_ready = self._is_ready(max(self._deadline - time.monotonic(), 0) if self._deadline else 0)
         if self._has_ended or not (is_ready or wait):
             return 0
         if is_ready and self._is_direct:  # `readinto1` can wait even though it has bytes to give
@@ -146,11 +154,11 @@ class ChunkReader:
     def widen_pipe(self) -> None:
         widen_pipe(self._file)
 
-    def _is_ready(self) -> bool:
+    def _is_ready(self, seconds: float = 0) -> bool:
         if self._is_stored:
             return True
         try:
-            return self._is_direct and bool(select.select([self._file], [], [], 0)[0])
+            return self._is_direct and bool(select.select([self._file], [], [], seconds)[0])
         except (OSError, ValueError):
             return False
 

@@ -75,8 +75,9 @@ class Results(Sequence[Connection]):
         own = (each for each in cases if len(each.times) and each.code not in _TOTALS)
         self._cases = sorted(own, key=lambda each: codes.index(each.code))
         self.numbers, self._first_frames = number_connections(self._ends)
-        order = np.argsort(self.numbers)
-        self._shown = order[found.is_selected[order]]
+        # Of the connections, in the order of their numbers.
+        self.rows = np.argsort(self.numbers)
+        self._shown = self.rows[found.is_selected[self.rows]]
         self._totals = {name: found.sum(code, name, ends=2) for code, names in _TOTALS.items() for name in names}
 
     def __len__(self) -> int:
@@ -113,26 +114,32 @@ class Results(Sequence[Connection]):
         """Yield one detection for each code, with the facts of the connection that has it worst."""
         for cases in self._cases:
             at = np.flatnonzero(self._found.is_selected[cases.direction // 2])
-            if not len(at) or cases.code == LOST_PSNS:
-                continue
-            weights = cases.totals[WORST_BY[cases.code]] if cases.code in WORST_BY else cases.times
-            directions = cases.direction[at]
-            numbers = self.numbers[directions // 2]
-            order = np.lexsort((directions & 1, numbers, -weights[at], self._facts.is_doubtful(cases.code, directions)))
-            connections = tuple(dict.fromkeys(numbers[order].tolist()))
-            first = self._detect(cases.code, cases.get_case(at[order[0]]))
-            facts = {**first.facts, "connections": len(connections)}
-            if COSTS.keys() <= cases.totals.keys():
-                facts |= {f"total_{name}": int(cases.totals[column][at].sum()) for column, name in COSTS.items()}
-            count, suffix = int(cases.times[at].sum()), "other_connections" if len(at) > 1 else ""
-            culprits = cases.get_first("culprit")[at[order]] if "culprit" in cases.examples else None
-            hosts = self._facts.list_hosts(cases.code, directions[order], culprits)
-            first = replace(first, facts=facts, count=count, connections=connections, hosts=hosts, suffix=suffix)
-            narrowing = "" if len(at) == len(cases.direction) else _name_connections(connections)
-            frames = self._evidence.get(cases.code, {})
-            yield replace(
-                first, evidence=unite(frames[each] for each in connections if each in frames), narrowing=narrowing
-            )
+            if len(at) and cases.code != LOST_PSNS:
+                yield self.detect_among(cases, at)
+
+    def find_cases(self, code: str) -> Cases | None:
+        return next((each for each in self._cases if each.code == code), None)
+
+    def detect_among(self, cases: Cases, at: Ints) -> Detection:
+        """Return the detection of the cases at these places."""
+        weights = cases.totals[WORST_BY[cases.code]] if cases.code in WORST_BY else cases.times
+        directions = cases.direction[at]
+        numbers = self.numbers[directions // 2]
+        order = np.lexsort((directions & 1, numbers, -weights[at], self._facts.is_doubtful(cases.code, directions)))
+        connections = tuple(dict.fromkeys(numbers[order].tolist()))
+        first = self._detect(cases.code, cases.get_case(at[order[0]]))
+        facts = {**first.facts, "connections": len(connections)}
+        if COSTS.keys() <= cases.totals.keys():
+            facts |= {f"total_{name}": int(cases.totals[column][at].sum()) for column, name in COSTS.items()}
+        count, suffix = int(cases.times[at].sum()), "other_connections" if len(at) > 1 else ""
+        culprits = cases.get_first("culprit")[at[order]] if "culprit" in cases.examples else None
+        hosts = self._facts.list_hosts(cases.code, directions[order], culprits)
+        first = replace(first, facts=facts, count=count, connections=connections, hosts=hosts, suffix=suffix)
+        narrowing = "" if len(at) == len(cases.direction) else _name_connections(connections)
+        frames = self._evidence.get(cases.code, {})
+        return replace(
+            first, evidence=unite(frames[each] for each in connections if each in frames), narrowing=narrowing
+        )
 
     def find_excerpt(self, detection: Detection, log: ExcerptLog) -> Excerpt | None:
         """Return the excerpt of a detection's worst connection, if it has one that was selected and kept."""

@@ -30,10 +30,10 @@ class StorageLog:
     def __init__(self, size: int, scratch: Scratch, *, has_taps: bool) -> None:
         """About `size` rows of each kind are in memory. With several taps, frames are not in order of time."""
         self.size, self.scratch, self._order = size, scratch, "start" if has_taps else "number"
-        self.capsules, self.buffers, self.messages, self.rounds, self.naks = (
+        self.capsules, self.buffers, self.messages, self.rounds, self.naks = self.spools = [
             Spool(names, size, scratch)
             for names in (CAPSULE_COLUMNS, BUFFER_COLUMNS, _MESSAGE_COLUMNS, _ROUND_COLUMNS, ("resend_frame", "frame"))
-        )
+        ]
         # The frames that follow PSNs which the capture lacks; and the flows whose last PSNs it lacks.
         self.after_gaps, self.cut_flows = FrameSet(), list[int]()
         self.refusals: list[Refusal] = []

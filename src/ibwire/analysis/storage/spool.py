@@ -1,12 +1,13 @@
 """Rows of integers that are read back in order of a key, from a temporary file once they are many."""
 
+import io
 import os
 import tempfile
 import threading
 import weakref
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -57,11 +58,15 @@ class Spool:
         self._names, self._key, self._size = names, names[0], size
         folder = os.fspath(scratch) if scratch else None
         self._name = f"a temporary file in {folder or tempfile.gettempdir()}"
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder)  # noqa: SIM115
+        self._file: IO[bytes] = tempfile.SpooledTemporaryFile(_IN_MEMORY, dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._runs, self._waiting = list[_Run](), list[Columns]()
         self.count = self._written = 0
         self._lock = threading.Lock()
+
+    def keep_in_memory(self) -> None:
+        """Use no file, which a forked child would share. Call it before any row is added."""
+        self._file = io.BytesIO()
 
     def add(self, rows: Columns) -> None:
         if count := len(rows[self._key]):

@@ -1,0 +1,178 @@
+"""Decides when a live capture is diagnosed, and when one period hands over to the next."""
+
+import gc
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from ibwire.analysis.analyze import Diagnosed
+from ibwire.analysis.report import AnalysisReport
+from ibwire.analysis.watch.activity import Activity, Pairs, has_naks, list_pairs
+from ibwire.analysis.watch.child import Child
+from ibwire.analysis.watch.clock import SECOND, Clock
+from ibwire.analysis.watch.news import News
+from ibwire.analysis.watch.period import Period, PeriodLimits, count_resends
+from ibwire.analysis.watch.reading import Arrival
+from ibwire.analysis.watch.totals import EarlierFindings, rank
+from ibwire.analysis.watch.updates import LiveFinding
+from ibwire.capture.file_sets import CaptureFile
+from ibwire.errors import CaptureError
+from ibwire.findings import Diagnosis
+
+# Diagnoses take one part in so many of the time. What they have not used is saved up, to a limit.
+_PARTS, _SAVED_NS = 8, 4 * SECOND
+# A NAK after so long without one is diagnosed at the next ticks, whatever that costs.
+_CALM_NS, _URGENT_TICKS = 30 * SECOND, 2
+_MAX_FAILURES = 3
+
+Files = Sequence[CaptureFile]
+
+
+class _Result(NamedTuple):
+    """What a diagnosis gives back. `news` has been brought up to date."""
+
+    news: News
+    new: list[LiveFinding]
+    frames: int
+    findings: tuple[Diagnosis, ...]
+    pairs: Pairs
+    resent: Counter[int]
+
+
+class _Handover(NamedTuple):
+    """The next period while it overlaps with the current one, and when it began."""
+
+    period: Period
+    start_ns: int
+    # The current period's diagnosis at that moment, once it is there. What follows is counted by the next.
+    before: _Result | None = None
+
+
+class Diagnoses:
+    """Feeds the periods, and diagnoses the current one in a child process, one diagnosis at a time."""
+
+    def __init__(
+        self, make_period: Callable[[], Period], clock: Clock, activity: Activity, limits: PeriodLimits
+    ) -> None:
+        self._make_period, self._clock, self._activity, self._limits = make_period, clock, activity, limits
+        self.period = make_period()
+        self.period.begin_after(())
+        self._news, self._earlier, self._new = News(), EarlierFindings(), list[LiveFinding]()
+        self._handover: _Handover | None = None
+        self._child: Child[_Result] | None = None
+        self._is_last, self._failures = False, 0
+        # What the last diagnosis was of: the files, and the silence after them.
+        self._files: Files = ()
+        self._quiet_ns = 0
+        # By the wall clock: from when another may start.
+        self._allowed_ns = 0
+        self._last_nak_ns, self._urgent_ticks = -_CALM_NS, 0
+
+    @property
+    def is_running(self) -> bool:
+        return self._child is not None
+
+    def add(self, arrival: Arrival) -> None:
+        self.period.add(arrival)
+        if self._handover:
+            self._handover.period.add(arrival)
+        if has_naks(arrival.flows):
+            if self._clock.steady_ns - self._last_nak_ns >= _CALM_NS:
+                self._urgent_ticks = _URGENT_TICKS
+            self._last_nak_ns = self._clock.steady_ns
+
+    def take_findings(self) -> tuple[LiveFinding, ...]:
+        new, self._new = self._new, []
+        return tuple(sorted(new, key=rank))
+
+    def start_if_due(self, files: Files) -> bool:
+        """Start a tick's diagnosis, if it may find more than the last and there is time for it."""
+        clock, due_ns = self._clock, self._news.due_ns
+        has_changed = files != self._files or 4 * clock.quiet_ns > 5 * self._quiet_ns
+        has_changed |= due_ns is not None and due_ns <= clock.steady_ns
+        has_time = self._urgent_ticks or time.monotonic_ns() >= self._allowed_ns
+        if self._child or not (clock.frames and has_changed and has_time):
+            return False
+        self._urgent_ticks = max(self._urgent_ticks - 1, 0)
+        self._start(files, is_last=False)
+        return True
+
+    def poll(self, files: Files) -> None:
+        """Take the result of the running diagnosis if it is there, and start any that a handover needs."""
+        if self._child and self._child.is_done():
+            self._collect(self._child)
+        if self._child:
+            return
+        clock, limits = self._clock, self._limits
+        if handover := self._handover:
+            is_over = clock.frames - handover.period.start >= limits.overlap_share * (
+                handover.period.start - self.period.start
+            )
+            if is_over or clock.steady_ns - handover.start_ns >= limits.overlap_ns:
+                self._start(files, is_last=True)
+        elif self.period.is_full(clock.frames, limits):
+            self._start(files, is_last=False)
+            self._handover = _Handover(self._make_period(), clock.steady_ns)
+            self._handover.period.begin_after(files)
+
+    def _start(self, files: Files, *, is_last: bool) -> None:
+        self._files, self._quiet_ns, self._is_last = files, self._clock.quiet_ns, is_last
+        self._child = Child(partial(self._diagnose_copy, files, is_last=is_last))
+
+    def _diagnose_copy(self, files: Files, *, is_last: bool) -> _Result:
+        return self._summarize(self.period.diagnose(files, self._clock.last_ns + self._quiet_ns), is_last=is_last)
+
+    def _summarize(self, diagnosed: Diagnosed, *, is_last: bool) -> _Result:
+        new = self._news.select(diagnosed, self._clock, is_last=is_last)
+        report = diagnosed.report
+        return _Result(self._news, new, report.frames, report.findings, list_pairs(diagnosed), count_resends(diagnosed))
+
+    def _collect(self, child: Child[_Result]) -> None:
+        self._child, handover = None, self._handover
+        try:
+            result, cost_ns = child.finish()
+        except EOFError:
+            self._files, self._failures = (), self._failures + 1
+            self._handover = handover if handover and handover.before else None
+            if self._failures == _MAX_FAILURES:
+                raise CaptureError("the process that diagnoses the capture was killed again and again") from None
+            return
+        self._allowed_ns = max(self._allowed_ns, time.monotonic_ns() - _SAVED_NS) + _PARTS * cost_ns
+        self._failures = 0
+        self._apply(result)
+        if handover and not handover.before:
+            self._handover = handover._replace(before=result)
+        elif handover and handover.before and self._is_last:
+            self._earlier.add(handover.before.frames, handover.before.findings, result.findings)
+            self._activity.start_period(handover.before.resent)
+            self._news.start_period()
+            self.period, self._handover, self._files = handover.period, None, ()
+            # The tracker's flows refer to each other.
+            del handover
+            gc.collect()
+
+    def _apply(self, result: _Result) -> None:
+        self._news = result.news
+        self._new += result.new
+        self._activity.add_diagnosis(result.pairs, result.resent)
+
+    def cancel(self) -> None:
+        if self._child:
+            self._child.kill()
+        self._child = self._handover = None
+
+    def finish(self, files: Files, *, is_interrupted: bool) -> AnalysisReport:
+        """Return the final report. Only on a real link does the silence after the last frame count in it."""
+        self.cancel()
+        clock = self._clock
+        end_ns = clock.last_ns + clock.quiet_ns * (clock.is_live or (clock.is_real and is_interrupted))
+        diagnosed = self.period.diagnose(files, end_ns, is_interrupted=is_interrupted)
+        self._apply(self._summarize(diagnosed, is_last=True))
+        if not self.period.start:
+            return diagnosed.report
+        note, findings = self._earlier.merge_into(diagnosed.report.findings, self.period.start + 1)
+        self._new.append(LiveFinding(**vars(note)))
+        return replace(diagnosed.report, frames=self._earlier.frames + diagnosed.report.frames, findings=findings)

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
@@ -72,6 +72,8 @@ class Sniffer:
         # libpcap's RDMA sniffer always reports 0.
         self.counts_drops = not options.is_rdma_device
         self.counts_while_running = self.counts_drops and self.program == "tcpdump" and _is_safe_to_ask(path)
+        # It is told of each rise in `dropped`, on another thread.
+        self.on_drops: Callable[[int], object] = lambda count: None
         self._messages: deque[str] = deque(maxlen=_MAX_MESSAGES)
         self._has_started = self._is_stopped = False
         self._is_settled = threading.Event()
@@ -110,7 +112,10 @@ class Sniffer:
         with io.TextIOWrapper(io.BufferedReader(errors), errors="replace") as lines:  # type: ignore[type-var]
             for line in map(str.strip, lines):
                 if drops := _DROPS.search(line):
-                    self.dropped = int(drops[1] or drops[2]) if self.counts_drops else None
+                    if self.counts_drops:
+                        before, self.dropped = self.dropped or 0, int(drops[1] or drops[2])
+                        # libpcap's count has 32 bits.
+                        self.on_drops((self.dropped - before) % (1 << 32))
                 elif _STARTED.search(line):
                     self._has_started = True
                     self._messages.clear()

@@ -29,6 +29,7 @@ _COMMANDS = {
     "decode": "Show every field of bytes pasted as hex.",
     "check": "Say whether each packet is well formed, with good CRCs.",
     "analyze": "Say what went wrong on each connection and link.",
+    "watch": "Say what goes wrong on a live link, and save the packets around it.",
     "messages": "List each RDMA message, with its size, latency and frames.",
     "io": "List each storage command, and say where its time went.",
     "stats": "Sum up rates, marks, pauses and resends, whole or by interval.",

@@ -26,17 +26,9 @@ from ibwire.errors import CaptureError, UnknownNameError
 @options.html
 @options.everything
 @options.link_rate
-@click.option(
-    "--hosts", type=options.PATH, metavar="FILE", help="Give addresses the names in this file, such as /etc/hosts."
-)
-@click.option(
-    "--lossless", is_flag=True, help="The tap neither drops nor copies packets, as in a simulation. Check every rule."
-)
-@click.option(
-    "--dut",
-    metavar="ADDRESS",
-    help="With --lossless: the device under test. What the other end does wrong on purpose is then no error.",
-)
+@options.hosts
+@options.lossless
+@options.dut
 @options.decode_as
 @options.udp_ports
 @multi_file.jobs

@@ -177,6 +177,17 @@ link_rate = click.option(
     metavar="RATE",
     help="Show pause quanta as time at this rate, such as 400G.",
 )
+hosts = click.option(
+    "--hosts", type=PATH, metavar="FILE", help="Give addresses the names in this file, such as /etc/hosts."
+)
+lossless = click.option(
+    "--lossless", is_flag=True, help="The tap neither drops nor copies packets, as in a simulation. Check every rule."
+)
+dut = click.option(
+    "--dut",
+    metavar="ADDRESS",
+    help="With --lossless: the device under test. What the other end does wrong on purpose is then no error.",
+)
 color = click.option(
     "--color",
     type=click.Choice(["auto", "always", "never"]),

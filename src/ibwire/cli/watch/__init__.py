@@ -1,0 +1,117 @@
+"""`ibwire watch`"""
+
+from contextlib import ExitStack
+
+import click
+
+from ibwire._startup import INTERRUPTED
+from ibwire.analysis.bench import Bench
+from ibwire.analysis.connections.selection import parse_terms
+from ibwire.analysis.watch.watcher import Watcher
+from ibwire.capture.sniffer import CaptureOptions
+from ibwire.cli import capturing, multi_file, options
+from ibwire.cli.console import make_style
+from ibwire.cli.tshark import DecodeAs
+from ibwire.cli.watch.inputs import open_input
+from ibwire.cli.watch.output import make_output
+from ibwire.errors import CaptureError, UnknownNameError
+from ibwire.units import parse_seconds
+
+# Enough for a CM message in a mirror's tunnel.
+_SNAP_LENGTH = 512
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=options.PATH, metavar="FILE")
+@capturing.interface_options(_SNAP_LENGTH)
+@click.option(
+    "--every",
+    "every_ns",
+    type=options.make_range_type(parse_seconds, "50ms", "3600s"),
+    default="1s",
+    metavar="TIME",
+    help="Look for findings, and sum up the traffic, this often. By default, 1s.",
+)
+@click.option("-q", "is_quiet", is_flag=True, help="Print no table or line for each interval.")
+@options.json_lines("finding, interval and saved file, and for the final report")
+@options.connection("Watch only the connections")
+@options.display_filter
+@options.everything
+@options.link_rate
+@options.hosts
+@options.lossless
+@options.dut
+@options.decode_as
+@options.udp_ports
+@options.color
+def watch(
+    names: tuple[str, ...],
+    capture: CaptureOptions | None,
+    every_ns: int,
+    is_quiet: bool,
+    as_json: bool,
+    endpoints: tuple[str, ...],
+    filter_text: str,
+    everything: bool,
+    link_rate: int | None,
+    hosts: str | None,
+    lossless: bool,
+    dut: str | None,
+    decode_as: DecodeAs,
+    udp_ports: tuple[int, ...],
+    color: str,
+) -> int:
+    """Analyse a capture while it is being taken, and print each finding once, as soon as it is certain.
+
+    FILE is - for standard input, a file that is growing, or a directory or a quoted glob with a ring of files. With
+    -i in its place, tcpdump or dumpcap does the capturing. Ctrl-C, SIGTERM or the end of a pipe prints the report of
+    `analyze`. The exit status is 1 if anything is an error.
+
+    \b
+    Examples:
+      ibwire watch -i eth1
+      ibwire watch ring/
+      ssh node7 tcpdump -i mlx5_0 -U -w - | ibwire watch -
+    """
+    if dut is not None and not lossless:
+        raise click.UsageError("--dut needs --lossless")
+    source = _choose_source(names, capture)
+    terms, window = parse_terms(endpoints), multi_file.parse_window(filter_text, None, None)
+    decode_as = decode_as._replace(udp_ports=(*udp_ports, *decode_as.udp_ports))
+    output = make_output(make_style(color), as_json=as_json, is_quiet=is_quiet)
+    with ExitStack() as stack:
+        stack.callback(output.flush)
+        files = stack.enter_context(open_input(source, decode_as, output.tell, None))
+        watcher = stack.enter_context(
+            Watcher(
+                files, link_rate, terms, window=window, hosts=hosts, bench=Bench(lossless, dut), is_live=files.is_live
+            )
+        )
+        stack.enter_context(capturing.stop_at_signal(lambda: files.stop(watcher)))
+        files.start(watcher)
+        output.flush()
+        damage = None
+        try:
+            for update in watcher.updates(every_ns):
+                files.poll()
+                output.show(update, [], files)
+        except CaptureError as error:
+            damage = error
+        report = watcher.report()
+        if watcher.frames or not damage:
+            output.show_report(report, files, everything=everything, is_selection=bool(endpoints))
+    if damage:
+        raise damage
+    if endpoints and not report.connections:
+        raise UnknownNameError(f"{files.name}: no connection has {' and '.join(endpoints)}")
+    return INTERRUPTED if files.is_cut_off else multi_file.get_exit_status(files, ok=report.ok)
+
+
+def _choose_source(names: tuple[str, ...], capture: CaptureOptions | None) -> str | CaptureOptions:
+    if capture and names:
+        raise click.UsageError(f"-i takes the place of a file, and a filter goes after -f: {names[0]!r} is too much")
+    if names[1:]:
+        raise click.UsageError("to follow a ring of files, name its directory, or put its glob in quotes")
+    if not (capture or names):
+        raise click.UsageError("give -i and an interface, - for standard input, or a file or directory to follow")
+    return capture or names[0]

@@ -47,7 +47,7 @@ class CaptureOptions(NamedTuple):
     buffer_mib: int = DEFAULT_BUFFER_MIB
     # One of `SNIFFERS`; by default, the first that is installed and may capture.
     program: str | None = None
-    count: int | None = None
+    max_frames: int | None = None
 
     @property
     def is_rdma_device(self) -> bool:
@@ -193,7 +193,7 @@ def _start(path: str, options: CaptureOptions) -> Iterator[Sniffer]:
 
 def _list_arguments(program: str, options: CaptureOptions) -> list[str]:
     words = ["-i", options.interface, "-s", str(options.snap_length), "-w", "-"]
-    words += ["-c", str(options.count)] if options.count else []
+    words += ["-c", str(options.max_frames)] if options.max_frames else []
     if program == "dumpcap":
         return [*words, "-q", "-B", str(options.buffer_mib), *(["-f", options.filter] if options.filter else [])]
     words += ["--immediate-mode"] if 0 < options.snap_length <= MAX_IMMEDIATE_SNAP_LENGTH else []

@@ -82,7 +82,7 @@ def interface_options(default_snap_length: int) -> options.Decorator:
             settings = (capture_filter or "").strip(), snap_length, buffer_mib or DEFAULT_BUFFER_MIB, sniffer
             return command(capture=CaptureOptions(interface.strip(), *settings), **others)
 
-        return reduce(lambda function, option: option(function), reversed(declared), gather)  # type: ignore[arg-type]
+        return reduce(lambda function, option: option(function), reversed(declared), gather)
 
     return decorate
 

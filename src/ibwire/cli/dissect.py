@@ -170,7 +170,8 @@ def dissect(
             "this stores the capture to read it twice, so with -i it needs -c; `ibwire watch` analyses without end"
         )
     if capture:
-        inputs = [click.get_current_context().with_resource(capturing.capture_input(capture._replace(count=count)))]
+        running = capturing.capture_input(capture._replace(max_frames=count))
+        inputs = [click.get_current_context().with_resource(running)]
     else:
         inputs = multi_file.resolve_inputs([read] if read else names)
     files = multi_file.make_file_set(inputs, udp_ports, decode_as)

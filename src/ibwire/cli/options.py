@@ -105,6 +105,11 @@ def _refuse_capture_path(context: click.Context, option: click.Parameter, name: 
     return _refuse_stdout(context, option, name)
 
 
+def report_file(*names: str, doc: str) -> Decorator:
+    """Return an option that names an output file which is not a capture, and must not replace one."""
+    return click.option(*names, type=PATH, metavar="OUT", callback=_refuse_capture_path, help=doc)
+
+
 def output(doc: str, *, is_file: bool = False, **attributes: Any) -> Decorator:
     """Return the -o option. `doc` has no full stop, and `is_file` forbids standard output."""
     doc += "." if is_file else "; - is standard output."
@@ -133,14 +138,7 @@ PLUGIN = click.Option(
     help="First run this Python file or module, which declares headers of your own. Repeat it for more.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
-html = click.option(
-    "--html",
-    "page",
-    type=PATH,
-    metavar="OUT",
-    callback=_refuse_capture_path,
-    help="Also write one offline page, with charts.",
-)
+html = report_file("--html", "page", doc="Also write one offline page, with charts.")
 overwrite = click.option(
     "--overwrite", "overwrites", is_flag=True, help="Replace OUT even if a glob may have meant it as an input."
 )

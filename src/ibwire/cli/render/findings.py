@@ -1,6 +1,8 @@
 """Findings and verdicts as text, for all reports; and the report of `check`, as text and JSON."""
 
 import shlex
+import shutil
+import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -107,7 +109,7 @@ def wrap_text(text: str, prefix: str) -> list[str]:
     indent = " " * len(prefix)
     return textwrap.wrap(
         text,
-        _LINE_WIDTH,
+        min(shutil.get_terminal_size().columns, _LINE_WIDTH) if sys.stdout.isatty() else _LINE_WIDTH,
         initial_indent=prefix,
         subsequent_indent=indent,
         break_on_hyphens=False,

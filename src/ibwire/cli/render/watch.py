@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ibwire.analysis.report import format_address
-from ibwire.analysis.watch.recorder import Saved
+from ibwire.analysis.watch.saving import Saved
 from ibwire.analysis.watch.updates import Counts, LiveConnection, LiveEnd, LiveFinding, Update
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.cli.render.columns import UNIT_FORMATS, align_columns

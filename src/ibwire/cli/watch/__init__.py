@@ -1,24 +1,39 @@
 """`ibwire watch`"""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from typing import TYPE_CHECKING
 
 import click
 
 from ibwire._startup import INTERRUPTED
 from ibwire.analysis.bench import Bench
 from ibwire.analysis.connections.selection import parse_terms
+from ibwire.analysis.watch.recorder import Recorder
+from ibwire.analysis.watch.saving import SAVED_NAME, Folder
 from ibwire.analysis.watch.watcher import Watcher
 from ibwire.capture.sniffer import CaptureOptions
 from ibwire.cli import capturing, multi_file, options
 from ibwire.cli.console import make_style
 from ibwire.cli.tshark import DecodeAs
-from ibwire.cli.watch.inputs import open_input
-from ibwire.cli.watch.output import make_output
+from ibwire.cli.watch.inputs import Input, open_input
+from ibwire.cli.watch.output import Output, make_output
+from ibwire.cli.watch.recording import Recording, recording_options
 from ibwire.errors import CaptureError, UnknownNameError
 from ibwire.units import parse_seconds
 
+if TYPE_CHECKING:
+    from ibwire.cli.watch.metrics import Metrics
+
 # Enough for a CM message in a mirror's tunnel.
 _SNAP_LENGTH = 512
+_LOOPBACK = "127.0.0.1"
+
+
+def _parse_address(text: str) -> tuple[str, int]:
+    host, _, port = text.strip().rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 1 << 16):
+        raise ValueError(f"{text!r} is not a port or an address; write it like 9464 or 0.0.0.0:9464")
+    return host.strip("[]") or _LOOPBACK, int(port)
 
 
 @click.command()
@@ -34,6 +49,15 @@ _SNAP_LENGTH = 512
 )
 @click.option("-q", "is_quiet", is_flag=True, help="Print no table or line for each interval.")
 @options.json_lines("finding, interval and saved file, and for the final report")
+@recording_options
+@click.option(
+    "--metrics",
+    "metrics_address",
+    type=options.ParsedType(_parse_address),
+    metavar="[HOST:]PORT",
+    help=f"Serve metrics for Prometheus here. By default, HOST is {_LOOPBACK}.",
+)
+@options.report_file("--metrics-file", "metrics_path", doc="Keep the metrics in this file, as node_exporter reads it.")
 @options.connection("Watch only the connections")
 @options.display_filter
 @options.everything
@@ -50,6 +74,9 @@ def watch(
     every_ns: int,
     is_quiet: bool,
     as_json: bool,
+    recording: Recording | None,
+    metrics_address: tuple[str, int] | None,
+    metrics_path: str | None,
     endpoints: tuple[str, ...],
     filter_text: str,
     everything: bool,
@@ -70,6 +97,7 @@ def watch(
     \b
     Examples:
       ibwire watch -i eth1
+      ibwire watch -i eth1 --save faults/ --on loss --metrics 9464 -q
       ibwire watch ring/
       ssh node7 tcpdump -i mlx5_0 -U -w - | ibwire watch -
     """
@@ -81,22 +109,23 @@ def watch(
     output = make_output(make_style(color), as_json=as_json, is_quiet=is_quiet)
     with ExitStack() as stack:
         stack.callback(output.flush)
-        files = stack.enter_context(open_input(source, decode_as, output.tell, None))
-        watcher = stack.enter_context(
-            Watcher(
-                files, link_rate, terms, window=window, hosts=hosts, bench=Bench(lossless, dut), is_live=files.is_live
-            )
+        recorder, metrics = None, None
+        if recording:
+            recorder = Recorder(Folder(recording.folder, recording.disk_limit), recording.options, output.tell)
+            stack.callback(recorder.finish)
+        files = stack.enter_context(open_input(source, decode_as, output.tell, SAVED_NAME.search if recorder else None))
+        bench, on_table = Bench(lossless, dut), recorder.add_table if recorder else None
+        watcher = Watcher(
+            files, link_rate, terms, window=window, hosts=hosts, bench=bench, is_live=files.is_live, on_table=on_table
         )
+        stack.enter_context(watcher)
+        if metrics_address or metrics_path:
+            from ibwire.cli.watch.metrics import Metrics
+
+            metrics = Metrics(files, recorder, metrics_path)
+            stack.enter_context(metrics.serve(*metrics_address) if metrics_address else nullcontext())
         stack.enter_context(capturing.stop_at_signal(lambda: files.stop(watcher)))
-        files.start(watcher)
-        output.flush()
-        damage = None
-        try:
-            for update in watcher.updates(every_ns):
-                files.poll()
-                output.show(update, [], files)
-        except CaptureError as error:
-            damage = error
+        damage = _show_updates(watcher, every_ns, files, recorder, metrics, output)
         report = watcher.report()
         if watcher.frames or not damage:
             output.show_report(report, files, everything=everything, is_selection=bool(endpoints))
@@ -104,7 +133,27 @@ def watch(
         raise damage
     if endpoints and not report.connections:
         raise UnknownNameError(f"{files.name}: no connection has {' and '.join(endpoints)}")
+    if (recorder and recorder.failures) or (metrics and metrics.has_failed):
+        return 2
     return INTERRUPTED if files.is_cut_off else multi_file.get_exit_status(files, ok=report.ok)
+
+
+def _show_updates(
+    watcher: Watcher, every_ns: int, files: Input, recorder: Recorder | None, metrics: "Metrics | None", output: Output
+) -> CaptureError | None:
+    """Pass on each update until the input ends, and return the damage that ended it, if any."""
+    files.start(watcher)
+    output.flush()
+    try:
+        for update in watcher.updates(every_ns):
+            files.poll()
+            saved = recorder.add_update(update) if recorder else []
+            if metrics:
+                metrics.add_update(update)
+            output.show(update, saved, files)
+    except CaptureError as error:
+        return error
+    return None
 
 
 def _choose_source(names: tuple[str, ...], capture: CaptureOptions | None) -> str | CaptureOptions:

@@ -36,7 +36,7 @@ class Input(FileSet):
             tell("warning: " * isinstance(damage, TruncatedCaptureError) + str(damage))
 
         super().__init__([first], decode_as.udp_ports, report, decode_as.storage)
-        self.name, self._tell = first.name, tell
+        self.name, self.tell = first.name, tell
 
     def start(self, watcher: Watcher) -> None:
         """Say what is being watched, now that a signal would end it in order."""
@@ -61,7 +61,7 @@ class _Interface(Input):
         sniffer = self._sniffer
         sniffer.on_drops = watcher.add_drops
         limit = ", which counts its drops only at the end" if sniffer.counts_drops else ", which cannot count drops"
-        self._tell(f"capturing on {self.name} with {sniffer.program}{limit * (not self.counts_drops)}")
+        self.tell(f"capturing on {self.name} with {sniffer.program}{limit * (not self.counts_drops)}")
 
     def poll(self) -> None:
         self._sniffer.request_drops()
@@ -78,25 +78,25 @@ class _Interface(Input):
 class _GrowingFiles(Input):
     def __init__(self, name: str, decode_as: DecodeAs, tell: Tell, ignores: Callable[[str], object] | None) -> None:
         super().__init__(make_input(name), decode_as, tell)
-        self._follower = following.Follower(name, lambda message: tell(f"warning: {message}"), ignores)
+        self.follower = following.Follower(name, lambda message: tell(f"warning: {message}"), ignores)
 
     def start(self, watcher: Watcher) -> None:
-        self._tell(f"following {self.name} until Ctrl-C" + "; it has no frames yet" * (not self._follower.has_frames))
+        self.tell(f"following {self.name} until Ctrl-C" + "; it has no frames yet" * (not self.follower.has_frames))
 
     def stop(self, watcher: Watcher) -> None:
-        if self._follower.is_behind:
+        if self.follower.is_behind:
             super().stop(watcher)
         else:
-            self._follower.stop()
+            self.follower.stop()
 
     def map_files(self, work: Callable[[FrameReader], Iterable[T]], *_: Any, **__: Any) -> Generator[T, None, None]:
-        for index, file in enumerate(self._follower):
+        for index, file in enumerate(self.follower):
             self.inputs = [*self.inputs[:index], file]
             yield from super().map_files(work, only=[index])
             self.inputs[index] = make_input(file.name)
 
     def report_damage(self, damage: CaptureError) -> None:
-        if self._follower.is_one_file:
+        if self.follower.is_one_file:
             super().report_damage(damage)
         else:  # a later file may be sound
             self.is_damaged |= not isinstance(damage, TruncatedCaptureError)
@@ -118,4 +118,4 @@ def open_input(
         try:
             yield files
         finally:
-            files._follower.stop()
+            files.follower.stop()

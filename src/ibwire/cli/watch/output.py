@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from ibwire.analysis.report import AnalysisReport
-from ibwire.analysis.watch.recorder import Saved
+from ibwire.analysis.watch.saving import Saved
 from ibwire.analysis.watch.updates import Update
 from ibwire.cli.capturing import describe_drops
 from ibwire.cli.console import print_error, print_json, print_lines

@@ -72,6 +72,8 @@ class Folder:
     def __init__(self, path: str, limit: int) -> None:
         self.path, self.limit = Path(path), limit
         self._own = deque[tuple[Path, tuple[int, int, int]]]()
+        # No name is used twice, even after its file has been deleted.
+        self._numbers = count(1)
         with report_write_errors(path):
             with suppress(FileExistsError):  # what is there may be no directory, which the next line says better
                 self.path.mkdir(parents=True)
@@ -90,8 +92,8 @@ class Folder:
         """Yield a name that is not in use, and a file that gets it once the block has ended without an exception."""
         path, part = self._reserve(stem)
         try:
-            # The file object has the final name, which is the one for messages.
-            with open(path, "wb", opener=lambda _, flags: os.open(part, flags | os.O_NOFOLLOW)) as file:
+            # The file object has the name of the directory, which is the one for messages.
+            with open(self.path, "wb", opener=lambda _, flags: os.open(part, flags | os.O_NOFOLLOW)) as file:
                 yield path, file
             part.rename(path)
         except BaseException:
@@ -102,9 +104,9 @@ class Folder:
 
     def _reserve(self, stem: str) -> tuple[Path, Path]:
         """Return a free name, and a new temporary file whose own name keeps another recorder from choosing it."""
-        names = (self.path / f"{stem}{f'-{number}' * (number > 1)}.pcapng" for number in count(1))
         while True:
-            part = (path := next(names)).with_name(f".{path.name}.part")
+            path = self.path / f"{stem}-{next(self._numbers)}.pcapng"
+            part = path.with_name(f".{path.name}.part")
             with suppress(FileExistsError):
                 part.touch(exist_ok=False)
                 if not os.path.lexists(path):

@@ -18,7 +18,7 @@ from ibwire.units import counted, format_bytes, format_duration
 
 # A shorter lag is usual: libpcap holds packets for up to a second.
 NOTABLE_LAG_NS = 2 * 10**9
-_MIN_END_WIDTH = 16
+_MIN_END_WIDTH, _MAX_FRAMES = 16, 3
 _format_rate = UNIT_FORMATS["b/s"]
 
 
@@ -31,8 +31,8 @@ def format_finding(finding: LiveFinding, update: Update, style: Style, *, show_f
     """Yield a new finding. Its connections' numbers are left out, since no table has them until the end."""
     heading = f"{_format_time(update)} {format_finding_title(finding, style)}{' again' * finding.is_repeat}"
     if finding.frames and not finding.is_repeat:
-        frames = format_frame_numbers(finding.frames, finding.files, show_files=show_files)
-        heading += f", frame{'s' * bool(finding.frames[1:])} {frames}"
+        frames = format_frame_numbers(finding.frames[:_MAX_FRAMES], finding.files[:_MAX_FRAMES], show_files=show_files)
+        heading += f", frame{'s' * bool(finding.frames[1:])} {frames}{', …' * bool(finding.frames[_MAX_FRAMES:])}"
     yield heading
     yield from wrap_text(escape_unprintable(finding.message), "  ")
     if finding.advice and finding.severity != "info":

@@ -122,7 +122,7 @@ def watch(
         if metrics_address or metrics_path:
             from ibwire.cli.watch.metrics import Metrics
 
-            metrics = Metrics(files, recorder, metrics_path)
+            metrics = Metrics(files, recorder, metrics_path, [*names, *filter(None, [hosts])])
             stack.enter_context(metrics.serve(*metrics_address) if metrics_address else nullcontext())
         stack.enter_context(capturing.stop_at_signal(lambda: files.stop(watcher)))
         damage = _show_updates(watcher, every_ns, files, recorder, metrics, output)

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest, start_http_server
@@ -30,10 +30,10 @@ _TOTALS = {
 
 
 class Metrics(Collector):
-    """Holds the metrics as of the last update, and writes them to `path` if there is one."""
+    """Holds the metrics as of the last update, and writes them to `path` if there is one. That is none of `inputs`."""
 
-    def __init__(self, source: Input, recorder: Recorder | None, path: str | None) -> None:
-        self._source, self._recorder, self._path = source, recorder, path
+    def __init__(self, source: Input, recorder: Recorder | None, path: str | None, inputs: Sequence[str]) -> None:
+        self._source, self._recorder, self._path, self._inputs = source, recorder, path, inputs
         # Every series starts at 0, or else Prometheus would see no increase at a finding's first time.
         self._findings = Counter(
             {(code, level): 0 for code, each in list_entries().items() for level in each.severities}
@@ -75,7 +75,7 @@ class Metrics(Collector):
 
     def _write(self) -> None:
         if self._path:
-            with atomic_output(self._path) as file:
+            with atomic_output(self._path, inputs=self._inputs) as file:
                 file.write(generate_latest(self._registry))
 
     def _measure(self, update: Update | None) -> Iterator[Metric]:

@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from threading import Lock
 from typing import IO, Any, NoReturn, TypeVar
 
 import numpy as np
@@ -40,10 +41,32 @@ def can_use_child(files: FileSet) -> bool:
     return count_cores() > 1 and can_fork() and (files.size or 0) >= MIN_FILE_SIZE * len(files.inputs)
 
 
+class Stopper:
+    """Lets another thread end `map_files_in_child`, even while that waits for a pipe."""
+
+    def __init__(self) -> None:
+        self.is_stopped, self._child, self._lock = False, 0, Lock()
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        with self._lock:
+            if self._child:
+                os.kill(self._child, signal.SIGKILL)
+
+    def set_child(self, child: int) -> None:
+        with self._lock:
+            self._child = child
+        if self.is_stopped:
+            self.stop()
+
+
 def map_files_in_child(
-    files: FileSet, work: Callable[[FrameReader], Iterable[T]], tap: str | None
+    files: FileSet, work: Callable[[FrameReader], Iterable[T]], tap: str | None, stopper: Stopper | None = None
 ) -> Generator[T, None, None]:
-    """Yield from `work(reader)` for each file of a tap, as `FileSet.map_files` does, but from a child process."""
+    """Yield from `work(reader)` for each file of a tap, as `FileSet.map_files` does, but from a child process.
+
+    Large arrays are in shared memory, so a process that forks again must copy them.
+    """
 
     def read(index: int) -> Iterator[tuple[list[T], CaptureFile, int, Recognizer | None]]:
         source, files.before_wait = files.inputs[index], None
@@ -58,7 +81,8 @@ def map_files_in_child(
     keep_freed_memory()
     for index in files.list_indices(tap):
         source = files.inputs[index]
-        with files.count_file(source), closing(_iterate_in_child(read(index), source.name)) as steps:
+        steps = _iterate_in_child(read(index), source.name, stopper or Stopper())
+        with files.count_file(source), closing(steps):
             for items, summary, bytes_read, recognizer in steps:
                 files.recognizers[tap] = recognizer or files.recognizers[tap]
                 files.set_progress(summary, bytes_read)
@@ -103,21 +127,25 @@ class _SharedSlots:
         return pickle.loads(data, buffers=[each.data for each in buffers])
 
 
-def _iterate_in_child(items: Iterable[T], name: str) -> Generator[T, None, None]:
+def _iterate_in_child(items: Iterable[T], name: str, stopper: Stopper) -> Generator[T, None, None]:
     """Yield the items, and raise what they raise, as a child produces them. `name` is for errors."""
     (read_end, write_end), slots = os.pipe(), _SharedSlots()
     if not (child := os.fork()):
         os.close(read_end)
         _send(items, write_end, slots)
     try:
+        stopper.set_child(child)
         os.close(write_end)
         with open(read_end, "rb") as pipe:  # noqa: PTH123
             widen_pipe(pipe)
             while not isinstance(item := slots.load(pipe), BaseException):
                 yield item
     except (EOFError, pickle.UnpicklingError):
+        if stopper.is_stopped:
+            return
         raise CaptureError(f"{name}: the process that was reading it was killed") from None
     finally:
+        stopper.set_child(0)
         os.kill(child, signal.SIGKILL)
         with suppress(ChildProcessError):  # SIGCHLD is ignored
             os.waitpid(child, 0)

@@ -48,6 +48,9 @@ class Connections(NamedTuple):
     ladders: dict[int, tuple[Step, ...]]
     traffic: Traffic
     offers: Offers
+    # Whether the sniffer says that it dropped packets. The answer to a frame before `last_drop` may be among them.
+    has_drops: bool
+    last_drop: int
 
     def sum(self, code: str, *names: str, ends: int = 1) -> Ints:
         """Return the sum of some of a code's totals for each direction; or, of 2 `ends`, for each connection."""
@@ -60,7 +63,7 @@ class Connections(NamedTuple):
     @property
     def is_sampled(self) -> bool:
         """Whether the tap is known to miss packets that the network delivered."""
-        return bool((gaps := self.cases.get("capture.gap")) and len(gaps.times))
+        return self.has_drops or bool((gaps := self.cases.get("capture.gap")) and len(gaps.times))
 
 
 class Collector:
@@ -198,4 +201,5 @@ class Collector:
         bursts = self._bursts.finish(ends.message_directions)
         traffic = Traffic(rows, bursts, cnps, self._bursts.resolution_ns, self._bursts.since_ns)
         figures, offers = self._figures.finish(ends, has_gaps, traffic), self.cts.finish(rows, ends.directions)
-        return Connections(ends, figures, cases, is_selected, ladders, traffic, offers)
+        drops = any(each.dropped for each in files), self._drops.last_frame if files else 0
+        return Connections(ends, figures, cases, is_selected, ladders, traffic, offers, *drops)

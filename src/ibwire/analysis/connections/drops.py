@@ -19,6 +19,13 @@ class Drops:
         self._parts: list[Ints] = []
         # By file: its lowest and its highest interface.
         self._interfaces: dict[str, set[int]] = {}
+        # A watch sets this, since it learns roughly when the drops were that no frame records.
+        self.unplaced_until = 0
+
+    @property
+    def last_frame(self) -> int:
+        """The last frame before which packets are known to have been dropped, or 0. A file's total does not say."""
+        return max([self.unplaced_until, *(int(each[0].max(initial=0)) for each in self._parts)])
 
     def add(self, batch: Batch, files: Sequence[str], bounds: Ints) -> None:
         """Count a batch, in which the files begin at these rows."""

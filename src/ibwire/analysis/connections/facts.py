@@ -70,7 +70,8 @@ class FactFinder:
         # By direction: whether the tap may have missed the last ACKs. Of a long run of them, it would have some.
         self._may_lack_acks = self._has_gaps.repeat(2) | is_filtered
         if found.is_sampled and (unanswered := found.cases.get("request.unanswered")):
-            self._may_lack_acks[unanswered.direction] |= unanswered.totals["requests"] <= _MAX_MISSED_ACKS
+            is_few = unanswered.totals["requests"] <= _MAX_MISSED_ACKS
+            self._may_lack_acks[unanswered.direction] |= is_few | (unanswered.get_first("frame") < found.last_drop)
         self._has_tenants = len(np.unique(self._ends["scope"][self._ends["packets"] > 0])) > 1
 
     def is_doubtful(self, code: str, directions: Ints) -> Bools:

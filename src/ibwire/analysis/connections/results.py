@@ -75,9 +75,8 @@ class Results(Sequence[Connection]):
         own = (each for each in cases if len(each.times) and each.code not in _TOTALS)
         self._cases = sorted(own, key=lambda each: codes.index(each.code))
         self.numbers, self._first_frames = number_connections(self._ends)
-        # Of the connections, in the order of their numbers.
-        self.rows = np.argsort(self.numbers)
-        self._shown = self.rows[found.is_selected[self.rows]]
+        order = np.argsort(self.numbers)
+        self._shown = order[found.is_selected[order]]
         self._totals = {name: found.sum(code, name, ends=2) for code, names in _TOTALS.items() for name in names}
 
     def __len__(self) -> int:
@@ -119,6 +118,11 @@ class Results(Sequence[Connection]):
 
     def find_cases(self, code: str) -> Cases | None:
         return next((each for each in self._cases if each.code == code), None)
+
+    def list_certain(self, cases: Cases) -> Ints:
+        """Return the places of the cases that are selected, and are more than `info`."""
+        is_doubtful = self._facts.is_doubtful(cases.code, cases.direction)
+        return np.flatnonzero(self._found.is_selected[cases.direction // 2] & ~is_doubtful)
 
     def detect_among(self, cases: Cases, at: Ints) -> Detection:
         """Return the detection of the cases at these places."""

@@ -38,5 +38,5 @@ def diagnose_jobs(
     for each in (each for each in members if found.is_selected[each.directions // 2].any()):
         results = JobResults(each, addresses, numbers, end_ns)
         jobs.append(results.make_job(resolve))
-        detections += results.detect(find_bottleneck(each, pace, found))
+        detections += results.detect(find_bottleneck(each, pace, found), found.last_drop)
     return pace, tuple(jobs), detections

@@ -68,6 +68,10 @@ def _is_unfinished(traffic: JobTraffic, unseen: int) -> bool:
     own = traffic.directions.searchsorted(job["flow"] ^ (job["flags"] & Burst.IS_READ != 0))
     others = sum_by_group(own, len(is_data), (job["messages"] - job.transfers) * job.is_data)
     msns = traffic.traffic.ends["msn"][traffic.directions ^ traffic.has_only_reads]
+    # Before the capture began there may have been any number of other messages, as a job has when it starts.
+    is_late = (msns > traffic.sum("messages"))[is_data].all()
+    if is_late and _seems_finished(steps, has_others=bool(others.any())):
+        return False
     if others.max() <= 1 and (msns[is_data] > 0).all():
         totals = (np.maximum(msns, traffic.sum("messages")) - others) * is_data
         sent, received = (sum_by_group(each, job.count, totals) for each in traffic.ranks)
@@ -81,6 +85,12 @@ def _is_unfinished(traffic: JobTraffic, unseen: int) -> bool:
     # Else the balance between steps must be known, from the start of the capture or from several steps.
     balances, counts = np.unique(job.balances[steps.firsts[steps.follows_compute]][-_BALANCED:], return_counts=True)
     return bool(counts.max() >= _BALANCED - 1 and job.balances[-1] not in (0, balances[counts.argmax()]))
+
+
+def _seems_finished(steps: Steps, *, has_others: bool) -> bool:
+    """Return whether the job ends at the balance between its steps; or has too few to tell, and not only transfers."""
+    balances = steps.job.balances[steps.firsts[1:]][-_BALANCED:]
+    return bool(2 * (balances == steps.job.balances[-1]).sum() > len(balances)) if len(balances) else has_others
 
 
 def _ends_in_collective(steps: Steps) -> bool:

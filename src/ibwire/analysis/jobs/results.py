@@ -140,10 +140,12 @@ class JobResults:
             hosts = self._hosts[src].address, self._hosts[dst].address
             yield Edge(self._ranks[src], self._ranks[dst], *hosts, transfer_count, size, tuple(sorted(own)))
 
-    def detect(self, bottleneck: Bottleneck | None) -> Iterator[Detection]:
-        """Yield job.hang, and job.straggler for what cost most."""
+    def detect(self, bottleneck: Bottleneck | None, last_drop: int) -> Iterator[Detection]:
+        """Yield job.hang, and job.straggler for what cost most. The sniffer dropped packets up to frame `last_drop`."""
         if self._hang:
-            yield self._detect_hang(self._hang)
+            hang = self._detect_hang(self._hang)
+            is_doubtful = self._steps.job["frame"][self._steps.firsts[-1]] < last_drop and not self._hang.is_unreachable
+            yield replace(hang, severity="info", suffix="may_be_dropped") if is_doubtful else hang
         straggler = find_straggler(self._steps) if self._job.missing_share < _MAX_MISSING else None
         # A bad link makes the ranks at both its ends late.
         if straggler and straggler.others and bottleneck and bottleneck.rank in (straggler.rank, *straggler.others):

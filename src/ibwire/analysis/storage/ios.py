@@ -67,7 +67,7 @@ class Ios:
             is_served = (rows["command_frame"] != NONE) & (rows["completion_frame"] != NONE)
             np.maximum.at(self._last_served, rows["queue"] >> 1, np.where(is_served, rows["start"], NONE))
         self.is_storage, self.queue_ids, self._sizes = assembler.is_storage, assembler.queue_ids, assembler.queue_sizes
-        self._may_lack_end = assembler.has_gaps | found.is_sampled
+        self._may_lack_end, self._last_drop = assembler.has_gaps | found.is_sampled, found.last_drop
         # By group: the direction of its commands, its protocol and its operation.
         self.queues, self.protocols, codes = np.array(list(groups), np.int64).reshape(-1, 3).T
         keys = self.protocols.tolist(), codes.tolist(), self.queue_ids[self.queues >> 1].tolist()
@@ -116,6 +116,7 @@ class Ios:
         is_open = rows["completion_frame"] == NONE
         # A tap that drops packets may have dropped the target's last, which leaves no gap.
         may_be_lost = self._may_lack_end[connection] & ~is_overtaken & has_flag(rows, Flag.IS_DELIVERED) & is_overdue
+        may_be_lost |= is_overdue & (rows["command_frame"] < self._last_drop) & bool(self._last_drop)
         rows["is_error"] = np.array([bool(each.is_failure) for each in results])[which]
         is_unclear = np.array([each.is_failure is None for each in results])[which] | has_flag(rows, Flag.IS_DOUBTFUL)
         outcomes = {

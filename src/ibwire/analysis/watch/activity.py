@@ -16,7 +16,7 @@ LISTED = 10
 # A tally is a matrix with a column for each flow. These are its first rows, and the rest are those of `Counts`.
 _NAMES = ("key", "src", "dst", "qp")
 _KEY, _SRC, _DST, _QP, _PACKETS, _BYTES, _NAKS, _RNR_NAKS, _CNPS, _MARKED, _RESENT = range(11)
-_NO_FLOWS = np.zeros((_RESENT + 1, 0), np.int64)
+_NO_FLOWS: Ints = np.zeros((_RESENT + 1, 0), np.int64)
 _MAX_WAITING = 1 << 17
 
 

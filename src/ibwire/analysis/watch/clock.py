@@ -9,7 +9,7 @@ from ibwire.analysis.watch.reading import Arrival
 SECOND = 10**9
 # Silence on the input is silence on the link after so long: libpcap holds packets for up to a second. An input that is
 # not known to keep time gets longer, since its writer may only be slow.
-_GRACE_NS, _LONG_GRACE_NS = 3 * SECOND // 2, 10 * SECOND
+_GRACE_NS, _LONG_GRACE_NS = 3 * SECOND // 2, 4 * SECOND
 # Timestamps are of the present if they are this close to the time of day.
 _PRESENT_NS = 5 * SECOND
 # A replay keeps time if it has for so long, to within this.
@@ -26,7 +26,7 @@ class Clock:
         self.first_ns: int | None = None
         # The latest timestamp, from the first; and how long the input has been silent since, by the wall clock.
         self._last_ns = self.silence_ns = 0
-        self._steady_ns, self._is_cut = 0, False
+        self._steady_ns, self._link_ns, self._is_cut = 0, 0, False
         # When the last batch was read, less its timestamp; and the same at the start of a run that has kept time.
         self._offset_ns = self._run_offset_ns = self._run_start_ns = 0
         self._has_kept_time = False
@@ -36,9 +36,10 @@ class Clock:
 
     def add(self, arrival: Arrival) -> None:
         events, before = arrival.events, self._last_ns
-        self.frames, self.first_ns = sum(each.frames for each in arrival.files), events.first_ns
+        self.frames, self.first_ns = arrival.frames, events.first_ns
         self._last_ns = max(before, events.last_ns - events.first_ns)
         self._steady_ns += max(self._last_ns - before, self.silence_ns)
+        self._link_ns += max(self._last_ns - before, self.quiet_ns)
         self._batches.append((self.frames, self._steady_ns))
         self._is_present |= abs(time.time_ns() - events.last_ns) < _PRESENT_NS
         self._offset_ns, self._is_cut = arrival.read_ns - self._last_ns, arrival.is_cut
@@ -66,6 +67,11 @@ class Clock:
         return self._steady_ns + self.silence_ns
 
     @property
+    def link_ns(self) -> int:
+        """The same, but it stands still until the input's silence is surely the link's."""
+        return self._link_ns + self.quiet_ns
+
+    @property
     def last_ns(self) -> int:
         """The latest timestamp, from the first."""
         return self._last_ns
@@ -83,6 +89,5 @@ class Clock:
         return self._offset_ns - (self._least_offset_ns or 0) if is_behind else 0
 
     def find_time(self, frame: int) -> int:
-        """Return a `steady_ns` by which a frame had come."""
-        at = bisect_left(self._batches, (frame,))
-        return self._batches[at][1] if at < len(self._batches) else self.steady_ns
+        """Return a `steady_ns` by which a frame had come. What has no frame, and so 0, is dated by the last batch."""
+        return self._batches[bisect_left(self._batches, (frame,)) if 0 < frame <= self.frames else -1][1]

@@ -6,9 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import NamedTuple
 
 from ibwire.analysis.analyze import Diagnosed
+from ibwire.analysis.arrays import INT64_MAX
 from ibwire.analysis.report import AnalysisReport
 from ibwire.analysis.watch.activity import Activity, Pairs, has_naks, list_pairs
 from ibwire.analysis.watch.child import Child
@@ -27,6 +29,8 @@ _PARTS, _SAVED_NS = 8, 4 * SECOND
 # A NAK after so long without one is diagnosed at the next ticks, whatever that costs.
 _CALM_NS, _URGENT_TICKS = 30 * SECOND, 2
 _MAX_FAILURES = 3
+# Drops are counted while the frames before them still wait in the kernel's buffer, which is taken to last so long.
+_BUFFERED_NS = 5 * SECOND
 
 Files = Sequence[CaptureFile]
 
@@ -58,6 +62,9 @@ class Diagnoses:
         self, make_period: Callable[[], Period], clock: Clock, activity: Activity, limits: PeriodLimits
     ) -> None:
         self._make_period, self._clock, self._activity, self._limits = make_period, clock, activity, limits
+        # Each child would import them again.
+        for name in ("jinja2", "networkx"):
+            import_module(name)
         self.period = make_period()
         self.period.begin_after(())
         self._news, self._earlier, self._new = News(), EarlierFindings(), list[LiveFinding]()
@@ -70,10 +77,16 @@ class Diagnoses:
         # By the wall clock: from when another may start.
         self._allowed_ns = 0
         self._last_nak_ns, self._urgent_ticks = -_CALM_NS, 0
+        # How many packets were dropped, when that last grew, and the last frame that may have come before them.
+        self._dropped = self._dropped_ns = self._last_drop = 0
 
     @property
     def is_running(self) -> bool:
         return self._child is not None
+
+    @property
+    def has_findings(self) -> bool:
+        return bool(self._new)
 
     def add(self, arrival: Arrival) -> None:
         self.period.add(arrival)
@@ -83,6 +96,13 @@ class Diagnoses:
             if self._clock.steady_ns - self._last_nak_ns >= _CALM_NS:
                 self._urgent_ticks = _URGENT_TICKS
             self._last_nak_ns = self._clock.steady_ns
+
+    def _note_drops(self, files: Files) -> None:
+        clock, dropped = self._clock, sum(each.dropped or 0 for each in files)
+        if dropped > self._dropped:
+            self._dropped, self._dropped_ns, self._last_drop = dropped, clock.link_ns, INT64_MAX
+        elif clock.link_ns - self._dropped_ns >= _BUFFERED_NS:
+            self._last_drop = min(self._last_drop, clock.frames + 1)
 
     def take_findings(self) -> tuple[LiveFinding, ...]:
         new, self._new = self._new, []
@@ -102,6 +122,7 @@ class Diagnoses:
 
     def poll(self, files: Files) -> None:
         """Take the result of the running diagnosis if it is there, and start any that a handover needs."""
+        self._note_drops(files)
         if self._child and self._child.is_done():
             self._collect(self._child)
         if self._child:
@@ -120,13 +141,15 @@ class Diagnoses:
 
     def _start(self, files: Files, *, is_last: bool) -> None:
         self._files, self._quiet_ns, self._is_last = files, self._clock.quiet_ns, is_last
+        self._note_drops(files)
         self._child = Child(partial(self._diagnose_copy, files, is_last=is_last))
 
     def _diagnose_copy(self, files: Files, *, is_last: bool) -> _Result:
-        return self._summarize(self.period.diagnose(files, self._clock.last_ns + self._quiet_ns), is_last=is_last)
+        diagnosed = self.period.diagnose(files, self._clock.last_ns + self._quiet_ns, self._last_drop)
+        return self._summarize(diagnosed, holds=not is_last, is_last=False)
 
-    def _summarize(self, diagnosed: Diagnosed, *, is_last: bool) -> _Result:
-        new = self._news.select(diagnosed, self._clock, is_last=is_last)
+    def _summarize(self, diagnosed: Diagnosed, *, holds: bool, is_last: bool) -> _Result:
+        new = self._news.select(diagnosed, self._clock, holds=holds, is_last=is_last)
         report = diagnosed.report
         return _Result(self._news, new, report.frames, report.findings, list_pairs(diagnosed), count_resends(diagnosed))
 
@@ -146,7 +169,7 @@ class Diagnoses:
         if handover and not handover.before:
             self._handover = handover._replace(before=result)
         elif handover and handover.before and self._is_last:
-            self._earlier.add(handover.before.frames, handover.before.findings, result.findings)
+            self._earlier.add_period(handover.before.frames, handover.before.findings, result.findings)
             self._activity.start_period(handover.before.resent)
             self._news.start_period()
             self.period, self._handover, self._files = handover.period, None, ()
@@ -157,6 +180,7 @@ class Diagnoses:
     def _apply(self, result: _Result) -> None:
         self._news = result.news
         self._new += result.new
+        self._earlier.add_given(result.new)
         self._activity.add_diagnosis(result.pairs, result.resent)
 
     def cancel(self) -> None:
@@ -167,12 +191,12 @@ class Diagnoses:
     def finish(self, files: Files, *, is_interrupted: bool) -> AnalysisReport:
         """Return the final report. Only on a real link does the silence after the last frame count in it."""
         self.cancel()
+        self._note_drops(files)
         clock = self._clock
         end_ns = clock.last_ns + clock.quiet_ns * (clock.is_live or (clock.is_real and is_interrupted))
-        diagnosed = self.period.diagnose(files, end_ns, is_interrupted=is_interrupted)
-        self._apply(self._summarize(diagnosed, is_last=True))
-        if not self.period.start:
-            return diagnosed.report
-        note, findings = self._earlier.merge_into(diagnosed.report.findings, self.period.start + 1)
-        self._new.append(LiveFinding(**vars(note)))
-        return replace(diagnosed.report, frames=self._earlier.frames + diagnosed.report.frames, findings=findings)
+        diagnosed = self.period.diagnose(files, end_ns, self._last_drop, is_interrupted=is_interrupted)
+        self._apply(self._summarize(diagnosed, holds=False, is_last=True))
+        report = diagnosed.report
+        findings, notes = self._earlier.merge_into(report.findings, self.period.start)
+        self._new += [LiveFinding(**vars(each)) for each in notes]
+        return replace(report, frames=self._earlier.frames + report.frames, findings=(*findings, *notes))

@@ -9,7 +9,7 @@ from ibwire.analysis.analyze import Analyzer, Diagnosed
 from ibwire.analysis.connections.symptoms import RESENDS
 from ibwire.analysis.extraction import Extracted
 from ibwire.analysis.watch.reading import Arrival
-from ibwire.capture.file_sets import CaptureFile
+from ibwire.capture.file_sets import CaptureFile, InputFile
 from ibwire.table.table import Table
 from ibwire.transport.columns import Addresses
 
@@ -19,7 +19,7 @@ class PeriodLimits(NamedTuple):
 
     frames: int = 1 << 28
     # Of the connections' ends that have closed or gone idle; it is looked at after each so many frames.
-    idle_ends: int = 1 << 15
+    idle_ends: int = 1 << 14
     checked_every: int = 1 << 20
     # Of the messages that are kept for storage.
     messages: int = 1 << 20
@@ -70,9 +70,13 @@ class Period(Analyzer):
         flows = self._collector.tracker.engine.list_flows()
         return len(self._collector.ends) + sum(each.last_frame <= since for each in flows) >= limits.idle_ends
 
-    def diagnose(self, files: Sequence[CaptureFile], end_ns: int, *, is_interrupted: bool = False) -> Diagnosed:
+    def diagnose(
+        self, files: Sequence[CaptureFile], end_ns: int, last_drop: int, *, is_interrupted: bool = False
+    ) -> Diagnosed:
         """Return what is found if the capture ends at this time. Call it once, as `report`."""
+        self._files.inputs = [InputFile(each.name, each.name) for each in files] or self._files.inputs
         self._files.files, self._files.is_interrupted = list(files), is_interrupted
+        self._result.drops.unplaced_until = last_drop if last_drop > self.start else 0
         for at, (file, before) in enumerate(zip(files, self._dropped_before, strict=False)):
             self._files.files[at] = replace(file, dropped=file.dropped and file.dropped - before)
         self._taps[None].duration_ns = max(self._taps[None].duration_ns, end_ns)

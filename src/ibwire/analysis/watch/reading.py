@@ -1,9 +1,11 @@
 """Reads a live capture on a thread of its own, so that a blocked pipe stops nothing else."""
 
 import io
+import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
+from copy import deepcopy
 from queue import Empty, Queue
 from threading import Thread
 from typing import NamedTuple
@@ -13,12 +15,13 @@ from ibwire.analysis.extraction import Extracted, OrderedEvents, PartialResult
 from ibwire.analysis.watch.activity import tally
 from ibwire.capture.file_sets import CaptureFile, FileSet, InputFile, summarize_file
 from ibwire.capture.files import FrameReader
+from ibwire.table.child import Stopper, can_fork, map_files_in_child
 from ibwire.table.columns import Ints
-from ibwire.table.pipeline import read_tables
+from ibwire.table.pipeline import count_cores, read_tables
 from ibwire.table.table import Table
 
 # A batch waits so long for more frames, since each has a cost of its own. So many batches wait to be analysed.
-_GATHER_SECONDS, _QUEUED = 0.05, 3
+GATHER_SECONDS, QUEUED = 0.05, 3
 
 
 class Arrival(NamedTuple):
@@ -29,8 +32,9 @@ class Arrival(NamedTuple):
     events: OrderedEvents
     # See `activity.tally`.
     flows: Ints
-    # The files so far, with the open one.
+    # The files so far, with the open one; and how many frames they have.
     files: tuple[CaptureFile, ...]
+    frames: int
     # When it had been read, by `time.monotonic_ns`; and whether the input then stood inside a record.
     read_ns: int
     is_cut: bool
@@ -41,15 +45,21 @@ class Reading:
 
     def __init__(self, files: FileSet, extract: Callable[[Table], Extracted], *, keeps_tables: bool) -> None:
         self._files, self._extract, self._keeps_tables = files, extract, keeps_tables
-        self._queue, self._checker = Queue[Arrival | BaseException | None](_QUEUED), Checker()
-        self._is_stopped = self.has_ended = False
+        self._queue, self._checker = Queue[Arrival | BaseException | None](QUEUED), Checker()
+        self._stopper, self.has_ended = Stopper(), False
         # What ended the input, if not its end.
         self.error: BaseException | None = None
         files.inputs = list(map(_unbuffer, files.inputs))
-        self._thread = Thread(target=self._run, name="ibwire reader", daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        """Begin to read. A plain pipe is decoded in a child process, since the tracker holds the GIL."""
+        files = self._files
+        is_pipe = type(files).map_files is FileSet.map_files and [type(each.source) for each in files.inputs] == [
+            io.FileIO
+        ]
+        uses_child = is_pipe and not self._keeps_tables and count_cores() > 1 and can_fork()
+        arrivals = self._read_in_child() if uses_child else files.map_files(self.read_file)
+        Thread(target=self._run, args=[arrivals], name="ibwire reader", daemon=True).start()
 
     def take(self, seconds: float) -> Arrival | None:
         """Return the next batch, or None if there is none so soon or the input `has_ended`."""
@@ -60,32 +70,41 @@ class Reading:
         return None
 
     def stop(self) -> None:
-        """Read no more. A read that is blocked cannot be ended, and is left to the thread."""
-        self._is_stopped = True
+        """Read no more. A read that is blocked in this process cannot be ended, and is left to the thread."""
+        self._stopper.stop()
         with suppress(Empty):
             while True:
                 self._queue.get_nowait()
 
-    def _run(self) -> None:
+    def _run(self, arrivals: Generator[Arrival, None, None]) -> None:
         try:
-            with closing(self._files.map_files(self._read)) as arrivals:
+            with closing(arrivals):
                 for each in arrivals:
-                    if self._is_stopped:
+                    if self._stopper.is_stopped:
                         return
                     self._queue.put(each)
             self._queue.put(None)
         except BaseException as error:
             self._queue.put(error)
 
-    def _read(self, file: FrameReader) -> Iterator[Arrival]:
+    def _read_in_child(self) -> Generator[Arrival, None, None]:
+        # The child inherits this. Ctrl-C reaches it too, and is for the parent to act on.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        with closing(map_files_in_child(self._files, self.read_file, None, self._stopper)) as arrivals:
+            for each in arrivals:
+                yield each._replace(events=deepcopy(each.events), flows=each.flows.copy())
+
+    def read_file(self, file: FrameReader) -> Iterator[Arrival]:
+        """Yield the batches of the next file."""
         before = tuple(self._files.files)
-        file.reader.gather(_GATHER_SECONDS)
+        file.reader.gather(GATHER_SECONDS)
         for table in read_tables(file):
             read_ns, result = time.monotonic_ns(), PartialResult(self._checker.make_next(), compares_files=False)
             (events,), self._checker = result.add([self._extract(table)]), result.checker
             files = *before, summarize_file(self._files.inputs[len(before)], file, None)
-            kept = table if self._keeps_tables else None
-            yield Arrival(kept, result, events, tally(events.records), files, read_ns, file.reader.unparsed_size > 0)
+            kept, frames = table if self._keeps_tables else None, file.start.frames + file.count
+            is_cut = file.reader.unparsed_size > 0
+            yield Arrival(kept, result, events, tally(events.records), files, frames, read_ns, is_cut)
 
 
 def _unbuffer(file: InputFile) -> InputFile:

@@ -1,10 +1,11 @@
-"""The findings of the periods that have been dropped, for the final report."""
+"""What the final report has beside its own diagnosis: the findings of earlier periods, and all that was given."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import fields, replace
 from typing import get_args
 
+from ibwire.analysis.watch.waits import OF_ONE_PACKET
 from ibwire.findings import Detection, Diagnosis, Severity
 from ibwire.findings.catalogue import Formatter
 
@@ -19,28 +20,48 @@ class EarlierFindings:
 
     def __init__(self) -> None:
         self.frames, self._counts = 0, Counter[str]()
-        self._examples: dict[str, Diagnosis] = {}
+        self._found, self._given = dict[str, Diagnosis](), dict[str, Diagnosis]()
 
-    def add(self, frames: int, counted: Sequence[Diagnosis], found: Sequence[Diagnosis]) -> None:
+    def add_given(self, given: Iterable[Diagnosis]) -> None:
+        _keep_worst(self._given, given)
+
+    def add_period(self, frames: int, counted: Sequence[Diagnosis], found: Sequence[Diagnosis]) -> None:
         """Add a period. It had `frames` and `counted` when the next began, and `found` at its own end."""
-        self.frames += frames
-        for each in reversed(found):
-            if rank(each) <= rank(self._examples.get(each.code, each)):
-                # The numbers of its connections, and its filter, mean nothing in another period's report.
-                self._examples[each.code] = replace(each, connections=(), filter="")
-        codes = {each.code for each in found}
-        for each in counted:
-            self._counts[each.code] += each.count * (each.code in codes)
 
-    def merge_into(self, last: Sequence[Diagnosis], first_frame: int) -> tuple[Diagnosis, tuple[Diagnosis, ...]]:
-        """Return the note that earlier connections are forgotten; and that with the findings of all periods."""
-        note = Formatter().make_diagnosis(Detection("capture.forgotten", {"first_frame": first_frame}, count=0))
+        def identify(each: Diagnosis) -> tuple[str, str, tuple[int, ...]]:
+            return each.code, each.severity, each.frames[:1] if each.code in OF_ONE_PACKET else ()
+
+        # What only one of the two has was in flight at that moment, or is the next period's.
+        lasting = {*map(identify, counted)} & {*map(identify, found)}
+        self.frames += frames
+        _keep_worst(self._found, (each for each in reversed(found) if identify(each) in lasting))
+        for each in counted:
+            self._counts[each.code] += each.count * (identify(each) in lasting)
+
+    def merge_into(self, last: Sequence[Diagnosis], start: int) -> tuple[list[Diagnosis], list[Diagnosis]]:
+        """Return the findings of the whole watch, and notes on them. The last period began after frame `start`."""
         findings = list(last)
-        for code, example in self._examples.items():
-            at = next((at for at, each in enumerate(last) if each.code == code), None)
-            if at is None:
-                findings.append(replace(example, count=max(self._counts[code], example.count)))
-            else:
-                worse = min(last[at], example, key=rank)
-                findings[at] = replace(worse, count=last[at].count + self._counts[code])
-        return note, (*sorted(findings, key=rank), note)
+        for code, example in self._found.items():
+            _merge(findings, example, self._counts[code])
+        outdated = [code for code, each in self._given.items() if _merge(findings, each, 0)]
+        notes = [Detection("capture.outdated", {"codes": outdated}, count=0)] if outdated else []
+        notes += [Detection("capture.forgotten", {"first_frame": start + 1}, count=0)] if start else []
+        return sorted(findings, key=rank), list(map(Formatter().make_diagnosis, notes))
+
+
+def _keep_worst(examples: dict[str, Diagnosis], findings: Iterable[Diagnosis]) -> None:
+    for each in findings:
+        if rank(each) <= rank(examples.get(each.code, each)):
+            # The numbers of its connections, and its filter, mean nothing in a later report.
+            values = {field.name: getattr(each, field.name) for field in fields(Diagnosis)}
+            examples[each.code] = replace(Diagnosis(**values), connections=(), filter="")
+
+
+def _merge(findings: list[Diagnosis], example: Diagnosis, count: int) -> bool:
+    """Add to the count of the example's code. Return whether the example was needed, since none was as bad."""
+    at = next((at for at, each in enumerate(findings) if each.code == example.code), None)
+    if at is None or rank(example) < rank(findings[at]):
+        findings.insert(0, replace(example, count=max(count, example.count)))
+        return True
+    findings[at] = replace(findings[at], count=findings[at].count + count)
+    return False

@@ -15,7 +15,7 @@ from ibwire.analysis.watch.activity import Activity, compute_rate
 from ibwire.analysis.watch.clock import SECOND, Clock
 from ibwire.analysis.watch.diagnoses import Diagnoses
 from ibwire.analysis.watch.period import Period, PeriodLimits
-from ibwire.analysis.watch.reading import Arrival, Reading
+from ibwire.analysis.watch.reading import GATHER_SECONDS, QUEUED, Arrival, Reading
 from ibwire.analysis.watch.updates import Update
 from ibwire.analysis.window import Window
 from ibwire.capture.file_sets import CaptureFile, FileSet
@@ -96,12 +96,14 @@ class Watcher(ExitStack):
     def updates(self, every_ns: int = SECOND) -> Iterator[Update]:
         """Read the input, and yield an update at each tick, even while no frame comes, and a last one at its end.
 
+        If the ticks are seconds apart, findings get an update of their own.
         What ended the input early, such as a `CaptureError`, is raised after the last update.
         """
         self._reading.start()
         tick_ns = time.monotonic_ns()
         while not self._report:
-            tick_ns = max(tick_ns + every_ns, time.monotonic_ns() + every_ns // 2)
+            if tick_ns <= (now_ns := time.monotonic_ns()):
+                tick_ns = max(tick_ns + every_ns, now_ns + every_ns // 2)
             self._next = self._thread.submit(self._run_until, tick_ns, every_ns)
             update, self._next = self._next.result(), None
             yield update
@@ -123,12 +125,20 @@ class Watcher(ExitStack):
         return self._report
 
     def _run_until(self, tick_ns: int, every_ns: int) -> Update:
+        """Return the update of a tick. Findings do not wait for one that is far off."""
+        while True:
+            is_far = tick_ns - time.monotonic_ns() > 3 * SECOND // 2
+            self._diagnose_at(time.monotonic_ns() + SECOND if is_far else tick_ns, min(_PATIENCE_NS, every_ns // 2))
+            if self._has_ended:
+                return self._finish()
+            if not is_far or self._diagnoses.has_findings:
+                return self._make_update()
+
+    def _diagnose_at(self, time_ns: int, patience_ns: int) -> None:
         diagnoses = self._diagnoses
-        self._read_while(lambda: time.monotonic_ns() < tick_ns, tick_ns)
+        self._read_while(lambda: time.monotonic_ns() < time_ns, time_ns)
         if not self._has_ended and diagnoses.start_if_due(self._list_files()):
-            limit_ns = tick_ns + min(_PATIENCE_NS, every_ns // 2)
-            self._read_while(lambda: diagnoses.is_running and time.monotonic_ns() < limit_ns, 0)
-        return self._finish() if self._has_ended else self._make_update()
+            self._read_while(lambda: diagnoses.is_running and time.monotonic_ns() < time_ns + patience_ns, 0)
 
     @property
     def _has_ended(self) -> bool:
@@ -166,6 +176,11 @@ class Watcher(ExitStack):
     def _end(self) -> None:
         if self._report:
             return
+        # What has been read already is not left out.
+        for _ in range(2 * QUEUED):
+            if self._reading.has_ended or not (arrival := self._reading.take(4 * GATHER_SECONDS)):
+                break
+            self._add(arrival)
         is_interrupted = self._files.is_interrupted = self._files.is_interrupted or not self._reading.has_ended
         if self._reading.has_ended:
             self._read = tuple(self._files.files)

@@ -33,6 +33,8 @@ class Job(NamedTuple):
     # The same command on a tenth of the packets, whose memory is measured.
     tenth: Sequence[str | Path] = ()
     without_c: bool = False
+    # A command that writes its standard input, and is not measured.
+    piped: Sequence[str | Path] = ()
 
 
 class Run(NamedTuple):
@@ -48,13 +50,18 @@ def run(job: Job) -> Run:
         stale.unlink()
     with Path("out.txt").open("wb") as output, Path("out.err").open("wb") as errors, ThreadPoolExecutor(1) as pool:
         start, ended = time.perf_counter(), Event()
-        process = subprocess.Popen(job.command, stdout=output, stderr=errors, env=environment)
+        writer = subprocess.Popen(job.piped, stdout=subprocess.PIPE) if job.piped else None
+        pipe = writer.stdout if writer else None
+        process = subprocess.Popen(job.command, stdin=pipe, stdout=output, stderr=errors, env=environment)
         together = pool.submit(_watch_memory, psutil.Process(process.pid), ended)
         try:
             _, status, usage = os.wait4(process.pid, 0)
         finally:
             ended.set()
         seconds = time.perf_counter() - start
+    if writer and pipe:
+        pipe.close()
+        writer.wait()
     if "Traceback" in (said := Path("out.err").read_text()) or os.waitstatus_to_exitcode(status) not in (0, 1):
         raise SystemExit(f"{job.title} failed\n{said}")
     return Run(seconds, max(usage.ru_maxrss / 1024, together.result()), usage.ru_utime + usage.ru_stime)

@@ -33,8 +33,8 @@ _RC = {opcode.name.removeprefix("RC_"): opcode.value for opcode in Opcode}
 _ECT, _CE, _CNP_TOS = 26 << 2 | 2, 26 << 2 | 3, 48 << 2 | 2
 _ACK, _SEQUENCE_NAK, _ACK_REQ, _BECN = 0x1F << 24, 0x60 << 24, 1 << 31, 0x40 << 24
 _HEADERS = struct.Struct(">BBHHHBBH8s4HBBHII")  # IPv4, UDP and BTH
-_RETH, _WORD, _RECORD = struct.Struct(">QII"), struct.Struct(">I"), struct.Struct("<4I")
-_FILE_HEADER = struct.pack("<IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, 262144, 1)
+_RETH, _WORD, RECORD = struct.Struct(">QII"), struct.Struct(">I"), struct.Struct("<4I")
+FILE_HEADER = struct.pack("<IHHiIII", 0xA1B23C4D, 2, 4, 0, 0, 262144, 1)
 _ICRC_START, _DATA = crc32(b"\xff" * 8), Random(0).randbytes(1 << 16)
 
 Frame = tuple[int, bytes]  # with its time in nanoseconds
@@ -184,9 +184,9 @@ def write(paths: Iterable[Path | str], seen: Iterator[Frame], each: int) -> None
     """Write one capture as pcap files of `each` frames."""
     for path in paths:
         with sys.stdout.buffer if path == "-" else Path(path).open("wb", 1 << 20) as file:
-            file.write(_FILE_HEADER)
+            file.write(FILE_HEADER)
             for time, frame in islice(seen, each):
-                file.write(_RECORD.pack(*divmod(time, 10**9), len(frame), len(frame)) + frame)
+                file.write(RECORD.pack(*divmod(time, 10**9), len(frame), len(frame)) + frame)
 
 
 if __name__ == "__main__":

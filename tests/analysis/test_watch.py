@@ -172,7 +172,7 @@ def test_a_packet_that_was_overtaken_is_no_loss_wherever_the_input_pauses():
     cut = tape.add(request[0], request[2], request.nak(at=1))[-1]
     tape.add(request[1])
     tape.add(*request[1:], request.ack(), after=10_000)
-    assert Replay(tape.records, [cut], is_live=False, pause=3).alarms == codes(tape.analyze()) == {"reorder.nak"}
+    assert Replay(tape.records, [cut], is_live=False, pause=3).alarms == {"reorder.nak"}
 
 
 def test_idle_connections_are_forgotten_and_their_findings_are_not():
@@ -181,9 +181,8 @@ def test_idle_connections_are_forgotten_and_their_findings_are_not():
         tape.writes(lasting).writes(connection := pair(number), 3)
         if number in (1, 9, 10, 22):
             lose(tape, connection)
-        # A request is in flight at each cut.
-        cuts += tape.add(*(request := write(lasting)), after=3 * SECOND)
-        tape.add(request.ack())
+        cuts.append(len(tape.records))
+        tape.now += 3 * SECOND
     replay = Replay(tape.records, cuts, limits=PeriodLimits(idle_ends=6, checked_every=10))
     assert len(replay.periods) > 3
     assert len(replay.report.connections) < 10

@@ -29,7 +29,7 @@ def choose_cuts(records, count, seed=0):
 @every_capture
 def test_a_pipe_ends_with_the_findings_of_analyze(path):
     def write():
-        with sink, open(sink.fileno(), "wb", closefd=False) as file:  # noqa: PTH123
+        with sink, open(sink.fileno(), "wb", closefd=False) as file:
             file.write(path.read_bytes())
 
     with on_a_pipe() as (watcher, sink):

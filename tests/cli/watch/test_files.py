@@ -8,7 +8,7 @@ import time
 import pytest
 
 from support.veth import Running, wait_until
-from support.watching import LOSS_FRAMES, RECORDS, encode, list_events, start_watch, wait_for_frames
+from support.watch_command import LOSS_FRAMES, RECORDS, encode, list_events, start_watch, wait_for_frames
 
 
 def end(running):

@@ -12,7 +12,7 @@ import ibwire
 
 from support import IBWIRE, PCAPS
 from support.veth import PATIENCE, SNIFFERS, wait_until
-from support.watching import LOSS_FRAMES, RECORDS, list_events, wait_for_frames
+from support.watch_command import LOSS_FRAMES, RECORDS, list_events, wait_for_frames
 
 FRAMES = [each.data for each in RECORDS]
 

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from support import PCAPS, run
 from support.veth import wait_until
-from support.watching import LOSS, RECORDS, encode, start_watch, watch_pipe
+from support.watch_command import LOSS, RECORDS, encode, start_watch, watch_pipe
 
 
 def parse(text):

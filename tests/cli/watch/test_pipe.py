@@ -18,7 +18,16 @@ import pytest
 from support import IBWIRE, PCAPS, ibwire_command, shared_captures
 from support.in_process import ibwire_in_process
 from support.veth import PATIENCE, Running, wait_until
-from support.watching import LOSS, LOSS_FRAMES, RECORDS, encode, list_events, start_watch, wait_for_frames, watch_pipe
+from support.watch_command import (
+    LOSS,
+    LOSS_FRAMES,
+    RECORDS,
+    encode,
+    list_events,
+    start_watch,
+    wait_for_frames,
+    watch_pipe,
+)
 
 BUNDLED = [pytest.param(each, id=each.name) for each in sorted(PCAPS.glob("*.pcap*"))]
 
@@ -63,8 +72,8 @@ def test_a_finding_comes_once_while_the_pipe_is_open_and_a_signal_gives_the_repo
         # As a terminal or a service manager does, to every process.
         os.killpg(running.process.pid, number)
         assert running.end(None) == 130
-    assert [(each["code"], each["frames"]) for each in list_events(running, "finding")][0] == ("loss.nak", LOSS_FRAMES)
-    assert [each["code"] for each in list_events(running, "finding")][1:] == ["capture.unexamined"]
+    found = [(each["code"], each["frames"]) for each in list_events(running, "finding")]
+    assert found == [("loss.nak", LOSS_FRAMES), ("capture.unexamined", [])]
     assert (json.loads(running.out[-1])["type"], json.loads(running.out[-1])["frames"]) == ("report", len(RECORDS))
     assert not running.err
     with pytest.raises(ProcessLookupError):

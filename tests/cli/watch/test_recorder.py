@@ -13,7 +13,16 @@ from ibwire.capture.reader import read_records
 
 from support import IBWIRE, PCAPS, needs_program, run
 from support.in_process import output_of
-from support.watching import LOSS, LOSS_FRAMES, RECORDS, encode, list_events, start_watch, wait_for_frames, watch_pipe
+from support.watch_command import (
+    LOSS,
+    LOSS_FRAMES,
+    RECORDS,
+    encode,
+    list_events,
+    start_watch,
+    wait_for_frames,
+    watch_pipe,
+)
 
 SECOND = 10**9
 START_NS = RECORDS[0].time_ns

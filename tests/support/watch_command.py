@@ -5,6 +5,7 @@ import json
 import subprocess
 
 from ibwire.capture.reader import read_records
+from ibwire.capture.stream import widen_pipe
 from ibwire.capture.writer import write_records
 
 from support import IBWIRE, PCAPS
@@ -32,10 +33,13 @@ def wait_for_frames(running, count):
 
 
 def start_watch(*words, **options):
-    return Running(*IBWIRE, "watch", "--json", "--every", "100ms", *words, **{"stdin": subprocess.PIPE} | options)
+    running = Running(*IBWIRE, "watch", "--json", "--every", "100ms", *words, stdin=subprocess.PIPE, **options)
+    # A small capture then arrives at once, and not over several ticks.
+    widen_pipe(running.process.stdin)
+    return running
 
 
 def watch_pipe(path, *words):
-    """Run the command in this process on a real pipe. No tick comes, so it does not fork among the tests' threads."""
+    """Run the command in this process on a real pipe, as one interval."""
     with subprocess.Popen(["cat", path], stdout=subprocess.PIPE) as cat:
         return ibwire_in_process("watch", f"/dev/fd/{cat.stdout.fileno()}", "--every", 3600, *words)

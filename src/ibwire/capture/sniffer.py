@@ -29,6 +29,8 @@ _RDMA_DEVICES = Path("/sys/class/infiniband")
 # A user's PATH often lacks the place of tcpdump.
 _SYSTEM_PATH = "/usr/sbin"
 _MAX_MESSAGES = 30
+# So often, tcpdump is asked for its count of drops.
+_ASK_SECONDS = 0.25
 
 _STARTED = re.compile(r"listening on |^File: ")
 _DROPS = re.compile(r"(\d+) packets? dropped by kernel|received/dropped on interface .*: \d+/(\d+) ")
@@ -72,18 +74,23 @@ class Sniffer:
         # libpcap's RDMA sniffer always reports 0.
         self.counts_drops = not options.is_rdma_device
         self.counts_while_running = self.counts_drops and self.program == "tcpdump" and _is_safe_to_ask(path)
-        # It is told of each rise in `dropped`, on another thread.
-        self.on_drops: Callable[[int], object] = lambda count: None
+        self._on_drops: Callable[[int], object] = lambda count: None
         self._messages: deque[str] = deque(maxlen=_MAX_MESSAGES)
         self._has_started = self._is_stopped = False
         self._is_settled = threading.Event()
         self._listener = threading.Thread(target=self._listen, args=[process.stderr], daemon=True)
         self._listener.start()
 
-    def request_drops(self) -> None:
-        """Have `dropped` brought up to date soon, if the program can do that."""
-        if self.counts_while_running and not self._is_stopped:
+    def report_drops(self, on_drops: Callable[[int], object]) -> None:
+        """Tell `on_drops` of each rise in `dropped`, on another thread, and as soon as the program can count it."""
+        self._on_drops = on_drops
+        if self.counts_while_running:
+            threading.Thread(target=self._ask_for_drops, daemon=True).start()
+
+    def _ask_for_drops(self) -> None:
+        while self._listener.is_alive() and not self._is_stopped:
             self._process.send_signal(signal.SIGUSR1)
+            self._listener.join(_ASK_SECONDS)
 
     def stop(self) -> None:
         """End the capture. `output` ends after the packets that the program has taken."""
@@ -115,7 +122,7 @@ class Sniffer:
                     if self.counts_drops:
                         before, self.dropped = self.dropped or 0, int(drops[1] or drops[2])
                         # libpcap's count has 32 bits.
-                        self.on_drops((self.dropped - before) % (1 << 32))
+                        self._on_drops((self.dropped - before) % (1 << 32))
                 elif _STARTED.search(line):
                     self._has_started = True
                     self._messages.clear()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import reduce, wraps
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 # libpcap takes the size as a signed 32-bit number of bytes.
 _MAX_BUFFER_MIB = 2047
+# `timeout` signals a command and then its process group, so one request to stop may come twice.
+_SAME_SIGNAL_SECONDS = 1
 
 
 def _list_interfaces() -> list[str]:
@@ -89,13 +92,19 @@ def interface_options(default_snap_length: int) -> options.Decorator:
 
 @contextmanager
 def stop_at_signal(stop: Callable[[], object]) -> Iterator[None]:
-    """Make the first Ctrl-C, SIGTERM or SIGHUP call `stop`, so that the work can end in order. The second raises."""
+    """Make the first Ctrl-C, SIGTERM or SIGHUP call `stop`, so that the work can end in order. A later one raises."""
     numbers = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+    first: float | None = None
     with ExitStack() as handlers:
 
-        def handle(*_: object) -> None:
-            handlers.close()
-            stop()
+        def handle(number: int, _: object) -> None:
+            nonlocal first
+            if first is None:
+                first = time.monotonic()
+                stop()
+            elif time.monotonic() - first > _SAME_SIGNAL_SECONDS:
+                handlers.close()
+                signal.raise_signal(number)
 
         for number in numbers:
             if signal.getsignal(number) != signal.SIG_IGN:

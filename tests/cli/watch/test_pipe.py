@@ -80,6 +80,16 @@ def test_a_finding_comes_once_while_the_pipe_is_open_and_a_signal_gives_the_repo
         os.killpg(running.process.pid, 0)
 
 
+def test_a_signal_that_comes_twice_as_from_timeout_still_gives_the_report():
+    with start_watch("-") as running:
+        running.write(encode(RECORDS))
+        wait_for_frames(running, len(RECORDS))
+        running.process.terminate()
+        time.sleep(0.02)
+        assert running.end(signal.SIGTERM) == 130
+    assert list_events(running, "report")[0]["frames"] == len(RECORDS)
+
+
 def test_a_signal_before_the_first_byte_ends_it():
     with start_watch("-") as running:
         running.expect('"interval"')

@@ -45,7 +45,7 @@ def _parse_address(text: str) -> tuple[str, int]:
     type=options.make_range_type(parse_seconds, "50ms", "3600s"),
     default="1s",
     metavar="TIME",
-    help="Look for findings, and sum up the traffic, this often. By default, 1s.",
+    help="Sum up the traffic this often. By default, 1s.",
 )
 @click.option("-q", "is_quiet", is_flag=True, help="Print no table or line for each interval.")
 @options.json_lines("finding, interval and saved file, and for the final report")
@@ -146,7 +146,6 @@ def _show_updates(
     output.flush()
     try:
         for update in watcher.updates(every_ns):
-            files.poll()
             saved = recorder.add_update(update) if recorder else []
             if metrics:
                 metrics.add_update(update)

@@ -41,9 +41,6 @@ class Input(FileSet):
     def start(self, watcher: Watcher) -> None:
         """Say what is being watched, now that a signal would end it in order."""
 
-    def poll(self) -> None:
-        """Do what is due at each update."""
-
     def stop(self, watcher: Watcher) -> None:
         """Make the watcher's updates end."""
         self.is_cut_off = True
@@ -59,12 +56,9 @@ class _Interface(Input):
 
     def start(self, watcher: Watcher) -> None:
         sniffer = self._sniffer
-        sniffer.on_drops = watcher.add_drops
+        sniffer.report_drops(watcher.add_drops)
         limit = ", which counts its drops only at the end" if sniffer.counts_drops else ", which cannot count drops"
         self.tell(f"capturing on {self.name} with {sniffer.program}{limit * (not self.counts_drops)}")
-
-    def poll(self) -> None:
-        self._sniffer.request_drops()
 
     def stop(self, watcher: Watcher) -> None:
         self._sniffer.stop()

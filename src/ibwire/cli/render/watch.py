@@ -4,6 +4,7 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
+from itertools import accumulate
 from typing import Any
 
 from ibwire.analysis.report import format_address
@@ -89,10 +90,10 @@ def format_table(update: Update, worst: Update | None, style: Style, columns: in
     """Yield the live table, with up to `rows` connections of each kind. `worst` is the last update with trouble."""
     totals = ", ".join([counted(update.frames, "frame"), *_list_trouble(update.totals)])
     yield style.paint("dim", "─" * columns)
-    yield style.paint("title", f"{_format_time(update, '%H:%M:%S')}  {_describe_traffic(update)}")
-    yield f"In all: {totals}"
+    yield style.paint("title", _fit(f"{_format_time(update, '%H:%M:%S')}  {_describe_traffic(update)}", columns))
+    yield _fit(f"In all: {totals}", columns)
     if shortfalls := _list_shortfalls(update):
-        yield style.paint("warning", f"Not keeping up: {', '.join(shortfalls)}")
+        yield style.paint("warning", _fit(f"Not keeping up: {', '.join(shortfalls)}", columns))
     sections = {"Busiest": update.busiest[:rows]}
     if worst:
         sections["Worst" if worst is update else f"Worst at {_format_time(worst, '%H:%M:%S')}"] = worst.worst[:rows]
@@ -101,8 +102,13 @@ def format_table(update: Update, worst: Update | None, style: Style, columns: in
             yield from _format_connections(title, connections, style, columns)
 
 
+def _fit(text: str, columns: int) -> str:
+    """Return as many of a line's comma-separated parts as fit, so that no number is cut."""
+    return text if len(text) <= columns else f"{text[: columns - 1].rpartition(', ')[0]}, …"
+
+
 def _format_connections(title: str, connections: Sequence[LiveConnection], style: Style, columns: int) -> Iterator[str]:
-    """Yield a table of connections, without the counts that are 0 for all of them."""
+    """Yield a table of connections, without the counts that are 0 for all of them or do not fit."""
     counts = {
         "Resent": [each.counts.resent for each in connections],
         "NAKs": [each.counts.naks + each.counts.rnr_naks for each in connections],
@@ -111,7 +117,10 @@ def _format_connections(title: str, connections: Sequence[LiveConnection], style
     }
     figures = [["Rate", *(_format_rate(each.rate) for each in connections)]]
     figures += [[name, *map("{:,}".format, values)] for name, values in counts.items() if any(values)]
-    width = max((columns - sum(2 + max(map(len, each)) for each in figures) - len(" → ")) // 2, _MIN_END_WIDTH)
+    # What is left for each end of a connection, after each column of figures.
+    widths = [(columns - used - len(" → ")) // 2 for used in accumulate(2 + max(map(len, each)) for each in figures)]
+    widths = [each for each in widths if each >= _MIN_END_WIDTH] or [_MIN_END_WIDTH]
+    figures, width = figures[: len(widths)], widths[-1]
     ends = [title, *(" → ".join(_format_end(end, width) for end in each.ends) for each in connections)]
     return align_columns(list(zip(ends, *figures, strict=True)), style, left=(0,))
 

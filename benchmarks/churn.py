@@ -11,7 +11,7 @@ from zlib import crc32
 import numpy as np
 import traffic
 
-ROUND = 250_000
+ROUND = 500_000
 _RECORD_SIZE, _ICRC_SIZE = 16, 4
 # From the start of an untagged frame to the first byte of its destination QP, which `mixed` leaves 0.
 _QP_OFFSET = 14 + 20 + 8 + 5

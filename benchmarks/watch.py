@@ -9,7 +9,7 @@ from pathlib import Path
 from large_captures import write_mixed
 from processes import IBWIRE, OPTIONS, Job, choose, in_folder, make, measure, print_table
 
-ROUNDS, PACKETS = 3, 5_000_000
+ROUNDS, PACKETS = 2, 5_000_000
 ANALYZE, WATCH = "analyze FILE", [IBWIRE, "watch", "-"]
 CHURN = [sys.executable, Path(__file__).with_name("churn.py").absolute()]
 

@@ -1,4 +1,4 @@
-"""However a reference capture comes in, a watch says nothing that `analyze` does not, and ends with all that it does."""
+"""However a reference capture comes in, a watch says what `analyze` does, and nothing else."""
 
 import io
 from random import Random
@@ -96,7 +96,7 @@ def test_a_hang_comes_by_the_clock_when_no_frame_follows():
     records = [each._record for each in frames[:last]]
     assert alarms(ibwire.analyze(io.BytesIO(store(records)))) == {}
     replay = Replay(records, tail=16)
-    ((seconds, hang),) = replay.given
+    ((seconds, hang),) = (each for each in replay.given if each[1].severity != "info")
     assert (hang.code, hang.hosts) == ("job.hang", ("192.0.2.3",))
     assert seconds - replay.clock.last_ns / 1e9 <= 16
     assert replay.alarms == {"job.hang"}

@@ -104,7 +104,7 @@ class Replay:
         waited = 0
         while waited <= max(seconds, 0):
             self.clock.silence_ns = waited * SECOND
-            self.diagnoses._allowed_ns = 0
+            self.diagnoses.add_time(60 * SECOND, 0)
             self.diagnoses.poll(self.files)
             self.diagnoses.start_if_due(self.files)
             while self.diagnoses.is_running:

@@ -65,7 +65,7 @@ def map_files_in_child(
 ) -> Generator[T, None, None]:
     """Yield from `work(reader)` for each file of a tap, as `FileSet.map_files` does, but from a child process.
 
-    Large arrays are in shared memory, so a process that forks again must copy them.
+    With a `stopper`, the items are not left in shared memory, so the caller may fork while it holds them.
     """
 
     def read(index: int) -> Iterator[tuple[list[T], CaptureFile, int, Recognizer | None]]:
@@ -81,7 +81,7 @@ def map_files_in_child(
     keep_freed_memory()
     for index in files.list_indices(tap):
         source = files.inputs[index]
-        steps = _iterate_in_child(read(index), source.name, stopper or Stopper())
+        steps = _iterate_in_child(read(index), source.name, stopper)
         with files.count_file(source), closing(steps):
             for items, summary, bytes_read, recognizer in steps:
                 files.recognizers[tap] = recognizer or files.recognizers[tap]
@@ -117,18 +117,19 @@ class _SharedSlots:
             time.sleep(0.002)
         return states.find(_FREE)
 
-    def load(self, pipe: IO[bytes]) -> Any:
-        """Return the next item. A slot is free again once no array uses it."""
+    def load(self, pipe: IO[bytes], *, copies: bool = False) -> Any:
+        """Return the next item. A slot is free again once no array uses it, which is at once if it `copies`."""
         data, places = pickle.load(pipe)
         buffers = [np.frombuffer(self._slots, np.uint8, size, slot * _SLOT_SIZE) for slot, size in places]
         for buffer, (slot, _) in zip(buffers, places, strict=True):
             self._states[slot] = _LOADED
             weakref.finalize(buffer, self._states.__setitem__, slot, _FREE)
-        return pickle.loads(data, buffers=[each.data for each in buffers])
+        return pickle.loads(data, buffers=[(each.copy() if copies else each).data for each in buffers])
 
 
-def _iterate_in_child(items: Iterable[T], name: str, stopper: Stopper) -> Generator[T, None, None]:
+def _iterate_in_child(items: Iterable[T], name: str, stopper: Stopper | None) -> Generator[T, None, None]:
     """Yield the items, and raise what they raise, as a child produces them. `name` is for errors."""
+    copies, stopper = stopper is not None, stopper or Stopper()
     (read_end, write_end), slots = os.pipe(), _SharedSlots()
     if not (child := os.fork()):
         os.close(read_end)
@@ -138,7 +139,7 @@ def _iterate_in_child(items: Iterable[T], name: str, stopper: Stopper) -> Genera
         os.close(write_end)
         with open(read_end, "rb") as pipe:  # noqa: PTH123
             widen_pipe(pipe)
-            while not isinstance(item := slots.load(pipe), BaseException):
+            while not isinstance(item := slots.load(pipe, copies=copies), BaseException):
                 yield item
     except (EOFError, pickle.UnpicklingError):
         if stopper.is_stopped:

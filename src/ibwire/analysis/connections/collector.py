@@ -48,8 +48,8 @@ class Connections(NamedTuple):
     ladders: dict[int, tuple[Step, ...]]
     traffic: Traffic
     offers: Offers
-    # Whether the sniffer says that it dropped packets. The answer to a frame before `last_drop` may be among them.
-    has_drops: bool
+    # How many packets the sniffer says it dropped. The answer to a frame before `last_drop` may be among them.
+    dropped: int
     last_drop: int
 
     def sum(self, code: str, *names: str, ends: int = 1) -> Ints:
@@ -63,7 +63,13 @@ class Connections(NamedTuple):
     @property
     def is_sampled(self) -> bool:
         """Whether the tap is known to miss packets that the network delivered."""
-        return self.has_drops or bool((gaps := self.cases.get("capture.gap")) and len(gaps.times))
+        return bool(self.dropped or ((gaps := self.cases.get("capture.gap")) and len(gaps.times)))
+
+    @property
+    def is_whole_after_drops(self) -> bool:
+        """Whether the drops before `last_drop` explain every gap, so that the tap has missed nothing since."""
+        missing = sum(int(self.sum(code, "packets").sum()) for code in ("capture.gap", "psn.gap"))
+        return bool(self.last_drop) and missing <= self.dropped
 
 
 class Collector:
@@ -201,5 +207,5 @@ class Collector:
         bursts = self._bursts.finish(ends.message_directions)
         traffic = Traffic(rows, bursts, cnps, self._bursts.resolution_ns, self._bursts.since_ns)
         figures, offers = self._figures.finish(ends, has_gaps, traffic), self.cts.finish(rows, ends.directions)
-        drops = any(each.dropped for each in files), self._drops.last_frame if files else 0
+        drops = sum(each.dropped or 0 for each in files), self._drops.last_frame if files else 0
         return Connections(ends, figures, cases, is_selected, ladders, traffic, offers, *drops)

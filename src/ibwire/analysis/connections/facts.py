@@ -68,9 +68,10 @@ class FactFinder:
         for gaps in filter(None, map(found.cases.get, ("capture.gap", "psn.gap"))):
             self._has_gaps[gaps.direction // 2] = True
         # By direction: whether the tap may have missed the last ACKs. Of a long run of them, it would have some.
-        self._may_lack_acks = self._has_gaps.repeat(2) | is_filtered
+        may_miss = not found.is_whole_after_drops
+        self._may_lack_acks = (self._has_gaps.repeat(2) & may_miss) | is_filtered
         if found.is_sampled and (unanswered := found.cases.get("request.unanswered")):
-            is_few = unanswered.totals["requests"] <= _MAX_MISSED_ACKS
+            is_few = may_miss & (unanswered.totals["requests"] <= _MAX_MISSED_ACKS)
             self._may_lack_acks[unanswered.direction] |= is_few | (unanswered.get_first("frame") < found.last_drop)
         self._has_tenants = len(np.unique(self._ends["scope"][self._ends["packets"] > 0])) > 1
 

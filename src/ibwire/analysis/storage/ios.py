@@ -67,7 +67,8 @@ class Ios:
             is_served = (rows["command_frame"] != NONE) & (rows["completion_frame"] != NONE)
             np.maximum.at(self._last_served, rows["queue"] >> 1, np.where(is_served, rows["start"], NONE))
         self.is_storage, self.queue_ids, self._sizes = assembler.is_storage, assembler.queue_ids, assembler.queue_sizes
-        self._may_lack_end, self._last_drop = assembler.has_gaps | found.is_sampled, found.last_drop
+        self._may_lack_end = (assembler.has_gaps | found.is_sampled) & (not found.is_whole_after_drops)
+        self._last_drop = found.last_drop
         # By group: the direction of its commands, its protocol and its operation.
         self.queues, self.protocols, codes = np.array(list(groups), np.int64).reshape(-1, 3).T
         keys = self.protocols.tolist(), codes.tolist(), self.queue_ids[self.queues >> 1].tolist()

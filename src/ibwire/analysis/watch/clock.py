@@ -26,7 +26,8 @@ class Clock:
         self.first_ns: int | None = None
         # The latest timestamp, from the first; and how long the input has been silent since, by the wall clock.
         self._last_ns = self.silence_ns = 0
-        self._steady_ns, self._link_ns, self._is_cut = 0, 0, False
+        self._steady_ns = self._link_ns = self._read_ns = 0
+        self._is_cut = False
         # When the last batch was read, less its timestamp; and the same at the start of a run that has kept time.
         self._offset_ns = self._run_offset_ns = self._run_start_ns = 0
         self._has_kept_time = False
@@ -38,7 +39,10 @@ class Clock:
         events, before = arrival.events, self._last_ns
         self.frames, self.first_ns = arrival.frames, events.first_ns
         self._last_ns = max(before, events.last_ns - events.first_ns)
-        self._steady_ns += max(self._last_ns - before, self.silence_ns)
+        self._steady_ns += max(
+            self._last_ns - before, self.silence_ns, arrival.read_ns - (self._read_ns or arrival.read_ns)
+        )
+        self._read_ns = arrival.read_ns
         self._link_ns += max(self._last_ns - before, self.quiet_ns)
         self._batches.append((self.frames, self._steady_ns))
         self._is_present |= abs(time.time_ns() - events.last_ns) < _PRESENT_NS
@@ -63,12 +67,12 @@ class Clock:
 
     @property
     def steady_ns(self) -> int:
-        """A time that advances with the timestamps, and with the wall clock while there are none."""
+        """A time that advances with the timestamps or with the wall clock, whichever is faster."""
         return self._steady_ns + self.silence_ns
 
     @property
     def link_ns(self) -> int:
-        """The same, but it stands still until the input's silence is surely the link's."""
+        """A time that advances with the timestamps, and while the input's silence is surely the link's."""
         return self._link_ns + self.quiet_ns
 
     @property

@@ -1,7 +1,6 @@
 """Decides when a live capture is diagnosed, and when one period hands over to the next."""
 
 import gc
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -24,8 +23,9 @@ from ibwire.capture.file_sets import CaptureFile
 from ibwire.errors import CaptureError
 from ibwire.findings import Diagnosis
 
-# Diagnoses take one part in so many of the time. What they have not used is saved up, to a limit.
-_PARTS, _SAVED_NS = 8, 4 * SECOND
+# Diagnoses may take one part in so many of all time, and also of the time spent waiting for frames. What they have not
+# used is saved up, to a limit.
+_PARTS, _IDLE_PARTS, _SAVED_NS = 16, 4, SECOND
 # A NAK after so long without one is diagnosed at the next ticks, whatever that costs.
 _CALM_NS, _URGENT_TICKS = 30 * SECOND, 2
 _MAX_FAILURES = 3
@@ -74,8 +74,8 @@ class Diagnoses:
         # What the last diagnosis was of: the files, and the silence after them.
         self._files: Files = ()
         self._quiet_ns = 0
-        # By the wall clock: from when another may start.
-        self._allowed_ns = 0
+        # The CPU time that diagnoses may still take.
+        self._budget_ns = 0
         self._last_nak_ns, self._urgent_ticks = -_CALM_NS, 0
         # How many packets were dropped, when that last grew, and the last frame that may have come before them.
         self._dropped = self._dropped_ns = self._last_drop = 0
@@ -97,6 +97,10 @@ class Diagnoses:
                 self._urgent_ticks = _URGENT_TICKS
             self._last_nak_ns = self._clock.steady_ns
 
+    def add_time(self, total_ns: int, idle_ns: int) -> None:
+        """Say that so much time has passed, and for how much of it there was nothing to do."""
+        self._budget_ns = min(self._budget_ns + total_ns // _PARTS + idle_ns // _IDLE_PARTS, _SAVED_NS)
+
     def _note_drops(self, files: Files) -> None:
         clock, dropped = self._clock, sum(each.dropped or 0 for each in files)
         if dropped > self._dropped:
@@ -113,7 +117,7 @@ class Diagnoses:
         clock, due_ns = self._clock, self._news.due_ns
         has_changed = files != self._files or 4 * clock.quiet_ns > 5 * self._quiet_ns
         has_changed |= due_ns is not None and due_ns <= clock.steady_ns
-        has_time = self._urgent_ticks or time.monotonic_ns() >= self._allowed_ns
+        has_time = self._urgent_ticks or self._budget_ns >= 0
         if self._child or not (clock.frames and has_changed and has_time):
             return False
         self._urgent_ticks = max(self._urgent_ticks - 1, 0)
@@ -163,7 +167,7 @@ class Diagnoses:
             if self._failures == _MAX_FAILURES:
                 raise CaptureError("the process that diagnoses the capture was killed again and again") from None
             return
-        self._allowed_ns = max(self._allowed_ns, time.monotonic_ns() - _SAVED_NS) + _PARTS * cost_ns
+        self._budget_ns -= cost_ns
         self._failures = 0
         self._apply(result)
         if handover and not handover.before:

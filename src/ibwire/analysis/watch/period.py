@@ -19,7 +19,7 @@ class PeriodLimits(NamedTuple):
 
     frames: int = 1 << 28
     # Of the connections' ends that have closed or gone idle; it is looked at after each so many frames.
-    idle_ends: int = 1 << 14
+    idle_ends: int = 1 << 13
     checked_every: int = 1 << 20
     # Of the messages that are kept for storage.
     messages: int = 1 << 20

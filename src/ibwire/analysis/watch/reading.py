@@ -5,7 +5,6 @@ import signal
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from copy import deepcopy
 from queue import Empty, Queue
 from threading import Thread
 from typing import NamedTuple
@@ -90,9 +89,7 @@ class Reading:
     def _read_in_child(self) -> Generator[Arrival, None, None]:
         # The child inherits this. Ctrl-C reaches it too, and is for the parent to act on.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        with closing(map_files_in_child(self._files, self.read_file, None, self._stopper)) as arrivals:
-            for each in arrivals:
-                yield each._replace(events=deepcopy(each.events), flows=each.flows.copy())
+        yield from map_files_in_child(self._files, self.read_file, None, self._stopper)
 
     def read_file(self, file: FrameReader) -> Iterator[Arrival]:
         """Yield the batches of the next file."""

@@ -148,11 +148,14 @@ class Watcher(ExitStack):
         while is_wanted() and not self._has_ended:
             start_ns = time.monotonic_ns()
             wait_ns = min(max(until_ns - start_ns, _POLL_NS // 5), _POLL_NS)
-            if arrival := self._reading.take(wait_ns / SECOND):
+            arrival = self._reading.take(wait_ns / SECOND)
+            # Little more than was asked for, since the process may have been suspended.
+            idle_ns = min(time.monotonic_ns() - start_ns, 2 * wait_ns)
+            if arrival:
                 self._add(arrival)
             else:
-                # No more than was asked for, since the process may have been suspended.
-                self._clock.silence_ns += min(time.monotonic_ns() - start_ns, 2 * wait_ns)
+                self._clock.silence_ns += idle_ns
+            self._diagnoses.add_time(time.monotonic_ns() - start_ns, idle_ns)
             self._diagnoses.poll(self._list_files())
 
     def _add(self, arrival: Arrival) -> None:

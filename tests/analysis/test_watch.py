@@ -1,6 +1,9 @@
 """A watch gives each finding once and soon, keeps its clock while the input is silent, and forgets what is over."""
 
 import io
+import os
+import subprocess
+import sys
 import time
 from itertools import islice
 
@@ -11,7 +14,7 @@ from ibwire.analysis.watch.clock import SECOND
 from ibwire.analysis.watch.period import PeriodLimits
 from ibwire.errors import CaptureError
 
-from support import PCAPS
+from support import PCAPS, ROOT
 from support.conversations import A, B, Tape, codes, pair, write
 from support.watching import Replay, load, on_a_pipe, store
 
@@ -109,6 +112,36 @@ def test_damage_is_raised_after_the_findings_before_it():
         with pytest.raises(CaptureError, match="frame 8"):
             given.extend(each.code for update in watcher.updates() for each in update.findings)
         assert (given, watcher.report().frames) == (["loss.nak"], 7)
+
+
+_IN_A_CHILD = """
+import os, sys
+import ibwire.analysis.watch.reading
+from support.watching import on_a_pipe
+
+ibwire.analysis.watch.reading.count_cores = lambda: 2
+with on_a_pipe() as (watcher, sink):
+    sink.write(sys.stdin.buffer.read())
+    updates = watcher.updates(50_000_000)
+    next(each for each in updates if each.findings)
+    tasks = os.listdir("/proc/self/task")
+    print(any(open(f"/proc/self/task/{each}/children").read() for each in tasks))
+    sink.close() if sys.argv[1] == "end" else watcher.stop()
+    list(updates)
+    print(*(each.code for each in watcher.report().findings))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+@pytest.mark.parametrize(("end", "found"), [("end", "loss.nak"), ("stop", "loss.nak capture.unexamined")])
+def test_the_child_that_decodes_a_pipe_ends_with_the_pipe_or_the_watch(end, found):
+    lose(tape := Tape(), pair())
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, "-c", _IN_A_CHILD, end]
+    done = subprocess.run(
+        command, input=bytes(tape), capture_output=True, cwd=ROOT / "tests", env=environment, timeout=100
+    )
+    assert (done.stderr, done.stdout.decode().splitlines()) == (b"", ["True", found])
 
 
 # By a clock that the test advances

@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from itertools import pairwise
 from threading import Lock
 from typing import IO, Any, NoReturn, TypeVar
 
@@ -27,6 +28,7 @@ T = TypeVar("T")
 MIN_FILE_SIZE = 16 << 20
 _SLOTS, _SLOT_SIZE, _WAIT_SECONDS = 8, 8 << 20, 0.2
 _FREE, _SENT, _LOADED = range(3)
+_MAX_DESCRIPTOR = 1 << 12
 
 
 def can_fork() -> bool:
@@ -41,11 +43,18 @@ def can_use_child(files: FileSet) -> bool:
     return count_cores() > 1 and can_fork() and (files.size or 0) >= MIN_FILE_SIZE * len(files.inputs)
 
 
+def close_all_but(*descriptors: int) -> None:
+    """Close a child's copies of all other files, since a pipe ends only when its last writer has closed it."""
+    for before, after in pairwise([-1, *sorted(descriptors), _MAX_DESCRIPTOR]):
+        if before + 1 < after:  # Python may take an empty range for one without an end
+            os.closerange(before + 1, after)
+
+
 class Stopper:
-    """Lets another thread end `map_files_in_child`, even while that waits for a pipe."""
+    """Lets another thread end `map_files_in_child`, even while that waits for the pipe with its `descriptor`."""
 
     def __init__(self) -> None:
-        self.is_stopped, self._child, self._lock = False, 0, Lock()
+        self.descriptor, self.is_stopped, self._child, self._lock = -1, False, 0, Lock()
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -133,6 +142,8 @@ def _iterate_in_child(items: Iterable[T], name: str, stopper: Stopper | None) ->
     (read_end, write_end), slots = os.pipe(), _SharedSlots()
     if not (child := os.fork()):
         os.close(read_end)
+        if stopper.descriptor >= 0:
+            close_all_but(stopper.descriptor, write_end)
         _send(items, write_end, slots)
     try:
         stopper.set_child(child)

@@ -9,12 +9,13 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from typing import Generic, TypeVar
 
+from ibwire.table.child import close_all_but
+
 T = TypeVar("T")
 
 # The child has only the thread that forked, and needs no lock of the others. If it waits for one all the same, as
 # for a module that was being imported, it is ended after so long.
 _MAX_SECONDS = 60
-_MAX_DESCRIPTOR = 1 << 12
 
 
 class Child(Generic[T]):
@@ -29,9 +30,7 @@ class Child(Generic[T]):
         try:
             # A collection would copy every page, and could run the parent's finalizers.
             gc.disable()
-            # A writer's pipe must close when the parent closes it.
-            os.closerange(0, results.fileno())
-            os.closerange(results.fileno() + 1, _MAX_DESCRIPTOR)
+            close_all_but(results.fileno())
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.signal(signal.SIGINT, signal.SIG_IGN)
             signal.alarm(_MAX_SECONDS)

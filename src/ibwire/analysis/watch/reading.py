@@ -52,12 +52,12 @@ class Reading:
 
     def start(self) -> None:
         """Begin to read. A plain pipe is decoded in a child process, since the tracker holds the GIL."""
-        files = self._files
-        is_pipe = type(files).map_files is FileSet.map_files and [type(each.source) for each in files.inputs] == [
-            io.FileIO
-        ]
-        uses_child = is_pipe and not self._keeps_tables and count_cores() > 1 and can_fork()
-        arrivals = self._read_in_child() if uses_child else files.map_files(self.read_file)
+        files, (first, *others) = self._files, self._files.inputs
+        is_plain = type(files).map_files is FileSet.map_files and not others and not self._keeps_tables
+        if is_plain and type(first.source) is io.FileIO and count_cores() > 1 and can_fork():
+            self._stopper.descriptor, arrivals = first.source.fileno(), self._read_in_child()
+        else:
+            arrivals = files.map_files(self.read_file)
         Thread(target=self._run, args=[arrivals], name="ibwire reader", daemon=True).start()
 
     def take(self, seconds: float) -> Arrival | None:

@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
+from itertools import pairwise
 from threading import Lock
 from typing import IO, Any, NoReturn, TypeVar
 
@@ -27,6 +28,7 @@ T = TypeVar("T")
 MIN_FILE_SIZE = 16 << 20
 _SLOTS, _SLOT_SIZE, _WAIT_SECONDS = 8, 8 << 20, 0.2
 _FREE, _SENT, _LOADED = range(3)
+_MAX_DESCRIPTOR = 1 << 12
 
 
 def can_fork() -> bool:
@@ -41,11 +43,18 @@ def can_use_child(files: FileSet) -> bool:
     return count_cores() > 1 and can_fork() and (files.size or 0) >= MIN_FILE_SIZE * len(files.inputs)
 
 
+def close_all_but(*descriptors: int) -> None:
+    """Close a child's copies of all other files, since a pipe ends only when its last writer has closed it."""
+    for before, after in pairwise([-1, *sorted(descriptors), _MAX_DESCRIPTOR]):
+        if before + 1 < after:  # Python may take an empty range for one without an end
+            os.closerange(before + 1, after)
+
+
 class Stopper:
-    """Lets another thread end `map_files_in_child`, even while that waits for a pipe."""
+    """Lets another thread end `map_files_in_child`, even while that waits for the pipe with its `descriptor`."""
 
     def __init__(self) -> None:
-        self.is_stopped, self._child, self._lock = False, 0, Lock()
+        self.descriptor, self.is_stopped, self._child, self._lock = -1, False, 0, Lock()
 
     def stop(self) -> None:
         self.is_stopped = True
@@ -65,7 +74,7 @@ def map_files_in_child(
 ) -> Generator[T, None, None]:
     """Yield from `work(reader)` for each file of a tap, as `FileSet.map_files` does, but from a child process.
 
-    Large arrays are in shared memory, so a process that forks again must copy them.
+    With a `stopper`, the items are not left in shared memory, so the caller may fork while it holds them.
     """
 
     def read(index: int) -> Iterator[tuple[list[T], CaptureFile, int, Recognizer | None]]:
@@ -81,7 +90,7 @@ def map_files_in_child(
     keep_freed_memory()
     for index in files.list_indices(tap):
         source = files.inputs[index]
-        steps = _iterate_in_child(read(index), source.name, stopper or Stopper())
+        steps = _iterate_in_child(read(index), source.name, stopper)
         with files.count_file(source), closing(steps):
             for items, summary, bytes_read, recognizer in steps:
                 files.recognizers[tap] = recognizer or files.recognizers[tap]
@@ -117,28 +126,31 @@ class _SharedSlots:
             time.sleep(0.002)
         return states.find(_FREE)
 
-    def load(self, pipe: IO[bytes]) -> Any:
-        """Return the next item. A slot is free again once no array uses it."""
+    def load(self, pipe: IO[bytes], *, copies: bool = False) -> Any:
+        """Return the next item. A slot is free again once no array uses it, which is at once if it `copies`."""
         data, places = pickle.load(pipe)
         buffers = [np.frombuffer(self._slots, np.uint8, size, slot * _SLOT_SIZE) for slot, size in places]
         for buffer, (slot, _) in zip(buffers, places, strict=True):
             self._states[slot] = _LOADED
             weakref.finalize(buffer, self._states.__setitem__, slot, _FREE)
-        return pickle.loads(data, buffers=[each.data for each in buffers])
+        return pickle.loads(data, buffers=[(each.copy() if copies else each).data for each in buffers])
 
 
-def _iterate_in_child(items: Iterable[T], name: str, stopper: Stopper) -> Generator[T, None, None]:
+def _iterate_in_child(items: Iterable[T], name: str, stopper: Stopper | None) -> Generator[T, None, None]:
     """Yield the items, and raise what they raise, as a child produces them. `name` is for errors."""
+    copies, stopper = stopper is not None, stopper or Stopper()
     (read_end, write_end), slots = os.pipe(), _SharedSlots()
     if not (child := os.fork()):
         os.close(read_end)
+        if stopper.descriptor >= 0:
+            close_all_but(stopper.descriptor, write_end)
         _send(items, write_end, slots)
     try:
         stopper.set_child(child)
         os.close(write_end)
         with open(read_end, "rb") as pipe:  # noqa: PTH123
             widen_pipe(pipe)
-            while not isinstance(item := slots.load(pipe), BaseException):
+            while not isinstance(item := slots.load(pipe, copies=copies), BaseException):
                 yield item
     except (EOFError, pickle.UnpicklingError):
         if stopper.is_stopped:

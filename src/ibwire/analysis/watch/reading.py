@@ -5,7 +5,6 @@ import signal
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from copy import deepcopy
 from queue import Empty, Queue
 from threading import Thread
 from typing import NamedTuple
@@ -53,12 +52,12 @@ class Reading:
 
     def start(self) -> None:
         """Begin to read. A plain pipe is decoded in a child process, since the tracker holds the GIL."""
-        files = self._files
-        is_pipe = type(files).map_files is FileSet.map_files and [type(each.source) for each in files.inputs] == [
-            io.FileIO
-        ]
-        uses_child = is_pipe and not self._keeps_tables and count_cores() > 1 and can_fork()
-        arrivals = self._read_in_child() if uses_child else files.map_files(self.read_file)
+        files, (first, *others) = self._files, self._files.inputs
+        is_plain = type(files).map_files is FileSet.map_files and not others and not self._keeps_tables
+        if is_plain and type(first.source) is io.FileIO and count_cores() > 1 and can_fork():
+            self._stopper.descriptor, arrivals = first.source.fileno(), self._read_in_child()
+        else:
+            arrivals = files.map_files(self.read_file)
         Thread(target=self._run, args=[arrivals], name="ibwire reader", daemon=True).start()
 
     def take(self, seconds: float) -> Arrival | None:
@@ -90,9 +89,7 @@ class Reading:
     def _read_in_child(self) -> Generator[Arrival, None, None]:
         # The child inherits this. Ctrl-C reaches it too, and is for the parent to act on.
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-        with closing(map_files_in_child(self._files, self.read_file, None, self._stopper)) as arrivals:
-            for each in arrivals:
-                yield each._replace(events=deepcopy(each.events), flows=each.flows.copy())
+        yield from map_files_in_child(self._files, self.read_file, None, self._stopper)
 
     def read_file(self, file: FrameReader) -> Iterator[Arrival]:
         """Yield the batches of the next file."""

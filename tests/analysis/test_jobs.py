@@ -150,6 +150,13 @@ def test_a_step_includes_the_wait_for_the_rank_that_begins_it():
     assert [each.duration_ns for each in steps[1:-1]] == pytest.approx([MS] * 18, rel=0.02)
 
 
+@pytest.mark.parametrize("start", [400, 410, 800, 1700])
+def test_a_capture_that_begins_late_tells_a_job_that_ends_from_one_that_hangs(start):
+    healthy, stopped = (list(ibwire.read(PCAPS / f"rxe-allreduce-{run}.pcap.gz")) for run in ("healthy", "stopped"))
+    assert blames(ibwire.analyze(healthy[start:])) == {}
+    assert blames(ibwire.analyze(stopped[start // 2 :])) == {"job.hang": (OPEN_MPI[2],)}
+
+
 def test_a_sampled_tap_makes_no_hang():
     frames, random = list(ibwire.read(io.BytesIO(play(Job(tail=30))[0]))), Random(1)
     for share in (0.99, 0.9, 0.5, 0.1):

@@ -6,10 +6,12 @@ import subprocess
 import sys
 import time
 from itertools import islice
+from threading import Lock
 
 import pytest
 
 import ibwire
+from ibwire.analysis.watch import child
 from ibwire.analysis.watch.clock import SECOND
 from ibwire.analysis.watch.period import PeriodLimits
 from ibwire.errors import CaptureError
@@ -142,6 +144,12 @@ def test_the_child_that_decodes_a_pipe_ends_with_the_pipe_or_the_watch(end, foun
         command, input=bytes(tape), capture_output=True, cwd=ROOT / "tests", env=environment, timeout=100
     )
     assert (done.stderr, done.stdout.decode().splitlines()) == (b"", ["True", found])
+
+
+def test_a_diagnosis_that_waits_for_a_lock_of_its_parent_ends(monkeypatch):
+    monkeypatch.setattr(child, "_STUCK_SECONDS", 1)
+    with (lock := Lock()), pytest.raises(EOFError):
+        child.Child(lock.acquire).finish()
 
 
 # By a clock that the test advances

@@ -56,6 +56,14 @@ def test_what_is_given_early_is_in_the_report_of_analyze(path, pace):
     assert len(given) == len(set(given))
 
 
+@pytest.mark.parametrize("name", ["mirror.pcap", "rxe-crafted.pcap", "rxe-timeout-at-a.pcap.gz"])
+@pytest.mark.parametrize("pace", [{"is_live": True}, {"is_live": False, "pause": 1}], ids=["live", "in fits"])
+def test_frames_that_come_one_by_one_raise_no_other_alarm(name, pace):
+    """Each of these has a beginning that, as a whole capture, has another finding."""
+    records = load(PCAPS / name)
+    assert Replay(records, range(1, len(records)), **pace).alarms == set(alarms(ibwire.analyze(PCAPS / name)))
+
+
 @pytest.mark.parametrize("name", HEALTHY)
 def test_healthy_traffic_raises_no_alarm_wherever_the_watch_begins(name):
     records = load(PCAPS / f"rxe-{name}")

@@ -14,8 +14,16 @@ from ibwire.table.child import close_all_but
 T = TypeVar("T")
 
 # The child has only the thread that forked, and needs no lock of the others. If it waits for one all the same, as
-# for a module that was being imported, it is ended after so long.
-_MAX_SECONDS = 60
+# for a module that was being imported, it ends once it has made no progress for so long.
+_STUCK_SECONDS, _PROGRESS_NS = 10, 10**7
+
+
+def _exit_if_stuck(before_ns: int) -> None:
+    """Exit if the process has used next to no more CPU time than this, and else look again later."""
+    if (now_ns := time.process_time_ns()) - before_ns < _PROGRESS_NS:
+        os._exit(1)
+    signal.signal(signal.SIGALRM, lambda *_: _exit_if_stuck(now_ns))
+    signal.alarm(_STUCK_SECONDS)
 
 
 class Child(Generic[T]):
@@ -31,9 +39,8 @@ class Child(Generic[T]):
             # A collection would copy every page, and could run the parent's finalizers.
             gc.disable()
             close_all_but(results.fileno())
-            signal.signal(signal.SIGALRM, signal.SIG_DFL)
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-            signal.alarm(_MAX_SECONDS)
+            _exit_if_stuck(-_PROGRESS_NS)
             try:
                 outcome: T | Exception = work()
             except Exception as error:

@@ -9,11 +9,14 @@ import select
 import signal
 import struct
 import subprocess
+import sys
 import termios
 import time
 
 import psutil
 import pytest
+
+from ibwire import analyze, cli
 
 from support import IBWIRE, PCAPS, ibwire_command, shared_captures
 from support.in_process import ibwire_in_process
@@ -146,6 +149,15 @@ def test_a_terminal_has_a_table_that_fits_and_is_erased_at_the_end(tmp_path):
     report = shown.decode().rpartition("\x1b[?7h")[2].partition("\r\x1b[J")[2]
     assert "no errors, 1 warning" in report
     assert max(len(line) for line in report.splitlines() if line.startswith("  ")) <= 80
+
+
+def test_a_terminal_does_not_get_a_last_finding_just_before_the_report_that_has_it(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    with subprocess.Popen(["cat", PCAPS / "rxe-injected-faults.pcap"], stdout=subprocess.PIPE) as cat:
+        monkeypatch.setattr(sys, "argv", ["ibwire", "watch", f"/dev/fd/{cat.stdout.fileno()}", "--color", "never"])
+        cli._run()
+    titles = re.findall(r"\b(?:error|warning|info) (\w+\.\w+)", capsys.readouterr().out)
+    assert sorted(titles) == sorted(each.code for each in analyze(PCAPS / "rxe-injected-faults.pcap").findings)
 
 
 def test_a_stream_that_is_cut_short_is_a_warning_as_in_analyze():

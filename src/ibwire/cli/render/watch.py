@@ -40,6 +40,11 @@ def format_finding(finding: LiveFinding, update: Update, style: Style, *, show_f
         yield from wrap_text(escape_unprintable(finding.advice), "  Next: ")
 
 
+def is_shown(finding: LiveFinding, lines: Sequence[str]) -> bool:
+    """Return whether the lines of a report have a finding's whole message."""
+    return set(wrap_text(escape_unprintable(finding.message), "  ")) <= set(lines)
+
+
 def format_saved(saved: Saved, style: Style) -> Iterator[str]:
     """Yield the name of a saved file, and for each of its triggers the command that lists its frames."""
     path = escape_unprintable(shlex.quote(saved.path))

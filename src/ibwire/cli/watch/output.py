@@ -5,6 +5,7 @@ import shutil
 import sys
 from collections import deque
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ibwire.analysis.report import AnalysisReport
 from ibwire.analysis.watch.saving import Saved
@@ -30,6 +31,8 @@ class Output:
         self._messages = deque[str]()
         self._next_drops, self._next_lag_ns = 1, render.NOTABLE_LAG_NS
         self._was_idle = False
+        # A terminal's last findings wait for the report, so that the screen does not have them twice in a row.
+        self._last: Update | None = None
 
     def tell(self, message: str) -> None:
         """Keep a message for standard error until the next `flush`. Any thread may call it."""
@@ -49,7 +52,13 @@ class Output:
         sys.stdout.flush()
 
     def show_report(self, report: AnalysisReport, source: Input, *, everything: bool, is_selection: bool) -> None:
-        print_lines(format_analysis(source.name, report, self._style, everything=everything, is_selection=is_selection))
+        lines = list(
+            format_analysis(source.name, report, self._style, everything=everything, is_selection=is_selection)
+        )
+        if last := self._last:
+            others = tuple(each for each in last.findings if not render.is_shown(each, lines))
+            self._show_news(replace(last, findings=others, is_last=False), (), source)
+        print_lines(lines)
 
     def _warn_of_shortfalls(self, update: Update, source: Input) -> None:
         if source.is_live and update.dropped >= self._next_drops:
@@ -60,6 +69,8 @@ class Output:
             self.tell(f"warning: the analysis is {format_duration(update.lag_ns)} behind. Capture less, with -s or -f")
 
     def _show_news(self, update: Update, saved: Sequence[Saved], source: Input) -> None:
+        if update.is_last and sys.stdout.isatty():
+            self._last, update = update, replace(update, findings=())
         show_files = len(source.inputs) > 1
         paragraphs: list[Iterable[str]] = [
             *(render.format_finding(each, update, self._style, show_files=show_files) for each in update.findings),

@@ -105,6 +105,11 @@ def _refuse_capture_path(context: click.Context, option: click.Parameter, name: 
     return _refuse_stdout(context, option, name)
 
 
+def report_file(*names: str, doc: str) -> Decorator:
+    """Return an option that names an output file which is not a capture, and must not replace one."""
+    return click.option(*names, type=PATH, metavar="OUT", callback=_refuse_capture_path, help=doc)
+
+
 def output(doc: str, *, is_file: bool = False, **attributes: Any) -> Decorator:
     """Return the -o option. `doc` has no full stop, and `is_file` forbids standard output."""
     doc += "." if is_file else "; - is standard output."
@@ -133,14 +138,7 @@ PLUGIN = click.Option(
     help="First run this Python file or module, which declares headers of your own. Repeat it for more.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
-html = click.option(
-    "--html",
-    "page",
-    type=PATH,
-    metavar="OUT",
-    callback=_refuse_capture_path,
-    help="Also write one offline page, with charts.",
-)
+html = report_file("--html", "page", doc="Also write one offline page, with charts.")
 overwrite = click.option(
     "--overwrite", "overwrites", is_flag=True, help="Replace OUT even if a glob may have meant it as an input."
 )
@@ -176,6 +174,17 @@ link_rate = click.option(
     type=ParsedType(parse_rate),
     metavar="RATE",
     help="Show pause quanta as time at this rate, such as 400G.",
+)
+hosts = click.option(
+    "--hosts", type=PATH, metavar="FILE", help="Give addresses the names in this file, such as /etc/hosts."
+)
+lossless = click.option(
+    "--lossless", is_flag=True, help="The tap neither drops nor copies packets, as in a simulation. Check every rule."
+)
+dut = click.option(
+    "--dut",
+    metavar="ADDRESS",
+    help="With --lossless: the device under test. What the other end does wrong on purpose is then no error.",
 )
 color = click.option(
     "--color",

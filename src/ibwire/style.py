@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-_ANSI_CODES = {"title": "1", "dim": "2", "error": "1;31", "warning": "33", "good": "32", "info": "36"}
+ANSI_CODES = {"title": "1", "dim": "2", "error": "1;31", "warning": "33", "good": "32", "info": "36"}
 _STATUS_ROLES = {"good": "good", "bad": "error", "unchecked": "dim"}
 
 
@@ -16,7 +16,7 @@ class Style:
 
     def paint(self, role: str, text: str) -> str:
         """Return the text in the colour of `role`, such as "error" or "title", if colour is on."""
-        return f"\x1b[{_ANSI_CODES[role]}m{text}\x1b[0m" if self.color and text else text
+        return f"\x1b[{ANSI_CODES[role]}m{text}\x1b[0m" if self.color and text else text
 
     def paint_status(self, status: str, text: str) -> str:
         """Return the text in the colour of a checksum status: good, bad or unchecked."""

@@ -9,14 +9,16 @@ import polars as pl
 from ibwire.analysis.analyze import Analyzer, open_files
 from ibwire.analysis.annotations.numbering import MessageNumbers
 from ibwire.analysis.arrays import NONE
+from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.selection import parse_terms
 from ibwire.analysis.report import format_address
 from ibwire.analysis.window import Window
 from ibwire.capture.file_sets import FileSet, PacketSources, Sources
 from ibwire.headers import Service
 from ibwire.table.cluster import Cluster
-from ibwire.table.columns import Ints
+from ibwire.table.columns import Ints, Records
 from ibwire.transport import opcodes
+from ibwire.transport.columns import Addresses
 from ibwire.transport.psn_and_opcodes import PSN_MODULUS
 from ibwire.transport.rows import Status
 
@@ -47,17 +49,34 @@ def messages(
 def make_message_table(analyzer: Analyzer, files: FileSet) -> pl.DataFrame:
     """Return the messages that an analyzer has kept. What the capture does not show is null."""
     rows, found, numbers, addresses = analyzer.list_messages()
-    ends, direction = found.ends.rows, found.ends.message_directions[rows["flow"]]
+    direction = found.ends.message_directions[rows["flow"]]
     counted = rows["number"][direction != NONE]
     message_numbers = MessageNumbers([counted], int(counted.max(initial=0)))
     order = np.flatnonzero(np.append(found.is_selected, False)[direction >> 1])
     order = order[np.lexsort((rows["first_frame"][order], rows["start"][order]))]
-    rows, direction = rows[order], direction[order]
+    rows = rows[order]
+    return tabulate_messages(rows, message_numbers, found, numbers, addresses, files)
+
+
+def tabulate_messages(
+    rows: Records,
+    message_numbers: MessageNumbers,
+    found: Connections,
+    numbers: Ints,
+    addresses: Addresses,
+    files: FileSet,
+) -> pl.DataFrame:
+    """Return some of the tracker's messages as a table. `numbers` are those of the connections."""
+    ends, direction = found.ends.rows, found.ends.message_directions[rows["flow"]]
     status, is_whole = rows["status"], Status.HAS_START | Status.HAS_END
-    keys = ends["key"].tolist()
+    # Only the ends of these messages are named, since a few rows may be wanted of very many connections.
+    is_named = np.zeros(len(ends), bool)
+    is_named[direction] = is_named[direction ^ 1] = True
+    named, places = np.flatnonzero(is_named), is_named.cumsum() - 1
+    keys = (each.tolist() for each in (ends["key"][named], ends["key"][named ^ 1], ends["address"][named]))
     names = [
-        addresses.find_flow_gid(keys[at], keys[at ^ 1]) or format_address(addresses.get_address(host))
-        for at, host in enumerate(ends["address"].tolist())
+        addresses.find_flow_gid(key, other) or format_address(addresses.get_address(host))
+        for key, other, host in zip(*keys, strict=True)
     ]
     # The RETH of a frame that was cut in it is all zeros.
     has_address = np.array(opcodes.HAS_ADDRESS, bool)[rows["opcode"]] & (status & Status.LACKS_EXTENSION == 0)
@@ -73,9 +92,9 @@ def make_message_table(analyzer: Analyzer, files: FileSet) -> pl.DataFrame:
                 [each.name for each in Service], np.searchsorted(list(Service), ends["service"][direction])
             ),
             "operation": _name(opcodes.OPERATION_NAMES, np.array(opcodes.OPERATION_INDEXES)[rows["opcode"]]),
-            "src": _name(names, direction),
+            "src": _name(names, places[direction]),
             "src_qp": _mask(ends["qpn"][direction], pl.UInt32),
-            "dst": _name(names, direction ^ 1),
+            "dst": _name(names, places[direction ^ 1]),
             "dest_qp": _mask(ends["qpn"][direction ^ 1], pl.UInt32),
             "first_psn": pl.Series(rows["psn"] % PSN_MODULUS, dtype=pl.UInt32),
             "packets": rows["packets"],

@@ -26,6 +26,7 @@ from ibwire.errors import Error
 # The summaries are repeated here, so that --help and Tab completion import no command.
 _COMMANDS = {
     "dissect": "Print a line, or every field, for each packet of a capture.",
+    "view": "Browse a capture in the terminal: packets, fields, bytes and findings.",
     "decode": "Show every field of bytes pasted as hex.",
     "check": "Say whether each packet is well formed, with good CRCs.",
     "analyze": "Say what went wrong on each connection and link.",

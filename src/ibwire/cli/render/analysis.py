@@ -43,6 +43,7 @@ T = TypeVar("T")
 _MAX_FINDINGS, _MAX_CONNECTIONS, _MAX_LADDER_STEPS = 4, 5, 40
 
 _MAX_LINK_ROWS = 5
+CONNECTION_HEADINGS = "#||From|To|DSCP|Messages|Bytes|While active|Round trip|Resent|NAKs".split("|")  # noqa: SIM905
 _FAULT_STEPS = frozenset(("NAK", "RNR NAK", "resend", "gap"))
 _ACTIVITIES = ("sending", "waiting for answers", "recovering", "paused", "throttled", "idle")
 _PAIRING = {
@@ -72,7 +73,7 @@ def format_analysis(
     shown = report.findings if everything else report.findings[:_MAX_FINDINGS]
     for finding in shown:
         yield ""
-        yield from _format_diagnosis(
+        yield from format_diagnosis(
             finding, style, show_advice=everything or finding.severity != "info", show_files=show_files
         )
     if rest := report.findings[len(shown) :]:
@@ -88,7 +89,7 @@ def format_analysis(
     if is_selection:
         for connection in filter(lambda each: each.ladder or len(chosen) == 1, chosen):
             yield ""
-            yield from _format_connection(connection, style, everything=everything, show_files=show_files)
+            yield from format_connection(connection, style, everything=everything, show_files=show_files)
     if chosen and not (is_selection and len(chosen) == 1):
         yield ""
         yield from _format_connection_table(chosen, style)
@@ -113,7 +114,7 @@ def _format_tap_table(passages: Sequence[Passage], style: Style, limit: int | No
         yield style.paint("dim", f"and {more:,} more: -V lists them")
 
 
-def _format_diagnosis(finding: Diagnosis, style: Style, *, show_advice: bool, show_files: bool) -> Iterator[str]:
+def format_diagnosis(finding: Diagnosis, style: Style, *, show_advice: bool, show_files: bool) -> Iterator[str]:
     """Yield a finding's heading, its message, and its advice."""
     heading = format_finding_title(finding, style)
     if finding.connections:
@@ -151,26 +152,26 @@ def orient_ends(connection: Connection) -> tuple[End, End]:
 
 def _format_connection_table(connections: Sequence[Connection], style: Style) -> Iterator[str]:
     has_tenants = len({(each.vlan, each.vni) for each in connections}) > 1
-    rows = [["#", "", "From", "To", "DSCP", "Messages", "Bytes", "While active", "Round trip", "Resent", "NAKs"]]
-    for each in connections:
-        ends, about = orient_ends(each), "~" * each.is_estimate
-        rows.append(
-            [
-                str(each.number),
-                each.service + _format_scope(each) * has_tenants,
-                *map(_format_end, ends),
-                "/".join(map(_format_traffic_class, ends)),
-                f"{about}{each.messages:,}",
-                about + format_bytes(each.payload_bytes),
-                about + UNIT_FORMATS["b/s"](each.active_rate) if each.active_rate else "-",
-                format_duration(each.ack_rtt_ns.p50) if each.ack_rtt_ns else "-",
-                f"{each.resent_packets:,}",
-                f"{each.sequence_naks + each.rnr_naks:,}",
-            ]
-        )
+    rows = [CONNECTION_HEADINGS, *(format_connection_row(each, with_scope=has_tenants) for each in connections)]
     yield from align_columns(rows, style, left=(1, 2, 3, 4))
     if any(each.is_estimate for each in connections):
         yield style.paint("dim", "~ is an estimate from PSNs and MSNs, since the capture lacks packets")
+
+
+def format_connection_row(connection: Connection, *, with_scope: bool) -> list[str]:
+    ends, about = orient_ends(connection), "~" * connection.is_estimate
+    return [
+        str(connection.number),
+        connection.service + _format_scope(connection) * with_scope,
+        *map(_format_end, ends),
+        "/".join(map(_format_traffic_class, ends)),
+        f"{about}{connection.messages:,}",
+        about + format_bytes(connection.payload_bytes),
+        about + UNIT_FORMATS["b/s"](connection.active_rate) if connection.active_rate else "-",
+        format_duration(connection.ack_rtt_ns.p50) if connection.ack_rtt_ns else "-",
+        f"{connection.resent_packets:,}",
+        f"{connection.sequence_naks + connection.rnr_naks:,}",
+    ]
 
 
 def _format_scope(connection: Connection) -> str:
@@ -178,7 +179,7 @@ def _format_scope(connection: Connection) -> str:
     return "".join(f" {name} {value}" for name, value in scopes.items() if value is not None)
 
 
-def _format_connection(connection: Connection, style: Style, *, everything: bool, show_files: bool) -> Iterator[str]:
+def format_connection(connection: Connection, style: Style, *, everything: bool, show_files: bool) -> Iterator[str]:
     """Yield the details of one connection: its ends, messages, sizes, latency and ladder."""
     title = style.paint("title", f"Connection {connection.number}")
     first = format_frame_numbers([connection.first_frame], [connection.first_file], show_files=show_files)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from functools import cache
 from typing import Any
@@ -49,14 +49,13 @@ def format_marks(read: Callable[[str], list[Any]], line: str, style: Style) -> s
     return "".join(f" {style.paint(role, mark)}" for mark, role in marks.items() if mark not in line)
 
 
-def format_analysis_tree(frame: Frame, style: Style, width: int) -> Iterator[str]:
-    """Yield the lines of a frame's tree that come from the analysis. `width` is that of a field's name."""
-    rows = [(name, registry.GENERATED_FIELDS[name].text(each)) for name in _RDMA_FIELDS for each in frame.all(name)]
+def list_analysis_values(frame: Frame, style: Style) -> list[tuple[str, Any, str]]:
+    """Return the name, the value and the text of each analysis field that a frame's tree shows."""
+    fields = registry.GENERATED_FIELDS
+    rows = [(name, each, fields[name].text(each)) for name in _RDMA_FIELDS for each in frame.all(name)]
     for code, severity in list_findings(frame):
-        rows.append(("finding.code", f"{code} ({style.paint(severity, severity)}: {_format_meaning(code)})"))
-    if rows:
-        yield style.paint("title", "Analysis")
-        yield from (f"    {name:<{width}} {text}" for name, text in rows)
+        rows.append(("finding.code", code, f"{code} ({style.paint(severity, severity)}: {_format_meaning(code)})"))
+    return rows
 
 
 def analysis_to_json(frame: Frame) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The jobs of an `analyze` report, as text and as JSON."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import median_high, median_low
 from typing import Any
 
@@ -14,6 +14,7 @@ from ibwire.units import counted, format_bytes, format_duration
 # -V lifts these limits.
 _MAX_JOBS, _MAX_STEPS = 2, 3
 _BARRIER_SHARE = 0.001
+STEP_HEADINGS = ["Step", "Starts", "Takes", "Bus bandwidth", "Late", "By"]
 _JSON_NAMES = {"from_rank": "from", "to_rank": "to"}
 
 
@@ -58,13 +59,15 @@ def format_jobs(jobs: Sequence[Job], style: Style, *, everything: bool) -> Itera
                 sorted((each for each in steps if each[1].late_ns), key=lambda each: -each[1].late_ns)[:_MAX_STEPS]
             )
         if steps:
-            names = {each.address: each.name for each in job.ranks}
-            rows = [_format_step(job, *each, names.get(each[1].late_address or "")) for each in steps]
-            yield from align_columns(
-                [["Step", "Starts", "Takes", "Bus bandwidth", "Late", "By"], *rows], style, left=(4,)
-            )
+            yield from align_columns([STEP_HEADINGS, *format_step_rows(job, steps)], style, left=(4,))
     if not everything and jobs[_MAX_JOBS:]:
         yield style.paint("dim", f"and {counted(len(jobs) - _MAX_JOBS, 'more job')}: -V lists them")
+
+
+def format_step_rows(job: Job, steps: Iterable[tuple[int, JobStep]]) -> list[list[str]]:
+    """Return the cells of some steps, given with their numbers."""
+    names = {each.address: each.name for each in job.ranks}
+    return [_format_step(job, number, step, names.get(step.late_address or "")) for number, step in steps]
 
 
 def _format_step(job: Job, number: int, step: JobStep, name: str | None) -> list[str]:

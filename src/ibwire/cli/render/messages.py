@@ -12,17 +12,17 @@ from ibwire.units import format_duration
 
 # Columns are aligned this many rows at a time.
 _ROWS = 10_000
-_HEADINGS = ["Frame", "Time", "#", "From", "To", "Operation", "PSN", "Packets", "Bytes", "Took", ""]
+HEADINGS = ["Frame", "Time", "#", "From", "To", "Operation", "PSN", "Packets", "Bytes", "Took", ""]
 
 
 def format_messages(table: pl.DataFrame, style: Style, *, show_files: bool) -> Iterator[str]:
     """Yield a line for each message, under a heading."""
     for part in table.iter_slices(_ROWS):
-        rows = [_format_row(row, show_files=show_files) for row in part.iter_rows(named=True)]
-        yield from align_columns([_HEADINGS, *rows], style, left=(3, 4, 5, 10))
+        rows = [format_message_row(row, show_files=show_files) for row in part.iter_rows(named=True)]
+        yield from align_columns([HEADINGS, *rows], style, left=(3, 4, 5, 10))
 
 
-def _format_row(row: dict[str, Any], *, show_files: bool) -> list[str]:
+def format_message_row(row: dict[str, Any], *, show_files: bool) -> list[str]:
     notes = [row["status"]] * (row["status"] in ("refused", "unanswered"))
     notes += ["partly captured"] * (not row["is_whole"]) + ["longer than its RETH says"] * row["is_overrun"]
     return [

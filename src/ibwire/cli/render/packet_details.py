@@ -3,18 +3,19 @@
 from collections.abc import Container, Iterator
 from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import lru_cache
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple
 
 from ibwire.capture.frames import Frame
 from ibwire.capture.record import CRC_ERROR
 from ibwire.capture.summary import format_pause_times, summarize_packet
 from ibwire.cli.render import SCHEMA_VERSION
-from ibwire.cli.render.annotations import format_analysis_tree
+from ibwire.cli.render.annotations import list_analysis_values
 from ibwire.codec.decoder import DecodedPacket
 from ibwire.codec.fields import Checksum, Field
 from ibwire.codec.packet import Header
-from ibwire.codec.spec import Crc, PlacedHeader
+from ibwire.codec.spec import BitRange, Crc, PlacedHeader
 from ibwire.headers import DCETH, PFC, RDETH, Pause
 from ibwire.headers.crcs import ICRC
 from ibwire.headers.icrc_errors import diagnose
@@ -29,24 +30,47 @@ _NAME_WIDTH = 24
 _EXAMPLE_RATE = 100 * 10**9
 
 
+class TreeLine(NamedTuple):
+    """A line of the tree, with what it shows. It is indented if it belongs to the line with a title above it."""
+
+    text: str
+    # As a filter names it; and its value, unless it is a header or a part of the packet.
+    name: str = ""
+    value: Any = None
+    # Its place in the frame.
+    place: BitRange | slice | None = None
+
+
 def format_frame_tree(
     frame: Frame, style: Style, only: Container[str] | None = None, *, with_analysis: bool = False
 ) -> Iterator[str]:
+    return (line.text for line in list_frame_tree(frame, style, only, with_analysis=with_analysis))
+
+
+def format_packet_tree(packet: DecodedPacket, style: Style) -> Iterator[str]:
+    return (line.text for line in _list_packet_tree(packet, style, None))
+
+
+def list_frame_tree(
+    frame: Frame, style: Style, only: Container[str] | None = None, *, with_analysis: bool = False
+) -> Iterator[TreeLine]:
     """Yield a frame's metadata, then the tree of its packet. Given `only`, other headers have just their titles."""
     size = counted(frame.wire_length, "byte")
     if len(frame.data) < frame.wire_length:
         size += f", {len(frame.data):,} captured"
     title = style.paint("title", f"Frame {frame.number}")
-    yield f"{title}: {size}, {frame.link}, interface {frame.interface}{_format_time(frame.time_ns)}"
+    text = f"{title}: {size}, {frame.link}, interface {frame.interface}{_format_time(frame.time_ns)}"
+    yield TreeLine(text, "frame.number", frame.number)
     if frame.comment:
-        yield f"    Comment: {escape_unprintable(frame.comment)}"
+        yield TreeLine(f"    Comment: {escape_unprintable(frame.comment)}", "frame.comment", frame.comment)
     if drops := frame._record.drops:
-        yield f"    The sniffer dropped {counted(drops, 'packet')} before this one"
+        yield TreeLine(f"    The sniffer dropped {counted(drops, 'packet')} before this one", "frame.drop_count", drops)
     if frame._record.flags & CRC_ERROR:
-        yield f"    {style.paint('error', 'Flagged by the sniffer: a CRC or receive error')}"
-    yield from format_packet_tree(frame.packet, style, only)
-    if with_analysis:
-        yield from format_analysis_tree(frame, style, _NAME_WIDTH)
+        yield TreeLine(f"    {style.paint('error', 'Flagged by the sniffer: a CRC or receive error')}")
+    yield from _list_packet_tree(frame.packet, style, only)
+    if with_analysis and (values := list_analysis_values(frame, style)):
+        yield TreeLine(style.paint("title", "Analysis"))
+        yield from (TreeLine(f"    {name:<{_NAME_WIDTH}} {text}", name, value) for name, value, text in values)
 
 
 def _format_time(time_ns: int | None) -> str:
@@ -59,29 +83,31 @@ def _format_time(time_ns: int | None) -> str:
         return f", {seconds}.{ns:09} s after 1970"
 
 
-def format_packet_tree(packet: DecodedPacket, style: Style, only: Container[str] | None = None) -> Iterator[str]:
+def _list_packet_tree(packet: DecodedPacket, style: Style, only: Container[str] | None) -> Iterator[TreeLine]:
     """Yield the lines of a packet's tree: headers and their fields, payload, CRCs and problems."""
-    yield f"    {summarize_packet(packet, style)}"
+    yield TreeLine(f"    {summarize_packet(packet, style)}")
     is_ambiguous = False
     for placed, header in zip(packet._stack.placed, packet.headers, strict=True):
         is_ambiguous = is_ambiguous or isinstance(header, RDETH | DCETH)
         caveat = f" (if this is {'Mellanox DC' if DCETH in packet else 'RD, and not Mellanox DC'})" * is_ambiguous
-        yield f"{style.paint('title', header._spec.title)}{caveat}{_format_span(placed.start, placed.stop, style)}"
+        text = f"{style.paint('title', header._spec.title)}{caveat}{_format_span(placed.start, placed.stop, style)}"
+        yield TreeLine(text, header._spec.name, None, slice(placed.start, placed.stop))
         if only is None or header._spec.name in only:
             yield from _format_fields(packet, placed, header, style)
     extents = packet._measure_extents()
     for name in ("payload", "pad"):
         # Leave out the zeros that fill a MAD.
         if (data := packet._part(name)) and (any(data) or not packet.mad):
-            yield _format_data(name.capitalize(), data, extents.parts[name].start, style)
+            yield _format_data(name, data, extents.parts[name].start, style)
     for plan in packet._stack.crcs.values():
         yield from _format_crc(packet, plan.crc, style)
     if packet.trailer:
-        yield _format_data("Trailer", packet.trailer, extents.rest, style)
+        yield _format_data("trailer", packet.trailer, extents.rest, style)
     if packet.stop:
-        yield f"{style.paint('warning', 'Stopped')}: {packet.stop}"
+        yield TreeLine(f"{style.paint('warning', 'Stopped')}: {packet.stop}", "stop.layer", packet.stop.layer)
     for problem in validate(packet):
-        yield f"{style.paint(problem.severity, problem.severity.capitalize())} {problem.code}: {problem.message}"
+        severity = style.paint(problem.severity, problem.severity.capitalize())
+        yield TreeLine(f"{severity} {problem.code}: {problem.message}")
 
 
 def _format_span(start: int, stop: int, style: Style) -> str:
@@ -89,13 +115,13 @@ def _format_span(start: int, stop: int, style: Style) -> str:
     return style.paint("dim", f"  [{start}:{stop}]")
 
 
-def _format_fields(packet: DecodedPacket, placed: PlacedHeader, header: Header, style: Style) -> Iterator[str]:
+def _format_fields(packet: DecodedPacket, placed: PlacedHeader, header: Header, style: Style) -> Iterator[TreeLine]:
     """Yield a line for each field of a header. Reserved and minor fields are left out when zero."""
     width = max([_NAME_WIDTH, *(len(field.name) for field in header._spec.fields.values())])
-    for attribute, field in header._spec.fields.items():
+    for attribute, field, bits in _place_fields(placed):
         value = getattr(header, attribute)
         is_quiet = field.quiet or attribute.startswith("reserved")
-        if value in (None, b"") or (is_quiet and not placed.bits(field).read(bytes(packet))):
+        if value in (None, b"") or (is_quiet and not bits.read(bytes(packet))):
             continue
         notes = [field.explain(value)]
         # Programs log QP numbers and the like in decimal as often as in hex.
@@ -111,7 +137,13 @@ def _format_fields(packet: DecodedPacket, placed: PlacedHeader, header: Header, 
         if field.name == "mad.attribute_id":
             notes = [format_attribute(packet.mad)]
         note = ", ".join(filter(None, notes))
-        yield f"    {field.name:<{width}} {_format_value(field, value)}" + (f" ({note})" if note else "")
+        text = f"    {field.name:<{width}} {_format_value(field, value)}" + (f" ({note})" if note else "")
+        yield TreeLine(text, field.name, value, bits)
+
+
+@lru_cache(maxsize=1024)
+def _place_fields(placed: PlacedHeader) -> list[tuple[str, Field, BitRange]]:
+    return [(attribute, field, placed.bits(field)) for attribute, field in placed.spec.fields.items()]
 
 
 def _format_value(field: Field, value: Any) -> str:
@@ -134,26 +166,28 @@ def _format_checksum(packet: DecodedPacket, placed: PlacedHeader, field: Field, 
     return style.paint_status(verdict.status, verdict.status) + expected
 
 
-def _format_data(title: str, data: bytes, start: int, style: Style) -> str:
+def _format_data(name: str, data: bytes, start: int, style: Style) -> TreeLine:
     """Return a line with the offsets, length and first bytes of a payload, pad or trailer."""
     shown = data[:_MAX_BYTES].hex() + "…" * (len(data) > _MAX_BYTES)
     span = _format_span(start, start + len(data), style)
-    return f"{style.paint('title', title)}{span}: {counted(len(data), 'byte')}, {shown}"
+    text = f"{style.paint('title', name.capitalize())}{span}: {counted(len(data), 'byte')}, {shown}"
+    return TreeLine(text, name, None, slice(start, start + len(data)))
 
 
-def _format_crc(packet: DecodedPacket, crc: Crc, style: Style) -> Iterator[str]:
+def _format_crc(packet: DecodedPacket, crc: Crc, style: Style) -> Iterator[TreeLine]:
     """Yield a CRC's status and value and, for a bad ICRC, the likely cause."""
     verdict, place = getattr(packet, crc.name), packet._measure_extents().parts.get(crc.name)
     title, status = style.paint("title", crc.title), style.paint_status(verdict.status, verdict.status)
     if not place:
-        yield f"{title}: {status}, not in the frame"
+        yield TreeLine(f"{title}: {status}, not in the frame", f"{crc.name}.status", verdict.status)
         return
     number = f"#0{2 + 2 * crc.size}x"
     found = f"{verdict.value:{number}} (on the wire {bytes(packet)[place].hex(' ')})"
     expected = f", should be {verdict.expected:{number}}" if verdict.status == "bad" else ""
-    yield f"{title}{_format_span(place.start, place.stop, style)}: {status}, {found}{expected}"
+    text = f"{title}{_format_span(place.start, place.stop, style)}: {status}, {found}{expected}"
+    yield TreeLine(text, f"{crc.name}.status", verdict.status, place)
     if crc is ICRC and verdict.status == "bad" and (cause := diagnose(packet)):
-        yield f"    {cause}"
+        yield TreeLine(f"    {cause}")
 
 
 def frame_to_json(frame: Frame) -> dict[str, Any]:

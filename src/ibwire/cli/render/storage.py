@@ -63,13 +63,17 @@ def list_slowest(queues: Iterable[StorageQueue]) -> list[Io]:
     return sorted((io for each in queues for io in each.slowest), key=lambda io: -(io.latency_ns or 0))
 
 
+def format_cell(value: Any, unit: str) -> str:
+    return "" if value is None else UNIT_FORMATS[unit](value)
+
+
 def _align(
     first: Sequence[Sequence[str]], items: Sequence[Any], columns: Columns, style: Style, left: Iterable[int]
 ) -> Iterator[str]:
     """Yield a table that starts with the cells of `first`, without the columns that are empty."""
     cells, left = list[list[str]](), set(left)
     for heading, (get_value, unit) in columns.items():
-        if any(own := ["" if each is None else UNIT_FORMATS[unit](each) for each in map(get_value, items)]):
+        if any(own := [format_cell(each, unit) for each in map(get_value, items)]):
             left |= {len(first[0]) + len(cells)} if unit == "text" else set()
             cells.append([heading, *own])
     return align_columns([[*row, *rest] for row, *rest in zip(first, *cells, strict=True)], style, left)

@@ -1,6 +1,7 @@
 """The line that `dissect` prints for a frame."""
 
 from functools import cache
+from typing import Any
 
 from ibwire.capture.frames import Frame
 from ibwire.capture.summary import format_packet_ends, plan_summary, summarize_packet
@@ -13,19 +14,23 @@ _PLAIN = Style()
 
 def format_summary_line(frame: Frame, style: Style = _PLAIN, times: TimeColumn = RELATIVE) -> str:
     """Return a frame's line: number, time, addresses, protocol, length and summary."""
-    packet = frame.packet
-    ends, summary = format_packet_ends(packet), summarize_packet(packet, style)
-    source, destination = ends or ("", "")
-    start = make_line_start(style).format(
-        number=frame.number,
-        time=times.format(frame.time_ns, frame._first_ns, frame._previous_ns),
-        source=source,
-        arrow=ARROW if ends else "",
-        destination=destination,
-        protocol=plan_summary(packet._stack).protocol,
-        length=frame.wire_length,
-    )
+    start, summary = make_line_start(style).format_map(list_cells(frame, times)), summarize_packet(frame.packet, style)
     return f"{start} {summary}" if summary else start
+
+
+def list_cells(frame: Frame, times: TimeColumn = RELATIVE) -> dict[str, Any]:
+    """Return the columns of a frame's line that come before its summary."""
+    ends = format_packet_ends(frame.packet)
+    source, destination = ends or ("", "")
+    return {
+        "number": frame.number,
+        "time": times.format(frame.time_ns, frame._first_ns, frame._previous_ns),
+        "source": source,
+        "arrow": ARROW if ends else "",
+        "destination": destination,
+        "protocol": plan_summary(frame.packet._stack).protocol,
+        "length": frame.wire_length,
+    }
 
 
 @cache

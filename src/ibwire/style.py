@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 ANSI_CODES = {"title": "1", "dim": "2", "error": "1;31", "warning": "33", "good": "32", "info": "36"}
+LINE_WIDTH = 100
 _STATUS_ROLES = {"good": "good", "bad": "error", "unchecked": "dim"}
 
 
@@ -13,6 +14,8 @@ class Style:
     color: bool = False
     # In bits per second; used to show pause quanta as time.
     link_rate: int | None = None
+    # The columns at which the text of a finding or a connection is wrapped.
+    width: int = LINE_WIDTH
 
     def paint(self, role: str, text: str) -> str:
         """Return the text in the colour of `role`, such as "error" or "title", if colour is on."""

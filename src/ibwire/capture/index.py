@@ -54,9 +54,9 @@ class FrameIndex:
     It holds only descriptors and offsets, so a forked process that is sent the parts can read the frames too.
     """
 
-    def __init__(self, name: str, descriptor: int) -> None:
-        """`descriptor` is that of the index's file."""
-        self.name, self.descriptor = name, descriptor
+    def __init__(self, name: str, capture_descriptor: int, descriptor: int) -> None:
+        """`descriptor` is that of the index's own file."""
+        self.name, self.capture_descriptor, self.descriptor = name, capture_descriptor, descriptor
         self.parts: list[Part] = []
 
     def __len__(self) -> int:

@@ -26,9 +26,7 @@ from ibwire.errors import CaptureError, UnknownNameError
 @options.html
 @options.everything
 @options.link_rate
-@click.option(
-    "--hosts", type=options.PATH, metavar="FILE", help="Give addresses the names in this file, such as /etc/hosts."
-)
+@options.hosts
 @click.option(
     "--lossless", is_flag=True, help="The tap neither drops nor copies packets, as in a simulation. Check every rule."
 )

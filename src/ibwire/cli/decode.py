@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -119,24 +119,16 @@ def _parse_text(text: str, args: dict[str, Any], links: Sequence[str]) -> tuple[
     return read_hex(text, group) if group else read_lines(text), None
 
 
-def read_hex_records(stream: BinaryIO, name: str, udp_ports: tuple[int, ...]) -> Iterator[Record]:
-    """Return the records that `decode -o` makes of a text file, when it is given no other option."""
-    args = {"byte_order": None, "memh": None, "lines": False, "udp_ports": udp_ports}
-    packets, _ = _read_hex_stream(stream, name, partial(_parse_text, args=args, links=LINKS_TO_TRY))
-    return _make_records([guess.packet for guess in _guess_links(packets, udp_ports, LINKS_TO_TRY)])
-
-
-def _make_records(packets: Sequence[DecodedPacket]) -> Iterator[Record]:
-    for number, packet in enumerate(packets, 1):
-        yield Record(number, (number - 1) * _FRAME_GAP_NS, bytes(packet), packet.wire_length, packet.link)
-
-
 def _write_capture(output: str, packets: Sequence[DecodedPacket], inputs: Sequence[str], overwrites: bool) -> None:
+    records = (
+        Record(number, (number - 1) * _FRAME_GAP_NS, bytes(packet), packet.wire_length, packet.link)
+        for number, packet in enumerate(packets, 1)
+    )
     sources = [sys.stdin.buffer] if inputs in ((), ("-",)) else inputs[:1]
     files = tuple(filter(os.path.isfile, inputs[:1]))
     write_records(
         get_binary_stdout("a capture") if output == "-" else output,
-        _make_records(packets),
+        records,
         inputs=sources,
         origin=Origin(files),
         overwrites=overwrites or not is_named_like_inputs(output, files),

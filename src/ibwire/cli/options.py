@@ -177,6 +177,9 @@ link_rate = click.option(
     metavar="RATE",
     help="Show pause quanta as time at this rate, such as 400G.",
 )
+hosts = click.option(
+    "--hosts", type=PATH, metavar="FILE", help="Give addresses the names in this file, such as /etc/hosts."
+)
 color = click.option(
     "--color",
     type=click.Choice(["auto", "always", "never"]),

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +36,11 @@ def add_table(index: FrameIndex, table: Table, position: FilePosition | None) ->
         "comment_starts": sizes.clip(0).cumsum() - sizes.clip(0),
         "comment_sizes": sizes,
     }
+    data = Extent(index.capture_descriptor, position.offset, len(batch.data)) if position else None
     part = Part(
         batch.first_number,
         len(batch),
-        Extent(*position, len(batch.data)) if position else append(descriptor, batch.data),
+        data or append(descriptor, batch.data),
         bytes(batch.data[:SAMPLE_SIZE]),
         append(descriptor, b"".join(comments.values())),
         {name: _store(descriptor, values) for name, values in columns.items()},
@@ -69,11 +71,13 @@ def load_table(index: FrameIndex, part: Part, *, with_data: bool = True) -> Tabl
         differences = np.frombuffer(os.pread(index.descriptor, width * part.frames, offset), f"<u{width}")
         return differences.astype(np.int64) + least
 
-    columns = {name: load(name) for name in COLUMNS}
+    columns: dict[str, Any] = {name: load(name) for name in COLUMNS}
     columns |= {"has_time": columns["has_time"].astype(bool), "links": columns["links"].astype(np.uint8)}
     text = os.pread(index.descriptor, part.comments.size, part.comments.offset)
     starts, sizes = load("comment_starts"), load("comment_sizes")
-    comments = {row: text[starts[row] : starts[row] + sizes[row]].decode() for row in np.flatnonzero(sizes >= 0).tolist()}
+    comments = {
+        row: text[starts[row] : starts[row] + sizes[row]].decode() for row in np.flatnonzero(sizes >= 0).tolist()
+    }
     data = index.read_data(part, 0, part.data.size) if with_data else b""
     batch = Batch(data, part.first_number, comments=comments, **columns)
     table = Table(batch, part.first_ns, int(load("previous_times")[0]), part.udp_ports, file=index.name)

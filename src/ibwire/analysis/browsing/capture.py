@@ -19,10 +19,11 @@ from ibwire.capture.files import FrameReader, list_filter_names
 from ibwire.capture.index import FrameIndex, Part
 from ibwire.capture.links import UNKNOWN
 from ibwire.capture.record import Metadata
-from ibwire.capture.writer import ProtectedFiles, write_records
+from ibwire.capture.writer import write_records
 from ibwire.codec import registry
 from ibwire.codec.forms import Seconds
 from ibwire.errors import CaptureError, Error
+from ibwire.filters import Filter
 from ibwire.table.indexing import add_table, load_table
 from ibwire.table.pipeline import read_tables
 from ibwire.table.selection import apply_filter
@@ -32,7 +33,6 @@ from ibwire.units import counted
 if TYPE_CHECKING:
     from ibwire.analysis.browsing.results import Results
     from ibwire.analysis.hosts import HostNames
-    from ibwire.filters import Filter
 
 # It is called often during a long task, with the number of the frame that has been reached, or 0 while the task waits.
 # What it raises ends the task.
@@ -121,6 +121,32 @@ class BrowsedCapture:
                         found[number].setdefault(name, []).append(Decimal(f"{value}e-9") if is_time else value)
         return found
 
+    def find_answer(self, number: int, progress: Progress) -> int | None:
+        """Return the frame that acknowledged a request or its first sending, or the request that a response answers."""
+        self.wait_for_results(progress)
+        for values in self._trace_repeats(number).values():
+            if found := values.get("rdma.response_to") or values.get("rdma.acked_in"):
+                return int(found[0])
+        return None
+
+    def find_repeat(self, number: int, progress: Progress) -> int | None:
+        """Return the next frame that repeats this one or what it repeats; after the last, the first sending."""
+        self.wait_for_results(progress)
+        earlier = list(self._trace_repeats(number))
+        repeats = Filter(f"rdma.repeat_of in {{{', '.join(map(str, earlier))}}} && frame.number > {number}")
+        for table in self.select([repeats], progress, number):
+            if len(table):
+                return table.batch.first_number + int(table.rows[0])
+        return earlier[-1] if earlier[1:] else None
+
+    def _trace_repeats(self, number: int) -> dict[int, dict[str, list[Any]]]:
+        """Return the analysis fields of a frame, of the one that it repeats, and so on."""
+        found: dict[int, dict[str, list[Any]]] = {}
+        while number not in found:
+            found |= self.look_up([number])
+            number = found[number].get("rdma.repeat_of", [number])[0]
+        return found
+
     def select(
         self, filters: Sequence[Filter | None], progress: Progress, start: int = 1, *, is_backward: bool = False
     ) -> Iterator[Table]:
@@ -156,7 +182,7 @@ class BrowsedCapture:
         return whole.where(np.isin(whole.rows, table.rows))
 
     def save(
-        self, path: str, display_filter: Filter | None, inputs: ProtectedFiles, progress: Progress
+        self, path: str, display_filter: Filter | None, progress: Progress, *, overwrites: bool
     ) -> tuple[int, list[str]]:
         """Write the frames that match as a capture. Return how many they are, and what had to be left out."""
         self._wait(lambda: self._is_read, progress)
@@ -169,7 +195,12 @@ class BrowsedCapture:
                 unwritable += len(table) - len(rows)
                 yield RecordBatch(table.batch, rows, {})
 
-        written = write_records(path, make_records(), inputs=inputs, metadata=self._metadata, warn=omitted.append)
+        # The file that is open may have another name by now, and another file may have its name.
+        with open(self.index.capture_descriptor, "rb", closefd=False) as opened:
+            inputs = [self.files.inputs[0].source, opened]
+            written = write_records(
+                path, make_records(), inputs=inputs, metadata=self._metadata, warn=omitted.append, overwrites=overwrites
+            )
         if unwritable:
             omitted.append(f"left out {counted(unwritable, 'frame')} of a link that ibwire cannot write")
         return written, omitted

@@ -124,9 +124,9 @@ def format_diagnosis(finding: Diagnosis, style: Style, *, show_advice: bool, sho
         frames = format_frame_numbers(finding.frames, finding.files, show_files=show_files)
         heading += f", frame{'s' * bool(finding.frames[1:])} {frames}"
     yield heading
-    yield from wrap_text(escape_unprintable(finding.message), "  ")
+    yield from wrap_text(escape_unprintable(finding.message), "  ", style.width)
     if finding.advice and show_advice:
-        yield from wrap_text(escape_unprintable(finding.advice), "  Next: ")
+        yield from wrap_text(escape_unprintable(finding.advice), "  Next: ", style.width)
     if finding.frames and show_advice:
         yield format_filter_line(finding, style)
 
@@ -187,7 +187,7 @@ def format_connection(connection: Connection, style: Style, *, everything: bool,
     service = connection.service + _format_scope(connection)
     yield f"{title}: {service}, frames {first} to {last}, ends {_PAIRING[connection.paired_by]}"
     for letter, end in zip("AB", connection.ends, strict=True):
-        yield from wrap_text(f"{_format_end(end)}: {_describe_end(end)}", f"  {letter}  ")
+        yield from wrap_text(f"{_format_end(end)}: {_describe_end(end)}", f"  {letter}  ", style.width)
     operations = (
         f"{amount.messages:,} {name} ({format_bytes(amount.bytes)})" for name, amount in connection.operations.items()
     )
@@ -205,7 +205,7 @@ def format_connection(connection: Connection, style: Style, *, everything: bool,
     }
     lines |= {f"Time of {letter}": _format_time(end.time) for letter, end in zip("AB", connection.ends, strict=True)}
     for name, text in lines.items():
-        yield from wrap_text(text, f"  {name + ':':<12}")
+        yield from wrap_text(text, f"  {name + ':':<12}", style.width)
     if connection.ladder:
         yield ""
         yield from _format_ladder(connection.ladder, style, everything=everything, show_files=show_files)

@@ -22,6 +22,8 @@ _MARKS = {
 }
 MARKED_FIELDS = (*_MARKS, "finding.code", "finding.severity")
 _RDMA_FIELDS = [name for name in list_analysis_fields() if name.startswith("rdma.")]
+# The fields whose value is the number of a related frame.
+LINK_FIELDS = ("rdma.repeat_of", "rdma.response_to", "rdma.acked_in")
 _COMMENT_START = "ibwire: "
 
 

@@ -13,10 +13,10 @@ from ibwire.analysis.coverage import Coverage, describe_skipped
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.findings import Finding
-from ibwire.style import Style, escape_unprintable
+from ibwire.style import LINE_WIDTH, Style, escape_unprintable
 from ibwire.units import counted
 
-_LINE_WIDTH, _MAX_FILES_NAMED, _MAX_FILTER = 100, 3, 400
+_MAX_FILES_NAMED, _MAX_FILTER = 3, 400
 
 
 def _count_faults(findings: Sequence[Finding], style: Style) -> str:
@@ -102,12 +102,12 @@ def format_filter_line(finding: Finding, style: Style) -> str:
     return style.paint("dim", f"  Packets: {escape_unprintable(option)}")
 
 
-def wrap_text(text: str, prefix: str) -> list[str]:
+def wrap_text(text: str, prefix: str, width: int = LINE_WIDTH) -> list[str]:
     """Return the text wrapped into lines, with `prefix` before the first and the others indented to match."""
     indent = " " * len(prefix)
     return textwrap.wrap(
         text,
-        _LINE_WIDTH,
+        width,
         initial_indent=prefix,
         subsequent_indent=indent,
         break_on_hyphens=False,

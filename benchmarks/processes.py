@@ -49,7 +49,7 @@ def run(job: Job) -> Run:
     with Path("out.txt").open("wb") as output, Path("out.err").open("wb") as errors, ThreadPoolExecutor(1) as pool:
         start, ended = time.perf_counter(), Event()
         process = subprocess.Popen(job.command, stdout=output, stderr=errors, env=environment)
-        together = pool.submit(_watch_memory, psutil.Process(process.pid), ended)
+        together = pool.submit(watch_memory, psutil.Process(process.pid), ended)
         try:
             _, status, usage = os.wait4(process.pid, 0)
         finally:
@@ -60,7 +60,7 @@ def run(job: Job) -> Run:
     return Run(seconds, max(usage.ru_maxrss / 1024, together.result()), usage.ru_utime + usage.ru_stime)
 
 
-def _watch_memory(process: psutil.Process, ended: Event) -> float:
+def watch_memory(process: psutil.Process, ended: Event) -> float:
     """Return the most megabytes that a process and its children held at once, with each page counted once."""
     peak = 0
     while not ended.wait(0.25):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ibwire.analysis.browsing.memory import release_freed_memory
 from ibwire.capture.analysis_fields import list_analysis_fields, select_analysis_fields
 from ibwire.capture.batch import LINK_CODES
 from ibwire.capture.batch_writer import RecordBatch
@@ -70,6 +71,7 @@ class BrowsedCapture:
         finally:
             for _ in tables:
                 pass
+            release_freed_memory()
             with self._changed:
                 self._is_analysed = True
                 self._changed.notify_all()

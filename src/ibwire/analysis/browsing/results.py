@@ -1,6 +1,6 @@
 """The results of `analyze`, `messages` and `io`, and the analysis fields, all from one pass."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from ibwire.analysis.annotations.fields import Annotations
 from ibwire.analysis.annotations.numbering import MessageNumbers
 from ibwire.analysis.arrays import NONE
 from ibwire.analysis.browsing.rows import RowFile, SortedRows
+from ibwire.analysis.browsing.stored import StoredMessages, StoredTimes
 from ibwire.analysis.connections.collector import Connections
 from ibwire.analysis.connections.results import number_connections
 from ibwire.analysis.hosts import HostNames
@@ -78,28 +79,19 @@ class Results:
 
 
 class _KeepingAnalyzer(Analyzer):
-    """Keeps what a report is made from, and moves the tracker's messages to a file as they come."""
+    """Keeps what a report is made from."""
 
     _io_maker: RowMaker | None = None
 
     def run(self, tables: Iterable[Table]) -> Results:
-        file, messages = RowFile(), list[Any]()
-        self._collector.messages = messages
-
-        def store_messages() -> None:
-            while messages:
-                file.add(messages.pop(0))
-
-        def pass_on() -> Iterator[Table]:
-            for table in tables:
-                store_messages()
-                yield table
-
-        self.feed(pass_on())
+        self._collector.messages = messages = StoredMessages()
+        figures = self._collector._figures
+        figures._latencies, figures._round_trips = StoredTimes(), StoredTimes()
+        # Without threads, each of which would hold a table.
+        self._taps[None].feed(self._result.add(map(self._extract, tables)))
         annotations = self.annotate().annotations
-        store_messages()
-        report, _, found, _ = self._diagnosis
-        return Results(report, annotations, self._files, found, self._result.addresses, file, self._io_maker)
+        report, _, found, *_ = self._diagnosis
+        return Results(report, annotations, self._files, found, self._result.addresses, messages.file, self._io_maker)
 
     def _diagnose(self) -> Any:
         self._diagnosis = super()._diagnose()

@@ -3,7 +3,7 @@
 import os
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,10 +39,14 @@ class RowFile:
     def take(self, places: Sequence[int]) -> Records:
         return np.frombuffer(b"".join(self._read(at, 1) for at in places), self._type)
 
+    def split(self) -> Iterator[Records]:
+        """Yield all the rows, some at a time."""
+        return (np.frombuffer(self._read(at, _AT_ONCE), self._type) for at in range(0, self._count, _AT_ONCE))
+
     def read_column(self, name: str) -> Ints:
         column = np.empty(self._count, np.int64)
-        for start in range(0, self._count, _AT_ONCE):
-            column[start : start + _AT_ONCE] = np.frombuffer(self._read(start, _AT_ONCE), self._type)[name]
+        for at, rows in enumerate(self.split()):
+            column[at * _AT_ONCE :][:_AT_ONCE] = rows[name]
         return column
 
 

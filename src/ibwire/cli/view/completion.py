@@ -30,7 +30,7 @@ def complete_filter(text: str) -> tuple[int, dict[str, str]]:
 def _list_values(name: str) -> Iterator[tuple[str, str]]:
     for entry in registry.lookup(name) if registry.is_registered(name) else ():
         if isinstance(entry, GeneratedField) and entry.choices:
-            yield from ((f'"{each}"', "") for each in entry.choices())
+            yield from ((f'"{each}"', "") for each in sorted(entry.choices()))
         elif isinstance(entry, NamedValue):
             yield from ((each, entry.text(value)) for each, value in entry.names.items())
 

@@ -52,6 +52,7 @@ class Layout(Screen[None]):
         border-top: heavy ansi_cyan; border-title-style: bold;
     }
     Layout #bytes { height: 1fr; }
+    Layout #details { max-height: 15; }
     Layout.wide #lower { layout: horizontal; height: 2fr; }
     Layout.wide #fields { width: 1fr; height: 100%; }
     Layout.wide #bytes { width: 1fr; max-width: 74; height: 100%; margin-left: 1; }

@@ -61,8 +61,10 @@ def open_session(
 
         def make_tasks() -> object:
             from ibwire.analysis.browsing.capture import BrowsedCapture
+            from ibwire.analysis.browsing.memory import share_one_heap
             from ibwire.cli.view.tasks import Tasks
 
+            share_one_heap()
             return Tasks(BrowsedCapture(files, FrameIndex(*place), hosts, link_rate), style)
 
         yield Session(source, FrameIndex(*place), stack.enter_context(closing(Worker(make_tasks))), style)

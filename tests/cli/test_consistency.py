@@ -119,6 +119,8 @@ def test_the_examples_work(words, tmp_path, monkeypatch):
         if name == "simulate":
             with pytest.raises(StartedError):
                 ibwire_in_process(name, *rest)
+        elif name == "view":
+            assert "view needs a terminal" in ibwire_in_process(name, *rest).stderr
         else:
             piped = "0x0000:  010d 521b f9c9" if name == "decode" else CAPTURE.read_bytes()
             # A target runs in a fork, which is not safe among the threads of this process.

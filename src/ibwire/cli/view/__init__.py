@@ -50,7 +50,7 @@ def view(
     with open_capture(name):
         parse_filter(filter_text)
     if not find_spec("textual"):
-        raise missing_extra("view", "ibwire view")
+        raise missing_extra("view", "view")
     is_terminal = all(each and each.isatty() for each in (sys.stdin, sys.stdout, sys.stderr))
     if not is_terminal or os.environ.get("TERM") == "dumb":
         raise Error(

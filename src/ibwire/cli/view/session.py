@@ -1,5 +1,6 @@
 """An open capture, as the screen sees it: the index that grows, and the worker that makes it."""
 
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -54,6 +55,7 @@ def open_session(
 ) -> Iterator[Session]:
     """Start reading a file. The index is in a temporary file that has no name, so nothing can be left behind."""
     files, style = FileSet([source], udp_ports, lambda error: None, storage), Style(True, link_rate)
+    parent = os.getpid()
     with ExitStack() as stack:
         capture = stack.enter_context(open(source.source, "rb"))  # type: ignore[arg-type]  # noqa: PTH123
         with report_write_errors(f"a temporary file in {tempfile.gettempdir()}"):
@@ -64,7 +66,8 @@ def open_session(
             from ibwire.analysis.browsing.memory import share_one_heap
             from ibwire.cli.view.tasks import Tasks
 
-            share_one_heap()
+            if os.getpid() != parent:
+                share_one_heap()
             return Tasks(BrowsedCapture(files, FrameIndex(*place), hosts, link_rate), style)
 
         yield Session(source, FrameIndex(*place), stack.enter_context(closing(Worker(make_tasks))), style)

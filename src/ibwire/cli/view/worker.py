@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -35,7 +36,7 @@ class Worker:
         self._connection, theirs = Pipe()
         self._numbers, self._replies = count(), dict[int, asyncio.Queue[tuple[int, Any]]]()
         self._thread, self._child = None, 0
-        if threading.active_count() > 1:
+        if threading.active_count() > 1 or "polars" in sys.modules:  # whose threads Python does not count
             self._thread = threading.Thread(target=_serve, args=(theirs, make_tasks, True))
             self._thread.start()
             return

@@ -20,15 +20,19 @@ from ibwire.cli.view.field_tree import make_filter
 from ibwire.codec import registry
 from ibwire.codec.spec import BitRange
 from ibwire.filters import Filter
-from ibwire.headers import BTH, UDP, Ethernet, IPv4
+from ibwire.headers import BTH, DCETH, UDP, Ethernet, IPv4
 from ibwire.style import Style
 
 from support import NO_GUESSING, PCAPS, needs_program, run, shared_captures
+from support.viewing import in_event_loop, view
 
 NAMES = (
     "rxe-loss.pcap.gz rxe-nvme-loss.pcap.gz rxe-nfs4.pcap.gz rxe-rping-ipv6.pcap native.pcap mirror.pcap pauses.pcap"
 )
 BUNDLED = [pytest.param(PCAPS / name, id=name) for name in [*NAMES.split(), "ibsim-irregular-diags.pcap.gz"]]
+
+# It adds the reserved byte to the first, and has a field for each item of the second.
+OTHERWISE_IN_TSHARK = ("pfc.enable", "linear_forwarding.ports")
 
 
 @contextmanager
@@ -76,7 +80,7 @@ def test_a_port_that_is_found_late_is_read_from_the_same_frame(tmp_path):
 @pytest.mark.usefixtures("_small_batches")
 @pytest.mark.parametrize("path", [*BUNDLED, PCAPS / "rxe-allreduce-late.pcap.gz"])
 def test_the_results_are_those_of_the_other_commands(path):
-    report, messages, ios = ibwire.analyze(path), ibwire.messages(path), ibwire.io(path)
+    report, messages, ios = ibwire.analyze(path), ibwire.messages(path).collect(), ibwire.io(path).collect()
     with browse(path) as (capture, results):
         assert results.report.findings == report.findings
         assert list(results.report.connections) == list(report.connections)
@@ -107,12 +111,14 @@ def test_a_field_has_the_bytes_that_tshark_gives_it(path):
     packets = ET.fromstring(run("tshark", "-n", "-r", path, "-c", "60", "-T", "pdml", *NO_GUESSING))
     wrong, compared = set(), Counter()
     for frame, packet in zip(ibwire.read(path), packets, strict=False):
+        if DCETH in frame.packet:  # which tshark takes for RD
+            continue
         theirs = {}
         for each in packet.iter("field"):
             start, size = int(each.get("pos", 0)), int(each.get("size", 0))
             theirs.setdefault(each.get("name"), set()).add((start, start + size))
         for line in list_frame_tree(frame, Style()):
-            if not isinstance(bits := line.place, BitRange):
+            if not isinstance(bits := line.place, BitRange) or line.name in OTHERWISE_IN_TSHARK:
                 continue
             aliases = registry.lookup(line.name)[0].aliases
             places = {place for alias in aliases for place in theirs.get(alias, ())}
@@ -122,4 +128,24 @@ def test_a_field_has_the_bytes_that_tshark_gives_it(path):
             if places and bits[:2] not in places and not (is_inside and bits.mask.bit_length() % 8):
                 wrong.add((line.name, bits[:2], *sorted(places)))
     assert wrong == set()
-    assert compared.total()
+    assert compared.total() or path.stem in ("ib-ibdump-empty", "rocev2-hw-mirror-dc-write")
+
+
+@needs_program("tshark")
+@pytest.mark.parametrize("name", ["rxe-rping-ipv6.pcap", "native.pcap"])
+@in_event_loop
+async def test_the_highlight_is_on_the_bytes_that_tshark_shows(name):
+    packet = ET.fromstring(
+        run("tshark", "-n", "-r", PCAPS / name, "-Y", "infiniband.reth", "-T", "pdml", *NO_GUESSING)
+    )[0]
+    values = {each.get("name"): each.get("value") for each in packet.iter("field")}
+    async with view(PCAPS / name, filter_text="reth") as user:
+        await user.press("e")
+        for field in ("bth.dest_qp", "bth.psn", "reth.va", "reth.r_key", "ipv6.src" if "ipv6" in name else "lrh.dlid"):
+            await user.choose_field(field)
+            lines, expected = (
+                user.read_highlighted(user.panes.dump),
+                values[next(iter(registry.lookup(field)[0].aliases))],
+            )
+            assert "".join(digits for digits, _ in lines).replace(" ", "") == expected
+            assert len("".join(text for _, text in lines)) == len(expected) // 2

@@ -107,7 +107,7 @@ async def test_a_save_that_is_stopped_leaves_nothing(keys, tmp_path, monkeypatch
     [
         ("none.pcap", PLAIN[:24], 0, "0 frames"),
         ("cut.pcap", PLAIN[:-10], 349, "cut.pcap: frame 350: "),
-        ("cut.pcap.gz", LOSS.read_bytes()[:-2000], None, "cut.pcap.gz: frame "),
+        ("cut.pcap.gz", gzip.compress(PLAIN, 0)[:-18], 349, "cut.pcap.gz: frame 350: "),
         ("bad.pcap", PLAIN + b"\xff" * 100, 350, "bad.pcap: frame 351: "),
         ("bad.pcap", PLAIN[:24] + b"\xff" * 100, 0, "bad.pcap: frame 1: "),
     ],
@@ -118,7 +118,7 @@ async def test_good_frames_are_shown_and_damage_is_named(name, data, frames, mes
     (tmp_path / name).write_bytes(data)
     async with view(name) as user:
         count = user.panes.packets.count()
-        assert count == frames if frames is not None else 300 < count < 350
+        assert count == frames
         for key in "23456", "1Gjarcme":
             await user.press(*key)
         assert message in user.read()
@@ -134,7 +134,8 @@ async def test_a_file_that_is_written_over_is_not_misread(tmp_path):
     async with view("ring.pcap") as user:
         capture.write_bytes(PLAIN[:24] + PLAIN[:23:-1])
         await user.press("G")
-        assert "ring.pcap: the file has changed since it was read" in user.row
+        assert "ring.pcap: the file has changed since it was read" in user.read()
+        assert user.row.split() == ["350", "cannot", "be", "read"]
         await user.answer("s", "out.pcap")
         assert "the file has changed" in user.panes.message
     assert not (tmp_path / "out.pcap").exists()

@@ -52,10 +52,8 @@ async def test_the_panes_have_the_text_of_dissect():
             each.lstrip() for each in tree.split("\n")
         ]
         assert user.read(user.panes.dump).strip() == dump
-        assert (
-            user.row.split()
-            == ["55", "1.219491000", "192.0.2.2", "192.0.2.1", "RoCEv2", "62", "[loss.nak]"] + tree.split("\n")[1].split()
-        )
+        start = "55 1.219491000 192.0.2.2 192.0.2.1 RoCEv2 62 [loss.nak]"
+        assert user.row.split() == (start + tree.splitlines()[1]).split()
 
 
 @in_event_loop
@@ -66,9 +64,9 @@ async def test_moving():
         for key, number in steps.items():
             await user.press(key)
             assert (user.frame, user.row.split()[0]) == (number, str(number)), key
-        await user.press("G", "right", "right")
-        assert not user.row.startswith("350")
-        await user.press("h", "h", "t")
+        await user.press(*["space"] * 4, "right", "right")
+        assert re.fullmatch(r".{,3}RC WRITE .* icrc=good", user.row)
+        await user.press("h", "h", "G", "t")
         assert user.row.split()[:2] == ["350", output_of("dissect", LOSS, "-td").splitlines()[-1].split()[1][:-3]]
         await user.press("z")
         assert user.panes.packets.page_size == 19
@@ -188,7 +186,7 @@ async def test_search():
         await user.answer("slash", "bth.pns == 3")
         assert "did you mean bth.psn?" in user.read().replace("\n", " ")
         await user.press("4")
-        last = ibwire.messages(LOSS).row(-1, named=True)
+        last = ibwire.messages(LOSS).collect().row(-1, named=True)
         await user.answer("slash", str(last["first_psn"]))
         assert user.row.startswith(str(last["first_frame"]))
 
@@ -253,7 +251,7 @@ async def test_a_long_table_scrolls_and_an_empty_one_says_why():
     path = PCAPS / "rxe-allreduce-late.pcap.gz"
     async with view(path) as user:
         await user.press("4", "G")
-        assert user.row.startswith(str(ibwire.messages(path)["first_frame"][-1]))
+        assert user.row.startswith(str(ibwire.messages(path).collect()["first_frame"][-1]))
         await user.press("5", "j", "enter", "o")
         assert "No NVMe-oF, NFS, iSER or SRP command was found." in user.read()
 

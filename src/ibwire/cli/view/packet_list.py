@@ -118,11 +118,12 @@ class PacketList(TablePane):
             self.catch_up()
 
     def _read_frame(self, number: int) -> tuple[Frame | None, str]:
-        """Return a frame and its summary, or else why it cannot be read."""
+        """Return a frame and its summary."""
         try:
             frame = self._session.index.read_frame(number, self._known)
         except CaptureError as error:
-            return None, str(error)
+            self._session.problem = str(error)
+            return None, "cannot be read"
         return frame, summarize_packet(frame.packet, self._session.style)
 
     def draw(self, rows: range) -> Sequence[str]:

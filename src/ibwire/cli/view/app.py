@@ -1,31 +1,26 @@
 """What each key does."""
 
-import os
 from collections import deque
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from textual import events
 from textual.app import App
 
 from ibwire.capture.files import parse_filter
 from ibwire.cli.render.annotations import LINK_FIELDS
+from ibwire.cli.view.background import FILTERING, SAVING, SEARCHING, Background
 from ibwire.cli.view.field_tree import make_filter
 from ibwire.cli.view.keys import ACTIONS
 from ibwire.cli.view.layout import HELP, PACKETS, Layout
 from ibwire.cli.view.panes import Pane
+from ibwire.cli.view.saving import Saver
+from ibwire.cli.view.searching import Searcher
 from ibwire.cli.view.session import Session
-from ibwire.errors import CaptureError, Error, FilterError
+from ibwire.errors import Error
 from ibwire.findings.evidence import FrameSet
-from ibwire.style import escape_unprintable
 from ibwire.units import counted, parse_whole
 
 _MAX_HISTORY = 50
-# News from the worker is drawn at most this often.
-_REDRAW_SECONDS = 0.2
-# The kinds of task. One of each runs at a time, and a new one cancels the one before.
-_FILTERING, _SEARCHING, _SAVING = "filtering", "searching", "saving"
 
 
 class _Place(NamedTuple):
@@ -41,37 +36,19 @@ class Viewer(App[None], inherit_bindings=False):
 
     def __init__(self, session: Session, filter_text: str = "") -> None:
         super().__init__(ansi_color=True)
-        self._session, self._first_filter, self._filter, self._wanted = session, filter_text, "", ""
+        self._session, self._first_filter = session, filter_text
         self._history = deque[_Place](maxlen=_MAX_HISTORY)
-        self._is_redraw_due = False
         self._before_help = PACKETS
 
     def get_default_screen(self) -> Layout:
-        self.panes = Layout(self._session)
+        self.panes = panes = Layout(self._session)
+        self._background = background = Background(self._session, panes)
+        self._searcher, self._saver = Searcher(panes, background), Saver(self._session, panes, background)
         return self.panes
 
     def on_mount(self) -> None:
         self._set_filter(self._first_filter, 1)
-        self.run_worker(partial(self._load))
-
-    async def _load(self) -> None:
-        try:
-            await self._session.load(self._redraw_soon)
-        except Error as error:
-            self._session.problem = str(error)
-        self._redraw()
-
-    def _redraw_soon(self) -> None:
-        if self.panes.packets.count() and not self.panes.frame:
-            self._redraw()
-        elif not self._is_redraw_due:
-            self._is_redraw_due = True
-            self.set_timer(_REDRAW_SECONDS, self._redraw)
-
-    def _redraw(self) -> None:
-        self._is_redraw_due = False
-        self.panes.packets.catch_up()
-        self.panes.update_lines()
+        self._background.start_loading()
 
     async def on_event(self, event: events.Event) -> None:
         """Handle each key at once. Through Textual's queues, keys that are typed ahead would reach the wrong widget."""
@@ -97,36 +74,6 @@ class Viewer(App[None], inherit_bindings=False):
             self.action_filter()
             self.panes.update_lines()
 
-    def _say(self, text: str, role: str = "warning") -> None:
-        self.panes.message = self._session.style.paint(role, escape_unprintable(text))
-
-    def _start(self, kind: str, task: str, *arguments: Any, then: Callable[[Any], object]) -> None:
-        """Run one of the worker's tasks, with its progress in the status line, and `then` use its result."""
-        activities, matches = self.panes.activities, self.panes.packets.matches
-
-        def on_update(update: int | FrameSet) -> None:
-            if isinstance(update, int):
-                activities[kind] = f"{kind}, at frame {update:,}" if update else kind
-            elif matches is not None:
-                matches.update(update)
-            self._redraw_soon()
-
-        async def run() -> None:
-            try:
-                then(await self._session.call(task, *arguments, on_update=on_update))
-            except Error as error:
-                self._say(str(error), "error")
-            activities.pop(kind, None)
-            self._redraw()
-
-        activities[kind] = kind
-        self.run_worker(partial(run), group=kind, exclusive=True)
-
-    def _stop(self, kind: str) -> bool:
-        """Cancel a task, and return whether there was one."""
-        self.workers.cancel_group(self, kind)
-        return self.panes.activities.pop(kind, None) is not None
-
     # Views and movement
 
     def action_view(self, view: int) -> None:
@@ -139,21 +86,21 @@ class Viewer(App[None], inherit_bindings=False):
     def action_leave(self) -> None:
         if self.panes.view == HELP:
             self.action_help()
-        elif _SAVING in self.panes.activities:
-            self._say("The save has not finished. Esc stops it, and Q quits without it")
+        elif SAVING in self.panes.activities:
+            self._background.say("The save has not finished. Esc stops it, and Q quits without it")
         else:
             self.exit()
 
     def action_escape(self) -> None:
         if self.panes.view == HELP:
             self.action_help()
-        elif self._stop(_SEARCHING):
-            self._say("The search was stopped")
-        elif self._stop(_SAVING):
-            self._say("The save was stopped")
+        elif self._background.stop(SEARCHING):
+            self._background.say("The search was stopped")
+        elif self._background.stop(SAVING):
+            self._background.say("The save was stopped")
         elif self.panes.side:
             self.panes.show_view(PACKETS)
-        elif self._filter:
+        elif self.panes.filter:
             self._apply_filter("")
 
     def action_next_pane(self, step: int) -> None:
@@ -194,7 +141,7 @@ class Viewer(App[None], inherit_bindings=False):
             if row.filter:
                 self._apply_filter(row.filter, 1)
             else:
-                self._say("This row is of no packet in particular")
+                self._background.say("This row is of no packet in particular")
         elif panes.pane is panes.packets:
             panes.activate(panes.fields)
         elif panes.pane is panes.fields and line:
@@ -203,16 +150,25 @@ class Viewer(App[None], inherit_bindings=False):
             else:
                 panes.fields.toggle()
 
+    def action_search(self) -> None:
+        self._searcher.ask()
+
+    def action_search_on(self, is_backward: bool) -> None:
+        self._searcher.search_on(is_backward)
+
+    def action_save(self) -> None:
+        self._saver.ask()
+
     # Filters, and the way back
 
     def action_filter(self) -> None:
-        self.panes.prompt.ask("Filter:", "Tab completes a name", self._apply_filter, self._filter, completes=True)
+        self.panes.prompt.ask("Filter:", "Tab completes a name", self._apply_filter, self.panes.filter, completes=True)
 
     def action_filter_by_field(self) -> None:
         if self.panes.view == PACKETS and (line := self.panes.fields.line) and (text := make_filter(line)):
             self.panes.prompt.ask("Filter:", "", self._apply_filter, text, completes=True)
         else:
-            self._say("Put the cursor on a field first")
+            self._background.say("Put the cursor on a field first")
 
     def action_filter_by(self, name: str) -> None:
         if self.panes.view != PACKETS or not (frame := self.panes.frame):
@@ -220,9 +176,9 @@ class Viewer(App[None], inherit_bindings=False):
         if values := frame.all(name):
             self._apply_filter(f"{name} == {values[0]}")
         elif self._session.findings is None:
-            self._say("This needs the analysis, which has not finished")
+            self._background.say("This needs the analysis, which has not finished")
         else:
-            self._say(f"Frame {frame.number} is of no {name.partition('.')[2]}")
+            self._background.say(f"Frame {frame.number} is of no {name.partition('.')[2]}")
 
     def _apply_filter(self, text: str, number: int | None = None) -> None:
         parse_filter(text)
@@ -231,23 +187,23 @@ class Viewer(App[None], inherit_bindings=False):
         self.panes.show_view(PACKETS)
 
     def _set_filter(self, text: str, number: int, matches: FrameSet | None = None) -> None:
-        self._stop(_FILTERING)
-        self._stop(_SEARCHING)
-        self._filter, is_new = text, bool(text) and matches is None
+        self._background.stop(FILTERING)
+        self._background.stop(SEARCHING)
+        self.panes.filter, is_new = text, bool(text) and matches is None
         self.panes.prompt.show_filter(text)
         self.panes.packets.show(FrameSet() if is_new else matches, number)
         if is_new:
-            self._start(_FILTERING, "filter", text, then=self._finish_filter)
+            self._background.start(FILTERING, "filter", text, then=self._finish_filter)
 
     def _finish_filter(self, _: None) -> None:
         if not self.panes.packets.count():
-            self._say("No frame matches the filter. Backspace goes back")
+            self._background.say("No frame matches the filter. Backspace goes back")
 
     def _remember(self) -> None:
         packets = self.panes.packets
-        matches = None if _FILTERING in self.panes.activities else packets.matches
+        matches = None if FILTERING in self.panes.activities else packets.matches
         view = self._before_help if self.panes.view == HELP else self.panes.view
-        self._history.append(_Place(view, self._filter, matches, packets.number or 1))
+        self._history.append(_Place(view, self.panes.filter, matches, packets.number or 1))
 
     def action_go_back(self) -> None:
         if self._history:
@@ -275,7 +231,7 @@ class Viewer(App[None], inherit_bindings=False):
         self._remember()
         if (matches := self.panes.packets.matches) is not None and number not in matches:
             self._set_filter("", number)
-            self._say(f"The filter was cleared to show frame {number}. Backspace goes back", "info")
+            self._background.say(f"The filter was cleared to show frame {number}. Backspace goes back", "info")
         else:
             self.panes.packets.go_to(number)
         if self.panes.view != PACKETS:
@@ -289,79 +245,9 @@ class Viewer(App[None], inherit_bindings=False):
 
     def _follow(self, task: str, failure: str) -> None:
         if self.panes.view == PACKETS and (number := self.panes.packets.number):
-            self._start(
-                _SEARCHING,
+            self._background.start(
+                SEARCHING,
                 task,
                 number,
-                then=lambda found: self._go_to(found) if found else self._say(failure.format(number)),
+                then=lambda found: self._go_to(found) if found else self._background.say(failure.format(number)),
             )
-
-    # Searching
-
-    def action_search(self) -> None:
-        def submit(text: str) -> None:
-            self._wanted = text or self._wanted
-            self.action_search_on(False)
-
-        hint = "text in a row" if self.panes.side else 'text in the list, or a filter such as frame contains "abc"'
-        self.panes.prompt.ask("Search:", hint, submit, completes=not self.panes.side)
-
-    def action_search_on(self, is_backward: bool) -> None:
-        side, packets, wanted = self.panes.side, self.panes.packets, self._wanted
-        if not wanted:
-            self._say("Press / to say what to search for")
-            return
-        failure = f"Not found {'above' if is_backward else 'below'}: {wanted}"
-
-        def arrive(go: Callable[[int], object], found: int | None) -> None:
-            if found is None:
-                self._say(failure)
-            else:
-                go(found)
-
-        if side:
-            place = side.title, side.order, wanted, side.cursor, is_backward
-            self._start(_SEARCHING, "search_rows", *place, then=partial(arrive, side.jump_to))
-            return
-        try:
-            is_filter = bool(parse_filter(wanted))
-        except FilterError as error:
-            is_filter = False
-            failure += f". As a filter: {str(error).splitlines()[0]}" * any(each in wanted for each in ".=<>")
-        query = self._filter, wanted, is_filter, packets.times, packets.number or 0, is_backward
-        self._start(_SEARCHING, "search", *query, then=partial(arrive, packets.go_to))
-
-    # Saving
-
-    def action_save(self) -> None:
-        if _SAVING in self.panes.activities:
-            self._say("The last save has not finished. Esc stops it")
-        else:
-            question = f"Save {'the packets shown' if self._filter else 'all packets'} as:"
-            self.panes.prompt.ask(question, "such as part.pcap or part.pcapng.gz", self._check_and_save)
-
-    def _check_and_save(self, name: str) -> None:
-        if not name:
-            return
-        if not os.path.lexists(path := os.path.expanduser(name)):  # noqa: PTH111  # pathlib may raise
-            self._save(path, overwrites=False)
-        elif not os.path.isfile(path):  # noqa: PTH113
-            raise CaptureError(f"{name}: cannot write: it is not a regular file")
-        elif os.path.samestat(os.stat(path), os.fstat(self._session.index.capture_descriptor)):  # noqa: PTH116
-            raise CaptureError(f"{name}: cannot write: it is the capture that is being viewed")
-        else:
-
-            def confirm(answer: str) -> None:
-                if answer.lower() in ("y", "yes"):
-                    self._save(path, overwrites=True)
-                else:
-                    self._say("Nothing was saved")
-
-            self.panes.prompt.ask("That file exists. Replace it?", "y or n", confirm)
-
-    def _save(self, path: str, *, overwrites: bool) -> None:
-        def finish(result: tuple[int, list[str]]) -> None:
-            frames, omitted = result
-            self._say("; ".join([f"Saved {counted(frames, 'frame')} as {path}", *omitted]), "good")
-
-        self._start(_SAVING, "save", path, self._filter, overwrites, then=finish)

@@ -86,6 +86,7 @@ class Layout(Screen[None]):
             [self._help],
         ]
         self.frame: Frame | None = None
+        self.filter = ""
         # The answer to the last key, and what is being done: by the kind of task, how far it has come.
         self.message, self.activities = "", dict[str, str]()
         self.is_zoomed = False

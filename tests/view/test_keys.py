@@ -257,6 +257,20 @@ async def test_a_long_table_scrolls_and_an_empty_one_says_why():
 
 
 @in_event_loop
+async def test_rows_that_have_no_rdma_packets(tmp_path):
+    frames = list(ibwire.read(PCAPS / "rxe-rping-ipv4.pcap"))
+    ibwire.write(handshake := tmp_path / "cm.pcap", [each for each in frames if each["mad"]][:3])
+    async with view(handshake) as user:
+        await user.press("3", "enter")
+        assert user.shown
+    ibwire.write(tcp := tmp_path / "tcp.pcap", list(ibwire.read(LOSS))[:3])
+    async with view(tcp) as user:
+        await user.press("2", "enter")
+        assert "capture.no_rdma" in user.row
+        assert "This row is of no packet in particular" in user.read()
+
+
+@in_event_loop
 async def test_the_help_has_every_key_and_q_quits():
     manual = (ROOT / "docs/view.md").read_text()
     async with view(LOSS) as user:

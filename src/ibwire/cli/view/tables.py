@@ -18,7 +18,7 @@ def _list_findings(results: Results, by: str, span: slice, style: Style) -> Page
     rows = [
         Row(
             [style.paint(each.severity, each.severity), each.code, escape_unprintable(each.message)],
-            each.filter,
+            each.filter if each.frames else "",
             list(analysis.format_diagnosis(each, style, show_advice=True, show_files=False)),
         )
         for each in report.findings[span]
@@ -33,7 +33,10 @@ def _list_connections(results: Results, by: str, span: slice, style: Style) -> P
     rows = [
         Row(
             analysis.format_connection_row(each, with_scope=True),
-            filters.select_connection(each),
+            # One that the CM set up may have carried no packet.
+            filters.select_frames([each.first_frame, each.last_frame], [])
+            if each.start_ns is None
+            else filters.select_connection(each),
             list(analysis.format_connection(each, style, everything=False, show_files=False)),
         )
         for each in map(report.connections.__getitem__, order[span])

@@ -53,7 +53,7 @@ def run(job: Job) -> Run:
         writer = subprocess.Popen(job.piped, stdout=subprocess.PIPE) if job.piped else None
         pipe = writer.stdout if writer else None
         process = subprocess.Popen(job.command, stdin=pipe, stdout=output, stderr=errors, env=environment)
-        together = pool.submit(_watch_memory, psutil.Process(process.pid), ended)
+        together = pool.submit(watch_memory, psutil.Process(process.pid), ended)
         try:
             _, status, usage = os.wait4(process.pid, 0)
         finally:
@@ -67,7 +67,7 @@ def run(job: Job) -> Run:
     return Run(seconds, max(usage.ru_maxrss / 1024, together.result()), usage.ru_utime + usage.ru_stime)
 
 
-def _watch_memory(process: psutil.Process, ended: Event) -> float:
+def watch_memory(process: psutil.Process, ended: Event) -> float:
     """Return the most megabytes that a process and its children held at once, with each page counted once."""
     peak = 0
     while not ended.wait(0.25):

@@ -7,13 +7,15 @@ nav:
   - 1. Start: index.md
   - 2. Capture: capture.md
   - 3. Inspect: inspect.md
-  - 4. Diagnose: diagnose.md
-  - 5. Storage: storage.md
-  - 6. Map a fabric: fabric.md
-  - 7. Build and test: build-and-test.md
-  - 8. Simulate: simulate.md
-  - 9. Python: python.md
-  - 10. Reference:
+  - 4. Browse: view.md
+  - 5. Diagnose: diagnose.md
+  - 6. Watch: watch.md
+  - 7. Storage: storage.md
+  - 8. Map a fabric: fabric.md
+  - 9. Build and test: build-and-test.md
+  - 10. Simulate: simulate.md
+  - 11. Python: python.md
+  - 12. Reference:
       - Contents: reference/index.md
       - Look up:
           - reference/commands.md
@@ -39,6 +41,8 @@ nav:
           - reference/rules.md
           - reference/flow-control.md
           - reference/taps.md
+          - reference/watch.md
+          - reference/live-analysis.md
           - reference/topology.md
       - Making traffic:
           - reference/crafting.md
@@ -62,7 +66,7 @@ nav:
           - reference/limits.md
           - reference/performance.md
           - reference/stability.md
-  - 11. Internals: internals.md
+  - 13. Internals: internals.md
 
 not_in_nav: /repository/
 exclude_docs: |

@@ -27,8 +27,9 @@ def parse_rate(text: str) -> int:
 
 
 def parse_duration(text: str) -> int:
-    """Parse a duration such as "2ms", "1.5 µs" or "0" into nanoseconds."""
+    """Parse a duration such as "2ms", "1.5 µs", "5min" or "0" into nanoseconds."""
     units = {"ns": 1, "us": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
+    units |= {"m": 60 * 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
     return round(_parse_quantity(text, units, "a time; write it like 500us or 2ms"))
 
 

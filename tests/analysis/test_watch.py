@@ -13,6 +13,7 @@ import pytest
 import ibwire
 from ibwire.analysis.watch import child
 from ibwire.analysis.watch.clock import SECOND
+from ibwire.analysis.watch.diagnoses import Diagnoses
 from ibwire.analysis.watch.period import PeriodLimits
 from ibwire.errors import CaptureError
 
@@ -39,9 +40,10 @@ def wait_for(updates, condition):
 
 def test_updates_come_while_nothing_else_does():
     with on_a_pipe() as (watcher, _):
-        updates = list(islice(watcher.updates(TICK), 3))
+        updates = list(islice(coming := watcher.updates(TICK), 3))
         assert [(each.frames, each.findings, each.is_last) for each in updates] == [(0, (), False)] * 3
-        assert watcher.finish().is_last
+        watcher.stop()
+        assert [each.is_last for each in coming] == [True]
         assert watcher.report().frames == 0
 
 
@@ -51,10 +53,11 @@ def test_a_loss_is_given_while_the_pipe_is_open_and_after_its_packets():
         tape = Tape().writes(connection := pair(), 3)
         last = lose(tape, connection)
         sink.write(bytes(tape))
-        (loss,) = wait_for(watcher.updates(TICK), lambda each: each.findings).findings
+        (loss,) = wait_for(updates := watcher.updates(TICK), lambda each: each.findings).findings
         assert (loss.code, loss.frame_numbers) == ("loss.nak", tape.analyze().findings[0].frames)
         assert sum(map(len, tables)) == last
-        assert "loss.nak" not in {each.code for each in watcher.finish().findings}
+        watcher.stop()
+        assert "loss.nak" not in {each.code for each in next(updates).findings}
         assert codes(watcher.report()) == {"loss.nak", "capture.unexamined"}
 
 
@@ -63,6 +66,18 @@ def test_a_finding_does_not_wait_for_a_tick_that_is_far_off():
         lose(tape := Tape(), pair())
         sink.write(bytes(tape))
         assert [each.code for each in next(watcher.updates(3600 * SECOND)).findings] == ["loss.nak"]
+
+
+def test_the_findings_of_a_slow_diagnosis_do_not_wait_for_the_next_tick(monkeypatch):
+    ticks, diagnose, start = [], Diagnoses._diagnose_copy, Diagnoses.start_if_due
+    monkeypatch.setattr(Diagnoses, "_diagnose_copy", lambda *each, **named: time.sleep(0.1) or diagnose(*each, **named))
+    monkeypatch.setattr(Diagnoses, "start_if_due", lambda *each: ticks.append(each[0].has_findings) or start(*each))
+    monkeypatch.setattr("ibwire.analysis.watch.watcher._PATIENCE_NS", 0)
+    with on_a_pipe() as (watcher, sink):
+        lose(tape := Tape(), pair())
+        sink.write(bytes(tape))
+        wait_for(watcher.updates(), lambda each: each.findings)
+    assert ticks == [False] * max(len(ticks), 1)
 
 
 def test_the_table_has_the_busiest_and_the_worst_connections():

@@ -141,6 +141,7 @@ def test_what_cannot_be_run_is_refused_and_leaves_no_file(words, message, tmp_pa
     [
         (parse_duration, 1500, ["1.5us", "1.5 µs", "1.5\u00a0\u03bcs", "1500NS", " 1.5e-3ms ", ".0015ms"]),
         (parse_duration, 0, ["0", "0ms"]),
+        (parse_duration, 1800 * 10**9, ["30m", "30 min", "0.5h"]),
         (parse_size, 65536, ["65536", "64KB", "64k", "64 KiB", "0.0625MB", "65536 B"]),
         (parse_distance, 2500, ["2500", "2500 m", "2.5km"]),
         (parse_share, 0.4, ["40%", "40 %", "0.4", ".4"]),

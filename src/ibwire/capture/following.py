@@ -3,10 +3,12 @@
 A ring reuses its names, and may compress its files, so a file is known by its first frame.
 """
 
+import fcntl
 import glob
 import io
 import os
 import re
+import signal
 import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -29,6 +31,8 @@ _SCAN_SHARE = 20
 _HEAD_SIZE = 16 << 10
 # A shorter file may have only a part of its header.
 _MIN_JUDGED_SIZE = 32
+# The file that is being written is among so many of the latest, since one before it may have been compressed since.
+_LATEST = 3
 # dumpcap puts a number and a time in each name.
 _DUMPCAP_NAME = re.compile(r"_(\d{5})_(\d{14})\b")
 
@@ -86,9 +90,7 @@ class Follower:
         self._name, self._warn, self._ignores = name, warn, ignores or (lambda path: False)
         self._is_folder = os.path.isdir(name)  # noqa: PTH112  # pathlib raises for a name that is too long
         self.is_one_file = not self._is_folder and (os.path.lexists(name) or not glob.has_magic(name))
-        # At least so many files were not read, or not to their end.
-        self.missed = 0
-        self.is_stopped = False
+        self.is_stopped, self._began_ns = False, time.time_ns()
         self._listed: dict[str, _Listed] = {}
         self._seen: set[_Identity] = set()
         self._waiting: dict[_Identity, str] = {}
@@ -114,6 +116,13 @@ class Follower:
         with suppress(OSError):  # it was closed by another thread
             return bool(self._waiting or ((file := self._open) and file.is_ready()))
         return False
+
+    def has_writer(self) -> bool:
+        """Return whether a file has been written since the start, and is not known to have been closed."""
+        # dumpcap may begin a file in a silence, which then has no frame.
+        captures = ((path, each) for path, each in self._listed.items() if each.identity or CAPTURE_NAME.search(path))
+        written = sorted((each.modified_ns, path) for path, each in captures if each.modified_ns >= self._began_ns)
+        return not all(_is_closed(path) for _, path in written[-_LATEST:])
 
     def stop(self) -> None:
         """End the open file where it has been read to, and yield no other."""
@@ -150,7 +159,7 @@ class Follower:
                 # Unless it has been renamed or compressed.
                 if self._waiting[identity] == path:
                     del self._waiting[identity]
-                    self._miss(f"{path} was overwritten or deleted before it was read")
+                    self._warn(f"{path} was overwritten or deleted before it was read")
                 return
             del self._waiting[identity]
             self._open, self._start_ns = growing, identity.time_ns
@@ -158,11 +167,7 @@ class Follower:
             if not self.is_stopped:
                 self._open, self._previous = None, (path, identity, os.fstat(file.fileno()).st_size)
         if growing.is_overwritten:
-            self._miss(f"{path} was overwritten while it was read, so its end and later files may be missing")
-
-    def _miss(self, message: str, count: int = 1) -> None:
-        self.missed += count
-        self._warn(message)
+            self._warn(f"{path} was overwritten while it was read, so its end and later files may be missing")
 
     def _scan(self) -> None:
         """List the files, and note those that are new."""
@@ -213,12 +218,12 @@ class Follower:
                 raise error
             if self.is_one_file or CAPTURE_NAME.search(path):
                 self._unreadable.add(path)
-                self._miss(str(error))
+                self._warn(str(error))
 
     def _add(self, identity: _Identity, path: str) -> None:
         self._seen.add(identity)
         if self._start_ns is not None and identity.time_ns < self._start_ns and not self.is_one_file:
-            self._miss(f"{path} is not read, since it begins before frames that have been")
+            self._warn(f"{path} is not read, since it begins before frames that have been")
         else:
             self._waiting[identity], self._has_new_files = path, True
 
@@ -227,7 +232,7 @@ class Follower:
             path, identity, size = self._previous
             if (now := self._listed.get(path)) and now.identity == identity and now.size > size:
                 self._previous = None
-                self._miss(f"{path} is no longer read, though it grows. Name the files of one ring only")
+                self._warn(f"{path} is no longer read, though it grows. Name the files of one ring only")
 
     def _count_unlisted(self) -> None:
         """Count the files that dumpcap made and deleted between two listings, by the numbers in their names."""
@@ -236,10 +241,22 @@ class Follower:
         if not files:
             return
         if (last := self._last_numbered) and files[0][:2] > last and (count := files[0][1] - last[1] - 1) > 0:
-            self._miss(f"{counted(count, 'file')} of {self._name} came and went unread", count)
+            self._warn(f"{counted(count, 'file')} of {self._name} came and went unread")
         # The latest file has not been dealt with while it is empty.
         stamp, number, has_frames = files[-1]
         self._last_numbered = stamp, number - (not has_frames)
+
+
+def _is_closed(path: str) -> bool:
+    """Return whether a file surely has no writer. Only Linux says, of a local file, to its owner or root."""
+    with suppress(OSError, AttributeError), io.FileIO(path) as file:
+        # A lease is refused while there is a writer. One that comes during the lease must not kill us with SIGIO.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        # Closing is not enough, since a forked process may have the descriptor.
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+        return True
+    return False
 
 
 def _identify(source: File) -> _Identity | None:

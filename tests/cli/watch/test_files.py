@@ -3,10 +3,15 @@
 import gzip
 import os
 import signal
+import sys
 import time
 
 import pytest
 
+from ibwire.capture.following import Follower
+from ibwire.capture.reader import read_records
+
+from support import PCAPS
 from support.veth import Running, wait_until
 from support.watch_command import LOSS_FRAMES, RECORDS, encode, list_events, start_watch, wait_for_frames
 
@@ -73,6 +78,30 @@ def test_a_file_that_is_overwritten_before_its_end_is_read_is_a_warning(tmp_path
         wait_for_frames(running, 250)
         assert end(running)["frames"] == 250
     assert "a.pcap was overwritten while it was read" in running.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_silence_is_a_fault_only_while_the_file_has_a_writer(tmp_path):
+    data = encode(list(read_records(PCAPS / "rxe-allreduce-healthy.pcap.gz"))[:1500])
+    with (
+        (tmp_path / "closed.pcap").open("wb") as one,
+        (tmp_path / "open.pcap").open("wb", buffering=0) as other,
+        start_watch(one.name) as closed,
+        start_watch(other.name) as running,
+    ):
+        closed.expect("following"), running.expect("following")
+        one.write(data), one.close()
+        wait_for_frames(closed, 1500)
+        other.write(data)
+        running.expect('"job.hang"')
+        assert {each["severity"] for each in end(closed)["findings"]} == {"info"}
+
+
+def test_a_file_has_no_writer_until_it_has_changed_even_if_it_is_empty(tmp_path):
+    with (path := tmp_path / "a.pcap").open("wb"):
+        for age, expected in (60, False), (-60, True):
+            os.utime(path, (time.time() - age,) * 2)
+            assert Follower(str(tmp_path), print).has_writer() == expected
 
 
 def test_a_signal_before_the_first_file_ends_it(tmp_path):

@@ -83,6 +83,15 @@ def test_an_interface_that_goes_away_is_an_error_after_the_report(namespace, sni
     assert running.err[-1].startswith(f"ibwire: rx0: {sniffer} has ended: ")
 
 
+def test_an_interface_without_rdma_gets_advice_while_it_is_watched(namespace):
+    with namespace.start("watch", "-q", "--every", "100ms") as running:
+        namespace.send([bytes(100)])
+        running.expect("rx0 has had no RDMA packet yet")
+        time.sleep(0.3)
+        assert running.end() == 0
+    assert running.stderr.count("bypasses the kernel") == 1
+
+
 def test_a_closed_output_leaves_no_process(namespace):
     command = [*namespace.enter, *IBWIRE, "watch", "-i", "rx0", "--json", "--every", "50ms"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:

@@ -173,6 +173,19 @@ def test_damage_is_an_error_after_the_report_of_the_frames_before_it():
     assert re.fullmatch(rb"ibwire: standard input: frame 351: .*\n", done.stderr)
 
 
+def test_a_writer_that_failed_gets_no_advice_on_where_to_capture():
+    done = ibwire_command("watch", "-", input=b"")
+    assert (done.returncode, done.stdout) == (2, b"")
+    assert done.stderr == b"ibwire: standard input: not a capture: it is empty\n"
+
+
+def test_rnr_naks_are_not_shown_as_the_naks_of_a_loss():
+    with Running(*IBWIRE, "watch", "-", stdin=subprocess.PIPE) as running:
+        running.write((PCAPS / "rxe-rnr-nak.pcap").read_bytes())
+        running.expect("  worst ")
+    assert re.search(r"  worst .*b/s, 5 resent, 5 RNR NAKs\n", running.stdout)
+
+
 def test_a_reader_that_closes_the_output_ends_it_quietly():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*IBWIRE, "watch", "-", "--json", "--every", "50ms"], **pipes) as process:

@@ -78,6 +78,7 @@ def test_the_printed_filter_and_the_comments_lead_to_the_frames(tmp_path):
         ([], ["loss.nak"]),
         (["--on", " Loss "], ["loss.nak"]),
         (["--on", "*.nak", "--on", "pause"], ["loss.nak"]),
+        (["--on", "job.hang, loss"], ["loss.nak"]),
         (["--on", "error"], []),
         (["--on", "loss.timeout"], []),
         (["--on-filter", "aeth.kind == NAK"], ["filter"]),
@@ -147,8 +148,20 @@ def test_a_name_that_is_taken_is_not_replaced_and_a_replaced_file_is_not_deleted
     assert sorted(each.name for each in tmp_path.iterdir()) == ["a-1.pcapng", "a-2.pcapng", "a-3.pcapng"]
 
 
+def test_a_file_is_saved_and_announced_long_before_the_interval_ends(tmp_path):
+    with start_watch("-", "--save", tmp_path, "--every", "60min") as running:
+        running.write(encode(RECORDS))
+        running.expect('"saved"')
+    assert read_marked(list_events(running, "saved")[0]) == EVIDENCE
+
+
+def test_the_file_of_a_hang_has_the_silence_that_shows_it(record):
+    (saved,) = list_events(record(read_records(PCAPS / "rxe-allreduce-stopped.pcap.gz")), "saved")
+    assert [each.code for each in ibwire.analyze(saved["path"]).findings if each.severity != "info"] == ["job.hang"]
+
+
 def test_a_signal_saves_what_was_waiting_for_later_packets(tmp_path):
-    with start_watch("-", "--save", tmp_path, "--after", 3600) as running:
+    with start_watch("-", "--save", tmp_path, "--after", "1h") as running:
         running.write(encode(RECORDS))
         wait_for_frames(running, len(RECORDS))
         running.expect('"loss.nak"')

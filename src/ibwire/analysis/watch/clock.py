@@ -26,6 +26,8 @@ class Clock:
         self.first_ns: int | None = None
         # The latest timestamp, from the first; and how long the input has been silent since, by the wall clock.
         self._last_ns = self.silence_ns = 0
+        # For so much of that silence, nothing was capturing.
+        self.uncaptured_ns = 0
         self._steady_ns = self._link_ns = self._read_ns = 0
         self._is_cut = False
         # When the last batch was read, less its timestamp; and the same at the start of a run that has kept time.
@@ -53,7 +55,7 @@ class Clock:
         # After a silence there is no backlog, whatever the two clocks have drifted.
         if self._least_offset_ns is None or self.silence_ns > _JITTER_NS or self._offset_ns < self._least_offset_ns:
             self._least_offset_ns = self._offset_ns
-        self.silence_ns = 0
+        self.silence_ns = self.uncaptured_ns = 0
 
     @property
     def is_real(self) -> bool:
@@ -84,7 +86,7 @@ class Clock:
     def quiet_ns(self) -> int:
         """How long the link has surely been silent. A writer that stops inside a record is holding frames back."""
         grace = _GRACE_NS if self.keeps_time else _LONG_GRACE_NS
-        return 0 if self._is_cut else max(self.silence_ns - grace, 0)
+        return 0 if self._is_cut else max(self.silence_ns - self.uncaptured_ns - grace, 0)
 
     @property
     def lag_ns(self) -> int:

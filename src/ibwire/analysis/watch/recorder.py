@@ -11,6 +11,7 @@ from ibwire.analysis.watch.clock import SECOND
 from ibwire.analysis.watch.ring import Piece, Ring, select_range
 from ibwire.analysis.watch.saving import Clip, Folder, Saved, Trigger, save
 from ibwire.analysis.watch.updates import LiveFinding, Update
+from ibwire.analysis.watch.waits import OF_ONE_PACKET
 from ibwire.errors import CaptureError
 from ibwire.filters import Filter
 from ibwire.findings import EVIDENCE
@@ -66,17 +67,24 @@ class Recorder:
         """Act on an update's findings, and return the files that have been written since the last call."""
         for finding in filter(self._is_chosen, update.findings):
             self._fire(Trigger(finding.code, finding.message, finding.frame_numbers))
-        if clip := self._clip:
-            silence_ns = time.monotonic_ns() - self._arrival_ns
-            if self._latest_ns + max(silence_ns - _HELD_NS, 0) > clip.end_ns:
-                self._save()
+        self._save_if_over()
         return self.finish() if update.is_last else self._collect()
+
+    def poll(self) -> bool:
+        """Save what is due, and return whether `add_update` has a file or a failure to tell of."""
+        self._save_if_over()
+        return bool(self._saves and self._saves[0].done())
 
     def finish(self) -> list[Saved]:
         """Save what is still waiting for later packets, and return the files that have not been returned."""
         self._save()
         self._thread.shutdown()
         return self._collect()
+
+    def _save_if_over(self) -> None:
+        silence_ns = time.monotonic_ns() - self._arrival_ns
+        if self._clip and self._latest_ns + max(silence_ns - _HELD_NS, 0) > self._clip.end_ns:
+            self._save()
 
     def _is_chosen(self, finding: LiveFinding) -> bool:
         return any(each == finding.severity or fnmatchcase(finding.code, each) for each in self._options.findings)
@@ -106,7 +114,9 @@ class Recorder:
             self._tell(f"warning: {trigger.name} was not saved: its frames had left the ring. Raise --ring")
             return
         start_ns = min(times, default=self._latest_ns) - options.before_ns
-        end_ns = max(times, default=self._latest_ns) + options.after_ns
+        # The frames that came during a silence show how long it was.
+        is_silence = trigger.name in ("job.hang", *OF_ONE_PACKET)
+        end_ns = (self._latest_ns if is_silence or not times else max(times)) + options.after_ns
         self._clip = clip = self._clip or Clip(start_ns, end_ns)
         clip.start_ns, clip.end_ns = min(clip.start_ns, start_ns), max(clip.end_ns, end_ns)
         clip.triggers.append(trigger)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -23,7 +23,7 @@ from ibwire.table.table import Table
 
 # The longest wait for input, after which a call to stop is noticed.
 _POLL_NS = SECOND // 20
-# An update waits so long for its tick's diagnosis. One that takes longer goes into a later update.
+# An update waits so long for its tick's diagnosis. One that takes longer gets an update of its own, if it has findings.
 _PATIENCE_NS = SECOND // 2
 
 
@@ -31,10 +31,11 @@ class Watcher(ExitStack):
     """Analyses the files of one tap as they are read. Leaving its context ends its threads and processes.
 
     The options are those of `Analyzer`. Nothing may have been read from a pipe. `is_live` says that the frames are
-    being captured now, whatever their timestamps. `on_table` is given every table in order, before any filter and
-    any finding that is about it. It runs on another thread, and only while `updates` or `finish` is waiting.
+    being captured now, whatever their timestamps. A silence is the link's only while `has_writer` says so.
+    `on_table` is given every table in order, before any filter and any finding that is about it. Both run on another
+    thread, and only while `updates` or `report` is waiting.
 
-    The work is done on that thread, so a KeyboardInterrupt at any moment leaves `finish` and `report` sound.
+    The work is done on that thread, so a KeyboardInterrupt at any moment leaves `report` sound.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Watcher(ExitStack):
         hosts: HostNames | None = None,
         bench: Bench | None = None,
         is_live: bool = False,
+        has_writer: Callable[[], bool] = lambda: True,
         on_table: Callable[[Table], object] | None = None,
         limits: PeriodLimits | None = None,
     ) -> None:
@@ -60,7 +62,7 @@ class Watcher(ExitStack):
             (period := make(FileSet(files.inputs))).addresses.names = names
             return period
 
-        self._files, self._on_table = files, on_table
+        self._files, self._on_table, self._has_writer = files, on_table, has_writer
         self._clock, self._activity = Clock(is_live=is_live), Activity()
         self._diagnoses = Diagnoses(make_period, self._clock, self._activity, limits or PeriodLimits())
         self._reading = Reading(files, self._diagnoses.period.extract, keeps_tables=bool(on_table))
@@ -69,8 +71,6 @@ class Watcher(ExitStack):
         self._dropped, self._is_stopping = 0, False
         # When the last interval ended, by the wall clock and by the capture's.
         self._interval_start = time.monotonic_ns(), 0
-        # The update that is being made, until the caller has it.
-        self._next: Future[Update] | None = None
         self._report: AnalysisReport | None = None
         self.callback(self._reading.stop)
         self.callback(self._diagnoses.cancel)
@@ -81,6 +81,11 @@ class Watcher(ExitStack):
     def frames(self) -> int:
         """The number of frames analysed so far."""
         return self._clock.frames
+
+    @property
+    def error(self) -> BaseException | None:
+        """What ended the input, if not its end."""
+        return self._reading.error
 
     def add_drops(self, count: int) -> None:
         """Say that the kernel or the sniffer has just dropped so many more packets. Any thread may call it.
@@ -93,10 +98,10 @@ class Watcher(ExitStack):
         """Make `updates` end, as if the input had been interrupted. Any thread, or a signal handler, may call it."""
         self._is_stopping = True
 
-    def updates(self, every_ns: int = SECOND) -> Iterator[Update]:
+    def updates(self, every_ns: int = SECOND, is_due: Callable[[], bool] = lambda: False) -> Iterator[Update]:
         """Read the input, and yield an update at each tick, even while no frame comes, and a last one at its end.
 
-        If the ticks are seconds apart, findings get an update of their own.
+        An update comes before its tick if there are findings, or if `is_due` says so when asked, about once a second.
         What ended the input early, such as a `CaptureError`, is raised after the last update.
         """
         self._reading.start()
@@ -104,18 +109,9 @@ class Watcher(ExitStack):
         while not self._report:
             if tick_ns <= (now_ns := time.monotonic_ns()):
                 tick_ns = max(tick_ns + every_ns, now_ns + every_ns // 2)
-            self._next = self._thread.submit(self._run_until, tick_ns, every_ns)
-            update, self._next = self._next.result(), None
-            yield update
-        if self._reading.error:
-            raise self._reading.error
-
-    def finish(self) -> Update:
-        """Stop reading, and return the last update with the findings not yet given. Call it after an interrupt."""
-        self.stop()
-        last = self._thread.submit(self._finish).result()
-        missed, self._next = self._next, None
-        return replace(last, findings=missed.result().findings + last.findings) if missed else last
+            yield self._thread.submit(self._run_until, tick_ns, every_ns, is_due).result()
+        if self.error:
+            raise self.error
 
     def report(self) -> AnalysisReport:
         """Stop reading, and return the report of all that has been read."""
@@ -124,20 +120,19 @@ class Watcher(ExitStack):
         assert self._report
         return self._report
 
-    def _run_until(self, tick_ns: int, every_ns: int) -> Update:
-        """Return the update of a tick. Findings do not wait for one that is far off."""
+    def _run_until(self, tick_ns: int, every_ns: int, is_due: Callable[[], bool]) -> Update:
         while True:
             is_far = tick_ns - time.monotonic_ns() > 3 * SECOND // 2
             self._diagnose_at(time.monotonic_ns() + SECOND if is_far else tick_ns, min(_PATIENCE_NS, every_ns // 2))
             if self._has_ended:
-                return self._finish()
-            if not is_far or self._diagnoses.has_findings:
+                self._end()
+            if self._report or not is_far or self._diagnoses.has_findings or is_due():
                 return self._make_update()
 
     def _diagnose_at(self, time_ns: int, patience_ns: int) -> None:
         diagnoses = self._diagnoses
-        self._read_while(lambda: time.monotonic_ns() < time_ns, time_ns)
-        if not self._has_ended and diagnoses.start_if_due(self._list_files()):
+        self._read_while(lambda: time.monotonic_ns() < time_ns and not diagnoses.has_findings, time_ns)
+        if not (self._has_ended or diagnoses.has_findings) and diagnoses.start_if_due(self._list_files()):
             self._read_while(lambda: diagnoses.is_running and time.monotonic_ns() < time_ns + patience_ns, 0)
 
     @property
@@ -155,6 +150,7 @@ class Watcher(ExitStack):
                 self._add(arrival)
             else:
                 self._clock.silence_ns += idle_ns
+                self._clock.uncaptured_ns += 0 if self._has_writer() else idle_ns
             self._diagnoses.add_time(time.monotonic_ns() - start_ns, idle_ns)
             self._diagnoses.poll(self._list_files())
 
@@ -189,10 +185,6 @@ class Watcher(ExitStack):
             self._read = tuple(self._files.files)
         self._reading.stop()
         self._report = self._diagnoses.finish(self._list_files(), is_interrupted=is_interrupted)
-
-    def _finish(self) -> Update:
-        self._end()
-        return self._make_update()
 
     def _make_update(self) -> Update:
         clock, (wall_ns, capture_ns) = self._clock, self._interval_start

@@ -20,6 +20,8 @@ from ibwire.units import counted, format_bytes, format_duration
 # A shorter lag is usual: libpcap holds packets for up to a second.
 NOTABLE_LAG_NS = 2 * 10**9
 _MIN_END_WIDTH, _MAX_FRAMES = 16, 3
+# The titles of those of `Counts` that show trouble.
+_TROUBLE = {"resent": "Resent", "naks": "NAKs", "rnr_naks": "RNR NAKs", "cnps": "CNPs", "marked": "Marked"}
 _format_rate = UNIT_FORMATS["b/s"]
 
 
@@ -56,9 +58,8 @@ def format_saved(saved: Saved, style: Style) -> Iterator[str]:
 
 
 def _list_trouble(counts: Counts) -> list[str]:
-    naks, resent, marked = counts.naks + counts.rnr_naks, f"{counts.resent:,} resent", f"{counts.marked:,} marked"
-    texts = [(counts.resent, resent), (naks, counted(naks, "NAK")), (counts.cnps, counted(counts.cnps, "CNP"))]
-    return [text for count, text in [*texts, (counts.marked, marked)] if count]
+    found = ((count, word) for name, word in _TROUBLE.items() if (count := getattr(counts, name)))
+    return [counted(count, word[:-1]) if word.endswith("s") else f"{count:,} {word.lower()}" for count, word in found]
 
 
 def _list_shortfalls(update: Update) -> list[str]:
@@ -114,12 +115,7 @@ def _fit(text: str, columns: int) -> str:
 
 def _format_connections(title: str, connections: Sequence[LiveConnection], style: Style, columns: int) -> Iterator[str]:
     """Yield a table of connections, without the counts that are 0 for all of them or do not fit."""
-    counts = {
-        "Resent": [each.counts.resent for each in connections],
-        "NAKs": [each.counts.naks + each.counts.rnr_naks for each in connections],
-        "CNPs": [each.counts.cnps for each in connections],
-        "Marked": [each.counts.marked for each in connections],
-    }
+    counts = {title: [getattr(each.counts, name) for each in connections] for name, title in _TROUBLE.items()}
     figures = [["Rate", *(_format_rate(each.rate) for each in connections)]]
     figures += [[name, *map("{:,}".format, values)] for name, values in counts.items() if any(values)]
     # What is left for each end of a connection, after each column of figures.

@@ -116,7 +116,15 @@ def watch(
         files = stack.enter_context(open_input(source, decode_as, output.tell, SAVED_NAME.search if recorder else None))
         bench, on_table = Bench(lossless, dut), recorder.add_table if recorder else None
         watcher = Watcher(
-            files, link_rate, terms, window=window, hosts=hosts, bench=bench, is_live=files.is_live, on_table=on_table
+            files,
+            link_rate,
+            terms,
+            window=window,
+            hosts=hosts,
+            bench=bench,
+            is_live=files.is_live,
+            has_writer=files.has_writer,
+            on_table=on_table,
         )
         stack.enter_context(watcher)
         if metrics_address or metrics_path:
@@ -145,11 +153,13 @@ def _show_updates(
     files.start(watcher)
     output.flush()
     try:
-        for update in watcher.updates(every_ns):
+        for update in watcher.updates(every_ns, lambda: bool(recorder and recorder.poll())):
             saved = recorder.add_update(update) if recorder else []
             if metrics:
                 metrics.add_update(update)
-            output.show(update, saved, files)
+            # Advice on a capture without RDMA would hide that there was no capture at all.
+            if update.frames or not (update.is_last and watcher.error):
+                output.show(update, saved, files)
     except CaptureError as error:
         return error
     return None

@@ -38,6 +38,10 @@ class Input(FileSet):
         super().__init__([first], decode_as.udp_ports, report, decode_as.storage)
         self.name, self.tell = first.name, tell
 
+    def has_writer(self) -> bool:
+        """Return whether the capture is still being taken. A pipe or an interface would have ended if not."""
+        return True
+
     def start(self, watcher: Watcher) -> None:
         """Say what is being watched, now that a signal would end it in order."""
 
@@ -73,6 +77,9 @@ class _GrowingFiles(Input):
     def __init__(self, name: str, decode_as: DecodeAs, tell: Tell, ignores: Callable[[str], object] | None) -> None:
         super().__init__(make_input(name), decode_as, tell)
         self.follower = following.Follower(name, lambda message: tell(f"warning: {message}"), ignores)
+
+    def has_writer(self) -> bool:
+        return self.follower.has_writer()
 
     def start(self, watcher: Watcher) -> None:
         self.tell(f"following {self.name} until Ctrl-C" + "; it has no frames yet" * (not self.follower.has_frames))

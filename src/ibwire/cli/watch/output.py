@@ -1,8 +1,10 @@
 """The outputs of `watch`: lines for a log, the same above a live table in a terminal, or lines of JSON."""
 
+import math
 import os
 import shutil
 import sys
+import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -21,6 +23,8 @@ from ibwire.units import format_duration
 _ERASE_BELOW, _WRAP_OFF, _WRAP_ON = "\r\x1b[J", "\x1b[?7l", "\x1b[?7h"
 # A warning is repeated when its amount has grown so many times.
 _WARNING_FACTOR = 10
+# An interface that has had no RDMA for so long from the start may be one that cannot see any.
+_NO_RDMA_SECONDS = 10
 
 
 class Output:
@@ -30,7 +34,7 @@ class Output:
         self._style, self._is_quiet = style, is_quiet
         self._messages = deque[str]()
         self._next_drops, self._next_lag_ns = 1, render.NOTABLE_LAG_NS
-        self._was_idle = False
+        self._was_idle, self._no_rdma_at = False, time.monotonic() + _NO_RDMA_SECONDS
         # A terminal's last findings wait for the report, so that the screen does not have them twice in a row.
         self._last: Update | None = None
 
@@ -64,6 +68,12 @@ class Output:
         if source.is_live and update.dropped >= self._next_drops:
             self._next_drops = _WARNING_FACTOR * update.dropped
             self.tell(f"warning: {describe_drops(update.dropped)}")
+        if source.is_live and not (update.totals.packets or update.is_last) and time.monotonic() >= self._no_rdma_at:
+            self._no_rdma_at = math.inf
+            self.tell(
+                f"{source.name} has had no RDMA packet yet. An RDMA adapter bypasses the kernel, so if a job is "
+                "running, capture on the RDMA device, as with -i mlx5_0, or on a switch's mirror port"
+            )
         if update.lag_ns >= self._next_lag_ns:
             self._next_lag_ns = _WARNING_FACTOR * update.lag_ns
             self.tell(f"warning: the analysis is {format_duration(update.lag_ns)} behind. Capture less, with -s or -f")

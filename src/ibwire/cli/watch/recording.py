@@ -29,6 +29,8 @@ class Recording(NamedTuple):
 
 def _parse_choice(text: str) -> tuple[str, ...]:
     """Return the patterns for a code, such as "loss.nak", "loss.*" or "loss"; or a severity with those above it."""
+    if "," in text:
+        return tuple(pattern for each in text.split(",") for pattern in _parse_choice(each))
     if (word := text.strip().lower()) in _SEVERITIES:
         return _SEVERITIES[: _SEVERITIES.index(word) + 1]
     if patterns := tuple(each for each in (word, f"{word}.*") if filter_names(list_entries(), each)):

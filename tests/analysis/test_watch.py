@@ -217,6 +217,14 @@ def test_what_later_packets_end_stays_in_the_report():
     assert [each.code for each in replay.report.findings] == ["request.unanswered", "capture.outdated"]
 
 
+def test_a_silence_that_lasts_until_a_pipe_ends_is_not_called_over():
+    tape = Tape().writes(connection := pair(), 3)
+    tape.add(*write(connection))
+    replay = Replay(tape.records, is_live=False, tail=20)
+    assert [each.code for each in (*replay.early, *replay.late)] == ["request.unanswered"]
+    assert [each.code for each in replay.report.findings] == ["request.unanswered"]
+
+
 def test_a_writer_that_pauses_is_no_silent_peer():
     tape = Tape().writes(pair(), 3)
     assert Replay(tape.records, [5], is_live=False, pause=5).alarms == set()

@@ -74,6 +74,8 @@ class Diagnoses:
         # What the last diagnosis was of: the files, and the silence after them.
         self._files: Files = ()
         self._quiet_ns = 0
+        # The frame before the last silence during which an alarm was given.
+        self._alarmed_after: int | None = None
         # The CPU time that diagnoses may still take.
         self._budget_ns = 0
         self._last_nak_ns, self._urgent_ticks = -_CALM_NS, 0
@@ -184,6 +186,8 @@ class Diagnoses:
     def _apply(self, result: _Result) -> None:
         self._news = result.news
         self._new += result.new
+        if self._quiet_ns and any(each.severity != "info" for each in result.new):
+            self._alarmed_after = self.period.start + result.frames
         self._earlier.add_given(result.new)
         self._activity.add_diagnosis(result.pairs, result.resent)
 
@@ -193,11 +197,12 @@ class Diagnoses:
         self._child = self._handover = None
 
     def finish(self, files: Files, *, is_interrupted: bool) -> AnalysisReport:
-        """Return the final report. Only on a real link does the silence after the last frame count in it."""
+        """Return the final report. The last silence counts in it on a real link, or if it has raised an alarm."""
         self.cancel()
         self._note_drops(files)
         clock = self._clock
-        end_ns = clock.last_ns + clock.quiet_ns * (clock.is_live or (clock.is_real and is_interrupted))
+        counts_silence = clock.is_live or (clock.is_real and is_interrupted) or self._alarmed_after == clock.frames
+        end_ns = clock.last_ns + clock.quiet_ns * counts_silence
         diagnosed = self.period.diagnose(files, end_ns, self._last_drop, is_interrupted=is_interrupted)
         self._apply(self._summarize(diagnosed, holds=False, is_last=True))
         report = diagnosed.report

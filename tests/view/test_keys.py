@@ -246,6 +246,39 @@ async def test_enter_shows_the_packets_of_a_row(name, keys, row, selected):
         assert user.shown == select(PCAPS / name, selected) != []
 
 
+@pytest.mark.parametrize(
+    ("name", "keys", "filter_text", "frame"),
+    [
+        ("rxe-nvme-loss.pcap.gz", "5o\r", "io.number == 140", 1929),
+        ("rxe-loss.pcap.gz", "4jj\rj", "rdma.message == 3", 39),
+        ("rxe-loss.pcap.gz", ":300\rc", "rdma.connection == 1", 300),
+        ("rxe-loss.pcap.gz", ":55\rara", "", 76),
+        ("rxe-loss.pcap.gz", "/retransmission\rnnn", "", 59),
+        ("rxe-loss.pcap.gz", "faeth.syndrome==0x60\rj", "aeth.syndrome==0x60", 149),
+        ("rxe-nvme-loss.pcap.gz", "4Gg\rm", "rdma.message == 1", None),
+    ],
+)
+@in_event_loop
+async def test_keys_that_arrive_at_once_each_act_on_the_result_of_the_last(name, keys, filter_text, frame, monkeypatch):
+    monkeypatch.setattr("ibwire.cli.view.app._TYPE_AHEAD_SECONDS", 100)
+    async with view(PCAPS / name) as user:
+        for each in keys:
+            user.app.post_message(events.Key({"\r": "enter", ":": "colon", "/": "slash"}.get(each, each), each))
+        await user.press("x")
+        assert (user.panes.filter, user.frame) == (filter_text, frame or select(PCAPS / name, filter_text)[0])
+
+
+@pytest.mark.parametrize(
+    ("path", "message"), [(LOSS, "Frame 1 has no BTH"), (PCAPS / "ibsim-irregular-diags.pcap.gz", "Frame 1 is a MAD")]
+)
+@in_event_loop
+async def test_a_tcp_segment_or_a_mad_is_not_said_to_be_unanswered(path, message):
+    async with view(path) as user:
+        for key in "ar":
+            await user.press(key)
+            assert message in user.read()
+
+
 @in_event_loop
 async def test_a_long_table_scrolls_and_an_empty_one_says_why():
     path = PCAPS / "rxe-allreduce-late.pcap.gz"
@@ -267,7 +300,7 @@ async def test_rows_that_have_no_rdma_packets(tmp_path):
     async with view(tcp) as user:
         await user.press("2", "enter")
         assert "capture.no_rdma" in user.row
-        assert "This row is of no packet in particular" in user.read()
+        assert "This row is about no packet in particular" in user.read()
 
 
 @in_event_loop

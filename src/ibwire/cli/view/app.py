@@ -1,5 +1,7 @@
 """What each key does."""
 
+import asyncio
+import time
 from collections import deque
 from typing import NamedTuple
 
@@ -21,6 +23,8 @@ from ibwire.findings.evidence import FrameSet
 from ibwire.units import counted, parse_whole
 
 _MAX_HISTORY = 50
+# So long after a key, the keys that follow wait for its result. What takes longer goes on in the background.
+_TYPE_AHEAD_SECONDS = 1.0
 
 
 class _Place(NamedTuple):
@@ -38,7 +42,7 @@ class Viewer(App[None], inherit_bindings=False):
         super().__init__(ansi_color=True)
         self._session, self._first_filter = session, filter_text
         self._history = deque[_Place](maxlen=_MAX_HISTORY)
-        self._before_help = PACKETS
+        self._before_help, self._deadline = PACKETS, 0.0
 
     def get_default_screen(self) -> Layout:
         self.panes = panes = Layout(self._session)
@@ -51,16 +55,31 @@ class Viewer(App[None], inherit_bindings=False):
         self._background.start_loading()
 
     async def on_event(self, event: events.Event) -> None:
-        """Handle each key at once. Through Textual's queues, keys that are typed ahead would reach the wrong widget."""
+        """Handle each key in turn. Through Textual's queues, keys that are typed ahead would reach the wrong widget."""
         if not isinstance(event, events.Key | events.Paste):
             await super().on_event(event)
             return
-        self.app_focus, self.panes.message = True, ""
+        action = ACTIONS.get(event.key) if isinstance(event, events.Key) else None
+        while action != "escape" and self._is_result_due and time.monotonic() < self._deadline:
+            await asyncio.sleep(0.005)
+        self.app_focus, self.panes.message, was_due = True, "", self._is_result_due
         if self.panes.prompt.is_open:
             await self.panes.prompt.type(event)
-        elif isinstance(event, events.Key) and (action := ACTIONS.get(event.key)):
+        elif action:
             await self.run_action(action)
+        if not was_due:
+            self._deadline = time.monotonic() + _TYPE_AHEAD_SECONDS
         self.panes.update_lines()
+
+    @property
+    def _is_result_due(self) -> bool:
+        """Whether the worker has yet to say where the cursor is. Nothing is due while it analyses the capture."""
+        panes = self.panes
+        return self._session.findings is not None and bool(
+            SEARCHING in panes.activities
+            or (FILTERING in panes.activities and panes.packets.awaited)
+            or (panes.side and panes.side.is_waiting)
+        )
 
     def on_pane_clicked(self, click: Pane.Clicked) -> None:
         self.panes.prompt.close()
@@ -141,7 +160,7 @@ class Viewer(App[None], inherit_bindings=False):
             if row.filter:
                 self._apply_filter(row.filter, 1)
             else:
-                self._background.say("This row is of no packet in particular")
+                self._background.say("This row is about no packet in particular")
         elif panes.pane is panes.packets:
             panes.activate(panes.fields)
         elif panes.pane is panes.fields and line:
@@ -171,14 +190,19 @@ class Viewer(App[None], inherit_bindings=False):
             self._background.say("Put the cursor on a field first")
 
     def action_filter_by(self, name: str) -> None:
-        if self.panes.view != PACKETS or not (frame := self.panes.frame):
+        if self.panes.view != PACKETS or not (number := self.panes.packets.number):
             return
-        if values := frame.all(name):
-            self._apply_filter(f"{name} == {values[0]}")
-        elif self._session.findings is None:
+
+        def apply(by_frame: dict[int, dict[str, list[int]]]) -> None:
+            if values := by_frame[number].get(name):
+                self._apply_filter(f"{name} == {values[0]}", number)
+            else:
+                self._background.say(f"Frame {number} belongs to no {name.partition('.')[2]}")
+
+        if self._session.findings is None:
             self._background.say("This needs the analysis, which has not finished")
         else:
-            self._background.say(f"Frame {frame.number} is of no {name.partition('.')[2]}")
+            self._background.start(SEARCHING, "look_up", [number], then=apply)
 
     def _apply_filter(self, text: str, number: int | None = None) -> None:
         parse_filter(text)
@@ -244,10 +268,17 @@ class Viewer(App[None], inherit_bindings=False):
         self._follow("find_repeat", "The capture has frame {}'s packet only once")
 
     def _follow(self, task: str, failure: str) -> None:
-        if self.panes.view == PACKETS and (number := self.panes.packets.number):
-            self._background.start(
-                SEARCHING,
-                task,
-                number,
-                then=lambda found: self._go_to(found) if found else self._background.say(failure.format(number)),
-            )
+        if self.panes.view != PACKETS or not (frame := self.panes.frame):
+            return
+        if not frame["bth"]:
+            failure = "Frame {} has no BTH. Only RDMA's own ACKs and resends are followed"
+        elif frame["mad"]:
+            failure = "Frame {} is a MAD. For its reply and its retries, press = on mad.transaction_id"
+
+        def arrive(found: int | None) -> None:
+            if found:
+                self._go_to(found)
+            else:
+                self._background.say(failure.format(frame.number))
+
+        self._background.start(SEARCHING, task, frame.number, then=arrive)

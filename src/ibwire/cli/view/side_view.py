@@ -30,6 +30,11 @@ class SideView(TablePane):
     def row(self) -> Row | None:
         return self._get_row(self.cursor) if self._made_for[0] == self.order else None
 
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the worker has yet to send the row under the cursor."""
+        return not self.page or (bool(self.page.total) and not self.row)
+
     def change_order(self) -> None:
         self.order += 1
         self.move_to(0)

@@ -86,8 +86,10 @@ class User:
 
 
 @asynccontextmanager
-async def view(path, size=(80, 24), filter_text="", **options):
+async def view(path, size=(80, 24), filter_text="", *, settles=True, **options):
     with open_session(make_input(path), **options) as session:
         async with Viewer(session, filter_text).run_test(size=size) as pilot:
-            await (user := User(pilot)).settle()
+            user = User(pilot)
+            if settles:
+                await user.settle()
             yield user

@@ -47,6 +47,15 @@ async def test_saving_writes_what_rewrite_does(source, name):
     assert list_packets(name) == list_packets(f"other-{name}") != []
 
 
+@pytest.mark.parametrize("typed", ["'my part.pcapng.gz'", '"my part.pcapng.gz"', "~/my part.pcapng.gz"])
+@in_event_loop
+async def test_a_name_may_be_typed_as_for_a_shell(typed, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    async with view(LOSS) as user:
+        await user.answer("s", typed)
+    assert gzip.decompress((tmp_path / "my part.pcapng.gz").read_bytes()).startswith(b"\n\r\r\n")
+
+
 @needs_program("tshark")
 @in_event_loop
 async def test_tshark_reads_what_was_saved():

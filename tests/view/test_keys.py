@@ -1,13 +1,16 @@
 """What a user does in `ibwire view`, by keys."""
 
 import re
+import threading
 
 import pytest
 from textual import events
 
 import ibwire
+from ibwire.analysis.browsing import results
 from ibwire.cli.view.app import Viewer
 from ibwire.cli.view.keys import ACTIONS, KEYS
+from ibwire.cli.view.tasks import Tasks
 
 from support import PCAPS, ROOT
 from support.in_process import output_of
@@ -277,6 +280,82 @@ async def test_a_tcp_segment_or_a_mad_is_not_said_to_be_unanswered(path, message
         for key in "ar":
             await user.press(key)
             assert message in user.read()
+
+
+@pytest.mark.parametrize(
+    ("key", "headings"),
+    [
+        ("3", ["From", "To", "Resent", "NAKs"]),
+        ("4", ["Operation", "Bytes", "Took"]),
+        ("5", ["Operation", "Bytes", "Took", "Status"]),
+    ],
+)
+@in_event_loop
+async def test_a_narrow_table_shows_what_it_is_sorted_by_and_what_failed(key, headings):
+    async with view(PCAPS / "rxe-nvme-loss.pcap.gz") as user:
+        await user.press(key)
+        assert set(headings) <= set(user.read(user.panes.side).split("\n")[0].split())
+        narrow = dict(zip(user.panes.side.page.headings, user.panes.side.row.cells, strict=True))
+        await user.pilot.resize_terminal(200, 50)
+        await user.settle()
+        wide = dict(zip(user.panes.side.page.headings, user.panes.side.row.cells, strict=True))
+        assert wide == narrow
+        assert list(wide) != list(narrow)
+
+
+@in_event_loop
+async def test_a_table_says_what_it_does_not_show():
+    async with view(PCAPS / "ibsim-irregular-diags.pcap.gz", filter_text="frame.number == 1") as user:
+        await user.press("2")
+        assert "Row 1 of 1, the worst first, not filtered" in user.read()
+        assert "Details (2 more lines below" in user.read()
+        await user.press("tab", "j", "j")
+        assert "below" not in user.read()
+        assert "Packets: -Y" in user.read()
+
+
+@pytest.mark.parametrize("pasted", ["-Y '{}'", "'{}'", "{}\r\n", "bth\xa0&&\t{}"])
+@in_event_loop
+async def test_a_filter_that_is_pasted_from_a_report_or_a_web_page(pasted):
+    async with view(LOSS) as user:
+        await user.press("f")
+        user.app.post_message(events.Paste(pasted.format(text := 'finding.code == "loss.nak"')))
+        await user.press("enter")
+        assert user.shown == select(LOSS, text)
+
+
+@in_event_loop
+async def test_numbers_and_text_are_taken_as_the_screen_has_them():
+    async with view(PCAPS / "rxe-nvme-loss.pcap.gz") as user:
+        await user.answer("slash", "1930 9.318926")
+        assert user.frame == 1930
+        await user.answer("colon", "1,959")
+        assert user.frame == 1959
+        await user.press("5")
+        await user.answer("slash", "140  3  Read")
+        assert user.row.startswith("1929")
+        await user.answer("f", "ip.addr", enter=False)
+        assert "ip.addr  Source; or: Destination" in user.read()
+
+
+@in_event_loop
+async def test_a_search_that_starts_before_the_analysis_ends_finds_a_mark(monkeypatch):
+    searched, find_text, run = threading.Event(), Tasks._find_text, results.analyze_tables
+
+    def find_then_analyse(*arguments):
+        searched.set()
+        return find_text(*arguments)
+
+    def analyse_late(*arguments):
+        found = run(*arguments)
+        assert searched.wait(60)
+        return found
+
+    monkeypatch.setattr(Tasks, "_find_text", find_then_analyse)
+    monkeypatch.setattr(results, "analyze_tables", analyse_late)
+    async with view(LOSS, settles=False) as user:
+        await user.answer("slash", "retransmission")
+        assert user.frame == select(LOSS, "rdma.retransmission")[0]
 
 
 @in_event_loop

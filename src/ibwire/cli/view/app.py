@@ -15,6 +15,7 @@ from ibwire.cli.view.field_tree import make_filter
 from ibwire.cli.view.keys import ACTIONS
 from ibwire.cli.view.layout import HELP, PACKETS, Layout
 from ibwire.cli.view.panes import Pane
+from ibwire.cli.view.prompt import remove_quotes
 from ibwire.cli.view.saving import Saver
 from ibwire.cli.view.searching import Searcher
 from ibwire.cli.view.session import Session
@@ -205,7 +206,7 @@ class Viewer(App[None], inherit_bindings=False):
             self._background.start(SEARCHING, "look_up", [number], then=apply)
 
     def _apply_filter(self, text: str, number: int | None = None) -> None:
-        parse_filter(text)
+        parse_filter(text := remove_quotes(text))
         self._remember()
         self._set_filter(text, number or self.panes.packets.number or 1)
         self.panes.show_view(PACKETS)
@@ -241,7 +242,7 @@ class Viewer(App[None], inherit_bindings=False):
     def action_go_to(self) -> None:
         def submit(text: str) -> None:
             try:
-                number, frames = parse_whole(text) if text else None, len(self._session.index)
+                number, frames = parse_whole(text.replace(",", "")) if text else None, len(self._session.index)
             except ValueError as error:
                 raise Error(str(error)) from None
             if number is not None and (number < 1 or (self._session.is_read and number > frames)):

@@ -23,8 +23,13 @@ def complete_filter(text: str) -> tuple[int, dict[str, str]]:
         return start, {}
     entries = list(registry.iter_named_values())
     own = [(name, spec.title) for name, spec in registry.SPECS.items()] + [(each.name, each.doc) for each in entries]
-    aliases = [(alias, each.doc) for each in entries for alias in each.aliases]
-    return start, _select(own, word) or _select(aliases, word) or {name: doc for name, doc in own if word in name}
+    # An alias such as ip.addr stands for several fields.
+    aliases: dict[str, str] = {}
+    for alias, doc in dict.fromkeys((alias, each.doc) for each in entries for alias in each.aliases):
+        aliases[alias] = f"{aliases[alias]}; or: {doc}" if alias in aliases else doc
+    return start, _select(own, word) or _select(aliases.items(), word) or {
+        name: doc for name, doc in own if word in name
+    }
 
 
 def _list_values(name: str) -> Iterator[tuple[str, str]]:

@@ -16,7 +16,7 @@ from ibwire.cli.view.panes import Pane
 from ibwire.cli.view.prompt import Prompt
 from ibwire.cli.view.replies import TABLE_TITLES
 from ibwire.cli.view.session import Session
-from ibwire.cli.view.side_view import SideView
+from ibwire.cli.view.side_view import Details, SideView
 from ibwire.cli.view.text import highlight, measure, to_text
 from ibwire.style import escape_unprintable
 from ibwire.units import counted
@@ -68,15 +68,10 @@ class Layout(Screen[None]):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session, self._hints = session, Static(id="hints")
-        self.prompt, self.dump, self.details, self._help = (
-            Prompt(self._hints),
-            ByteDump(),
-            Pane("details"),
-            Pane("help"),
-        )
+        self.prompt, self.dump, self.details, self._help = Prompt(self._hints), ByteDump(), Details(), Pane("help")
         self.fields, self.packets = FieldTree(session.style, self.dump.choose), PacketList(session, self._show_frame)
         self.sides = [SideView(title, session, self._show_row) for title in TABLE_TITLES]
-        self.details.border_title, self._help.border_title = "Details", "Keys"
+        self._help.border_title = "Keys"
         self._help.lines = list(keys.format_help(session.style))
         self._lower = Container(self.fields, self.dump, id="lower")
         self._lines = {name: Line(id=name) for name in ("tabs", "damage", "message", "status", "keys")}
@@ -170,7 +165,9 @@ class Layout(Screen[None]):
         session, side, paint = self._session, self.side, self._session.style.paint
         frames = counted(len(session.index), "frame")
         if side and side.page and side.page.total:
-            yield f"Row {side.cursor + 1:,} of {side.count():,}, {side.page.note}"
+            yield f"Row {side.cursor + 1:,} of {side.count():,}, {side.page.note}" + ", not filtered" * bool(
+                self.filter
+            )
         else:
             yield frames if self.packets.matches is None else f"{self.packets.count():,} of {frames} shown"
         yield from (paint("info", each) for each in self.activities.values())

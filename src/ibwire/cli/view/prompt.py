@@ -1,6 +1,7 @@
 """The line that shows the filter, and in which filters, searches, frame numbers and file names are typed."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -18,6 +19,12 @@ from ibwire.style import Style, escape_unprintable
 _MAX_HINTS = 6
 _PAINT = Style(color=True).paint
 _EDITING = {key: each.action for each in Binding.make_bindings(Input.BINDINGS) for key in each.key.split(",")}
+
+
+def remove_quotes(text: str) -> str:
+    """Return a file's name or a filter without what it has on a command line: quotes around it, and -Y before them."""
+    quoted = re.fullmatch(r"""(?:-Y\s*)?(?:'([^']*)'|"([^"]*)")""", text)
+    return quoted[1] or quoted[2] or "" if quoted else text
 
 
 class Prompt(Horizontal):
@@ -70,7 +77,7 @@ class Prompt(Horizontal):
 
     async def type(self, event: events.Key | events.Paste) -> None:
         if isinstance(event, events.Paste):
-            self._insert(" ".join(event.text.split("\n")).replace("\r", " ").replace("\t", " "))
+            self._insert(re.sub(r"\s", " ", event.text))
         elif event.is_printable:
             self._insert(event.character or "")
         elif event.key in ("escape", "ctrl+c"):

@@ -4,6 +4,7 @@ import os
 
 from ibwire.cli.view.background import SAVING, Background
 from ibwire.cli.view.layout import Layout
+from ibwire.cli.view.prompt import remove_quotes
 from ibwire.cli.view.session import Session
 from ibwire.errors import CaptureError
 from ibwire.units import counted
@@ -21,7 +22,7 @@ class Saver:
             self._panes.prompt.ask(question, "such as part.pcap or part.pcapng.gz", self._check_and_save)
 
     def _check_and_save(self, name: str) -> None:
-        if not name:
+        if not (name := remove_quotes(name)):
             return
         if not os.path.lexists(path := os.path.expanduser(name)):  # noqa: PTH111  # pathlib may raise
             self._save(path, overwrites=False)

@@ -35,7 +35,7 @@ class Searcher:
                 go(found)
 
         if side:
-            place = side.title, side.order, wanted, side.cursor, is_backward
+            place = side.title, side.order, side.size.width, wanted, side.cursor, is_backward
             self._background.start(SEARCHING, "search_rows", *place, then=partial(arrive, side.jump_to))
             return
         try:

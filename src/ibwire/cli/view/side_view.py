@@ -4,10 +4,22 @@ from collections.abc import Callable, Sequence
 
 from textual import work
 
-from ibwire.cli.view.panes import TablePane
+from ibwire.cli.view.panes import Pane, TablePane
 from ibwire.cli.view.replies import Page, Row
 from ibwire.cli.view.session import Session
 from ibwire.errors import Error
+from ibwire.units import counted
+
+
+class Details(Pane):
+    """All that is known of a side view's row."""
+
+    def __init__(self) -> None:
+        super().__init__("details")
+
+    def cursor_moved(self) -> None:
+        hidden = self.count() - self.top - self.page_size
+        self.border_title = "Details" + f" ({counted(hidden, 'more line')} below: Tab, then ↓)" * (hidden > 0)
 
 
 class SideView(TablePane):
@@ -55,6 +67,8 @@ class SideView(TablePane):
             self.page = await self._session.call("read_page", self.title, order, start, stop, width or 1)
         except Error as error:
             self.page = Page([], 0, [], (), str(error))
+        if width != self._made_for[1]:
+            self.widths.clear()
         self._start, self._made_for, self._is_reading = start, (order, width), False
         self.move_to(self.cursor)
 

@@ -96,21 +96,38 @@ class _Table(NamedTuple):
     read: Callable[[Results, str, slice, Style], Page]
     # What `read` can sort by, and how that is said.
     orders: dict[str, str]
+    # The headings of the columns that go to the end on a narrow screen, to leave room for what went wrong.
+    minor: tuple[str, ...] = ()
 
 
+_WIDE = 120
 _HEX_COLUMNS = ("src_qp", "dest_qp", "va", "r_key", "immediate")
 _TIME_FIRST = {"": "in order of time", "latency": "the slowest first", "length": "the largest first"}
 _TABLES = (
     _Table(_list_findings, {"": "the worst first"}),
-    _Table(_list_connections, {"": "the worst first", "number": "in order of time"}),
-    _Table(_list_messages, _TIME_FIRST),
-    _Table(_list_ios, _TIME_FIRST),
+    _Table(
+        _list_connections,
+        {"": "the worst first", "number": "in order of time"},
+        ("DSCP", "Messages", "While active", "Round trip"),
+    ),
+    _Table(_list_messages, _TIME_FIRST, ("From", "To")),
+    _Table(_list_ios, _TIME_FIRST, ("Depth", "Target", "Transfer", "Held")),
     _Table(_list_jobs, {"": "in order of time"}),
 )
 
 
 def read_page(title: str, results: Results, order: int, span: slice, style: Style) -> Page:
     """Return some rows of a side view. `order` counts round the orders that it has."""
-    read, orders = _TABLES[TABLE_TITLES.index(title)]
+    read, orders, minor = _TABLES[TABLE_TITLES.index(title)]
     page = read(results, by := list(orders)[order % len(orders)], span, style)
+    page = _move_to_end(page, minor) if style.width < _WIDE else page
     return page._replace(note=orders[by]) if page.total else page
+
+
+def _move_to_end(page: Page, headings: tuple[str, ...]) -> Page:
+    places = sorted(range(len(page.headings)), key=lambda at: page.headings[at] in headings)
+    return page._replace(
+        rows=[row._replace(cells=[row.cells[at] for at in places]) for row in page.rows],
+        headings=[page.headings[at] for at in places],
+        left=tuple(map(places.index, page.left)),
+    )

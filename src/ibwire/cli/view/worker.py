@@ -36,6 +36,7 @@ class Worker:
         self._connection, theirs = Pipe()
         self._numbers, self._replies = count(), dict[int, asyncio.Queue[tuple[int, Any]]]()
         self._thread, self._child = None, 0
+        self._loop: asyncio.AbstractEventLoop | None = None
         if threading.active_count() > 1 or "polars" in sys.modules:  # whose threads Python does not count
             self._thread = threading.Thread(target=_serve, args=(theirs, make_tasks, True))
             self._thread.start()
@@ -62,7 +63,8 @@ class Worker:
 
     async def wait(self, number: int, on_update: Report = lambda update: None) -> Any:
         """Return a task's result, or raise its failure as an `Error`. Cancelling this cancels the task."""
-        asyncio.get_running_loop().add_reader(self._connection.fileno(), self._receive)
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._connection.fileno(), self._receive)
         try:
             while (reply := await self._replies[number].get())[0] == _UPDATE:
                 on_update(reply[1])
@@ -78,15 +80,21 @@ class Worker:
         try:
             number, kind, value = self._connection.recv()
         except (EOFError, OSError):
-            asyncio.get_running_loop().remove_reader(self._connection.fileno())
+            self._stop_reading()
             for queue in self._replies.values():
                 queue.put_nowait((_ERROR, _ENDED))
         else:
             if number in self._replies:
                 self._replies[number].put_nowait((kind, value))
 
+    def _stop_reading(self) -> None:
+        if self._loop:
+            self._loop.remove_reader(self._connection.fileno())
+
     def close(self) -> None:
         """Cancel every task, and wait for the worker to end."""
+        # Else the loop would take the next file with this descriptor's number for one that it already watches.
+        self._stop_reading()
         self._connection.close()
         if self._thread:
             self._thread.join()

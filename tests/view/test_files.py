@@ -131,6 +131,7 @@ async def test_good_frames_are_shown_and_damage_is_named(name, data, frames, mes
         for key in "23456", "1Gjarcme":
             await user.press(*key)
         assert message in user.read()
+        assert ("only the frames before that" in " ".join(user.read().split())) == (name == "bad.pcap")
         assert "bug" not in user.read()
         assert not count or user.row.startswith(str(count))
         await user.answer("s", "good.pcap")

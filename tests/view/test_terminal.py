@@ -88,6 +88,14 @@ def test_a_worker_that_is_killed_is_reported(tmp_path):
         terminal.press(b"q", re.escape(LEAVE_SCREEN))
 
 
+def test_a_terminal_without_unicode_keeps_its_columns(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
+    with start(LOSS, tmp_path) as terminal:
+        terminal.press(b"", b"1 warning")
+    assert b"39300 ? 18515" in terminal.drawn
+    assert rb"\u25" not in terminal.drawn
+
+
 def test_damage_is_named_at_the_end_and_no_escape_of_the_capture_is_sent(tmp_path):
     records = [each._replace(comment="\x1b]0;title\x07") for each in read_records(LOSS)]
     write_records(path := tmp_path / "\x1b]0;name\x07.pcapng", records)

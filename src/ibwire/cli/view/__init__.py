@@ -65,6 +65,8 @@ def view(
         # Only now, so that the worker reads the first frames in the meantime.
         from ibwire.cli.view.app import Viewer
 
+        # Textual draws on it. Where the locale lacks a character, an escape in its place would shift the columns.
+        sys.stderr.reconfigure(errors="replace")  # type: ignore[union-attr]
         viewer = Viewer(session, filter_text)
         viewer.run()
     if session.damage:

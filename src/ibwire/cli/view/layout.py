@@ -147,7 +147,8 @@ class Layout(Screen[None]):
         if not self.is_mounted:
             return
         hints = keys.HELP_HINTS if self.view == HELP else keys.SIDE_HINTS if self.side else keys.PACKET_HINTS
-        problems = escape_unprintable("; ".join(filter(None, (session.damage, session.problem))))
+        extent = "only the frames before that are shown and analysed" * session.is_damaged
+        problems = escape_unprintable("; ".join(filter(None, (session.damage, extent, session.problem))))
         texts = {
             "tabs": "".join(highlight(each) if at == self.view else each for at, each in enumerate(_TABS)),
             "damage": paint("error" if session.is_damaged or session.problem else "warning", problems),

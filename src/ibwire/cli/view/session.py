@@ -16,8 +16,8 @@ from ibwire.style import Style, to_valid_text
 
 
 class Session:
-    def __init__(self, source: InputFile, index: FrameIndex, worker: Worker, style: Style) -> None:
-        self.source, self.index, self.style, self._worker = source, index, style, worker
+    def __init__(self, index: FrameIndex, worker: Worker, style: Style) -> None:
+        self.index, self.style, self._worker = index, style, worker
         self._loading = worker.start("load")
         self.share_read, self.is_read = 0.0, False
         self.damage: str | None = None
@@ -70,4 +70,4 @@ def open_session(
                 share_one_heap()
             return Tasks(BrowsedCapture(files, FrameIndex(*place), hosts, link_rate), style)
 
-        yield Session(source, FrameIndex(*place), stack.enter_context(closing(Worker(make_tasks))), style)
+        yield Session(FrameIndex(*place), stack.enter_context(closing(Worker(make_tasks))), style)

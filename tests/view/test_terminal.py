@@ -88,6 +88,15 @@ def test_a_worker_that_is_killed_is_reported(tmp_path):
         terminal.press(b"q", re.escape(LEAVE_SCREEN))
 
 
+def test_the_whole_screen_is_drawn_again_after_ctrl_z(tmp_path):
+    with start(LOSS, tmp_path) as terminal:
+        terminal.press(b"", b"1 warning")
+        terminal.press(b"\x1a", re.escape(LEAVE_SCREEN))
+        os.waitpid(terminal.process.pid, os.WUNTRACED)
+        terminal.process.send_signal(signal.SIGCONT)
+        terminal.press(b"", b"(?s)2 Findings.*Filter:.*quit")
+
+
 def test_a_terminal_without_unicode_keeps_its_columns(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
     with start(LOSS, tmp_path) as terminal:

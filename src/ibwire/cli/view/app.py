@@ -52,6 +52,8 @@ class Viewer(App[None], inherit_bindings=False):
         return self.panes
 
     def on_mount(self) -> None:
+        # After Ctrl-Z and fg the screen is blank, and Textual draws only what changes.
+        self.app_resume_signal.subscribe(self, lambda _: self.panes.refresh())
         self._set_filter(self._first_filter, 1)
         self._background.start_loading()
 

@@ -1,13 +1,16 @@
 """What a user does in `ibwire view`, by keys."""
 
 import re
+import threading
 
 import pytest
 from textual import events
 
 import ibwire
+from ibwire.analysis.browsing import results
 from ibwire.cli.view.app import Viewer
 from ibwire.cli.view.keys import ACTIONS, KEYS
+from ibwire.cli.view.tasks import Tasks
 
 from support import PCAPS, ROOT
 from support.in_process import output_of
@@ -246,6 +249,115 @@ async def test_enter_shows_the_packets_of_a_row(name, keys, row, selected):
         assert user.shown == select(PCAPS / name, selected) != []
 
 
+@pytest.mark.parametrize(
+    ("name", "keys", "filter_text", "frame"),
+    [
+        ("rxe-nvme-loss.pcap.gz", "5o\r", "io.number == 140", 1929),
+        ("rxe-loss.pcap.gz", "4jj\rj", "rdma.message == 3", 39),
+        ("rxe-loss.pcap.gz", ":300\rc", "rdma.connection == 1", 300),
+        ("rxe-loss.pcap.gz", ":55\rara", "", 76),
+        ("rxe-loss.pcap.gz", "/retransmission\rnnn", "", 59),
+        ("rxe-loss.pcap.gz", "faeth.syndrome==0x60\rj", "aeth.syndrome==0x60", 149),
+        ("rxe-nvme-loss.pcap.gz", "4Gg\rm", "rdma.message == 1", None),
+    ],
+)
+@in_event_loop
+async def test_keys_that_arrive_at_once_each_act_on_the_result_of_the_last(name, keys, filter_text, frame, monkeypatch):
+    monkeypatch.setattr("ibwire.cli.view.app._TYPE_AHEAD_SECONDS", 100)
+    async with view(PCAPS / name) as user:
+        for each in keys:
+            user.app.post_message(events.Key({"\r": "enter", ":": "colon", "/": "slash"}.get(each, each), each))
+        await user.press("x")
+        assert (user.panes.filter, user.frame) == (filter_text, frame or select(PCAPS / name, filter_text)[0])
+
+
+@pytest.mark.parametrize(
+    ("path", "message"), [(LOSS, "Frame 1 has no BTH"), (PCAPS / "ibsim-irregular-diags.pcap.gz", "Frame 1 is a MAD")]
+)
+@in_event_loop
+async def test_a_tcp_segment_or_a_mad_is_not_said_to_be_unanswered(path, message):
+    async with view(path) as user:
+        for key in "ar":
+            await user.press(key)
+            assert message in user.read()
+
+
+@pytest.mark.parametrize(
+    ("key", "headings"),
+    [
+        ("3", ["From", "To", "Resent", "NAKs"]),
+        ("4", ["Operation", "Bytes", "Took"]),
+        ("5", ["Operation", "Bytes", "Took", "Status"]),
+    ],
+)
+@in_event_loop
+async def test_a_narrow_table_shows_what_it_is_sorted_by_and_what_failed(key, headings):
+    async with view(PCAPS / "rxe-nvme-loss.pcap.gz") as user:
+        await user.press(key)
+        assert set(headings) <= set(user.read(user.panes.side).split("\n")[0].split())
+        narrow = dict(zip(user.panes.side.page.headings, user.panes.side.row.cells, strict=True))
+        await user.pilot.resize_terminal(200, 50)
+        await user.settle()
+        wide = dict(zip(user.panes.side.page.headings, user.panes.side.row.cells, strict=True))
+        assert wide == narrow
+        assert list(wide) != list(narrow)
+
+
+@in_event_loop
+async def test_a_table_says_what_it_does_not_show():
+    async with view(PCAPS / "ibsim-irregular-diags.pcap.gz", filter_text="frame.number == 1") as user:
+        await user.press("2")
+        assert "Row 1 of 1, the worst first, not filtered" in user.read()
+        assert "Details (2 more lines below" in user.read()
+        await user.press("tab", "j", "j")
+        assert "below" not in user.read()
+        assert "Packets: -Y" in user.read()
+
+
+@pytest.mark.parametrize("pasted", ["-Y '{}'", "'{}'", "{}\r\n", "bth\xa0&&\t{}"])
+@in_event_loop
+async def test_a_filter_that_is_pasted_from_a_report_or_a_web_page(pasted):
+    async with view(LOSS) as user:
+        await user.press("f")
+        user.app.post_message(events.Paste(pasted.format(text := 'finding.code == "loss.nak"')))
+        await user.press("enter")
+        assert user.shown == select(LOSS, text)
+
+
+@in_event_loop
+async def test_numbers_and_text_are_taken_as_the_screen_has_them():
+    async with view(PCAPS / "rxe-nvme-loss.pcap.gz") as user:
+        await user.answer("slash", "1930 9.318926")
+        assert user.frame == 1930
+        await user.answer("colon", "1,959")
+        assert user.frame == 1959
+        await user.press("5")
+        await user.answer("slash", "140  3  Read")
+        assert user.row.startswith("1929")
+        await user.answer("f", "ip.addr", enter=False)
+        assert "ip.addr  Source; or: Destination" in user.read()
+
+
+@in_event_loop
+async def test_a_search_that_starts_before_the_analysis_ends_finds_a_mark(monkeypatch):
+    searched, find_text, run = threading.Event(), Tasks._find_text, results.analyze_tables
+
+    def find_then_analyse(*arguments):
+        searched.set()
+        return find_text(*arguments)
+
+    def analyse_late(*arguments):
+        found = run(*arguments)
+        assert searched.wait(60)
+        return found
+
+    monkeypatch.setattr(Tasks, "_find_text", find_then_analyse)
+    monkeypatch.setattr(results, "analyze_tables", analyse_late)
+    async with view(LOSS, settles=False) as user:
+        await user.answer("slash", "retransmission")
+        assert user.frame == select(LOSS, "rdma.retransmission")[0]
+
+
 @in_event_loop
 async def test_a_long_table_scrolls_and_an_empty_one_says_why():
     path = PCAPS / "rxe-allreduce-late.pcap.gz"
@@ -267,7 +379,7 @@ async def test_rows_that_have_no_rdma_packets(tmp_path):
     async with view(tcp) as user:
         await user.press("2", "enter")
         assert "capture.no_rdma" in user.row
-        assert "This row is of no packet in particular" in user.read()
+        assert "This row is about no packet in particular" in user.read()
 
 
 @in_event_loop

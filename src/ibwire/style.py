@@ -14,7 +14,7 @@ class Style:
     color: bool = False
     # In bits per second; used to show pause quanta as time.
     link_rate: int | None = None
-    # The columns at which the text of a finding or a connection is wrapped.
+    # The columns at which sentences are wrapped.
     width: int = LINE_WIDTH
 
     def paint(self, role: str, text: str) -> str:

@@ -108,6 +108,8 @@ class Diagnosed(NamedTuple):
     evidence: ConnectionEvidence
     results: Results
     formatter: Formatter
+    # None if there is no storage.
+    ios: RowMaker | None
 
 
 class Analyzer(ExitStack):
@@ -252,14 +254,17 @@ class Analyzer(ExitStack):
 
     def report(self) -> AnalysisReport:
         """Return the report. Call it once, after the last frame."""
-        return self._diagnose().report
+        return self.diagnose().report
 
-    def annotate(self) -> Outcome:
-        """Return the fields of each frame, and what else a second pass needs. It replaces `report`."""
+    def annotate(self, diagnosed: Diagnosed | None = None) -> Outcome:
+        """Return the fields of each frame, and what else a second pass needs. It replaces `report`.
+
+        Pass the result of `diagnose`, if that has been called.
+        """
         log, result, formatter = self._collector.log, self._result, make_formatter(self._files)
         assert log
         if self._diagnoses:
-            report, detections, found, evidence, *_ = self._diagnose()
+            report, detections, found, evidence, *_ = diagnosed or self.diagnose()
             findings, duration_ns, links = report.findings, report.duration_ns, report.links
         else:
             (found, duration_ns, *_), findings, detections = self._finish_connections(), (), []
@@ -278,7 +283,8 @@ class Analyzer(ExitStack):
         )
         return Outcome(annotations, findings, duration_ns, links.pauses, find_ends, result.earliest, result.tick_ns)
 
-    def _diagnose(self) -> Diagnosed:
+    def diagnose(self) -> Diagnosed:
+        """Return the report with what it was made of. It replaces `report`."""
         files, result, stray_cnps = self._files, self._result, self._collector.ends.stray_cnps
         unrepeatable = ("",) if self._lists_frames else _BY_LINK_RATE if self._link_rate else ()
         formatter, checker = make_formatter(files, unrepeatable), result.checker
@@ -288,9 +294,9 @@ class Analyzer(ExitStack):
         cases = [*map(silence.select_faults, found.cases.values()), *Survey(found).list_cases(links, stray_cnps.count)]
         resolve = partial(resolve_frames, files=files)
         storage = StorageResults(np.zeros(len(found.ends.rows), bool), {})
-        if self._collector.storage.is_used:
-            is_whole = not (self._window.filter or files.taps[1:])
-            storage = diagnose_storage(self._find_ios(found, links, duration_ns), has_numbers=is_whole)
+        ios = self._find_ios(found, links, duration_ns) if self._collector.storage.is_used else None
+        if ios is not None:
+            storage = diagnose_storage(ios, has_numbers=not (self._window.filter or files.taps[1:]))
         pace, jobs, in_jobs = diagnose_jobs(
             found, links, self._link_rate, result.addresses, duration_ns, resolve, storage.is_storage
         )
@@ -350,7 +356,7 @@ class Analyzer(ExitStack):
             jobs,
             storage.queues,
         )
-        return Diagnosed(report, detections, found, evidence, results, formatter)
+        return Diagnosed(report, detections, found, evidence, results, formatter, ios)
 
     def _finish_connections(self) -> tuple[Connections, int, list[Tap], list[Passage]]:
         """Return the connections, the capture's duration, and the taps with what passed between them."""

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr
@@ -11,13 +12,14 @@ from typing import Any, BinaryIO, TextIO
 
 import click
 
-from ibwire.style import Style, escape_unprintable
+from ibwire.style import LINE_WIDTH, Style, escape_unprintable
 
 
 def make_style(color: str, link_rate: int | None = None) -> Style:
     """Return the style for standard output, given the value of --color."""
     supports_color = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return Style(color == "always" or (color == "auto" and supports_color), link_rate)
+    width = min(shutil.get_terminal_size().columns, LINE_WIDTH) if sys.stdout.isatty() else LINE_WIDTH
+    return Style(color == "always" or (color == "auto" and supports_color), link_rate, width)
 
 
 def print_lines(lines: Iterable[str]) -> None:

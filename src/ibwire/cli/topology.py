@@ -105,7 +105,7 @@ def topology(
 
     def write_report() -> None:
         fabric = survey.finish()
-        style = make_style(color) if output == "-" or color == "always" else Style()
+        style = make_style(color) if output == "-" else Style(color == "always")
         content: Iterable[str] | bytes
         if lids:
             route = fabric.route(*lids)

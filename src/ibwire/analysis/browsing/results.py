@@ -14,6 +14,7 @@ from ibwire.analysis.arrays import NONE
 from ibwire.analysis.browsing.rows import RowFile, SortedRows
 from ibwire.analysis.browsing.stored import StoredMessages, StoredTimes
 from ibwire.analysis.connections.collector import Connections
+from ibwire.analysis.connections.figures import FigureCounter
 from ibwire.analysis.connections.results import number_connections
 from ibwire.analysis.hosts import HostNames
 from ibwire.analysis.report import AnalysisReport
@@ -78,31 +79,20 @@ class Results:
         return self._io_maker.make_records({name: rows[name] for name in COLUMNS})
 
 
-class _KeepingAnalyzer(Analyzer):
-    """Keeps what a report is made from."""
-
-    _io_maker: RowMaker | None = None
+class _StoringAnalyzer(Analyzer):
+    """Keeps the messages and their times in files."""
 
     def run(self, tables: Iterable[Table]) -> Results:
         self._collector.messages = messages = StoredMessages()
-        figures = self._collector._figures
-        figures._latencies, figures._round_trips = StoredTimes(), StoredTimes()
+        self._collector.figures = FigureCounter(StoredTimes)
         # Without threads, each of which would hold a table.
         self._taps[None].feed(self._result.add(map(self._extract, tables)))
-        annotations = self.annotate().annotations
-        report, _, found, *_ = self._diagnosis
-        return Results(report, annotations, self._files, found, self._result.addresses, messages.file, self._io_maker)
-
-    def _diagnose(self) -> Any:
-        self._diagnosis = super()._diagnose()
-        return self._diagnosis
-
-    def _find_ios(self, *args: Any) -> RowMaker:
-        self._io_maker = super()._find_ios(*args)
-        return self._io_maker
+        report, _, found, *_, ios = diagnosed = self.diagnose()
+        annotations = self.annotate(diagnosed).annotations
+        return Results(report, annotations, self._files, found, self._result.addresses, messages.file, ios)
 
 
 def analyze_tables(files: FileSet, tables: Iterable[Table], hosts: HostNames | None, link_rate: int | None) -> Results:
     """Analyse all the tables of `files`, in this process."""
-    with _KeepingAnalyzer(files, link_rate, hosts=hosts, fields=list_analysis_fields()) as analyzer:
+    with _StoringAnalyzer(files, link_rate, hosts=hosts, fields=list_analysis_fields()) as analyzer:
         return analyzer.run(tables)

@@ -104,7 +104,7 @@ class Collector:
         )
         self.ends, self.charts, self.log = EndTable(), ChartSampler(), log
         self.symptoms = SymptomLog(drops, keeps_frames=bool(log and log.has_evidence))
-        self._figures, self._ladders = FigureCounter(), LadderLog()
+        self.figures, self._ladders = FigureCounter(), LadderLog()
         self.cts, self._bursts, self._cnps = CtsMatcher(), BurstLog(limits.bursts), BurstLog(limits.bursts // 4)
         self.messages: list[Records] | None = [] if keeps_messages else None
         self._pending = self._next_pruning = self._pruned_ends = 0
@@ -146,7 +146,7 @@ class Collector:
         if self.log:
             self.log.add(annotations, resends)
         if self._measures and self._reports:
-            self._figures.add(annotations, messages)
+            self.figures.add(annotations, messages)
             self.cts.add_messages(messages)
         if self._measures:
             self._bursts.add(bursts)
@@ -206,6 +206,6 @@ class Collector:
         cnps = self._cnps.finish(np.where(ends.directions == NONE, NONE, ends.directions ^ 1))
         bursts = self._bursts.finish(ends.message_directions)
         traffic = Traffic(rows, bursts, cnps, self._bursts.resolution_ns, self._bursts.since_ns)
-        figures, offers = self._figures.finish(ends, has_gaps, traffic), self.cts.finish(rows, ends.directions)
+        figures, offers = self.figures.finish(ends, has_gaps, traffic), self.cts.finish(rows, ends.directions)
         drops = sum(each.dropped or 0 for each in files), self._drops.last_frame if files else 0
         return Connections(ends, figures, cases, is_selected, ladders, traffic, offers, *drops)

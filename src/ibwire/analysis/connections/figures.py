@@ -1,6 +1,6 @@
 """The counts, sizes and times of each connection, added up from its messages and packets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -154,9 +154,9 @@ def make_percentiles(row: list[int]) -> Percentiles | None:
 class FigureCounter:
     """Adds up the tracker's rows."""
 
-    def __init__(self) -> None:
+    def __init__(self, make_times: Callable[[], Times] = Times) -> None:
         self._amounts, self._gaps = Sums(*[np.add] * 4), Sums(np.add)
-        self._latencies, self._round_trips = Times(), Times()
+        self._latencies, self._round_trips = make_times(), make_times()
 
     def add(self, annotations: Records, messages: Records) -> None:
         self._round_trips.add(annotations["flow"], annotations["ack_rtt"])

@@ -151,7 +151,7 @@ class Diagnoses:
         self._child = Child(partial(self._diagnose_copy, files, is_last=is_last))
 
     def _diagnose_copy(self, files: Files, *, is_last: bool) -> _Result:
-        diagnosed = self.period.diagnose(files, self._clock.last_ns + self._quiet_ns, self._last_drop)
+        diagnosed = self.period.diagnose_until(files, self._clock.last_ns + self._quiet_ns, self._last_drop)
         return self._summarize(diagnosed, holds=not is_last, is_last=False)
 
     def _summarize(self, diagnosed: Diagnosed, *, holds: bool, is_last: bool) -> _Result:
@@ -203,7 +203,7 @@ class Diagnoses:
         clock = self._clock
         counts_silence = clock.is_live or (clock.is_real and is_interrupted) or self._alarmed_after == clock.frames
         end_ns = clock.last_ns + clock.quiet_ns * counts_silence
-        diagnosed = self.period.diagnose(files, end_ns, self._last_drop, is_interrupted=is_interrupted)
+        diagnosed = self.period.diagnose_until(files, end_ns, self._last_drop, is_interrupted=is_interrupted)
         self._apply(self._summarize(diagnosed, holds=False, is_last=True))
         report = diagnosed.report
         findings, notes = self._earlier.merge_into(report.findings, self.period.start)

@@ -70,7 +70,7 @@ class Period(Analyzer):
         flows = self._collector.tracker.engine.list_flows()
         return len(self._collector.ends) + sum(each.last_frame <= since for each in flows) >= limits.idle_ends
 
-    def diagnose(
+    def diagnose_until(
         self, files: Sequence[CaptureFile], end_ns: int, last_drop: int, *, is_interrupted: bool = False
     ) -> Diagnosed:
         """Return what is found if the capture ends at this time. Call it once, as `report`."""
@@ -80,7 +80,7 @@ class Period(Analyzer):
         for at, (file, before) in enumerate(zip(files, self._dropped_before, strict=False)):
             self._files.files[at] = replace(file, dropped=file.dropped and file.dropped - before)
         self._taps[None].duration_ns = max(self._taps[None].duration_ns, end_ns)
-        return self._diagnose()
+        return self.diagnose()
 
 
 def count_resends(diagnosed: Diagnosed) -> Counter[int]:

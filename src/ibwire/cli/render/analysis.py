@@ -79,7 +79,7 @@ def format_analysis(
     if rest := report.findings[len(shown) :]:
         yield ""
         yield from wrap_text(
-            f"{', '.join(f'{each.code} ({each.severity})' for each in rest)}. -V shows them.", "Also: "
+            f"{', '.join(f'{each.code} ({each.severity})' for each in rest)}. -V shows them.", "Also: ", style.width
         )
 
     if not is_selection:
@@ -127,7 +127,7 @@ def format_diagnosis(finding: Diagnosis, style: Style, *, show_advice: bool, sho
     yield from wrap_text(escape_unprintable(finding.message), "  ", style.width)
     if finding.advice and show_advice:
         yield from wrap_text(escape_unprintable(finding.advice), "  Next: ", style.width)
-    if finding.frames and show_advice:
+    if finding.frames and finding.filter and show_advice:
         yield format_filter_line(finding, style)
 
 

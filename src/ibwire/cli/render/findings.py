@@ -1,8 +1,6 @@
 """Findings and verdicts as text, for all reports; and the report of `check`, as text and JSON."""
 
 import shlex
-import shutil
-import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -15,7 +13,7 @@ from ibwire.analysis.coverage import Coverage, describe_skipped
 from ibwire.capture.file_sets import CaptureFile
 from ibwire.cli.render import SCHEMA_VERSION
 from ibwire.findings import Finding
-from ibwire.style import LINE_WIDTH, Style, escape_unprintable
+from ibwire.style import Style, escape_unprintable
 from ibwire.units import counted
 
 _MAX_FILES_NAMED, _MAX_FILTER = 3, 400
@@ -93,7 +91,7 @@ def _format_finding(finding: Finding, style: Style, *, show_files: bool = False)
     elif finding.frames:
         heading += f" in frame {frames}"
     yield heading
-    yield from wrap_text(escape_unprintable(finding.message), "  ")
+    yield from wrap_text(escape_unprintable(finding.message), "  ", style.width)
     if finding.count > len(finding.frames) > 0 and finding.filter:
         yield format_filter_line(finding, style)
 
@@ -104,12 +102,12 @@ def format_filter_line(finding: Finding, style: Style) -> str:
     return style.paint("dim", f"  Packets: {escape_unprintable(option)}")
 
 
-def wrap_text(text: str, prefix: str, width: int = LINE_WIDTH) -> list[str]:
+def wrap_text(text: str, prefix: str, width: int) -> list[str]:
     """Return the text wrapped into lines, with `prefix` before the first and the others indented to match."""
     indent = " " * len(prefix)
     return textwrap.wrap(
         text,
-        min(shutil.get_terminal_size().columns, width) if sys.stdout.isatty() else width,
+        width,
         initial_indent=prefix,
         subsequent_indent=indent,
         break_on_hyphens=False,

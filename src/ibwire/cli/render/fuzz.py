@@ -32,8 +32,8 @@ def format_fuzz_report(
         yield f"  It stopped early, at the limit of {MAX_FAILURES} failures."
     defined = len(report.opcodes.keys() & OPERATIONS.keys())
     yield f"  opcodes   {defined} of the {len(OPERATIONS)} defined, and {len(report.opcodes) - defined} others"
-    yield from wrap_text(", ".join(sorted(report.headers)), "  headers   ")
-    yield from wrap_text(", ".join(sorted(report.mutators)), "  mutators  ")
+    yield from wrap_text(", ".join(sorted(report.headers)), "  headers   ", style.width)
+    yield from wrap_text(", ".join(sorted(report.mutators)), "  mutators  ", style.width)
     for failure, replay in zip(report.failures, replays, strict=True):
         yield ""
         yield from _format_failure(failure, replay, style)

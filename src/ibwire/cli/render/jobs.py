@@ -51,7 +51,7 @@ def format_jobs(jobs: Sequence[Job], style: Style, *, everything: bool) -> Itera
     """Yield a line for each job, and a table of the steps in which a rank was latest."""
     for number, job in enumerate(jobs if everything else jobs[:_MAX_JOBS], 1):
         yield ""
-        yield from wrap_text(describe_job(job), f"Job {number}: ")
+        yield from wrap_text(describe_job(job), f"Job {number}: ", style.width)
         yield from (style.paint("dim", each) for each in list_limits(job))
         steps = list(enumerate(job.steps, 1))
         if not everything:

@@ -38,7 +38,7 @@ def format_simulation(run: SimulationRun, style: Style) -> Iterator[str]:
     written = f"; {counted(run.frames, 'frame')} in {escape_unprintable(run.capture)}" if run.capture else ""
     yield f"{run.scenario}: {format_duration(run.settings.duration_ns)} with seed {run.settings.seed}{written}"
     for sentence in run.outcome.summary:
-        yield from wrap_text(sentence, "  ")
+        yield from wrap_text(sentence, "  ", style.width)
     for table in run.outcome.tables:
         yield from _format_table(table, _MAX_ROWS, style)
     yield from _format_table(run.log, _MAX_EVENTS, style)

@@ -43,7 +43,7 @@ def format_fabric(fabric: Fabric, style: Style, *, names_files: bool, everything
         yield format_finding_title(findings[0], style)
         for finding in shown:
             first, *rest = wrap_text(
-                escape_unprintable(finding.message + _format_evidence(finding, names_files)), "    "
+                escape_unprintable(finding.message + _format_evidence(finding, names_files)), "    ", style.width
             )
             yield from (first[2:], *rest)
         if len(shown) < len(findings):

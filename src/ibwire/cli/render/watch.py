@@ -37,14 +37,14 @@ def format_finding(finding: LiveFinding, update: Update, style: Style, *, show_f
         frames = format_frame_numbers(finding.frames[:_MAX_FRAMES], finding.files[:_MAX_FRAMES], show_files=show_files)
         heading += f", frame{'s' * bool(finding.frames[1:])} {frames}{', …' * bool(finding.frames[_MAX_FRAMES:])}"
     yield heading
-    yield from wrap_text(escape_unprintable(finding.message), "  ")
+    yield from wrap_text(escape_unprintable(finding.message), "  ", style.width)
     if finding.advice and finding.severity != "info":
-        yield from wrap_text(escape_unprintable(finding.advice), "  Next: ")
+        yield from wrap_text(escape_unprintable(finding.advice), "  Next: ", style.width)
 
 
-def is_shown(finding: LiveFinding, lines: Sequence[str]) -> bool:
+def is_shown(finding: LiveFinding, lines: Sequence[str], style: Style) -> bool:
     """Return whether the lines of a report have a finding's whole message."""
-    return set(wrap_text(escape_unprintable(finding.message), "  ")) <= set(lines)
+    return set(wrap_text(escape_unprintable(finding.message), "  ", style.width)) <= set(lines)
 
 
 def format_saved(saved: Saved, style: Style) -> Iterator[str]:

@@ -60,7 +60,7 @@ class Output:
             format_analysis(source.name, report, self._style, everything=everything, is_selection=is_selection)
         )
         if last := self._last:
-            others = tuple(each for each in last.findings if not render.is_shown(each, lines))
+            others = tuple(each for each in last.findings if not render.is_shown(each, lines, self._style))
             self._show_news(replace(last, findings=others, is_last=False), (), source)
         print_lines(lines)
 

@@ -24,6 +24,7 @@ ARGUMENTS = {
     "messages": f"{CAPTURE} --format csv",
     "stats": f"{CAPTURE} --format csv",
     "topology": f"{CAPTURE} --format text",
+    "watch": "-",
     "fuzz": "--cases 1",
 }
 # Every path that a command takes is here, or else is held to be an output that is no capture.
@@ -37,6 +38,7 @@ INPUTS = {
     "words",
     "file",
     "files",
+    "name",
     "names",
     "-r",
     "left",
@@ -44,7 +46,7 @@ INPUTS = {
     "a",
     "b",
 }
-DIRECTORIES = {"--scratch", "--failures"}
+DIRECTORIES = {"--scratch", "--failures", "--save"}
 
 
 def list_outputs(command, words=()):

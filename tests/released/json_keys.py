@@ -1,6 +1,7 @@
 """The keys of all the JSON that ibwire prints, gathered from real runs."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -29,6 +30,7 @@ RUNS = [
     "analyze --json capture.pcapng --connection 192.0.2.1",
     "analyze --json pcaps/rxe-allreduce-late.pcap.gz",
     "analyze --json pcaps/rxe-nvme-errors.pcap.gz",
+    "watch - --json --save saved < pcaps/rxe-loss.pcap.gz",
     "rewrite pcaps/rxe-loss.pcap.gz thinned.pcap -Y 'frame.number != 34'",
     "analyze --json --tap a=pcaps/rxe-loss.pcap.gz --tap b=thinned.pcap",
     "diff --json pcaps/rxe-remote-access-error.pcap pcaps/rxe-injected-faults.pcap",
@@ -66,9 +68,14 @@ def printed():
         shutil.copy(HERE / "capture.pcapng", ".")
         Path("parser.py").write_text(_PARSER)
         for run in RUNS:
-            words = shlex.split(run)
-            # `fuzz` forks, which is not safe in a process that has threads, as this one does.
-            done = (ibwire_command if words[0] == "fuzz" else ibwire_in_process)(*words)
+            line, _, piped = run.partition(" < ")
+            words = shlex.split(line)
+            # These fork, which is not safe in a process that has threads, as this one does.
+            if words[0] in ("fuzz", "watch"):
+                with Path(piped or os.devnull).open("rb") as file:
+                    done = ibwire_command(*words, stdin=file)
+            else:
+                done = ibwire_in_process(*words)
             assert done.returncode in (0, 1), f"ibwire {run}: {done.stderr}"
             if "--json" in words:
                 command = " ".join(words[: 2 if words[0] == "simulate" else 1]) + " --route" * ("--route" in words)

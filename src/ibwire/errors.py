@@ -1,5 +1,6 @@
 """ibwire's exceptions and warnings. Damage inside a packet raises none: `Packet.stop` reports it."""
 
+import os
 import sys
 
 
@@ -66,3 +67,9 @@ def missing_extra(extra: str, purpose: str) -> Error:
     # The pip of this very Python finds ibwire installed, wherever it came from, and fetches only what is missing.
     command = shlex.join([sys.executable or "python3", "-m", "pip", "install", f"ibwire[{extra}]"])
     return MissingExtraError(f"{purpose} needs the {extra} extra: {command}")
+
+
+def require_unix(purpose: str, instead: str) -> None:
+    """Refuse a system without `fork` and signals. `instead` says what to do there."""
+    if not hasattr(os, "fork"):
+        raise Error(f"{purpose} needs Linux or macOS; on this system, {instead}")

@@ -17,7 +17,8 @@ import os, select, signal, subprocess, sys, multiprocessing.connection
 for name in "fcntl grp pty pwd resource termios tty".split():
     sys.modules[name] = None
 for module, names in (
-    (os, "fchmod fchown fork get_blocking geteuid getuid killpg mkfifo pread sched_getaffinity setsid O_NONBLOCK"),
+    (os, "fchmod fchown fork get_blocking geteuid getuid killpg mkfifo sched_getaffinity setsid O_NONBLOCK"),
+    (os, "pread preadv pwrite writev O_NOFOLLOW"),
     (signal, "SIGALRM SIGHUP SIGKILL SIGPIPE ITIMER_REAL pthread_sigmask setitimer"),
 ):
     for name in names.split():
@@ -54,6 +55,7 @@ def test_every_command_has_its_help(words):
         (["check", CAPTURE], "no errors"),
         (["analyze", CAPTURE, "--html", "page.html"], "nak.rnr"),
         (["export", "-", "-o", "-", "-e", "icrc.status"], "good"),
+        (["stats", CAPTURE], "192.0.2.1"),
         (["topology", PCAPS / "ibsim-irregular-diags.pcap.gz"], "6 switches"),
         (["fuzz", "-o", "corpus.pcapng", "--cases", "3"], "3 cases"),
         (["simulate", "credits", "--duration", "10us", "-o", "out.pcapng"], "frames in out.pcapng"),
@@ -66,11 +68,27 @@ def test_captures_are_read_and_written(words, expected, tmp_path):
     assert expected.encode() in done.stdout
 
 
-@pytest.mark.parametrize("words", [["--target", "builtins:len"], ["--run", "true"]])
-def test_running_a_fuzz_target_is_refused_with_the_systems_that_can(words, tmp_path):
-    done = without_unix("fuzz", *words, cwd=tmp_path)
+def test_captures_are_rewritten_and_compared(tmp_path):
+    without_unix("rewrite", CAPTURE, "other.pcap", "--set", "bth.dest_qp=0x77", cwd=tmp_path, check=True)
+    done = without_unix("diff", CAPTURE, "other.pcap", cwd=tmp_path)
+    assert (done.returncode, done.stderr) == (1, b"")
+    assert b"bth.dest_qp" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "refused"),
+    [
+        (["fuzz", "--target", "builtins:len"], "running a target"),
+        (["fuzz", "--run", "true"], "running a target"),
+        (["watch", CAPTURE], "watch"),
+        (["view", CAPTURE], "view"),
+        (["dissect", "-i", "lo"], "-i"),
+    ],
+)
+def test_what_needs_unix_is_refused_with_the_systems_that_can(words, refused, tmp_path):
+    done = without_unix(*words, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, b"")
-    assert done.stderr.startswith(b"ibwire: running a target needs Linux or macOS")
+    assert done.stderr.decode().startswith(f"ibwire: {refused} needs Linux or macOS")
 
 
 def test_importing_ibwire_leaves_the_capture_readers_until_they_are_used():

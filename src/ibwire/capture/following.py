@@ -3,7 +3,6 @@
 A ring reuses its names, and may compress its files, so a file is known by its first frame.
 """
 
-import fcntl
 import glob
 import io
 import os
@@ -249,6 +248,8 @@ class Follower:
 
 def _is_closed(path: str) -> bool:
     """Return whether a file surely has no writer. Only Linux says, of a local file, to its owner or root."""
+    import fcntl  # which Windows lacks
+
     with suppress(OSError, AttributeError), io.FileIO(path) as file:
         # A lease is refused while there is a writer. One that comes during the lease must not kill us with SIGIO.
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)

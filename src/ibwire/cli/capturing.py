@@ -15,6 +15,7 @@ from ibwire.capture.file_sets import InputFile, make_input
 from ibwire.capture.limits import DEFAULT_BUFFER_MIB, MAX_WRITTEN_PACKET_SIZE, SNIFFERS
 from ibwire.cli import options
 from ibwire.cli.console import print_error, warn
+from ibwire.errors import require_unix
 from ibwire.units import counted
 
 if TYPE_CHECKING:
@@ -79,6 +80,7 @@ def interface_options(default_snap_length: int) -> options.Decorator:
                 return command(capture=None, **others)
             from ibwire.capture.sniffer import CaptureOptions
 
+            require_unix("-i", "give the command a file, or - for a pipe")
             if interface.strip() in ("", "-"):
                 raise click.BadParameter("name an interface; to read a pipe, give - without -i", param_hint="-i")
             snap_length = default_snap_length if snap_length is None else snap_length

@@ -15,13 +15,12 @@ import tempfile
 import traceback
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Protocol, cast
 
 from ibwire.capture.files import write
-from ibwire.errors import TargetError
+from ibwire.errors import TargetError, require_unix
 from ibwire.fuzzing.cases import Case
 
 _GRACE_SECONDS = 1.0
@@ -68,9 +67,7 @@ class TargetOptions(NamedTuple):
 
 
 def _require_unix() -> None:
-    """Refuse a system without `fork`, process groups and resource limits, which running a target takes."""
-    if not hasattr(os, "fork") or not find_spec("resource"):
-        raise TargetError("running a target needs Linux or macOS; on this system, write the cases with -o")
+    require_unix("running a target", "write the cases with -o")
 
 
 def _format_status(status: int) -> str:

@@ -1,11 +1,12 @@
 """Keeps a capture's columns in temporary files, and reads any of its frames again."""
 
+import io
 import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
 from tempfile import TemporaryFile
-from typing import IO
+from threading import Lock
 
 import numpy as np
 
@@ -42,6 +43,8 @@ _HASHED_SIZE = 64
 # Reading over a gap of so many bytes is quicker than another system call.
 _MAX_GAP = 2048
 _MAX_FRAMES_AT_ONCE, _MAX_BYTES_AT_ONCE = 1 << 15, 16 << 20
+# Threads share the files, and Windows has no `pread`.
+_SEEKING = Lock()
 
 
 class _Spool:
@@ -50,11 +53,11 @@ class _Spool:
     def __init__(self, files: ExitStack) -> None:
         self._name = describe_temporary_file(setting="TMPDIR")
         with report_write_errors(self._name):
-            self.file: IO[bytes] = files.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
+            self.file = files.enter_context(TemporaryFile(buffering=0))  # noqa: SIM115
 
     def append(self, values: Array) -> int:
         """Write an array, and return its offset."""
-        offset, rest = self.file.tell(), np.ascontiguousarray(values).view(np.uint8).data
+        offset, rest = self.file.seek(0, os.SEEK_END), np.ascontiguousarray(values).view(np.uint8).data
         with report_write_errors(self._name):
             while rest:
                 rest = rest[self.file.write(rest) :]
@@ -76,10 +79,8 @@ class ColumnStore:
             self._parts[name].append((self._spool.append(values), values.nbytes))
 
     def load(self, name: str) -> Array:
-        column, end = np.empty(sum(size for _, size in self._parts[name]), np.uint8), 0
-        for offset, size in self._parts[name]:
-            os.preadv(self._spool.file.fileno(), [column.data[end : end + size]], offset)
-            end += size
+        offsets, sizes = np.array(self._parts[name], np.int64).reshape(-1, 2).T
+        column = _read_joined(self._spool.file.fileno(), offsets, sizes)
         return column.view(self._types.get(name, np.int64))
 
 
@@ -166,17 +167,25 @@ def _hash_heads(frames: ByteRanges) -> Array:
 
 
 def _read_ranges(descriptor: int, offsets: Ints, sizes: Ints) -> ByteRanges:
-    """Read some ranges of a file, neighbours together. What lies past its end reads as zeros."""
+    """Read some ranges of a file, neighbours together."""
     order = np.argsort(offsets, kind="stable")
     starts, stops = offsets[order], np.maximum.accumulate((offsets + sizes)[order])
     is_first = np.append(True, starts[1:] - stops[:-1] > _MAX_GAP)
     run_starts = starts[is_first]
     run_sizes = stops[np.append(is_first[1:], True)] - run_starts
-    places, data = run_sizes.cumsum() - run_sizes, np.empty(run_sizes.sum(), np.uint8)
-    buffer = data.data
-    for offset, size, place in zip(run_starts.tolist(), run_sizes.tolist(), places.tolist(), strict=True):
-        if (count := os.preadv(descriptor, [buffer[place : place + size]], offset)) < size:
-            data[place + count : place + size] = 0
+    places, data = run_sizes.cumsum() - run_sizes, _read_joined(descriptor, run_starts, run_sizes)
     moved = np.empty_like(starts)
     moved[order] = starts + (places - run_starts)[is_first.cumsum() - 1]
     return ByteRanges(data, moved, sizes)
+
+
+def _read_joined(descriptor: int, offsets: Ints, sizes: Ints) -> Array:
+    """Return the bytes of some ranges of a file, one after the other. What lies past its end reads as zeros."""
+    data = np.zeros(sizes.sum(), np.uint8)
+    rest = data.data
+    with _SEEKING, io.FileIO(descriptor, closefd=False) as file:
+        for offset, size in zip(offsets.tolist(), sizes.tolist(), strict=True):
+            file.seek(offset)
+            file.readinto(rest[:size])
+            rest = rest[size:]
+    return data

@@ -16,7 +16,7 @@ from ibwire.cli import options
 from ibwire.cli.console import print_error, warn
 from ibwire.cli.tshark import DecodeAs
 from ibwire.cli.view.session import open_session
-from ibwire.errors import CaptureError, Error, missing_extra
+from ibwire.errors import CaptureError, Error, missing_extra, require_unix
 
 
 @click.command()
@@ -43,6 +43,7 @@ def view(
       ibwire view trace.pcap
       ibwire view trace.pcap -Y rdma.retransmission
     """
+    require_unix("view", "list the packets with `ibwire dissect`")
     source = make_input(name)
     if name == "-" or not (source.is_on_disk or os.path.isdir(name)):  # noqa: PTH112
         what = "standard input" if name == "-" else name

@@ -18,7 +18,7 @@ from ibwire.cli.tshark import DecodeAs
 from ibwire.cli.watch.inputs import Input, open_input
 from ibwire.cli.watch.output import Output, make_output
 from ibwire.cli.watch.recording import Recording, recording_options
-from ibwire.errors import CaptureError, UnknownNameError
+from ibwire.errors import CaptureError, UnknownNameError, require_unix
 from ibwire.units import parse_seconds
 
 if TYPE_CHECKING:
@@ -101,6 +101,7 @@ def watch(
       ibwire watch ring/
       ssh node7 tcpdump -i mlx5_0 -U -w - | ibwire watch -
     """
+    require_unix("watch", "save a capture, and give it to `ibwire analyze`")
     if dut is not None and not lossless:
         raise click.UsageError("--dut needs --lossless")
     source = _choose_source(names, capture)

@@ -1,6 +1,6 @@
 """`analyze` at its extremes, against tshark: `python benchmarks/analyze.py [FOLDER]`.
 
-The captures, of WRITEs and their ACKs, take 14 GB and a few minutes to make.
+The captures, of WRITEs and their ACKs, take 15 GB and a few minutes to make.
 """
 
 import conversations
@@ -11,12 +11,16 @@ ROUNDS = 2
 # The arguments of `conversations.write`.
 CAPTURES = {
     "few.pcap": (SMALL, 64, 64),
+    "lossy.pcap": (LARGE, 64, 64, 0.01),
     "many-qps.pcap": (300_000, 150_000, 1000, 0, 1),
     "crowded.pcap": (LARGE, 150_000, 1000),
     "one-qp.pcap": (LARGE, 1, 1, 0, 1),
     "one-long-qp.pcap": (10 * LARGE, 1, 1, 0, 1),
 }
 COMMANDS = {
+    "64 connections, with 1% loss": ["analyze", "lossy.pcap"],
+    "stats of them, by host": ["stats", "lossy.pcap", "--by", "host"],
+    "export of their rdma fields": ["export", "lossy.pcap", *RDMA_FIELDS, "-o", "out.parquet"],
     "300,000 QPs, with a packet each": ["analyze", "many-qps.pcap"],
     "300,000 QPs, all in the middle of a message": ["analyze", "crowded.pcap"],
     "the same, --json": ["analyze", "crowded.pcap", "--json"],

@@ -12,7 +12,7 @@ import ibwire
 from ibwire.capture.analysis_fields import list_analysis_fields
 from ibwire.capture.limits import BatchLimits
 from ibwire.findings.evidence import MAX_RANGES, FrameSet, list_ranges
-from ibwire.headers import AETH, PFC, Ethernet, Opcode
+from ibwire.headers import AETH, BTH, PFC, UDP, Ethernet, IPv4, Opcode
 
 from support import PCAPS, SHARED, ibwire_command, needs_program, needs_shared, run, shared_captures
 from support.in_process import ibwire_in_process
@@ -164,6 +164,20 @@ def test_only_an_analysis_field_starts_the_analysis(monkeypatch):
     assert ibwire.scan(LOSS).select("bth.psn").collect().height == len(list(ibwire.read(LOSS, filter="frame.len")))
     with pytest.raises(TypeError):
         next(ibwire.read(LOSS))["rdma.gap"]
+
+
+@pytest.mark.parametrize("jobs", [[], ["--jobs=2"]])
+def test_the_second_pass_has_the_storage_and_the_ports_that_a_single_pass_has(tmp_path, jobs):
+    other_port = [Ethernet() / IPv4() / UDP(dst_port=5000) / BTH(psn=psn) for psn in range(3)]
+    ibwire.write(tmp_path / "port.pcap", [write_only(), *other_port])
+    for path, field in ((tmp_path / "port.pcap", "bth.psn"), (PCAPS / "rxe-nvme-errors.pcap.gz", "nvme.cmd.opc")):
+        command = "export", path, "-o-", "--format=jsonl", "-e", field, *jobs
+        one, two = (
+            [json.loads(line)[field] for line in ibwire_command(*command, *more).stdout.splitlines()]
+            for more in ([], ["-erdma.connection"])
+        )
+        assert one == two
+        assert sum(each is not None for each in two) >= 4
 
 
 def test_a_frame_can_be_pickled_with_its_fields():

@@ -97,6 +97,7 @@ class Outcome(NamedTuple):
     # See `PartialResult`.
     earliest: list[tuple[int, int]]
     tick_ns: int
+    has_recognized: bool
 
 
 class Diagnosed(NamedTuple):
@@ -281,7 +282,8 @@ class Analyzer(ExitStack):
         annotations = Annotations(
             self._files.files, log, found.ends.message_directions, detections, evidence, duration_ns
         )
-        return Outcome(annotations, findings, duration_ns, links.pauses, find_ends, result.earliest, result.tick_ns)
+        seen = result.earliest, result.tick_ns, result.has_recognized
+        return Outcome(annotations, findings, duration_ns, links.pauses, find_ends, *seen)
 
     def diagnose(self) -> Diagnosed:
         """Return the report with what it was made of. It replaces `report`."""

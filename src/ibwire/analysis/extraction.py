@@ -93,6 +93,8 @@ class PartialResult:
         self.earliest: list[tuple[int, int]] = []
         # The greatest common divisor of some timestamps.
         self.tick_ns = 0
+        # Whether any frame is storage, or RoCE on a port that was detected.
+        self.has_recognized = False
 
     def add(self, extracted: Iterable[Extracted]) -> Iterator[OrderedEvents]:
         """Count each table's packets, and yield its events."""
@@ -109,6 +111,7 @@ class PartialResult:
             earliest = int(batch.times_ns.min(initial=events.last_ns, where=batch.has_time)) - events.first_ns
             self.earliest.append((batch.first_number + len(batch) - 1, earliest))
             self.tick_ns = int(np.gcd.reduce(batch.times_ns[:_TICK_SAMPLE], initial=self.tick_ns))
+            self.has_recognized |= table.storage is not None or bool(table.found_ports)
             if self.sketches is not None:
                 self.sketches.add(files, batch.first_number + bounds, transport.records)
             for frames, opcodes in transport.unfollowed:
@@ -126,6 +129,7 @@ class PartialResult:
         self.truncated.merge(later.truncated)
         self.earliest += later.earliest
         self.tick_ns = gcd(self.tick_ns, later.tick_ns)
+        self.has_recognized |= later.has_recognized
         if self.sketches is not None and later.sketches is not None:
             self.sketches.merge(later.sketches)
 

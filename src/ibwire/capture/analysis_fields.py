@@ -15,6 +15,9 @@ from ibwire.findings import Severity
 class Analysis:
     """Gives the analysis fields of frames, by their file and their numbers in it. This base class has none."""
 
+    # False once the files are known to have neither storage nor RoCE on another port, so that no pass looks again.
+    needs_recognition = True
+
     def find_last_frame(self, source: Any) -> int | None:
         """Return how many frames of an `InputFile` were analysed, if it has grown since."""
         return None

@@ -35,16 +35,18 @@ def read_tables(
     last = min((each for each in (last, file.last) if each is not None), default=None)
     if last is not None and file.count >= last:
         return
+    recognizes = file.analysis.needs_recognition
     for batch in (detector := PortDetector(file, beyond)):
         if (end := batch.first_number + len(batch) - 1) <= skip:
             file.count = end
             continue
         table = _make_table(file, batch)
-        count, ports = detector.detect(table, batch.first_number)
+        count, ports = detector.detect(table, batch.first_number) if recognizes else (len(batch), set())
         if ports:
             detector.put_back(batch.skip(count))
         if count := count if last is None else min(count, last + 1 - batch.first_number):
-            yield _complete_table(file, table if count == len(batch) else _make_table(file, batch.head(count)))
+            table = table if count == len(batch) else _make_table(file, batch.head(count))
+            yield _complete_table(file, table, recognizes=recognizes)
             if file.count == last:
                 return
         file.add_ports(ports)
@@ -55,13 +57,14 @@ def _make_table(file: FrameReader, batch: Batch) -> Table:
     return Table(batch, file.first_ns, file.previous_ns, file.udp_ports, file=file.name)
 
 
-def _complete_table(file: FrameReader, table: Table) -> Table:
+def _complete_table(file: FrameReader, table: Table, *, recognizes: bool) -> Table:
     """Count a table's frames as read, and give it their storage protocols and what is known of their file."""
     batch, (recognizer, before, _, _) = table.batch, file.recognition
     first_number = batch.first_number - file.start.frames
     file.count = first_number + len(batch) - 1
-    read_ahead = partial(file.read_ahead, _read_new_tables)
-    table.set_storage(find_storage(table, recognizer, before + first_number, read_ahead))
+    if recognizes:
+        read_ahead = partial(file.read_ahead, _read_new_tables)
+        table.set_storage(find_storage(table, recognizer, before + first_number, read_ahead))
     table.is_live, table.found_ports, table.analysis = file.reader.size is None, file.found_ports, file.analysis
     table.unknown_link_types = frozenset(file.reader.metadata.unknown_link_types)
     if len(timed := batch.times_ns[batch.has_time]):

@@ -57,6 +57,7 @@ class FirstPass(Analysis):
         """Analyse the files, unless that has been done. If they are of several taps, each has its own outcome."""
         with self._lock:
             self._outcomes = self._outcomes or self._analyze(self._arguments[0])
+            self.needs_recognition = any(each.has_recognized for each in self._outcomes)
         return self._outcomes
 
     def _analyze(self, inputs: Sequence[InputFile]) -> list[Outcome]:

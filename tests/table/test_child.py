@@ -54,13 +54,13 @@ def compare(*words, children):
 @pytest.mark.parametrize("words", [["analyze", "--json"], ["analyze", "--connection", "192.0.2.1"]])
 def test_a_ring_of_files(tmp_path, words):
     split(mixture(), tmp_path, [40, 360])
-    assert "192.0.2.1" in compare(*words, tmp_path, children=3).stdout
+    assert "192.0.2.1" in compare(*words, tmp_path, children=1).stdout
 
 
 def test_files_that_turn_out_to_be_two_taps(tmp_path):
     for name in ("a.pcap", "b.pcap"):
         write_records(tmp_path / name, read_records(PCAPS / "rxe-loss.pcap.gz"))
-    assert "capture.taps" in compare("analyze", "--json", tmp_path, children=4).stdout
+    assert "capture.taps" in compare("analyze", "--json", tmp_path, children=3).stdout
 
 
 def test_drop_counts_in_frames_and_after_the_last(tmp_path):
@@ -84,9 +84,18 @@ def test_the_limit_on_diagnosed_icrcs_holds_across_batches(tmp_path):
 def test_the_frames_before_damage_are_reported(tmp_path, ending, status, count):
     path = split(mixture(), tmp_path, [400][: count - 1], [".pcap"])[0]
     path.write_bytes(path.read_bytes() + ending)
-    done = compare("analyze", "--json", tmp_path, children=count)
+    done = compare("analyze", "--json", tmp_path, children=1)
     assert (done.returncode, json.loads(done.stdout)["frames"]) == (status, len(mixture()))
     assert str(path) in done.stderr
+
+
+def wait_for_batch(process):
+    """Return a command's child, once that has written more than the pipe holds."""
+    while not (children := psutil.Process(process.pid).children()):
+        time.sleep(0.01)
+    while children[0].io_counters().write_chars < 2 << 20:
+        time.sleep(0.01)
+    return children[0]
 
 
 @pytest.mark.parametrize(("victim", "status", "words"), [("parent", 130, "after an interrupt"), ("child", 2, "killed")])
@@ -94,16 +103,34 @@ def test_a_signal_leaves_a_report_and_no_process(tmp_path, victim, status, words
     write_records(path := tmp_path / "x.pcap", [each._replace(data=each.data[:100]) for each in mixture()] * 300)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(command(0, "analyze", path), **pipes) as process:
-        while not (children := psutil.Process(process.pid).children()):
-            time.sleep(0.01)
-        # More than the pipe holds, so the parent has had a batch.
-        while children[0].io_counters().write_chars < 2 << 20:
-            time.sleep(0.01)
-        os.kill(*((process.pid, signal.SIGTERM) if victim == "parent" else (children[0].pid, signal.SIGKILL)))
+        child = wait_for_batch(process)
+        os.kill(*((process.pid, signal.SIGTERM) if victim == "parent" else (child.pid, signal.SIGKILL)))
         output = process.stdout.read()
     assert (process.returncode, words in output, "connection" in output) == (status, True, True), output
     assert "Traceback" not in output
-    assert not children[0].is_running()
+    assert not child.is_running()
+
+
+def test_storage_that_is_recognised_across_files(tmp_path):
+    split(list(read_records(PCAPS / "rxe-nvme-load.pcap.gz"))[200:], tmp_path, [3, 9, 500])
+    assert compare("io", "--format=csv", tmp_path, children=1).stdout.count("\n") > 100
+
+
+def test_a_file_that_is_no_capture_among_others(tmp_path):
+    split(mixture(), tmp_path, [40, 360], [".pcap"])[1].write_bytes(b"text" * 100)
+    assert compare("analyze", "--json", tmp_path, children=1).returncode == 2
+
+
+def test_the_files_after_a_killed_child_are_read(tmp_path):
+    records = [each._replace(data=each.data[:100]) for each in mixture()]
+    write_records(tmp_path / "a.pcap", [each._replace(time_ns=0) for each in records] * 300)
+    write_records(tmp_path / "b.pcap", read_records(PCAPS / "pauses.pcap"))
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command(0, "analyze", "--json", tmp_path), **pipes) as process:
+        wait_for_batch(process).kill()
+        first, second = json.load(process.stdout)["files"]
+    assert (process.returncode, "killed" in first["error"], second["error"]) == (2, True, None)
+    assert second["frames"] == len(list(read_records(PCAPS / "pauses.pcap")))
 
 
 def test_a_slot_is_not_used_again_while_a_view_of_it_lives():

@@ -143,11 +143,10 @@ class PartialResult:
 def extract_in_child(
     file: FrameReader, work: Callable[[Table], Extracted], before: PartialResult
 ) -> Iterator[tuple[PartialResult, OrderedEvents]]:
-    """Yield the counts and the events of each table of a file. `before` has the counts of the files before it."""
-    result = before
+    """Yield the counts and the events of each table of a file. `before` is the child's copy of the result so far."""
     for table in read_tables(file):
-        result = PartialResult(result.checker.make_next(), compares_files=bool(before.sketches))
-        (events,) = result.add([work(table)])
+        result = PartialResult(before.checker.make_next(), compares_files=bool(before.sketches))
+        (events,), before.checker = result.add([work(table)]), result.checker
         yield result, events
 
 

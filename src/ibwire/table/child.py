@@ -7,24 +7,24 @@ import signal
 import sys
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import pairwise
 from threading import Lock
-from typing import IO, Any, NoReturn, TypeVar
+from typing import IO, Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from ibwire.capture.file_sets import CaptureFile, FileSet, summarize_file
 from ibwire.capture.files import FrameReader
-from ibwire.capture.recognition import Recognizer
 from ibwire.capture.stream import widen_pipe
 from ibwire.errors import CaptureError
 from ibwire.table.pipeline import count_cores, keep_freed_memory
 
 T = TypeVar("T")
 
-# Below this mean size of a file, a child saves less time than it takes to start.
+# Below this mean size of a file, a child saves less than it takes to start, or than `joining` does.
 MIN_FILE_SIZE = 16 << 20
 _SLOTS, _SLOT_SIZE, _WAIT_SECONDS = 8, 8 << 20, 0.2
 _FREE, _SENT, _LOADED = range(3)
@@ -69,6 +69,15 @@ class Stopper:
             self.stop()
 
 
+class _Step(NamedTuple):
+    """An item from the child, or none at the end of a file; and how far it has read that file."""
+
+    items: list[Any]
+    summary: CaptureFile
+    bytes_read: int
+    damage: CaptureError | None = None
+
+
 def map_files_in_child(
     files: FileSet, work: Callable[[FrameReader], Iterable[T]], tap: str | None, stopper: Stopper | None = None
 ) -> Generator[T, None, None]:
@@ -76,26 +85,41 @@ def map_files_in_child(
 
     With a `stopper`, the items are not left in shared memory, so the caller may fork while it holds them.
     """
-
-    def read(index: int) -> Iterator[tuple[list[T], CaptureFile, int, Recognizer | None]]:
-        source, files.before_wait = files.inputs[index], None
-        with files.open(index) as file:
-            try:
-                for item in work(file):
-                    yield [item], summarize_file(source, file, None), file.reader.bytes_read, None
-            finally:  # drop counts may follow the last frame
-                recognizer = file.recognition.recognizer if any(file.recognition.later) else None
-                yield [], summarize_file(source, file, None), file.reader.bytes_read, recognizer
-
     keep_freed_memory()
-    for index in files.list_indices(tap):
-        source = files.inputs[index]
-        steps = _iterate_in_child(read(index), source.name, stopper)
-        with files.count_file(source), closing(steps):
-            for items, summary, bytes_read, recognizer in steps:
-                files.recognizers[tap] = recognizer or files.recognizers[tap]
-                files.set_progress(summary, bytes_read)
-                yield from items
+    left = deque(files.list_indices(tap))
+    # One child reads them all, since after each fork the parent copies every page that it writes.
+    while left and not (stopper and stopper.is_stopped):
+        with closing(_iterate_in_child(_read_steps(files, work, list(left)), stopper)) as steps:
+            is_alive = True
+            while left and is_alive:
+                with files.count_file(source := files.inputs[left.popleft()]):
+                    for step in steps:
+                        files.set_progress(step.summary, step.bytes_read)
+                        yield from step.items
+                        if step.damage:
+                            raise step.damage
+                        if not step.items:
+                            break
+                    else:
+                        is_alive = False
+                        if not (stopper and stopper.is_stopped):
+                            raise CaptureError(f"{source.name}: the process that was reading it was killed")
+
+
+def _read_steps(files: FileSet, work: Callable[[FrameReader], Iterable[T]], indices: list[int]) -> Iterator[_Step]:
+    """Read some files, in the child. It leaves the reports of progress and of damage to the parent."""
+    files.before_wait = None
+    for index in indices:
+        source, file, damage = files.inputs[index], None, None
+        try:
+            with files.open(index) as file:
+                for item in work(file):
+                    yield _Step([item], summarize_file(source, file, None), file.reader.bytes_read)
+        except CaptureError as error:
+            damage = error
+        # Drop counts may follow the last frame.
+        files.add_file(source, summary := summarize_file(source, file, None))
+        yield _Step([], summary, file.reader.bytes_read if file else 0, damage)
 
 
 class _SharedSlots:
@@ -136,8 +160,8 @@ class _SharedSlots:
         return pickle.loads(data, buffers=[(each.copy() if copies else each).data for each in buffers])
 
 
-def _iterate_in_child(items: Iterable[T], name: str, stopper: Stopper | None) -> Generator[T, None, None]:
-    """Yield the items, and raise what they raise, as a child produces them. `name` is for errors."""
+def _iterate_in_child(items: Iterable[T], stopper: Stopper | None) -> Generator[T, None, None]:
+    """Yield the items, and raise what they raise, as a child produces them. They end early if it is killed."""
     copies, stopper = stopper is not None, stopper or Stopper()
     (read_end, write_end), slots = os.pipe(), _SharedSlots()
     if not (child := os.fork()):
@@ -153,9 +177,7 @@ def _iterate_in_child(items: Iterable[T], name: str, stopper: Stopper | None) ->
             while not isinstance(item := slots.load(pipe, copies=copies), BaseException):
                 yield item
     except (EOFError, pickle.UnpicklingError):
-        if stopper.is_stopped:
-            return
-        raise CaptureError(f"{name}: the process that was reading it was killed") from None
+        return
     finally:
         stopper.set_child(0)
         os.kill(child, signal.SIGKILL)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ibwire.codec.spec import BitRange
 from ibwire.codec.stack import Stack, TruncatedHeader
-from ibwire.table.columns import Array, Factorization, Ints, Rows, to_rows
+from ibwire.table.columns import Array, Factorization, Ints, Rows
 
 T = TypeVar("T")
 
@@ -69,10 +69,6 @@ class Kinds:
     def look_up(self, function: Callable[..., int], *args: Hashable) -> Array:
         """Return the function's number for each frame, or one number for all if the kinds agree."""
         return self.derive(PerKind, function, *args).take(self.which)
-
-    def find_rows(self, function: Callable[..., bool], *args: Hashable) -> Rows:
-        """Return the rows of the frames for which the function is true."""
-        return to_rows(self.look_up(function, *args))
 
 
 @lru_cache(maxsize=64)

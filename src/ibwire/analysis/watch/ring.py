@@ -28,14 +28,13 @@ class Piece(NamedTuple):
 
     batch: Batch
     size: int
-    earliest_ns: int
     latest_ns: int
 
     @classmethod
     def copy(cls, batch: Batch, start: int, stop: int) -> "Piece":
         own = batch.copy(start, stop)
         size = _BATCH_OVERHEAD + len(own.data) + sum(getattr(own, name).nbytes for name in COLUMNS)
-        return cls(own, size, int(own.times_ns.min()), int(own.times_ns.max()))
+        return cls(own, size, int(own.times_ns.max()))
 
     @property
     def numbers(self) -> range:

@@ -42,3 +42,20 @@ def test_percentiles_do_not_depend_on_when_the_times_are_put_in_bins(monkeypatch
             np.percentile(values[owners[flows] == each], [50, 90, 99, 100], method="inverted_cdf") for each in (0, 1)
         ]
         assert np.array_equal(times.compute_percentiles(owners, 2), expected)
+
+
+def test_a_connection_with_many_times_has_few_bins_and_percentiles_within_one_percent(monkeypatch):
+    random, owners, results = np.random.default_rng(0), np.array([0, 0, 1]), []
+    flows = random.choice(3, 100_000, p=[0.99, 0.005, 0.005])
+    values = random.integers(10**4, 16 * 10**4, len(flows))
+    for waiting in (10**6, 5000):
+        monkeypatch.setattr(figures, "_MAX_WAITING_TIMES", waiting)
+        times = figures.Times()
+        for part in np.split(np.arange(len(flows)), 100):
+            times.add(flows[part], values[part])
+        results.append(times.compute_percentiles(owners, 2))
+    assert np.array_equal(*results)
+    assert np.count_nonzero(times._sums.finish()[0] == 0) <= 4 * 128 + 1
+    for owner, error in ((0, 0.01), (1, 0.001)):
+        expected = np.percentile(values[owners[flows] == owner], [50, 90, 99, 100], method="inverted_cdf")
+        assert results[0][owner] == pytest.approx(expected, rel=error)

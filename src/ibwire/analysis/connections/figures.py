@@ -22,6 +22,8 @@ _OPERATIONS, _FLAGS = np.asarray(opcodes.OPERATION_INDEXES), np.asarray(opcodes.
 _CELL_BITS = 20
 # Times are told apart by this many leading bits, so a percentile is right to 0.1%.
 _TIME_BITS = 11
+# An owner with more times than this drops so many of those bits, or its bins would grow for millions of packets.
+_MAX_FINE_TIMES, _DROPPED_BITS = 1000, 3
 # So many rows wait to be added up. More times wait: about as many as the flows have bins, up to the second number.
 _WAITING, _MAX_WAITING_TIMES = 1 << 17, 1 << 21
 
@@ -70,8 +72,8 @@ class Sums:
 class Times:
     """A histogram of times for each flow. Each bin keeps its longest, so a percentile is a time that was measured."""
 
-    def __init__(self) -> None:
-        self._sums = Sums(np.add, np.maximum)
+    def __init__(self, *, stays_fine: bool = False) -> None:
+        self._sums, self._stays_fine = Sums(np.add, np.maximum), stays_fine
         # Flows and times. Few share a bin until there are many, and they sort faster than the bins would.
         self._waiting: list[tuple[Ints, Ints]] = []
         self._count = self._last_flow = 0
@@ -84,7 +86,18 @@ class Times:
         self._last_flow = int(self._waiting[-1][0].max(initial=self._last_flow))
         if self._count >= min(_WAITING + (self._last_flow << _TIME_BITS - 1), _MAX_WAITING_TIMES):
             self._sums.add(*_put_in_bins(*self._join_waiting()))
-            self._waiting, self._count = [], 0
+            self._sums, self._waiting, self._count = self._widen_bins(self._sums), [], 0
+
+    def _widen_bins(self, sums: Sums) -> Sums:
+        """Return the histograms, with wider bins for the owners that have many times."""
+        owners, cells, counts, longest = sums.finish()
+        has_many = np.bincount(owners, counts) > _MAX_FINE_TIMES
+        if self._stays_fine or not has_many.any():
+            return sums
+        # The first cells are single nanoseconds.
+        is_widened, widened = has_many[owners] & (cells >> _TIME_BITS > 0), Sums(np.add, np.maximum)
+        widened.add(owners, np.where(is_widened, cells >> _DROPPED_BITS << _DROPPED_BITS, cells), counts, longest)
+        return widened
 
     def _join_waiting(self) -> list[Ints]:
         return [np.concatenate([np.zeros(0, np.int64), *(each[at] for each in self._waiting)]) for at in (0, 1)]
@@ -97,7 +110,7 @@ class Times:
         sums, (flows, times_ns) = self._sums.rename(owners), self._join_waiting()
         is_kept = (own := owners[flows]) != NONE
         sums.add(*_put_in_bins(own[is_kept], times_ns[is_kept]))
-        connections, _, counts, longest = sums.finish()
+        connections, _, counts, longest = self._widen_bins(sums).finish()
         if not len(counts):
             return np.broadcast_to(NONE, (count, len(Percentiles._fields)))
         totals = sum_by_group(connections, count, counts)[:, None]

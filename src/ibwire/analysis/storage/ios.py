@@ -54,7 +54,8 @@ class Ios:
         # Whether it has SENDs, and lacks some of what a storage protocol is recognised by.
         self.may_need_protocol = bool(log.has_cut_sends or (log.has_sends and is_one_way))
         assembler = Assembler(log, found.ends, TimeDivider(log, found.ends.directions, found.traffic, pauses), frames)
-        self._rows, groups, times = Spool((*IO_COLUMNS, "group"), log.size, log.scratch), dict[Any, int](), Times()
+        self._rows = Spool((*IO_COLUMNS, "group"), log.size, log.scratch)
+        groups, times = dict[Any, int](), Times(stays_fine=True)
         # By connection: when its last command that completed was sent.
         self._last_served = np.full(len(self.numbers), NONE)
         for rows in assembler:

@@ -70,8 +70,7 @@ def analyze(
       ibwire analyze trace.pcap --lossless
       ibwire analyze --tap sender=trace.pcap --tap receiver=later.pcap
     """
-    if dut is not None and not lossless:
-        raise click.UsageError("--dut needs --lossless")
+    options.check_dut(dut, lossless=lossless)
     cluster, terms = multi_file.make_cluster(jobs, scheduler, scratch), parse_terms(endpoints)
     window = multi_file.parse_window(filter_text, start, end)
     inputs = multi_file.resolve_inputs(names, taps)

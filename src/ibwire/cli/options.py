@@ -255,3 +255,8 @@ class LazyGroup(click.Group):
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         matches = [(name, self.summary(name)) for name in self.list_commands(ctx) if name.startswith(incomplete)]
         return filter_completions(matches, incomplete) + click.Command.shell_complete(self, ctx, incomplete)
+
+
+def check_dut(dut: str | None, *, lossless: bool) -> None:
+    if dut is not None and not lossless:
+        raise click.UsageError("--dut needs --lossless")

@@ -102,8 +102,7 @@ def watch(
       ssh node7 tcpdump -i mlx5_0 -U -w - | ibwire watch -
     """
     require_unix("watch", "save a capture, and give it to `ibwire analyze`")
-    if dut is not None and not lossless:
-        raise click.UsageError("--dut needs --lossless")
+    options.check_dut(dut, lossless=lossless)
     source = _choose_source(names, capture)
     terms, window = parse_terms(endpoints), multi_file.parse_window(filter_text, None, None)
     decode_as = decode_as._replace(udp_ports=(*udp_ports, *decode_as.udp_ports))

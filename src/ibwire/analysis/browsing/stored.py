@@ -22,7 +22,7 @@ class StoredMessages(list[Records]):
 
 
 class StoredTimes(Times):
-    """Gives the same percentiles, for a share of the connections at a time."""
+    """Keeps the times in a file, and computes the percentiles of some connections at a time to save memory."""
 
     def __init__(self) -> None:
         self._file = RowFile()

@@ -21,7 +21,7 @@ _BYTES_PER_LINE = 16
 
 
 class FieldTree(Pane):
-    """The lines of `dissect -V`. A header that is closed stays so in other frames, and so does the cursor's field."""
+    """Shows the lines of `dissect -V`. Closed headers and the selected field carry over to the next frame."""
 
     has_cursor = True
 

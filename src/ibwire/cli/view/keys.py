@@ -65,7 +65,7 @@ def format_help(style: Style) -> Iterator[str]:
 
 
 def format_hints(hints: str, width: int, style: Style) -> str:
-    """Return as many of some keys, with a word for each, as fit in a line."""
+    """Return as many key hints, such as "q quit", as fit in a line."""
     words = []
     for hint in hints.split("|"):
         if (width := width - len(hint) - 2) >= -2:

@@ -22,7 +22,7 @@ _EDITING = {key: each.action for each in Binding.make_bindings(Input.BINDINGS) f
 
 
 def remove_quotes(text: str) -> str:
-    """Return a file's name or a filter without what it has on a command line: quotes around it, and -Y before them."""
+    """Strip the quotes, and any -Y before them, from a file name or a filter pasted from a command line."""
     quoted = re.fullmatch(r"""(?:-Y\s*)?(?:'([^']*)'|"([^"]*)")""", text)
     return quoted[1] or quoted[2] or "" if quoted else text
 

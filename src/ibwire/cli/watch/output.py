@@ -28,7 +28,7 @@ _NO_RDMA_SECONDS = 10
 
 
 class Output:
-    """Prints lines of text; and the base of the other outputs. If `is_quiet`, it prints no intervals."""
+    """Prints updates as lines of text, without the intervals if `is_quiet`. The other outputs extend it."""
 
     def __init__(self, style: Style, *, is_quiet: bool) -> None:
         self._style, self._is_quiet = style, is_quiet
